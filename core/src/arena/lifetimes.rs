@@ -1,0 +1,123 @@
+//! When each feature buffer is in use, and which pairs can therefore share bytes.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::graph::Graph;
+use crate::schedule::{Synchroniser, Timeline};
+use crate::storage::{Carver, Grid};
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Life {
+    /// The padded size; 0 for a buffer outside the arena.
+    pub bytes: u64,
+    /// The position of the first access; `u32::MAX` if there is none.
+    pub birth: u32,
+    /// The position from which any new buffer may take these bytes. Some may do so sooner.
+    pub release: u32,
+}
+
+impl Life {
+    pub fn is_used(&self) -> bool {
+        self.birth != u32::MAX
+    }
+}
+
+pub(super) struct Lifetimes<'a> {
+    graph: Graph<'a>,
+    pub lives: &'a mut [Life],
+    /// For each buffer and stream, the mark of the last access there.
+    pub last_use: Grid<'a>,
+    /// For each buffer and stream, the mark of the last kernel there that happens before every access.
+    pub preceded_by: Grid<'a>,
+    /// For each position, the first position from which every kernel happens after it.
+    settled: &'a mut [u32],
+    /// For each position, the change in live bytes.
+    growth: &'a mut [u64],
+    /// How long before a buffer's birth an access must be predicted to end for a wait to be added.
+    slack: u64,
+}
+
+impl<'a> Lifetimes<'a> {
+    pub fn carve(carver: &mut Carver<'a>, graph: Graph<'a>, streams: usize) -> Self {
+        let (buffers, kernels) = (graph.buffers().len(), graph.kernels().len());
+        Self {
+            graph,
+            lives: carver.table(buffers),
+            last_use: carver.grid(buffers, streams),
+            preceded_by: carver.grid(buffers, streams),
+            settled: carver.table(kernels),
+            growth: carver.table(kernels + 1),
+            slack: u64::MAX,
+        }
+    }
+
+    pub fn measure(&mut self, timeline: &Timeline<'_>, synchroniser: &Synchroniser<'_>) {
+        for (life, buffer) in self.lives.iter_mut().zip(self.graph.buffers()) {
+            let bytes =
+                if buffer.is_feature() { buffer.bytes().next_multiple_of(self.graph.alignment()) } else { 0 };
+            *life = Life { bytes, birth: u32::MAX, release: 0 };
+        }
+        self.last_use.fill(0);
+        self.preceded_by.fill(u32::MAX);
+        for (position, placed) in timeline.placements.iter().enumerate() {
+            for buffer in self.graph.features_used(placed.kernel()) {
+                self.lives[buffer].birth = self.lives[buffer].birth.min(position as u32);
+                self.last_use.row_mut(buffer)[placed.stream()] = position as u32 + 1;
+                let known = self.preceded_by.row_mut(buffer).iter_mut().zip(synchroniser.clock(position));
+                known.for_each(|(all, &this)| *all = this.min(*all));
+            }
+        }
+        for stream in 0..timeline.streams() {
+            let mut settled = timeline.placements.len();
+            let own = timeline.placements.iter().enumerate().rev().filter(|(_, p)| p.stream() == stream);
+            for (position, _) in own {
+                // This stops at `position` at the latest, since no kernel happens after itself.
+                while synchroniser.clock(settled - 1)[stream] as usize > position {
+                    settled -= 1;
+                }
+                self.settled[position] = settled as u32;
+            }
+        }
+    }
+
+    /// Recomputes the releases. With `u64::MAX`, only the existing order counts.
+    pub fn set_slack(&mut self, timeline: &Timeline<'_>, slack: u64) {
+        self.slack = slack;
+        for (buffer, life) in self.lives.iter_mut().enumerate() {
+            let last_uses =
+                self.last_use.row(buffer).iter().filter_map(|&mark| (mark as usize).checked_sub(1));
+            let releases = last_uses.map(|at| self.settled[at].min(timeline.first_clear_of(at, slack)));
+            life.release = releases.max().unwrap_or(0);
+        }
+    }
+
+    /// The most bytes alive at once on the timeline. No arena for this schedule is smaller.
+    pub fn peak_bytes(&mut self, timeline: &Timeline<'_>) -> u64 {
+        self.set_slack(timeline, 0);
+        self.growth.fill(0);
+        for life in self.lives.iter().filter(|life| life.is_used()) {
+            let (birth, release) = (life.birth as usize, life.release as usize);
+            self.growth[birth] = self.growth[birth].wrapping_add(life.bytes);
+            self.growth[release] = self.growth[release].wrapping_sub(life.bytes);
+        }
+        let live = self.growth.iter().scan(0u64, |live, &growth| {
+            *live = live.wrapping_add(growth);
+            Some(*live)
+        });
+        live.chain(self.lives.iter().map(|life| life.bytes)).max().unwrap_or(0)
+    }
+
+    /// Whether two used buffers need separate bytes.
+    pub fn conflict(&self, timeline: &Timeline<'_>, a: usize, b: usize) -> bool {
+        let (first, second) = if self.lives[a].birth <= self.lives[b].birth { (a, b) } else { (b, a) };
+        let birth = self.lives[second].birth;
+        let born_at = timeline.placements[birth as usize].start;
+        let long_over = |mark: u32| {
+            mark <= birth
+                && timeline.placements[mark as usize - 1].finish.saturating_add(self.slack) <= born_at
+        };
+        let mut streams = self.last_use.row(first).iter().zip(self.preceded_by.row(second));
+        streams.any(|(&last, &known)| last > known && !long_over(last))
+    }
+}

@@ -1,0 +1,62 @@
+//! Plans a graph of kernels onto streams, events and one arena, proves the plan free of races and
+//! deadlocks, and replays it. There is no heap and no `unsafe`: large tables live in storage that the
+//! caller lends, and a function reports the size of each.
+//!
+//! A kernel is only a cost and the bytes that it reads and writes. The order of the kernels is the
+//! meaning of the [`Graph`], and every plan is equivalent to running them in that order.
+//!
+//! ```
+//! use anabranch_core::*;
+//! use core::task::Poll;
+//!
+//! let mut slots = ([Buffer::EMPTY; 3], [Kernel::EMPTY; 3], [Access::EMPTY; 6]);
+//! let mut builder = GraphBuilder::new(&mut slots.0, &mut slots.1, &mut slots.2);
+//! let x = builder.buffer(Buffer::new(BufferKind::Input, 128))?;
+//! let t = builder.buffer(Buffer::new(BufferKind::Feature, 128))?;
+//! let y = builder.buffer(Buffer::new(BufferKind::Output, 64))?;
+//! let (low, high, all) = (Region::new(0, 64), Region::new(64, 64), Region::new(0, 128));
+//! builder.kernel(10, StreamSet::ALL, &[Access::read(x, all), Access::write(t, low)])?;
+//! builder.kernel(10, StreamSet::ALL, &[Access::read(x, all), Access::write(t, high)])?;
+//! builder.kernel(1, StreamSet::ALL, &[Access::read(t, all), Access::write(y, low)])?;
+//! let graph = builder.finish()?;
+//!
+//! let (mut storage, mut scratch) = ([0; 256], [0; 2048]);
+//! let planned = Planner::new(graph, 2)?.plan(&mut storage, &mut scratch)?;
+//! let verified = Verifier::new(graph, planned.plan()).verify(&mut scratch)?;
+//! assert_eq!((planned.makespan(), planned.plan().waits()), (11, 1));
+//!
+//! struct Count(u32);
+//! impl Driver for Count {
+//!     type Error = core::convert::Infallible;
+//!     fn launch(&mut self, _: StreamId, _: KernelId) -> Result<(), Self::Error> {
+//!         self.0 += 1;
+//!         Ok(())
+//!     }
+//! }
+//! let (mut flags, mut driver) = ([const { Flag::new() }; 1], Count(0));
+//! let mut executor = Executor::new(verified, &mut flags)?;
+//! assert_eq!((executor.poll(&mut driver), driver.0), (Poll::Ready(Ok(())), 3));
+//! # Ok::<(), Box<dyn core::error::Error>>(())
+//! ```
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+
+mod arena;
+mod graph;
+mod ids;
+mod max_tree;
+mod plan;
+mod planner;
+mod run;
+mod schedule;
+mod storage;
+mod verify;
+
+pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, Region};
+pub use ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId, StreamSet};
+pub use plan::{Action, Command, MalformedPlan, Plan};
+pub use planner::{PlanError, Planned, Planner};
+pub use run::{Arena, Cursor, Driver, Executor, Flag, Step};
+pub use storage::CapacityError;
+pub use verify::{Fault, Verified, Verifier, VerifyError};

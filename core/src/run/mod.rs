@@ -1,0 +1,45 @@
+//! Replays a verified plan on a [`Driver`].
+
+mod arena;
+mod cursor;
+mod executor;
+
+use core::task::Poll;
+
+pub use arena::Arena;
+pub use cursor::{Cursor, Flag, Step};
+pub use executor::Executor;
+
+use crate::ids::{EventId, KernelId, StreamId};
+
+/// Whatever runs kernels. No method may block on another stream.
+///
+/// - A driver that runs each kernel to its end needs only [`launch`](Self::launch).
+/// - One whose engines work in the background adds [`poll`](Self::poll).
+/// - One with queues and events of its own leaves `poll` ready, and queues [`record`](Self::record) and
+///   [`wait`](Self::wait). An [`Executor`] issues each record before its wait.
+pub trait Driver {
+    /// Why a call failed.
+    type Error;
+
+    /// Starts `kernel` on `stream`.
+    fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<(), Self::Error>;
+
+    /// Whether `stream` is ready for its next command, or for its end.
+    fn poll(&mut self, stream: StreamId) -> Poll<Result<(), Self::Error>> {
+        let _ = stream;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Called when `stream` has raised `event`.
+    fn record(&mut self, stream: StreamId, event: EventId) -> Result<(), Self::Error> {
+        let _ = (stream, event);
+        Ok(())
+    }
+
+    /// Called when `stream` has taken `event`.
+    fn wait(&mut self, stream: StreamId, event: EventId) -> Result<(), Self::Error> {
+        let _ = (stream, event);
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! The predicted run.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::ids::KernelId;
+use crate::storage::Carver;
+
+/// Where and when a kernel is expected to run.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Placement {
+    pub start: u64,
+    pub finish: u64,
+    pub kernel: u32,
+    pub stream: u32,
+}
+
+impl Placement {
+    pub fn kernel(&self) -> KernelId {
+        KernelId(self.kernel)
+    }
+
+    pub fn stream(&self) -> usize {
+        self.stream as usize
+    }
+}
+
+/// The kernels by predicted start, which is a legal order to run them in. A kernel's place in that order
+/// is its *position*; a *mark* is a position plus one, so that zero can mean "none".
+pub(crate) struct Timeline<'a> {
+    /// By kernel while streams are being assigned, and by position after [`sort`](Self::sort).
+    pub placements: &'a mut [Placement],
+    position_of: &'a mut [u32],
+}
+
+impl<'a> Timeline<'a> {
+    pub fn carve(carver: &mut Carver<'a>, kernels: usize) -> Self {
+        Self { placements: carver.table(kernels), position_of: carver.table(kernels) }
+    }
+
+    pub fn sort(&mut self) {
+        // The last two keys keep a kernel that costs nothing ahead of its successors.
+        self.placements.sort_unstable_by_key(|placed| (placed.start, placed.finish, placed.kernel));
+        for (placed, position) in self.placements.iter().zip(0..) {
+            self.position_of[placed.kernel as usize] = position;
+        }
+    }
+
+    pub fn position_of(&self, kernel: usize) -> usize {
+        self.position_of[kernel] as usize
+    }
+
+    /// The first later position that starts at least `slack` after the one at `position` finishes.
+    pub fn first_clear_of(&self, position: usize, slack: u64) -> u32 {
+        let clear = self.placements[position].finish.saturating_add(slack);
+        let later = &self.placements[position + 1..];
+        (position + 1 + later.partition_point(|placed| placed.start < clear)) as u32
+    }
+
+    pub fn makespan(&self) -> u64 {
+        self.placements.iter().map(|placed| placed.finish).max().unwrap_or(0)
+    }
+
+    /// One more than the highest stream in use; at least 1.
+    pub fn streams(&self) -> usize {
+        self.placements.iter().map(Placement::stream).max().unwrap_or(0) + 1
+    }
+}

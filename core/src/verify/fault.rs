@@ -1,0 +1,100 @@
+//! The ways in which a plan can be unsafe.
+
+use core::fmt;
+
+use crate::ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId};
+
+/// One reason why a plan is unsafe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text explains its fields")]
+pub enum Fault {
+    /// The plan launches a `kernel` that the graph lacks.
+    UnknownKernel { kernel: KernelId },
+    /// No stream launches `kernel`.
+    NeverLaunched { kernel: KernelId },
+    /// `kernel` is launched more than once.
+    LaunchedTwice { kernel: KernelId },
+    /// `kernel` is launched on a `stream` outside its set.
+    WrongStream { kernel: KernelId, stream: StreamId },
+    /// The plan has `offsets` offsets for a graph of `buffers` buffers.
+    OffsetCount { offsets: usize, buffers: usize },
+    /// The `offset` of `buffer` is no multiple of the `alignment`.
+    Misaligned { buffer: BufferId, offset: u64, alignment: u64 },
+    /// `buffer` runs to `end`, past the `arena_bytes`.
+    OutsideArena { buffer: BufferId, end: u64, arena_bytes: u64 },
+    /// `stream` can wait for `event` for ever.
+    Deadlock { stream: StreamId, event: EventId },
+    /// `stream` can record `event` before the wait for another record of it.
+    RecordedAgain { stream: StreamId, event: EventId },
+    /// `stream` can take a record of `event` that another stream waits for.
+    ContestedWait { stream: StreamId, event: EventId },
+    /// `event` is still raised when the run ends.
+    LeftRaised { event: EventId },
+    /// `first` and `second` use the same bytes of `buffer`, one writes, and their order is not the graph's.
+    Race { first: KernelId, second: KernelId, buffer: BufferId },
+    /// `kernel` reads a feature `buffer` that no earlier kernel writes.
+    Unwritten { kernel: KernelId, buffer: BufferId },
+    /// Two buffers share bytes, but `second` can use `second_buffer` before `first` is done with
+    /// `first_buffer`.
+    SharedWhileLive { first: KernelId, first_buffer: BufferId, second: KernelId, second_buffer: BufferId },
+}
+
+impl Fault {
+    /// The message, with kernels and buffers called by `names`.
+    pub fn named(self, names: &impl Names) -> impl fmt::Display {
+        let (k, b) = (|kernel| names.kernel(kernel), |buffer| names.buffer(buffer));
+        fmt::from_fn(move |f| match self {
+            Self::UnknownKernel { kernel } => write!(f, "{kernel} is launched but is not in the graph"),
+            Self::NeverLaunched { kernel } => write!(f, "{} is never launched", k(kernel)),
+            Self::LaunchedTwice { kernel } => write!(f, "{} is launched more than once", k(kernel)),
+            Self::WrongStream { kernel, stream } => write!(f, "{} may not run on {stream}", k(kernel)),
+            Self::OffsetCount { offsets, buffers } => {
+                write!(f, "there are {offsets} offsets for {buffers} buffers")
+            }
+            Self::Misaligned { buffer, offset, alignment } => {
+                write!(f, "{} is at offset {offset}, which is not aligned to {alignment}", b(buffer))
+            }
+            Self::OutsideArena { buffer, end, arena_bytes } => {
+                write!(f, "{} ends at byte {end}, outside the arena of {arena_bytes}", b(buffer))
+            }
+            Self::Deadlock { stream, event } => write!(f, "deadlock: {stream} can wait for {event} for ever"),
+            Self::RecordedAgain { stream, event } => {
+                write!(f, "{stream} can record {event} again before its other record has been waited for")
+            }
+            Self::ContestedWait { stream, event } => {
+                write!(f, "{stream} can take a record of {event} that another stream waits for")
+            }
+            Self::LeftRaised { event } => write!(f, "{event} is recorded and then never waited for"),
+            Self::Race { first, second, buffer } => {
+                write!(
+                    f,
+                    "race on {}: {} must finish before {} starts, and nothing ensures it",
+                    b(buffer),
+                    k(first),
+                    k(second)
+                )
+            }
+            Self::Unwritten { kernel, buffer } => {
+                write!(f, "{} reads {}, which no earlier kernel writes", k(kernel), b(buffer))
+            }
+            Self::SharedWhileLive { first, first_buffer, second, second_buffer } => {
+                let (old, new) = (b(first_buffer), b(second_buffer));
+                write!(
+                    f,
+                    "{old} and {new} overlap in the arena, but {} can use {new} before {} is done with {old}",
+                    k(second),
+                    k(first)
+                )
+            }
+        })
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.named(&Numbered).fmt(f)
+    }
+}
+
+impl core::error::Error for Fault {}

@@ -1,0 +1,212 @@
+//! Owned graphs and plans, random and hand-made.
+
+use anabranch_core::*;
+use fastrand::Rng;
+
+#[derive(Clone, Debug, Default)]
+pub struct OwnedGraph {
+    pub buffers: Vec<Buffer>,
+    pub kernels: Vec<Kernel>,
+    pub accesses: Vec<Access>,
+    pub wait_cost: u64,
+}
+
+pub fn on(stream: u32) -> StreamSet {
+    StreamSet::NONE.with(StreamId::new(stream))
+}
+
+pub fn launch(kernel: KernelId) -> Action {
+    Action::Launch(kernel)
+}
+
+pub fn record(event: u32) -> Action {
+    Action::Record(EventId::new(event))
+}
+
+pub fn wait(event: u32) -> Action {
+    Action::Wait(EventId::new(event))
+}
+
+impl OwnedGraph {
+    pub fn buffer(&mut self, kind: BufferKind, bytes: u64) -> BufferId {
+        self.buffers.push(Buffer::new(kind, bytes));
+        BufferId::new(self.buffers.len() as u32 - 1)
+    }
+
+    pub fn feature(&mut self, bytes: u64) -> BufferId {
+        self.buffer(BufferKind::Feature, bytes)
+    }
+
+    pub fn kernel_with(&mut self, cost: u64, streams: StreamSet, accesses: &[Access]) -> KernelId {
+        let first = self.accesses.len() as u32;
+        self.accesses.extend(accesses);
+        self.kernels.push(Kernel::new(cost, streams, first..self.accesses.len() as u32));
+        KernelId::new(self.kernels.len() as u32 - 1)
+    }
+
+    /// A kernel that uses whole buffers.
+    pub fn kernel(
+        &mut self,
+        cost: u64,
+        streams: StreamSet,
+        reads: &[BufferId],
+        writes: &[BufferId],
+    ) -> KernelId {
+        let whole = |buffer: BufferId| Region::new(0, self.buffers[buffer.index()].bytes());
+        let reads = reads.iter().map(|&buffer| Access::read(buffer, whole(buffer)));
+        let accesses: Vec<_> =
+            reads.chain(writes.iter().map(|&buffer| Access::write(buffer, whole(buffer)))).collect();
+        self.kernel_with(cost, streams, &accesses)
+    }
+
+    pub fn graph(&self) -> Graph<'_> {
+        Graph::new(&self.buffers, &self.kernels, &self.accesses)
+            .unwrap()
+            .with_wait_cost(self.wait_cost)
+            .unwrap()
+    }
+
+    pub fn plan(&self, streams: usize) -> OwnedPlan {
+        OwnedPlan::made_by(Planner::new(self.graph(), streams).unwrap())
+    }
+
+    pub fn without_pins(&self) -> Self {
+        let mut graph = Self { buffers: self.buffers.clone(), ..Self::default() };
+        for kernel in (0..self.kernels.len() as u32).map(KernelId::new) {
+            graph.kernel_with(1, StreamSet::ALL, self.graph().accesses(kernel));
+        }
+        graph
+    }
+
+    /// Kernels with whole, partial, strided and empty accesses, updates in place, pins and zero costs.
+    pub fn random(rng: &mut Rng, kernels: usize, streams: usize) -> Self {
+        let mut graph = Self { wait_cost: rng.choice([0, 0, 3, 40]).unwrap(), ..Self::default() };
+        let mut readable = vec![graph.buffer(BufferKind::Input, 64), graph.buffer(BufferKind::Parameter, 64)];
+        let (window, pin_odds) = (rng.usize(2..12), rng.choice([0.0, 0.2, 1.0]).unwrap());
+        for _ in 0..kernels {
+            let recent = |rng: &mut Rng, all: &[BufferId]| {
+                all[rng.usize(all.len().saturating_sub(window).max(1)..all.len())]
+            };
+            let mut accesses = Vec::new();
+            for _ in 0..rng.usize(..4) {
+                let buffer = if rng.u8(..8) == 0 { readable[0] } else { recent(rng, &readable) };
+                accesses.push(Access::read(buffer, graph.random_region(rng, buffer)));
+            }
+            if rng.u8(..3) == 0 {
+                let buffer = recent(rng, &readable);
+                accesses.push(Access::write(buffer, graph.random_region(rng, buffer)));
+            } else {
+                let kind = if rng.u8(..10) == 0 { BufferKind::Output } else { BufferKind::Feature };
+                let bytes = rng.choice([8, 40, 64, 100, 128, 320]).unwrap();
+                readable.push(graph.buffer(kind, bytes));
+                accesses
+                    .push(Access::write(readable[readable.len() - 1], Region::new(0, rng.u64(1..=bytes))));
+            }
+            let pin = if rng.f64() < pin_odds { on(rng.u32(..streams as u32)) } else { StreamSet::ALL };
+            graph.kernel_with(rng.choice([0, 1, 5, 20, 90]).unwrap(), pin, &accesses);
+        }
+        graph
+    }
+
+    fn random_region(&self, rng: &mut Rng, buffer: BufferId) -> Region {
+        let size = self.buffers[buffer.index()].bytes();
+        let start = rng.u64(..size);
+        match rng.u8(..3) {
+            0 => Region::new(0, size),
+            1 => Region::new(start, rng.u64(..=size - start)),
+            _ => {
+                let stride = rng.u64(1..=(size - start).min(16));
+                Region::strided(start, rng.u64(1..=stride), stride, (size - start) / stride)
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct OwnedPlan {
+    pub streams: Vec<Vec<Action>>,
+    pub offsets: Vec<u64>,
+    pub arena_bytes: u64,
+    pub makespan: u64,
+    pub lower_bound_bytes: u64,
+}
+
+/// Storage that holds rubbish, as a caller's may.
+pub fn dirty(bytes: usize) -> Vec<u8> {
+    vec![0xa5; bytes]
+}
+
+impl OwnedPlan {
+    pub fn new(streams: &[&[Action]], offsets: &[u64], arena_bytes: u64) -> Self {
+        let streams = streams.iter().map(|stream| stream.to_vec()).collect();
+        Self { streams, offsets: offsets.to_vec(), arena_bytes, ..Self::default() }
+    }
+
+    pub fn made_by(planner: Planner<'_>) -> Self {
+        let mut storage = dirty(planner.storage_bytes());
+        let planned = planner.plan(&mut storage, &mut dirty(planner.scratch_bytes())).unwrap();
+        let plan = planned.plan();
+        Self {
+            streams: (0..plan.streams() as u32)
+                .map(|stream| plan.actions(StreamId::new(stream)).collect())
+                .collect(),
+            offsets: plan.offsets().to_vec(),
+            arena_bytes: plan.arena_bytes(),
+            makespan: planned.makespan(),
+            lower_bound_bytes: planned.lower_bound_bytes(),
+        }
+    }
+
+    pub fn with_plan<T>(&self, use_plan: impl FnOnce(Plan<'_>) -> T) -> T {
+        let commands: Vec<_> = self.streams.iter().flatten().map(|&action| Command::new(action)).collect();
+        let ends: Vec<_> = (1..=self.streams.len())
+            .map(|n| self.streams[..n].iter().map(|s| s.len() as u32).sum())
+            .collect();
+        use_plan(Plan::new(&commands, &ends, &self.offsets, self.arena_bytes).unwrap())
+    }
+
+    pub fn with_verified<T>(&self, graph: &OwnedGraph, use_plan: impl FnOnce(Verified<'_>) -> T) -> T {
+        self.with_plan(|plan| {
+            let verifier = Verifier::new(graph.graph(), plan);
+            use_plan(verifier.verify(&mut dirty(verifier.scratch_bytes())).unwrap())
+        })
+    }
+
+    pub fn faults(&self, graph: &OwnedGraph) -> Vec<Fault> {
+        self.with_plan(|plan| {
+            let (verifier, mut faults) = (Verifier::new(graph.graph(), plan), Vec::new());
+            let outcome =
+                verifier.verify_reporting(&mut dirty(verifier.scratch_bytes()), |fault| faults.push(fault));
+            assert_eq!(outcome.err(), faults.first().map(|&fault| VerifyError::Unsafe(fault)));
+            faults
+        })
+    }
+
+    pub fn waits(&self) -> usize {
+        self.with_plan(|plan| plan.waits())
+    }
+
+    pub fn events(&self) -> usize {
+        self.with_plan(|plan| plan.events())
+    }
+
+    /// Each record's stream and position, with those of the wait that takes it.
+    pub fn pairs(&self) -> Vec<[(usize, usize); 2]> {
+        let (mut next, mut raised, mut pairs) =
+            (vec![0; self.streams.len()], vec![None; self.events()], Vec::new());
+        while next.iter().zip(&self.streams).any(|(&next, stream)| next < stream.len()) {
+            for (stream, next) in next.iter_mut().enumerate() {
+                match self.streams[stream].get(*next) {
+                    Some(Action::Record(event)) => raised[event.index()] = Some((stream, *next)),
+                    Some(Action::Wait(event)) => match raised[event.index()].take() {
+                        Some(record) => pairs.push([record, (stream, *next)]),
+                        None => continue,
+                    },
+                    _ => (),
+                }
+                *next += 1;
+            }
+        }
+        pairs
+    }
+}
