@@ -1,0 +1,72 @@
+//! A model's inputs, from `--input` or from a seed.
+
+use std::path::Path;
+
+use anabranch::{DType, Executable, Model, Tensor, Tensors};
+
+use crate::report::{Failure, tell};
+
+pub fn has_extension(path: &Path, extension: &str) -> bool {
+    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
+}
+
+/// Reads every `--input`, and converts the arrays to the model's types.
+pub fn read(model: &Model, arguments: &[String]) -> Result<Tensors, Failure> {
+    let mut inputs = Tensors::new();
+    for argument in arguments {
+        for (name, tensor) in read_one(model, argument)?.iter() {
+            if inputs.insert(name, tensor.clone()).is_some() {
+                return Err(Failure::usage(format_args!("the input {name:?} is given twice")));
+            }
+        }
+    }
+    let missing = model.inputs().iter().filter(|input| inputs.get(input.name()).is_none());
+    let missing: Vec<_> = missing.map(|input| format!("{:?} ({input})", input.name())).collect();
+    let converted = model.convert_inputs(&inputs)?;
+    if !arguments.is_empty() && !missing.is_empty() {
+        return Err(Failure::usage(format_args!("these inputs are missing: {}", missing.join(", "))));
+    }
+    Ok(converted)
+}
+
+fn read_one(model: &Model, argument: &str) -> Result<Tensors, Failure> {
+    let path = Path::new(argument);
+    let only_input = if let [input] = model.inputs() { Some(input.name()) } else { None };
+    if let Some((name, file)) = argument.split_once('=').filter(|_| !path.exists()) {
+        return Ok([(name, Tensor::load(file)?)].into());
+    }
+    if has_extension(path, "npy") {
+        let unnamed = || Failure::usage(format_args!("say which input this is, as --input NAME={argument}"));
+        return Ok([(only_input.ok_or_else(unnamed)?, Tensor::load(path)?)].into());
+    }
+    let arrays = Tensors::load(path)?;
+    // This is the name that `numpy.savez(file, array)` gives.
+    if let (Some(name), Some(tensor), 1) = (only_input, arrays.get("arr_0"), arrays.iter().len()) {
+        return Ok([(name, tensor.clone())].into());
+    }
+    // A weight is kept, to be refused: whoever gave it expects it to be used.
+    let is_known =
+        |name: &str| model.has_weight(name) || model.inputs().iter().any(|input| input.name() == name);
+    let (known, others): (Vec<_>, Vec<_>) = arrays.iter().partition(|(name, _)| is_known(name));
+    for (name, _) in others {
+        tell(format_args!("note: {argument} has an array {name:?}, which is not an input of the model"));
+    }
+    Ok(known.into_iter().map(|(name, tensor)| (name, tensor.clone())).collect())
+}
+
+/// Floats from -1 to 1. Integers are 0 or 1, which suits masks and is a valid index almost anywhere.
+pub fn seeded(executable: &Executable, seed: u64) -> anabranch::Result<Tensors> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let inputs = executable.inputs().map(|(name, ty)| {
+        let tensor = match ty.dtype() {
+            DType::F32 => {
+                Tensor::new(ty.shape(), (0..ty.elements()).map(|_| rng.f32() * 2.0 - 1.0).collect())
+            }
+            other => {
+                Tensor::new(ty.shape(), (0..ty.elements()).map(|_| rng.bool()).collect())?.convert(other)
+            }
+        };
+        Ok((name, tensor?))
+    });
+    inputs.collect()
+}

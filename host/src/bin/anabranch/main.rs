@@ -1,0 +1,37 @@
+//! The `anabranch` command: it parses arguments, calls the library and prints.
+
+mod args;
+mod devices;
+mod inputs;
+mod plan;
+mod report;
+mod run;
+mod summary;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Arguments, Command};
+use report::{Failure, Report};
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
+            let message = error.to_string();
+            return Failure::usage(message.trim().trim_start_matches("error: ")).print(true);
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome: Result<Report, Failure> = match &arguments.command {
+        Command::Devices => Ok(devices::list()),
+        Command::Run(options) => run::run(options),
+        Command::Plan(options) => plan::plan(options),
+        Command::Verify { plan } => plan::verify(plan),
+    };
+    match outcome {
+        Ok(report) => report.print(arguments.json),
+        Err(failure) => failure.print(arguments.json),
+    }
+}

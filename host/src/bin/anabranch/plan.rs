@@ -1,0 +1,65 @@
+//! `anabranch plan` and `anabranch verify`
+
+use std::path::Path;
+
+use anabranch::{Device, ErrorKind, KernelGraph, Model, Plan};
+
+use crate::args;
+use crate::inputs::{self, has_extension};
+use crate::report::{ANSWER_IS_NO, Failure, Report, counted};
+
+pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
+    if let Some(path) = arguments.output.as_ref().filter(|path| !has_extension(path, "json")) {
+        return Err(Failure::usage(format_args!(
+            "plans are written as .json, so {} must end in that",
+            path.display()
+        )));
+    }
+    let (target, mut report) = (&arguments.target, Report::default());
+    if has_extension(&arguments.source, "json") {
+        if !target.dims.is_empty() || !target.inputs.is_empty() {
+            return Err(Failure::usage("--dim and --input apply to models, not to kernel graphs"));
+        }
+        let (device, graph) = (Device::open(&target.device)?, KernelGraph::load(&arguments.source)?);
+        let streams =
+            target.streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
+        return finish(report, &graph.plan(streams)?, "in the graph's units of cost", arguments);
+    }
+    let (options, model) = (target.options()?, Model::load(&arguments.source)?);
+    let executable = model.compile(&options.inputs(&inputs::read(&model, &target.inputs)?))?;
+    let device = executable.device();
+    report.line("device", format_args!("{} ({})", device.name(), device.description()));
+    report.field("device", device.name());
+    finish(report, executable.plan(), "ns, roughly estimated", arguments)
+}
+
+fn finish(mut report: Report, plan: &Plan, unit: &str, arguments: &args::Plan) -> Result<Report, Failure> {
+    report.describe(plan);
+    report.line("makespan", format_args!("{} {unit}", plan.makespan().unwrap_or(0)));
+    report.field("makespan", plan.makespan());
+    if let Some(path) = &arguments.output {
+        plan.save(path)?;
+        report.line("wrote", path.display());
+    }
+    Ok(report)
+}
+
+pub fn verify(path: &Path) -> Result<Report, Failure> {
+    let mut report = Report::default();
+    let faults = match Plan::load(path) {
+        Ok(plan) => {
+            report.describe(&plan);
+            Vec::new()
+        }
+        Err(error) if error.kind() == ErrorKind::UnsafePlan => {
+            report.line("unsafe", counted(error.faults().len(), "fault"));
+            error.faults().iter().for_each(|fault| report.line("fault", fault));
+            report.status = ANSWER_IS_NO;
+            error.faults().to_vec()
+        }
+        Err(error) => return Err(error.into()),
+    };
+    report.field("safe", faults.is_empty());
+    report.field("faults", faults);
+    Ok(report)
+}

@@ -1,0 +1,113 @@
+//! What a subcommand has to say, for a person and as JSON.
+
+use std::fmt::Display;
+use std::io::{ErrorKind as IoErrorKind, Write};
+use std::process::ExitCode;
+
+use anabranch::{Error, ErrorKind, Plan};
+use bytesize::ByteSize;
+use serde_json::{Map, Value, json};
+
+pub const ANSWER_IS_NO: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const RUN_FAILED: u8 = 3;
+
+#[derive(Default)]
+pub struct Report {
+    lines: Vec<(String, String)>,
+    fields: Map<String, Value>,
+    pub status: u8,
+}
+
+/// "1 wait", "2 waits".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl Report {
+    pub fn line(&mut self, label: &str, text: impl Display) {
+        self.lines.push((label.to_owned(), text.to_string()));
+    }
+
+    pub fn field(&mut self, name: &str, value: impl Into<Value>) {
+        self.fields.insert(name.to_owned(), value.into());
+    }
+
+    pub fn describe(&mut self, plan: &Plan) {
+        let (kernels, streams) = (counted(plan.kernels(), "kernel"), counted(plan.streams(), "stream"));
+        self.line(
+            "plan",
+            format_args!(
+                "{kernels} on {streams}, {} on {}; proved safe",
+                counted(plan.waits(), "wait"),
+                counted(plan.events(), "event")
+            ),
+        );
+        let against_bound = match plan.lower_bound_bytes() {
+            Some(bound) if bound == plan.arena_bytes() => ", which is the lower bound".to_owned(),
+            Some(bound) => format!(
+                ", {:.2}× the lower bound of {}",
+                plan.arena_bytes() as f64 / bound as f64,
+                ByteSize(bound)
+            ),
+            None => String::new(),
+        };
+        self.line("arena", format_args!("{}{against_bound}", ByteSize(plan.arena_bytes())));
+        self.field("kernels", plan.kernels());
+        self.field("streams", plan.streams());
+        self.field("events", plan.events());
+        self.field("waits", plan.waits());
+        self.field("arena_bytes", plan.arena_bytes());
+        if let Some(bound) = plan.lower_bound_bytes() {
+            self.field("lower_bound_bytes", bound);
+        }
+    }
+
+    pub fn print(self, as_json: bool) -> ExitCode {
+        let width = self.lines.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+        let text = match as_json {
+            true => format!("{}\n", Value::Object(self.fields)),
+            false => self.lines.iter().map(|(label, text)| format!("{label:width$}  {text}\n")).collect(),
+        };
+        match std::io::stdout().write_all(text.as_bytes()) {
+            Err(cause) if cause.kind() != IoErrorKind::BrokenPipe => {
+                Failure { status: RUN_FAILED, message: format!("cannot print the result: {cause}") }
+                    .print(false)
+            }
+            _ => self.status.into(),
+        }
+    }
+}
+
+/// Says something on standard error, if that can be written.
+pub fn tell(message: impl Display) {
+    _ = writeln!(std::io::stderr(), "{message}");
+}
+
+pub struct Failure {
+    status: u8,
+    message: String,
+}
+
+impl Failure {
+    pub fn usage(message: impl Display) -> Self {
+        Self { status: BAD_INPUT, message: message.to_string() }
+    }
+
+    pub fn print(self, as_json: bool) -> ExitCode {
+        tell(format_args!("error: {}", self.message));
+        if as_json {
+            _ = writeln!(std::io::stdout(), "{}", json!({ "error": self.message }));
+        }
+        self.status.into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self {
+            status: if error.kind() == ErrorKind::Device { RUN_FAILED } else { BAD_INPUT },
+            message: error.to_string(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! `anabranch run`
+
+use std::time::Instant;
+
+use anabranch::Model;
+use cpu_time::ProcessTime;
+
+use crate::report::{Failure, Report, counted};
+use crate::{args, inputs, summary};
+
+fn milliseconds_since(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1e3
+}
+
+pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
+    if let Some(path) = arguments.output.as_ref().filter(|path| !inputs::has_extension(path, "npz")) {
+        return Err(Failure::usage(format_args!(
+            "outputs are written as .npz, so {} must end in that",
+            path.display()
+        )));
+    }
+    let (options, start) = (arguments.target.options()?, Instant::now());
+    let model = Model::load(&arguments.model)?;
+    let load_ms = milliseconds_since(start);
+    let mut inputs = inputs::read(&model, &arguments.target.inputs)?;
+
+    let start = Instant::now();
+    let mut executable = model.compile(&options.inputs(&inputs))?;
+    let compile_ms = milliseconds_since(start);
+    drop(model);
+    let is_seeded = arguments.target.inputs.is_empty() && executable.inputs().len() > 0;
+    if is_seeded {
+        inputs = inputs::seeded(&executable, arguments.seed)?;
+    }
+
+    executable.run(&inputs)?;
+    let (mut times, cpu_start) = (Vec::new(), ProcessTime::now());
+    let outputs = loop {
+        let start = Instant::now();
+        let outputs = executable.run(&inputs)?;
+        times.push(milliseconds_since(start));
+        if times.len() == arguments.repeat as usize {
+            break outputs.clone();
+        }
+    };
+    let cpu_ms = cpu_start.elapsed().as_secs_f64() * 1e3 / times.len() as f64;
+    times.sort_by(f64::total_cmp);
+    let median_ms = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0;
+
+    let (mut report, device) = (Report::default(), executable.device());
+    report.line("device", format_args!("{} ({})", device.name(), device.description()));
+    report.describe(executable.plan());
+    let runs = if times.len() == 1 {
+        "a warm run".to_owned()
+    } else {
+        format!("the median of {}", counted(times.len(), "warm run"))
+    };
+    report.line(
+        "time",
+        format_args!("{median_ms:.3} ms for {runs}; {load_ms:.1} ms to load, {compile_ms:.1} ms to compile"),
+    );
+    if is_seeded {
+        report.line("inputs", format_args!("none given, so seeded at random (--seed {})", arguments.seed));
+    }
+    let summaries: Vec<_> =
+        outputs.iter().map(|(name, tensor)| summary::add(&mut report, name, tensor)).collect();
+    if let Some(path) = &arguments.output {
+        outputs.save(path)?;
+        report.line("wrote", path.display());
+    }
+    report.field("device", device.name());
+    report.field("load_ms", load_ms);
+    report.field("compile_ms", compile_ms);
+    report.field("median_ms", median_ms);
+    report.field("cpu_ms", cpu_ms);
+    report.field("seeded_inputs", is_seeded);
+    report.field("outputs", summaries);
+    Ok(report)
+}

@@ -1,0 +1,18 @@
+//! The tuned kernels, each written once over a portable SIMD interface. All work on `f32`, and images are
+//! channels-last.
+
+mod activation;
+mod pack;
+mod patches;
+mod product;
+mod rows;
+mod simd;
+mod window;
+
+pub(super) use activation::Activate;
+pub(super) use pack::Packing;
+pub(super) use patches::Patches;
+pub(super) use product::{Part, Product, TILE_ROWS};
+pub(super) use rows::{RowKernel, SumKernel};
+pub(super) use simd::Simd;
+pub(super) use window::{Combine, WindowKernel, overlap_add};

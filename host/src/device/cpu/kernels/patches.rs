@@ -1,0 +1,139 @@
+//! The pixels that each output of a window sees, found in place rather than copied out. A matrix is the
+//! case of one tap.
+
+use std::ops::Range;
+
+use crate::ops::{Window, WindowAxis};
+use crate::tensor::Layout;
+
+/// Windows of fewer dimensions get unit axes in front.
+const AXES: usize = 3;
+
+/// A tap's distance from the first, in pixels and in elements.
+pub struct Tap {
+    steps: [isize; AXES],
+    pub offset: usize,
+}
+
+/// Where a window's first tap falls. In padding, the offset may wrap below zero.
+#[derive(Clone, Copy, Default)]
+pub struct Origin {
+    place: [isize; AXES],
+    pub offset: usize,
+    /// Whether no tap falls in padding.
+    pub is_inside: bool,
+}
+
+/// Patches are numbered by image and then by output.
+pub struct Patches {
+    axes: [WindowAxis; AXES],
+    strides: [isize; AXES],
+    image_stride: usize,
+    pub taps: Vec<Tap>,
+    /// The elements that are read at each tap.
+    pub depth: usize,
+    /// How many taps in a row are adjacent in memory.
+    pub adjacent_taps: usize,
+}
+
+impl Patches {
+    pub const AXIS_LIMIT: usize = AXES;
+
+    /// `image` is `[batch, channels, …]`, with adjacent channels and no negative stride.
+    pub fn of_image(window: &Window, image: &Layout, depth: usize) -> Self {
+        let (mut axes, mut strides) = ([WindowAxis::UNIT; AXES], [0; AXES]);
+        axes[AXES - window.0.len()..].copy_from_slice(&window.0);
+        strides[AXES - window.0.len()..].copy_from_slice(&image.strides[2..]);
+        let tap = |number: usize| {
+            let indices = digits(number, axes.map(|axis| axis.kernel)).1;
+            let steps = std::array::from_fn(|at| (indices[at] * axes[at].dilation) as isize);
+            Tap { steps, offset: distance(steps, strides) }
+        };
+        let last = axes[AXES - 1];
+        let adjacent_taps =
+            if last.dilation == 1 && strides[AXES - 1] == depth as isize { last.kernel } else { 1 };
+        Self {
+            axes,
+            strides,
+            image_stride: image.strides[0] as usize,
+            taps: (0..window.taps()).map(tap).collect(),
+            depth,
+            adjacent_taps,
+        }
+    }
+
+    pub fn of_matrix(rows: usize, depth: usize, row_stride: isize) -> Self {
+        let window = Window(vec![WindowAxis { input: rows, output: rows, ..WindowAxis::UNIT }]);
+        Self::of_image(
+            &window,
+            &Layout { offset: 0, shape: vec![1, depth, rows], strides: vec![0, 1, row_stride] },
+            depth,
+        )
+    }
+
+    /// The origins from patch number `first` on, without end.
+    #[inline(always)]
+    pub fn origins(&self, first: usize) -> impl Iterator<Item = Origin> {
+        let (mut image, mut outputs) = digits(first, self.axes.map(|axis| axis.output));
+        std::iter::repeat_with(
+            #[inline(always)]
+            move || {
+                let place = std::array::from_fn(|at| self.axes[at].reach(outputs[at], 0));
+                let offset = distance(place, self.strides).wrapping_add(image * self.image_stride);
+                let mut origin = Origin { place, offset, is_inside: false };
+                origin.is_inside =
+                    self.sees(&origin, &self.taps[0]) & self.sees(&origin, &self.taps[self.taps.len() - 1]);
+                for (output, axis) in outputs.iter_mut().zip(&self.axes).rev() {
+                    *output += 1;
+                    if *output < axis.output {
+                        return origin;
+                    }
+                    *output = 0;
+                }
+                image += 1;
+                origin
+            },
+        )
+    }
+
+    /// Whether the tap falls on the image and not in padding.
+    #[inline(always)]
+    pub fn sees(&self, origin: &Origin, tap: &Tap) -> bool {
+        (0..AXES).fold(true, |sees, at| {
+            sees & (((origin.place[at] + tap.steps[at]) as usize) < self.axes[at].input)
+        })
+    }
+
+    /// A range that holds the start of every pixel that these patches see.
+    pub fn extent(&self, patches: Range<usize>) -> Range<usize> {
+        let (mut low, mut high) = (usize::MAX, 0);
+        for origin in self.origins(patches.start).take(patches.len()) {
+            let nearest = |tap: &Tap| {
+                let inside =
+                    |at: usize| (origin.place[at] + tap.steps[at]).clamp(0, self.axes[at].input as isize - 1);
+                origin.offset.wrapping_add(distance(
+                    std::array::from_fn(|at| inside(at) - origin.place[at]),
+                    self.strides,
+                ))
+            };
+            (low, high) =
+                (low.min(nearest(&self.taps[0])), high.max(nearest(&self.taps[self.taps.len() - 1])));
+        }
+        low..high + 1
+    }
+}
+
+/// Splits `number` into an index along each axis, and what is left above them.
+#[inline(always)]
+fn digits(mut number: usize, lens: [usize; AXES]) -> (usize, [usize; AXES]) {
+    let mut digits = [0; AXES];
+    for (digit, len) in digits.iter_mut().zip(lens).rev() {
+        (*digit, number) = (number % len, number / len);
+    }
+    (number, digits)
+}
+
+#[inline(always)]
+fn distance(steps: [isize; AXES], strides: [isize; AXES]) -> usize {
+    (0..AXES).fold(0, |sum: usize, at| sum.wrapping_add_signed(steps[at].wrapping_mul(strides[at])))
+}

@@ -1,0 +1,98 @@
+//! Turns a program's steps into tiles.
+//!
+//! Each value has a [`Place`]: a buffer and a strided layout. Views only change the layout. Convolutions
+//! write channels-last, other operators keep the order that they find, and a copy is made only when a kernel
+//! cannot read what is there.
+
+mod elementwise;
+mod places;
+mod product;
+mod stretches;
+mod tiles;
+mod window;
+
+use std::collections::HashMap;
+
+use super::kernels::{Patches, Simd};
+use super::memory::Code;
+use crate::error::Result;
+use crate::model::{Program, Step};
+use crate::ops::catalog::Value;
+use crate::ops::{Op, Pooling, Reduction, RowOp};
+use crate::plan::KernelGraph;
+use crate::tensor::DType;
+use places::Place;
+use tiles::Tiles;
+
+struct Lowering<'a> {
+    program: &'a Program,
+    simd: Simd,
+    tiles: Tiles,
+    /// The name of the step being lowered.
+    name: &'a str,
+    places: HashMap<Value, Place>,
+    /// For a value that only a concatenation uses: that step, and where along its axis the value goes.
+    joins: HashMap<Value, (&'a Step, usize)>,
+    /// Copies already made, by source and order; packed panels have no order.
+    copies: HashMap<(Place, Option<Vec<usize>>), Place>,
+}
+
+pub(super) fn lower(program: &Program, simd: Simd, streams: usize) -> Result<(KernelGraph, Code)> {
+    let (places, copies) = Default::default();
+    let mut lowering = Lowering {
+        program,
+        simd,
+        tiles: Tiles::new(streams),
+        name: "",
+        places,
+        joins: places::joins(program),
+        copies,
+    };
+    let inputs: Vec<_> =
+        program.inputs.iter().map(|(name, value)| lowering.add_input(name, *value)).collect();
+    for step in &program.steps {
+        lowering.name = program.name(step.output);
+        let place = lowering.step(step)?;
+        lowering.places.insert(step.output, place);
+    }
+    let outputs = program.outputs.iter().map(|(name, value)| {
+        lowering.name = name;
+        lowering.add_output(*value)
+    });
+    let outputs = outputs.collect::<Result<Vec<_>>>()?;
+    Ok(lowering.tiles.finish(&inputs, &outputs))
+}
+
+impl Lowering<'_> {
+    fn step(&mut self, step: &Step) -> Result<Place> {
+        let mut types = step.inputs.iter().map(|&input| self.program.ty(input));
+        let is_tunable = types.all(|ty| ty.dtype() == DType::F32 && ty.elements() > 0);
+        match &step.op {
+            Op::View(view) => self.view(step, view),
+            Op::Map(function) => self.map(step, *function),
+            Op::Concat { axis } => self.concat(step, *axis),
+            _ if !is_tunable => self.plain(step),
+            Op::Row(op @ (RowOp::Softmax | RowOp::LogSoftmax | RowOp::Normalize { .. })) => {
+                self.rows(step, *op)
+            }
+            Op::Reduce { reduction: reduction @ (Reduction::Sum | Reduction::Mean), axis } => {
+                self.sum(step, *reduction, *axis)
+            }
+            Op::MatMul { transposed_rhs, epilogue } => self.matmul(step, *transposed_rhs, *epilogue),
+            Op::ConvTranspose { window, groups } => self.conv_transpose(step, window, *groups),
+            Op::Conv { window, .. } | Op::Pool { window, .. } if window.0.len() > Patches::AXIS_LIMIT => {
+                self.plain(step)
+            }
+            Op::Conv { window, groups, epilogue }
+                if self.program.ty(step.inputs[1]).shape()[..2] == [*groups, 1] =>
+            {
+                self.depthwise(step, window, *epilogue)
+            }
+            Op::Conv { window, groups, epilogue } => self.conv(step, window, *groups, *epilogue),
+            Op::Pool { pooling: pooling @ (Pooling::Max | Pooling::Average { .. }), window } => {
+                self.pool(step, window, *pooling)
+            }
+            _ => self.plain(step),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! Collects buffers and tiles, and makes a kernel graph of them.
+
+use std::ops::Range;
+
+use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
+
+use crate::device::cpu::memory::{ALIGNMENT, Code, Home};
+use crate::device::cpu::view::{Kernel, Rows};
+use crate::error::Result;
+use crate::plan::KernelGraph;
+
+/// Costs are rough nanoseconds on one core. Only their ratios steer the plan.
+pub type Nanoseconds = u64;
+
+/// A flag crossing between cores, and the first of the data that follows it.
+const WAIT_COST: Nanoseconds = 500;
+
+/// Smaller tiles lose more to waits and cold caches than they gain.
+const LEAST_TILE_COST: Nanoseconds = 8_000;
+
+/// A buffer that may or may not end up in the graph.
+pub type Slot = usize;
+
+pub struct Tile {
+    /// Ranges of bytes.
+    pub reads: Vec<(Slot, Range<usize>)>,
+    pub write: (Slot, Region),
+    pub kernel: Kernel,
+}
+
+struct Entry {
+    name: String,
+    bytes: usize,
+    home: Home,
+}
+
+pub struct Tiles {
+    streams: usize,
+    slots: Vec<Entry>,
+    tiles: Vec<(String, Nanoseconds, StreamSet, Tile)>,
+}
+
+impl Tiles {
+    pub fn new(streams: usize) -> Self {
+        Self { streams, slots: Vec::new(), tiles: Vec::new() }
+    }
+
+    pub fn add_slot(&mut self, name: &str, bytes: usize, home: Home) -> Slot {
+        self.slots.push(Entry { name: name.to_owned(), bytes, home });
+        self.slots.len() - 1
+    }
+
+    pub fn is_constant(&self, slot: Slot) -> bool {
+        self.slots[slot].home.constant_bytes().is_some()
+    }
+
+    /// Gives `slot` to the caller as the output `name`, if it is in the arena and has just that many bytes.
+    pub fn hand_over(&mut self, slot: Slot, name: &str, bytes: usize) -> bool {
+        let is_free = matches!(self.slots[slot].home, Home::Arena) && self.slots[slot].bytes == bytes;
+        if is_free {
+            self.slots[slot] = Entry { name: name.to_owned(), bytes, home: Home::Caller };
+        }
+        is_free
+    }
+
+    /// Into how many tiles work of this cost is worth cutting.
+    pub fn count_for(&self, cost: Nanoseconds) -> usize {
+        (cost / LEAST_TILE_COST).clamp(1, self.streams as u64) as usize
+    }
+
+    /// Cuts `0..len` evenly at multiples of `granule`, and adds the tile that `make` gives for each part.
+    /// A tile that fills a constant runs at once.
+    pub fn add(
+        &mut self,
+        name: &str,
+        cost: Nanoseconds,
+        (len, granule): (usize, usize),
+        mut make: impl FnMut(Range<usize>) -> Tile,
+    ) -> Result<()> {
+        let granules = len.div_ceil(granule);
+        let count = self.count_for(cost).min(granules);
+        let edge = |tile: usize| ((granules * tile + count / 2) / count * granule).min(len);
+        for number in 0..count {
+            let part = edge(number)..edge(number + 1);
+            let (share, tile) = ((cost as f64 * part.len() as f64 / len as f64) as u64 + 1, make(part));
+            if self.is_constant(tile.write.0) {
+                self.run_now(&tile)?;
+            } else {
+                let name =
+                    if count == 1 { name.to_owned() } else { format!("{name} [{}/{count}]", number + 1) };
+                self.tiles.push((name, share, StreamSet::ALL, tile));
+            }
+        }
+        Ok(())
+    }
+
+    fn run_now(&mut self, Tile { reads, write: (target, region), kernel }: &Tile) -> Result<()> {
+        let (sources, [Entry { home: Home::Packed(packed), .. }, ..]) = self.slots.split_at_mut(*target)
+        else {
+            unreachable!("a constant is copied only into a fresh slot");
+        };
+        let bytes = |(slot, range): &(Slot, Range<usize>)| {
+            &sources[*slot].home.constant_bytes().unwrap_or_default()[range.clone()]
+        };
+        let out = &mut packed.bytes_mut()[region.start() as usize..region.end() as usize];
+        kernel(&reads.iter().map(bytes).collect::<Vec<_>>(), Rows::from_slice(out))
+    }
+
+    /// Leaves out the slots that nothing uses, such as weights that have been packed.
+    pub fn finish(self, inputs: &[Slot], outputs: &[Slot]) -> (KernelGraph, Code) {
+        let (mut graph, mut code) = (KernelGraph::new(ALIGNMENT as u64, WAIT_COST), Code::default());
+        let mut ids = vec![BufferId::new(0); self.slots.len()];
+        let mut slots: Vec<_> = self.slots.into_iter().map(Some).collect();
+        let mut id = |graph: &mut KernelGraph, slot: Slot, callers_kind| {
+            if let Some(Entry { name, bytes, home }) = slots[slot].take() {
+                let kind = match home {
+                    Home::Arena => BufferKind::Feature,
+                    Home::Caller => callers_kind,
+                    Home::Weight(_) | Home::Packed(_) => BufferKind::Constant,
+                };
+                ids[slot] = graph.add_buffer(&name, Buffer::new(kind, bytes as u64));
+                code.homes.push(home);
+            }
+            ids[slot]
+        };
+        code.inputs = inputs.iter().map(|&slot| id(&mut graph, slot, BufferKind::Input)).collect();
+        code.outputs = outputs.iter().map(|&slot| id(&mut graph, slot, BufferKind::Output)).collect();
+        for (name, cost, streams, Tile { reads, write: (target, region), kernel }) in self.tiles {
+            let mut id = |slot| id(&mut graph, slot, BufferKind::Input);
+            let read = |(slot, bytes): (Slot, Range<usize>)| {
+                Access::read(id(slot), Region::new(bytes.start as u64, bytes.len() as u64))
+            };
+            let mut accesses: Vec<_> = reads.into_iter().map(read).collect();
+            accesses.push(Access::write(id(target), region));
+            graph.add_kernel(&name, cost, streams, accesses);
+            code.kernels.push(kernel);
+        }
+        (graph, code)
+    }
+}

@@ -1,0 +1,67 @@
+//! What a kernel is, and what it is handed.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use crate::error::Result;
+
+/// The most regions that a kernel reads.
+pub(super) const READ_LIMIT: usize = 4;
+
+/// Takes the bytes that it declared as read, in order, and the one region that it declared as written.
+pub(super) type Kernel = Box<dyn Fn(&[&[u8]], Rows<'_, u8>) -> Result<()> + Send + Sync>;
+
+/// Equal rows at equal distances, borrowed exclusively. The gaps may be another thread's, which is why this
+/// is not a slice.
+pub(super) struct Rows<'a, T> {
+    start: *mut T,
+    len: usize,
+    stride: usize,
+    count: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+impl<'a> Rows<'a, u8> {
+    /// # Safety
+    ///
+    /// For `'a`, the `len` bytes at `start + row * stride` must be initialised and used by nothing else,
+    /// for each `row` below `count`.
+    pub unsafe fn from_raw(start: *mut u8, len: usize, stride: usize, count: usize) -> Self {
+        Self { start, len, stride, count, borrow: PhantomData }
+    }
+
+    pub fn from_slice(bytes: &'a mut [u8]) -> Self {
+        Self {
+            start: bytes.as_mut_ptr(),
+            len: bytes.len(),
+            stride: bytes.len(),
+            count: 1,
+            borrow: PhantomData,
+        }
+    }
+
+    /// The same bytes as rows of `len` elements. A declaration merges rows that touch; this parts them again.
+    #[inline(always)]
+    pub fn of<T: Pod>(self, len: usize) -> Rows<'a, T> {
+        let (start, bytes) = (self.start.cast::<T>(), len * size_of::<T>());
+        let (stride, count) =
+            if self.count == 1 { (bytes, self.len / bytes) } else { (self.stride, self.count) };
+        assert!(start.is_aligned() && stride % size_of::<T>() == 0 && bytes * count == self.len * self.count);
+        Rows { start, len, stride: stride / size_of::<T>(), count, borrow: PhantomData }
+    }
+}
+
+impl<T> Rows<'_, T> {
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    #[inline(always)]
+    pub fn row(&mut self, row: usize) -> &mut [T] {
+        assert!(row < self.count);
+        // SAFETY: the row lies within the bytes that a constructor was given, `of` checked its alignment and
+        // that `T` takes any bits, and `&mut self` lends one row at a time.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.stride), self.len) }
+    }
+}

@@ -1,0 +1,104 @@
+//! The library's one error type.
+
+use std::fmt::Display;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file could not be read or written.
+    Io,
+    /// A model, graph, input or option is malformed, does not match, or is past a limit.
+    Invalid,
+    /// A valid model needs an operator, type or attribute that Anabranch lacks.
+    Unsupported,
+    /// The verifier rejected a plan; see [`Error::faults`].
+    UnsafePlan,
+    /// The device is missing, is out of memory, or failed.
+    Device,
+}
+
+/// A failure, with a message that names its cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    faults: Vec<String>,
+}
+
+/// The result of anything that can fail with an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// For [`ErrorKind::UnsafePlan`], a sentence for each of the first hundred faults.
+    pub fn faults(&self) -> &[String] {
+        &self.faults
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string(), faults: Vec::new() }
+    }
+
+    pub(crate) fn io(cause: impl Display) -> Self {
+        Self::new(ErrorKind::Io, cause)
+    }
+
+    pub(crate) fn unsafe_plan(faults: Vec<String>) -> Self {
+        Self {
+            kind: ErrorKind::UnsafePlan,
+            message: format!("the plan is unsafe: {}", faults.join("; ")),
+            faults,
+        }
+    }
+}
+
+pub(crate) trait Context {
+    /// Puts what was being worked on in front of the message.
+    fn context<D: Display>(self, subject: impl FnOnce() -> D) -> Self;
+}
+
+impl<T> Context for Result<T> {
+    fn context<D: Display>(self, subject: impl FnOnce() -> D) -> Self {
+        self.map_err(|error| Error { message: format!("{}: {}", subject(), error.message), ..error })
+    }
+}
+
+macro_rules! invalid {
+    ($($message:tt)*) => {
+        $crate::error::Error::new($crate::error::ErrorKind::Invalid, format_args!($($message)*))
+    };
+}
+
+macro_rules! unsupported {
+    ($($message:tt)*) => {
+        $crate::error::Error::new($crate::error::ErrorKind::Unsupported, format_args!($($message)*))
+    };
+}
+
+/// Returns an `invalid!` error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::invalid!($($message)*));
+        }
+    };
+}
+
+pub(crate) use {ensure, invalid, unsupported};
+
+/// Zeroed memory whose size comes from input, so that running out is an error and not an abort.
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| {
+        Error::new(
+            ErrorKind::Device,
+            format_args!("out of memory: {} bytes needed", len.saturating_mul(size_of::<T>())),
+        )
+    })
+}

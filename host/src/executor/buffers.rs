@@ -1,0 +1,98 @@
+//! Buffers that the caller owns.
+
+use crate::error::{Result, ensure};
+use crate::tensor::{DType, Element, Tensor, TensorType};
+
+/// A borrowed input for [`Executable::run_into`](crate::Executable::run_into). Make one with `into`, from a
+/// [`Tensor`] or from a slice, array or vector of elements in row-major order.
+#[derive(Clone, Copy, Debug)]
+pub struct Input<'a> {
+    dtype: DType,
+    shape: Option<&'a [usize]>,
+    bytes: &'a [u8],
+}
+
+/// A borrowed output for [`Executable::run_into`](crate::Executable::run_into), made as an [`Input`] is.
+#[derive(Debug)]
+pub struct Output<'a> {
+    dtype: DType,
+    shape: Option<&'a [usize]>,
+    bytes: &'a mut [u8],
+}
+
+impl<'a> From<&'a Tensor> for Input<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: Some(tensor.shape()), bytes: tensor.bytes() }
+    }
+}
+
+impl<'a> From<&'a mut Tensor> for Output<'a> {
+    fn from(tensor: &'a mut Tensor) -> Self {
+        let (ty, bytes) = tensor.parts_mut();
+        Self { dtype: ty.dtype(), shape: Some(ty.shape()), bytes }
+    }
+}
+
+impl<'a, T: Element> From<&'a [T]> for Input<'a> {
+    fn from(values: &'a [T]) -> Self {
+        Self { dtype: T::DTYPE, shape: None, bytes: bytemuck::cast_slice(values) }
+    }
+}
+
+impl<'a, T: Element> From<&'a mut [T]> for Output<'a> {
+    fn from(values: &'a mut [T]) -> Self {
+        // SAFETY: elements have no padding, and the bytes are borrowed as `values` is. Any bits are a valid
+        // number, and a kernel stores only 0 or 1 in a bool.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) };
+        Self { dtype: T::DTYPE, shape: None, bytes }
+    }
+}
+
+macro_rules! through_a_slice {
+    ($container:ty $(, const $len:ident)?) => {
+        impl<'a, T: Element $(, const $len: usize)?> From<&'a $container> for Input<'a> {
+            fn from(values: &'a $container) -> Self {
+                values.as_slice().into()
+            }
+        }
+
+        impl<'a, T: Element $(, const $len: usize)?> From<&'a mut $container> for Output<'a> {
+            fn from(values: &'a mut $container) -> Self {
+                values.as_mut_slice().into()
+            }
+        }
+    };
+}
+
+through_a_slice!(Vec<T>);
+through_a_slice!([T; N], const N);
+
+impl<'a> Input<'a> {
+    pub(super) fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    pub(super) fn check(&self, name: &str, ty: &TensorType) -> Result<()> {
+        let flat = [self.bytes.len() / self.dtype.size()];
+        let fits = self.dtype == ty.dtype()
+            && self.shape.map_or(flat[0] == ty.elements(), |shape| shape == ty.shape());
+        ensure!(
+            fits,
+            "the buffer for {name:?} is {} {:?}, but the model was compiled for {ty}",
+            self.dtype,
+            self.shape.unwrap_or(&flat)
+        );
+        Ok(())
+    }
+}
+
+impl Output<'_> {
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        self.bytes
+    }
+
+    pub(super) fn check(&self, name: &str, ty: &TensorType) -> Result<()> {
+        Input { dtype: self.dtype, shape: self.shape, bytes: self.bytes }.check(name, ty)
+    }
+}

@@ -1,0 +1,220 @@
+//! Assembles and checks a model, whether it comes from Rust or from a file.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap, HashMap};
+
+use super::{Dim, Model, ModelInput};
+use crate::error::{Result, ensure, invalid, unsupported};
+use crate::ops::catalog::{self, Attribute, OPSETS};
+use crate::tensor::{DType, Tensor};
+
+/// One use of an ONNX operator. Values are joined by name; an empty name leaves an optional one out.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub(crate) name: String,
+    pub(crate) op_type: String,
+    pub(crate) inputs: Vec<String>,
+    pub(crate) outputs: Vec<String>,
+    pub(crate) attributes: Vec<(String, Attribute)>,
+}
+
+impl Node {
+    /// A node with no attributes.
+    pub fn new(op_type: &str, inputs: &[&str], outputs: &[&str]) -> Self {
+        let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
+        Self {
+            name: String::new(),
+            op_type: op_type.to_owned(),
+            inputs: owned(inputs),
+            outputs: owned(outputs),
+            attributes: Vec::new(),
+        }
+    }
+
+    /// Sets an attribute.
+    #[must_use]
+    pub fn attribute(mut self, name: &str, value: impl Into<Attribute>) -> Self {
+        self.attributes.retain(|(other, _)| other != name);
+        self.attributes.push((name.to_owned(), value.into()));
+        self
+    }
+
+    /// Sets the name for messages and plans, which is otherwise that of the first output.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        format!("node {:?} ({})", self.label(), self.op_type)
+    }
+}
+
+/// Makes a [`Model`] in Rust, from ONNX's operators.
+///
+/// ```
+/// use anabranch::{CompileOptions, DType, ModelBuilder, Node, Tensor};
+///
+/// let model = ModelBuilder::new(20)
+///     .input("x", DType::F32, [1, 2])
+///     .weight("w", Tensor::new([2, 2], vec![1f32, 0., 0., -1.])?)
+///     .node(Node::new("MatMul", &["x", "w"], &["h"]))
+///     .node(Node::new("LeakyRelu", &["h"], &["y"]).attribute("alpha", 0.5))
+///     .output("y")
+///     .build()?;
+/// let mut y = [0f32; 2];
+/// model.compile(&CompileOptions::new())?.run_into(&[(&[3f32, 4.]).into()], &mut [(&mut y).into()])?;
+/// assert_eq!(y, [3., -2.]);
+/// # Ok::<(), anabranch::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ModelBuilder {
+    model: Model,
+}
+
+impl ModelBuilder {
+    /// An empty model whose operators mean what they do in this version of ONNX's operator set.
+    pub fn new(opset: i64) -> Self {
+        Self {
+            model: Model {
+                opset,
+                inputs: Vec::new(),
+                weights: Vec::new(),
+                nodes: Vec::new(),
+                outputs: Vec::new(),
+            },
+        }
+    }
+
+    /// Adds an input.
+    pub fn input<D: Into<Dim>>(self, name: &str, dtype: DType, dims: impl IntoIterator<Item = D>) -> Self {
+        self.declared_input(ModelInput {
+            name: name.to_owned(),
+            dtype,
+            dims: Some(dims.into_iter().map(D::into).collect()),
+        })
+    }
+
+    /// Adds a constant.
+    pub fn weight(mut self, name: &str, tensor: Tensor) -> Self {
+        self.model.weights.push((name.to_owned(), tensor));
+        self
+    }
+
+    /// Adds a node. Nodes may come in any order.
+    pub fn node(mut self, node: Node) -> Self {
+        self.model.nodes.push(node);
+        self
+    }
+
+    /// Makes a value an output.
+    pub fn output(self, name: &str) -> Self {
+        self.declared_output(name, None)
+    }
+
+    pub(crate) fn declared_input(mut self, input: ModelInput) -> Self {
+        self.model.inputs.push(input);
+        self
+    }
+
+    pub(crate) fn declared_output(mut self, name: &str, dtype: Option<DType>) -> Self {
+        if !self.model.output_names().any(|other| other == name) {
+            self.model.outputs.push((name.to_owned(), dtype));
+        }
+        self
+    }
+
+    /// Checks that the operators exist and that the values join up with no cycle. Shapes and attributes are
+    /// checked when the model is compiled.
+    pub fn build(self) -> Result<Model> {
+        let mut model = self.model;
+        check_operators(model.opset, model.nodes.iter().map(|node| node.op_type.as_str()))?;
+        ensure!(!model.outputs.is_empty(), "the model has no outputs");
+        let order = sorted(&model, &producers(&model)?)?;
+        let mut nodes: Vec<_> = model.nodes.into_iter().map(Some).collect();
+        model.nodes = order.into_iter().filter_map(|node| nodes[node].take()).collect();
+        Ok(model)
+    }
+}
+
+/// One error lists every missing operator.
+pub(crate) fn check_operators<'a>(opset: i64, op_types: impl Iterator<Item = &'a str>) -> Result<()> {
+    let op_types: BTreeSet<_> = op_types.collect();
+    let missing: Vec<_> =
+        op_types.iter().copied().filter(|op_type| catalog::find(op_type).is_none()).collect();
+    if !missing.is_empty() {
+        let is_quantised = missing
+            .iter()
+            .any(|name| ["uantize", "QLinear", "Integer", "NBits"].iter().any(|part| name.contains(part)));
+        let note =
+            if is_quantised { "; quantised models are not supported yet, so export as float32" } else { "" };
+        return Err(unsupported!("unsupported operators: {}{note}", missing.join(", ").escape_debug()));
+    }
+    if opset > *OPSETS.end() || (opset < *OPSETS.start() && !op_types.into_iter().all(catalog::is_timeless)) {
+        return Err(unsupported!(
+            "the model uses opset {opset}; opsets {} to {} are supported",
+            OPSETS.start(),
+            OPSETS.end()
+        ));
+    }
+    Ok(())
+}
+
+/// For each value, the node that makes it, if one does.
+fn producers(model: &Model) -> Result<HashMap<&str, Option<usize>>> {
+    let given =
+        model.inputs.iter().map(|input| &input.name).chain(model.weights.iter().map(|(name, _)| name));
+    let made = model
+        .nodes
+        .iter()
+        .enumerate()
+        .flat_map(|(at, node)| node.outputs.iter().map(move |name| (name, Some(at))));
+    let mut producers = HashMap::new();
+    for (name, producer) in given.map(|name| (name, None)).chain(made).filter(|(name, _)| !name.is_empty()) {
+        ensure!(producers.insert(name.as_str(), producer).is_none(), "the value {name:?} is defined twice");
+    }
+    for name in model.output_names() {
+        ensure!(producers.contains_key(name), "nothing produces the output {name:?}");
+    }
+    Ok(producers)
+}
+
+/// The nodes in an order that they can run in, as near to their own as possible.
+fn sorted(model: &Model, producers: &HashMap<&str, Option<usize>>) -> Result<Vec<usize>> {
+    let count = model.nodes.len();
+    let (mut sources, mut readers) = (vec![Vec::new(); count], vec![Vec::new(); count]);
+    for (at, node) in model.nodes.iter().enumerate() {
+        for name in node.inputs.iter().filter(|name| !name.is_empty()) {
+            let producer = producers
+                .get(name.as_str())
+                .ok_or_else(|| invalid!("{} reads {name:?}, which nothing produces", node.describe()))?;
+            if let &Some(producer) = producer {
+                sources[at].push(producer);
+                readers[producer].push(at);
+            }
+        }
+    }
+    let mut unmet: Vec<_> = sources.iter().map(Vec::len).collect();
+    let mut ready: BinaryHeap<_> = (0..count).filter(|&node| unmet[node] == 0).map(Reverse).collect();
+    let mut order = Vec::new();
+    while let Some(Reverse(node)) = ready.pop() {
+        order.push(node);
+        for &reader in &readers[node] {
+            unmet[reader] -= 1;
+            ready.extend((unmet[reader] == 0).then_some(Reverse(reader)));
+        }
+    }
+    // Walking back through blocked nodes for long enough ends on the cycle, and not merely after it.
+    let blocked = |node: &usize| unmet[*node] > 0;
+    let walk =
+        std::iter::successors((0..count).find(blocked), |&node| sources[node].iter().copied().find(blocked));
+    match walk.take(count + 1).last() {
+        Some(node) => Err(invalid!("the graph has a cycle through {}", model.nodes[node].describe())),
+        None => Ok(order),
+    }
+}

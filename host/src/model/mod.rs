@@ -1,0 +1,70 @@
+//! A model as its author wrote it, and the folded, fused program that it becomes for particular shapes.
+
+mod builder;
+mod fuse;
+mod idioms;
+mod input;
+mod program;
+mod specialize;
+
+pub(crate) use builder::check_operators;
+pub use builder::{ModelBuilder, Node};
+pub use input::{Dim, ModelInput};
+pub(crate) use program::{Program, Step};
+pub(crate) use specialize::Bindings;
+
+use crate::error::{Context, Error, Result, invalid};
+use crate::tensor::{DType, Tensor, Tensors};
+
+/// A graph of ONNX operators with its weights. It is tied to no device and, where it has symbolic
+/// dimensions, to no shape.
+#[derive(Clone, Debug)]
+pub struct Model {
+    opset: i64,
+    inputs: Vec<ModelInput>,
+    weights: Vec<(String, Tensor)>,
+    /// Each node comes after those whose outputs it reads.
+    nodes: Vec<Node>,
+    outputs: Vec<(String, Option<DType>)>,
+}
+
+impl Model {
+    /// What a run must be given. Weights are not among them, even if the file lists them as inputs.
+    pub fn inputs(&self) -> &[ModelInput] {
+        &self.inputs
+    }
+
+    /// The names of the outputs.
+    pub fn output_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.outputs.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Whether the model has a weight of this name.
+    pub fn has_weight(&self, name: &str) -> bool {
+        self.weights.iter().any(|(weight, _)| weight == name)
+    }
+
+    /// `inputs`, each converted by [`Tensor::convert`] to the type that the model takes.
+    pub fn convert_inputs(&self, inputs: &Tensors) -> Result<Tensors> {
+        let convert = |(name, tensor): (&str, &Tensor)| {
+            let converted =
+                tensor.convert(self.input(name)?.dtype()).context(|| format!("input {name:?}"))?;
+            Ok((name.to_owned(), converted))
+        };
+        inputs.iter().map(convert).collect()
+    }
+
+    fn input(&self, name: &str) -> Result<&ModelInput> {
+        self.inputs.iter().find(|input| input.name() == name).ok_or_else(|| self.not_an_input(name))
+    }
+
+    fn not_an_input(&self, name: &str) -> Error {
+        if self.has_weight(name) {
+            return invalid!("{name:?} is a weight of the model, and cannot be given as an input");
+        }
+        invalid!(
+            "the model has no input {name:?}; it takes {:?}",
+            self.inputs.iter().map(ModelInput::name).collect::<Vec<_>>()
+        )
+    }
+}

@@ -1,0 +1,125 @@
+//! A graph of primitives whose shapes are all known.
+
+use crate::error::Result;
+use crate::ops::catalog::Value;
+use crate::ops::{Function, Op, View, plain};
+use crate::tensor::{Tensor, TensorType};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Step {
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    pub output: Value,
+}
+
+#[derive(Debug)]
+struct Entry {
+    /// For a step's output, the node that the step came from. Names need not be unique.
+    name: String,
+    ty: TensorType,
+    constant: Option<Tensor>,
+}
+
+/// The steps are in an order that they can run in. No step has only constant inputs, or an empty output.
+#[derive(Debug, Default)]
+pub(crate) struct Program {
+    values: Vec<Entry>,
+    pub steps: Vec<Step>,
+    pub inputs: Vec<(String, Value)>,
+    pub outputs: Vec<(String, Value)>,
+    /// The inputs that a shape depends on, by position, with the only values that they may have.
+    pub pinned: Vec<(usize, Tensor)>,
+}
+
+impl Program {
+    pub fn name(&self, value: Value) -> &str {
+        &self.values[value.0].name
+    }
+
+    pub fn ty(&self, value: Value) -> &TensorType {
+        &self.values[value.0].ty
+    }
+
+    pub fn constant(&self, value: Value) -> Option<&Tensor> {
+        self.values[value.0].constant.as_ref()
+    }
+
+    pub fn add_variable(&mut self, name: &str, ty: TensorType) -> Value {
+        self.values.push(Entry { name: name.to_owned(), ty, constant: None });
+        Value(self.values.len() - 1)
+    }
+
+    pub fn add_constant(&mut self, name: &str, tensor: Tensor) -> Value {
+        self.values.push(Entry { name: name.to_owned(), ty: tensor.ty().clone(), constant: Some(tensor) });
+        Value(self.values.len() - 1)
+    }
+
+    /// Adds a step, unless it changes nothing or its result is already known.
+    pub fn apply(&mut self, name: &str, op: Op, inputs: &[Value]) -> Result<Value> {
+        let ty = op.output_type(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?;
+        let keeps_order = match &op {
+            Op::View(View::Transpose(order)) => order.is_sorted(),
+            Op::View(View::Slice { span, .. }) => span.step > 0,
+            Op::View(_) | Op::Map(Function::Cast(_)) => true,
+            _ => false,
+        };
+        if keeps_order && ty == *self.ty(inputs[0]) {
+            return Ok(inputs[0]);
+        }
+        if ty.elements() == 0 {
+            return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
+        }
+        if let Some(constants) = inputs.iter().map(|&input| self.constant(input)).collect::<Option<Vec<_>>>()
+        {
+            let folded = plain::evaluate(&op, &constants)?;
+            return Ok(self.add_constant(name, folded));
+        }
+        let output = self.add_variable(name, ty);
+        self.steps.push(Step { op, inputs: inputs.to_vec(), output });
+        Ok(output)
+    }
+
+    /// For each value, whether any of `roots` depends on it.
+    pub fn ancestry(&self, roots: impl IntoIterator<Item = Value>) -> Vec<bool> {
+        let mut is_needed = vec![false; self.values.len()];
+        roots.into_iter().for_each(|root| is_needed[root.0] = true);
+        for step in self.steps.iter().rev() {
+            if is_needed[step.output.0] {
+                step.inputs.iter().for_each(|input| is_needed[input.0] = true);
+            }
+        }
+        is_needed
+    }
+
+    /// Drops the steps and constants that no output depends on.
+    pub fn prune(&mut self) {
+        let is_needed = self.ancestry(self.outputs.iter().map(|&(_, value)| value));
+        self.steps.retain(|step| is_needed[step.output.0]);
+        self.values
+            .iter_mut()
+            .zip(is_needed)
+            .filter(|(_, needed)| !needed)
+            .for_each(|(entry, _)| entry.constant = None);
+    }
+
+    /// For each value, how many times steps and outputs use it.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.values.len()];
+        let uses = self
+            .steps
+            .iter()
+            .flat_map(|step| &step.inputs)
+            .chain(self.outputs.iter().map(|(_, value)| value));
+        uses.for_each(|value| counts[value.0] += 1);
+        counts
+    }
+
+    /// The position of the step that makes `value`. Steps keep the order of their outputs.
+    pub fn producer(&self, value: Value) -> Option<usize> {
+        self.steps.binary_search_by_key(&value, |step| step.output).ok()
+    }
+
+    pub(super) fn rename_after(&mut self, value: Value, other: Value) {
+        self.values[value.0].name = self.name(other).to_owned();
+    }
+}

@@ -1,0 +1,79 @@
+//! Reads a tensor's elements from wherever an ONNX file keeps them.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Component, Path};
+
+use super::proto;
+use crate::error::{Context, Error, Result, ensure, invalid};
+use crate::tensor::{DType, Tensor, TensorType};
+
+const _: () = assert!(cfg!(target_endian = "little"), "raw ONNX data is copied as it is");
+
+const EXTERNAL: i32 = 1;
+
+pub(super) fn import(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<Tensor> {
+    let shape: Result<Vec<_>, _> = tensor.dims.iter().map(|&dim| usize::try_from(dim)).collect();
+    let shape = shape.map_err(|_| invalid!("the shape {:?} has a negative dimension", tensor.dims))?;
+    let ty = TensorType::new(DType::from_onnx(tensor.data_type().into())?, shape)?;
+    if tensor.data_location() == EXTERNAL {
+        let location = external_field(tensor, "location")
+            .ok_or_else(|| invalid!("its external data has no location"))?;
+        return import_external(tensor, &ty, folder, location)
+            .context(|| format!("external data {location:?}"));
+    }
+    match (&tensor.raw_data, ty.dtype()) {
+        (Some(raw), _) => {
+            ensure!(raw.len() == ty.bytes(), "{ty} takes {} bytes, not {}", ty.bytes(), raw.len());
+            read_raw(&ty, &raw[..])
+        }
+        (None, DType::F32) => Tensor::new(ty.shape(), tensor.float_data.clone()),
+        (None, DType::I64) => Tensor::new(ty.shape(), tensor.int64_data.clone()),
+        (None, DType::I32) => Tensor::new(ty.shape(), tensor.int32_data.clone()),
+        (None, DType::Bool) => {
+            Tensor::new(ty.shape(), tensor.int32_data.iter().map(|&value| value != 0).collect())
+        }
+    }
+}
+
+fn external_field<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
+    tensor.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value())
+}
+
+fn import_external(
+    tensor: &proto::Tensor,
+    ty: &TensorType,
+    folder: Option<&Path>,
+    location: &str,
+) -> Result<Tensor> {
+    let folder = folder.ok_or_else(|| invalid!("a model with external data must be loaded from its file"))?;
+    let stays_inside =
+        Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    ensure!(stays_inside, "the location leaves the model's folder");
+    let number = |key, default: u64| {
+        external_field(tensor, key).map_or(Ok(default), |text| {
+            text.parse().map_err(|_| invalid!("the {key} {text:?} is not a number"))
+        })
+    };
+    let (offset, length) = (number("offset", 0)?, number("length", ty.bytes() as u64)?);
+    ensure!(length == ty.bytes() as u64, "{ty} takes {} bytes, not {length}", ty.bytes());
+
+    let path = folder.join(location);
+    let size = path.metadata().map_err(Error::io)?.len();
+    ensure!(
+        offset.saturating_add(length) <= size,
+        "the file has {size} bytes, too few for {length} at offset {offset}"
+    );
+    let mut file = File::open(path).map_err(Error::io)?;
+    file.seek(SeekFrom::Start(offset)).map_err(Error::io)?;
+    read_raw(ty, file)
+}
+
+fn read_raw(ty: &TensorType, mut source: impl Read) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(ty)?;
+    source.read_exact(tensor.bytes_mut()).map_err(Error::io)?;
+    if ty.dtype() == DType::Bool {
+        tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+    Ok(tensor)
+}

@@ -1,0 +1,101 @@
+//! The functions of one and two elements.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+/// A function of one `f32`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Unary {
+    Abs,
+    Ceil,
+    Clip { min: f32, max: f32 },
+    Cos,
+    Elu { alpha: f32 },
+    Erf,
+    Exp,
+    Floor,
+    Gelu,
+    GeluTanh,
+    HardSigmoid { alpha: f32, beta: f32 },
+    HardSwish,
+    LeakyRelu { alpha: f32 },
+    Log,
+    Neg,
+    Reciprocal,
+    Round,
+    Sigmoid,
+    Silu,
+    Sin,
+    Softplus,
+    Sqrt,
+    Tanh,
+}
+
+/// Unlike `f32::clamp`, this takes any bounds. Unlike `f32::max`, it keeps NaN.
+#[inline(always)]
+fn clip(x: f32, min: f32, max: f32) -> f32 {
+    let raised = if x < min { min } else { x };
+    if raised > max { max } else { raised }
+}
+
+impl Unary {
+    pub const RELU: Self = Self::Clip { min: 0.0, max: f32::INFINITY };
+
+    #[inline(always)]
+    pub fn apply(self, x: f32) -> f32 {
+        match self {
+            Self::Abs => x.abs(),
+            Self::Ceil => x.ceil(),
+            Self::Clip { min, max } => clip(x, min, max),
+            Self::Cos => x.cos(),
+            Self::Elu { alpha } if x < 0.0 => alpha * x.exp_m1(),
+            Self::LeakyRelu { alpha } if x < 0.0 => alpha * x,
+            Self::Elu { .. } | Self::LeakyRelu { .. } => x,
+            Self::Erf => libm::erff(x),
+            Self::Exp => x.exp(),
+            Self::Floor => x.floor(),
+            Self::Gelu => 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2)),
+            Self::GeluTanh => {
+                0.5 * x * (1.0 + (FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (x + 0.044715 * x * x * x)).tanh())
+            }
+            Self::HardSigmoid { alpha, beta } => clip(alpha * x + beta, 0.0, 1.0),
+            Self::HardSwish => x * clip(x * (1.0 / 6.0) + 0.5, 0.0, 1.0),
+            Self::Log => x.ln(),
+            Self::Neg => -x,
+            Self::Reciprocal => 1.0 / x,
+            Self::Round => x.round_ties_even(),
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Silu => x / (1.0 + (-x).exp()),
+            Self::Sin => x.sin(),
+            Self::Softplus => clip(x, 0.0, f32::INFINITY) + (-x.abs()).exp().ln_1p(),
+            Self::Sqrt => x.sqrt(),
+            Self::Tanh => x.tanh(),
+        }
+    }
+}
+
+/// A function of two elements of one type. Only the exponent of `Pow` may be a float beside an integer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    /// The result has the dividend's sign.
+    Remainder,
+    /// The result has the divisor's sign.
+    Modulo,
+    Pow,
+    Max,
+    Min,
+    PRelu,
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+}
+
+impl Binary {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Equal | Self::NotEqual | Self::Less | Self::LessOrEqual)
+    }
+}

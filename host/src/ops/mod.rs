@@ -1,0 +1,151 @@
+//! What operators mean.
+//!
+//! The [`catalog`] reads each ONNX operator's attributes and spells it out in a few primitive [`Op`]s. Only
+//! those have shape rules and a [`plain`] evaluation, and only those reach a device.
+
+pub(crate) mod catalog;
+mod functions;
+pub(crate) mod plain;
+mod shapes;
+mod window;
+
+pub(crate) use functions::{Binary, Unary};
+pub(crate) use shapes::broadcast_shapes;
+pub(crate) use window::{Window, WindowAxis};
+
+use crate::tensor::{DType, Layout, Span};
+
+/// A primitive operator. It has one output, and its attributes are resolved against its input shapes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Op {
+    Map(Function),
+    View(View),
+    Concat {
+        axis: usize,
+    },
+    Gather {
+        axis: usize,
+    },
+    GatherElements {
+        axis: usize,
+    },
+    GatherNd {
+        batch_dims: usize,
+    },
+    /// Data, indices and updates.
+    ScatterNd(Option<Binary>),
+    /// Shrinks one axis to length 1.
+    Reduce {
+        reduction: Reduction,
+        axis: usize,
+    },
+    Row(RowOp),
+    /// Two stacks of matrices, then the epilogue's inputs.
+    MatMul {
+        transposed_rhs: bool,
+        epilogue: Epilogue,
+    },
+    /// Image and weights, then the epilogue's inputs.
+    Conv {
+        window: Window,
+        groups: usize,
+        epilogue: Epilogue,
+    },
+    /// The transpose of the convolution with this window, whose `input` is therefore our output.
+    ConvTranspose {
+        window: Window,
+        groups: usize,
+    },
+    Pool {
+        pooling: Pooling,
+        window: Window,
+    },
+}
+
+/// Computes each element from the matching elements of its broadcast inputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Function {
+    /// To the type that it already has, this is a copy.
+    Cast(DType),
+    Unary(Unary),
+    Binary(Binary),
+    Where,
+}
+
+/// Rearranges elements without computing.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum View {
+    Reshape(Vec<usize>),
+    Transpose(Vec<usize>),
+    Slice { axis: usize, span: Span },
+    Expand(Vec<usize>),
+}
+
+impl View {
+    /// The result's place in the input's memory; `None` for a reshape that strides cannot express.
+    pub fn of(&self, layout: &Layout) -> Option<Layout> {
+        match self {
+            Self::Reshape(shape) => layout.reshaped(shape),
+            Self::Transpose(order) => Some(layout.transposed(order)),
+            Self::Slice { axis, span } => Some(layout.clone().sliced(*axis, *span)),
+            Self::Expand(shape) => Some(layout.broadcast(shape)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Reduction {
+    Sum,
+    Mean,
+    Product,
+    Max,
+    Min,
+    /// The index of the largest or smallest element; of the first such, or the last.
+    Index {
+        largest: bool,
+        last: bool,
+    },
+}
+
+/// Works along the last axis and keeps the shape.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum RowOp {
+    Softmax,
+    LogSoftmax,
+    /// To mean 0 and variance 1; then times a second input and plus a third, if there are those rows.
+    Normalize {
+        epsilon: f32,
+    },
+    CumSum {
+        exclusive: bool,
+        reverse: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Pooling {
+    Max,
+    Average {
+        count_padding: bool,
+    },
+    /// Where in the input each maximum is.
+    MaxIndex {
+        column_major: bool,
+    },
+}
+
+/// What follows a product, in this order. The bias, one value for each output channel, and the residual,
+/// of the output's shape, are further inputs.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Epilogue {
+    pub bias: bool,
+    pub residual: bool,
+    pub activation: Option<Unary>,
+}
+
+impl Epilogue {
+    /// Picks the bias and the residual out of the inputs that follow the product's own.
+    pub fn split<T: Copy>(self, rest: &[T]) -> (Option<T>, Option<T>) {
+        (self.bias.then(|| rest[0]), self.residual.then(|| rest[usize::from(self.bias)]))
+    }
+}

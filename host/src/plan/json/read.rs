@@ -1,0 +1,163 @@
+//! From JSON to a graph or a plan.
+
+use std::path::Path;
+
+use anabranch_core::{
+    Access, Action, Buffer, BufferId, BufferKind, Command, EventId, Graph, KernelId, Region, StreamId,
+    StreamSet,
+};
+
+use super::{KINDS, VERSION, schema};
+use crate::error::{Context, Result, ensure, invalid, unsupported};
+use crate::files;
+use crate::plan::{KernelGraph, Plan, Tables};
+
+impl KernelGraph {
+    /// Reads a kernel graph from a JSON file. Of a plan, it reads the graph.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        read_text(path.as_ref(), Self::from_json)
+    }
+
+    /// Reads a kernel graph from JSON.
+    pub fn from_json(json: &str) -> Result<Self> {
+        graph(&parse(json)?)
+    }
+}
+
+impl Plan {
+    /// Reads a plan from a JSON file, and verifies it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        read_text(path.as_ref(), Self::from_json)
+    }
+
+    /// Reads a plan from JSON, and verifies it.
+    pub fn from_json(json: &str) -> Result<Self> {
+        let file = parse(json)?;
+        let graph = graph(&file)?;
+        let streams = file
+            .streams
+            .ok_or_else(|| invalid!("\"streams\" is missing, so this is a kernel graph and not a plan"))?;
+        let arena_bytes = file.arena_bytes.ok_or_else(|| invalid!("\"arena_bytes\" is missing"))?;
+        let offsets = file.buffers.iter().map(|buffer| match (kind(buffer)?, buffer.offset) {
+            (BufferKind::Feature, None) => {
+                Err(invalid!("the feature buffer {:?} has no offset", buffer.name))
+            }
+            (BufferKind::Feature, _) | (_, None) => Ok(buffer.offset.unwrap_or(0)),
+            _ => Err(invalid!(
+                "buffer {:?} has an offset, but only feature buffers are in the arena",
+                buffer.name
+            )),
+        });
+        let offsets = offsets.collect::<Result<_>>()?;
+        let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
+        for (number, stream) in streams.iter().enumerate() {
+            for command in stream {
+                commands.push(Command::new(match *command {
+                    schema::Command::Launch(ref name) => {
+                        let unknown =
+                            || invalid!("stream {number} launches {name:?}, which is not among the kernels");
+                        Action::Launch(KernelId::new(graph.kernel_names.find(name).ok_or_else(unknown)?))
+                    }
+                    schema::Command::Record(event) => Action::Record(EventId::new(event)),
+                    schema::Command::Wait(event) => Action::Wait(EventId::new(event)),
+                }));
+            }
+            stream_ends.push(commands.len() as u32);
+        }
+        Tables { graph, commands, stream_ends, offsets, arena_bytes }.prove()
+    }
+}
+
+fn read_text<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<T> {
+    files::read(path, |bytes| {
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!is_malformed, "not JSON: the text is neither UTF-8 nor UTF-16 with a byte order mark");
+        parse(&text)
+    })
+}
+
+fn parse(json: &str) -> Result<schema::File> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u64,
+    }
+    // A later version may have fields that we would only call unknown.
+    if let Ok(Versioned { version: version @ (0 | 2..) }) = serde_json::from_str(json) {
+        return Err(unsupported!(
+            "the file is of version {version}, and this release reads version {VERSION}"
+        ));
+    }
+    serde_json::from_str(json).map_err(|cause| invalid!("not a valid kernel graph or plan: {cause}"))
+}
+
+fn kind(buffer: &schema::Buffer) -> Result<BufferKind> {
+    let name = buffer.kind.as_deref().unwrap_or(KINDS[0].0);
+    let found = KINDS.iter().find(|(kind, _)| kind.eq_ignore_ascii_case(name.trim()));
+    let unknown = || {
+        invalid!(
+            "buffer {:?} is of kind {name:?}; the kinds are {:?}",
+            buffer.name,
+            KINDS.map(|(kind, _)| kind)
+        )
+    };
+    found.map(|&(_, kind)| kind).ok_or_else(unknown)
+}
+
+fn graph(file: &schema::File) -> Result<KernelGraph> {
+    let mut graph =
+        KernelGraph::new(file.alignment.unwrap_or(Graph::DEFAULT_ALIGNMENT), file.wait_cost.unwrap_or(0));
+    for buffer in &file.buffers {
+        ensure!(graph.buffer_names.find(&buffer.name).is_none(), "two buffers are named {:?}", buffer.name);
+        graph.add_buffer(&buffer.name, Buffer::new(kind(buffer)?, buffer.bytes));
+    }
+    for kernel in &file.kernels {
+        ensure!(graph.kernel_names.find(&kernel.name).is_none(), "two kernels are named {:?}", kernel.name);
+        add_kernel(&mut graph, file, kernel).context(|| format!("kernel {:?}", kernel.name))?;
+    }
+    graph.core()?;
+    Ok(graph)
+}
+
+fn add_kernel(graph: &mut KernelGraph, file: &schema::File, kernel: &schema::Kernel) -> Result<()> {
+    let find = |name| {
+        graph
+            .buffer_names
+            .find(name)
+            .map(BufferId::new)
+            .ok_or_else(|| invalid!("there is no buffer {name:?}"))
+    };
+    let mut accesses = Vec::new();
+    for (list, declare) in [(&kernel.reads, Access::read as fn(_, _) -> _), (&kernel.writes, Access::write)] {
+        for access in list {
+            accesses.push(match access {
+                schema::Access::Whole(name) => {
+                    find(name).map(|id| declare(id, Region::new(0, file.buffers[id.index()].bytes)))?
+                }
+                schema::Access::Part(range) => {
+                    ensure!(
+                        range.stride.is_some() == range.count.is_some(),
+                        "a range needs both stride and count, or neither"
+                    );
+                    let region = Region::strided(
+                        range.start,
+                        range.bytes,
+                        range.stride.unwrap_or(0),
+                        range.count.unwrap_or(1),
+                    );
+                    declare(find(&range.buffer)?, region)
+                }
+            });
+        }
+    }
+    let mut streams = if kernel.streams.is_some() { StreamSet::NONE } else { StreamSet::ALL };
+    for stream in kernel.streams.iter().flatten().map(|&number| StreamId::new(number)) {
+        ensure!(
+            stream.index() < StreamSet::LIMIT,
+            "{stream} is past the limit of {} streams",
+            StreamSet::LIMIT
+        );
+        streams = streams.with(stream);
+    }
+    graph.add_kernel(&kernel.name, kernel.cost.unwrap_or(1), streams, accesses);
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! The core's graphs and plans, owned and with names.
+
+mod graph;
+mod json;
+
+use std::collections::HashSet;
+
+use anabranch_core::{self as core, Command, Planner, StreamId, Verified, Verifier, VerifyError};
+pub use graph::KernelGraph;
+
+use crate::error::{Error, Result, invalid, zeroed};
+
+/// How many faults an error lists.
+const FAULT_LIMIT: usize = 100;
+
+/// A plan that is not yet proved.
+struct Tables {
+    graph: KernelGraph,
+    commands: Vec<Command>,
+    stream_ends: Vec<u32>,
+    offsets: Vec<u64>,
+    arena_bytes: u64,
+}
+
+self_cell::self_cell! {
+    struct Proof {
+        owner: Tables,
+        #[covariant]
+        dependent: Verified,
+    }
+}
+
+/// A kernel graph with streams, events and an arena that the verifier has proved safe.
+pub struct Plan {
+    proof: Proof,
+    makespan: Option<u64>,
+    lower_bound_bytes: Option<u64>,
+}
+
+impl KernelGraph {
+    /// Plans the graph on at most `streams` streams, and verifies the result.
+    pub fn plan(self, streams: usize) -> Result<Plan> {
+        let planner =
+            Planner::new(self.core()?, streams).map_err(|error| invalid!("{}", error.named(&self)))?;
+        let mut storage = zeroed(planner.storage_bytes())?;
+        let planned = planner
+            .plan(&mut storage, &mut zeroed(planner.scratch_bytes())?)
+            .map_err(|error| invalid!("{error}"))?;
+        let plan = planned.plan();
+        let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
+        for stream in (0..plan.streams() as u32).map(StreamId::new) {
+            commands.extend(plan.actions(stream).map(Command::new));
+            stream_ends.push(commands.len() as u32);
+        }
+        let tables = Tables {
+            graph: self,
+            commands,
+            stream_ends,
+            offsets: plan.offsets().to_vec(),
+            arena_bytes: plan.arena_bytes(),
+        };
+        Ok(Plan {
+            makespan: Some(planned.makespan()),
+            lower_bound_bytes: Some(planned.lower_bound_bytes()),
+            ..tables.prove()?
+        })
+    }
+}
+
+impl Tables {
+    fn prove(self) -> Result<Plan> {
+        Ok(Plan { proof: Proof::try_new(self, Self::verify)?, makespan: None, lower_bound_bytes: None })
+    }
+
+    fn verify(&self) -> Result<Verified<'_>> {
+        let plan = core::Plan::new(&self.commands, &self.stream_ends, &self.offsets, self.arena_bytes);
+        let verifier = Verifier::new(self.graph.core()?, plan.map_err(|error| invalid!("{error}"))?);
+        let (mut seen, mut faults) = (HashSet::new(), Vec::new());
+        let outcome = verifier.verify_reporting(&mut zeroed(verifier.scratch_bytes())?, |fault| {
+            if faults.len() < FAULT_LIMIT && seen.insert(fault) {
+                faults.push(fault.named(&self.graph).to_string());
+            }
+        });
+        outcome.map_err(|error| {
+            if let VerifyError::Unsafe(_) = error { Error::unsafe_plan(faults) } else { invalid!("{error}") }
+        })
+    }
+}
+
+impl Plan {
+    /// The proof, with the commands and offsets, for [`anabranch_core`]'s executor.
+    pub fn verified(&self) -> Verified<'_> {
+        *self.proof.borrow_dependent()
+    }
+
+    /// The graph that was planned.
+    pub fn graph(&self) -> &KernelGraph {
+        &self.proof.borrow_owner().graph
+    }
+
+    /// The number of kernels.
+    pub fn kernels(&self) -> usize {
+        self.verified().graph().kernels().len()
+    }
+
+    /// The number of streams in use, which may be below the limit.
+    pub fn streams(&self) -> usize {
+        self.verified().plan().streams()
+    }
+
+    /// The number of events.
+    pub fn events(&self) -> usize {
+        self.verified().plan().events()
+    }
+
+    /// The number of waits.
+    pub fn waits(&self) -> usize {
+        self.verified().plan().waits()
+    }
+
+    /// The size of the arena.
+    pub fn arena_bytes(&self) -> u64 {
+        self.verified().plan().arena_bytes()
+    }
+
+    /// A size below which no arena serves these streams and waits; `None` for a plan that was read.
+    pub fn lower_bound_bytes(&self) -> Option<u64> {
+        self.lower_bound_bytes
+    }
+
+    /// The predicted length of a run, in the unit of the kernels' costs; `None` for a plan that was read.
+    pub fn makespan(&self) -> Option<u64> {
+        self.makespan
+    }
+}
+
+impl std::fmt::Debug for Plan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut summary = f.debug_struct("Plan");
+        summary
+            .field("kernels", &self.kernels())
+            .field("streams", &self.streams())
+            .field("arena_bytes", &self.arena_bytes());
+        summary.finish_non_exhaustive()
+    }
+}

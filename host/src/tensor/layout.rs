@@ -1,0 +1,199 @@
+//! Where a tensor's elements lie in memory. Transposing, slicing and broadcasting only change this.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+/// The indices `start`, `start + step`, … along one axis, `len` of them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Span {
+    pub start: usize,
+    pub step: isize,
+    pub len: usize,
+}
+
+impl From<Range<usize>> for Span {
+    fn from(range: Range<usize>) -> Self {
+        Self { start: range.start, step: 1, len: range.len() }
+    }
+}
+
+/// Element `[i, j, …]` is at `offset + i * strides[0] + j * strides[1] + …`, counted in elements.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Layout {
+    pub offset: usize,
+    pub shape: Vec<usize>,
+    pub strides: Vec<isize>,
+}
+
+/// The permutation that undoes `order`.
+pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(position, &axis)| inverse[axis] = position);
+    inverse
+}
+
+impl Layout {
+    /// Row-major, with no gaps.
+    pub fn dense(shape: &[usize]) -> Self {
+        let strides =
+            (0..shape.len()).map(|axis| shape[axis + 1..].iter().product::<usize>() as isize).collect();
+        Self { offset: 0, shape: shape.to_vec(), strides }
+    }
+
+    /// With no gaps, and the axes lying in `order`, outermost first.
+    pub fn dense_in(shape: &[usize], order: &[usize]) -> Self {
+        Self::dense(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>()).transposed(&inverse(order))
+    }
+
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn transposed(&self, order: &[usize]) -> Self {
+        Self {
+            offset: self.offset,
+            shape: order.iter().map(|&axis| self.shape[axis]).collect(),
+            strides: order.iter().map(|&axis| self.strides[axis]).collect(),
+        }
+    }
+
+    pub fn sliced(mut self, axis: usize, span: Span) -> Self {
+        if span.len > 0 {
+            self.offset = self.offset.wrapping_add_signed(span.start as isize * self.strides[axis]);
+        }
+        self.shape[axis] = span.len;
+        self.strides[axis] *= span.step;
+        self
+    }
+
+    /// Repeated to `shape` by NumPy's rules, which the shapes must meet.
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        let own =
+            self.shape.iter().zip(&self.strides).map(|(&dim, &stride)| if dim == 1 { 0 } else { stride });
+        let strides = std::iter::repeat_n(0, shape.len() - self.shape.len()).chain(own).collect();
+        Self { offset: self.offset, shape: shape.to_vec(), strides }
+    }
+
+    /// The same elements under another shape, if strides can express that.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let mut reshaped = Self { offset: self.offset, ..Self::dense(shape) };
+        if self.elements() == 0 {
+            return Some(reshaped);
+        }
+        let mut runs = self.runs().into_iter();
+        let (mut left, mut stride) = (1, 1);
+        for (&dim, new_stride) in shape.iter().zip(&mut reshaped.strides).rev() {
+            if left == 1 && dim > 1 {
+                (left, stride) = runs.next()?;
+            }
+            if left % dim != 0 {
+                return None;
+            }
+            *new_stride = stride;
+            (left, stride) = (left / dim, stride * dim as isize);
+        }
+        Some(reshaped)
+    }
+
+    /// The length and stride of each stretch of axes that steps evenly, innermost first.
+    pub fn runs(&self) -> Vec<(usize, isize)> {
+        let mut runs: Vec<(usize, isize)> = Vec::new();
+        for (&dim, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|(dim, _)| **dim != 1) {
+            match runs.last_mut() {
+                Some((len, inner)) if *len as isize * *inner == stride => *len *= dim,
+                _ => runs.push((dim, stride)),
+            }
+        }
+        runs
+    }
+
+    pub fn is_dense(&self) -> bool {
+        matches!(self.runs()[..], [] | [(_, 1)])
+    }
+
+    /// The axes as they lie in memory, outermost first. Those that do not move keep their places.
+    pub fn order(&self) -> Vec<usize> {
+        let moves = |axis: &usize| self.shape[*axis] > 1 && self.strides[*axis] != 0;
+        let mut moving: Vec<_> = (0..self.shape.len()).filter(moves).collect();
+        moving.sort_by_key(|&axis| Reverse(self.strides[axis].abs()));
+        let mut moving = moving.into_iter();
+        (0..self.shape.len())
+            .map(|axis| if moves(&axis) { moving.next().unwrap_or(axis) } else { axis })
+            .collect()
+    }
+
+    /// Where the element with this row-major number lies.
+    pub fn position(&self, mut number: usize) -> usize {
+        let mut position = self.offset;
+        for (&dim, &stride) in self.shape.iter().zip(&self.strides).rev() {
+            position = position.wrapping_add_signed((number % dim) as isize * stride);
+            number /= dim;
+        }
+        position
+    }
+
+    /// A range of memory that holds the elements with these row-major numbers, of which there must be some.
+    pub fn extent_of(&self, numbers: Range<usize>) -> Range<usize> {
+        let (mut low, mut high) = (self.offset as isize, self.offset as isize);
+        let (mut inner, mut has_parted) = (self.elements(), false);
+        for (&dim, &stride) in self.shape.iter().zip(&self.strides) {
+            inner /= dim;
+            let (first, last) = if has_parted {
+                (0, dim - 1)
+            } else {
+                (numbers.start / inner % dim, (numbers.end - 1) / inner % dim)
+            };
+            has_parted |= first != last;
+            let ends = [first as isize * stride, last as isize * stride];
+            (low, high) = (low + ends[0].min(ends[1]), high + ends[0].max(ends[1]));
+        }
+        low as usize..high as usize + 1
+    }
+
+    /// The range of memory that holds every element.
+    pub fn extent(&self) -> Range<usize> {
+        match self.elements() {
+            0 => 0..0,
+            elements => self.extent_of(0..elements),
+        }
+    }
+
+    /// The same layout, for memory that starts `start` elements later. The offset may wrap below zero.
+    pub fn rebased(&self, start: usize) -> Self {
+        Self { offset: self.offset.wrapping_sub(start), ..self.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reshapes_and_extents_agree_with_positions() {
+        let (mut rng, mut views) = (fastrand::Rng::with_seed(3), 0);
+        for _ in 0..5000 {
+            let mut order = [0, 1, 2, 3];
+            rng.shuffle(&mut order);
+            let mut layout = Layout::dense_in(&order.map(|_| rng.choice([1, 2, 4, 6]).unwrap()), &order);
+            let (axis, step) = (rng.usize(..4), rng.choice([1, 2, -1]).unwrap());
+            let (dim, len) = (layout.shape[axis], layout.shape[axis].div_ceil(isize::unsigned_abs(step)));
+            layout = layout.sliced(axis, Span { start: if step < 0 { dim - 1 } else { 0 }, step, len });
+            let positions =
+                |layout: &Layout| (0..layout.elements()).map(|n| layout.position(n)).collect::<Vec<_>>();
+            let (expected, elements) = (positions(&layout), layout.elements());
+
+            let first = rng.usize(..elements);
+            let numbers = first..rng.usize(first + 1..=elements);
+            let extent = layout.extent_of(numbers.clone());
+            assert!(expected[numbers].iter().all(|position| extent.contains(position)));
+
+            let divisors: Vec<_> = (1..=elements).filter(|d| elements % d == 0).collect();
+            let outer = rng.choice(divisors).unwrap();
+            if let Some(reshaped) = layout.reshaped(&[outer, 1, elements / outer]) {
+                assert_eq!(positions(&reshaped), expected);
+                views += 1;
+            }
+        }
+        assert!(views > 500, "only {views} reshapes were views");
+    }
+}

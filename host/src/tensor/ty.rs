@@ -1,0 +1,71 @@
+//! An element type with a shape.
+
+use std::fmt;
+
+use super::DType;
+use crate::error::{Result, ensure};
+
+/// The most dimensions that a tensor can have.
+pub(crate) const RANK_LIMIT: usize = 12;
+/// The most elements that a tensor can have. Its bytes then fit an `isize`.
+pub(crate) const ELEMENT_LIMIT: usize = if usize::BITS >= 64 { 1 << 31 } else { 1 << 27 };
+
+/// An element type and a shape of at most 12 dimensions and 2³¹ elements.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorType {
+    dtype: DType,
+    shape: Vec<usize>,
+}
+
+impl TensorType {
+    /// Checks the shape against the limits, so that no later product of its dimensions can overflow.
+    pub(crate) fn new(dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Self> {
+        let shape = shape.into();
+        ensure!(
+            shape.len() <= RANK_LIMIT,
+            "a shape has {} dimensions, and the limit is {RANK_LIMIT}",
+            shape.len()
+        );
+        let span = shape.iter().fold(1usize, |span, &dim| span.saturating_mul(dim.max(1)));
+        ensure!(
+            span <= ELEMENT_LIMIT,
+            "size overflow: shape {shape:?} is past the limit of {ELEMENT_LIMIT} elements"
+        );
+        Ok(Self { dtype, shape })
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The dimensions, outermost first.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of elements.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The size of the elements in bytes.
+    pub fn bytes(&self) -> usize {
+        self.elements() * self.dtype.size()
+    }
+
+    pub(crate) fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements that one step along `axis` skips.
+    pub(crate) fn stride(&self, axis: usize) -> usize {
+        self.shape[axis + 1..].iter().product()
+    }
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.dtype, self.shape)
+    }
+}

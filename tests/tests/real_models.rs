@@ -1,0 +1,56 @@
+//! Whole models against onnxruntime's outputs, which `peers/reference.py` stores beside them.
+
+use anabranch::{CompileOptions, Model, Tensors};
+use anabranch_tests::{difference_beyond, entries, folder_from};
+
+/// The most MiB of activations alive at once when the nodes run in file order with no reuse in place.
+const LIVE_MIB: [(&str, f64); 6] = [
+    ("googlenet", 6.12),
+    ("inception_v3", 10.6),
+    ("minilm", 2.44),
+    ("mobilenet_v2", 9.19),
+    ("resnet18", 6.12),
+    ("squeezenet1_1", 6.02),
+];
+
+#[test]
+#[ignore = "needs ANABRANCH_MODELS, which .ci/run provides"]
+fn models_match_onnxruntime_in_any_order_within_their_memory() {
+    let (mut failures, mut benchmarks) = (Vec::new(), 0);
+    for path in entries(&folder_from("ANABRANCH_MODELS"))
+        .iter()
+        .filter(|path| path.extension() == Some("onnx".as_ref()))
+    {
+        let name = path.file_stem().unwrap().to_str().unwrap();
+        let [inputs, expected] =
+            ["inputs.npz", "expected.npz"].map(|file| Tensors::load(path.with_extension(file)).unwrap());
+        let (model, live) = (Model::load(path).unwrap(), LIVE_MIB.iter().find(|(model, _)| *model == name));
+        benchmarks += usize::from(live.is_some());
+        for streams in [1, 2, 4] {
+            let mut fail = |how: String| failures.push(format!("{name} on {streams} stream(s): {how}"));
+            let mut executable =
+                model.compile(&CompileOptions::new().inputs(&inputs).streams(streams)).unwrap();
+            let outputs = executable.run(&inputs).unwrap().clone();
+            for (output, expected) in expected.iter() {
+                difference_beyond(1e-3, outputs.get(output).unwrap(), expected).map(&mut fail);
+            }
+            for seed in (0..streams as u64)
+                .filter(|&seed| executable.run_shuffled(&inputs, seed).unwrap() != &outputs)
+            {
+                fail(format!("the order of seed {seed} gives other outputs"));
+            }
+            let (plan, mib) = (executable.plan(), |bytes: u64| bytes as f64 / f64::from(1 << 20));
+            let (arena, bound) = (mib(plan.arena_bytes()), mib(plan.lower_bound_bytes().unwrap()));
+            println!(
+                "{name:20} {} stream(s), {:4} waits, arena {arena:6.2} MiB, bound {bound:6.2}",
+                plan.streams(),
+                plan.waits()
+            );
+            if live.is_some_and(|(_, live)| arena > 1.5 * live) {
+                fail(format!("the arena of {arena} MiB is over 1.5 times the live activations"));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    assert_eq!(benchmarks, LIVE_MIB.len(), "a benchmark model is missing");
+}
