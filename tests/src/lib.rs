@@ -17,6 +17,14 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
+/// The ONNX files in the folder that `ANABRANCH_MODELS` names; there is at least one.
+pub fn model_files() -> Vec<PathBuf> {
+    let mut paths = entries(&folder_from("ANABRANCH_MODELS"));
+    paths.retain(|path| path.extension() == Some("onnx".as_ref()));
+    assert!(!paths.is_empty(), "ANABRANCH_MODELS holds no model");
+    paths
+}
+
 /// The digit classifier, its images repeated `copies` times, and their labels.
 pub fn digits(copies: usize) -> (Model, Tensors, Vec<i64>) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/digits");

@@ -1,7 +1,7 @@
 //! Whole models against onnxruntime's outputs, which `peers/reference.py` stores beside them.
 
 use anabranch::{CompileOptions, Model, Tensors};
-use anabranch_tests::{difference_beyond, entries, folder_from};
+use anabranch_tests::{difference_beyond, model_files};
 
 /// The most MiB of activations alive at once when the nodes run in file order with no reuse in place.
 const LIVE_MIB: [(&str, f64); 6] = [
@@ -17,10 +17,7 @@ const LIVE_MIB: [(&str, f64); 6] = [
 #[ignore = "needs ANABRANCH_MODELS, which .ci/run provides"]
 fn models_match_onnxruntime_in_any_order_within_their_memory() {
     let (mut failures, mut benchmarks) = (Vec::new(), 0);
-    for path in entries(&folder_from("ANABRANCH_MODELS"))
-        .iter()
-        .filter(|path| path.extension() == Some("onnx".as_ref()))
-    {
+    for path in &model_files() {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let [inputs, expected] =
             ["inputs.npz", "expected.npz"].map(|file| Tensors::load(path.with_extension(file)).unwrap());

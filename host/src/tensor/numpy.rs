@@ -23,6 +23,11 @@ impl Tensor {
 impl Tensors {
     /// Reads an `.npz` file, compressed or not. Each array is read as by [`Tensor::load`].
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_where(path, |_| true)
+    }
+
+    /// Reads only the arrays whose names are wanted, so that the others may be of any type and size.
+    pub fn load_where(path: impl AsRef<Path>, mut is_wanted: impl FnMut(&str) -> bool) -> Result<Self> {
         files::read(path.as_ref(), |bytes| {
             let damaged = |cause| invalid!("not an .npz file, or a truncated one ({cause})");
             let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
@@ -31,6 +36,9 @@ impl Tensors {
                 let mut entry = archive.by_index(index).map_err(damaged)?;
                 let file_name = entry.name().map_err(damaged)?.into_owned();
                 let name = file_name.strip_suffix(".npy").unwrap_or(&file_name);
+                if !is_wanted(name) {
+                    continue;
+                }
                 let tensor = read_array(&mut entry).context(|| format!("array {name:?}"))?;
                 // The checksum is compared only at the end of the entry.
                 io::copy(&mut entry, &mut io::sink())

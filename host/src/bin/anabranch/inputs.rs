@@ -39,19 +39,22 @@ fn read_one(model: &Model, argument: &str) -> Result<Tensors, Failure> {
         let unnamed = || Failure::usage(format_args!("say which input this is, as --input NAME={argument}"));
         return Ok([(only_input.ok_or_else(unnamed)?, Tensor::load(path)?)].into());
     }
-    let arrays = Tensors::load(path)?;
-    // This is the name that `numpy.savez(file, array)` gives.
-    if let (Some(name), Some(tensor), 1) = (only_input, arrays.get("arr_0"), arrays.iter().len()) {
-        return Ok([(name, tensor.clone())].into());
-    }
     // A weight is kept, to be refused: whoever gave it expects it to be used.
     let is_known =
         |name: &str| model.has_weight(name) || model.inputs().iter().any(|input| input.name() == name);
-    let (known, others): (Vec<_>, Vec<_>) = arrays.iter().partition(|(name, _)| is_known(name));
-    for (name, _) in others {
-        tell(format_args!("note: {argument} has an array {name:?}, which is not an input of the model"));
+    let mut others = Vec::new();
+    let arrays = Tensors::load_where(path, |name| {
+        others.extend((!is_known(name)).then(|| name.to_owned()));
+        is_known(name)
+    })?;
+    // This is the name that `numpy.savez(file, array)` gives.
+    if let (Some(name), 0, true) = (only_input, arrays.iter().len(), others == ["arr_0"]) {
+        return Ok(Tensors::load(path)?.iter().map(|(_, tensor)| (name, tensor.clone())).collect());
     }
-    Ok(known.into_iter().map(|(name, tensor)| (name, tensor.clone())).collect())
+    if !others.is_empty() {
+        tell(format_args!("note: the arrays {others:?} in {argument} are not inputs of the model"));
+    }
+    Ok(arrays)
 }
 
 /// Floats from -1 to 1. Integers are 0 or 1, which suits masks and is a valid index almost anywhere.

@@ -73,12 +73,10 @@ impl Product {
                 for (column, start) in
                     part.columns.clone().step_by(width).zip((part.rhs..).step_by(panel_len))
                 {
-                    let (panel, later) = typed(reads[1])[start..].split_at(panel_len);
                     let pass = Pass {
                         product: self,
                         lhs: typed(reads[0]),
-                        panel,
-                        next_panel: &later[..panel_len.min(later.len())],
+                        panel: &typed(reads[1])[start..][..panel_len],
                         columns: column..part.columns.end.min(column + width),
                         bias: bias.map(typed),
                         residual: residual.map(typed),
@@ -101,7 +99,6 @@ struct Pass<'a> {
     product: &'a Product,
     lhs: &'a [f32],
     panel: &'a [f32],
-    next_panel: &'a [f32],
     columns: Range<usize>,
     bias: Option<&'a [f32]>,
     residual: Option<&'a [f32]>,

@@ -1,0 +1,55 @@
+# Installs what the slower checks and the benchmark need. Source it from the repository's root.
+
+cache=${ANABRANCH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/anabranch}
+export PYTHONDONTWRITEBYTECODE=1
+
+# A folder in the cache whose name changes whenever one of the given files does.
+folder_for() { echo "$cache/$1-$(cat "${@:2}" | sha256sum | cut -c1-12)"; }
+
+# Runs a command that fills a folder, unless it has done so before.
+once() {
+    if [[ ! -e $1/complete ]]; then
+        rm -rf "$1"
+        "${@:2}"
+        touch "$1/complete"
+    fi
+}
+
+python_env=$(folder_for python .ci/requirements.txt)
+python=$python_env/bin/python
+
+create_python() {
+    # PyPI's torch would bring gigabytes of CUDA with it.
+    micromamba create -y -q -p "$python_env" -c conda-forge python=3.11 pytorch-cpu=2.13 torchvision
+    "$python" -m pip install -q -r .ci/requirements.txt
+}
+
+install_python() { once "$python_env" create_python; }
+
+create_test_data() {
+    "$python" tests/peers/node_cases.py "$ANABRANCH_ONNX_NODE_TESTS"
+    "$python" -W ignore tests/peers/export_models.py "$ANABRANCH_MODELS"
+    "$python" tests/peers/reference.py "$ANABRANCH_MODELS"
+}
+
+prepare_test_data() {
+    local data
+    data=$(folder_for data .ci/requirements.txt tests/peers/{node_cases,export_models,reference}.py)
+    export ANABRANCH_ONNX_NODE_TESTS=$data/nodes ANABRANCH_MODELS=$data/models
+    install_python
+    once "$data" create_test_data
+}
+
+# Uses rustup's library for the target if it is installed, and otherwise compiles `core` from source.
+build_for_bare_metal() {
+    if [[ -d $(rustc --print target-libdir --target "$1") ]]; then
+        cargo build --locked --target "$@"
+        return
+    fi
+    local version source
+    version=$(rustc --version | cut -d' ' -f2)
+    source=$cache/rust-src-$version
+    once "$source" micromamba create -y -q -p "$source" -c conda-forge --no-deps "rust-src=$version"
+    RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$source/lib/rustlib/src/rust/library \
+        cargo build --locked -Zbuild-std=core --target "$@"
+}

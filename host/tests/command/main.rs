@@ -1,0 +1,6 @@
+//! The command, run on files as its users would.
+
+mod inputs;
+mod models;
+mod plans;
+mod support;

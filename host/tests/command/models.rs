@@ -1,0 +1,176 @@
+//! ONNX files, good and bad.
+
+use anabranch::{Tensor, Tensors};
+
+use crate::support::*;
+
+fn floats(values: &[f32]) -> Tensor {
+    Tensor::new([values.len()], values.to_vec()).unwrap()
+}
+
+fn folder_with_x() -> Folder {
+    let folder = Folder::new();
+    Tensors::from([("x", floats(&[1., -2.]))]).save(folder.path("x.npz")).unwrap();
+    folder
+}
+
+fn add(w: proto::Tensor) -> proto::Graph {
+    graph(&["2"], vec![node("Add", &["x", "w"], "y")], vec![w])
+}
+
+#[test]
+fn the_readmes_first_command_reads_the_digits() {
+    let readme = std::fs::read_to_string(repository_file("README.md")).unwrap();
+    let arguments = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
+    let outcome = Folder::with_digits().run(&arguments.replace("examples/digits/", ""));
+    assert!(
+        outcome.status == 0 && outcome.stdout.contains("[0, 1, 2, 3, 4, 5, 6, 7, 8, 9]"),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn a_run_reports_its_plan_and_says_when_inputs_are_seeded() {
+    let folder = Folder::with_digits();
+    let report = folder.json("run digits.onnx --input images.npz --streams 2 --repeat 3", 0);
+    assert_eq!(
+        (&report["device"], &report["streams"], &report["seeded_inputs"]),
+        (&"cpu".into(), &2.into(), &false.into())
+    );
+    for field in ["events", "arena_bytes", "lower_bound_bytes", "compile_ms", "median_ms"] {
+        assert!(report[field].as_f64().unwrap() > 0.0, "{field}");
+    }
+    assert!(folder.run("run digits.onnx --dim batch=1").stdout.contains("seeded"));
+    let outputs =
+        |seed| folder.json(&format!("run digits.onnx --dim batch=2 --seed {seed}"), 0)["outputs"].take();
+    assert!(outputs(1) == outputs(1) && outputs(1) != outputs(2));
+}
+
+#[test]
+fn a_missing_device_fails_with_its_reason() {
+    let folder = Folder::with_digits();
+    let listing = folder.json("devices", 0);
+    assert_eq!(
+        (&listing["devices"][0]["name"], &listing["unavailable"][0]["name"]),
+        (&"cpu".into(), &"cuda".into())
+    );
+    let failure = folder.json("run digits.onnx --device CUDA:0", 3);
+    assert!(
+        failure["error"].as_str().unwrap().contains(listing["unavailable"][0]["reason"].as_str().unwrap())
+    );
+    folder.assert_bad_input("run digits.onnx --device abacus", &["abacus"]);
+    assert!(folder.json("run digits.onnx --streams 0", 2)["error"].as_str().unwrap().contains("--streams"));
+}
+
+#[test]
+fn external_data_is_found_beside_the_model_and_nowhere_else() {
+    let folder = folder_with_x();
+    let data: Vec<_> = [9f32, 10., 20.].into_iter().flat_map(f32::to_le_bytes).collect();
+    ["w.data", "sub/w.data"].into_iter().for_each(|file| folder.write(file, &data));
+    let write = |file, location: &str, offset| {
+        let entry =
+            |(key, value): (&str, &str)| proto::Entry { key: Some(key.into()), value: Some(value.into()) };
+        let external_data = [("location", location), ("offset", offset), ("length", "8")].map(entry).to_vec();
+        folder.write_model(
+            file,
+            add(proto::Tensor {
+                external_data,
+                data_location: Some(1),
+                float_data: vec![],
+                ..weight("w", &[0.; 2])
+            }),
+        );
+    };
+    for file in ["m.onnx", "sub/m.onnx"] {
+        write(file, "w.data", "4");
+        assert_eq!(folder.y(&format!("{file} --input x.npz")), floats(&[11., 18.]));
+    }
+    let absolute = folder.path("w.data");
+    for (location, offset) in
+        [("w.data", "8"), ("../w.data", "0"), (absolute.to_str().unwrap(), "0"), ("lost.data", "0")]
+    {
+        write("sub/m.onnx", location, offset);
+        folder.assert_bad_input("run sub/m.onnx", &["weight \"w\"", location]);
+    }
+}
+
+#[test]
+fn a_weight_is_no_input_whether_listed_or_not_and_cannot_be_overridden() {
+    let folder = folder_with_x();
+    Tensors::from([("x", floats(&[0.; 2])), ("w", floats(&[0.; 2]))]).save(folder.path("both.npz")).unwrap();
+    for is_listed in [false, true] {
+        let mut graph = add(weight("w", &[10., 20.]));
+        graph.input.extend(is_listed.then(|| value("w", FLOAT, &["2"])));
+        folder.write_model("m.onnx", graph);
+        assert_eq!(folder.y("m.onnx --input x.npz"), floats(&[11., 18.]));
+        folder.assert_bad_input("run m.onnx --input both.npz", &["\"w\" is a weight"]);
+    }
+}
+
+#[test]
+fn unnamed_nodes_are_sorted_and_a_cycle_is_named() {
+    let folder = folder_with_x();
+    folder.write_model(
+        "m.onnx",
+        graph(&["2"], vec![node("Relu", &["t"], "y"), node("Neg", &["x"], "t")], vec![]),
+    );
+    assert_eq!(folder.y("m.onnx --input x.npz"), floats(&[0., 2.]));
+    let nodes = vec![node("Abs", &["t"], "y"), node("Neg", &["u"], "t"), node("Neg", &["t"], "u")];
+    folder.write_model("m.onnx", graph(&["2"], nodes, vec![]));
+    folder.assert_bad_input("run m.onnx", &["cycle", "(Neg)"]);
+}
+
+#[test]
+fn symbolic_dimensions_are_opaque_names() {
+    let (folder, mut graph) =
+        (Folder::new(), graph(&["Dim.0", "2"], vec![node("Relu", &["x"], "y")], vec![]));
+    graph.output = vec![value("y", FLOAT, &["unk__0", "2"])];
+    folder.write_model("m.onnx", graph);
+    assert_eq!(folder.y("m.onnx --dim Dim.0=3").shape(), [3, 2]);
+    folder.assert_bad_input("run m.onnx", &["Dim.0", "unbound"]);
+    folder.assert_bad_input("run m.onnx --dim Dim.0=3 --dim batch=1", &["batch"]);
+}
+
+#[test]
+fn unsupported_models_get_one_clear_refusal() {
+    let folder = Folder::new();
+    let custom = proto::Node { domain: Some("com.example".into()), ..node("Relu", &["b"], "y") };
+    folder.write_model(
+        "m.onnx",
+        graph(&["2"], vec![node("TopK", &["x"], "a"), node("LSTM", &["a"], "b"), custom], vec![]),
+    );
+    folder.assert_bad_input("run m.onnx", &["LSTM, TopK, com.example.Relu"]);
+    folder.write_model("m.onnx", graph(&["2"], vec![node("DequantizeLinear", &["x"], "y")], vec![]));
+    folder.assert_bad_input("run m.onnx", &["DequantizeLinear", "quantised"]);
+    folder.write_model("m.onnx", add(proto::Tensor { data_type: Some(10), ..weight("w", &[]) }));
+    folder.assert_bad_input("run m.onnx", &["weight \"w\"", "fp16"]);
+}
+
+#[test]
+fn mismatched_models_name_the_cause() {
+    let folder = Folder::new();
+    let cases = [
+        (add(weight("w", &[0.; 3])), "[2] and [3] do not broadcast"),
+        (add(weight("v", &[0.; 2])), "reads \"w\", which nothing produces"),
+        (add(weight("y", &[0.; 2])), "\"y\" is defined twice"),
+        (add(proto::Tensor { dims: vec![2], ..weight("w", &[0.]) }), "takes 2 values, not 1"),
+        (add(proto::Tensor { dims: vec![65536, 65536], ..weight("w", &[]) }), "overflow"),
+        (graph(&["2"], vec![], vec![]), "nothing produces the output \"y\""),
+    ];
+    for (graph, cause) in cases {
+        folder.write_model("m.onnx", graph);
+        folder.assert_bad_input("run m.onnx", &[cause]);
+    }
+    folder.assert_bad_input("run absent.onnx", &["absent.onnx"]);
+}
+
+#[test]
+fn a_model_cut_anywhere_is_called_truncated() {
+    let folder = Folder::with_digits();
+    let whole = folder.read("digits.onnx");
+    for len in (0..whole.len()).step_by(4999).chain(whole.len() - 6..whole.len()) {
+        folder.write("cut.onnx", &whole[..len]);
+        folder.assert_bad_input("run cut.onnx --dim batch=1", &["cut.onnx", "truncated"]);
+    }
+}

@@ -1,0 +1,119 @@
+//! `plan` and `verify`.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// The example of docs/formats.md.
+fn fork() -> Value {
+    serde_json::from_slice(&std::fs::read(repository_file("examples/fork.json")).unwrap()).unwrap()
+}
+
+fn hand_written(streams: Value) -> Value {
+    let mut plan = fork();
+    (plan["buffers"][1]["offset"], plan["arena_bytes"], plan["streams"]) = (0.into(), 128.into(), streams);
+    plan
+}
+
+#[test]
+fn a_kernel_graph_is_planned_as_documented() {
+    let folder = Folder::new();
+    folder.write("g.json", fork().to_string());
+    let report = folder.json("plan g.json --streams 4 --output p.json", 0);
+    let expected = json!({"kernels": 3, "streams": 2, "events": 1, "waits": 1, "makespan": 11, "arena_bytes": 128, "lower_bound_bytes": 128});
+    assert_eq!(report, expected);
+    let written: Value = serde_json::from_slice(&folder.read("p.json")).unwrap();
+    assert_eq!(
+        written["streams"],
+        json!([[{"launch": "left"}, {"wait": 0}, {"launch": "join"}], [{"launch": "right"}, {"record": 0}]])
+    );
+    assert_eq!(folder.json("verify p.json", 0)["safe"], true);
+    assert_eq!(folder.json("plan p.json --streams 1", 0)["makespan"], 21);
+}
+
+#[test]
+fn a_models_plan_verifies_and_reads_back_unchanged() {
+    let folder = Folder::with_digits();
+    assert_eq!(folder.json("plan digits.onnx --dim batch=64 --streams 4 --output p.json", 0)["streams"], 4);
+    assert_eq!(folder.json("verify p.json", 0)["faults"], json!([]));
+    let text = String::from_utf8(folder.read("p.json")).unwrap();
+    assert!(text.contains("\"stride\""), "the concatenation is written in place");
+    assert_eq!(anabranch::Plan::from_json(&text).unwrap().to_json(), text.trim_end());
+}
+
+#[test]
+fn a_hand_written_plan_is_judged_and_its_faults_are_named() {
+    let folder = Folder::new();
+    let safe = json!([[{"launch": "left"}, {"wait": 5000}, {"launch": "join"}], [{"launch": "right"}, {"record": 5000}]]);
+    folder.write("p.json", hand_written(safe).to_string());
+    assert_eq!(folder.json("verify p.json", 0)["safe"], true);
+
+    folder.write(
+        "p.json",
+        hand_written(json!([[{"launch": "left"}, {"launch": "join"}], [{"launch": "right"}]])).to_string(),
+    );
+    let fault = r#"race on buffer "t": kernel "right" must finish before kernel "join" starts, and nothing ensures it"#;
+    assert_eq!(folder.json("verify p.json", 1), json!({"safe": false, "faults": [fault]}));
+    assert!(folder.run("verify p.json").stdout.contains(fault));
+}
+
+#[test]
+fn names_stay_text_and_windows_encodings_are_read() {
+    let (folder, name) = (Folder::new(), "a \"b\"\n\\ é");
+    let text = json!({"buffers": [{"name": name, "bytes": 1, "kind": "Output"}], "kernels": [{"name": name, "writes": [name]}]}).to_string();
+    let marked = format!("\u{feff}{text}\r\n");
+    for bytes in [marked.clone().into_bytes(), marked.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        folder.write("G.JSON", bytes);
+        folder.json("plan G.JSON --output p.json", 0);
+        assert_eq!(
+            serde_json::from_slice::<Value>(&folder.read("p.json")).unwrap()["streams"],
+            json!([[{"launch": name}]])
+        );
+    }
+}
+
+#[test]
+fn bad_graphs_and_plans_name_the_cause() {
+    let folder = Folder::new();
+    let check = |command: &str, mut file: Value, pointer: &str, value: Value, cause| {
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
+        file.pointer_mut(parent).unwrap()[key] = value;
+        folder.write("f.json", file.to_string());
+        folder.assert_bad_input(&format!("{command} f.json"), &[cause]);
+    };
+    let graph_cases = [
+        ("/kernels/0/write", json!([]), "unknown field `write`"),
+        ("/kernels/0/reads", json!(["z"]), "no buffer \"z\""),
+        ("/kernels/0/reads", json!(["t"]), "which no earlier kernel writes"),
+        ("/kernels/0/writes", json!(["x"]), "read-only"),
+        ("/kernels/0/writes/0/bytes", json!(129), "only 128"),
+        ("/kernels/0/writes/0/count", json!(2), "stride and count"),
+        ("/kernels/0/name", json!("join"), "two kernels"),
+        ("/kernels/0/streams", json!([2]), "needs 3 streams; the limit is 2"),
+        ("/buffers/1/kind", json!("scratch"), "the kinds are"),
+        ("/buffers/1/bytes", json!(u64::MAX), "overflow"),
+        ("/alignment", json!(0), "power of two"),
+        ("/version", json!(2), "version 2"),
+    ];
+    graph_cases
+        .into_iter()
+        .for_each(|(pointer, value, cause)| check("plan --streams 2", fork(), pointer, value, cause));
+    let plan_cases = [
+        ("/streams", Value::Null, "not a plan"),
+        ("/streams", json!([[{"launch": "middle"}]]), "\"middle\""),
+        ("/buffers/1/offset", Value::Null, "has no offset"),
+    ];
+    plan_cases
+        .into_iter()
+        .for_each(|(pointer, value, cause)| check("verify", hand_written(json!([])), pointer, value, cause));
+    folder.write("f.json", &fork().to_string()[..50]);
+    folder.assert_bad_input("plan f.json", &["f.json", "EOF", "line 1"]);
+}
+
+#[test]
+fn a_failed_write_is_reported() {
+    let folder = Folder::new();
+    folder.write("g.json", fork().to_string());
+    folder.assert_bad_input("plan g.json --output absent/p.json", &["cannot write absent/p.json"]);
+    folder.assert_bad_input("plan g.json --output p.txt", &[".json"]);
+}

@@ -1,0 +1,119 @@
+//! A folder to work in, and small ONNX files.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anabranch::{Tensor, Tensors};
+use prost::Message;
+use serde_json::Value;
+
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+}
+
+pub fn repository_file(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+pub struct Folder(tempfile::TempDir);
+
+pub struct Outcome {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn with_digits() -> Self {
+        let folder = Self::new();
+        ["digits.onnx", "images.npz"].into_iter().for_each(|file| folder.copy("examples/digits", file));
+        folder
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn copy(&self, from: &str, name: &str) {
+        self.write(name, std::fs::read(repository_file(from).join(name)).unwrap());
+    }
+
+    pub fn write_model(&self, name: &str, graph: proto::Graph) {
+        let opset_import = vec![proto::Opset { domain: None, version: Some(17) }];
+        self.write(name, proto::Model { graph: Some(graph), opset_import }.encode_to_vec());
+    }
+
+    pub fn run(&self, arguments: &str) -> Outcome {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_anabranch"));
+        let output = command.args(arguments.split(' ')).current_dir(&self.0).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Outcome {
+            status: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    #[track_caller]
+    pub fn json(&self, arguments: &str, status: i32) -> Value {
+        let outcome = self.run(&format!("{arguments} --json"));
+        assert_eq!(outcome.status, status, "{arguments}: {}", outcome.stderr);
+        serde_json::from_str(&outcome.stdout).unwrap()
+    }
+
+    /// The output `y` of `run`.
+    #[track_caller]
+    pub fn y(&self, arguments: &str) -> Tensor {
+        self.json(&format!("run {arguments} --output out.npz"), 0);
+        Tensors::load(self.path("out.npz")).unwrap().get("y").unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn assert_bad_input(&self, arguments: &str, words: &[&str]) {
+        let Outcome { status, stdout, stderr } = self.run(arguments);
+        let names_cause = words.iter().all(|word| stderr.contains(word));
+        assert!(status == 2 && stdout.is_empty() && names_cause, "{arguments}: status {status}, {stderr}");
+    }
+}
+
+pub const FLOAT: i32 = 1;
+
+/// A dimension that is not a number is symbolic.
+pub fn value(name: &str, elem_type: i32, dims: &[&str]) -> proto::ValueInfo {
+    let dim = |text: &&str| proto::Dimension {
+        dim_value: text.parse().ok(),
+        dim_param: text.parse::<i64>().err().map(|_| text.to_string()),
+    };
+    let shape = Some(proto::Shape { dim: dims.iter().map(dim).collect() });
+    let tensor_type = Some(proto::TensorType { elem_type: Some(elem_type), shape });
+    proto::ValueInfo { name: Some(name.into()), r#type: Some(proto::Type { tensor_type }) }
+}
+
+pub fn node(op_type: &str, inputs: &[&str], output: &str) -> proto::Node {
+    let input = inputs.iter().map(|&name| name.into()).collect();
+    proto::Node { op_type: Some(op_type.into()), input, output: vec![output.into()], ..Default::default() }
+}
+
+pub fn weight(name: &str, values: &[f32]) -> proto::Tensor {
+    let (name, dims) = (Some(name.into()), vec![values.len() as i64]);
+    proto::Tensor { name, dims, data_type: Some(FLOAT), float_data: values.to_vec(), ..Default::default() }
+}
+
+/// From the float input `x` to the output `y`.
+pub fn graph(dims: &[&str], node: Vec<proto::Node>, initializer: Vec<proto::Tensor>) -> proto::Graph {
+    let (input, output) = (vec![value("x", FLOAT, dims)], vec![value("y", FLOAT, dims)]);
+    proto::Graph { node, initializer, input, output, ..Default::default() }
+}

@@ -1,0 +1,104 @@
+//! A warm run allocates nothing, on any thread. The count is process-wide, so run one test at a time.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anabranch::{CompileOptions, DType, Model, ModelBuilder, Node, Tensor, Tensors};
+use anabranch_tests::{digits, model_files, random};
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+static IS_FIRST: AtomicBool = AtomicBool::new(true);
+
+thread_local! {
+    /// The main thread, the first to allocate, reports on tests whenever it likes, unless it runs them itself.
+    static IS_HARNESS: Cell<bool> = const { Cell::new(false) };
+}
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if IS_FIRST.swap(false, Ordering::Relaxed) {
+            IS_HARNESS.set(true);
+        }
+        ALLOCATIONS.fetch_add(usize::from(!IS_HARNESS.get()), Ordering::Relaxed);
+        // SAFETY: the caller's obligations are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        // SAFETY: the caller's obligations are the same.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocations_in(work: impl FnOnce()) -> usize {
+    IS_HARNESS.set(false);
+    let before = ALLOCATIONS.load(Ordering::Relaxed);
+    work();
+    ALLOCATIONS.load(Ordering::Relaxed) - before
+}
+
+/// Attention, and operators that are left to the plain evaluation.
+fn mixed() -> (Model, Tensors) {
+    let model = ModelBuilder::new(20)
+        .input("ids", DType::I64, [2, 100])
+        .weight("table", random(&[10, 64], 1))
+        .weight("axis", Tensor::scalar(1i64))
+        .node(Node::new("Gather", &["table", "ids"], &["x"]))
+        .node(Node::new("Transpose", &["x"], &["keys"]).attribute("perm", [0, 2, 1]))
+        .node(Node::new("MatMul", &["x", "keys"], &["scores"]))
+        .node(Node::new("Trilu", &["scores"], &["masked"]))
+        .node(Node::new("Softmax", &["masked"], &["weights"]))
+        .node(Node::new("CumSum", &["weights", "axis"], &["sums"]))
+        .node(Node::new("MaxPool", &["sums"], &["y", "places"]).attribute("kernel_shape", [2]))
+        .output("y")
+        .output("places");
+    (
+        model.build().unwrap(),
+        [("ids", Tensor::new([2, 100], (0..200i64).map(|id| id % 10).collect()).unwrap())].into(),
+    )
+}
+
+fn assert_warm_runs_are_free(name: &str, model: &Model, inputs: &Tensors) {
+    for streams in [1, 2, 4] {
+        let mut executable = model.compile(&CompileOptions::new().inputs(inputs).streams(streams)).unwrap();
+        assert!(
+            allocations_in(|| _ = executable.run(inputs).unwrap()) > 0,
+            "the first run allocates its outputs"
+        );
+        let mut results: Vec<_> = executable.outputs().map(|(_, ty)| Tensor::zeros(ty).unwrap()).collect();
+        let lent_inputs: Vec<_> =
+            executable.inputs().map(|(name, _)| inputs.get(name).unwrap().into()).collect();
+        let mut lent_outputs: Vec<_> = results.iter_mut().map(Into::into).collect();
+        let allocations = allocations_in(|| {
+            executable.run(inputs).unwrap();
+            // Long enough for the workers to park.
+            std::thread::sleep(std::time::Duration::from_millis(5));
+            executable.run_into(&lent_inputs, &mut lent_outputs).unwrap();
+        });
+        assert_eq!(allocations, 0, "{name} on {streams} stream(s)");
+    }
+}
+
+#[test]
+fn a_warm_run_allocates_nothing() {
+    let ((digits, images, _), (mixed, ids)) = (digits(8), mixed());
+    assert_warm_runs_are_free("digits", &digits, &images);
+    assert_warm_runs_are_free("mixed", &mixed, &ids);
+}
+
+#[test]
+#[ignore = "needs ANABRANCH_MODELS, which .ci/run provides"]
+fn a_warm_run_of_a_real_model_allocates_nothing() {
+    for path in model_files() {
+        let inputs = Tensors::load(path.with_extension("inputs.npz")).unwrap();
+        assert_warm_runs_are_free(&path.to_string_lossy(), &Model::load(&path).unwrap(), &inputs);
+    }
+}

@@ -1,0 +1,369 @@
+//! The library as an application uses it.
+
+use std::sync::LazyLock;
+
+use anabranch::*;
+use anabranch_tests::{difference_beyond, digits, random};
+
+fn floats<const N: usize>(values: [f32; N]) -> Tensor {
+    Tensor::new([N], values.to_vec()).unwrap()
+}
+
+fn run(builder: ModelBuilder, inputs: &Tensors) -> Result<Tensor> {
+    static CPU: LazyLock<Device> = LazyLock::new(Device::cpu);
+    let mut executable =
+        builder.output("y").build()?.compile(&CompileOptions::new().device(CPU.clone()).inputs(inputs))?;
+    Ok(executable.run(inputs)?.get("y").unwrap().clone())
+}
+
+/// Runs one node on these inputs, which are named `a`, `b` and so on.
+fn run_node(node: Node, inputs: &[Tensor]) -> Result<Tensor> {
+    let inputs: Tensors = ["a", "b", "c"].into_iter().zip(inputs.iter().cloned()).collect();
+    let declare = |builder: ModelBuilder, (name, x): (&str, &Tensor)| {
+        builder.input(name, x.dtype(), x.shape().to_vec())
+    };
+    run(inputs.iter().fold(ModelBuilder::new(20), declare).node(node), &inputs)
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, words: &[&str]) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && words.iter().all(|word| error.to_string().contains(word)), "{error:?}");
+}
+
+#[test]
+fn the_digit_classifier_is_right_on_any_number_of_streams() {
+    let (model, images, labels) = digits(4);
+    for streams in [1, 2, 4, 16] {
+        let mut executable = model.compile(&CompileOptions::new().inputs(&images).streams(streams)).unwrap();
+        assert!((streams.min(2)..=streams).contains(&executable.plan().streams()));
+        for _ in 0..20 {
+            assert_eq!(
+                executable.run(&images).unwrap().get("digit").unwrap().values::<i64>().unwrap(),
+                labels
+            );
+        }
+    }
+}
+
+#[test]
+fn callers_buffers_can_change_between_runs_and_are_checked() {
+    let (model, images, labels) = digits(1);
+    let mut executable = model.compile(&CompileOptions::new().dim("batch", 5)).unwrap();
+    let (pixels, mut logits, mut found) =
+        (images.get("image").unwrap().values::<f32>().unwrap(), [0f32; 50], [0i64; 10]);
+    for (pixels, found) in pixels.chunks(5 * 64).zip(found.chunks_mut(5)) {
+        executable.run_into(&[pixels.into()], &mut [(&mut logits).into(), found.into()]).unwrap();
+    }
+    assert_eq!(found[..], labels);
+
+    let outcome =
+        executable.run_into(&[pixels.into()], &mut [(&mut logits).into(), (&mut found[..5]).into()]);
+    assert_refused(outcome, ErrorKind::Invalid, &["image", "[640]", "[5, 1, 8, 8]"]);
+    let outcome =
+        executable.run_into(&[pixels[..320].into()], &mut [(&mut logits).into(), (&mut [0f32; 10]).into()]);
+    assert_refused(outcome, ErrorKind::Invalid, &["digit", "int64"]);
+    assert_refused(executable.run(&images), ErrorKind::Invalid, &["image", "[10, 1, 8, 8]"]);
+    assert_refused(executable.run(&Tensors::new()), ErrorKind::Invalid, &["image", "missing"]);
+}
+
+#[test]
+fn executables_run_side_by_side_and_move_between_threads() {
+    let (model, images, labels) = digits(4);
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            let (mut executable, images, labels) =
+                (model.compile(&CompileOptions::new().inputs(&images).streams(3)).unwrap(), &images, &labels);
+            scope.spawn(move || {
+                for _ in 0..30 {
+                    assert_eq!(
+                        executable.run(images).unwrap().get("digit").unwrap().values::<i64>().unwrap(),
+                        labels
+                    );
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_failed_run_names_its_cause_and_the_next_one_works() {
+    let model = ModelBuilder::new(20)
+        .input("ids", DType::I64, [512])
+        .weight("table", random(&[10, 512], 1))
+        .node(Node::new("Gather", &["table", "ids"], &["x"]).named("embed"))
+        .node(Node::new("MatMul", &["x", "x"], &["y"]))
+        .output("y");
+    let mut executable = model.build().unwrap().compile(&CompileOptions::new().streams(4)).unwrap();
+    let ids = |bad: usize| {
+        [("ids", Tensor::new([512], (0..512).map(|at| if at == bad { 10i64 } else { 1 }).collect()).unwrap())]
+            .into()
+    };
+    let expected = executable.run(&ids(512)).unwrap().clone();
+    for bad in [0, 200, 300, 511] {
+        assert_refused(executable.run(&ids(bad)), ErrorKind::Invalid, &["embed", "index 10"]);
+        assert_eq!(executable.run(&ids(512)).unwrap(), &expected);
+    }
+}
+
+#[test]
+fn batch_norm_bias_residual_and_activation_fuse_into_one_kernel() {
+    let mut builder =
+        ModelBuilder::new(15).input("x", DType::F32, [1, 8, 1, 1]).weight("w", random(&[8, 8, 1, 1], 1));
+    for (name, seed) in ["bias", "scale", "shift", "mean"].into_iter().zip(2..) {
+        builder = builder.weight(name, random(&[8], seed));
+    }
+    let model = builder
+        .weight("variance", floats([0.5; 8]))
+        .node(Node::new("Conv", &["x", "w", "bias"], &["a"]))
+        .node(Node::new("BatchNormalization", &["a", "scale", "shift", "mean", "variance"], &["b"]))
+        .node(Node::new("Add", &["b", "x"], &["c"]))
+        .node(Node::new("Sigmoid", &["c"], &["gate"]))
+        .node(Node::new("Mul", &["c", "gate"], &["d"]))
+        .node(Node::new("Flatten", &["d"], &["y"]))
+        .output("y");
+    let (model, inputs) = (model.build().unwrap(), [("x", random(&[1, 8, 1, 1], 0))].into());
+    let [mut fused, mut apart] =
+        [true, false].map(|is_on| model.compile(&CompileOptions::new().fusion(is_on)).unwrap());
+    assert_eq!((fused.plan().kernels(), fused.plan().arena_bytes(), apart.plan().kernels()), (1, 0, 6));
+    let [fused, apart] =
+        [&mut fused, &mut apart].map(|executable| executable.run(&inputs).unwrap().get("y").unwrap());
+    assert_eq!(difference_beyond(1e-5, fused, apart), None);
+}
+
+#[test]
+fn views_of_views_cost_no_kernel_and_keep_their_root_alive() {
+    let builder = ModelBuilder::new(20)
+        .input("x", DType::F32, [4])
+        .weight("square", Tensor::new([2], vec![2i64, 2]).unwrap())
+        .weight("flat", Tensor::new([1], vec![-1i64]).unwrap())
+        .node(Node::new("Relu", &["x"], &["a"]))
+        .node(Node::new("Reshape", &["a", "square"], &["b"]))
+        .node(Node::new("Reshape", &["b", "flat"], &["c"]))
+        .node(Node::new("Neg", &["x"], &["unrelated"]))
+        .node(Node::new("Sub", &["c", "unrelated"], &["y"]));
+    let executable = builder.clone().output("y").build().unwrap().compile(&CompileOptions::new()).unwrap();
+    assert_eq!((executable.plan().kernels(), executable.plan().arena_bytes()), (3, 128));
+    assert_eq!(
+        run(builder, &[("x", floats([1., -2., 3., -4.]))].into()).unwrap(),
+        floats([2., -2., 6., -4.])
+    );
+}
+
+#[test]
+fn a_value_that_is_still_needed_is_not_overwritten() {
+    let model = ModelBuilder::new(20)
+        .input("x", DType::F32, [2])
+        .node(Node::new("Neg", &["x"], &["t"]))
+        .node(Node::new("Relu", &["t"], &["u"]))
+        .node(Node::new("Add", &["t", "u"], &["y"]))
+        .output("y");
+    let (mut executable, x) = (model.build().unwrap().compile(&CompileOptions::new()).unwrap(), [3f32, -4.]);
+    for _ in 0..2 {
+        let mut y = [0f32; 2];
+        executable.run_into(&[(&x).into()], &mut [(&mut y).into()]).unwrap();
+        assert_eq!((x, y), ([3., -4.], [-3., 8.]));
+    }
+}
+
+#[test]
+fn outputs_with_no_producer_are_returned_intact() {
+    let (x, w) = (floats([1., 2.]), floats([3.]));
+    let model = ModelBuilder::new(20)
+        .input("x", DType::F32, [2])
+        .weight("w", w.clone())
+        .output("x")
+        .output("w")
+        .build()
+        .unwrap();
+    for is_on in [true, false] {
+        let mut executable = model.compile(&CompileOptions::new().fusion(is_on)).unwrap();
+        assert_eq!(
+            executable.run(&[("x", x.clone())].into()).unwrap(),
+            &[("x", x.clone()), ("w", w.clone())].into()
+        );
+    }
+}
+
+#[test]
+fn empty_tensors_launch_nothing_and_reduce_to_the_identity() {
+    let empty = Tensor::new::<f32>([2, 0], vec![]).unwrap();
+    let model = ModelBuilder::new(20)
+        .input("x", DType::F32, [2, 0])
+        .node(Node::new("Add", &["x", "x"], &["y"]))
+        .output("y");
+    let mut executable = model.build().unwrap().compile(&CompileOptions::new().streams(2)).unwrap();
+    assert_eq!((executable.plan().kernels(), executable.plan().arena_bytes()), (0, 0));
+    assert_eq!(executable.run(&[("x", empty.clone())].into()).unwrap().get("y"), Some(&empty));
+
+    let product =
+        run_node(Node::new("Gemm", &["a", "a"], &["y"]).attribute("transB", 1), std::slice::from_ref(&empty));
+    assert_eq!(product.unwrap(), Tensor::new([2, 2], vec![0f32; 4]).unwrap());
+    let column = Tensor::new([2, 1], vec![1f32, 2.]).unwrap();
+    assert_eq!(
+        run_node(Node::new("Concat", &["a", "b"], &["y"]).attribute("axis", 1), &[empty, column.clone()])
+            .unwrap(),
+        column
+    );
+}
+
+#[test]
+fn omitted_optional_inputs_keep_their_places() {
+    let clipped =
+        run_node(Node::new("Clip", &["a", "", "b"], &["y"]), &[floats([-2., 2.]), Tensor::scalar(1f32)]);
+    assert_eq!(clipped.unwrap(), floats([-2., 1.]));
+    let one_by_one = |value: f32| Tensor::new([1, 1], vec![value]).unwrap();
+    assert_eq!(
+        run_node(Node::new("Gemm", &["a", "b"], &["y"]), &[one_by_one(2.), one_by_one(3.)]).unwrap(),
+        one_by_one(6.)
+    );
+}
+
+#[test]
+fn an_input_that_decides_a_shape_is_pinned() {
+    let dims = |rows: i64| Tensor::new([2], vec![rows, -1]).unwrap();
+    let inputs = |rows| Tensors::from([("x", floats([0.; 6])), ("dims", dims(rows))]);
+    let builder = ModelBuilder::new(20).input("x", DType::F32, [6]).input("dims", DType::I64, [2]);
+    let model =
+        builder.node(Node::new("Abs", &["dims"], &["d"])).node(Node::new("Expand", &["d", "d"], &["e"]));
+    let model = model.node(Node::new("Reshape", &["x", "dims"], &["y"])).output("y").build().unwrap();
+    assert_refused(model.compile(&CompileOptions::new()), ErrorKind::Invalid, &["Expand", "input \"dims\""]);
+    let mut executable = model.compile(&CompileOptions::new().inputs(&inputs(2))).unwrap();
+    assert_eq!(executable.run(&inputs(2)).unwrap().get("y").unwrap().shape(), [2, 3]);
+    assert_refused(executable.run(&inputs(3)), ErrorKind::Invalid, &["dims", "compile again"]);
+}
+
+#[test]
+fn integers_are_exact_and_never_trap() {
+    let longs = |values: &[i64]| Tensor::new([values.len()], values.to_vec()).unwrap();
+    let binary = |op_type, a: &[i64], b: &[i64]| {
+        run_node(Node::new(op_type, &["a", "b"], &["y"]), &[longs(a), longs(b)])
+    };
+    assert_eq!(binary("Div", &[-7, i64::MIN], &[2, -1]).unwrap(), longs(&[-3, i64::MIN]));
+    assert_eq!(binary("Pow", &[3, 2, -1], &[39, -1, -3]).unwrap(), longs(&[3i64.pow(39), 0, -1]));
+    assert_eq!(binary("MatMul", &[1 << 55, 1], &[1, 1]).unwrap(), Tensor::scalar((1i64 << 55) + 1));
+    assert_refused(binary("Div", &[1], &[0]), ErrorKind::Invalid, &["divided by zero"]);
+    let cast =
+        |x, to| run_node(Node::new("Cast", &["a"], &["y"]).attribute("to", to), &[x]).unwrap().to_f64();
+    assert_eq!(cast(floats([-1.9, 0.0, 0.4]), 6), [-1., 0., 0.]);
+    assert_eq!(cast(floats([-1.9, 0.0, 0.4]), 9), [1., 0., 1.]);
+    assert_eq!(cast(longs(&[256, 0]), 9), [1., 0.]);
+}
+
+#[test]
+fn what_we_do_not_honour_is_an_error() {
+    let x = [floats([1.])];
+    let relu = || Node::new("Relu", &["a"], &["y"]).named("first");
+    assert_refused(run_node(relu().attribute("slope", 2), &x), ErrorKind::Unsupported, &["first", "slope"]);
+    assert_refused(run_node(Node::new("Relu", &["a", "a"], &["y"]), &x), ErrorKind::Invalid, &["2 inputs"]);
+    assert_refused(run_node(Node::new("Relu", &["a"], &["y", "z"]), &x), ErrorKind::Invalid, &["2 outputs"]);
+    assert_refused(
+        run_node(Node::new("Gelu", &["a"], &["y"]).attribute("approximate", "fast"), &x),
+        ErrorKind::Unsupported,
+        &["fast"],
+    );
+    assert_refused(
+        run_node(Node::new("Elu", &["a"], &["y"]).attribute("alpha", 1), &x),
+        ErrorKind::Invalid,
+        &["alpha", "float"],
+    );
+    assert_refused(
+        run_node(Node::new("Cast", &["a"], &["y"]).attribute("to", 10), &x),
+        ErrorKind::Unsupported,
+        &["fp16"],
+    );
+    for opset in [6, 30] {
+        assert_refused(
+            ModelBuilder::new(opset).node(relu()).build(),
+            ErrorKind::Unsupported,
+            &["opsets 7 to 29"],
+        );
+    }
+}
+
+#[test]
+fn sizes_that_would_wrap_are_errors() {
+    for side in [65536, 1 << 32] {
+        let model = ModelBuilder::new(20).input("x", DType::F32, [side, side]).output("x").build().unwrap();
+        assert_refused(model.compile(&CompileOptions::new()), ErrorKind::Invalid, &["overflow", "\"x\""]);
+    }
+}
+
+/// Whatever a node's inputs and attributes are, it runs or gives an error.
+#[test]
+fn no_operator_panics_on_nonsense() {
+    let (mut rng, mut ran) = (fastrand::Rng::with_seed(0), 0);
+    let number = |rng: &mut fastrand::Rng| {
+        if rng.u8(..12) == 0 { rng.choice([i64::MIN, i64::MAX, 1 << 40]).unwrap() } else { rng.i64(-2..4) }
+    };
+    let flags = [
+        "axis",
+        "keepdims",
+        "group",
+        "batch_dims",
+        "blocksize",
+        "size",
+        "num_groups",
+        "ceil_mode",
+        "transB",
+        "to",
+        "antialias",
+    ];
+    let lists = [
+        "axes",
+        "perm",
+        "kernel_shape",
+        "strides",
+        "pads",
+        "dilations",
+        "split",
+        "output_shape",
+        "output_padding",
+    ];
+    for op_type in operators() {
+        for _ in 0..200 {
+            let mut builder = ModelBuilder::new(rng.choice([7, 11, 13, 18, 29]).unwrap());
+            let (names, mut inputs) = (
+                &["a", "b", "c", "d", "e"][..rng.choice([1, 1, 2, 2, 2, 3, 3, 4, 5]).unwrap()],
+                Tensors::new(),
+            );
+            for (position, name) in names.iter().enumerate() {
+                let is_list = position > 0 && rng.bool();
+                let shape: Vec<_> = (0..rng.usize(..if is_list { 2 } else { 5 }))
+                    .map(|_| rng.choice([0, 1, 1, 2, 2, 2, 3, 4]).unwrap())
+                    .collect();
+                let values =
+                    Tensor::new(&shape[..], (0..shape.iter().product()).map(|_| number(&mut rng)).collect())
+                        .unwrap();
+                let tensor =
+                    if is_list || rng.u8(..8) == 0 { values } else { values.convert(DType::F32).unwrap() };
+                builder = builder.input(name, tensor.dtype(), shape);
+                inputs.insert(*name, tensor);
+            }
+            let mut node = Node::new(op_type, names, &["y", "z"][..rng.choice([1, 1, 1, 2]).unwrap()]);
+            let mut attempt = |node: &Node| {
+                run(builder.clone().node(node.clone()), &inputs)
+                    .map(|_| ran += 1)
+                    .err()
+                    .map(|e| e.to_string())
+            };
+            // Attributes that the operator takes are kept, so that they add up to whole nodes.
+            for _ in 0..8 {
+                let changed = match rng.bool() {
+                    true => node.clone().attribute(rng.choice(flags).unwrap(), number(&mut rng)),
+                    false => node.clone().attribute(
+                        rng.choice(lists).unwrap(),
+                        (0..rng.usize(..5)).map(|_| number(&mut rng)).collect::<Vec<_>>(),
+                    ),
+                };
+                let (before, after) = (attempt(&node), attempt(&changed));
+                if after != before
+                    && !after.is_some_and(|message| message.contains("is not supported at opset"))
+                {
+                    node = changed;
+                }
+            }
+        }
+    }
+    assert!(ran > 10_000, "only {ran} nodes ran");
+}
