@@ -4,6 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anabranch::{Model, Tensor, Tensors};
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct Manual;
+
 /// The folder of outside data that this environment variable names.
 pub fn folder_from(variable: &str) -> PathBuf {
     std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set; see docs/testing.md")).into()

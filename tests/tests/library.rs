@@ -50,8 +50,9 @@ fn the_digit_classifier_is_right_on_any_number_of_streams() {
 fn callers_buffers_can_change_between_runs_and_are_checked() {
     let (model, images, labels) = digits(1);
     let mut executable = model.compile(&CompileOptions::new().dim("batch", 5)).unwrap();
-    let (pixels, mut logits, mut found) =
-        (images.get("image").unwrap().values::<f32>().unwrap(), [0f32; 50], [0i64; 10]);
+    let pixels = images.get("image").unwrap().values::<f32>().unwrap();
+    let mut logits = [0f32; 50];
+    let mut found = [0i64; 10];
     for (pixels, found) in pixels.chunks(5 * 64).zip(found.chunks_mut(5)) {
         executable.run_into(&[pixels.into()], &mut [(&mut logits).into(), found.into()]).unwrap();
     }
@@ -72,8 +73,9 @@ fn executables_run_side_by_side_and_move_between_threads() {
     let (model, images, labels) = digits(4);
     std::thread::scope(|scope| {
         for _ in 0..3 {
-            let (mut executable, images, labels) =
-                (model.compile(&CompileOptions::new().inputs(&images).streams(3)).unwrap(), &images, &labels);
+            let mut executable = model.compile(&CompileOptions::new().inputs(&images).streams(3)).unwrap();
+            let images = &images;
+            let labels = &labels;
             scope.spawn(move || {
                 for _ in 0..30 {
                     assert_eq!(
@@ -158,7 +160,8 @@ fn a_value_that_is_still_needed_is_not_overwritten() {
         .node(Node::new("Relu", &["t"], &["u"]))
         .node(Node::new("Add", &["t", "u"], &["y"]))
         .output("y");
-    let (mut executable, x) = (model.build().unwrap().compile(&CompileOptions::new()).unwrap(), [3f32, -4.]);
+    let mut executable = model.build().unwrap().compile(&CompileOptions::new()).unwrap();
+    let x = [3f32, -4.];
     for _ in 0..2 {
         let mut y = [0f32; 2];
         executable.run_into(&[(&x).into()], &mut [(&mut y).into()]).unwrap();
@@ -282,6 +285,15 @@ fn what_we_do_not_honour_is_an_error() {
 }
 
 #[test]
+fn the_manual_lists_exactly_the_operators() {
+    let table = include_str!("../../docs/operators.md").split("\n\n").nth(2).unwrap();
+    let mut listed: Vec<_> =
+        table.lines().skip(2).flat_map(|row| row.split('|').nth(2).unwrap().trim().split(", ")).collect();
+    listed.sort_unstable();
+    assert_eq!(listed, operators().collect::<Vec<_>>());
+}
+
+#[test]
 fn sizes_that_would_wrap_are_errors() {
     for side in [65536, 1 << 32] {
         let model = ModelBuilder::new(20).input("x", DType::F32, [side, side]).output("x").build().unwrap();
@@ -323,10 +335,8 @@ fn no_operator_panics_on_nonsense() {
     for op_type in operators() {
         for _ in 0..200 {
             let mut builder = ModelBuilder::new(rng.choice([7, 11, 13, 18, 29]).unwrap());
-            let (names, mut inputs) = (
-                &["a", "b", "c", "d", "e"][..rng.choice([1, 1, 2, 2, 2, 3, 3, 4, 5]).unwrap()],
-                Tensors::new(),
-            );
+            let names = &["a", "b", "c", "d", "e"][..rng.choice([1, 1, 2, 2, 2, 3, 3, 4, 5]).unwrap()];
+            let mut inputs = Tensors::new();
             for (position, name) in names.iter().enumerate() {
                 let is_list = position > 0 && rng.bool();
                 let shape: Vec<_> = (0..rng.usize(..if is_list { 2 } else { 5 }))

@@ -60,7 +60,8 @@ fn every_case_within_our_operators_and_types_passes_or_is_listed() {
     let (mut failures, mut within, mut refused, mut outside) = (Vec::new(), 0, 0, 0);
     for line in summary.lines() {
         let mut words = line.split(' ');
-        let (name, has_our_types) = (words.next().unwrap(), words.next() == Some("supported-types"));
+        let name = words.next().unwrap();
+        let has_our_types = words.next() == Some("supported-types");
         let is_within = has_our_types && words.all(|operator| operators.contains(operator));
         let reason = REFUSED.iter().find(|(case, _)| *case == name).map(|(_, reason)| reason);
         *(if is_within { &mut within } else { &mut outside }) += 1;

@@ -112,7 +112,10 @@ mod tests {
     fn overlap_and_cover_agree_with_sets_of_bytes() {
         let mut rng = fastrand::Rng::with_seed(2);
         let mut draw = || {
-            let (start, bytes, stride, count) = (rng.u64(..30), rng.u64(..5), rng.u64(..14), rng.u64(..8));
+            let start = rng.u64(..30);
+            let bytes = rng.u64(..5);
+            let stride = rng.u64(..14);
+            let count = rng.u64(..8);
             let set = (0..count).fold(0u128, |set, row| set | ((1 << bytes) - 1) << (start + row * stride));
             (Region::strided(start, bytes, stride, count), set)
         };

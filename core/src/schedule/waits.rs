@@ -104,7 +104,8 @@ impl<'a> Synchroniser<'a> {
     }
 
     fn add_wait(&mut self, timeline: &Timeline<'_>, from: usize, to: usize) {
-        let (recorder, waiter) = (timeline.placements[from].stream(), timeline.placements[to].stream());
+        let recorder = timeline.placements[from].stream();
+        let waiter = timeline.placements[to].stream();
         let event = self.reuse_event(from, recorder, waiter).unwrap_or_else(|| {
             self.event_count += 1;
             self.event_count - 1

@@ -77,7 +77,9 @@ fn event_numbers(plan: Plan<'_>) -> impl Iterator<Item = u32> {
 
 impl<'a> Replay<'a> {
     pub fn carve(carver: &mut Carver<'a>, graph: Graph<'a>, plan: Plan<'a>) -> Self {
-        let (kernels, streams, uses) = (graph.kernels().len(), plan.streams(), event_numbers(plan).count());
+        let kernels = graph.kernels().len();
+        let streams = plan.streams();
+        let uses = event_numbers(plan).count();
         let events = plan.events().min(uses);
         let order = Order {
             launches: carver.table(kernels),

@@ -192,8 +192,9 @@ impl OwnedPlan {
 
     /// Each record's stream and position, with those of the wait that takes it.
     pub fn pairs(&self) -> Vec<[(usize, usize); 2]> {
-        let (mut next, mut raised, mut pairs) =
-            (vec![0; self.streams.len()], vec![None; self.events()], Vec::new());
+        let mut next = vec![0; self.streams.len()];
+        let mut raised = vec![None; self.events()];
+        let mut pairs = Vec::new();
         while next.iter().zip(&self.streams).any(|(&next, stream)| next < stream.len()) {
             for (stream, next) in next.iter_mut().enumerate() {
                 match self.streams[stream].get(*next) {

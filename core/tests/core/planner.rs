@@ -54,7 +54,8 @@ fn the_commands_take_no_longer_than_the_makespan() {
         let mut done_at: Vec<Vec<u64>> = vec![Vec::new(); plan.streams.len()];
         while done_at.iter().zip(&plan.streams).any(|(done, actions)| done.len() < actions.len()) {
             for stream in 0..plan.streams.len() {
-                let (position, now) = (done_at[stream].len(), done_at[stream].last().copied().unwrap_or(0));
+                let position = done_at[stream].len();
+                let now = done_at[stream].last().copied().unwrap_or(0);
                 let done = plan.streams[stream].get(position).and_then(|action| match action {
                     Action::Launch(kernel) => Some(now + graph.kernels[kernel.index()].cost()),
                     Action::Record(_) => Some(now),
@@ -150,7 +151,8 @@ fn streams_that_never_meet_wait_only_to_save_much_memory() {
 fn very_large_graphs_of_awkward_shapes_are_planned_and_verified() {
     const KERNELS: u64 = 50_000;
     let (mut in_place, mut slices, mut wide) = <(OwnedGraph, OwnedGraph, OwnedGraph)>::default();
-    let (state, joined) = (in_place.buffer(BufferKind::Parameter, 64), slices.feature(KERNELS));
+    let state = in_place.buffer(BufferKind::Parameter, 64);
+    let joined = slices.feature(KERNELS);
     let mut alive = Vec::new();
     for index in 0..KERNELS {
         in_place.kernel(1, StreamSet::ALL, &[state], &[state]);

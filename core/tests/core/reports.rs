@@ -50,7 +50,8 @@ fn a_root_lives_until_the_last_reader_of_any_view() {
 fn an_event_recorded_twice_does_not_join_both_streams() {
     let mut graph = OwnedGraph::default();
     let (a, b) = (graph.feature(64), graph.feature(64));
-    let (write_a, write_b) = (graph.kernel(1, on(0), &[], &[a]), graph.kernel(1, on(1), &[], &[b]));
+    let write_a = graph.kernel(1, on(0), &[], &[a]);
+    let write_b = graph.kernel(1, on(1), &[], &[b]);
     let read = graph.kernel(1, on(2), &[a, b], &[]);
     let streams: [&[Action]; 3] =
         [&[launch(write_a), record(0)], &[launch(write_b), record(0)], &[wait(0), launch(read)]];
@@ -75,8 +76,8 @@ fn reported_scratch_sizes_are_exact_at_any_address() {
     let (storage_bytes, scratch_bytes) = (planner.storage_bytes(), planner.scratch_bytes());
     let (mut storage, mut scratch) = (dirty(storage_bytes + 8), dirty(scratch_bytes + 8));
     for skip in 0..8 {
-        let (storage, scratch) =
-            (&mut storage[skip..][..storage_bytes], &mut scratch[skip..][..scratch_bytes]);
+        let storage = &mut storage[skip..][..storage_bytes];
+        let scratch = &mut scratch[skip..][..scratch_bytes];
         assert_eq!(planner.plan(&mut storage[1..], scratch).unwrap_err().needed, storage_bytes as u64);
         assert_eq!(planner.plan(storage, &mut scratch[1..]).unwrap_err().needed, scratch_bytes as u64);
         assert_eq!(planner.plan(storage, &mut []).unwrap_err().needed, scratch_bytes as u64);

@@ -59,8 +59,8 @@ fn agrees_with_every_interleaving_of_small_plans() {
 fn each_fault_is_named() {
     let mut graph = OwnedGraph::default();
     let buffer = graph.feature(64);
-    let (first, second) =
-        (graph.kernel(1, on(0), &[], &[buffer]), graph.kernel(1, StreamSet::ALL, &[buffer], &[]));
+    let first = graph.kernel(1, on(0), &[], &[buffer]);
+    let second = graph.kernel(1, StreamSet::ALL, &[buffer], &[]);
     let (a, b, unknown) = (launch(first), launch(second), KernelId::new(2));
     let (stream, event) = (StreamId::new(1), EventId::new(7));
     let cases: [(&[&[_]], &[_], _); 10] = [

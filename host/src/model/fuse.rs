@@ -56,8 +56,9 @@ impl Product {
             }
             _ => return None,
         };
-        let ((bias, residual), x, weights) =
-            (epilogue.split(&step.inputs[2..]), step.inputs[0], step.inputs[1]);
+        let (bias, residual) = epilogue.split(&step.inputs[2..]);
+        let x = step.inputs[0];
+        let weights = step.inputs[1];
         let (op, shape) = (step.op.clone(), ty.shape().to_vec());
         let is_open = ty.dtype() == DType::F32 && epilogue.activation.is_none();
         is_open.then_some(Self { op, epilogue, x, weights, bias, residual, shape, channel_axis, weight_axis })
@@ -101,8 +102,8 @@ impl Product {
     /// `value` as a vector with an entry for each channel, if it is a finite constant that varies no other way.
     fn per_channel(&self, program: &mut Program, value: Value) -> Result<Option<Value>> {
         let Some(tensor) = program.constant(value) else { return Ok(None) };
-        let (elements, mut axes) =
-            (tensor.ty().elements(), tensor.shape().iter().rev().zip((0..self.shape.len()).rev()));
+        let elements = tensor.ty().elements();
+        let mut axes = tensor.shape().iter().rev().zip((0..self.shape.len()).rev());
         if axes.any(|(&dim, axis)| dim != 1 && axis != self.channel_axis)
             || !tensor.to_f64().iter().all(|x| x.is_finite())
         {

@@ -144,7 +144,8 @@ impl Op {
 }
 
 fn product_shape(a: &[usize], b: &[usize], transposed_rhs: bool) -> Result<Vec<usize>> {
-    let ((a_stack, a_matrix), (b_stack, b_matrix)) = (a.split_at(a.len() - 2), b.split_at(b.len() - 2));
+    let (a_stack, a_matrix) = a.split_at(a.len() - 2);
+    let (b_stack, b_matrix) = b.split_at(b.len() - 2);
     let (depth, columns) =
         if transposed_rhs { (b_matrix[1], b_matrix[0]) } else { (b_matrix[0], b_matrix[1]) };
     ensure!(

@@ -57,6 +57,15 @@ impl Layout {
         }
     }
 
+    /// Only the first `rank` axes.
+    pub fn outer(&self, rank: usize) -> Self {
+        Self {
+            offset: self.offset,
+            shape: self.shape[..rank].to_vec(),
+            strides: self.strides[..rank].to_vec(),
+        }
+    }
+
     pub fn sliced(mut self, axis: usize, span: Span) -> Self {
         if span.len > 0 {
             self.offset = self.offset.wrapping_add_signed(span.start as isize * self.strides[axis]);
@@ -176,7 +185,8 @@ mod tests {
             rng.shuffle(&mut order);
             let mut layout = Layout::dense_in(&order.map(|_| rng.choice([1, 2, 4, 6]).unwrap()), &order);
             let (axis, step) = (rng.usize(..4), rng.choice([1, 2, -1]).unwrap());
-            let (dim, len) = (layout.shape[axis], layout.shape[axis].div_ceil(isize::unsigned_abs(step)));
+            let dim = layout.shape[axis];
+            let len = layout.shape[axis].div_ceil(isize::unsigned_abs(step));
             layout = layout.sliced(axis, Span { start: if step < 0 { dim - 1 } else { 0 }, step, len });
             let positions =
                 |layout: &Layout| (0..layout.elements()).map(|n| layout.position(n)).collect::<Vec<_>>();

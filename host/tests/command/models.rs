@@ -123,8 +123,8 @@ fn unnamed_nodes_are_sorted_and_a_cycle_is_named() {
 
 #[test]
 fn symbolic_dimensions_are_opaque_names() {
-    let (folder, mut graph) =
-        (Folder::new(), graph(&["Dim.0", "2"], vec![node("Relu", &["x"], "y")], vec![]));
+    let folder = Folder::new();
+    let mut graph = graph(&["Dim.0", "2"], vec![node("Relu", &["x"], "y")], vec![]);
     graph.output = vec![value("y", FLOAT, &["unk__0", "2"])];
     folder.write_model("m.onnx", graph);
     assert_eq!(folder.y("m.onnx --dim Dim.0=3").shape(), [3, 2]);

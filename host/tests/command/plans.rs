@@ -58,9 +58,9 @@ fn a_hand_written_plan_is_judged_and_its_faults_are_named() {
 }
 
 #[test]
-fn names_stay_text_and_windows_encodings_are_read() {
+fn names_stay_text_and_files_are_read_as_other_programs_write_them() {
     let (folder, name) = (Folder::new(), "a \"b\"\n\\ é");
-    let text = json!({"buffers": [{"name": name, "bytes": 1, "kind": "Output"}], "kernels": [{"name": name, "writes": [name]}]}).to_string();
+    let text = json!({"buffers": [{"name": name, "bytes": 1.0, "kind": "Output"}], "kernels": [{"name": name, "writes": [name]}]}).to_string();
     let marked = format!("\u{feff}{text}\r\n");
     for bytes in [marked.clone().into_bytes(), marked.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
         folder.write("G.JSON", bytes);
@@ -92,6 +92,7 @@ fn bad_graphs_and_plans_name_the_cause() {
         ("/kernels/0/streams", json!([2]), "needs 3 streams; the limit is 2"),
         ("/buffers/1/kind", json!("scratch"), "the kinds are"),
         ("/buffers/1/bytes", json!(u64::MAX), "overflow"),
+        ("/kernels/0/cost", json!(0.5), "0.5 is not a whole number"),
         ("/alignment", json!(0), "power of two"),
         ("/version", json!(2), "version 2"),
     ];

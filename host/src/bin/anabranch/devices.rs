@@ -6,7 +6,9 @@ use serde_json::json;
 use crate::report::Report;
 
 pub fn list() -> Report {
-    let (mut report, mut devices, mut unavailable) = (Report::default(), Vec::new(), Vec::new());
+    let mut report = Report::default();
+    let mut devices = Vec::new();
+    let mut unavailable = Vec::new();
     for device in Device::available() {
         report.line(&device.name(), device.description());
         devices.push(json!({ "name": device.name(), "description": device.description(), "streams": device.default_streams() }));

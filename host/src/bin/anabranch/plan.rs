@@ -20,7 +20,8 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
         if !target.dims.is_empty() || !target.inputs.is_empty() {
             return Err(Failure::usage("--dim and --input apply to models, not to kernel graphs"));
         }
-        let (device, graph) = (Device::open(&target.device)?, KernelGraph::load(&arguments.source)?);
+        let device = Device::open(&target.device)?;
+        let graph = KernelGraph::load(&arguments.source)?;
         let streams =
             target.streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
         return finish(report, &graph.plan(streams)?, "in the graph's units of cost", arguments);

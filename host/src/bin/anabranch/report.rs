@@ -34,7 +34,8 @@ impl Report {
     }
 
     pub fn describe(&mut self, plan: &Plan) {
-        let (kernels, streams) = (counted(plan.kernels(), "kernel"), counted(plan.streams(), "stream"));
+        let kernels = counted(plan.kernels(), "kernel");
+        let streams = counted(plan.streams(), "stream");
         self.line(
             "plan",
             format_args!(

@@ -17,12 +17,11 @@ pub fn add(report: &mut Report, name: &str, tensor: &Tensor) -> Value {
         _ => value.to_string(),
     };
     let numbers = || values.iter().copied().filter(|value| !value.is_nan());
-    let (min, max, nans) =
-        (numbers().reduce(f64::min), numbers().reduce(f64::max), values.len() - numbers().count());
-    let (mean, argmax) = (
-        numbers().sum::<f64>() / (values.len() - nans) as f64,
-        values.iter().position(|&value| Some(value) == max),
-    );
+    let min = numbers().reduce(f64::min);
+    let max = numbers().reduce(f64::max);
+    let nans = values.len() - numbers().count();
+    let mean = numbers().sum::<f64>() / (values.len() - nans) as f64;
+    let argmax = values.iter().position(|&value| Some(value) == max);
 
     let mut facts = Vec::new();
     if values.len() <= SHOWN_WHOLE {

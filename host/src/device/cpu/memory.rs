@@ -73,7 +73,8 @@ impl Memory {
     pub fn new(plan: Arc<Plan>, code: Code) -> Result<Self> {
         let mut arena = AlignedBytes::zeroed(usize::try_from(plan.arena_bytes()).unwrap_or(usize::MAX))?;
         let base = arena.storage.as_mut_ptr().wrapping_add(arena.start);
-        let (buffers, offsets) = (plan.verified().graph().buffers(), plan.verified().plan().offsets());
+        let buffers = plan.verified().graph().buffers();
+        let offsets = plan.verified().plan().offsets();
         let addresses = code.homes.iter().zip(buffers).zip(offsets).map(|((home, buffer), &offset)| {
             assert!(home.constant_bytes().is_none_or(|bytes| bytes.len() as u64 == buffer.bytes()));
             AtomicPtr::new(match home {

@@ -31,7 +31,8 @@ pub(super) struct Streams {
 
 impl Streams {
     pub fn start(memory: Memory) -> Result<Self> {
-        let (streams, events) = (memory.verified().plan().streams(), memory.verified().plan().events());
+        let streams = memory.verified().plan().streams();
+        let events = memory.verified().plan().events();
         let shared = Arc::new(Shared {
             memory,
             flags: (0..events).map(|_| Flag::new()).collect(),
@@ -134,7 +135,8 @@ impl Shared {
 
     /// Runs `stream` until it ends or any stream fails.
     fn run_stream(&self, stream: StreamId) {
-        let (mut cursor, has_failed) = (self.cursor(stream), || self.has_failed.load(Ordering::Relaxed));
+        let mut cursor = self.cursor(stream);
+        let has_failed = || self.has_failed.load(Ordering::Relaxed);
         while !has_failed() {
             match cursor.step(&mut Launcher(self)) {
                 Ok(Step::Finished) => return,

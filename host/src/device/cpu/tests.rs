@@ -99,10 +99,8 @@ impl Draft {
         };
         let (kernel, window) = self.window(shape);
         let scale = (3.0 / (shape[1] / groups * kernel.iter().product::<usize>()) as f32).sqrt();
-        let (weights, bias) = (
-            self.operand(&[&[groups * width, shape[1] / groups], &kernel[..]].concat(), scale),
-            self.operand(&[groups * width], 1.0),
-        );
+        let weights = self.operand(&[&[groups * width, shape[1] / groups], &kernel[..]].concat(), scale);
+        let bias = self.operand(&[groups * width], 1.0);
         let inputs = [x, &weights, if self.rng.bool() { &bias } else { "" }];
         self.node("Conv", &inputs, |node| window(node).attribute("group", groups as i64))
     }
@@ -124,7 +122,8 @@ impl Draft {
     /// One more operator, which keeps the rank.
     fn extend(&mut self, x: &str) -> String {
         let (shape, plain) = (self.shape(x), |node| node);
-        let (axis, is_large) = (self.rng.usize(..shape.len()), shape.iter().product::<usize>() > 40_000);
+        let axis = self.rng.usize(..shape.len());
+        let is_large = shape.iter().product::<usize>() > 40_000;
         let on_axis = |node: Node| node.attribute("axis", axis as i64);
         match if is_large { 0 } else { self.rng.u8(..18) } {
             0 => {
@@ -136,7 +135,8 @@ impl Draft {
             1..=3 => self.conv(x, &shape),
             4 | 5 => self.matmul(x, &shape),
             6 => {
-                let (op_type, (_, window)) = (self.pick(&["MaxPool", "AveragePool"]), self.window(&shape));
+                let op_type = self.pick(&["MaxPool", "AveragePool"]);
+                let (_, window) = self.window(&shape);
                 let pooled = self.node(op_type, &[x], |node| match op_type {
                     "MaxPool" => window(node),
                     _ => window(node).attribute("count_include_pad", 1),
@@ -176,7 +176,8 @@ impl Draft {
                     &[vec![shape[1], shape[1]], vec![1; shape.len() - 2]].concat(),
                     1.0 / (shape[1] as f32).sqrt(),
                 );
-                let (mixed, bent) = (self.node("Conv", &[x, &weights], plain), self.node("Abs", &[x], plain));
+                let mixed = self.node("Conv", &[x, &weights], plain);
+                let bent = self.node("Abs", &[x], plain);
                 let inner = self.node("Concat", &[&mixed, x], on_axis);
                 self.node("Concat", &[&inner, &bent], on_axis)
             }
@@ -185,19 +186,20 @@ impl Draft {
                 self.node(op_type, &[x], on_axis)
             }
             15 => {
-                let (scale, bias) = (self.operand(&shape[axis..], 1.0), self.operand(&shape[axis..], 1.0));
+                let scale = self.operand(&shape[axis..], 1.0);
+                let bias = self.operand(&shape[axis..], 1.0);
                 self.node("LayerNormalization", &[x, &scale, &bias], |node| {
                     on_axis(node).attribute("epsilon", 0.1)
                 })
             }
             16 => {
-                let (op_type, axes) =
-                    (self.pick(&["ReduceMean", "ReduceSum", "ReduceMax"]), self.list(&[axis as i64]));
+                let op_type = self.pick(&["ReduceMean", "ReduceSum", "ReduceMax"]);
+                let axes = self.list(&[axis as i64]);
                 self.node(op_type, &[x, &axes], plain)
             }
             _ => {
-                let (groups, kernel) =
-                    (self.pick(&[1, shape[1]]), vec![self.rng.usize(1..=3); shape.len() - 2]);
+                let groups = self.pick(&[1, shape[1]]);
+                let kernel = vec![self.rng.usize(1..=3); shape.len() - 2];
                 let weights = self.operand(&[&[shape[1], 2], &kernel[..]].concat(), 0.5);
                 let strides: Vec<_> = kernel.iter().map(|_| self.rng.i64(1..=2)).collect();
                 self.node("ConvTranspose", &[x, &weights], |node| {

@@ -181,8 +181,9 @@ pub fn gemm(c: &mut Call<'_>) -> Result<Value> {
         std::mem::swap(rows, columns);
         a = c.transpose(a, order)?;
     }
-    let (transposed_rhs, alpha, beta) =
-        (c.flag("transB", false)?, c.attribute_or("alpha", 1.0)?, c.attribute_or("beta", 1.0)?);
+    let transposed_rhs = c.flag("transB", false)?;
+    let alpha = c.attribute_or("alpha", 1.0)?;
+    let beta = c.attribute_or("beta", 1.0)?;
     let result = product(c, a, b, transposed_rhs)?;
     let result = scaled(c, result, alpha)?;
     let Some(addend) = c.optional(2).filter(|_| beta != 0.0) else { return Ok(result) };

@@ -35,7 +35,10 @@ pub fn gather_nd(c: &mut Call<'_>) -> Result<Value> {
 
 pub fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
     let inputs = [c.input(0)?, c.input(1)?, c.input(2)?];
-    let (add, mul, max, min) = (Some(Binary::Add), Some(Binary::Mul), Some(Binary::Max), Some(Binary::Min));
+    let add = Some(Binary::Add);
+    let mul = Some(Binary::Mul);
+    let max = Some(Binary::Max);
+    let min = Some(Binary::Min);
     let merge =
         c.choice("reduction", &[("none", None), ("add", add), ("mul", mul), ("max", max), ("min", min)])?;
     if let Some(merge) = merge {
@@ -46,8 +49,9 @@ pub fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
 }
 
 pub fn slice(c: &mut Call<'_>) -> Result<Value> {
-    let (mut x, starts, ends) =
-        (c.input(0)?, c.required_list("starts", 1, 10)?, c.required_list("ends", 2, 10)?);
+    let mut x = c.input(0)?;
+    let starts = c.required_list("starts", 1, 10)?;
+    let ends = c.required_list("ends", 2, 10)?;
     let shape = c.shape(x);
     let axes =
         axes_in(&c.list("axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), shape.len())?;
@@ -112,7 +116,9 @@ const BORDERS: [(&str, Option<Border>); 4] = [
 ];
 
 pub fn pad(c: &mut Call<'_>) -> Result<Value> {
-    let (mut x, pads, border) = (c.input(0)?, c.required_list("pads", 1, 11)?, c.choice("mode", &BORDERS)?);
+    let mut x = c.input(0)?;
+    let pads = c.required_list("pads", 1, 11)?;
+    let border = c.choice("mode", &BORDERS)?;
     let rank = c.shape(x).len();
     let axes = axes_in(&c.list("axes", 3, 11)?.unwrap_or_else(|| (0..rank as i64).collect()), rank)?;
     ensure!(pads.len() == 2 * axes.len(), "there are {} pads for {} axes", pads.len(), axes.len());

@@ -30,7 +30,8 @@ pub fn shape(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
     let (shape, rank) = (c.shape(x), c.shape(x).len() as i64);
     let clamp = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
-    let (start, end) = (clamp(c.attribute_or("start", 0)?), clamp(c.attribute_or("end", rank)?));
+    let start = clamp(c.attribute_or("start", 0)?);
+    let end = clamp(c.attribute_or("end", rank)?);
     c.vector(shape[start..end.max(start)].iter().map(|&dim| dim as i64).collect())
 }
 
@@ -68,8 +69,8 @@ pub fn reshape(c: &mut Call<'_>) -> Result<Value> {
     });
     let mut shape = dims.collect::<Result<Vec<_>>>()?;
     if let Some(free) = wanted.iter().position(|&dim| dim == -1) {
-        let (elements, others) =
-            (old.iter().product::<usize>(), shape.iter().fold(1usize, |all, &dim| all.saturating_mul(dim)));
+        let elements = old.iter().product::<usize>();
+        let others = shape.iter().fold(1usize, |all, &dim| all.saturating_mul(dim));
         if others == 0 || elements % others != 0 || wanted[free + 1..].contains(&-1) {
             return Err(mismatch());
         }

@@ -64,7 +64,8 @@ pub fn layer(c: &mut Call<'_>) -> Result<Value> {
         let (mean, variance) = moments(c, x, &(axis..shape.len()).collect::<Vec<_>>())?;
         c.further_outputs = vec![mean, inverse_deviation(c, variance, epsilon)?];
     }
-    let (op, parameters) = (RowOp::Normalize { epsilon }, [Some(scale), bias].into_iter().flatten());
+    let op = RowOp::Normalize { epsilon };
+    let parameters = [Some(scale), bias].into_iter().flatten();
     if parameters.clone().all(|parameter| c.shape(parameter) == shape[axis..]) {
         let rows: Result<Vec<_>> =
             parameters.map(|parameter| c.reshape(parameter, [as_matrix(&shape, axis)[1]])).collect();
@@ -107,8 +108,9 @@ fn in_groups(c: &mut Call<'_>, groups: Option<usize>, is_by_channel: bool) -> Re
 }
 
 pub fn batch(c: &mut Call<'_>) -> Result<Value> {
-    let (x, epsilon, momentum) =
-        (c.input(0)?, c.attribute_or("epsilon", 1e-5)?, c.attribute_or("momentum", 0.9)?);
+    let x = c.input(0)?;
+    let epsilon = c.attribute_or("epsilon", 1e-5)?;
+    let momentum = c.attribute_or("momentum", 0.9)?;
     let is_training = c.flag("training_mode", false)?;
     if !c.flag("spatial", true)? || (c.output_count > 1 && !is_training) {
         return Err(unsupported!(
@@ -116,15 +118,16 @@ pub fn batch(c: &mut Call<'_>) -> Result<Value> {
         ));
     }
     let mut parameter = |position| c.input(position).and_then(|vector| c.along(vector, 1, x));
-    let (scale, bias, mut mean, mut variance) = (parameter(1)?, parameter(2)?, parameter(3)?, parameter(4)?);
+    let scale = parameter(1)?;
+    let bias = parameter(2)?;
+    let mut mean = parameter(3)?;
+    let mut variance = parameter(4)?;
     if is_training {
         let shape = c.shape(x);
         let current = moments(c, x, &(0..shape.len()).filter(|&axis| axis != 1).collect::<Vec<_>>())?;
         for (running, current) in [(mean, current.0), (variance, current.1)] {
-            let (old, new) = (
-                c.with_float(Binary::Mul, running, momentum)?,
-                c.with_float(Binary::Mul, current, 1.0 - momentum)?,
-            );
+            let old = c.with_float(Binary::Mul, running, momentum)?;
+            let new = c.with_float(Binary::Mul, current, 1.0 - momentum)?;
             let updated =
                 c.binary(Binary::Add, old, new).and_then(|updated| c.reshape(updated, [shape[1]]))?;
             c.further_outputs.push(updated);
@@ -142,8 +145,9 @@ pub fn batch(c: &mut Call<'_>) -> Result<Value> {
 
 pub fn local_response(c: &mut Call<'_>) -> Result<Value> {
     let (x, kernel) = (c.input(0)?, count("size", c.required("size")?, 1)?);
-    let (alpha, beta, bias) =
-        (c.attribute_or("alpha", 1e-4)?, c.attribute_or("beta", 0.75f32)?, c.attribute_or("bias", 1.0)?);
+    let alpha = c.attribute_or("alpha", 1e-4)?;
+    let beta = c.attribute_or("beta", 0.75f32)?;
+    let bias = c.attribute_or("bias", 1.0)?;
     let shape = c.shape(x);
     ensure!(shape.len() >= 2, "the input {shape:?} has no channels");
     // The channels become the one spatial axis of an average pooling.

@@ -12,8 +12,8 @@ pub fn over(c: &mut Call<'_>, reduction: Reduction, mut x: Value, axes: &[usize]
     axes.sort_unstable();
     if reduction == Reduction::Mean && c.dtype(x).is_integer() {
         // A mean of means would round more than once.
-        let (sum, terms) =
-            (over(c, Reduction::Sum, x, &axes)?, axes.iter().map(|&axis| shape[axis]).product::<usize>());
+        let sum = over(c, Reduction::Sum, x, &axes)?;
+        let terms = axes.iter().map(|&axis| shape[axis]).product::<usize>();
         let terms = c.scalar(terms.max(1) as i64);
         let terms = c.cast(terms, c.dtype(x))?;
         return c.binary(Binary::Div, sum, terms);

@@ -98,8 +98,8 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
     }
     for target in targets.iter().filter(|_| filter.coordinates == Coordinates::Crop) {
         let is_inside = |place| (0.0..=target.input as f64 - 1.0).contains(&filter.source(target, place));
-        let (inside, fill) =
-            (c.vector((0..target.output).map(is_inside).collect())?, c.scalar(filter.extrapolation));
+        let inside = c.vector((0..target.output).map(is_inside).collect())?;
+        let fill = c.scalar(filter.extrapolation);
         let (inside, fill) = (c.along(inside, target.axis, y)?, c.cast(fill, c.dtype(y))?);
         y = c.select(inside, y, fill)?;
     }

@@ -59,11 +59,9 @@ fn read_axes(c: &mut Call<'_>, x: Value, weights: Option<Value>) -> Result<(Vec<
     let (kernel, rank) = (counts("a kernel dimension", &kernel, 1)?, kernel.len());
     ensure!(rank > 0 && shape.len() == rank + 2, "a kernel of {kernel:?} does not fit an input of {shape:?}");
     TensorType::new(DType::F32, &kernel[..])?;
-    let (strides, dilations, pads) = (
-        per_axis(c, "strides", rank, 1)?,
-        per_axis(c, "dilations", rank, 1)?,
-        per_axis(c, "pads", 2 * rank, 0)?,
-    );
+    let strides = per_axis(c, "strides", rank, 1)?;
+    let dilations = per_axis(c, "dilations", rank, 1)?;
+    let pads = per_axis(c, "pads", 2 * rank, 0)?;
     let modes = [
         ("NOTSET", Padding::Stated),
         ("", Padding::Stated),
@@ -99,7 +97,8 @@ fn window(c: &mut Call<'_>, x: Value, weights: Option<Value>, round_up: bool) ->
             padding.share(axis, (coverage(axis) - axis.input as isize).max(0));
             continue;
         }
-        let (stride, padded) = (axis.stride as isize, axis.input as isize + axis.pad_before + axis.pad_after);
+        let stride = axis.stride as isize;
+        let padded = axis.input as isize + axis.pad_before + axis.pad_after;
         let room = padded - extent(axis) + if round_up { stride - 1 } else { 0 };
         ensure!(room >= 0, "the kernel spans {}, but the padded input only {padded}", extent(axis));
         // Rounding up never adds a window that starts beyond the input.
@@ -112,8 +111,8 @@ fn window(c: &mut Call<'_>, x: Value, weights: Option<Value>, round_up: bool) ->
 pub fn conv(c: &mut Call<'_>) -> Result<Value> {
     let inputs: Vec<_> =
         [Some(c.input(0)?), Some(c.input(1)?), c.optional(2)].into_iter().flatten().collect();
-    let (window, groups) =
-        (window(c, inputs[0], Some(inputs[1]), false)?, count("group", c.attribute_or("group", 1)?, 1)?);
+    let window = window(c, inputs[0], Some(inputs[1]), false)?;
+    let groups = count("group", c.attribute_or("group", 1)?, 1)?;
     c.graph.apply(
         Op::Conv { window, groups, epilogue: Epilogue { bias: inputs.len() > 2, ..Epilogue::default() } },
         &inputs,
@@ -121,7 +120,9 @@ pub fn conv(c: &mut Call<'_>) -> Result<Value> {
 }
 
 pub fn conv_transpose(c: &mut Call<'_>) -> Result<Value> {
-    let (x, weights, groups) = (c.input(0)?, c.input(1)?, count("group", c.attribute_or("group", 1)?, 1)?);
+    let x = c.input(0)?;
+    let weights = c.input(1)?;
+    let groups = count("group", c.attribute_or("group", 1)?, 1)?;
     let (mut axes, padding) = read_axes(c, x, Some(weights))?;
     let extra = per_axis(c, "output_padding", axes.len(), 0)?;
     let stated = c
@@ -157,7 +158,8 @@ fn pool_window(c: &mut Call<'_>) -> Result<(Value, Window)> {
 }
 
 pub fn average_pool(c: &mut Call<'_>) -> Result<Value> {
-    let ((x, window), count_padding) = (pool_window(c)?, c.flag("count_include_pad", false)?);
+    let (x, window) = pool_window(c)?;
+    let count_padding = c.flag("count_include_pad", false)?;
     c.graph.apply(Op::Pool { pooling: Pooling::Average { count_padding }, window }, &[x])
 }
 

@@ -52,7 +52,9 @@ pub(super) fn concat<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) {
 }
 
 pub(super) fn gather<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
-    let (data, dim, inner) = (task.input::<T>(0), task.shape(0)[axis], task.types[0].stride(axis));
+    let data = task.input::<T>(0);
+    let dim = task.shape(0)[axis];
+    let inner = task.types[0].stride(axis);
     let picks = task.types[1].elements();
     for_each_block(task, inner, out, |block, skipped, part| {
         let source = (block / picks * dim + index(task, block % picks, dim)?) * inner + skipped;

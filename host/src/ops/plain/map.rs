@@ -91,14 +91,15 @@ impl Map {
     }
 
     fn select<T: Scalar>(&self, inputs: &[&[u8]], out: &mut [T], first: usize) {
-        let (conditions, choices, strides) =
-            (inputs[0], [typed::<T>(inputs[1]), typed(inputs[2])], self.walk.strides());
+        let conditions = inputs[0];
+        let choices = [typed::<T>(inputs[1]), typed(inputs[2])];
+        let strides = self.walk.strides();
         self.walk.for_each_run(out, first, |run, starts| {
             // Masking is the common case: a tensor or a constant, by a condition for each element.
             if let [1, 0, 1] | [1, 1, 0] = strides {
                 let (varying, keep_when) = if strides[1] == 1 { (0, true) } else { (1, false) };
-                let (fixed, values) =
-                    (choices[1 - varying][starts[2 - varying]], &choices[varying][starts[1 + varying]..]);
+                let fixed = choices[1 - varying][starts[2 - varying]];
+                let values = &choices[varying][starts[1 + varying]..];
                 for ((out, &condition), &value) in run.iter_mut().zip(&conditions[starts[0]..]).zip(values) {
                     *out = if (condition != 0) == keep_when { value } else { fixed };
                 }

@@ -91,8 +91,8 @@ impl Routine {
     /// Fills `out` with the output's elements from number `first` on. Only values can make it fail: an
     /// index out of range, or an integer divided by zero.
     pub fn run(&self, inputs: &[&[u8]], out: &mut [u8], first: usize) -> Result<()> {
-        let (task, dtype) =
-            (Task { types: &self.inputs, inputs, output: &self.output, first }, self.inputs[0].dtype());
+        let task = Task { types: &self.inputs, inputs, output: &self.output, first };
+        let dtype = self.inputs[0].dtype();
         match &self.op {
             _ if out.is_empty() => (),
             Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,

@@ -17,11 +17,14 @@ fn stack_index(shape: &[usize], output: &[usize], mut matrix: usize) -> usize {
 
 pub(super) fn matmul<T: Scalar>(task: Task<'_>, transposed_rhs: bool, out: &mut [T]) {
     let (a, b, shape) = (task.input::<T>(0), task.input::<T>(1), task.output.shape());
-    let (rows, columns, depth) =
-        (shape[shape.len() - 2], shape[shape.len() - 1], task.shape(0)[task.types[0].rank() - 1]);
+    let rows = shape[shape.len() - 2];
+    let columns = shape[shape.len() - 1];
+    let depth = task.shape(0)[task.types[0].rank() - 1];
     let (depth_step, column_step) = if transposed_rhs { (1, depth) } else { (columns, 1) };
     task.fill(out, |number| {
-        let (matrix, row, column) = (number / columns / rows, number / columns % rows, number % columns);
+        let matrix = number / columns / rows;
+        let row = number / columns % rows;
+        let column = number % columns;
         let a_start = (stack_index(task.shape(0), shape, matrix) * rows + row) * depth;
         let b_start = stack_index(task.shape(1), shape, matrix) * depth * columns + column * column_step;
         sum((0..depth).map(|k| a[a_start + k].mul(b[b_start + k * depth_step])))
@@ -33,8 +36,9 @@ pub(super) fn conv(task: Task<'_>, window: &Window, groups: usize, out: &mut [f3
     let (filters, depth) = (task.shape(1)[0], task.shape(1)[1]);
     let (inputs, outputs, taps) = (window.inputs(), window.outputs(), window.taps());
     task.fill(out, |number| {
-        let (image, filter, place) =
-            (number / outputs / filters, number / outputs % filters, number % outputs);
+        let image = number / outputs / filters;
+        let filter = number / outputs % filters;
+        let place = number % outputs;
         let first_channel = (image * groups + filter / (filters / groups)) * depth;
         let sources = (0..taps).filter_map(|tap| Some((tap, window.source(place, tap)?)));
         sum(sources.flat_map(|(tap, source)| {
@@ -49,8 +53,9 @@ pub(super) fn conv_transpose(task: Task<'_>, window: &Window, groups: usize, out
     let (depth, width) = (task.shape(1)[0] / groups, task.shape(1)[1]);
     let (inputs, outputs, taps) = (window.outputs(), window.inputs(), window.taps());
     task.fill(out, |number| {
-        let (image_group, filter, place) =
-            (number / outputs / width, number / outputs % width, number % outputs);
+        let image_group = number / outputs / width;
+        let filter = number / outputs % width;
+        let place = number % outputs;
         let (x_channel, w_channel) = (image_group * depth, image_group % groups * depth);
         let sources = (0..taps).filter_map(|tap| Some((tap, window.target(place, tap)?)));
         sum(sources.flat_map(|(tap, source)| {
@@ -67,7 +72,8 @@ pub(super) fn finish(task: Task<'_>, epilogue: Epilogue, channel_axis: usize, ou
         return;
     }
     let (bias, residual) = epilogue.split(&task.inputs[2..]);
-    let (channels, inner) = (task.output.shape()[channel_axis], task.output.stride(channel_axis));
+    let channels = task.output.shape()[channel_axis];
+    let inner = task.output.stride(channel_axis);
     for (element, number) in typed_mut::<f32>(out).iter_mut().zip(task.first..) {
         *element += bias.map_or(0.0, |bias| typed(bias)[number / inner % channels]);
         *element += residual.map_or(0.0, |residual| typed(residual)[number]);

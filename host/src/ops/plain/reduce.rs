@@ -13,7 +13,9 @@ pub(super) fn sum<T: Scalar>(terms: impl Iterator<Item = T>) -> T {
 }
 
 pub(super) fn reduce<T: Scalar>(task: Task<'_>, reduction: Reduction, axis: usize, out: &mut [u8]) {
-    let (x, dim, inner) = (task.input::<T>(0), task.shape(0)[axis], task.types[0].stride(axis));
+    let x = task.input::<T>(0);
+    let dim = task.shape(0)[axis];
+    let inner = task.types[0].stride(axis);
     let lane = |number: usize| {
         let start = number / inner * dim * inner + number % inner;
         (0..dim).map(move |place| x[start + place * inner])

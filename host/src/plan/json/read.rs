@@ -7,7 +7,8 @@ use anabranch_core::{
     StreamSet,
 };
 
-use super::{KINDS, VERSION, schema};
+use super::schema::{self, Whole};
+use super::{KINDS, VERSION};
 use crate::error::{Context, Result, ensure, invalid, unsupported};
 use crate::files;
 use crate::plan::{KernelGraph, Plan, Tables};
@@ -37,12 +38,12 @@ impl Plan {
         let streams = file
             .streams
             .ok_or_else(|| invalid!("\"streams\" is missing, so this is a kernel graph and not a plan"))?;
-        let arena_bytes = file.arena_bytes.ok_or_else(|| invalid!("\"arena_bytes\" is missing"))?;
+        let Whole(arena_bytes) = file.arena_bytes.ok_or_else(|| invalid!("\"arena_bytes\" is missing"))?;
         let offsets = file.buffers.iter().map(|buffer| match (kind(buffer)?, buffer.offset) {
             (BufferKind::Feature, None) => {
                 Err(invalid!("the feature buffer {:?} has no offset", buffer.name))
             }
-            (BufferKind::Feature, _) | (_, None) => Ok(buffer.offset.unwrap_or(0)),
+            (BufferKind::Feature, _) | (_, None) => Ok(buffer.offset.unwrap_or_default().0),
             _ => Err(invalid!(
                 "buffer {:?} has an offset, but only feature buffers are in the arena",
                 buffer.name
@@ -58,8 +59,8 @@ impl Plan {
                             || invalid!("stream {number} launches {name:?}, which is not among the kernels");
                         Action::Launch(KernelId::new(graph.kernel_names.find(name).ok_or_else(unknown)?))
                     }
-                    schema::Command::Record(event) => Action::Record(EventId::new(event)),
-                    schema::Command::Wait(event) => Action::Wait(EventId::new(event)),
+                    schema::Command::Record(event) => Action::Record(EventId::new(event.id())),
+                    schema::Command::Wait(event) => Action::Wait(EventId::new(event.id())),
                 }));
             }
             stream_ends.push(commands.len() as u32);
@@ -79,10 +80,10 @@ fn read_text<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<T> {
 fn parse(json: &str) -> Result<schema::File> {
     #[derive(serde::Deserialize)]
     struct Versioned {
-        version: u64,
+        version: Whole,
     }
     // A later version may have fields that we would only call unknown.
-    if let Ok(Versioned { version: version @ (0 | 2..) }) = serde_json::from_str(json) {
+    if let Ok(Versioned { version: Whole(version @ (0 | 2..)) }) = serde_json::from_str(json) {
         return Err(unsupported!(
             "the file is of version {version}, and this release reads version {VERSION}"
         ));
@@ -104,11 +105,11 @@ fn kind(buffer: &schema::Buffer) -> Result<BufferKind> {
 }
 
 fn graph(file: &schema::File) -> Result<KernelGraph> {
-    let mut graph =
-        KernelGraph::new(file.alignment.unwrap_or(Graph::DEFAULT_ALIGNMENT), file.wait_cost.unwrap_or(0));
+    let Whole(alignment) = file.alignment.unwrap_or(Whole(Graph::DEFAULT_ALIGNMENT));
+    let mut graph = KernelGraph::new(alignment, file.wait_cost.unwrap_or_default().0);
     for buffer in &file.buffers {
         ensure!(graph.buffer_names.find(&buffer.name).is_none(), "two buffers are named {:?}", buffer.name);
-        graph.add_buffer(&buffer.name, Buffer::new(kind(buffer)?, buffer.bytes));
+        graph.add_buffer(&buffer.name, Buffer::new(kind(buffer)?, buffer.bytes.0));
     }
     for kernel in &file.kernels {
         ensure!(graph.kernel_names.find(&kernel.name).is_none(), "two kernels are named {:?}", kernel.name);
@@ -118,39 +119,31 @@ fn graph(file: &schema::File) -> Result<KernelGraph> {
     Ok(graph)
 }
 
-fn add_kernel(graph: &mut KernelGraph, file: &schema::File, kernel: &schema::Kernel) -> Result<()> {
-    let find = |name| {
-        graph
-            .buffer_names
-            .find(name)
-            .map(BufferId::new)
-            .ok_or_else(|| invalid!("there is no buffer {name:?}"))
+/// The buffer and the bytes that `access` means.
+fn locate(graph: &KernelGraph, file: &schema::File, access: &schema::Access) -> Result<(BufferId, Region)> {
+    let (schema::Access::All(name) | schema::Access::Part(schema::Range { buffer: name, .. })) = access;
+    let buffer = graph.buffer_names.find(name).ok_or_else(|| invalid!("there is no buffer {name:?}"))?;
+    let region = match access {
+        schema::Access::All(_) => Region::new(0, file.buffers[buffer as usize].bytes.0),
+        schema::Access::Part(range) => match (range.stride, range.count) {
+            (None, None) => Region::new(range.start.0, range.bytes.0),
+            (Some(stride), Some(count)) => Region::strided(range.start.0, range.bytes.0, stride.0, count.0),
+            _ => return Err(invalid!("a range needs both stride and count, or neither")),
+        },
     };
+    Ok((BufferId::new(buffer), region))
+}
+
+fn add_kernel(graph: &mut KernelGraph, file: &schema::File, kernel: &schema::Kernel) -> Result<()> {
     let mut accesses = Vec::new();
     for (list, declare) in [(&kernel.reads, Access::read as fn(_, _) -> _), (&kernel.writes, Access::write)] {
         for access in list {
-            accesses.push(match access {
-                schema::Access::Whole(name) => {
-                    find(name).map(|id| declare(id, Region::new(0, file.buffers[id.index()].bytes)))?
-                }
-                schema::Access::Part(range) => {
-                    ensure!(
-                        range.stride.is_some() == range.count.is_some(),
-                        "a range needs both stride and count, or neither"
-                    );
-                    let region = Region::strided(
-                        range.start,
-                        range.bytes,
-                        range.stride.unwrap_or(0),
-                        range.count.unwrap_or(1),
-                    );
-                    declare(find(&range.buffer)?, region)
-                }
-            });
+            let (buffer, region) = locate(graph, file, access)?;
+            accesses.push(declare(buffer, region));
         }
     }
     let mut streams = if kernel.streams.is_some() { StreamSet::NONE } else { StreamSet::ALL };
-    for stream in kernel.streams.iter().flatten().map(|&number| StreamId::new(number)) {
+    for stream in kernel.streams.iter().flatten().map(|&number| StreamId::new(number.id())) {
         ensure!(
             stream.index() < StreamSet::LIMIT,
             "{stream} is past the limit of {} streams",
@@ -158,6 +151,6 @@ fn add_kernel(graph: &mut KernelGraph, file: &schema::File, kernel: &schema::Ker
         );
         streams = streams.with(stream);
     }
-    graph.add_kernel(&kernel.name, kernel.cost.unwrap_or(1), streams, accesses);
+    graph.add_kernel(&kernel.name, kernel.cost.map_or(1, |cost| cost.0), streams, accesses);
     Ok(())
 }

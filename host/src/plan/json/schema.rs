@@ -3,16 +3,16 @@
 use std::fmt;
 
 use serde::de::value::MapAccessDeserializer;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with buffers and kernels")]
 pub struct File {
-    pub version: Option<u64>,
-    pub alignment: Option<u64>,
-    pub wait_cost: Option<u64>,
-    pub arena_bytes: Option<u64>,
+    pub version: Option<Whole>,
+    pub alignment: Option<Whole>,
+    pub wait_cost: Option<Whole>,
+    pub arena_bytes: Option<Whole>,
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
     pub streams: Option<Vec<Vec<Command>>>,
@@ -22,11 +22,11 @@ pub struct File {
 #[serde(deny_unknown_fields, expecting = "a buffer, with a name and bytes")]
 pub struct Buffer {
     pub name: String,
-    pub bytes: u64,
+    pub bytes: Whole,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub offset: Option<u64>,
+    pub offset: Option<Whole>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,15 +37,15 @@ pub struct Kernel {
     pub reads: Vec<Access>,
     #[serde(default)]
     pub writes: Vec<Access>,
-    pub cost: Option<u64>,
+    pub cost: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub streams: Option<Vec<u32>>,
+    pub streams: Option<Vec<Whole>>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Access {
-    Whole(String),
+    All(String),
     Part(Range),
 }
 
@@ -54,20 +54,20 @@ pub enum Access {
 pub struct Range {
     pub buffer: String,
     #[serde(default)]
-    pub start: u64,
-    pub bytes: u64,
+    pub start: Whole,
+    pub bytes: Whole,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub stride: Option<u64>,
+    pub stride: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub count: Option<u64>,
+    pub count: Option<Whole>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Command {
     Launch(String),
-    Record(u32),
-    Wait(u32),
+    Record(Whole),
+    Wait(Whole),
 }
 
 /// Deriving this would lose the reason why a range is wrong.
@@ -83,7 +83,7 @@ impl<'de> Deserialize<'de> for Access {
             }
 
             fn visit_str<E>(self, name: &str) -> Result<Access, E> {
-                Ok(Access::Whole(name.to_owned()))
+                Ok(Access::All(name.to_owned()))
             }
 
             fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<Access, M::Error> {
@@ -92,5 +92,29 @@ impl<'de> Deserialize<'de> for Access {
         }
 
         deserializer.deserialize_any(NameOrRange)
+    }
+}
+
+/// A number that is whole and not negative, even if it is written as `128.0` or `1e6`.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Whole(pub u64);
+
+impl Whole {
+    /// Numbers too large for an id are past every limit, which the core reports.
+    pub fn id(self) -> u32 {
+        u32::try_from(self.0).unwrap_or(u32::MAX)
+    }
+}
+
+impl<'de> Deserialize<'de> for Whole {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        /// Above this, a float may not be the number that was written.
+        const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+        let number = serde_json::Number::deserialize(deserializer)?;
+        let float = number.as_f64().filter(|float| float.fract() == 0.0 && (0.0..EXACT).contains(float));
+        let whole = number.as_u64().or(float.map(|float| float as u64));
+        whole
+            .map(Self)
+            .ok_or_else(|| D::Error::custom(format_args!("{number} is not a whole number from 0 to 2^64")))
     }
 }

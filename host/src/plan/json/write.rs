@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::path::Path;
 
-use anabranch_core::{Access, Action, BufferKind, KernelId, Region, StreamId, StreamSet};
+use anabranch_core::{Access, Action, BufferId, BufferKind, KernelId, Region, StreamId, StreamSet};
 
-use super::{KINDS, VERSION, schema};
+use super::schema::{self, Whole};
+use super::{KINDS, VERSION};
 use crate::error::Result;
 use crate::files;
 use crate::plan::Plan;
@@ -23,71 +24,67 @@ impl Plan {
 
     fn file(&self) -> schema::File {
         let (graph, plan) = (self.verified().graph(), self.verified().plan());
-        let (buffer_names, kernel_names) =
-            (&self.graph().buffer_names.names, &self.graph().kernel_names.names);
-        let buffers =
-            graph.buffers().iter().zip(buffer_names).zip(plan.offsets()).map(|((buffer, name), &offset)| {
-                schema::Buffer {
-                    name: name.clone(),
-                    bytes: buffer.bytes(),
-                    kind: KINDS[1..]
-                        .iter()
-                        .find(|(_, kind)| *kind == buffer.kind())
-                        .map(|&(name, _)| name.to_owned()),
-                    offset: (buffer.kind() == BufferKind::Feature).then_some(offset),
-                }
-            });
-        let access = |access: &Access| {
-            let (buffer, region) = (buffer_names[access.buffer().index()].clone(), access.region());
-            if region == Region::new(0, graph.buffers()[access.buffer().index()].bytes()) {
-                return schema::Access::Whole(buffer);
-            }
-            let (stride, count) = (region.count() > 1).then(|| (region.stride(), region.count())).unzip();
-            schema::Access::Part(schema::Range {
-                buffer,
-                start: region.start(),
-                bytes: region.bytes(),
-                stride,
-                count,
-            })
-        };
-        let kernels = graph.kernels().iter().zip(kernel_names).zip((0..).map(KernelId::new)).map(
-            |((kernel, name), id)| {
-                let list = |is_write| {
-                    graph
-                        .accesses(id)
-                        .iter()
-                        .filter(|access| access.is_write() == is_write)
-                        .map(access)
-                        .collect()
-                };
-                let pins = (kernel.streams() != StreamSet::ALL)
-                    .then(|| kernel.streams().iter().map(|stream| stream.index() as u32).collect());
-                schema::Kernel {
-                    name: name.clone(),
-                    reads: list(false),
-                    writes: list(true),
-                    cost: Some(kernel.cost()),
-                    streams: pins,
-                }
-            },
-        );
-        let command = |action| match action {
-            Action::Launch(kernel) => schema::Command::Launch(kernel_names[kernel.index()].clone()),
-            Action::Record(event) => schema::Command::Record(event.index() as u32),
-            Action::Wait(event) => schema::Command::Wait(event.index() as u32),
-            _ => unreachable!("the planner and the reader make no other command"),
-        };
-        let streams = (0..plan.streams() as u32)
-            .map(|stream| plan.actions(StreamId::new(stream)).map(command).collect());
+        let commands = |stream| plan.actions(stream).map(|action| self.command(action)).collect();
         schema::File {
-            version: Some(VERSION),
-            alignment: Some(graph.alignment()),
-            wait_cost: Some(graph.wait_cost()),
-            arena_bytes: Some(plan.arena_bytes()),
-            buffers: buffers.collect(),
-            kernels: kernels.collect(),
-            streams: Some(streams.collect()),
+            version: Some(Whole(VERSION)),
+            alignment: Some(Whole(graph.alignment())),
+            wait_cost: Some(Whole(graph.wait_cost())),
+            arena_bytes: Some(Whole(plan.arena_bytes())),
+            buffers: (0..graph.buffers().len() as u32).map(|id| self.buffer(BufferId::new(id))).collect(),
+            kernels: (0..graph.kernels().len() as u32).map(|id| self.kernel(KernelId::new(id))).collect(),
+            streams: Some((0..plan.streams() as u32).map(StreamId::new).map(commands).collect()),
+        }
+    }
+
+    fn buffer(&self, id: BufferId) -> schema::Buffer {
+        let buffer = self.verified().graph().buffers()[id.index()];
+        let kind = KINDS[1..].iter().find(|(_, kind)| *kind == buffer.kind());
+        let offset = Whole(self.verified().plan().offsets()[id.index()]);
+        schema::Buffer {
+            name: self.graph().buffer_names.names[id.index()].clone(),
+            bytes: Whole(buffer.bytes()),
+            kind: kind.map(|&(name, _)| name.to_owned()),
+            offset: (buffer.kind() == BufferKind::Feature).then_some(offset),
+        }
+    }
+
+    fn kernel(&self, id: KernelId) -> schema::Kernel {
+        let graph = self.verified().graph();
+        let kernel = graph.kernels()[id.index()];
+        let list = |is_write| {
+            let accesses = graph.accesses(id).iter().filter(|access| access.is_write() == is_write);
+            accesses.map(|access| self.access(access)).collect()
+        };
+        let pins = kernel.streams().iter().map(|stream| Whole(stream.index() as u64));
+        schema::Kernel {
+            name: self.graph().kernel_names.names[id.index()].clone(),
+            reads: list(false),
+            writes: list(true),
+            cost: Some(Whole(kernel.cost())),
+            streams: (kernel.streams() != StreamSet::ALL).then(|| pins.collect()),
+        }
+    }
+
+    fn access(&self, access: &Access) -> schema::Access {
+        let schema::Buffer { name, bytes: Whole(size), .. } = self.buffer(access.buffer());
+        let region = access.region();
+        if region == Region::new(0, size) {
+            return schema::Access::All(name);
+        }
+        let (start, bytes) = (Whole(region.start()), Whole(region.bytes()));
+        let repeat = (region.count() > 1).then(|| (Whole(region.stride()), Whole(region.count())));
+        let (stride, count) = repeat.unzip();
+        schema::Access::Part(schema::Range { buffer: name, start, bytes, stride, count })
+    }
+
+    fn command(&self, action: Action) -> schema::Command {
+        match action {
+            Action::Launch(id) => {
+                schema::Command::Launch(self.graph().kernel_names.names[id.index()].clone())
+            }
+            Action::Record(event) => schema::Command::Record(Whole(event.index() as u64)),
+            Action::Wait(event) => schema::Command::Wait(Whole(event.index() as u64)),
+            _ => unreachable!("the planner and the reader make no other command"),
         }
     }
 }

@@ -17,11 +17,7 @@ impl Packing {
     /// The last three axes of `source` are taps, depth and columns; those before them count matrices.
     pub fn new(source: &Layout, simd: Simd) -> Self {
         let stack = source.shape.len() - 3;
-        let matrices = Layout {
-            offset: source.offset,
-            shape: source.shape[..stack].to_vec(),
-            strides: source.strides[..stack].to_vec(),
-        };
+        let matrices = source.outer(stack);
         Self {
             matrices,
             axes: std::array::from_fn(|at| (source.shape[stack + at], source.strides[stack + at])),

@@ -50,7 +50,8 @@ pub struct Product {
 
 impl Product {
     pub fn run(&self, reads: &[&[u8]], out: Rows<'_, u8>) {
-        let (mut out, finish) = (out.of::<f32>(self.columns), Finish::new(self.epilogue.activation));
+        let mut out = out.of::<f32>(self.columns);
+        let finish = Finish::new(self.epilogue.activation);
         let (bias, residual) = self.epilogue.split(&reads[2..]);
         let width = 2 * self.simd.lanes;
         let panel_len = self.patches.taps.len() * self.patches.depth * width;

@@ -4,7 +4,10 @@
 //! write channels-last, other operators keep the order that they find, and a copy is made only when a kernel
 //! cannot read what is there.
 
+mod addends;
+mod concat;
 mod elementwise;
+mod job;
 mod places;
 mod product;
 mod stretches;
@@ -45,7 +48,7 @@ pub(super) fn lower(program: &Program, simd: Simd, streams: usize) -> Result<(Ke
         tiles: Tiles::new(streams),
         name: "",
         places,
-        joins: places::joins(program),
+        joins: concat::joins(program),
         copies,
     };
     let inputs: Vec<_> =

@@ -1,6 +1,5 @@
-//! Decides where values lie: views, copies, outputs, and concatenations written in place.
+//! Decides where values lie: views, copies, inputs and outputs.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use anabranch_core::Region;
@@ -9,13 +8,10 @@ use super::Lowering;
 use super::tiles::Slot;
 use crate::device::cpu::memory::{AlignedBytes, Home};
 use crate::error::Result;
-use crate::model::{Program, Step};
+use crate::model::Step;
+use crate::ops::View;
 use crate::ops::catalog::Value;
-use crate::ops::{Op, View};
 use crate::tensor::{DType, Layout};
-
-/// How many concatenations deep a value is still written in place.
-const NESTING_LIMIT: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
@@ -44,6 +40,11 @@ impl Place {
 
     pub fn transposed(&self, order: &[usize]) -> Self {
         self.with(self.layout.transposed(order))
+    }
+
+    /// The same memory, which has no gaps, as a row-major tensor of `shape`.
+    pub fn recut(&self, shape: &[usize]) -> Self {
+        self.with(Layout { offset: self.layout.offset, ..Layout::dense(shape) })
     }
 
     pub fn rank(&self) -> usize {
@@ -79,26 +80,14 @@ impl Place {
 
     /// Declares a write of exactly these rows.
     pub fn write_rows(&self) -> (Slot, Region) {
-        let (layout, bytes) = (&self.layout, |elements: usize| (elements * self.dtype.size()) as u64);
+        let layout = &self.layout;
+        let bytes = |elements: usize| (elements * self.dtype.size()) as u64;
         let stride = bytes(layout.strides[0] as usize);
         (
             self.slot,
             Region::strided(bytes(layout.offset), bytes(layout.shape[1]), stride, layout.shape[0] as u64),
         )
     }
-}
-
-pub fn joins(program: &Program) -> HashMap<Value, (&Step, usize)> {
-    let (use_counts, mut joins) = (program.use_counts(), HashMap::new());
-    for step in &program.steps {
-        let Op::Concat { axis } = step.op else { continue };
-        let mut start = 0;
-        for &input in &step.inputs {
-            joins.extend((use_counts[input.0] == 1).then_some((input, (step, start))));
-            start += program.ty(input).shape()[axis];
-        }
-    }
-    joins
 }
 
 impl Lowering<'_> {
@@ -159,56 +148,17 @@ impl Lowering<'_> {
         Ok(Place { slot, dtype: source.dtype, layout })
     }
 
-    /// Where to write `value`, such that [`Place::as_rows`] succeeds for `order`.
-    pub fn destination(&mut self, value: Value, order: &[usize]) -> Place {
-        self.nested_destination(value, order, 0)
+    /// The step's first input, with its channels adjacent.
+    pub fn image(&mut self, step: &Step) -> Result<Place> {
+        let x = self.place(step.inputs[0]);
+        if x.runs_along(1) { Ok(x) } else { self.dense_in(&x, &channels_last(x.rank())) }
     }
 
-    fn nested_destination(&mut self, value: Value, order: &[usize], nesting: usize) -> Place {
-        let ty = self.program.ty(value);
-        if let Some(&(&Step { op: Op::Concat { axis }, output, .. }, start)) =
-            self.joins.get(&value).filter(|_| nesting < NESTING_LIMIT)
-        {
-            let whole = self
-                .places
-                .get(&output)
-                .cloned()
-                .unwrap_or_else(|| self.nested_destination(output, order, nesting + 1));
-            let part =
-                whole.with(whole.layout.clone().sliced(axis, (start..start + ty.shape()[axis]).into()));
-            self.places.insert(output, whole);
-            // A part of a part must still be rows, whichever axis it is cut along.
-            let stays_rows = nesting == 0 || self.joins_along(value) == Some(axis);
-            if stays_rows && part.as_rows(order).is_some() {
-                return part;
-            }
-        }
-        self.fresh(ty.dtype(), Layout::dense_in(ty.shape(), order))
-    }
-
-    fn joins_along(&self, value: Value) -> Option<usize> {
-        if let Op::Concat { axis } = self.program.steps[self.program.producer(value)?].op {
-            Some(axis)
-        } else {
-            None
-        }
-    }
-
-    pub fn concat(&mut self, step: &Step, axis: usize) -> Result<Place> {
-        let parts: Vec<_> = step.inputs.iter().map(|&input| self.place(input)).collect();
-        let whole = self.places.get(&step.output).cloned().unwrap_or_else(|| {
-            let order = self.prevailing_order(&parts);
-            self.nested_destination(step.output, &order, 1)
-        });
-        let mut start = 0;
-        for part in parts {
-            let end = start + part.layout.shape[axis];
-            if part.slot != whole.slot {
-                self.copy(&part, &whole.with(whole.layout.clone().sliced(axis, (start..end).into())))?;
-            }
-            start = end;
-        }
-        Ok(whole)
+    /// Where the step's output goes, and the same as rows.
+    pub fn output_rows(&mut self, step: &Step, order: &[usize]) -> (Place, Place) {
+        let target = self.destination(step.output, order);
+        let rows = target.as_rows(order).expect("a destination is rows in the order asked for");
+        (target, rows)
     }
 
     /// The order of the largest operand that is computed, since that is the dearest to read out of order.
@@ -257,16 +207,10 @@ impl Lowering<'_> {
 
     /// `source` as rows along the last axis of `order`, copied if need be.
     pub fn rows_in(&mut self, source: &Place, order: &[usize]) -> Result<Place> {
-        match source.as_rows(order) {
-            Some(rows) => Ok(rows),
-            None => {
-                let (dense, columns) =
-                    (self.dense_in(source, order)?, source.layout.shape[order[order.len() - 1]]);
-                Ok(dense.with(Layout {
-                    offset: dense.layout.offset,
-                    ..Layout::dense(&[source.layout.elements() / columns, columns])
-                }))
-            }
+        if let Some(rows) = source.as_rows(order) {
+            return Ok(rows);
         }
+        let columns = source.layout.shape[order[order.len() - 1]];
+        Ok(self.dense_in(source, order)?.recut(&[source.layout.elements() / columns, columns]))
     }
 }

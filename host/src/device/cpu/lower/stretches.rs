@@ -60,8 +60,10 @@ impl Lowering<'_> {
 
     pub fn rows(&mut self, step: &Step, op: RowOp) -> Result<Place> {
         let x = self.place(step.inputs[0]);
-        let (len, order) = (x.layout.shape[x.rank() - 1], ending_in(x.rank() - 1, x.layout.order()));
-        let (x, parameters) = (self.dense_in(&x, &order)?, self.dense_inputs(&step.inputs[1..])?);
+        let len = x.layout.shape[x.rank() - 1];
+        let order = ending_in(x.rank() - 1, x.layout.order());
+        let x = self.dense_in(&x, &order)?;
+        let parameters = self.dense_inputs(&step.inputs[1..])?;
         let (target, simd) = (self.destination(step.output, &order), self.simd);
         self.stretches(&target.transposed(&order), len, x.layout.elements() as u64 / 2, |part| {
             let own = x.read(x.layout.offset + part.start..x.layout.offset + part.end);
@@ -79,8 +81,8 @@ impl Lowering<'_> {
         let x = self.place(step.inputs[0]);
         let order = x.layout.order();
         let (x, simd) = (self.dense_in(&x, &order)?, self.simd);
-        let (len, inner) =
-            (x.layout.shape[axis], Layout::dense_in(&x.layout.shape, &order).strides[axis] as usize);
+        let len = x.layout.shape[axis];
+        let inner = Layout::dense_in(&x.layout.shape, &order).strides[axis] as usize;
         let divisor = if reduction == Reduction::Mean { len as f32 } else { 1.0 };
         let target = self.fresh(x.dtype, Layout::dense_in(self.program.ty(step.output).shape(), &order));
         self.stretches(&target.transposed(&order), inner, x.layout.elements() as u64 / 8, |part| {
@@ -102,7 +104,9 @@ impl Lowering<'_> {
     }
 
     pub fn plain(&mut self, step: &Step) -> Result<Place> {
-        let (x, output, mut op) = (self.place(step.inputs[0]), self.program.ty(step.output), step.op.clone());
+        let x = self.place(step.inputs[0]);
+        let output = self.program.ty(step.output);
+        let mut op = step.op.clone();
         let (mut x_order, mut order) = (row_major(x.rank()), row_major(output.rank()));
         // What works along one axis and keeps the others can take them in the order that they lie in.
         let keeps_axes = step.inputs[1..].iter().all(|&indices| self.program.ty(indices).rank() == 1);

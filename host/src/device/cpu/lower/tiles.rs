@@ -82,7 +82,8 @@ impl Tiles {
         let edge = |tile: usize| ((granules * tile + count / 2) / count * granule).min(len);
         for number in 0..count {
             let part = edge(number)..edge(number + 1);
-            let (share, tile) = ((cost as f64 * part.len() as f64 / len as f64) as u64 + 1, make(part));
+            let share = (cost as f64 * part.len() as f64 / len as f64) as u64 + 1;
+            let tile = make(part);
             if self.is_constant(tile.write.0) {
                 self.run_now(&tile)?;
             } else {
@@ -108,7 +109,8 @@ impl Tiles {
 
     /// Leaves out the slots that nothing uses, such as weights that have been packed.
     pub fn finish(self, inputs: &[Slot], outputs: &[Slot]) -> (KernelGraph, Code) {
-        let (mut graph, mut code) = (KernelGraph::new(ALIGNMENT as u64, WAIT_COST), Code::default());
+        let mut graph = KernelGraph::new(ALIGNMENT as u64, WAIT_COST);
+        let mut code = Code::default();
         let mut ids = vec![BufferId::new(0); self.slots.len()];
         let mut slots: Vec<_> = self.slots.into_iter().map(Some).collect();
         let mut id = |graph: &mut KernelGraph, slot: Slot, callers_kind| {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Lowering;
+use super::addends::Addends;
 use super::places::{Place, channels_last};
-use super::product::Addends;
 use super::tiles::Tile;
 use crate::device::cpu::kernels::{Combine, Patches, WindowKernel};
 use crate::error::Result;
