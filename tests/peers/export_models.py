@@ -75,6 +75,7 @@ def decoder(path: Path) -> None:
     down = [nn.ReflectionPad2d(1), nn.Conv2d(3, 32, 3, 2), nn.GroupNorm(4, 32), nn.PReLU(32)]
     up = [nn.ConvTranspose2d(32, 16, 4, 2, 1), nn.InstanceNorm2d(16, affine=True), nn.ELU()]
     resize = [nn.Upsample(scale_factor=1.5, mode="bilinear"), nn.Upsample(scale_factor=2)]
+    resize += [nn.Upsample(scale_factor=0.7, mode="bilinear", align_corners=True)]
     export_image_model(nn.Sequential(*down, *up, *resize, nn.PixelShuffle(2)), 64, path, True)
 
 

@@ -254,6 +254,40 @@ fn integers_are_exact_and_never_trap() {
 }
 
 #[test]
+fn resizing_picks_the_pixels_that_onnxruntime_does() {
+    let resize = |opset, node: Node, scale| {
+        let builder = ModelBuilder::new(opset).input("x", DType::F32, [5]).weight("s", floats([scale]));
+        run(builder.node(node), &[("x", floats([0., 3., 6., 9., 12.]))].into())
+    };
+    assert_eq!(resize(10, Node::new("Resize", &["x", "s"], &["y"]), 0.6).unwrap(), floats([0., 6., 12.]));
+    let upsample = Node::new("Upsample", &["x"], &["y"]).attribute("scales", vec![1.2]);
+    assert_eq!(resize(7, upsample, 0.).unwrap(), floats([0., 0., 3., 6., 9., 12.]));
+    let aligned = Node::new("Resize", &["x", "", "s"], &["y"])
+        .attribute("mode", "linear")
+        .attribute("coordinate_transformation_mode", "align_corners");
+    let enlarged = resize(13, aligned.clone(), 1.5).unwrap();
+    assert_eq!(difference_beyond(1e-6, &enlarged, &floats([0., 2., 4., 6., 8., 10., 12.])), None);
+    assert_refused(resize(13, aligned, 0.5), ErrorKind::Unsupported, &["align_corners", "sizes"]);
+}
+
+#[test]
+fn einsum_sums_transposes_and_multiplies() {
+    let matrix = Tensor::new([2, 3], vec![1i64, 2, 3, 4, 5, 6]).unwrap();
+    let einsum = |equation: &str| {
+        let inputs = &["a"; 3][..equation.split(',').count()];
+        let node = Node::new("Einsum", inputs, &["y"]).attribute("equation", equation);
+        run_node(node, std::slice::from_ref(&matrix)).map(|y| y.to_f64())
+    };
+    assert_eq!(einsum("ji").unwrap(), [1., 4., 2., 5., 3., 6.]);
+    assert_eq!(einsum("ij -> j").unwrap(), [5., 7., 9.]);
+    assert_eq!(einsum("ik,jk").unwrap(), [14., 32., 32., 77.]);
+    assert_eq!(einsum("...k,...k->...").unwrap(), [14., 77.]);
+    assert_eq!(einsum("ik,jk,jl->li").unwrap(), [142., 340., 188., 449., 234., 558.]);
+    assert_refused(einsum("ii"), ErrorKind::Unsupported, &["diagonals"]);
+    assert_refused(einsum("ij,jk"), ErrorKind::Invalid, &["[3] and [2]"]);
+}
+
+#[test]
 fn what_we_do_not_honour_is_an_error() {
     let x = [floats([1.])];
     let relu = || Node::new("Relu", &["a"], &["y"]).named("first");

@@ -6,10 +6,13 @@ use std::path::Path;
 use anabranch::{CompileOptions, DType, ErrorKind, Model, Result, Tensor, Tensors};
 use anabranch_tests::{difference, entries, folder_from};
 
+const DISPUTED: &str = "implementations disagree on align_corners when shrinking to a fractional length";
 const RANDOM: &str = "training mode drops elements at random";
 
 /// The cases within our operators and types that we refuse, with the reason that the error gives.
 const REFUSED: &[(&str, &str)] = &[
+    ("test_resize_downsample_scales_cubic_align_corners", DISPUTED),
+    ("test_resize_downsample_scales_linear_align_corners", DISPUTED),
     ("test_training_dropout", RANDOM),
     ("test_training_dropout_default", RANDOM),
     ("test_training_dropout_default_mask", RANDOM),

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
 use super::{Dim, Model, ModelInput};
 use crate::error::{Result, ensure, invalid, unsupported};
-use crate::ops::catalog::{self, Attribute, OPSETS};
+use crate::ops::catalog::{self, Attribute, Dialect, OPSETS};
 use crate::tensor::{DType, Tensor};
 
 /// One use of an ONNX operator. Values are joined by name; an empty name leaves an optional one out.
@@ -80,9 +80,13 @@ pub struct ModelBuilder {
 impl ModelBuilder {
     /// An empty model whose operators mean what they do in this version of ONNX's operator set.
     pub fn new(opset: i64) -> Self {
+        Self::in_dialect(Dialect { opset, is_from_pytorch: false })
+    }
+
+    pub(crate) fn in_dialect(dialect: Dialect) -> Self {
         Self {
             model: Model {
-                opset,
+                dialect,
                 inputs: Vec::new(),
                 weights: Vec::new(),
                 nodes: Vec::new(),
@@ -133,7 +137,7 @@ impl ModelBuilder {
     /// checked when the model is compiled.
     pub fn build(self) -> Result<Model> {
         let mut model = self.model;
-        check_operators(model.opset, model.nodes.iter().map(|node| node.op_type.as_str()))?;
+        check_operators(model.dialect.opset, model.nodes.iter().map(|node| node.op_type.as_str()))?;
         ensure!(!model.outputs.is_empty(), "the model has no outputs");
         let order = sorted(&model, &producers(&model)?)?;
         let mut nodes: Vec<_> = model.nodes.into_iter().map(Some).collect();

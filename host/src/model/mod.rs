@@ -14,13 +14,14 @@ pub(crate) use program::{Program, Step};
 pub(crate) use specialize::Bindings;
 
 use crate::error::{Context, Error, Result, invalid};
+use crate::ops::catalog::Dialect;
 use crate::tensor::{DType, Tensor, Tensors};
 
 /// A graph of ONNX operators with its weights. It is tied to no device and, where it has symbolic
 /// dimensions, to no shape.
 #[derive(Clone, Debug)]
 pub struct Model {
-    opset: i64,
+    dialect: Dialect,
     inputs: Vec<ModelInput>,
     weights: Vec<(String, Tensor)>,
     /// Each node comes after those whose outputs it reads.

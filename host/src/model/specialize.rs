@@ -120,7 +120,7 @@ impl Model {
                 node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
             let definition = catalog::find(&node.op_type).expect("the builder checked every operator");
             node.label().clone_into(&mut folder.node);
-            let call = Call::new(folder, self.opset, &inputs, &node.attributes, output_count);
+            let call = Call::new(folder, self.dialect, &inputs, &node.attributes, output_count);
             values.extend(node.outputs.iter().zip(call.expand(definition).context(|| node.describe())?));
         }
         for (name, declared) in &self.outputs {

@@ -15,7 +15,7 @@ use prost::bytes::Bytes;
 use crate::error::{Context, Result, invalid, unsupported};
 use crate::files;
 use crate::model::{Dim, Model, ModelBuilder, ModelInput, Node, check_operators};
-use crate::ops::catalog::{Attribute, OPSETS};
+use crate::ops::catalog::{Attribute, Dialect, OPSETS};
 use crate::tensor::{DType, Tensor};
 
 impl Model {
@@ -55,6 +55,7 @@ fn op_type(node: &proto::Node) -> String {
 fn import(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
     let model = proto::Model::decode(bytes)
         .map_err(|cause| invalid!("not an ONNX model, or a truncated one ({cause})"))?;
+    let is_from_pytorch = model.producer_name() == "pytorch";
     let graph =
         model.graph.ok_or_else(|| invalid!("not an ONNX model, or a truncated one (it has no graph)"))?;
     let opset = model
@@ -70,7 +71,7 @@ fn import(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
         return Err(unsupported!("sparse weights are not supported"));
     }
 
-    let mut builder = ModelBuilder::new(opset);
+    let mut builder = ModelBuilder::in_dialect(Dialect { opset, is_from_pytorch });
     let weight_names: HashSet<_> = graph.initializer.iter().map(|weight| weight.name()).collect();
     for input in graph.input.iter().filter(|input| !weight_names.contains(input.name())) {
         builder =

@@ -26,6 +26,10 @@ pub(crate) enum Op {
     Gather {
         axis: usize,
     },
+    /// Weighted sums along an axis: the data, then indices and weights of `[outputs, taps]`.
+    Interpolate {
+        axis: usize,
+    },
     GatherElements {
         axis: usize,
     },

@@ -73,6 +73,7 @@ impl Op {
                 );
                 (x.dtype(), self.indexed_shape(inputs)?)
             }
+            Self::Interpolate { axis } => (all_float(&[x])?, with_dim(x, *axis, inputs[1].shape()[0])),
             Self::Reduce { reduction: Reduction::Index { .. }, axis } => {
                 ensure!(x.shape()[*axis] > 0, "axis {axis} is empty");
                 (DType::I64, with_dim(x, *axis, 1))

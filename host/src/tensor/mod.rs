@@ -41,6 +41,18 @@ impl Tensor {
         Ok(Self { ty, storage: Arc::new(T::store(values)) })
     }
 
+    /// A tensor whose elements are `element` of their row-major numbers.
+    pub fn from_fn<T: Element>(
+        shape: impl Into<Vec<usize>>,
+        mut element: impl FnMut(usize) -> T,
+    ) -> Result<Self> {
+        let mut tensor = Self::zeros(&TensorType::new(T::DTYPE, shape)?)?;
+        for (number, bytes) in tensor.bytes_mut().chunks_exact_mut(size_of::<T>()).enumerate() {
+            bytes.copy_from_slice(bytemuck::bytes_of(&element(number)));
+        }
+        Ok(tensor)
+    }
+
     /// A tensor with no dimensions.
     pub fn scalar<T: Element>(value: T) -> Self {
         Self::new([], vec![value]).expect("an empty shape has one element")

@@ -9,8 +9,11 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{DType, Element, Layout, Storage, Tensor, TensorType, Tensors};
-use crate::error::{Context, Result, invalid, unsupported};
+use crate::error::{Context, Result, ensure, invalid, unsupported};
 use crate::files;
+
+/// NumPy itself reads no longer header.
+const HEADER_LIMIT: u64 = 10_000;
 
 impl Tensor {
     /// Reads a `.npy` file in either byte order, in C or Fortran order. Floats of any width become
@@ -83,8 +86,31 @@ fn write_array<T: npyz::AutoSerialize>(
     writer.finish()
 }
 
-fn read_array(reader: impl Read) -> Result<Tensor> {
-    let file = NpyFile::new(io::BufReader::new(reader))
+/// The parser takes a header's stated length on trust, and time that is exponential in its nesting.
+fn check_header(start: &[u8]) -> Result<()> {
+    let header = match *start {
+        [0x93, _, _, _, _, _, 1, _, a, b, ref rest @ ..] => rest.get(..u16::from_le_bytes([a, b]).into()),
+        [0x93, _, _, _, _, _, _, _, a, b, c, d, ref rest @ ..] => {
+            rest.get(..u32::from_le_bytes([a, b, c, d]) as usize)
+        }
+        _ => None,
+    };
+    let header =
+        header.ok_or_else(|| invalid!("not a .npy array, or a truncated one (it has no whole header)"))?;
+    let brackets = header.iter().filter(|byte| b"{[(".contains(byte)).count();
+    ensure!(brackets <= 4, "the header describes nested records, not an array of numbers");
+    Ok(())
+}
+
+fn read_array(mut reader: impl Read) -> Result<Tensor> {
+    let mut start = Vec::new();
+    reader
+        .by_ref()
+        .take(HEADER_LIMIT)
+        .read_to_end(&mut start)
+        .map_err(|cause| invalid!("damaged ({cause})"))?;
+    check_header(&start)?;
+    let file = NpyFile::new(io::BufReader::new(start.chain(reader)))
         .map_err(|cause| invalid!("not a .npy array, or a truncated one ({cause})"))?;
     let refuse = || unsupported!("the element type {} is not a number or a bool", file.dtype().descr());
     let npyz::DType::Plain(ty) = file.dtype() else { return Err(refuse()) };

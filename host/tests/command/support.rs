@@ -53,7 +53,10 @@ impl Folder {
 
     pub fn write_model(&self, name: &str, graph: proto::Graph) {
         let opset_import = vec![proto::Opset { domain: None, version: Some(17) }];
-        self.write(name, proto::Model { graph: Some(graph), opset_import }.encode_to_vec());
+        self.write(
+            name,
+            proto::Model { graph: Some(graph), opset_import, producer_name: None }.encode_to_vec(),
+        );
     }
 
     pub fn run(&self, arguments: &str) -> Outcome {

@@ -62,12 +62,8 @@ pub fn seeded(executable: &Executable, seed: u64) -> anabranch::Result<Tensors> 
     let mut rng = fastrand::Rng::with_seed(seed);
     let inputs = executable.inputs().map(|(name, ty)| {
         let tensor = match ty.dtype() {
-            DType::F32 => {
-                Tensor::new(ty.shape(), (0..ty.elements()).map(|_| rng.f32() * 2.0 - 1.0).collect())
-            }
-            other => {
-                Tensor::new(ty.shape(), (0..ty.elements()).map(|_| rng.bool()).collect())?.convert(other)
-            }
+            DType::F32 => Tensor::from_fn(ty.shape(), |_| rng.f32() * 2.0 - 1.0),
+            other => Tensor::from_fn(ty.shape(), |_| rng.bool())?.convert(other),
         };
         Ok((name, tensor?))
     });

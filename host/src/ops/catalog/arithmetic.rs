@@ -68,6 +68,40 @@ pub fn relu(c: &mut Call<'_>) -> Result<Value> {
     c.binary(Binary::Max, x, zero)
 }
 
+pub fn sign(c: &mut Call<'_>) -> Result<Value> {
+    let x = c.input(0)?;
+    let zero = c.zero(x)?;
+    let [one, minus_one] = [1, -1].map(|value| c.scalar(value));
+    let (one, minus_one) = (c.cast(one, c.dtype(x))?, c.cast(minus_one, c.dtype(x))?);
+    let (is_positive, is_negative) = (c.binary(Binary::Less, zero, x)?, c.binary(Binary::Less, x, zero)?);
+    let others = c.select(is_negative, minus_one, x)?;
+    c.select(is_positive, one, others)
+}
+
+pub fn is_inf(c: &mut Call<'_>) -> Result<Value> {
+    let x = c.input(0)?;
+    let mut equals = |attribute, infinity| {
+        // Nothing equals NaN.
+        let sought = if c.flag(attribute, true)? { infinity } else { f32::NAN };
+        c.with_float(Binary::Equal, x, sought)
+    };
+    let (low, high) =
+        (equals("detect_negative", f32::NEG_INFINITY)?, equals("detect_positive", f32::INFINITY)?);
+    c.binary(Binary::Max, low, high)
+}
+
+pub fn mish(c: &mut Call<'_>) -> Result<Value> {
+    let (x, soft) = (c.input(0)?, unary(c, Unary::Softplus)?);
+    let gate = c.unary(Unary::Tanh, soft)?;
+    c.binary(Binary::Mul, x, gate)
+}
+
+pub fn selu(c: &mut Call<'_>) -> Result<Value> {
+    let (alpha, gamma) = (c.attribute_or("alpha", 1.673_263_2)?, c.attribute_or("gamma", 1.050_701)?);
+    let elu = unary(c, Unary::Elu { alpha })?;
+    c.with_float(Binary::Mul, elu, gamma)
+}
+
 pub fn erf(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
     let float = c.cast(x, DType::F32)?;

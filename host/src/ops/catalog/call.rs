@@ -21,10 +21,18 @@ pub(crate) trait Emitter {
     fn apply(&mut self, op: Op, inputs: &[Value]) -> Result<Value>;
 }
 
+/// What settles the meaning of a model's operators.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Dialect {
+    pub opset: i64,
+    pub is_from_pytorch: bool,
+}
+
 /// One node being spelt out. It notes what the definition reads, so that nothing is silently ignored.
 pub(crate) struct Call<'a> {
     pub graph: &'a mut dyn Emitter,
     pub opset: i64,
+    pub is_from_pytorch: bool,
     inputs: &'a [Option<Value>],
     inputs_read: usize,
     unread: Vec<&'a (String, Attribute)>,
@@ -67,13 +75,22 @@ pub(super) fn counts(what: &str, values: &[i64], least: usize) -> Result<Vec<usi
 impl<'a> Call<'a> {
     pub fn new(
         graph: &'a mut dyn Emitter,
-        opset: i64,
+        Dialect { opset, is_from_pytorch }: Dialect,
         inputs: &'a [Option<Value>],
         attributes: &'a [(String, Attribute)],
         output_count: usize,
     ) -> Self {
         let unread = attributes.iter().collect();
-        Self { graph, opset, inputs, inputs_read: 0, unread, output_count, further_outputs: Vec::new() }
+        Self {
+            graph,
+            opset,
+            is_from_pytorch,
+            inputs,
+            inputs_read: 0,
+            unread,
+            output_count,
+            further_outputs: Vec::new(),
+        }
     }
 
     /// Runs `definition`, and returns at least as many outputs as the node names.
@@ -182,8 +199,17 @@ impl Call<'_> {
         self.graph.constant(Tensor::scalar(value))
     }
 
-    pub fn vector<T: Element>(&mut self, values: Vec<T>) -> Result<Value> {
-        Ok(self.graph.constant(Tensor::vector(values)?))
+    pub fn table<T: Element>(
+        &mut self,
+        shape: impl Into<Vec<usize>>,
+        element: impl FnMut(usize) -> T,
+    ) -> Result<Value> {
+        Ok(self.graph.constant(Tensor::from_fn(shape, element)?))
+    }
+
+    /// The integers from 0 to below `len`.
+    pub fn count_up(&mut self, len: usize) -> Result<Value> {
+        self.table([len], |number| number as i64)
     }
 
     /// Zero, of the type of `like`.

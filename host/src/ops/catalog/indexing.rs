@@ -3,7 +3,7 @@
 use super::call::{Call, Value, axes_in, count, counts};
 use crate::error::{Result, ensure};
 use crate::ops::{Binary, Op};
-use crate::tensor::{Span, TensorType};
+use crate::tensor::{DType, Span, TensorType};
 
 pub fn gather(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
@@ -34,16 +34,37 @@ pub fn gather_nd(c: &mut Call<'_>) -> Result<Value> {
 }
 
 pub fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
-    let inputs = [c.input(0)?, c.input(1)?, c.input(2)?];
-    let add = Some(Binary::Add);
-    let mul = Some(Binary::Mul);
-    let max = Some(Binary::Max);
-    let min = Some(Binary::Min);
-    let merge =
+    let tuples = c.input(1)?;
+    scatter(c, tuples)
+}
+
+/// Each index becomes a whole tuple, whose other entries are the index's own place.
+pub fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
+    let (x, indices) = (c.input(0)?, c.input(1)?);
+    let (axis, shape) = (c.axis(x, 0)?, c.shape(indices));
+    Op::GatherElements { axis }.output_type(&[c.graph.type_of(x), c.graph.type_of(indices)])?;
+    let mut entries = Vec::new();
+    for (at, &dim) in shape.iter().enumerate() {
+        let entry = if at == axis {
+            c.cast(indices, DType::I64)?
+        } else {
+            c.count_up(dim).and_then(|places| c.along(places, at, indices))?
+        };
+        let entry = c.stretch(entry, &shape[..])?;
+        entries.push(c.reshape(entry, [&shape[..], &[1]].concat())?);
+    }
+    let tuples = c.graph.apply(Op::Concat { axis: shape.len() }, &entries)?;
+    scatter(c, tuples)
+}
+
+fn scatter(c: &mut Call<'_>, tuples: Value) -> Result<Value> {
+    let [add, mul, max, min] = [Binary::Add, Binary::Mul, Binary::Max, Binary::Min].map(Some);
+    let mut merge =
         c.choice("reduction", &[("none", None), ("add", add), ("mul", mul), ("max", max), ("min", min)])?;
-    if let Some(merge) = merge {
-        // Only to check the type.
-        Op::Map(crate::ops::Function::Binary(merge)).output_type(&[c.graph.type_of(inputs[0]); 2])?;
+    let inputs = [c.input(0)?, tuples, c.input(2)?];
+    if c.dtype(inputs[0]) == DType::Bool && merge == add {
+        // A sum of bools is their "or", and must stay 0 or 1.
+        merge = max;
     }
     c.graph.apply(Op::ScatterNd(merge), &inputs)
 }
@@ -144,8 +165,8 @@ pub fn pad(c: &mut Call<'_>) -> Result<Value> {
             _ if shape[axis] == dim => x,
             Some(border) => {
                 ensure!(dim > 0, "axis {axis} is empty, so there is nothing to pad it with");
-                let places = (0..shape[axis] as i64).map(|place| border(place - added[0] as i64, dim as i64));
-                let indices = c.vector(places.collect())?;
+                let indices =
+                    c.table([shape[axis]], |place| border(place as i64 - added[0] as i64, dim as i64))?;
                 c.graph.apply(Op::Gather { axis }, &[x, indices])?
             }
             None => {
@@ -167,8 +188,7 @@ pub fn trilu(c: &mut Call<'_>) -> Result<Value> {
     ensure!(shape.len() >= 2, "the input {shape:?} is not a matrix");
     let diagonal = c.optional(1).unwrap_or_else(|| c.scalar(0i64));
     let diagonal = c.reshape(diagonal, [])?;
-    let [rows, columns] =
-        [2, 1].map(|from_end| c.vector((0..shape[shape.len() - from_end] as i64).collect()));
+    let [rows, columns] = [2, 1].map(|from_end| c.count_up(shape[shape.len() - from_end]));
     let rows = c.along(rows?, shape.len() - 2, x)?;
     let diagonals = c.binary(Binary::Sub, columns?, rows)?;
     let (low, high) = if upper { (diagonal, diagonals) } else { (diagonals, diagonal) };

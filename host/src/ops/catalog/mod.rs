@@ -3,6 +3,7 @@
 mod arithmetic;
 mod attribute;
 mod call;
+mod einsum;
 mod indexing;
 mod movement;
 mod normalization;
@@ -13,7 +14,7 @@ mod spatial;
 use std::ops::RangeInclusive;
 
 pub use attribute::Attribute;
-pub(crate) use call::{Call, Emitter, Value};
+pub(crate) use call::{Call, Dialect, Emitter, Value};
 
 use super::{Binary, Reduction, RowOp, Unary};
 use crate::error::Result;
@@ -61,6 +62,7 @@ const OPERATORS: &[(&str, Definition)] = &[
     ("DepthToSpace", movement::depth_to_space),
     ("Div", |c| arithmetic::binary(c, Binary::Div)),
     ("Dropout", normalization::dropout),
+    ("Einsum", einsum::einsum),
     ("Elu", |c| c.attribute_or("alpha", 1.0).and_then(|alpha| arithmetic::unary(c, Unary::Elu { alpha }))),
     ("Equal", |c| arithmetic::binary(c, Binary::Equal)),
     ("Erf", arithmetic::erf),
@@ -82,6 +84,7 @@ const OPERATORS: &[(&str, Definition)] = &[
     ("HardSwish", |c| arithmetic::unary(c, Unary::HardSwish)),
     ("Identity", |c| c.input(0)),
     ("InstanceNormalization", normalization::instance),
+    ("IsInf", arithmetic::is_inf),
     ("IsNaN", |c| c.input(0).and_then(|x| c.binary(Binary::NotEqual, x, x))),
     ("LRN", normalization::local_response),
     ("LayerNormalization", normalization::layer),
@@ -96,6 +99,7 @@ const OPERATORS: &[(&str, Definition)] = &[
     ("Max", |c| arithmetic::variadic(c, Binary::Max)),
     ("MaxPool", spatial::max_pool),
     ("Min", |c| arithmetic::variadic(c, Binary::Min)),
+    ("Mish", arithmetic::mish),
     ("Mod", arithmetic::modulo),
     ("Mul", |c| arithmetic::binary(c, Binary::Mul)),
     ("Neg", arithmetic::neg),
@@ -107,6 +111,7 @@ const OPERATORS: &[(&str, Definition)] = &[
     ("RMSNormalization", normalization::root_mean_square),
     ("Range", movement::range),
     ("Reciprocal", |c| arithmetic::unary(c, Unary::Reciprocal)),
+    ("ReduceL1", reduction::reduce_l1),
     ("ReduceL2", reduction::reduce_l2),
     ("ReduceMax", |c| reduction::reduce(c, Reduction::Max)),
     ("ReduceMean", |c| reduction::reduce(c, Reduction::Mean)),
@@ -117,9 +122,12 @@ const OPERATORS: &[(&str, Definition)] = &[
     ("Reshape", movement::reshape),
     ("Resize", resize::resize),
     ("Round", |c| arithmetic::unary(c, Unary::Round)),
+    ("ScatterElements", indexing::scatter_elements),
     ("ScatterND", indexing::scatter_nd),
+    ("Selu", arithmetic::selu),
     ("Shape", movement::shape),
     ("Sigmoid", |c| arithmetic::unary(c, Unary::Sigmoid)),
+    ("Sign", arithmetic::sign),
     ("Sin", |c| arithmetic::unary(c, Unary::Sin)),
     ("Size", movement::size),
     ("Slice", indexing::slice),
@@ -135,6 +143,7 @@ const OPERATORS: &[(&str, Definition)] = &[
     ("Transpose", movement::transpose),
     ("Trilu", indexing::trilu),
     ("Unsqueeze", movement::unsqueeze),
+    ("Upsample", resize::resize),
     ("Where", arithmetic::select),
     ("Xor", |c| arithmetic::logical(c, Binary::NotEqual)),
 ];

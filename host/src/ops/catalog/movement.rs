@@ -32,7 +32,7 @@ pub fn shape(c: &mut Call<'_>) -> Result<Value> {
     let clamp = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
     let start = clamp(c.attribute_or("start", 0)?);
     let end = clamp(c.attribute_or("end", rank)?);
-    c.vector(shape[start..end.max(start)].iter().map(|&dim| dim as i64).collect())
+    c.table([end.saturating_sub(start)], |at| shape[start + at] as i64)
 }
 
 pub fn size(c: &mut Call<'_>) -> Result<Value> {
@@ -52,7 +52,7 @@ pub fn range(c: &mut Call<'_>) -> Result<Value> {
     let steps =
         if c.dtype(start) == DType::F32 { (distance as f32 / step as f32).into() } else { distance / step };
     let len = count("the length", steps.ceil().max(0.0) as i64, 0)?;
-    let indices = c.vector((0..len as i64).collect())?;
+    let indices = c.count_up(len)?;
     let indices = c.cast(indices, c.dtype(start))?;
     let offsets = c.binary(Binary::Mul, indices, delta)?;
     c.binary(Binary::Add, offsets, start)

@@ -47,6 +47,11 @@ pub fn reduce(c: &mut Call<'_>, reduction: Reduction) -> Result<Value> {
     as_stated(c, reduction, x, if reduction == Reduction::Sum { 13 } else { 18 })
 }
 
+pub fn reduce_l1(c: &mut Call<'_>) -> Result<Value> {
+    let sizes = super::arithmetic::abs(c)?;
+    as_stated(c, Reduction::Sum, sizes, 18)
+}
+
 pub fn reduce_l2(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
     let float = c.cast(x, DType::F32)?;

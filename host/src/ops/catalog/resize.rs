@@ -1,8 +1,9 @@
-//! Resizing, one axis at a time, as a weighted sum of gathers.
+//! Resizing, one axis at a time, by tables of sources and weights.
 
 use super::call::{Call, Value, axes_in, count, counts};
-use crate::error::{Result, ensure};
-use crate::ops::{Binary, Op};
+use super::reduction::over;
+use crate::error::{Result, ensure, unsupported};
+use crate::ops::{Binary, Op, Reduction};
 use crate::tensor::{DType, TensorType};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +46,8 @@ const ROUNDINGS: [(&str, Rounding); 4] = [
 struct Filter {
     mode: Mode,
     coordinates: Coordinates,
-    rounding: Rounding,
+    /// Before opset 11 there was no choice: up when shrinking, and otherwise down.
+    rounding: Option<Rounding>,
     cubic_a: f64,
     antialias: bool,
     exclude_outside: bool,
@@ -57,9 +59,8 @@ struct Target {
     axis: usize,
     input: usize,
     output: usize,
-    /// The input's length times the scale, before any rounding.
-    exact: f64,
-    crop: [f64; 2],
+    scale: f32,
+    crop: [f32; 2],
 }
 
 pub fn resize(c: &mut Call<'_>) -> Result<Value> {
@@ -74,7 +75,7 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
         } else {
             c.choice("coordinate_transformation_mode", &COORDINATES)?
         },
-        rounding: if is_first_version { f64::floor } else { c.choice("nearest_mode", &ROUNDINGS)? },
+        rounding: if is_first_version { None } else { Some(c.choice("nearest_mode", &ROUNDINGS)?) },
         cubic_a: c.attribute_or("cubic_coeff_a", -0.75f32)?.into(),
         antialias: c.flag("antialias", false)?,
         exclude_outside: c.flag("exclude_outside", false)?,
@@ -83,12 +84,22 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
     let mut targets = targets(c, x, filter.coordinates == Coordinates::Crop)?;
     let mut shape = c.shape(x);
     targets.iter().for_each(|target| shape[target.axis] = target.output);
-    TensorType::new(c.dtype(x), shape)?;
-    targets.retain(|target| {
-        target.exact != target.input as f64
-            || target.crop != [0.0, 1.0]
-            || filter.coordinates == Coordinates::TfHalfPixel
-    });
+    let is_cropped = filter.coordinates == Coordinates::Crop;
+    if TensorType::new(c.dtype(x), shape)? == *c.graph.type_of(x) && !is_cropped {
+        return Ok(x);
+    }
+    targets.retain(|target| target.scale != 1.0 || target.crop != [0.0, 1.0]);
+    let is_disputed = |target: &Target| {
+        target.scale < 1.0 && (target.input as f32 * target.scale - target.output as f32).abs() > 0.01
+    };
+    if filter.coordinates == Coordinates::AlignCorners
+        && !c.is_from_pytorch
+        && targets.iter().any(is_disputed)
+    {
+        return Err(unsupported!(
+            "implementations disagree on align_corners when shrinking to a fractional length; give sizes in place of scales"
+        ));
+    }
 
     let mut y = if filter.mode == Mode::Nearest { x } else { c.cast(x, DType::F32)? };
     // Inner axes first: those are the slow gathers, and when enlarging they then see the least data.
@@ -96,9 +107,9 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
     for target in &targets {
         y = filter.resample(c, y, target)?;
     }
-    for target in targets.iter().filter(|_| filter.coordinates == Coordinates::Crop) {
+    for target in targets.iter().filter(|_| is_cropped) {
         let is_inside = |place| (0.0..=target.input as f64 - 1.0).contains(&filter.source(target, place));
-        let inside = c.vector((0..target.output).map(is_inside).collect())?;
+        let inside = c.table([target.output], is_inside)?;
         let fill = c.scalar(filter.extrapolation);
         let (inside, fill) = (c.along(inside, target.axis, y)?, c.cast(fill, c.dtype(y))?);
         y = c.select(inside, y, fill)?;
@@ -109,7 +120,10 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
 fn targets(c: &mut Call<'_>, x: Value, is_cropped: bool) -> Result<Vec<Target>> {
     let shape = c.shape(x);
     let axes = axes_in(&c.attribute_or("axes", (0..shape.len() as i64).collect::<Vec<_>>())?, shape.len())?;
-    let scales = c.fixed(if c.opset < 11 { 1 } else { 2 })?.map_or(Vec::new(), |scales| scales.to_f64());
+    let scales = match c.opset {
+        ..9 => c.required::<Vec<f32>>("scales")?.into_iter().map(f64::from).collect(),
+        opset => c.fixed(if opset < 11 { 1 } else { 2 })?.map_or(Vec::new(), |scales| scales.to_f64()),
+    };
     let sizes = counts("a size", &c.list("sizes", 3, 11)?.unwrap_or_default(), 0)?;
     let are_whole = scales.len() + sizes.len() == axes.len() && (scales.is_empty() || sizes.is_empty());
     ensure!(are_whole, "either scales or sizes must have an entry for each of {} axes", axes.len());
@@ -129,38 +143,45 @@ fn targets(c: &mut Call<'_>, x: Value, is_cropped: bool) -> Result<Vec<Target>> 
     let common_scale = c.choice("keep_aspect_ratio_policy", &policies)?;
     let targets = axes.iter().enumerate().map(|(at, &axis)| {
         let input = shape[axis];
-        let (exact, rounded) = match (scales.get(at), common_scale) {
-            (Some(&scale), _) => (input as f64 * scale, (input as f32 * scale as f32).floor().into()),
-            (None, Some(scale)) => (input as f64 * scale, (input as f64 * scale).round()),
-            (None, None) => (sizes[at] as f64, sizes[at] as f64),
+        let (scale, length) = match (scales.get(at), common_scale) {
+            (Some(&scale), _) => (scale, (input as f32 * scale as f32).floor().into()),
+            (None, Some(scale)) => (scale, (input as f64 * scale).round()),
+            (None, None) => (sizes[at] as f64 / input.max(1) as f64, sizes[at] as f64),
         };
-        let output = count("a resized dimension", rounded as i64, 0)?;
+        let output = count("a resized dimension", length as i64, 0)?;
         ensure!(
-            exact >= 0.0 && (input > 0 || output == 0),
-            "axis {axis} of {shape:?} cannot be resized to {exact}"
+            scale >= 0.0 && (input > 0 || output == 0),
+            "axis {axis} of {shape:?} cannot be scaled by {scale}"
         );
-        Ok(Target { axis, input, output, exact, crop: [roi[at], roi[axes.len() + at]] })
+        Ok(Target {
+            axis,
+            input,
+            output,
+            scale: scale as f32,
+            crop: [roi[at] as f32, roi[axes.len() + at] as f32],
+        })
     });
     targets.collect()
 }
 
 impl Filter {
-    /// Where in the input the output's `place` lies.
+    /// Where in the input the output's `place` lies. This is worked out in `f32`, as other implementations
+    /// do, since rounding decides which pixel is nearest.
     fn source(&self, target: &Target, place: usize) -> f64 {
-        let (place, input, exact) = (place as f64, target.input as f64, target.exact);
-        let centred = (place + 0.5) * input / exact - 0.5;
-        let [from, to] = target.crop;
-        match self.coordinates {
+        let [place, input, output] = [place, target.input, target.output].map(|count| count as f32);
+        let (scale, [from, to]) = (target.scale, target.crop);
+        let centred = (place + 0.5) / scale - 0.5;
+        f64::from(match self.coordinates {
             Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if target.output == 1 => 0.0,
             Coordinates::Crop if target.output == 1 => 0.5 * (from + to) * (input - 1.0),
             Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => centred,
-            Coordinates::HalfPixelSymmetric => centred + input / 2.0 * (1.0 - target.output as f64 / exact),
-            Coordinates::Asymmetric => place * input / exact,
-            Coordinates::TfHalfPixel => centred + 0.5,
+            Coordinates::HalfPixelSymmetric => centred + input / 2.0 * (1.0 - output / (input * scale)),
+            Coordinates::Asymmetric => place / scale,
+            Coordinates::TfHalfPixel => (place + 0.5) / scale,
             Coordinates::AlignCorners | Coordinates::Crop => {
-                from * (input - 1.0) + place * (to - from) * (input - 1.0) / (exact - 1.0)
+                from * (input - 1.0) + place * (to - from) * (input - 1.0) / (output - 1.0)
             }
-        }
+        })
     }
 
     fn weight(&self, distance: f64) -> f64 {
@@ -174,41 +195,29 @@ impl Filter {
 
     fn resample(&self, c: &mut Call<'_>, x: Value, target: &Target) -> Result<Value> {
         let (axis, last) = (target.axis, target.input as f64 - 1.0);
-        let sources: Vec<_> = (0..target.output).map(|place| self.source(target, place)).collect();
-        let gather = |c: &mut Call<'_>, pick: &dyn Fn(f64) -> f64| {
-            let indices =
-                c.vector(sources.iter().map(|&source| pick(source).min(last).max(0.0) as i64).collect())?;
-            c.graph.apply(Op::Gather { axis }, &[x, indices])
-        };
-        if self.mode == Mode::Nearest || sources.is_empty() {
-            // Scales are `f32`, so a source that is meant to be a whole or a half can be just off it.
-            let snapped = |source: f64| (source as f32).into();
-            return gather(c, &|source| (self.rounding)(snapped(source)));
+        let index = |place: f64| place.min(last).max(0.0) as i64;
+        if self.mode == Mode::Nearest || target.output == 0 {
+            let round = self.rounding.unwrap_or(if target.scale < 1.0 { f64::ceil } else { f64::floor });
+            let indices = c.table([target.output], |place| index(round(self.source(target, place))))?;
+            return c.graph.apply(Op::Gather { axis }, &[x, indices]);
         }
 
-        let widening = if self.antialias { (target.input as f64 / target.exact).max(1.0) } else { 1.0 };
-        let radius = (widening * if self.mode == Mode::Cubic { 2.0 } else { 1.0 }).ceil() as i64;
-        let taps = (1 - radius..=radius).map(|tap| tap as f64);
-        let weight = |source: f64, tap: f64| match source.floor() + tap {
-            place if self.exclude_outside && !(0.0..=last).contains(&place) => 0.0,
-            place => self.weight((place - source) / widening),
+        let widening = if self.antialias { f64::from(1.0 / target.scale).max(1.0) } else { 1.0 };
+        let radius = (widening * if self.mode == Mode::Cubic { 2.0 } else { 1.0 }).ceil();
+        let taps = count("the filter's width", 2 * radius as i64, 2)?;
+        // Each entry of the tables: the input that it takes, and how far that is from the source.
+        let entry = |number: usize| {
+            let source = self.source(target, number / taps);
+            let place = source.floor() + (number % taps) as f64 + 1.0 - radius;
+            (place, place - source)
         };
-        let totals: Vec<f64> =
-            sources.iter().map(|&source| taps.clone().map(|tap| weight(source, tap)).sum()).collect();
-        let mut sum = None;
-        for tap in taps {
-            let picked = gather(c, &|source| source.floor() + tap)?;
-            let weights = c.vector(
-                sources
-                    .iter()
-                    .zip(&totals)
-                    .map(|(&source, total)| (weight(source, tap) / total) as f32)
-                    .collect(),
-            )?;
-            let term =
-                c.along(weights, axis, picked).and_then(|weights| c.binary(Binary::Mul, picked, weights))?;
-            sum = Some(sum.map_or(Ok(term), |sum| c.binary(Binary::Add, sum, term))?);
-        }
-        Ok(sum.unwrap_or(x))
+        let indices = c.table([target.output, taps], |number| index(entry(number).0))?;
+        let weights = c.table([target.output, taps], |number| match entry(number) {
+            (place, _) if self.exclude_outside && !(0.0..=last).contains(&place) => 0.0,
+            (_, distance) => self.weight(distance / widening) as f32,
+        })?;
+        let totals = over(c, Reduction::Sum, weights, &[1])?;
+        let weights = c.binary(Binary::Div, weights, totals)?;
+        c.graph.apply(Op::Interpolate { axis }, &[x, indices, weights])
     }
 }

@@ -20,7 +20,7 @@ impl Padding {
 
     /// Shares `total` between the two ends of `axis`.
     fn share(self, axis: &mut WindowAxis, total: isize) {
-        axis.pad_before = if self == Self::SameUpper { total / 2 } else { total - total / 2 };
+        axis.pad_before = if self == Self::SameUpper { total / 2 } else { (total + 1) / 2 };
         axis.pad_after = total - axis.pad_before;
     }
 }
@@ -94,7 +94,9 @@ fn window(c: &mut Call<'_>, x: Value, weights: Option<Value>, round_up: bool) ->
     for axis in &mut axes {
         if padding.is_same() {
             axis.output = axis.input.div_ceil(axis.stride);
-            padding.share(axis, (coverage(axis) - axis.input as isize).max(0));
+            // Where a kernel is shorter than its stride, a pooling is centred and a convolution is not.
+            let total = coverage(axis) - axis.input as isize;
+            padding.share(axis, if weights.is_some() { total.max(0) } else { total });
             continue;
         }
         let stride = axis.stride as isize;

@@ -1,4 +1,4 @@
-//! Joining, gathering and scattering.
+//! Joining, gathering, interpolating and scattering.
 
 use super::Task;
 use super::scalar::Scalar;
@@ -7,6 +7,7 @@ use crate::ops::Binary;
 use crate::tensor::DType;
 
 /// Element `at` of the indices, as a place along an axis of length `dim`. Negative ones count from the end.
+#[inline(always)]
 fn index(task: Task<'_>, at: usize, dim: usize) -> Result<usize> {
     let index = if task.types[1].dtype() == DType::I64 {
         task.input::<i64>(1)[at]
@@ -51,14 +52,57 @@ pub(super) fn concat<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) {
     }
 }
 
+/// For an output that replaces `axis` of the data by `picks` entries: passes each part of `out` with its
+/// pick, and the data that lines up with the part.
+#[inline(always)]
+fn for_each_pick<'a, T: Scalar>(
+    task: Task<'a>,
+    (axis, picks): (usize, usize),
+    out: &mut [T],
+    visit: impl Fn(&mut [T], usize, Lane<'a, T>) -> Result<()>,
+) -> Result<()> {
+    let (data, dim, inner) = (task.input::<T>(0), task.shape(0)[axis], task.types[0].stride(axis));
+    let (mut outer, mut pick) = (task.first / inner / picks, task.first / inner % picks);
+    for_each_block(task, inner, out, |_, skipped, part| {
+        let data = data.get(outer * dim * inner + skipped..).unwrap_or_default();
+        visit(part, pick, Lane { data, dim, inner })?;
+        (outer, pick) = if pick + 1 == picks { (outer + 1, 0) } else { (outer, pick + 1) };
+        Ok(())
+    })
+}
+
+/// Data along one axis.
+struct Lane<'a, T> {
+    data: &'a [T],
+    dim: usize,
+    inner: usize,
+}
+
+impl<'a, T> Lane<'a, T> {
+    /// The data from the place that element `at` of the indices names.
+    #[inline(always)]
+    fn pick(&self, task: Task<'_>, at: usize) -> Result<&'a [T]> {
+        Ok(&self.data[index(task, at, self.dim)? * self.inner..])
+    }
+}
+
 pub(super) fn gather<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
-    let data = task.input::<T>(0);
-    let dim = task.shape(0)[axis];
-    let inner = task.types[0].stride(axis);
-    let picks = task.types[1].elements();
-    for_each_block(task, inner, out, |block, skipped, part| {
-        let source = (block / picks * dim + index(task, block % picks, dim)?) * inner + skipped;
-        part.copy_from_slice(&data[source..][..part.len()]);
+    for_each_pick(task, (axis, task.types[1].elements()), out, |part, pick, lane| {
+        match (part, lane.pick(task, pick)?) {
+            ([element], source) => *element = source[0],
+            (part, source) => part.copy_from_slice(&source[..part.len()]),
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn interpolate(task: Task<'_>, axis: usize, out: &mut [f32]) -> Result<()> {
+    let (weights, taps) = (task.input::<f32>(2), task.shape(1)[1]);
+    out.fill(0.0);
+    for_each_pick(task, (axis, task.shape(1)[0]), out, |part, pick, lane| {
+        for (at, weight) in (pick * taps..).zip(&weights[pick * taps..][..taps]) {
+            part.iter_mut().zip(lane.pick(task, at)?).for_each(|(sum, value)| *sum += weight * value);
+        }
         Ok(())
     })
 }

@@ -98,6 +98,7 @@ impl Routine {
             Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,
             Op::Concat { axis } => with_scalar!(dtype, T => index::concat::<T>(task, *axis, typed_mut(out))),
             Op::Gather { axis } => with_scalar!(dtype, T => index::gather::<T>(task, *axis, typed_mut(out)))?,
+            Op::Interpolate { axis } => index::interpolate(task, *axis, typed_mut(out))?,
             Op::GatherElements { axis } => {
                 with_scalar!(dtype, T => index::gather_elements::<T>(task, *axis, typed_mut(out)))?
             }

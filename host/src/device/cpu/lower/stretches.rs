@@ -109,8 +109,10 @@ impl Lowering<'_> {
         let mut op = step.op.clone();
         let (mut x_order, mut order) = (row_major(x.rank()), row_major(output.rank()));
         // What works along one axis and keeps the others can take them in the order that they lie in.
-        let keeps_axes = step.inputs[1..].iter().all(|&indices| self.program.ty(indices).rank() == 1);
-        if let (Op::Gather { axis } | Op::Reduce { axis, .. }, true) = (&mut op, keeps_axes) {
+        let keeps_axes = output.rank() == x.rank();
+        if let (Op::Gather { axis } | Op::Interpolate { axis } | Op::Reduce { axis, .. }, true) =
+            (&mut op, keeps_axes)
+        {
             (x_order, order) = (x.layout.order(), x.layout.order());
             *axis = inverse(&order)[*axis];
         }
@@ -126,7 +128,7 @@ impl Lowering<'_> {
         let work = match &op {
             Op::MatMul { .. } => output.elements() * x.layout.shape[x.rank() - 1],
             Op::Conv { window, .. } | Op::Pool { window, .. } => output.elements() * window.taps() * 8,
-            Op::Gather { .. } | Op::GatherNd { .. } => output.elements() / 4,
+            Op::Gather { .. } | Op::GatherNd { .. } | Op::Interpolate { .. } => output.elements() / 4,
             _ => output.elements().max(x.layout.elements()) * 2,
         };
         let target = self.fresh(output.dtype(), Layout::dense_in(output.shape(), &order));
