@@ -22,6 +22,12 @@ impl WindowAxis {
         (output * self.stride + tap * self.dilation) as isize - self.pad_before
     }
 
+    /// Whether a window whose first tap falls on `first` sees no padding.
+    #[inline(always)]
+    pub fn is_inside(&self, first: isize) -> bool {
+        first >= 0 && first as usize + (self.kernel - 1) * self.dilation < self.input
+    }
+
     /// The output whose `tap` falls on `input`.
     pub fn reached_from(&self, input: usize, tap: usize) -> Option<usize> {
         let distance = usize::try_from(input as isize - self.reach(0, tap)).ok()?;

@@ -73,27 +73,17 @@ impl Patches {
 
     /// The origins from patch number `first` on, without end.
     #[inline(always)]
-    pub fn origins(&self, first: usize) -> impl Iterator<Item = Origin> {
-        let (mut image, mut outputs) = digits(first, self.axes.map(|axis| axis.output));
-        std::iter::repeat_with(
-            #[inline(always)]
-            move || {
-                let place = std::array::from_fn(|at| self.axes[at].reach(outputs[at], 0));
-                let offset = distance(place, self.strides).wrapping_add(image * self.image_stride);
-                let mut origin = Origin { place, offset, is_inside: false };
-                origin.is_inside =
-                    self.sees(&origin, &self.taps[0]) & self.sees(&origin, &self.taps[self.taps.len() - 1]);
-                for (output, axis) in outputs.iter_mut().zip(&self.axes).rev() {
-                    *output += 1;
-                    if *output < axis.output {
-                        return origin;
-                    }
-                    *output = 0;
-                }
-                image += 1;
-                origin
-            },
-        )
+    pub fn origins(&self, first: usize) -> Origins<'_> {
+        let (line, output) = (first / self.axes[AXES - 1].output, first % self.axes[AXES - 1].output);
+        Origins { patches: self, line, output, start: self.line_start(line) }
+    }
+
+    /// The first origin of a line of outputs along the last axis, judged inside by the other axes alone.
+    fn line_start(&self, line: usize) -> Origin {
+        let (image, outputs) = digits(line * self.axes[AXES - 1].output, self.axes.map(|axis| axis.output));
+        let place = std::array::from_fn(|at| self.axes[at].reach(outputs[at], 0));
+        let offset = distance(place, self.strides).wrapping_add(image.wrapping_mul(self.image_stride));
+        Origin { place, offset, is_inside: (0..AXES - 1).all(|at| self.axes[at].is_inside(place[at])) }
     }
 
     /// Whether the tap falls on the image and not in padding.
@@ -107,7 +97,8 @@ impl Patches {
     /// A range that holds the start of every pixel that these patches see.
     pub fn extent(&self, patches: Range<usize>) -> Range<usize> {
         let (mut low, mut high) = (usize::MAX, 0);
-        for origin in self.origins(patches.start).take(patches.len()) {
+        let mut origins = self.origins(patches.start);
+        for origin in patches.map(|_| origins.advance()) {
             let nearest = |tap: &Tap| {
                 let inside =
                     |at: usize| (origin.place[at] + tap.steps[at]).clamp(0, self.axes[at].input as isize - 1);
@@ -120,6 +111,29 @@ impl Patches {
                 (low.min(nearest(&self.taps[0])), high.max(nearest(&self.taps[self.taps.len() - 1])));
         }
         low..high + 1
+    }
+}
+
+pub struct Origins<'a> {
+    patches: &'a Patches,
+    line: usize,
+    output: usize,
+    start: Origin,
+}
+
+impl Origins<'_> {
+    #[inline(always)]
+    pub fn advance(&mut self) -> Origin {
+        let axis = &self.patches.axes[AXES - 1];
+        if self.output == axis.output {
+            (self.line, self.output, self.start) = (self.line + 1, 0, self.patches.line_start(self.line + 1));
+        }
+        let (mut origin, steps) = (self.start, (self.output * axis.stride) as isize);
+        origin.place[AXES - 1] += steps;
+        origin.offset = origin.offset.wrapping_add_signed(steps.wrapping_mul(self.patches.strides[AXES - 1]));
+        origin.is_inside &= axis.is_inside(origin.place[AXES - 1]);
+        self.output += 1;
+        origin
     }
 }
 

@@ -25,6 +25,12 @@ const BLOCK_ROWS: usize = 32 * TILE_ROWS;
 /// What a block's rows may take up, so that they stay in the second-level cache beside a panel.
 const BLOCK_BYTES: usize = 192 << 10;
 
+/// The steps of depth in one turn of the innermost loop.
+const UNROLL: usize = 4;
+
+/// The elements in a cache line.
+const LINE: usize = 16;
+
 /// One matrix product within a kernel: a group of a convolution, or a matrix of a stack.
 pub struct Part {
     /// Added to the patches' offsets. It may wrap below zero.
@@ -64,11 +70,12 @@ impl Product {
                 .len()
                 .div_ceil(part.patches.len().div_ceil(most_rows))
                 .next_multiple_of(TILE_ROWS);
+            let mut source = self.patches.origins(part.patches.start);
             for first in part.patches.clone().step_by(block_rows) {
                 let origins = &mut origins[..block_rows.min(part.patches.end - first)];
-                for (slot, mut origin) in origins.iter_mut().zip(self.patches.origins(first)) {
+                for origin in origins.iter_mut() {
+                    *origin = source.advance();
                     origin.offset = origin.offset.wrapping_add(part.lhs);
-                    *slot = origin;
                 }
                 let first_row = part.first_row + first - part.patches.start;
                 for (column, start) in
@@ -159,21 +166,31 @@ impl<const ROWS: usize, const VECTORS: usize> SimdOp for Tiles<'_, '_, ROWS, VEC
                 *bias = load(isa, &values[pass.columns.clone()][vector * ops.len()..]);
             }
         }
-        for (origins, first_row) in self.origins.iter().zip((self.first_row..).step_by(ROWS)) {
+        // The last tiles fetch the next panel, a cache line for every few steps, while this one computes.
+        let tiles_to_fetch = UNROLL * 2 * ops.len() / LINE;
+        let mut ahead = Ahead { next: pass.panel.as_ptr_range().end, step: 0 };
+        for (tile, origins) in self.origins.iter().enumerate() {
+            if self.origins.len() - tile <= tiles_to_fetch {
+                ahead.step = LINE;
+            }
             let mut sums = [bias; ROWS];
-            accumulate(isa, pass, origins, &mut sums);
-            for (sums, row) in sums.into_iter().zip(first_row..) {
-                let out = &mut self.out.row(row)[pass.columns.clone()];
-                for (vector, mut sum) in sums.into_iter().enumerate() {
-                    if let Some(residual) = pass.residual {
-                        let at = row * pass.product.residual_stride + pass.columns.start + vector * ops.len();
-                        sum = ops.add(sum, load(isa, &residual[at..]));
-                    }
-                    store(isa, pass.finish.clip(isa, sum), &mut out[vector * ops.len()..]);
+            accumulate(isa, pass, origins, &mut sums, &mut ahead);
+            let first_row = self.first_row + tile * ROWS;
+            // With the usual width a constant, the stores need neither masks nor checks.
+            match pass.columns.len() {
+                width if width == VECTORS * ops.len() => {
+                    finish(isa, pass, sums, self.out, first_row, VECTORS * ops.len())
                 }
+                width => finish(isa, pass, sums, self.out, first_row, width),
             }
         }
     }
+}
+
+/// Where prefetching has got to. Any address will do, since a prefetch cannot fault.
+struct Ahead {
+    next: *const f32,
+    step: usize,
 }
 
 #[inline(always)]
@@ -182,6 +199,7 @@ fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
     pass: &Pass<'_>,
     origins: &[Origin; ROWS],
     sums: &mut [[I::F32; VECTORS]; ROWS],
+    ahead: &mut Ahead,
 ) {
     let (ops, patches, zeros) = (isa.f32(), &*pass.product.patches, &pass.product.zeros[..]);
     let is_inside = origins.iter().all(|origin| origin.is_inside);
@@ -189,25 +207,83 @@ fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
     let (depth, width) = (taps_at_once * patches.depth, 2 * ops.len());
     let (mut panel, mut tap) = (pass.panel, 0);
     while let Some(at) = patches.taps.get(tap) {
-        let mut rows = [zeros; ROWS];
+        let mut rows = [zeros.as_ptr(); ROWS];
         for (row, origin) in rows.iter_mut().zip(origins) {
-            let source = if is_inside || patches.sees(origin, at) {
-                &pass.lhs[origin.offset.wrapping_add(at.offset)..]
-            } else {
-                zeros
-            };
-            *row = &source[..depth];
+            let is_seen = is_inside || patches.sees(origin, at);
+            let source = if is_seen { &pass.lhs[origin.offset.wrapping_add(at.offset)..] } else { zeros };
+            *row = source[..depth].as_ptr();
         }
         let weights;
-        ((weights, panel), tap) = (panel.split_at(depth * width), tap + taps_at_once);
-        for (k, weights) in (0..depth).zip(weights.chunks_exact(width)) {
-            let weights: [I::F32; VECTORS] = ops.load_many(weights);
-            for (sums, row) in sums.iter_mut().zip(rows) {
-                let value = ops.splat(row[k]);
-                for (sum, weight) in sums.iter_mut().zip(weights) {
-                    *sum = ops.mul_add(value, weight, *sum);
-                }
+        (weights, panel) = panel.split_at(depth * width);
+        tap += taps_at_once;
+
+        let mut k = 0;
+        while k + UNROLL <= depth {
+            ops.prefetch(ahead.next);
+            ahead.next = ahead.next.wrapping_add(ahead.step);
+            for k in k..k + UNROLL {
+                // SAFETY: `k` is below `depth`, and the rows and the weights were cut to that depth.
+                unsafe { multiply_add(isa, rows, weights.as_ptr(), k, sums) };
             }
+            k += UNROLL;
+        }
+        for k in k..depth {
+            // SAFETY: as above.
+            unsafe { multiply_add(isa, rows, weights.as_ptr(), k, sums) };
+        }
+    }
+}
+
+/// # Safety
+///
+/// Each row has more than `k` elements, and `weights` more than `k` pairs of vectors.
+#[inline(always)]
+unsafe fn multiply_add<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: I,
+    rows: [*const f32; ROWS],
+    weights: *const f32,
+    k: usize,
+    sums: &mut [[I::F32; VECTORS]; ROWS],
+) {
+    const { assert!(VECTORS <= 2) };
+    let ops = isa.f32();
+    let mut vectors = [ops.zero(); VECTORS];
+    for (at, vector) in vectors.iter_mut().enumerate() {
+        // SAFETY: this is one of pair `k`.
+        *vector = unsafe { ops.load_ptr(weights.add((2 * k + at) * ops.len())) };
+    }
+    for (sums, row) in sums.iter_mut().zip(rows) {
+        // SAFETY: the row has an element `k`.
+        let value = ops.splat(unsafe { *row.add(k) });
+        for (sum, vector) in sums.iter_mut().zip(vectors) {
+            *sum = ops.mul_add(value, vector, *sum);
+        }
+    }
+}
+
+/// Adds the residual, clips, and stores the first `width` columns.
+#[inline(always)]
+fn finish<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: I,
+    pass: &Pass<'_>,
+    mut sums: [[I::F32; VECTORS]; ROWS],
+    out: &mut Rows<'_, f32>,
+    first_row: usize,
+    width: usize,
+) {
+    let (ops, column, finish) = (isa.f32(), pass.columns.start, pass.finish);
+    if let Some(residual) = pass.residual {
+        for (row, sums) in sums.iter_mut().enumerate() {
+            let residual = &residual[(first_row + row) * pass.product.residual_stride + column..][..width];
+            for (vector, sum) in sums.iter_mut().enumerate() {
+                *sum = ops.add(*sum, load(isa, &residual[vector * ops.len()..]));
+            }
+        }
+    }
+    for (row, sums) in sums.iter().enumerate() {
+        let out = &mut out.row(first_row + row)[column..][..width];
+        for (vector, &sum) in sums.iter().enumerate() {
+            store(isa, finish.clip(isa, sum), &mut out[vector * ops.len()..]);
         }
     }
 }

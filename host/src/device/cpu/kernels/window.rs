@@ -161,7 +161,9 @@ impl<R: Rule> SimdOp for Sweep<'_, R> {
     fn eval<I: Isa>(mut self, isa: I) {
         let (kernel, lanes) = (self.kernel, isa.f32().len());
         let channels = kernel.patches.depth;
-        for (row, mut origin) in (0..self.out.count()).zip(kernel.patches.origins(kernel.first_patch)) {
+        let mut origins = kernel.patches.origins(kernel.first_patch);
+        for row in 0..self.out.count() {
+            let mut origin = origins.advance();
             origin.offset = origin.offset.wrapping_add(kernel.offset);
             let mut channel = 0;
             while channel + VECTORS * lanes <= channels {
