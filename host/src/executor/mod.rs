@@ -36,12 +36,8 @@ impl Model {
     /// Fixes the shapes, folds and fuses, cuts the operators into kernels, then plans and verifies those.
     pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
         let device = options.device.clone().map_or_else(|| Device::open("auto"), Ok)?;
-        let streams = options.streams.unwrap_or_else(|| device.default_streams());
-        ensure!(
-            (1..=StreamSet::LIMIT).contains(&streams),
-            "a plan has from 1 to {} streams, not {streams}",
-            StreamSet::LIMIT
-        );
+        let streams = options.streams.unwrap_or_else(|| device.default_streams()).min(StreamSet::LIMIT);
+        ensure!(streams > 0, "a plan needs at least one stream");
         let program = self.specialize(&options.bindings, !options.skips_fusion)?;
         let (graph, lowered) = device.backend().lower(&program, streams)?;
         let plan = Arc::new(graph.plan(streams)?);

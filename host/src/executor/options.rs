@@ -25,7 +25,7 @@ impl CompileOptions {
         Self { device: Some(device), ..self }
     }
 
-    /// Uses at most this many streams, from 1 to 64. On the CPU that is also the limit on threads.
+    /// Uses at most this many streams, and never over 64. On the CPU that is also the limit on threads.
     pub fn streams(self, streams: usize) -> Self {
         Self { streams: Some(streams), ..self }
     }

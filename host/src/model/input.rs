@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::tensor::DType;
+use crate::tensor::{DType, TensorType};
 
 /// One dimension of an input.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +57,13 @@ impl ModelInput {
     /// Its dimensions, unless the model leaves even their number open.
     pub fn dims(&self) -> Option<&[Dim]> {
         self.dims.as_deref()
+    }
+
+    /// Whether a tensor of this type fits, for some lengths of the symbols.
+    pub(super) fn admits(&self, ty: &TensorType) -> bool {
+        let agrees = |(dim, len): (&Dim, &usize)| !matches!(dim, Dim::Fixed(fixed) if fixed != len);
+        let fits = |dims: &[Dim]| dims.len() == ty.rank() && dims.iter().zip(ty.shape()).all(agrees);
+        ty.dtype() == self.dtype && self.dims().is_none_or(fits)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A model as its author wrote it, and the folded, fused program that it becomes for particular shapes.
 
+mod bindings;
 mod builder;
 mod fuse;
 mod idioms;
@@ -7,11 +8,11 @@ mod input;
 mod program;
 mod specialize;
 
+pub(crate) use bindings::Bindings;
 pub(crate) use builder::check_operators;
 pub use builder::{ModelBuilder, Node};
 pub use input::{Dim, ModelInput};
 pub(crate) use program::{Program, Step};
-pub(crate) use specialize::Bindings;
 
 use crate::error::{Context, Error, Result, invalid};
 use crate::ops::catalog::Dialect;

@@ -2,27 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::{Dim, Model, ModelInput, Program, fuse, idioms};
+use super::{Bindings, Model, ModelInput, Program, fuse, idioms};
 use crate::error::{Context, Result, ensure, invalid};
 use crate::ops::Op;
 use crate::ops::catalog::{self, Call, Emitter, Value};
-use crate::tensor::{Tensor, TensorType, Tensors};
-
-/// What the caller says about a model's inputs.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Bindings {
-    pub dims: Vec<(String, usize)>,
-    /// Inputs like those that will be run.
-    pub examples: Tensors,
-    /// Inputs that become constants.
-    pub constants: Tensors,
-}
-
-impl Bindings {
-    fn tensor(&self, name: &str) -> Option<&Tensor> {
-        self.constants.get(name).or(self.examples.get(name))
-    }
-}
+use crate::tensor::{Tensor, TensorType};
 
 struct Folder {
     program: Program,
@@ -58,7 +42,7 @@ impl Emitter for Folder {
 
 impl Model {
     pub(crate) fn specialize(&self, bindings: &Bindings, with_fusion: bool) -> Result<Program> {
-        let types = self.input_types(bindings)?;
+        let types = bindings.input_types(self)?;
         let mut pinned = Vec::new();
         let mut program = loop {
             let mut folder = Folder { program: Program::default(), node: String::new(), wanted: None };
@@ -132,63 +116,5 @@ impl Model {
             folder.program.outputs.push((name.clone(), values[name]));
         }
         Ok(())
-    }
-
-    fn input_types(&self, bindings: &Bindings) -> Result<Vec<TensorType>> {
-        let symbols: Vec<_> = self.inputs.iter().flat_map(|input| input.dims().unwrap_or_default()).collect();
-        // Each symbol's length, and what said so.
-        let mut lengths = HashMap::new();
-        for (name, len) in &bindings.dims {
-            ensure!(
-                symbols.contains(&&Dim::Symbol(name.clone())),
-                "no input of the model has a dimension named {name:?}"
-            );
-            lengths.insert(name, (*len, "the options".to_owned()));
-        }
-        for (name, tensor) in bindings.examples.iter().chain(bindings.constants.iter()) {
-            let input = self.input(name)?;
-            let fits = |dims: &[Dim]| {
-                let differs = |(dim, len): (&Dim, &usize)| matches!(dim, Dim::Fixed(fixed) if fixed != len);
-                dims.len() == tensor.ty().rank() && !dims.iter().zip(tensor.shape()).any(differs)
-            };
-            let is_match = tensor.dtype() == input.dtype && input.dims().is_none_or(fits);
-            ensure!(is_match, "input {name:?} is {}, but the model takes {input}", tensor.ty());
-            for (dim, &len) in input.dims().unwrap_or_default().iter().zip(tensor.shape()) {
-                if let Dim::Symbol(symbol) = dim {
-                    let (bound, source) = lengths.entry(symbol).or_insert((len, format!("input {name:?}")));
-                    ensure!(
-                        *bound == len,
-                        "dimension {symbol:?} is {len} in input {name:?}, but {bound} in {source}"
-                    );
-                }
-            }
-        }
-
-        let mut unbound = Vec::new();
-        let mut length = |dim: &'_ Dim| match dim {
-            Dim::Fixed(len) => *len,
-            Dim::Symbol(symbol) => lengths.get(symbol).map(|&(len, _)| len).unwrap_or_else(|| {
-                unbound.extend((!unbound.contains(symbol)).then(|| symbol.clone()));
-                0
-            }),
-        };
-        let types = self.inputs.iter().map(|input| {
-            match (bindings.tensor(&input.name), input.dims()) {
-                (Some(tensor), _) => Ok(tensor.ty().clone()),
-                (None, Some(dims)) => {
-                    TensorType::new(input.dtype, dims.iter().map(&mut length).collect::<Vec<_>>())
-                }
-                (None, None) => {
-                    Err(invalid!("the model does not state its shape, so give it when compiling"))
-                }
-            }
-            .context(|| format!("input {:?}", input.name))
-        });
-        let types = types.collect::<Result<Vec<_>>>()?;
-        ensure!(
-            unbound.is_empty(),
-            "the dimensions {unbound:?} are unbound: give each a length, or give the inputs"
-        );
-        Ok(types)
     }
 }

@@ -5,7 +5,7 @@ mod json;
 
 use std::collections::HashSet;
 
-use anabranch_core::{self as core, Command, Planner, StreamId, Verified, Verifier, VerifyError};
+use anabranch_core::{self as core, Command, Planner, StreamId, StreamSet, Verified, Verifier, VerifyError};
 pub use graph::KernelGraph;
 
 use crate::error::{Error, Result, invalid, zeroed};
@@ -38,10 +38,10 @@ pub struct Plan {
 }
 
 impl KernelGraph {
-    /// Plans the graph on at most `streams` streams, and verifies the result.
+    /// Plans the graph on at most `streams` streams, never over 64, and verifies the result.
     pub fn plan(self, streams: usize) -> Result<Plan> {
-        let planner =
-            Planner::new(self.core()?, streams).map_err(|error| invalid!("{}", error.named(&self)))?;
+        let planner = Planner::new(self.core()?, streams.min(StreamSet::LIMIT))
+            .map_err(|error| invalid!("{}", error.named(&self)))?;
         let mut storage = zeroed(planner.storage_bytes())?;
         let planned = planner
             .plan(&mut storage, &mut zeroed(planner.scratch_bytes())?)

@@ -46,8 +46,8 @@ pub struct Target {
     #[arg(long, default_value = "auto")]
     pub device: String,
     /// The most streams to use; on the CPU also the most threads [default: the device's cores]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
-    pub streams: Option<u8>,
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    pub streams: Option<u16>,
 }
 
 #[derive(Args)]

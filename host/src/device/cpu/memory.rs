@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use anabranch_core::{Access, BufferId, KernelId, Verified};
+use anabranch_core::{Access, BufferId, Graph, KernelId, Verified};
 
 use super::view::{Kernel, READ_LIMIT, Rows};
 use crate::error::{Context, Error, ErrorKind, Result, ensure, zeroed};
@@ -69,8 +69,18 @@ pub(super) struct Memory {
     _arena: AlignedBytes,
 }
 
+/// Asserts what [`Memory::launch`] takes for granted: reads of plain ranges, then one write to another buffer.
+fn check_tiles(graph: Graph<'_>) {
+    for kernel in (0..graph.kernels().len() as u32).map(KernelId::new) {
+        let (write, reads) = graph.accesses(kernel).split_last().expect("every tile writes");
+        assert!(write.is_write() && reads.len() <= READ_LIMIT);
+        assert!(reads.iter().all(|read| read.buffer() != write.buffer() && read.region().count() == 1));
+    }
+}
+
 impl Memory {
     pub fn new(plan: Arc<Plan>, code: Code) -> Result<Self> {
+        check_tiles(plan.verified().graph());
         let mut arena = AlignedBytes::zeroed(usize::try_from(plan.arena_bytes()).unwrap_or(usize::MAX))?;
         let base = arena.storage.as_mut_ptr().wrapping_add(arena.start);
         let buffers = plan.verified().graph().buffers();
@@ -122,28 +132,19 @@ impl Memory {
     /// 1. The buffers last passed to [`bind`](Self::bind) are still borrowed.
     /// 2. The plan's commands allow `kernel` to run now.
     pub unsafe fn launch(&self, kernel: KernelId) -> Result<()> {
-        let (write, reads) =
-            self.verified().graph().accesses(kernel).split_last().expect("every tile writes");
-        assert!(write.is_write() && reads.len() <= READ_LIMIT);
+        let [reads @ .., write] = self.verified().graph().accesses(kernel) else { return Ok(()) };
         let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
         for (view, read) in views.iter_mut().zip(reads) {
-            assert!(read.buffer() != write.buffer() && read.region().count() == 1);
             // SAFETY: the graph keeps each access inside its buffer, and the proof keeps each buffer inside
             // the arena. With (2) it also shows that no other kernel writes these bytes now, and that the
             // buffer which this one writes does not overlap them.
             *view = unsafe { std::slice::from_raw_parts(self.address(read), read.region().bytes() as usize) };
         }
-        let (address, region) = (self.address(write), write.region());
+        let region = write.region();
+        let [len, stride, count] = [region.bytes(), region.stride(), region.count()].map(|n| n as usize);
         // SAFETY: likewise, no other kernel uses these bytes now; and the graph forbids writing an input or
         // a constant.
-        let rows = unsafe {
-            Rows::from_raw(
-                address,
-                region.bytes() as usize,
-                region.stride() as usize,
-                region.count() as usize,
-            )
-        };
+        let rows = unsafe { Rows::from_raw(self.address(write), len, stride, count) };
         // Unwinding past the run would end the caller's borrows while other streams still use them.
         let outcome =
             catch_unwind(AssertUnwindSafe(|| self.code.kernels[kernel.index()](&views[..reads.len()], rows)));

@@ -1,0 +1,79 @@
+//! Binds a model's symbolic dimensions.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Dim, Model, ModelInput};
+use crate::error::{Context, Result, ensure, invalid};
+use crate::tensor::{TensorType, Tensors};
+
+/// What the caller says about a model's inputs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Bindings {
+    pub dims: Vec<(String, usize)>,
+    /// Inputs like those that will be run.
+    pub examples: Tensors,
+    /// Inputs that become constants.
+    pub constants: Tensors,
+}
+
+impl Bindings {
+    /// The type of each of the model's inputs.
+    pub fn input_types(&self, model: &Model) -> Result<Vec<TensorType>> {
+        let lengths = self.symbol_lengths(model)?;
+        let unbound: BTreeSet<_> = symbols(model).filter(|symbol| !lengths.contains_key(symbol)).collect();
+        let unbound = Vec::from_iter(unbound);
+        ensure!(
+            unbound.is_empty(),
+            "the dimensions {unbound:?} are unbound: give their lengths, or the inputs"
+        );
+        let length = |dim: &Dim| match dim {
+            Dim::Fixed(len) => *len,
+            Dim::Symbol(symbol) => lengths[symbol.as_str()],
+        };
+        let input_type = |input: &ModelInput| {
+            if let Some(tensor) = self.constants.get(&input.name).or(self.examples.get(&input.name)) {
+                return Ok(tensor.ty().clone());
+            }
+            let dims = input
+                .dims()
+                .ok_or_else(|| invalid!("the model states no shape for it, so give it when compiling"))?;
+            TensorType::new(input.dtype, dims.iter().map(length).collect::<Vec<_>>())
+        };
+        model
+            .inputs
+            .iter()
+            .map(|input| input_type(input).context(|| format!("input {:?}", input.name)))
+            .collect()
+    }
+
+    fn symbol_lengths<'a>(&'a self, model: &'a Model) -> Result<HashMap<&'a str, usize>> {
+        // Each symbol's length, and what said so.
+        let mut lengths = HashMap::new();
+        for (name, len) in &self.dims {
+            ensure!(symbols(model).any(|symbol| symbol == name), "no input has a dimension named {name:?}");
+            lengths.insert(name.as_str(), (*len, "the options".to_owned()));
+        }
+        for (name, tensor) in self.examples.iter().chain(self.constants.iter()) {
+            let input = model.input(name)?;
+            ensure!(
+                input.admits(tensor.ty()),
+                "input {name:?} is {}, but the model takes {input}",
+                tensor.ty()
+            );
+            for (dim, &len) in input.dims().unwrap_or_default().iter().zip(tensor.shape()) {
+                let Dim::Symbol(symbol) = dim else { continue };
+                let (bound, source) = lengths.entry(symbol).or_insert((len, format!("input {name:?}")));
+                ensure!(
+                    *bound == len,
+                    "dimension {symbol:?} is {len} in input {name:?}, but {bound} in {source}"
+                );
+            }
+        }
+        Ok(lengths.into_iter().map(|(symbol, (len, _))| (symbol, len)).collect())
+    }
+}
+
+fn symbols(model: &Model) -> impl Iterator<Item = &str> {
+    let dims = model.inputs.iter().flat_map(|input| input.dims().unwrap_or_default());
+    dims.filter_map(|dim| if let Dim::Symbol(symbol) = dim { Some(symbol.as_str()) } else { None })
+}

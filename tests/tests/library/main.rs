@@ -1,0 +1,6 @@
+//! The library as an application uses it.
+
+mod fusion;
+mod operators;
+mod running;
+mod support;
