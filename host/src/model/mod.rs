@@ -22,12 +22,12 @@ use crate::tensor::{DType, Tensor, Tensors};
 /// dimensions, to no shape.
 #[derive(Clone, Debug)]
 pub struct Model {
-    dialect: Dialect,
-    inputs: Vec<ModelInput>,
-    weights: Vec<(String, Tensor)>,
+    pub(crate) dialect: Dialect,
+    pub(crate) inputs: Vec<ModelInput>,
+    pub(crate) weights: Vec<(String, Tensor)>,
     /// Each node comes after those whose outputs it reads.
-    nodes: Vec<Node>,
-    outputs: Vec<(String, Option<DType>)>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<(String, Option<DType>)>,
 }
 
 impl Model {
