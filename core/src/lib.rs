@@ -38,25 +38,36 @@
 //! assert_eq!((executor.poll(&mut driver), driver.0), (Poll::Ready(Ok(())), 3));
 //! # Ok::<(), Box<dyn core::error::Error>>(())
 //! ```
+//!
+//! Beside the planner are the services of a runtime: [`Counters`], a [`HandleTable`], a [`StreamTable`],
+//! [`TensorArray`], [`TensorQueue`] and [`DeviceInfo`]. Each has a `const` constructor, and a [`SpinLock`]
+//! makes it a `static`. The [`sim`] module is a device to test on.
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
 mod arena;
+mod containers;
 mod graph;
 mod ids;
+mod list;
 mod max_tree;
 mod plan;
 mod planner;
+mod resources;
 mod run;
 mod schedule;
+pub mod sim;
 mod storage;
 mod verify;
 
+pub use containers::{ArrayError, QueueError, TensorArray, TensorQueue};
 pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, Region};
 pub use ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId, StreamSet};
+pub use list::{Fixed, List, Storage};
 pub use plan::{Action, Command, MalformedPlan, Plan};
 pub use planner::{PlanError, Planned, Planner};
+pub use resources::{Busy, Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, Role, Selection, SpinLock, StaleHandle, StreamTable, TableFull};
 pub use run::{Arena, Cursor, Driver, Executor, Flag, Step};
 pub use storage::CapacityError;
 pub use verify::{Fault, Verified, Verifier, VerifyError};

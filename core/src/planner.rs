@@ -6,6 +6,7 @@ use crate::arena::ArenaPlanner;
 use crate::graph::{Frontier, Graph};
 use crate::ids::{KernelId, Names, Numbered, StreamSet};
 use crate::plan::{Command, Plan};
+use crate::resources::Counters;
 use crate::schedule::{Assigner, Synchroniser, Timeline, emit_commands};
 use crate::storage::{CapacityError, Carver};
 
@@ -50,6 +51,7 @@ impl core::error::Error for PlanError {}
 #[derive(Clone, Copy, Debug)]
 pub struct Planned<'a> {
     plan: Plan<'a>,
+    counters: Counters,
     makespan: u64,
     lower_bound_bytes: u64,
 }
@@ -58,6 +60,11 @@ impl<'a> Planned<'a> {
     /// The plan, for the [`Verifier`](crate::Verifier).
     pub fn plan(&self) -> Plan<'a> {
         self.plan
+    }
+
+    /// The counters that numbered the plan's streams and events, from which others can be numbered.
+    pub fn counters(&self) -> Counters {
+        self.counters
     }
 
     /// How long a run takes if the costs are right.
@@ -126,11 +133,13 @@ impl<'g> Planner<'g> {
         let packing =
             arena.place(&mut frontier, &timeline, &mut synchroniser, self.min_saving_bytes, offsets);
 
-        let stream_ends = &mut stream_ends[..timeline.streams()];
+        let counters = synchroniser.counters();
+        let stream_ends = &mut stream_ends[..counters.streams.count().max(1)];
         let commands = &mut commands[..slots.len() + 2 * synchroniser.waits().len()];
         emit_commands(&timeline, synchroniser.waits(), slots, commands, stream_ends);
         Ok(Planned {
             plan: Plan::well_formed(commands, stream_ends, offsets, packing.arena_bytes),
+            counters,
             makespan: timeline.makespan(),
             lower_bound_bytes: packing.lower_bound_bytes,
         })

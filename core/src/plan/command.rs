@@ -18,6 +18,16 @@ pub enum Action {
     Wait(EventId),
 }
 
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Launch(kernel) => write!(f, "{kernel}"),
+            Self::Record(event) => write!(f, "the record of {event}"),
+            Self::Wait(event) => write!(f, "the wait for {event}"),
+        }
+    }
+}
+
 /// An [`Action`] packed into four bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]

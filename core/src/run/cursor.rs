@@ -24,6 +24,11 @@ impl Flag {
         self.0.load(Ordering::Acquire)
     }
 
+    /// Raises the flag. This takes no lock, so an interrupt handler can report a completion with it.
+    pub fn raise(&self) {
+        self.0.store(true, Ordering::Release);
+    }
+
     /// Lowers the flag. A run that ends early leaves some raised.
     pub fn lower(&self) {
         self.0.store(false, Ordering::Relaxed);
@@ -79,7 +84,7 @@ impl<'a> Cursor<'a> {
         match command.action() {
             Action::Launch(kernel) => driver.launch(self.stream, kernel)?,
             Action::Record(event) => {
-                self.flags[event.index()].0.store(true, Ordering::Release);
+                self.flags[event.index()].raise();
                 driver.record(self.stream, event)?;
             }
             Action::Wait(event) if self.flags[event.index()].is_raised() => {

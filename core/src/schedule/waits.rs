@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::Timeline;
 use crate::graph::Frontier;
 use crate::ids::KernelId;
+use crate::resources::Counters;
 use crate::storage::{Carver, Grid};
 
 const NONE: u32 = u32::MAX;
@@ -37,7 +38,7 @@ pub(crate) struct Synchroniser<'a> {
     spent: &'a mut [Spent],
     waits: &'a mut [Wait],
     wait_count: usize,
-    event_count: u32,
+    counters: Counters,
 }
 
 impl<'a> Synchroniser<'a> {
@@ -54,13 +55,18 @@ impl<'a> Synchroniser<'a> {
             spent: carver.table(streams),
             waits: carver.table(Self::wait_limit(kernels, streams)),
             wait_count: 0,
-            event_count: 0,
+            counters: Counters::new(),
         }
     }
 
     /// For each stream, the mark of the last kernel there that finishes before `position` starts.
     pub fn clock(&self, position: usize) -> &[u32] {
         self.clocks.row(position)
+    }
+
+    /// The stream and event numbers in use.
+    pub fn counters(&self) -> Counters {
+        self.counters
     }
 
     /// The waits, in the order of their waiters.
@@ -79,8 +85,12 @@ impl<'a> Synchroniser<'a> {
         frontier.restart();
         self.stream_clocks.fill(0);
         self.spent.fill(Spent { oldest: NONE, newest: NONE });
-        (self.wait_count, self.event_count) = (0, 0);
+        self.wait_count = 0;
+        self.counters.reset();
         for (position, placed) in timeline.placements.iter().enumerate() {
+            while self.counters.streams.count() <= placed.stream() {
+                self.counters.streams.apply().expect("the planner was offered no more than the limit");
+            }
             self.needs.fill(0);
             add_needs(placed.kernel(), self.needs);
             frontier.visit(placed.kernel(), |predecessor| {
@@ -107,8 +117,7 @@ impl<'a> Synchroniser<'a> {
         let recorder = timeline.placements[from].stream();
         let waiter = timeline.placements[to].stream();
         let event = self.reuse_event(from, recorder, waiter).unwrap_or_else(|| {
-            self.event_count += 1;
-            self.event_count - 1
+            self.counters.events.apply().expect("a graph's limits leave a number for every wait").0
         });
         let index = self.wait_count as u32;
         self.waits[self.wait_count] = Wait { from: from as u32, to: to as u32, event, next: NONE };

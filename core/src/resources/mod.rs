@@ -1,0 +1,15 @@
+//! The bookkeeping of a runtime: counters, handles, streams, and what is known of a device.
+
+mod counters;
+mod device_info;
+mod handle;
+mod lock;
+mod streams;
+mod table;
+
+pub use counters::{Counter, Counters};
+pub use device_info::{Capability, DeviceInfo, InfoCache};
+pub use handle::{Handle, StaleHandle};
+pub use lock::{Busy, SpinLock};
+pub use streams::{Role, Selection, StreamTable};
+pub use table::{HandleTable, TableFull};
