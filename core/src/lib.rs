@@ -67,7 +67,10 @@ pub use ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId, StreamSet}
 pub use list::{Fixed, List, Storage};
 pub use plan::{Action, Command, MalformedPlan, Plan};
 pub use planner::{PlanError, Planned, Planner};
-pub use resources::{Busy, Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, Role, Selection, SpinLock, StaleHandle, StreamTable, TableFull};
+pub use resources::{
+    Busy, Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, Role, Selection,
+    SpinLock, StaleHandle, StreamTable, TableFull,
+};
 pub use run::{Arena, Cursor, Driver, Executor, Flag, Step};
 pub use storage::CapacityError;
 pub use verify::{Fault, Verified, Verifier, VerifyError};

@@ -1,6 +1,14 @@
 //! The library's one error type.
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// An error of the named kind.
+macro_rules! failure {
+    ($kind:ident, $($message:tt)*) => {
+        $crate::error::Error::new($crate::error::ErrorKind::$kind, format_args!($($message)*))
+    };
+}
 
 /// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,8 +22,22 @@ pub enum ErrorKind {
     Unsupported,
     /// The verifier rejected a plan; see [`Error::faults`].
     UnsafePlan,
-    /// The device is missing, is out of memory, or failed.
+    /// The device is missing, is out of memory, streams or events, or failed.
     Device,
+    /// A user's kernel or callback returned an error or panicked.
+    Kernel,
+    /// A wait reached its timeout. What it waited for goes on.
+    Timeout,
+    /// The stream, event, array or queue has been destroyed or closed.
+    Closed,
+    /// A queue is empty, and its producer has said that no more will come.
+    EndOfData,
+    /// Queued work or a loaded plan is using the thing.
+    Busy,
+    /// The simulator found two operations on one tensor that nothing orders.
+    Race,
+    /// Streams wait for each other, or for a record that never comes.
+    Deadlock,
 }
 
 /// A failure, with a message that names its cause.
@@ -29,6 +51,10 @@ pub struct Error {
 
 /// The result of anything that can fail with an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Any error, as a kernel of one's own returns it: `?` works on whatever implements `Error`, and
+/// `Err("why".into())` makes one.
+pub type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 
 impl Error {
     /// What kind of thing went wrong.
@@ -49,6 +75,11 @@ impl Error {
         Self::new(ErrorKind::Io, cause)
     }
 
+    /// What users' code returned. One of our own errors keeps its kind.
+    pub(crate) fn from_user(cause: BoxedError) -> Self {
+        cause.downcast().map_or_else(|cause| Self::new(ErrorKind::Kernel, cause), |own| *own)
+    }
+
     pub(crate) fn unsafe_plan(faults: Vec<String>) -> Self {
         Self {
             kind: ErrorKind::UnsafePlan,
@@ -56,6 +87,14 @@ impl Error {
             faults,
         }
     }
+}
+
+/// Turns a panic in `work` into an error.
+pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(failure!(Kernel, "it panicked: {}", text.unwrap_or("with no message")))
+    })
 }
 
 pub(crate) trait Context {
@@ -91,14 +130,10 @@ macro_rules! ensure {
     };
 }
 
-pub(crate) use {ensure, invalid, unsupported};
+pub(crate) use {ensure, failure, invalid, unsupported};
 
 /// Zeroed memory whose size comes from input, so that running out is an error and not an abort.
 pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| {
-        Error::new(
-            ErrorKind::Device,
-            format_args!("out of memory: {} bytes needed", len.saturating_mul(size_of::<T>())),
-        )
-    })
+    bytemuck::try_zeroed_vec(len)
+        .map_err(|()| failure!(Device, "out of memory: {} bytes needed", len.saturating_mul(size_of::<T>())))
 }

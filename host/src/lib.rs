@@ -15,21 +15,33 @@
 //!
 //! - [`Executable::run_into`] takes buffers that the caller owns.
 //! - [`ModelBuilder`] makes a model in Rust.
-//! - [`KernelGraph`] and [`Plan`] plan and verify one's own kernels, with no model.
+//! - [`KernelGraphBuilder`] plans and runs one's own kernels; [`KernelGraph`] and [`Plan`] are the files.
+//! - A [`Device`] gives [`Stream`]s, [`Event`]s, [`DeviceTensor`]s, [`TensorArray`]s and [`TensorQueue`]s for
+//!   work with no plan, and a [`Simulation`] tests such work.
 
+mod containers;
 mod device;
 mod error;
 mod executor;
 mod files;
+mod heap;
 mod model;
 mod onnx;
 mod ops;
 mod plan;
+mod signal;
+mod sync;
 mod tensor;
 
-pub use device::{Device, Unavailable};
-pub use error::{Error, ErrorKind, Result};
-pub use executor::{CompileOptions, Executable, Input, Output};
+pub use anabranch_core::sim::{Census, Interleaving};
+pub use anabranch_core::{Capability, DeviceInfo, Handle};
+pub use containers::{TensorArray, TensorQueue};
+pub use device::{
+    Device, DeviceTensor, Download, Event, EventFlags, Simulation, Simulator, Stream, StreamFlags,
+    Unavailable, View, ViewMut,
+};
+pub use error::{BoxedError, Error, ErrorKind, Result};
+pub use executor::{CompileOptions, Executable, Input, KernelGraphBuilder, Operand, Output};
 pub use model::{Dim, Model, ModelBuilder, ModelInput, Node};
 pub use ops::catalog::{Attribute, operators};
 pub use plan::{KernelGraph, Plan};

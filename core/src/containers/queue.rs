@@ -52,32 +52,44 @@ impl<T, S: AsRef<[T]> + AsMut<[T]>> TensorQueue<T, S> {
 
     /// Appends an item, and returns its slot to be filled. The slot holds whatever it last did.
     pub fn try_put(&mut self) -> Result<&mut T, QueueError> {
-        self.can_put()?;
-        let tail = (self.head + self.len) % self.capacity();
+        let tail = self.tail()?;
         self.len += 1;
         Ok(&mut self.slots.as_mut()[tail])
     }
 
     /// The oldest item, which stays.
     pub fn try_get(&self) -> Result<&T, QueueError> {
-        match self.len {
-            0 => Err(self.end.unwrap_or(QueueError::Empty)),
-            _ => Ok(&self.slots.as_ref()[self.head]),
-        }
+        self.head().map(|head| &self.slots.as_ref()[head])
     }
 
     /// Removes the oldest item, and returns its slot to be read.
     pub fn try_pop(&mut self) -> Result<&T, QueueError> {
-        self.try_get()?;
-        let oldest = self.head;
+        let oldest = self.head()?;
         self.head = (oldest + 1) % self.capacity();
         self.len -= 1;
         Ok(&self.slots.as_ref()[oldest])
     }
 
-    /// What [`try_put`](Self::try_put) would say.
-    pub fn can_put(&self) -> Result<(), QueueError> {
-        self.end.or((self.len >= self.capacity()).then_some(QueueError::Full)).map_or(Ok(()), Err)
+    /// The slot that [`try_put`](Self::try_put) would give, for a copy that may fail or take time.
+    pub fn tail_mut(&mut self) -> Result<&mut T, QueueError> {
+        self.tail().map(|tail| &mut self.slots.as_mut()[tail])
+    }
+
+    /// The slot that [`try_pop`](Self::try_pop) would give.
+    pub fn head_mut(&mut self) -> Result<&mut T, QueueError> {
+        self.head().map(|head| &mut self.slots.as_mut()[head])
+    }
+
+    fn tail(&self) -> Result<usize, QueueError> {
+        match self.end {
+            Some(end) => Err(end),
+            None if self.len >= self.capacity() => Err(QueueError::Full),
+            None => Ok((self.head + self.len) % self.capacity()),
+        }
+    }
+
+    fn head(&self) -> Result<usize, QueueError> {
+        if self.len > 0 { Ok(self.head) } else { Err(self.end.unwrap_or(QueueError::Empty)) }
     }
 
     /// The number of items.

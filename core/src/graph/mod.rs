@@ -86,6 +86,18 @@ impl<'a> Graph<'a> {
         self.kernels.get(kernel.index()).map_or(&[], |kernel| &self.accesses[kernel.accesses()])
     }
 
+    /// A buffer of which `kernel` writes some bytes and also declares them a second time, as an update in
+    /// place does. Such a kernel cannot be given a separate reference for each access.
+    pub fn self_overlap(&self, kernel: KernelId) -> Option<BufferId> {
+        let accesses = self.accesses(kernel).iter().enumerate();
+        accesses.clone().filter(|(_, access)| access.is_write()).find_map(|(at, write)| {
+            let mut others = accesses.clone().filter(|&(other, _)| other != at);
+            others
+                .any(|(_, other)| other.buffer() == write.buffer() && write.region().overlaps(other.region()))
+                .then_some(write.buffer())
+        })
+    }
+
     /// The alignment of feature buffers.
     pub fn alignment(&self) -> u64 {
         self.alignment

@@ -145,6 +145,14 @@ impl<T, S: Storage> HandleTable<T, S> {
         })
     }
 
+    /// The entries, to change.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.slots.iter_mut().filter_map(|slot| match &mut slot.content {
+            Content::Taken(item) => Some(item),
+            Content::Vacant { .. } => None,
+        })
+    }
+
     /// The number of entries.
     pub const fn len(&self) -> usize {
         self.len

@@ -11,10 +11,19 @@ use crate::storage::CapacityError;
 type Link<L> = Option<Handle<Operation<L>>>;
 
 enum Kind<L> {
-    Launch { cost: u64, uses: Uses<L> },
-    Record { event: Handle<EventState<L>>, waiters: Link<L> },
+    Launch {
+        cost: u64,
+        uses: Uses<L>,
+    },
+    Record {
+        event: Handle<EventState<L>>,
+        waiters: Link<L>,
+    },
     /// A wait that is still held, by `record` or for want of one.
-    Blocked { record: Link<L>, next_waiter: Link<L> },
+    Blocked {
+        record: Link<L>,
+        next_waiter: Link<L>,
+    },
     /// A wait whose record has run.
     Released,
 }
@@ -179,7 +188,9 @@ impl<L: Clone, S: Storage> Queues<L, S> {
     /// A stream that is at a record, or at a wait that has been released. Their order makes no difference.
     pub fn at_signal(&self) -> Option<Handle<Stream>> {
         let mut heads = self.heads().map(|(_, head)| head);
-        heads.find(|head| matches!(head.kind, Kind::Record { .. } | Kind::Released)).map(|head| head.stream.cast())
+        heads
+            .find(|head| matches!(head.kind, Kind::Record { .. } | Kind::Released))
+            .map(|head| head.stream.cast())
     }
 
     /// The streams that are at a launch which would end by `deadline`.

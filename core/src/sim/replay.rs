@@ -18,7 +18,12 @@ impl<S: Storage> Simulator<Action, S> {
     /// Runs a plan on streams, events and buffers of its own, which are gone afterwards, and passes each
     /// kernel to `run` in its turn. `flags` has one for each event. The arena is one buffer, so the
     /// simulator's own search for races also covers the sharing of its bytes.
-    pub fn replay(&mut self, verified: Verified<'_>, flags: &mut [Flag], mut run: impl FnMut(KernelId)) -> Outcome {
+    pub fn replay(
+        &mut self,
+        verified: Verified<'_>,
+        flags: &mut [Flag],
+        mut run: impl FnMut(KernelId),
+    ) -> Outcome {
         let mut executor = Executor::new(verified, flags)?;
         let mut launch = |turn: Turn<Action>| {
             if let Action::Launch(kernel) = turn.label {
@@ -55,7 +60,8 @@ impl<S: Storage> Loaded<'_, S> {
         let (graph, plan) = (self.verified.graph(), self.verified.plan());
         (0..plan.streams()).try_for_each(|_| keep(&mut self.streams, self.sim.create_stream()?))?;
         (0..plan.events()).try_for_each(|_| keep(&mut self.events, self.sim.create_event()?))?;
-        let mut sizes = [plan.arena_bytes()].into_iter().chain(graph.buffers().iter().map(|buffer| buffer.bytes()));
+        let mut sizes =
+            [plan.arena_bytes()].into_iter().chain(graph.buffers().iter().map(|buffer| buffer.bytes()));
         sizes.try_for_each(|bytes| keep(&mut self.buffers, self.sim.allocate(bytes)?))
     }
 
@@ -87,10 +93,12 @@ impl<S: Storage> Driver for Loaded<'_, S> {
                 true => (buffers[0], offsets[number]),
                 false => (buffers[number + 1], 0),
             };
-            let region = Region::strided(offset + region.start(), region.bytes(), region.stride(), region.count());
+            let region =
+                Region::strided(offset + region.start(), region.bytes(), region.stride(), region.count());
             Use { buffer, region, is_write: access.is_write() }
         };
-        let (cost, uses) = (graph.kernels()[kernel.index()].cost(), graph.accesses(kernel).iter().map(locate));
+        let (cost, uses) =
+            (graph.kernels()[kernel.index()].cost(), graph.accesses(kernel).iter().map(locate));
         self.sim.launch(self.streams[stream.index()], Action::Launch(kernel), cost, uses)
     }
 

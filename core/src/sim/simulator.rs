@@ -168,13 +168,23 @@ impl<L: Clone, S: Storage> Simulator<L, S> {
     }
 
     /// Queues a record of `event`.
-    pub fn record(&mut self, stream: Handle<Stream>, label: L, event: Handle<Event>) -> Result<(), SimError<L>> {
+    pub fn record(
+        &mut self,
+        stream: Handle<Stream>,
+        label: L,
+        event: Handle<Event>,
+    ) -> Result<(), SimError<L>> {
         self.call()?;
         self.queues.record(stream, label, &self.host, event)
     }
 
     /// Queues a wait for `event`.
-    pub fn wait(&mut self, stream: Handle<Stream>, label: L, event: Handle<Event>) -> Result<(), SimError<L>> {
+    pub fn wait(
+        &mut self,
+        stream: Handle<Stream>,
+        label: L,
+        event: Handle<Event>,
+    ) -> Result<(), SimError<L>> {
         self.call()?;
         self.queues.wait(stream, label, &self.host, event)
     }
@@ -207,7 +217,8 @@ impl<L: Clone, S: Storage> Simulator<L, S> {
             }
             if self.queues.at_launch(u64::MAX).next().is_none() {
                 self.fruitless_queries += 1;
-                let obstacle = self.queues.obstacle(goal).filter(|_| self.fruitless_queries >= FRUITLESS_QUERY_LIMIT);
+                let obstacle =
+                    self.queues.obstacle(goal).filter(|_| self.fruitless_queries >= FRUITLESS_QUERY_LIMIT);
                 return obstacle.map_or(Ok(None), |obstacle| Err(self.halt_on_hazard(obstacle)));
             }
             let looks_again = self.chooser.advances_before_query();
@@ -224,7 +235,8 @@ impl<L: Clone, S: Storage> Simulator<L, S> {
         while self.halt.is_none()
             && self.chooser.drifts()
             && self.pass_signals(&mut run).and_then(|()| self.advance(u64::MAX, &mut run)).unwrap_or(false)
-        {}
+        {
+        }
     }
 }
 
@@ -248,7 +260,9 @@ impl<L: Clone, S: Storage> Simulator<L, S> {
             None => self.queues.obstacle(goal),
         };
         // A host that has set a timeout may yet record what is missing.
-        match obstacle.filter(|obstacle| deadline.is_none() || !matches!(obstacle, SimError::NeverRecorded { .. })) {
+        match obstacle
+            .filter(|obstacle| deadline.is_none() || !matches!(obstacle, SimError::NeverRecorded { .. }))
+        {
             Some(obstacle) => Err(self.halt_on_hazard(obstacle)),
             None => {
                 self.host.time = limit;
@@ -275,7 +289,11 @@ impl<L: Clone, S: Storage> Simulator<L, S> {
         Ok(())
     }
 
-    fn give_turn(&mut self, stream: Handle<Stream>, run: &mut impl FnMut(Turn<L>)) -> Result<(), SimError<L>> {
+    fn give_turn(
+        &mut self,
+        stream: Handle<Stream>,
+        run: &mut impl FnMut(Turn<L>),
+    ) -> Result<(), SimError<L>> {
         let Ran { turn, clock, uses } = self.queues.run_head(stream)?;
         self.races.perform(uses, &clock).map_err(|error| self.halt_on_hazard(error))?;
         self.fruitless_queries = 0;

@@ -1,52 +1,56 @@
-//! The things that run plans. Shapes and buffers are checked above them, once for all.
+//! The things that run work: their streams, events and memory, and the back ends behind those.
 
+mod backend;
 mod cpu;
+mod event;
+mod hosted;
+mod manager;
+mod reservation;
+mod sim;
+mod stream;
+mod tensor;
+mod view;
+mod work;
 
+use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::model::Program;
-use crate::plan::{KernelGraph, Plan};
+use anabranch_core::{Capability, DeviceInfo, HandleTable, StreamTable};
+pub(crate) use backend::{Backend, Loaded, Replay};
+pub(crate) use cpu::memory::{ALIGNMENT, Code, Home, Routine};
+pub use event::{Event, EventFlags};
+pub use sim::{Simulation, Simulator};
+pub use stream::{Download, Stream, StreamFlags};
+pub use tensor::DeviceTensor;
+pub(crate) use view::Form;
+pub use view::{View, ViewMut};
+pub(crate) use work::Work;
 
-/// What each kind of device implements.
-pub(crate) trait Backend: Send + Sync {
-    fn name(&self) -> String;
-    fn description(&self) -> String;
-    fn default_streams(&self) -> usize;
-    /// Cuts the program into kernels, in the device's own layout, for at most `streams` streams.
-    fn lower(&self, program: &Program, streams: usize) -> Result<(KernelGraph, Box<dyn Lowered>)>;
-}
+use crate::error::{Result, failure, invalid};
+use crate::heap::Heap;
+use crate::sync::{Mutex, MutexGuard, lock};
+use backend::Identity;
 
-/// The code and constants behind a kernel graph.
-pub(crate) trait Lowered {
-    /// Takes the memory and streams that `plan`, a plan of that graph, needs.
-    fn load(self: Box<Self>, plan: Arc<Plan>) -> Result<Box<dyn Loaded>>;
-}
-
-/// A plan that is ready to replay.
-pub(crate) trait Loaded: Send + Sync {
-    /// The buffers come in the program's order.
-    fn run<'a>(
-        &mut self,
-        inputs: &mut dyn Iterator<Item = &'a [u8]>,
-        outputs: &mut dyn Iterator<Item = &'a mut [u8]>,
-        replay: Replay,
-    ) -> Result<()>;
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Replay {
-    Concurrent,
-    /// One kernel at a time, over poisoned memory, in the legal order that the seed picks.
-    Shuffled {
-        seed: u64,
-    },
-}
-
-/// Somewhere to run models.
+/// Somewhere to run work, with the streams, events, arrays and queues that were made on it.
+///
+/// Clones are the same device. Each [`open`](Self::open) gives one with tables and limits of its own, so
+/// separate users, such as tests, cannot disturb each other. Any thread may use it.
 #[derive(Clone)]
-pub struct Device(Arc<dyn Backend>);
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    backend: Arc<dyn Backend>,
+    tables: Mutex<Tables>,
+}
+
+/// No driver call is made, and nothing is dropped that makes one, while these are locked.
+pub(crate) struct Tables {
+    streams: StreamTable<stream::Entry, Heap>,
+    events: HandleTable<event::Entry, Heap>,
+    pub containers: HandleTable<Weak<dyn Any + Send + Sync>, Heap>,
+    skips_capability_checks: bool,
+}
 
 /// A kind of device that cannot be used here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,29 +65,27 @@ pub struct Unavailable {
 impl Device {
     /// The CPU, where a stream is a thread.
     pub fn cpu() -> Self {
-        Self(Arc::new(cpu::Cpu::detect()))
+        Self::new(Arc::new(cpu::Cpu::detect()))
     }
 
-    /// The device of this name, in any letter case. `auto` is the first that is [`available`](Self::available).
+    /// The device of this name, in any letter case. `auto` is the first that is [`available`](Self::available),
+    /// and `sim` is a [`Simulation`] with seed 0.
     pub fn open(name: &str) -> Result<Self> {
         let wanted = name.trim().to_ascii_lowercase();
         let kind = wanted.split(':').next().unwrap_or_default();
         if let Some(missing) = Self::unavailable().iter().find(|missing| missing.name == kind) {
-            return Err(Error::new(
-                ErrorKind::Device,
-                format_args!("device {wanted} is unavailable: {}", missing.reason),
-            ));
+            return Err(failure!(Device, "device {wanted} is unavailable: {}", missing.reason));
         }
-        ensure!(
-            matches!(&wanted[..], "auto" | "cpu" | "cpu:0"),
-            "there is no device {name:?}; try \"auto\" or \"cpu\""
-        );
-        Ok(Self::cpu())
+        match &wanted[..] {
+            "auto" | "cpu" | "cpu:0" => Ok(Self::cpu()),
+            "sim" | "sim:0" => Ok(Simulation::new().start().device()),
+            _ => Err(invalid!("there is no device {name:?}; try \"auto\", \"cpu\" or \"sim\"")),
+        }
     }
 
     /// The devices that can be used here, best first.
     pub fn available() -> Vec<Self> {
-        vec![Self::cpu()]
+        vec![Self::cpu(), Simulation::new().start().device()]
     }
 
     /// The kinds of device that cannot be used here.
@@ -92,28 +94,89 @@ impl Device {
             name: name.to_owned(),
             reason: format!("this version has no {what}"),
         };
-        [("cuda", "CUDA back end"), ("acl", "Ascend back end"), ("sim", "simulator")].map(missing).to_vec()
+        [("cuda", "CUDA back end"), ("acl", "Ascend back end")].map(missing).to_vec()
     }
 
     /// The name that [`open`](Self::open) takes.
     pub fn name(&self) -> String {
-        self.0.name()
+        self.0.backend.name()
     }
 
     /// The hardware, in a few words.
     pub fn description(&self) -> String {
-        self.0.description()
+        self.0.backend.description()
     }
 
-    /// The limit on streams unless the options set one.
+    /// The limit on a plan's streams unless the options set one.
     pub fn default_streams(&self) -> usize {
-        self.0.default_streams()
+        self.0.backend.default_streams()
     }
 
-    pub(crate) fn backend(&self) -> &dyn Backend {
-        &*self.0
+    /// The hardware's properties. Its driver is asked once, or again after a failure.
+    pub fn info(&self) -> Result<DeviceInfo> {
+        self.driver()?.info()
+    }
+
+    /// Fails if the hardware is older than `needed`, unless capability checks are off.
+    pub fn require_capability(&self, needed: Capability) -> Result<()> {
+        let actual = self.info()?.capability();
+        if actual < needed && self.checks_capability() {
+            return Err(failure!(
+                Unsupported,
+                "{} has capability {actual}, and {needed} is needed",
+                self.name()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether [`require_capability`](Self::require_capability) can refuse, as it can at first.
+    pub fn checks_capability(&self) -> bool {
+        !self.tables().skips_capability_checks
+    }
+
+    /// Turns capability checks on or off.
+    pub fn set_capability_checks(&self, is_on: bool) {
+        self.tables().skips_capability_checks = !is_on;
+    }
+
+    fn new(backend: Arc<dyn Backend>) -> Self {
+        let tables = Tables {
+            streams: StreamTable::new(backend.stream_limit()),
+            events: HandleTable::with_limit("events", backend.event_limit()),
+            containers: HandleTable::new("arrays and queues"),
+            skips_capability_checks: false,
+        };
+        Self(Arc::new(Shared { backend, tables: Mutex::new(tables) }))
+    }
+
+    /// The backend, if this thread may call it.
+    pub(crate) fn driver(&self) -> Result<&Arc<dyn Backend>> {
+        self.identity().check_caller().map(|()| &self.0.backend)
+    }
+
+    pub(crate) fn tables(&self) -> MutexGuard<'_, Tables> {
+        lock(&self.0.tables)
+    }
+
+    fn identity(&self) -> Identity {
+        Identity::of(&*self.0.backend)
+    }
+
+    /// Fails unless `owner`, the device of the thing called `what`, is this one.
+    pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
+        if self == owner { Ok(()) } else { Err(invalid!("the {what} belongs to another device")) }
     }
 }
+
+/// Two are equal if one is a clone of the other.
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
 
 impl fmt::Debug for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

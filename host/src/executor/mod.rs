@@ -1,15 +1,16 @@
 //! Compiles a model for a device, and runs it.
 
 mod buffers;
+mod kernel_graph;
 mod options;
 
 use std::sync::Arc;
 
-use anabranch_core::StreamSet;
 pub use buffers::{Input, Output};
+pub use kernel_graph::{KernelGraphBuilder, Operand};
 pub use options::CompileOptions;
 
-use crate::device::{Device, Loaded, Replay};
+use crate::device::{Code, Device, Loaded, Replay};
 use crate::error::{Result, ensure, invalid};
 use crate::model::Model;
 use crate::plan::Plan;
@@ -26,6 +27,7 @@ pub struct Executable {
     results: Option<Tensors>,
 }
 
+#[derive(Default)]
 struct Signature {
     inputs: Vec<(String, TensorType)>,
     outputs: Vec<(String, TensorType)>,
@@ -35,12 +37,9 @@ struct Signature {
 impl Model {
     /// Fixes the shapes, folds and fuses, cuts the operators into kernels, then plans and verifies those.
     pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
-        let device = options.device.clone().map_or_else(|| Device::open("auto"), Ok)?;
-        let streams = options.streams.unwrap_or_else(|| device.default_streams()).min(StreamSet::LIMIT);
-        ensure!(streams > 0, "a plan needs at least one stream");
+        let (device, streams) = options.target(1)?;
         let program = self.specialize(&options.bindings, !options.skips_fusion)?;
-        let (graph, lowered) = device.backend().lower(&program, streams)?;
-        let plan = Arc::new(graph.plan(streams)?);
+        let (graph, code) = device.driver()?.lower(&program, streams)?;
         let typed = |values: &[(String, _)]| {
             values.iter().map(|(name, value)| (name.clone(), program.ty(*value).clone())).collect()
         };
@@ -49,11 +48,17 @@ impl Model {
             outputs: typed(&program.outputs),
             pinned: program.pinned.clone(),
         };
-        Ok(Executable { loaded: lowered.load(Arc::clone(&plan))?, device, plan, signature, results: None })
+        Executable::load(device, graph.plan(streams)?, code, signature)
     }
 }
 
 impl Executable {
+    fn load(device: Device, plan: Plan, code: Code, signature: Signature) -> Result<Self> {
+        let plan = Arc::new(plan);
+        let loaded = device.driver()?.load(&device, Arc::clone(&plan), code)?;
+        Ok(Self { device, plan, loaded, signature, results: None })
+    }
+
     /// Runs the model. The outputs belong to the executable, so a warm run allocates nothing; a clone of
     /// one keeps its values through later runs.
     pub fn run(&mut self, inputs: &Tensors) -> Result<&Tensors> {

@@ -1,6 +1,9 @@
 //! What to compile a model for.
 
+use anabranch_core::StreamSet;
+
 use crate::device::Device;
+use crate::error::{Result, ensure};
 use crate::model::Bindings;
 use crate::tensor::{Tensor, Tensors};
 
@@ -25,7 +28,7 @@ impl CompileOptions {
         Self { device: Some(device), ..self }
     }
 
-    /// Uses at most this many streams, and never over 64. On the CPU that is also the limit on threads.
+    /// Uses at most this many streams, and never over 64 or what the device has left. On the CPU that is also the limit on threads.
     pub fn streams(self, streams: usize) -> Self {
         Self { streams: Some(streams), ..self }
     }
@@ -52,5 +55,14 @@ impl CompileOptions {
     /// Whether operators are fused, as they are by default. Fusion can change results by rounding.
     pub fn fusion(self, is_on: bool) -> Self {
         Self { skips_fusion: !is_on, ..self }
+    }
+
+    /// The device, and the most streams to plan for, given that pins need `pinned`.
+    pub(super) fn target(&self, pinned: usize) -> Result<(Device, usize)> {
+        let device = self.device.clone().map_or_else(|| Device::open("auto"), Ok)?;
+        let wanted = self.streams.unwrap_or_else(|| device.default_streams().max(pinned));
+        ensure!(wanted > 0, "a plan needs at least one stream");
+        let streams = wanted.min(device.available_streams()).clamp(1, StreamSet::LIMIT);
+        Ok((device, streams))
     }
 }

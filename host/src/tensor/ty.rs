@@ -19,7 +19,7 @@ pub struct TensorType {
 
 impl TensorType {
     /// Checks the shape against the limits, so that no later product of its dimensions can overflow.
-    pub(crate) fn new(dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Self> {
+    pub fn new(dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Self> {
         let shape = shape.into();
         ensure!(
             shape.len() <= RANK_LIMIT,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anabranch::{CompileOptions, Device};
+use anabranch::{CompileOptions, Device, Simulation};
 use clap::{Args, Parser, Subcommand, value_parser};
 
 /// Runs ONNX models on a multi-stream plan that is proved free of races and deadlocks
@@ -62,7 +62,7 @@ pub struct Run {
     /// How many warm runs to time, after one that is not timed
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=10_000_000))]
     pub repeat: u32,
-    /// The seed of the inputs that are made up when none is given
+    /// The seed of the simulator's interleaving, and of the inputs that are made up when none is given
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
 }
@@ -86,8 +86,11 @@ fn parse_dim(text: &str) -> Result<(String, usize), String> {
 }
 
 impl Target {
-    pub fn options(&self) -> anabranch::Result<CompileOptions> {
+    /// `seed` picks the simulator's interleaving.
+    pub fn options(&self, seed: u64) -> anabranch::Result<CompileOptions> {
         let device = Device::open(&self.device)?;
+        let device =
+            if device.name() == "sim" { Simulation::new().seed(seed).start().device() } else { device };
         let options = CompileOptions::new()
             .streams(self.streams.map_or(device.default_streams(), usize::from))
             .device(device);

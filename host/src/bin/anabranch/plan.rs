@@ -26,7 +26,7 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
             target.streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
         return finish(report, &graph.plan(streams)?, "in the graph's units of cost", arguments);
     }
-    let (options, model) = (target.options()?, Model::load(&arguments.source)?);
+    let (options, model) = (target.options(0)?, Model::load(&arguments.source)?);
     let executable = model.compile(&options.inputs(&inputs::read(&model, &target.inputs)?))?;
     let device = executable.device();
     report.line("device", format_args!("{} ({})", device.name(), device.description()));

@@ -107,7 +107,12 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self {
-            status: if error.kind() == ErrorKind::Device { RUN_FAILED } else { BAD_INPUT },
+            status: match error.kind() {
+                ErrorKind::Io | ErrorKind::Invalid | ErrorKind::Unsupported | ErrorKind::UnsafePlan => {
+                    BAD_INPUT
+                }
+                _ => RUN_FAILED,
+            },
             message: error.to_string(),
         }
     }

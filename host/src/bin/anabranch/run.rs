@@ -19,7 +19,7 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
             path.display()
         )));
     }
-    let (options, start) = (arguments.target.options()?, Instant::now());
+    let (options, start) = (arguments.target.options(arguments.seed)?, Instant::now());
     let model = Model::load(&arguments.model)?;
     let load_ms = milliseconds_since(start);
     let mut inputs = inputs::read(&model, &arguments.target.inputs)?;

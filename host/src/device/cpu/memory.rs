@@ -1,20 +1,20 @@
 //! Where each buffer is, and the one place where addresses become a kernel's views.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use anabranch_core::{Access, BufferId, Graph, KernelId, Verified};
+use anabranch_core::{Access, BufferId, KernelId, Names, Verified};
 
 use super::view::{Kernel, READ_LIMIT, Rows};
-use crate::error::{Context, Error, ErrorKind, Result, ensure, zeroed};
+use crate::device::view::{Form, Span, View, ViewMut};
+use crate::error::{Context, Result, catching_panics, ensure, invalid, zeroed};
 use crate::plan::Plan;
 use crate::tensor::Tensor;
 
 /// A cache line, and the widest vector.
-pub(super) const ALIGNMENT: usize = 64;
+pub(crate) const ALIGNMENT: usize = 64;
 
-pub(super) struct AlignedBytes {
+pub(crate) struct AlignedBytes {
     storage: Vec<u8>,
     start: usize,
 }
@@ -27,13 +27,17 @@ impl AlignedBytes {
         Ok(Self { storage, start })
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.storage[self.start..]
+    }
+
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut self.storage[self.start..]
     }
 }
 
 /// Where a buffer's bytes come from.
-pub(super) enum Home {
+pub(crate) enum Home {
     Arena,
     Caller,
     Weight(Tensor),
@@ -45,22 +49,61 @@ impl Home {
     pub fn constant_bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Weight(tensor) => Some(tensor.bytes()),
-            Self::Packed(packed) => Some(&packed.storage[packed.start..]),
+            Self::Packed(packed) => Some(packed.bytes()),
             Self::Arena | Self::Caller => None,
         }
     }
 }
 
+/// The code of one kernel.
+pub(crate) enum Routine {
+    /// Reads plain ranges, and then writes one region of another buffer.
+    Tile(Kernel),
+    /// Takes a view for each of its accesses, no write among which overlaps another access.
+    General(Box<GeneralKernel>),
+}
+
+type GeneralKernel = dyn Fn(&mut Operands<'_>) -> Result<()> + Send + Sync;
+
+/// A running kernel's accesses, each of which is lent once, in the order declared.
+pub(crate) struct Operands<'a> {
+    memory: &'a Memory,
+    accesses: std::slice::Iter<'a, Access>,
+}
+
+impl<'a> Operands<'a> {
+    pub fn read(&mut self, form: Form) -> View<'a> {
+        // SAFETY: see `Memory::launch`, which alone makes this.
+        unsafe { View::from_span(self.next(form, false)) }
+    }
+
+    pub fn write(&mut self, form: Form) -> ViewMut<'a> {
+        // SAFETY: likewise.
+        unsafe { ViewMut::from_span(self.next(form, true)) }
+    }
+
+    fn next(&mut self, form: Form, is_write: bool) -> Span {
+        let access = self.accesses.next().filter(|access| access.is_write() == is_write);
+        let access = access.expect("a routine asks for what its kernel declared");
+        Span::new(form, self.memory.address(access), extents(access))
+    }
+}
+
+fn extents(access: &Access) -> [usize; 3] {
+    let region = access.region();
+    [region.bytes(), region.stride(), region.count()].map(|extent| extent as usize)
+}
+
 /// What a kernel graph's numbers stand for.
 #[derive(Default)]
-pub(super) struct Code {
-    pub kernels: Vec<Kernel>,
+pub(crate) struct Code {
+    pub routines: Vec<Routine>,
     pub homes: Vec<Home>,
     pub inputs: Vec<BufferId>,
     pub outputs: Vec<BufferId>,
 }
 
-pub(super) struct Memory {
+pub(crate) struct Memory {
     plan: Arc<Plan>,
     code: Code,
     /// Each buffer's address. Those of the caller's buffers are valid only during a run.
@@ -69,18 +112,27 @@ pub(super) struct Memory {
     _arena: AlignedBytes,
 }
 
-/// Asserts what [`Memory::launch`] takes for granted: reads of plain ranges, then one write to another buffer.
-fn check_tiles(graph: Graph<'_>) {
-    for kernel in (0..graph.kernels().len() as u32).map(KernelId::new) {
-        let (write, reads) = graph.accesses(kernel).split_last().expect("every tile writes");
-        assert!(write.is_write() && reads.len() <= READ_LIMIT);
-        assert!(reads.iter().all(|read| read.buffer() != write.buffer() && read.region().count() == 1));
+/// Checks what [`Memory::launch`] takes for granted of each [`Routine`].
+fn check_routines(plan: &Plan, routines: &[Routine]) -> Result<()> {
+    let graph = plan.verified().graph();
+    for (routine, kernel) in routines.iter().zip((0..).map(KernelId::new)) {
+        if let Routine::Tile(_) = routine {
+            let (write, reads) = graph.accesses(kernel).split_last().expect("every tile writes");
+            assert!(write.is_write() && reads.len() <= READ_LIMIT);
+            assert!(reads.iter().all(|read| read.buffer() != write.buffer() && read.region().count() == 1));
+        } else if let Some(buffer) = graph.self_overlap(kernel) {
+            let (kernel, buffer) = (plan.graph().kernel(kernel), plan.graph().buffer(buffer));
+            return Err(invalid!(
+                "{kernel} writes a part of {buffer} that it lists twice; list it only among the writes, which it can also read"
+            ));
+        }
     }
+    Ok(())
 }
 
 impl Memory {
     pub fn new(plan: Arc<Plan>, code: Code) -> Result<Self> {
-        check_tiles(plan.verified().graph());
+        check_routines(&plan, &code.routines)?;
         let mut arena = AlignedBytes::zeroed(usize::try_from(plan.arena_bytes()).unwrap_or(usize::MAX))?;
         let base = arena.storage.as_mut_ptr().wrapping_add(arena.start);
         let buffers = plan.verified().graph().buffers();
@@ -93,6 +145,10 @@ impl Memory {
             })
         });
         Ok(Self { addresses: addresses.collect(), plan, code, _arena: arena })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
     }
 
     pub fn verified(&self) -> Verified<'_> {
@@ -125,43 +181,67 @@ impl Memory {
             .wrapping_add(access.region().start() as usize)
     }
 
-    /// Runs a kernel on views built from its declaration and nothing else.
+    /// Runs a kernel on views built from its declaration and nothing else. This never unwinds, which would end
+    /// the caller's borrows while other streams still use them.
+    ///
+    /// The views are sound because the graph keeps each access inside its buffer and forbids writing an input
+    /// or a constant, and the proof keeps each buffer inside the arena. With (2) the proof also shows that no
+    /// other kernel conflicts with this one now, and that its different buffers do not overlap. Within one
+    /// buffer, [`check_routines`] does.
     ///
     /// # Safety
     ///
     /// 1. The buffers last passed to [`bind`](Self::bind) are still borrowed.
     /// 2. The plan's commands allow `kernel` to run now.
     pub unsafe fn launch(&self, kernel: KernelId) -> Result<()> {
-        let [reads @ .., write] = self.verified().graph().accesses(kernel) else { return Ok(()) };
-        let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
-        for (view, read) in views.iter_mut().zip(reads) {
-            // SAFETY: the graph keeps each access inside its buffer, and the proof keeps each buffer inside
-            // the arena. With (2) it also shows that no other kernel writes these bytes now, and that the
-            // buffer which this one writes does not overlap them.
-            *view = unsafe { std::slice::from_raw_parts(self.address(read), read.region().bytes() as usize) };
-        }
-        let region = write.region();
-        let [len, stride, count] = [region.bytes(), region.stride(), region.count()].map(|n| n as usize);
-        // SAFETY: likewise, no other kernel uses these bytes now; and the graph forbids writing an input or
-        // a constant.
-        let rows = unsafe { Rows::from_raw(self.address(write), len, stride, count) };
-        // Unwinding past the run would end the caller's borrows while other streams still use them.
-        let outcome =
-            catch_unwind(AssertUnwindSafe(|| self.code.kernels[kernel.index()](&views[..reads.len()], rows)));
-        let outcome = outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Device, "it panicked")));
-        outcome.context(|| format!("kernel {:?}", self.plan.graph().kernel_name(kernel).unwrap_or_default()))
+        let accesses = self.verified().graph().accesses(kernel);
+        let outcome = catching_panics(|| match (&self.code.routines[kernel.index()], accesses) {
+            (Routine::General(routine), _) => {
+                routine(&mut Operands { memory: self, accesses: accesses.iter() })
+            }
+            (Routine::Tile(_), []) => Ok(()),
+            (Routine::Tile(tile), [reads @ .., write]) => {
+                let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
+                for (view, read) in views.iter_mut().zip(reads) {
+                    // SAFETY: see above.
+                    *view = unsafe { std::slice::from_raw_parts(self.address(read), extents(read)[0]) };
+                }
+                let [len, stride, count] = extents(write);
+                // SAFETY: see above.
+                tile(&views[..reads.len()], unsafe {
+                    Rows::from_raw(self.address(write), len, stride, count)
+                })
+            }
+        });
+        outcome.context(|| self.plan.graph().kernel(kernel))
+    }
+}
+
+/// Fills each feature buffer with NaNs just before its first use in a run, which spoils any that wrongly
+/// shares its bytes.
+pub(crate) struct Poisoner {
+    is_touched: Vec<bool>,
+}
+
+impl Poisoner {
+    pub fn new(memory: &Memory) -> Self {
+        Self { is_touched: vec![false; memory.code.homes.len()] }
     }
 
-    /// Fills a feature buffer with bytes that are NaN as floats.
-    ///
     /// # Safety
     ///
     /// No kernel is running.
-    pub unsafe fn poison(&self, buffer: BufferId) {
-        if let Home::Arena = self.code.homes[buffer.index()] {
-            let bytes = self.verified().graph().buffers()[buffer.index()].bytes() as usize;
-            // SAFETY: the proof keeps the buffer inside the arena, which nothing else is using.
-            unsafe { self.addresses[buffer.index()].load(Ordering::Relaxed).write_bytes(0xff, bytes) };
+    pub unsafe fn prepare(&mut self, memory: &Memory, kernel: KernelId) {
+        let graph = memory.verified().graph();
+        let used = graph.accesses(kernel).iter().filter(|access| !access.region().is_empty());
+        for buffer in used.map(|access| access.buffer().index()) {
+            if let (Home::Arena, false) =
+                (&memory.code.homes[buffer], std::mem::replace(&mut self.is_touched[buffer], true))
+            {
+                let bytes = graph.buffers()[buffer].bytes() as usize;
+                // SAFETY: the proof keeps the buffer inside the arena, which nothing else is using.
+                unsafe { memory.addresses[buffer].load(Ordering::Relaxed).write_bytes(0xff, bytes) };
+            }
         }
     }
 }

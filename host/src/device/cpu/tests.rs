@@ -251,7 +251,7 @@ fn tuned_tiles_agree_with_the_plain_evaluation_in_any_legal_order() {
             [(Simd::detect(), 1), (Simd::detect(), 2 + seed as usize % 6), (Simd::portable(), 3)]
         {
             let case = format!("seed {seed}, {} lanes, {streams} streams", simd.lanes);
-            let device = Device(Arc::new(Cpu { simd, cores: 1 }));
+            let device = Device::new(Arc::new(Cpu::with(simd)));
             let mut executable =
                 model.compile(&CompileOptions::new().device(device).streams(streams)).unwrap();
             let actual = executable.run(&draft.inputs).unwrap().clone();

@@ -7,14 +7,14 @@ use bytemuck::Pod;
 use crate::error::Result;
 
 /// The most regions that a kernel reads.
-pub(super) const READ_LIMIT: usize = 4;
+pub(crate) const READ_LIMIT: usize = 4;
 
 /// Takes the bytes that it declared as read, in order, and the one region that it declared as written.
-pub(super) type Kernel = Box<dyn Fn(&[&[u8]], Rows<'_, u8>) -> Result<()> + Send + Sync>;
+pub(crate) type Kernel = Box<dyn Fn(&[&[u8]], Rows<'_, u8>) -> Result<()> + Send + Sync>;
 
 /// Equal rows at equal distances, borrowed exclusively. The gaps may be another thread's, which is why this
 /// is not a slice.
-pub(super) struct Rows<'a, T> {
+pub(crate) struct Rows<'a, T> {
     start: *mut T,
     len: usize,
     stride: usize,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
 
-use crate::device::cpu::memory::{ALIGNMENT, Code, Home};
+use crate::device::cpu::memory::{ALIGNMENT, Code, Home, Routine};
 use crate::device::cpu::view::{Kernel, Rows};
 use crate::error::Result;
 use crate::plan::KernelGraph;
@@ -135,7 +135,7 @@ impl Tiles {
             let mut accesses: Vec<_> = reads.into_iter().map(read).collect();
             accesses.push(Access::write(id(target), region));
             graph.add_kernel(&name, cost, streams, accesses);
-            code.kernels.push(kernel);
+            code.routines.push(Routine::Tile(kernel));
         }
         (graph, code)
     }

@@ -1,0 +1,179 @@
+//! Tensors by index, in device memory.
+
+use std::fmt;
+use std::sync::Arc;
+
+use anabranch_core::{ArrayError, Handle};
+
+use super::registry::Registration;
+use super::turns::{Turn, Turns};
+use crate::device::{Device, DeviceTensor, Stream, Work};
+use crate::error::{Error, ErrorKind, Result, ensure, invalid};
+use crate::heap::Heap;
+use crate::sync::{Mutex, lock};
+use crate::tensor::TensorType;
+
+type Elements = anabranch_core::TensorArray<DeviceTensor, Heap>;
+
+/// Up to 2²⁴ tensors of one type, which are copied in and out on any streams. Each operation follows those that
+/// were called before it. Clones are the same array.
+///
+/// If the driver fails halfway through an operation, the array is closed.
+#[derive(Clone)]
+pub struct TensorArray(Arc<Shared>);
+
+struct Shared {
+    registration: Registration,
+    element: TensorType,
+    state: Mutex<Option<(Elements, Turns)>>,
+}
+
+/// Keeps the core's error out of the public conversions.
+struct Refusal(Error);
+
+impl From<ArrayError> for Refusal {
+    fn from(error: ArrayError) -> Self {
+        Self(refused(error))
+    }
+}
+
+fn refused(error: ArrayError) -> Error {
+    Error::new(if error == ArrayError::Closed { ErrorKind::Closed } else { ErrorKind::Invalid }, error)
+}
+
+impl TensorArray {
+    /// An empty array that grows as it is written. It has no memory until then.
+    pub fn growable(device: &Device, element: &TensorType) -> Result<Self> {
+        Self::new(device, element, Elements::growable())
+    }
+
+    /// An empty array that takes indices below `size`, and always stacks to that many elements.
+    pub fn fixed(device: &Device, element: &TensorType, size: usize) -> Result<Self> {
+        Self::new(device, element, Elements::fixed(size).map_err(|full| invalid!("{full}"))?)
+    }
+
+    /// The array with this handle, unless it has been closed or all its clones dropped.
+    pub fn find(device: &Device, handle: Handle<Self>) -> Result<Self> {
+        Registration::find(device, "array", handle).map(Self)
+    }
+
+    /// Copies `value` to `index`. Elements that this skips become zeros.
+    #[track_caller]
+    pub fn write(&self, stream: &Stream, index: usize, value: &DeviceTensor) -> Result<()> {
+        let element = &self.0.element;
+        ensure!(value.ty() == element, "the array holds {element}, not {}", value.ty());
+        stream.check_usable([value])?;
+        self.transfer(stream, "an array's write", |elements| {
+            let turn = if elements.is_empty().map_err(refused)? { Turn::Replace } else { Turn::Update };
+            let target = elements.write(index, || stream.device().allocate(element).map_err(Refusal));
+            Ok((turn, Work::join([Some(value)], target.map_err(|Refusal(error)| error)?), ()))
+        })
+    }
+
+    /// A copy of the element at `index`, which is ready in the order of `stream`.
+    #[track_caller]
+    pub fn read(&self, stream: &Stream, index: usize) -> Result<DeviceTensor> {
+        self.transfer(stream, "an array's read", |elements| {
+            let (source, copy) =
+                (elements.read(index).map_err(refused)?, stream.device().allocate(&self.0.element)?);
+            Ok((Turn::Read, Work::join([source], &copy), copy))
+        })
+    }
+
+    /// The elements, joined along a new first axis. A fixed array is padded with zeros to its size.
+    #[track_caller]
+    pub fn stack(&self, stream: &Stream) -> Result<DeviceTensor> {
+        self.transfer(stream, "an array's stack", |elements| self.join(elements.stack().map_err(refused)?))
+    }
+
+    /// The elements at `indices`, joined along a new first axis.
+    #[track_caller]
+    pub fn gather(&self, stream: &Stream, indices: &[usize]) -> Result<DeviceTensor> {
+        self.transfer(stream, "an array's gather", |elements| {
+            self.join(elements.gather(indices).map_err(refused)?)
+        })
+    }
+
+    /// One more than the highest index written since the last clear.
+    pub fn len(&self) -> Result<usize> {
+        self.with_elements(|elements| elements.len())
+    }
+
+    /// Whether nothing has been written since the last clear.
+    pub fn is_empty(&self) -> Result<bool> {
+        self.with_elements(|elements| elements.is_empty())
+    }
+
+    /// Makes the length 0, and keeps the memory for later writes.
+    pub fn clear(&self) -> Result<()> {
+        self.with_elements(Elements::clear)
+    }
+
+    /// Frees the memory, as soon as queued copies are done with it, and refuses all further use.
+    pub fn close(&self) -> Result<()> {
+        self.0.registration.remove();
+        let state = lock(&self.0.state).take();
+        state.map(drop).ok_or_else(|| refused(ArrayError::Closed))
+    }
+
+    /// The type of each element.
+    pub fn element(&self) -> &TensorType {
+        &self.0.element
+    }
+
+    /// Its handle, which no other array or queue of the device ever has.
+    pub fn handle(&self) -> Handle<Self> {
+        self.0.registration.handle()
+    }
+
+    fn new(device: &Device, element: &TensorType, elements: Elements) -> Result<Self> {
+        let state = Mutex::new(Some((elements, Turns::new(device)?)));
+        Registration::add(device, |registration| Shared { registration, element: element.clone(), state })
+            .map(Self)
+    }
+
+    fn with_elements<T>(&self, call: impl FnOnce(&mut Elements) -> Result<T, ArrayError>) -> Result<T> {
+        lock(&self.0.state)
+            .as_mut()
+            .ok_or(ArrayError::Closed)
+            .and_then(|state| call(&mut state.0))
+            .map_err(refused)
+    }
+
+    fn join<'a>(
+        &self,
+        parts: impl ExactSizeIterator<Item = Option<&'a DeviceTensor>>,
+    ) -> Result<(Turn, Work, DeviceTensor)> {
+        let element = &self.0.element;
+        let ty = TensorType::new(element.dtype(), [&[parts.len()], element.shape()].concat())?;
+        let joined = self.0.registration.device.allocate(&ty)?;
+        Ok((Turn::Read, Work::join(parts, &joined), joined))
+    }
+
+    /// Queues the copy that `prepare` gives.
+    #[track_caller]
+    fn transfer<T>(
+        &self,
+        stream: &Stream,
+        what: &'static str,
+        prepare: impl FnOnce(&mut Elements) -> Result<(Turn, Work, T)>,
+    ) -> Result<T> {
+        self.0.registration.device.check_owns("stream", stream.device())?;
+        stream.check_usable([])?;
+        let mut state = lock(&self.0.state);
+        let (elements, turns) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
+        let (turn, copy, result) = prepare(elements)?;
+        let queued = turns.take(stream, turn, what, [copy]);
+        let broken = state.take_if(|_| queued.is_err());
+        drop(state);
+        broken.inspect(|_| self.0.registration.remove());
+        stream.breathe();
+        queued.map(|()| result)
+    }
+}
+
+impl fmt::Debug for TensorArray {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TensorArray({} of {})", self.handle(), self.0.element)
+    }
+}

@@ -1,0 +1,81 @@
+//! Orders the streams that use one piece of a container's memory.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::device::{Device, Event, Stream, Work};
+use crate::error::{Error, Result};
+
+/// Makes each use follow those that were asked for before it, on whichever streams they are.
+///
+/// A stream that reads what a failed stream was to write fails too. No other failure spreads.
+#[derive(Clone)]
+pub(super) struct Turns {
+    /// The last write, then the last read.
+    events: Arc<[Event; 2]>,
+    /// Whether each may still be to come.
+    is_pending: [bool; 2],
+    /// How many uses have been queued.
+    count: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    Read,
+    /// A write that leaves some of the old contents.
+    Update,
+    /// A write after which none of the old contents can be read.
+    Replace,
+}
+
+impl Turns {
+    pub fn new(device: &Device) -> Result<Self> {
+        let events = Arc::new([device.create_held_event()?, device.create_held_event()?]);
+        Ok(Self { events, is_pending: [false; 2], count: 0 })
+    }
+
+    /// Queues `copies` on `stream`. After an error some may be queued and others not, with no record of them.
+    #[track_caller]
+    pub fn take(
+        &mut self,
+        stream: &Stream,
+        turn: Turn,
+        what: &'static str,
+        copies: impl IntoIterator<Item = Work>,
+    ) -> Result<()> {
+        for (last, shares_failure) in [turn != Turn::Replace, false].into_iter().enumerate() {
+            if self.is_pending[last] {
+                stream.queue_wait(&self.events[last], shares_failure)?;
+            }
+        }
+        for copy in copies {
+            stream.queue_copy(what, copy)?;
+        }
+        let last = usize::from(turn == Turn::Read);
+        stream.queue_record(&self.events[last])?;
+        self.is_pending[last] = true;
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Whether the host can use the memory with no wait.
+    pub fn is_settled(&self) -> bool {
+        self.is_pending == [false; 2]
+    }
+
+    /// Waits for the uses so far, and returns the failure that spoilt the last write. Call it on a clone, with
+    /// no lock held, and pass that to [`settle`](Self::settle).
+    pub fn outlast(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
+        let outlast =
+            |last: usize| if self.is_pending[last] { self.events[last].outlast(timeout) } else { Ok(None) };
+        outlast(1)?;
+        outlast(0)
+    }
+
+    /// Notes that all uses are over, unless there have been more since `outlasted` was cloned.
+    pub fn settle(&mut self, outlasted: &Self) -> bool {
+        let is_current = Arc::ptr_eq(&self.events, &outlasted.events) && self.count == outlasted.count;
+        self.is_pending = self.is_pending.map(|is_pending| is_pending && !is_current);
+        is_current
+    }
+}

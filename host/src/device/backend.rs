@@ -1,0 +1,202 @@
+//! What each kind of device implements. Types, owners and handles are checked above it, once for all.
+
+use std::cell::Cell;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::DeviceInfo;
+
+use super::cpu::memory::Code;
+use super::work::{Label, Work};
+use super::{Device, EventFlags, StreamFlags};
+use crate::error::{Error, Result, ensure, failure};
+use crate::model::Program;
+use crate::plan::{KernelGraph, Plan};
+use crate::sync::thread_local;
+
+/// A driver's own handle.
+pub(crate) type Raw = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Resource {
+    Stream(Raw),
+    Event(Raw),
+    Memory(Raw),
+}
+
+impl Resource {
+    pub fn raw(self) -> Raw {
+        let (Self::Stream(raw) | Self::Event(raw) | Self::Memory(raw)) = self;
+        raw
+    }
+}
+
+pub(crate) enum Request {
+    Work(Work),
+    Record(Raw),
+    /// A stream that `shares_failure` stops if the recording one had failed.
+    Wait {
+        event: Raw,
+        shares_failure: bool,
+    },
+}
+
+/// How far a stream or an event has got.
+pub(crate) enum Progress {
+    Pending,
+    Done,
+    /// Over, but some work before it failed.
+    Failed(Error),
+}
+
+impl Progress {
+    pub fn after(failure: Option<Error>) -> Self {
+        failure.map_or(Self::Done, Self::Failed)
+    }
+
+    /// The outcome of a query.
+    pub fn into_done(self) -> Result<bool> {
+        match self {
+            Self::Pending => Ok(false),
+            Self::Done => Ok(true),
+            Self::Failed(error) => Err(error),
+        }
+    }
+
+    /// The outcome of a wait for `what`.
+    pub fn into_result(self, what: impl Display, timeout: Option<Duration>) -> Result<()> {
+        let timed_out = || failure!(Timeout, "{what} was not done within {:?}", timeout.unwrap_or_default());
+        self.into_done()?.then_some(()).ok_or_else(timed_out)
+    }
+}
+
+pub(crate) trait Backend: Send + Sync {
+    fn name(&self) -> String;
+    fn description(&self) -> String;
+    fn default_streams(&self) -> usize;
+    fn stream_limit(&self) -> usize;
+    fn event_limit(&self) -> usize;
+    fn info(&self) -> Result<DeviceInfo>;
+    /// The clock that timeouts run on.
+    fn now(&self) -> Duration;
+
+    fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw>;
+    fn stop_on_failure(&self, stream: Raw) -> Result<()>;
+    fn create_event(&self, flags: EventFlags) -> Result<Raw>;
+    fn allocate(&self, bytes: usize) -> Result<Raw>;
+    /// Waits for a stream's work first. The resource is gone even if this fails. Unlike any other call, it may
+    /// come from the device's own work.
+    fn release(&self, resource: Resource) -> Result<()>;
+
+    fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()>;
+    /// Says that the caller holds none of our locks, so that a device with no threads may run some work.
+    fn breathe(&self) {}
+    /// Says that the host is about to use this memory, which no queued work does.
+    fn touch(&self, memory: Raw, label: Label, is_write: bool) -> Result<()>;
+    /// Takes a stream, or an event that has been recorded.
+    fn query(&self, goal: Resource) -> Result<Progress>;
+    fn sync(&self, goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
+    /// When an event that is done was reached, on the clock of [`now`](Self::now).
+    fn time_of(&self, event: Raw) -> Result<Option<Duration>>;
+    fn forget_failure(&self, stream: Raw) -> Result<()>;
+
+    /// Cuts the program into kernels, in the device's own layout, for at most `streams` streams.
+    fn lower(&self, program: &Program, streams: usize) -> Result<(KernelGraph, Code)>;
+    /// Takes from `device` the memory, streams and events that `plan`, a plan of the code's graph, needs.
+    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code) -> Result<Box<dyn Loaded>>;
+}
+
+/// A plan that is ready to replay.
+pub(crate) trait Loaded: Send + Sync {
+    /// The buffers come in the program's order.
+    fn run<'a>(
+        &mut self,
+        inputs: &mut dyn Iterator<Item = &'a [u8]>,
+        outputs: &mut dyn Iterator<Item = &'a mut [u8]>,
+        replay: Replay,
+    ) -> Result<()>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Replay {
+    Concurrent,
+    /// One kernel at a time, over poisoned memory, in the legal order that the seed picks.
+    Shuffled {
+        seed: u64,
+    },
+}
+
+/// Releases a driver's resource when it is dropped.
+pub(crate) struct Owned {
+    backend: Arc<dyn Backend>,
+    resource: Resource,
+    is_released: bool,
+}
+
+impl Owned {
+    pub fn new(backend: &Arc<dyn Backend>, resource: Resource) -> Self {
+        Self { backend: Arc::clone(backend), resource, is_released: false }
+    }
+
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
+    pub fn resource(&self) -> Resource {
+        self.resource
+    }
+
+    pub fn raw(&self) -> Raw {
+        self.resource.raw()
+    }
+
+    /// Releases it now and tells how that went, unless another thread is in a call with it, and so will.
+    pub fn release(self: Arc<Self>) -> Result<()> {
+        let Some(mut owned) = Arc::into_inner(self) else { return Ok(()) };
+        owned.is_released = true;
+        owned.backend.release(owned.resource)
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        if !self.is_released {
+            // Those who want to hear of a failure destroy explicitly.
+            _ = self.backend.release(self.resource);
+        }
+    }
+}
+
+/// Tells one backend from all others that exist.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Identity(usize);
+
+thread_local! {
+    /// The backend whose work this thread is running.
+    static EMPLOYER: Cell<Option<Identity>> = const { Cell::new(None) };
+}
+
+impl Identity {
+    pub fn of(backend: &dyn Backend) -> Self {
+        Self(std::ptr::from_ref(backend).addr())
+    }
+
+    /// Runs `work`, which does not unwind, as this backend's.
+    pub fn employ<T>(self, work: impl FnOnce() -> T) -> T {
+        let before = EMPLOYER.with(|employer| employer.replace(Some(self)));
+        let outcome = work();
+        EMPLOYER.with(|employer| employer.set(before));
+        outcome
+    }
+
+    pub fn is_employer(self) -> bool {
+        EMPLOYER.with(Cell::get) == Some(self)
+    }
+
+    /// Work that waited for its own device could wait for itself.
+    pub fn check_caller(self) -> Result<()> {
+        ensure!(!self.is_employer(), "a kernel or callback cannot call its own device");
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! A stream's thread, and the queue that it works through.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anabranch_core::StreamId;
+
+use crate::device::StreamFlags;
+use crate::device::backend::Progress;
+use crate::device::hosted::Task;
+use crate::device::work::{Body, Work};
+use crate::error::Error;
+use crate::signal::Signal;
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use crate::sync::{Mutex, lock, thread};
+
+/// A loaded plan, of which a lane runs one stream.
+pub(super) trait Replayable: Send + Sync {
+    /// This never unwinds.
+    fn run_stream(&self, stream: StreamId);
+}
+
+pub(super) enum Job {
+    Task(Task),
+    /// Unlike a task, this is queued without allocating.
+    Replay(Arc<dyn Replayable>, StreamId),
+}
+
+pub(super) struct Lane {
+    jobs: Mutex<VecDeque<Job>>,
+    failure: Mutex<Option<Error>>,
+    submitted: AtomicU64,
+    completed: AtomicU64,
+    is_closing: AtomicBool,
+    arrival: Signal,
+    completion: Signal,
+}
+
+impl Lane {
+    pub fn new(flags: StreamFlags) -> Self {
+        Self {
+            jobs: Mutex::new(VecDeque::with_capacity(4)),
+            failure: Mutex::new(None),
+            submitted: AtomicU64::new(0),
+            completed: AtomicU64::new(0),
+            is_closing: AtomicBool::new(false),
+            arrival: Signal::new(flags.contains(StreamFlags::FAST_LAUNCH)),
+            completion: Signal::new(flags.contains(StreamFlags::FAST_SYNC)),
+        }
+    }
+
+    pub fn push(&self, job: Job) {
+        let mut jobs = lock(&self.jobs);
+        jobs.push_back(job);
+        self.submitted.fetch_add(1, Ordering::Release);
+        drop(jobs);
+        self.arrival.notify();
+    }
+
+    /// Waits until `deadline` for the jobs that have been pushed so far.
+    pub fn sync(&self, deadline: Option<Instant>) -> Progress {
+        let goal = self.submitted.load(Ordering::Acquire);
+        match self.completion.wait_for(deadline, || self.completed.load(Ordering::Acquire) >= goal) {
+            true => Progress::after(lock(&self.failure).clone()),
+            false => Progress::Pending,
+        }
+    }
+
+    pub fn take_failure(&self) -> Option<Error> {
+        lock(&self.failure).take()
+    }
+
+    /// Lets the thread end once the queue is empty.
+    pub fn close(&self) {
+        self.is_closing.store(true, Ordering::Release);
+        self.arrival.notify();
+    }
+
+    /// The thread's whole life. Records are timed from `epoch`.
+    pub fn work(&self, epoch: Instant) {
+        for done in 0.. {
+            self.arrival.wait_until(|| {
+                self.submitted.load(Ordering::Acquire) > done || self.is_closing.load(Ordering::Acquire)
+            });
+            let job = lock(&self.jobs).pop_front();
+            match job {
+                Some(Job::Task(task)) => self.run(task, epoch),
+                Some(Job::Replay(plan, stream)) => plan.run_stream(stream),
+                None => return,
+            }
+            self.completed.store(done + 1, Ordering::Release);
+            self.completion.notify();
+        }
+    }
+
+    fn run(&self, task: Task, epoch: Instant) {
+        let before = lock(&self.failure).clone();
+        match &task {
+            Task::Wait { mark, .. } => mark.wait(None),
+            Task::Work(_, Work { body: Body::Pause(duration), .. }) if before.is_none() => {
+                thread::sleep(*duration)
+            }
+            _ => (),
+        }
+        let had_failed = before.is_some();
+        if let Some(failure) = task.run(before, || epoch.elapsed()).filter(|_| !had_failed) {
+            *lock(&self.failure) = Some(failure);
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! The CPU's streams and events.
+//!
+//! Only a wait that comes before its event's first record can hang. Each stream and record therefore keeps
+//! the unrecorded events that it depends on, nearly always none. That finds a cycle as it is closed, and
+//! lets a stream be destroyed whatever it waits for.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anabranch_core::{Handle, HandleTable, StaleHandle};
+
+use super::lane::{Job, Lane};
+use crate::device::backend::{Raw, Request};
+use crate::device::hosted::{Mark, Records, Task};
+use crate::device::work::Label;
+use crate::error::{Error, Result, failure};
+use crate::heap::Heap;
+use crate::sync::thread::JoinHandle;
+
+/// Unrecorded events.
+type Needs = BTreeSet<Raw>;
+
+pub(super) struct Worker {
+    pub lane: Arc<Lane>,
+    pub thread: JoinHandle<()>,
+}
+
+struct StreamState {
+    worker: Worker,
+    needs: Needs,
+}
+
+struct EventState {
+    records: Records,
+    needs: Needs,
+    /// The first wait that came before any record.
+    early_wait: Option<Label>,
+}
+
+pub(super) struct Lanes {
+    streams: HandleTable<StreamState, Heap>,
+    events: HandleTable<EventState, Heap>,
+}
+
+fn stale(_: StaleHandle) -> Error {
+    failure!(Device, "the CPU has no such stream or event")
+}
+
+impl Lanes {
+    pub fn new() -> Self {
+        Self { streams: HandleTable::new("streams"), events: HandleTable::new("events") }
+    }
+
+    pub fn add_stream(&mut self, worker: Worker) -> Result<Raw, Worker> {
+        let added = self.streams.insert(StreamState { worker, needs: Needs::new() });
+        added.map(Handle::to_bits).map_err(|full| full.item.worker)
+    }
+
+    pub fn remove_stream(&mut self, stream: Raw) -> Result<Worker> {
+        let StreamState { worker, needs } = self.streams.remove(Handle::from_bits(stream)).map_err(stale)?;
+        needs.into_iter().for_each(|event| self.abandon(event, "a stream that depends on it was destroyed"));
+        Ok(worker)
+    }
+
+    pub fn add_event(&mut self, spins: bool) -> Result<Raw> {
+        let event = EventState { records: Records::new(spins), needs: Needs::new(), early_wait: None };
+        self.events.insert(event).map(Handle::to_bits).map_err(|full| failure!(Device, "{full}"))
+    }
+
+    pub fn remove_event(&mut self, event: Raw) -> Result<()> {
+        self.abandon(event, "the event was destroyed");
+        self.events.remove(Handle::from_bits(event)).map(drop).map_err(stale)
+    }
+
+    pub fn lane(&self, stream: Raw) -> Result<Arc<Lane>> {
+        self.streams.get(Handle::from_bits(stream)).map(|state| Arc::clone(&state.worker.lane)).map_err(stale)
+    }
+
+    pub fn latest_record(&self, event: Raw) -> Result<Arc<Mark>> {
+        self.events
+            .get(Handle::from_bits(event))
+            .map(|state| Arc::clone(&state.records.latest))
+            .map_err(stale)
+    }
+
+    pub fn submit(&mut self, stream: Raw, label: Label, request: Request) -> Result<()> {
+        let lane = self.lane(stream)?;
+        lane.push(Job::Task(match request {
+            Request::Work(work) => Task::Work(label, work),
+            Request::Record(event) => self.record(stream, event, &label)?,
+            Request::Wait { event, shares_failure } => self.wait(stream, event, label)?.wait(shares_failure),
+        }));
+        Ok(())
+    }
+
+    fn wait(&mut self, stream: Raw, event: Raw, label: Label) -> Result<&Records> {
+        let needs = &mut self.streams.get_mut(Handle::from_bits(stream)).map_err(stale)?.needs;
+        let state = self.events.get_mut(Handle::from_bits(event)).map_err(stale)?;
+        needs.extend(&state.needs);
+        if !state.records.is_recorded {
+            needs.insert(event);
+            state.early_wait.get_or_insert(label);
+        }
+        Ok(&state.records)
+    }
+
+    fn record(&mut self, stream: Raw, event: Raw, label: &Label) -> Result<Task> {
+        let needs = self.streams.get(Handle::from_bits(stream)).map_err(stale)?.needs.clone();
+        let state = self.events.get_mut(Handle::from_bits(event)).map_err(stale)?;
+        let early_wait = state.early_wait.take();
+        if let Some(wait) = early_wait.as_ref().filter(|_| needs.contains(&event)) {
+            let error = failure!(
+                Deadlock,
+                "deadlock: {wait} needs {label}, which would be queued behind a wait for that event"
+            );
+            state.records.abandon(error.clone());
+            self.replace_need(event, &Needs::new());
+            return Err(error);
+        }
+        state.needs.clone_from(&needs);
+        let task = state.records.record();
+        if early_wait.is_some() {
+            self.replace_need(event, &needs);
+        }
+        Ok(task)
+    }
+
+    /// Fails the waits for the first record of `event`, if there are any.
+    fn abandon(&mut self, event: Raw, reason: &str) {
+        let Ok(state) = self.events.get_mut(Handle::from_bits(event)) else { return };
+        if let Some(wait) = state.early_wait.take() {
+            state.records.abandon(failure!(Deadlock, "{wait} had no record to wait for when {reason}"));
+            self.replace_need(event, &Needs::new());
+        }
+    }
+
+    fn replace_need(&mut self, event: Raw, with: &Needs) {
+        let streams = self.streams.values_mut().map(|state| &mut state.needs);
+        for needs in streams.chain(self.events.values_mut().map(|state| &mut state.needs)) {
+            if needs.remove(&event) {
+                needs.extend(with);
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Holds several tensors' bytes at once.
+
+use crate::device::DeviceTensor;
+use crate::device::cpu::memory::AlignedBytes;
+use crate::sync::{RwLockReadGuard, RwLockWriteGuard};
+
+/// Makes a race in users' code harmless to memory. Locks are taken in one order, so they cannot deadlock.
+pub(crate) struct Locks<'a> {
+    /// By address, with no repeats.
+    reads: Vec<(usize, RwLockReadGuard<'a, AlignedBytes>)>,
+    /// In the order given.
+    writes: Vec<(usize, RwLockWriteGuard<'a, AlignedBytes>)>,
+}
+
+impl<'a> Locks<'a> {
+    /// Takes each tensor, and whether it is written. One that is written comes only once.
+    pub fn take(uses: impl Iterator<Item = (&'a DeviceTensor, bool)>) -> Self {
+        let mut uses: Vec<_> = uses.enumerate().collect();
+        uses.sort_by_key(|(_, (tensor, _))| tensor.address());
+        uses.dedup_by_key(|(_, (tensor, _))| tensor.address());
+        let (mut reads, mut writes) = (Vec::new(), Vec::new());
+        for (position, (tensor, is_write)) in uses {
+            match is_write {
+                true => writes.push((position, tensor.lock_mut())),
+                false => reads.push((tensor.address(), tensor.lock())),
+            }
+        }
+        writes.sort_by_key(|&(position, _)| position);
+        Self { reads, writes }
+    }
+
+    /// A function from each tensor that is read to its bytes, and the bytes of those that are written.
+    pub fn bytes<'l>(
+        &'l mut self,
+    ) -> (impl Fn(&DeviceTensor) -> &'l [u8], impl Iterator<Item = &'l mut [u8]>) {
+        let reads = &self.reads;
+        let read = move |tensor: &DeviceTensor| {
+            reads[reads.partition_point(|&(address, _)| address < tensor.address())].1.bytes()
+        };
+        (read, self.writes.iter_mut().map(|(_, guard)| guard.bytes_mut()))
+    }
+}

@@ -1,0 +1,143 @@
+//! One entry of a stream's queue, and how a failure spreads from it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Locks;
+use crate::device::backend::Progress;
+use crate::device::work::{Body, Label, Work};
+use crate::device::{View, ViewMut};
+use crate::error::{Context, Error, Result, catching_panics};
+use crate::signal::Signal;
+use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::sync::{Mutex, lock};
+
+/// One record of an event. Waits hold the record that they were bound to, so later ones do not move them.
+pub(in crate::device) struct Mark {
+    /// When it was reached, and the failure before it.
+    outcome: Mutex<Option<(Duration, Option<Error>)>>,
+    is_reached: AtomicBool,
+    signal: Signal,
+}
+
+impl Mark {
+    fn new(spins: bool) -> Arc<Self> {
+        Arc::new(Self {
+            outcome: Mutex::new(None),
+            is_reached: AtomicBool::new(false),
+            signal: Signal::new(spins),
+        })
+    }
+
+    pub fn reach(&self, time: Duration, failure: Option<Error>) {
+        *lock(&self.outcome) = Some((time, failure));
+        self.is_reached.store(true, Ordering::Release);
+        self.signal.notify();
+    }
+
+    pub fn wait(&self, deadline: Option<Instant>) {
+        self.signal.wait_for(deadline, || self.is_reached.load(Ordering::Acquire));
+    }
+
+    pub fn progress(&self) -> Progress {
+        lock(&self.outcome)
+            .as_ref()
+            .map_or(Progress::Pending, |(_, failure)| Progress::after(failure.clone()))
+    }
+
+    pub fn time(&self) -> Option<Duration> {
+        lock(&self.outcome).as_ref().map(|&(time, _)| time)
+    }
+}
+
+/// An event: its latest record, or before there is one, the first to come.
+pub(in crate::device) struct Records {
+    pub latest: Arc<Mark>,
+    pub is_recorded: bool,
+    spins: bool,
+}
+
+impl Records {
+    pub fn new(spins: bool) -> Self {
+        Self { latest: Mark::new(spins), is_recorded: false, spins }
+    }
+
+    pub fn record(&mut self) -> Task {
+        if std::mem::replace(&mut self.is_recorded, true) {
+            self.latest = Mark::new(self.spins);
+        }
+        Task::Record(Arc::clone(&self.latest))
+    }
+
+    pub fn wait(&self, shares_failure: bool) -> Task {
+        Task::Wait { mark: Arc::clone(&self.latest), shares_failure }
+    }
+
+    /// Fails the waits for a first record, which is taken not to come.
+    pub fn abandon(&mut self, cause: Error) {
+        std::mem::replace(&mut self.latest, Mark::new(self.spins)).reach(Duration::ZERO, Some(cause));
+    }
+}
+
+pub(in crate::device) enum Task {
+    Work(Label, Work),
+    Record(Arc<Mark>),
+    Wait { mark: Arc<Mark>, shares_failure: bool },
+}
+
+impl Task {
+    /// Does the task at time `now`, once whatever it waits or pauses for is over. `failure` is the first
+    /// that its stream has met, and so is the result. This never unwinds.
+    pub fn run(self, failure: Option<Error>, now: impl FnOnce() -> Duration) -> Option<Error> {
+        match self {
+            Self::Record(mark) => mark.reach(now(), failure.clone()),
+            Self::Wait { mark, shares_failure: true } => {
+                return failure.or(mark.progress().into_done().err());
+            }
+            Self::Wait { .. } => (),
+            Self::Work(label, work) => {
+                let outcome = catching_panics(|| perform(work, failure.as_ref())).context(|| label);
+                return failure.or(outcome.err());
+            }
+        }
+        failure
+    }
+}
+
+fn perform(mut work: Work, failure: Option<&Error>) -> Result<()> {
+    match std::mem::replace(&mut work.body, Body::Pause(Duration::ZERO)) {
+        Body::Callback(callback) => callback(failure.cloned().map_or(Ok(()), Err)),
+        Body::Planned(_, piece) => piece(),
+        _ if failure.is_some() => (),
+        Body::Pause(_) => (),
+        Body::Download(target) => *lock(&target) = Some(work.reads[0].tensor().snapshot()?),
+        Body::Upload(source) => {
+            work.writes[0].tensor().lock_mut().bytes_mut().copy_from_slice(source.bytes())
+        }
+        Body::Join(is_copied) => join(&work, &is_copied),
+        Body::Kernel(kernel) => {
+            let mut locks = Locks::take(work.uses());
+            let (read, written) = locks.bytes();
+            let reads = work.reads.iter().map(|claim| claim.tensor());
+            let writes = work.writes.iter().map(|claim| claim.tensor().ty().dtype()).zip(written);
+            kernel(
+                reads.map(|tensor| View::from_slice(tensor.ty().dtype(), read(tensor))).collect(),
+                writes.map(|(dtype, bytes)| ViewMut::from_slice(dtype, bytes)).collect(),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+fn join(work: &Work, is_copied: &[bool]) {
+    let mut locks = Locks::take(work.uses());
+    let (read, mut written) = locks.bytes();
+    let Some(target) = written.next().filter(|target| !target.is_empty()) else { return };
+    let mut sources = work.reads.iter().map(|claim| read(claim.tensor()));
+    for (part, &is_copied) in target.chunks_exact_mut(target.len() / is_copied.len()).zip(is_copied) {
+        match is_copied.then(|| sources.next()).flatten() {
+            Some(source) => part.copy_from_slice(source),
+            None => part.fill(0),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! The stream manager: which streams a device has, what they are for, and waiting for several.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{Handle, Role, Selection};
+
+use super::backend::{Owned, Resource};
+use super::stream::{Entry, destroyed};
+use super::{Device, DeviceTensor, Stream, StreamFlags, View, ViewMut};
+use crate::error::{BoxedError, Result, failure, invalid};
+
+/// Making and finding streams.
+impl Device {
+    /// A stream of priority 0, with every flag.
+    pub fn create_stream(&self) -> Result<Stream> {
+        self.create_stream_with(0, StreamFlags::all())
+    }
+
+    /// A stream with these flags. A lower `priority` is more urgent; it is a hint, which the CPU and the
+    /// simulator do not act on.
+    pub fn create_stream_with(&self, priority: i32, flags: StreamFlags) -> Result<Stream> {
+        self.tables().streams.check_room(1).map_err(|full| failure!(Device, "{full}"))?;
+        let entry = self.new_stream(priority, flags)?;
+        let added = self.tables().streams.insert(entry);
+        added.map(|id| Stream::counted(self, id)).map_err(|full| failure!(Device, "{full}"))
+    }
+
+    pub(super) fn new_stream(&self, priority: i32, flags: StreamFlags) -> Result<Entry> {
+        let driver = self.driver()?;
+        let native = Owned::new(driver, Resource::Stream(driver.create_stream(priority, flags)?));
+        driver.stop_on_failure(native.raw())?;
+        Ok(Entry { native: Arc::new(native), priority, flags, owners: 1 })
+    }
+
+    /// The stream with this id.
+    pub fn stream(&self, id: Handle<Stream>) -> Result<Stream> {
+        self.tables().streams.get_mut(id.cast()).map_err(|_| destroyed(id))?.owners += 1;
+        Ok(Stream::counted(self, id.cast()))
+    }
+
+    /// The stream whose [`Stream::native_handle`] this is.
+    pub fn stream_with_handle(&self, handle: u64) -> Result<Stream> {
+        let found = self.selected(Selection::All).into_iter().find(|(_, native)| native.raw() == handle);
+        self.stream(found.ok_or_else(|| invalid!("no stream has the handle {handle:#x}"))?.0)
+    }
+
+    /// The ids of all streams, those of loaded plans included, in ascending order.
+    pub fn stream_ids(&self) -> Vec<Handle<Stream>> {
+        self.tables().streams.iter(Selection::All).map(|(id, _)| id.cast()).collect()
+    }
+
+    /// Destroys every stream but those of loaded plans. It goes on after a failure, and returns the first.
+    pub fn destroy_all_streams(&self) -> Result<()> {
+        self.driver()?;
+        let mut tables = self.tables();
+        let streams = &mut tables.streams;
+        let ids: Vec<_> =
+            streams.iter(Selection::All).map(|(id, _)| id).filter(|&id| !streams.is_reserved(id)).collect();
+        let removed: Vec<_> = ids.into_iter().filter_map(|id| streams.remove(id).ok()).collect();
+        drop(tables);
+        removed.into_iter().map(|entry| entry.native.release()).fold(Ok(()), Result::and)
+    }
+
+    fn selected(&self, selection: Selection<'_, Entry>) -> Vec<(Handle<Stream>, Arc<Owned>)> {
+        self.tables()
+            .streams
+            .iter(selection)
+            .map(|(id, entry)| (id.cast(), Arc::clone(&entry.native)))
+            .collect()
+    }
+}
+
+/// Streams with a purpose. Each is made when first asked for, and lives for as long as it has its role.
+impl Device {
+    /// The stream that [`launch`](Self::launch) uses while the multi-stream switch is off.
+    pub fn default_stream(&self) -> Result<Stream> {
+        self.holder(Role::Default)
+    }
+
+    /// The stream that was made current, or else the default one. It is the same for every thread.
+    pub fn current_stream(&self) -> Result<Stream> {
+        self.holder(Role::Current)
+    }
+
+    /// Makes `stream` the current one.
+    pub fn set_current_stream(&self, stream: &Stream) -> Result<()> {
+        self.assign(Role::Current, stream)
+    }
+
+    /// The stream that is kept for copies, such as those of checkpoints.
+    pub fn copy_stream(&self) -> Result<Stream> {
+        self.holder(Role::Copy)
+    }
+
+    /// Makes `stream` the one for copies.
+    pub fn set_copy_stream(&self, stream: &Stream) -> Result<()> {
+        self.assign(Role::Copy, stream)
+    }
+
+    /// Whether [`launch`](Self::launch) uses the current stream. At first it does not.
+    pub fn is_multi_stream(&self) -> bool {
+        self.tables().streams.is_multi_stream()
+    }
+
+    /// Sets the single-operator multi-stream switch.
+    pub fn set_multi_stream(&self, is_on: bool) {
+        self.tables().streams.set_multi_stream(is_on);
+    }
+
+    /// [`Stream::launch`] on the default stream, or with the multi-stream switch on, the current one.
+    #[track_caller]
+    pub fn launch<const R: usize, const W: usize>(
+        &self,
+        name: &str,
+        reads: [&DeviceTensor; R],
+        writes: [&DeviceTensor; W],
+        kernel: impl FnOnce([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + 'static,
+    ) -> Result<()> {
+        let role = self.tables().streams.single_op_role();
+        self.holder(role)?.launch(name, reads, writes, kernel)
+    }
+
+    fn holder(&self, role: Role) -> Result<Stream> {
+        // Of threads that each make one, the first wins, and the others drop theirs.
+        let mut made: Option<Stream> = None;
+        loop {
+            let mut tables = self.tables();
+            let streams = &mut tables.streams;
+            if let (None, Some(made)) = (streams.holder(role), &made) {
+                _ = streams.assign(if role == Role::Copy { role } else { Role::Default }, made.id().cast());
+            }
+            if let Some((id, entry)) =
+                streams.holder(role).and_then(|id| Some((id, streams.get_mut(id).ok()?)))
+            {
+                entry.owners += 1;
+                return Ok(Stream::counted(self, id));
+            }
+            drop(tables);
+            made = Some(self.create_stream()?);
+        }
+    }
+
+    fn assign(&self, role: Role, stream: &Stream) -> Result<()> {
+        self.check_owns("stream", stream.device())?;
+        let before =
+            self.tables().streams.assign(role, stream.id().cast()).map_err(|_| destroyed(stream.id()))?;
+        // If only its role kept the old one, this is its last owner.
+        drop(before.map(|before| self.stream(before.cast())));
+        Ok(())
+    }
+}
+
+/// Waiting for several streams. Each of these waits for all that it selects even if one has failed, and then
+/// returns the first failure. The timeout is for the whole call.
+impl Device {
+    /// Waits for every stream.
+    pub fn sync_all(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
+        self.sync_selected(Selection::All, timeout.into())
+    }
+
+    /// Waits for every stream but the default one.
+    pub fn sync_all_but_default(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
+        self.sync_selected(Selection::NotDefault, timeout.into())
+    }
+
+    /// Waits for every stream but these.
+    pub fn sync_all_but(&self, streams: &[&Stream], timeout: impl Into<Option<Duration>>) -> Result<()> {
+        streams.iter().try_for_each(|stream| self.check_owns("stream", stream.device()))?;
+        let ids: Vec<_> = streams.iter().map(|stream| stream.id().cast()).collect();
+        self.sync_selected(Selection::Except(&ids), timeout.into())
+    }
+
+    fn sync_selected(&self, selection: Selection<'_, Entry>, timeout: Option<Duration>) -> Result<()> {
+        let driver = self.driver()?;
+        let deadline = timeout.map(|timeout| driver.now().saturating_add(timeout));
+        let sync = |(id, native): (Handle<Stream>, Arc<Owned>)| {
+            let left = deadline.map(|deadline| deadline.saturating_sub(driver.now()));
+            driver.sync(native.resource(), left)?.into_result(format_args!("stream {id}"), timeout)
+        };
+        self.selected(selection).into_iter().map(sync).fold(Ok(()), Result::and)
+    }
+}
+
+/// The budget that streams of one's own and those of loaded plans share.
+impl Device {
+    /// The most streams at one time.
+    pub fn stream_limit(&self) -> usize {
+        self.tables().streams.limit()
+    }
+
+    /// Changes that limit, within the driver's own, so as to leave streams for others.
+    pub fn set_stream_limit(&self, limit: usize) -> Result<()> {
+        self.tables().streams.set_limit(limit).map_err(|full| invalid!("the limit cannot be {limit}: {full}"))
+    }
+
+    /// How many streams the loaded plans hold.
+    pub fn busy_streams(&self) -> usize {
+        self.tables().streams.busy()
+    }
+
+    /// How many more there can be. A new plan is made for no more than this.
+    pub fn available_streams(&self) -> usize {
+        self.tables().streams.available()
+    }
+}

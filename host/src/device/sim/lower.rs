@@ -1,0 +1,101 @@
+//! Makes each step one kernel, which runs its plain evaluation on row-major buffers. It shares nothing with
+//! the CPU's tuned kernels, so each checks the other.
+
+use std::collections::HashMap;
+
+use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
+
+use crate::device::{ALIGNMENT, Code, Form, Home, Routine};
+use crate::error::Result;
+use crate::model::Program;
+use crate::ops::catalog::Value;
+use crate::ops::{Function, Op, View, plain};
+use crate::plan::KernelGraph;
+
+/// Costs are nanoseconds on an imagined accelerator.
+const LAUNCH_COST: u64 = 1_000;
+const WAIT_COST: u64 = 100;
+const OPERATIONS_PER_NANOSECOND: u64 = 16;
+
+struct Lowering<'a> {
+    program: &'a Program,
+    graph: KernelGraph,
+    code: Code,
+    buffers: HashMap<Value, BufferId>,
+}
+
+pub(super) fn lower(program: &Program) -> Result<(KernelGraph, Code)> {
+    let graph = KernelGraph::new(ALIGNMENT as u64, WAIT_COST);
+    let mut lowering = Lowering { program, graph, code: Code::default(), buffers: HashMap::new() };
+    for &(ref name, value) in &program.inputs {
+        let buffer = lowering.add_buffer(name, value, BufferKind::Input, Home::Caller);
+        lowering.buffers.insert(value, buffer);
+        lowering.code.inputs.push(buffer);
+    }
+    for step in &program.steps {
+        let name = program.name(step.output);
+        let buffer = if let Op::View(View::Reshape(_)) = step.op {
+            lowering.buffer(step.inputs[0])
+        } else {
+            let buffer = lowering.add_buffer(name, step.output, BufferKind::Feature, Home::Arena);
+            lowering.add_kernel(name, &step.op, &step.inputs, (buffer, step.output)).map(|()| buffer)?
+        };
+        lowering.buffers.insert(step.output, buffer);
+    }
+    for &(ref name, value) in &program.outputs {
+        let buffer = lowering.add_buffer(name, value, BufferKind::Output, Home::Caller);
+        let copy = Op::Map(Function::Cast(program.ty(value).dtype()));
+        lowering.add_kernel(&format!("{name} to the caller"), &copy, &[value], (buffer, value))?;
+        lowering.code.outputs.push(buffer);
+    }
+    Ok((lowering.graph, lowering.code))
+}
+
+impl Lowering<'_> {
+    fn add_buffer(&mut self, name: &str, like: Value, kind: BufferKind, home: Home) -> BufferId {
+        self.code.homes.push(home);
+        self.graph.add_buffer(name, Buffer::new(kind, self.program.ty(like).bytes() as u64))
+    }
+
+    fn buffer(&mut self, value: Value) -> BufferId {
+        if let (false, Some(tensor)) = (self.buffers.contains_key(&value), self.program.constant(value)) {
+            let home = Home::Weight(tensor.clone());
+            let buffer = self.add_buffer(self.program.name(value), value, BufferKind::Constant, home);
+            self.buffers.insert(value, buffer);
+        }
+        self.buffers[&value]
+    }
+
+    fn add_kernel(
+        &mut self,
+        name: &str,
+        op: &Op,
+        inputs: &[Value],
+        (target, like): (BufferId, Value),
+    ) -> Result<()> {
+        let program = self.program;
+        let all = |value| Region::new(0, program.ty(value).bytes() as u64);
+        let mut accesses: Vec<_> =
+            inputs.iter().map(|&input| Access::read(self.buffer(input), all(input))).collect();
+        accesses.push(Access::write(target, all(like)));
+
+        let (types, output): (Vec<_>, _) =
+            (inputs.iter().map(|&input| program.ty(input)).collect(), program.ty(like));
+        let depth = match op {
+            Op::MatMul { .. } => types[0].shape()[types[0].rank() - 1],
+            Op::Conv { .. } | Op::ConvTranspose { .. } => types[1].stride(0),
+            _ => 1,
+        };
+        let work = (output.elements() as u64 * depth as u64).max(types[0].elements() as u64);
+        self.graph.add_kernel(name, LAUNCH_COST + work / OPERATIONS_PER_NANOSECOND, StreamSet::ALL, accesses);
+
+        let routine = plain::Routine::new(op, &types)?;
+        let (reads, write): (Vec<_>, _) =
+            (types.iter().map(|ty| Form::flat(ty.dtype())).collect(), Form::flat(output.dtype()));
+        self.code.routines.push(Routine::General(Box::new(move |operands| {
+            let inputs: Vec<_> = reads.iter().map(|&form| operands.read(form).bytes()).collect();
+            routine.run(&inputs, operands.write(write).bytes(), 0)
+        })));
+        Ok(())
+    }
+}

@@ -1,0 +1,8 @@
+//! The core's simulator as a device: real values are computed, in an order that can be replayed.
+
+mod backend;
+mod lower;
+mod replay;
+mod simulation;
+
+pub use simulation::{Simulation, Simulator};

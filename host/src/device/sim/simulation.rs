@@ -1,0 +1,191 @@
+//! Starts simulators, and runs a test on many of them.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::StreamSet;
+use anabranch_core::sim::{Census, Interleaving};
+
+use super::backend::{Sim, describe};
+use crate::device::{Backend, Device};
+use crate::error::{Context, Result, ensure, invalid};
+
+/// The most interleavings that [`Simulation::explore`] tries.
+const PATH_LIMIT: u64 = 100_000;
+
+/// The settings of a simulated device.
+///
+/// It has no threads: queued work runs inside the host's calls, one piece at a time, in an order that the seed
+/// picks. With one thread calling it, the same seed gives the same run. Timeouts on streams and events are on
+/// a virtual clock. A race or a deadlock fails the call that meets it and every later one.
+///
+/// ```
+/// use anabranch::{ErrorKind, Simulation, Tensor};
+///
+/// let outcome = Simulation::new().sweep(0..100, |device| {
+///     let (x, first, second) = (device.upload(&Tensor::scalar(1))?, device.create_stream()?, device.create_stream()?);
+///     first.upload(&Tensor::scalar(2), &x)?;
+///     second.read(&x)?; // with no wait before it
+///     Ok(())
+/// });
+/// assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Race);
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Simulation {
+    interleaving: Interleaving,
+    stream_limit: usize,
+    failing_call: Option<u64>,
+    losing_call: Option<u64>,
+}
+
+impl Default for Simulation {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Simulation {
+    /// Seed 0, 64 streams, and no faults.
+    pub fn new() -> Self {
+        let interleaving = Interleaving::Seed(0);
+        Self { interleaving, stream_limit: StreamSet::LIMIT, failing_call: None, losing_call: None }
+    }
+
+    /// Follows the interleaving that this seed picks.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { interleaving: Interleaving::Seed(seed), ..self }
+    }
+
+    /// Follows the path that [`explore`](Self::explore) has named.
+    pub fn path(self, path: u128) -> Self {
+        Self { interleaving: Interleaving::Path(path), ..self }
+    }
+
+    /// Gives the device at most this many streams, and never over 64.
+    pub fn stream_limit(self, streams: usize) -> Self {
+        Self { stream_limit: streams.min(StreamSet::LIMIT), ..self }
+    }
+
+    /// Makes the driver call with this number fail, counting from 0. One that destroys or frees still does so.
+    pub fn fail_call(self, call: u64) -> Self {
+        Self { failing_call: Some(call), ..self }
+    }
+
+    /// Loses the device at the driver call with this number. Queued work never runs.
+    pub fn lose_device_at(self, call: u64) -> Self {
+        Self { losing_call: Some(call), ..self }
+    }
+
+    /// A new simulator with these settings.
+    pub fn start(&self) -> Simulator {
+        let backend = Arc::new(Sim::new(self.interleaving, self.stream_limit));
+        backend.with_core(|core| {
+            self.failing_call.inspect(|&call| core.fail_call(call));
+            self.losing_call.inspect(|&call| core.lose_device_at(call));
+        });
+        Simulator { device: Device::new(Arc::clone(&backend) as _), backend }
+    }
+
+    /// Runs `test` on a new device for each seed, and waits for what it leaves queued. It stops at the first
+    /// that returns an error, panics, races or deadlocks, and prints that seed on standard error.
+    pub fn sweep(
+        &self,
+        seeds: impl IntoIterator<Item = u64>,
+        mut test: impl FnMut(&Device) -> Result<()>,
+    ) -> Result<()> {
+        seeds.into_iter().try_for_each(|seed| self.seed(seed).attempt(&mut test).map(drop))
+    }
+
+    /// As [`sweep`](Self::sweep), for every order of the streams' kernels and copies, of which there may be
+    /// 100,000. Returns how many there were.
+    pub fn explore(&self, mut test: impl FnMut(&Device) -> Result<()>) -> Result<u64> {
+        let (mut next, mut paths) = (Some(0), 0);
+        while let Some(path) = next {
+            ensure!(
+                paths < PATH_LIMIT,
+                "the program has over {PATH_LIMIT} interleavings; sweep seeds instead"
+            );
+            let simulator = self.path(path).attempt(&mut test)?;
+            next = simulator.backend.with_core(|core| core.next_path()).map_err(|long| invalid!("{long}"))?;
+            paths += 1;
+        }
+        Ok(paths)
+    }
+
+    fn attempt(&self, test: &mut impl FnMut(&Device) -> Result<()>) -> Result<Simulator> {
+        let (simulator, mut blame) = (self.start(), Blame(Some(self.interleaving)));
+        let outcome = test(&simulator.device).and_then(|()| simulator.device.sync_all(None));
+        // A stream that is dropped cannot return the race that it ran into.
+        let outcome = outcome.and_then(|()| simulator.check());
+        blame.0.take_if(|_| outcome.is_ok());
+        outcome.context(|| self.interleaving).map(|()| simulator)
+    }
+}
+
+/// Prints the interleaving unless it is cleared, and so also when a test panics.
+struct Blame(Option<Interleaving>);
+
+impl Drop for Blame {
+    fn drop(&mut self) {
+        let replay = match self.0 {
+            Some(Interleaving::Seed(seed)) => format!("seed({seed})"),
+            Some(Interleaving::Path(path)) => format!("path({path})"),
+            _ => return,
+        };
+        _ = writeln!(
+            std::io::stderr(),
+            "the simulation failed; replay it with Simulation::new().{replay}.start()"
+        );
+    }
+}
+
+/// A running simulation.
+pub struct Simulator {
+    device: Device,
+    backend: Arc<Sim>,
+}
+
+impl Simulator {
+    /// The device, which may outlive this.
+    pub fn device(&self) -> Device {
+        self.device.clone()
+    }
+
+    /// The host's time on the virtual clock, which passes only while it waits.
+    pub fn now(&self) -> Duration {
+        self.backend.now()
+    }
+
+    /// How many driver calls have been made.
+    pub fn calls(&self) -> u64 {
+        self.backend.with_core(|core| core.calls())
+    }
+
+    /// The driver's streams, events and buffers.
+    pub fn census(&self) -> Census {
+        self.backend.with_core(|core| core.census())
+    }
+
+    /// Makes the driver call after the next `calls` fail.
+    pub fn fail_after(&self, calls: u64) {
+        self.backend.with_core(|core| core.fail_call(core.calls().saturating_add(calls)));
+    }
+
+    /// Loses the device at the next driver call.
+    pub fn lose_device(&self) {
+        self.backend.with_core(|core| core.lose_device_at(0));
+    }
+
+    /// The race, deadlock or loss that has halted the device, if any has.
+    pub fn check(&self) -> Result<()> {
+        self.backend.with_core(|core| core.halt().cloned()).map_or(Ok(()), |halt| Err(describe(halt)))
+    }
+}
+
+impl std::fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Simulator").field(&self.device.description()).finish()
+    }
+}

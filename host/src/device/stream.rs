@@ -1,0 +1,332 @@
+//! A queue of work on a device.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::Handle;
+
+use super::backend::{Owned, Progress, Request};
+use super::work::{Label, Name, Work};
+use super::{Device, DeviceTensor, Event, View, ViewMut};
+use crate::error::{BoxedError, Error, Result, ensure, failure};
+use crate::sync::{Mutex, lock};
+use crate::tensor::Tensor;
+
+bitflags::bitflags! {
+    /// What a stream trades for lower latency. On the CPU each costs up to a millisecond of spinning.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct StreamFlags: u32 {
+        /// The stream stays ready for more work.
+        const FAST_LAUNCH = 1;
+        /// A host that waits for the stream polls before it sleeps.
+        const FAST_SYNC = 2;
+    }
+}
+
+pub(super) struct Entry {
+    /// Shared with calls in progress, so that the driver never sees a destroyed handle.
+    pub native: Arc<Owned>,
+    pub priority: i32,
+    pub flags: StreamFlags,
+    /// How many [`Stream`]s name it.
+    pub owners: usize,
+}
+
+/// Runs work in the order that it was queued, beside the host and other streams.
+///
+/// Queued work keeps all that it uses alive. After a failure the stream skips its kernels and copies, and so
+/// does any that waits for it, until [`recover`](Self::recover); waiting returns the cause. When the last clone
+/// is dropped and the stream has no role, it finishes its work and its thread is joined.
+pub struct Stream {
+    device: Device,
+    id: Handle<Stream>,
+}
+
+pub(super) fn destroyed(id: Handle<Stream>) -> Error {
+    failure!(Closed, "stream {id} has been destroyed, or never existed")
+}
+
+/// Queuing work. None of these waits for it.
+impl Stream {
+    /// Runs `kernel` on views of the tensors. It may also read those that it writes, which are therefore
+    /// not listed twice.
+    ///
+    /// ```
+    /// # use anabranch::{Device, Tensor};
+    /// let device = Device::cpu();
+    /// let (x, y) = (device.upload(&Tensor::scalar(2f32))?, device.upload(&Tensor::scalar(1f32))?);
+    /// let stream = device.create_stream()?;
+    /// stream.launch("add", [&x], [&y], |[x], [y]| {
+    ///     y.values::<f32>()?[0] += x.values::<f32>()?[0];
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(stream.read(&y)?, Tensor::scalar(3f32));
+    /// # Ok::<(), anabranch::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn launch<const R: usize, const W: usize>(
+        &self,
+        name: &str,
+        reads: [&DeviceTensor; R],
+        writes: [&DeviceTensor; W],
+        kernel: impl FnOnce([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + 'static,
+    ) -> Result<()> {
+        self.issue(Name::Kernel(name.into()), Work::kernel(reads, writes, kernel))
+    }
+
+    /// Fills `target` with the values that `source` has now, whatever the host does to it afterwards.
+    #[track_caller]
+    pub fn upload(&self, source: &Tensor, target: &DeviceTensor) -> Result<()> {
+        target.check_takes(source.ty())?;
+        self.issue(Name::Plain("an upload"), Work::upload(source, target))
+    }
+
+    /// Copies between tensors of one type.
+    #[track_caller]
+    pub fn copy(&self, source: &DeviceTensor, target: &DeviceTensor) -> Result<()> {
+        target.check_takes(source.ty())?;
+        self.issue(Name::Plain("a copy"), Work::join([Some(source)], target))
+    }
+
+    /// Copies `source` to the host.
+    #[track_caller]
+    pub fn download(&self, source: &DeviceTensor) -> Result<Download> {
+        let (done, tensor) = (self.device.create_held_event()?, Arc::default());
+        self.issue(Name::Plain("a download"), Work::download(source, Arc::clone(&tensor)))?;
+        self.record(&done)?;
+        Ok(Download { done, tensor })
+    }
+
+    /// Records `event`: it is reached when all that has been queued here is done.
+    #[track_caller]
+    pub fn record(&self, event: &Event) -> Result<()> {
+        self.queue_record(event).map(|()| self.breathe())
+    }
+
+    /// Holds later work until the latest record of `event` is reached; records that follow this call do not
+    /// count. If there has been no record yet, the wait is for the first.
+    #[track_caller]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        self.queue_wait(event, true).map(|()| self.breathe())
+    }
+
+    /// Calls `callback` once earlier work is over, and holds later work until it returns. It is called exactly
+    /// once if this succeeds, with the stream's failure if there is one. It cannot call the device.
+    #[track_caller]
+    pub fn callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        self.issue(Name::Plain("a callback"), Work::callback(callback))
+    }
+
+    /// Keeps the stream idle for a while. On the simulator only the virtual clock moves.
+    #[track_caller]
+    pub fn pause(&self, duration: Duration) -> Result<()> {
+        self.issue(Name::Plain("a pause"), Work::pause(duration))
+    }
+}
+
+/// Waiting.
+impl Stream {
+    /// Waits for all that has been queued. `timeout` is a `Duration`, or `None`.
+    pub fn sync(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
+        let timeout = timeout.into();
+        self.progress(timeout)?.into_result(self, timeout)
+    }
+
+    /// Whether all that has been queued is done. This does not block.
+    pub fn is_done(&self) -> Result<bool> {
+        let native = self.native()?;
+        native.backend().query(native.resource())?.into_done()
+    }
+
+    /// [`download`](Self::download)s `source`, and waits for it.
+    #[track_caller]
+    pub fn read(&self, source: &DeviceTensor) -> Result<Tensor> {
+        self.download(source)?.wait(None)
+    }
+
+    /// Waits for all that has been queued, and then lets a failed stream work again. Returns the failure.
+    pub fn recover(&self) -> Result<Option<Error>> {
+        let Progress::Failed(failure) = self.progress(None)? else { return Ok(None) };
+        let native = self.native()?;
+        native.backend().forget_failure(native.raw()).map(|()| Some(failure))
+    }
+
+    /// Finishes the stream's work and destroys it, for all its clones and roles. Returns its failure, if it has
+    /// one. A wait whose event has no record yet fails, and so cannot hold this up.
+    pub fn destroy(self) -> Result<()> {
+        self.device.driver()?;
+        let mut tables = self.device.tables();
+        if tables.streams.is_reserved(self.id.cast()) {
+            return Err(failure!(Busy, "{self} belongs to a loaded plan; drop the executable instead"));
+        }
+        let entry = tables.streams.remove(self.id.cast()).map_err(|_| destroyed(self.id))?;
+        drop(tables);
+        entry.native.release()
+    }
+}
+
+/// What it is.
+impl Stream {
+    /// Its id, which no other stream of the device ever has.
+    pub fn id(&self) -> Handle<Stream> {
+        self.id
+    }
+
+    /// The driver's own handle for it.
+    pub fn native_handle(&self) -> Result<u64> {
+        self.entry(|entry| entry.native.raw())
+    }
+
+    /// The priority that it was made with.
+    pub fn priority(&self) -> Result<i32> {
+        self.entry(|entry| entry.priority)
+    }
+
+    /// The flags that it was made with.
+    pub fn flags(&self) -> Result<StreamFlags> {
+        self.entry(|entry| entry.flags)
+    }
+
+    /// Where it runs.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+}
+
+/// The `queue` methods run no work on the calling thread, so they may be called under a lock.
+impl Stream {
+    /// Stands for one of the owners that the entry already counts.
+    pub(super) fn counted(device: &Device, id: Handle<Entry>) -> Self {
+        Self { device: device.clone(), id: id.cast() }
+    }
+
+    #[track_caller]
+    pub(crate) fn queue_copy(&self, what: &'static str, work: Work) -> Result<()> {
+        self.queue(Name::Plain(what), work)
+    }
+
+    #[track_caller]
+    pub(crate) fn queue_record(&self, event: &Event) -> Result<()> {
+        self.device.check_owns("event", event.device())?;
+        let native = event.native()?;
+        self.submit(Name::Record(event.id()), Request::Record(native.raw())).map(|()| event.note_record())
+    }
+
+    #[track_caller]
+    pub(crate) fn queue_wait(&self, event: &Event, shares_failure: bool) -> Result<()> {
+        self.device.check_owns("event", event.device())?;
+        let native = event.native()?;
+        self.submit(Name::Wait(event.id()), Request::Wait { event: native.raw(), shares_failure })
+    }
+
+    pub(crate) fn breathe(&self) {
+        self.device.0.backend.breathe();
+    }
+
+    /// Fails unless work could be queued here on `tensors`.
+    pub(crate) fn check_usable<'a>(&self, tensors: impl IntoIterator<Item = &'a DeviceTensor>) -> Result<()> {
+        self.native()?;
+        tensors.into_iter().try_for_each(|tensor| tensor.check_is_on(&self.device))
+    }
+
+    #[track_caller]
+    pub(super) fn issue(&self, name: Name, work: Work) -> Result<()> {
+        self.queue(name, work).map(|()| self.breathe())
+    }
+
+    #[track_caller]
+    fn queue(&self, name: Name, work: Work) -> Result<()> {
+        work.uses().try_for_each(|(tensor, _)| tensor.check_is_on(&self.device))?;
+        ensure!(
+            !work.aliases(),
+            "{name} writes a tensor that it lists twice; list it only among the writes, which it can also read"
+        );
+        self.submit(name, Request::Work(work))
+    }
+
+    #[track_caller]
+    fn submit(&self, name: Name, request: Request) -> Result<()> {
+        let native = self.native()?;
+        native.backend().submit(native.raw(), Label::new(name, Some(self.id)), request)
+    }
+
+    fn progress(&self, timeout: Option<Duration>) -> Result<Progress> {
+        let native = self.native()?;
+        native.backend().sync(native.resource(), timeout)
+    }
+
+    fn native(&self) -> Result<Arc<Owned>> {
+        self.device.driver()?;
+        self.entry(|entry| Arc::clone(&entry.native))
+    }
+
+    fn entry<T>(&self, read: impl FnOnce(&Entry) -> T) -> Result<T> {
+        self.device.tables().streams.get(self.id.cast()).map(read).map_err(|_| destroyed(self.id))
+    }
+}
+
+impl Clone for Stream {
+    fn clone(&self) -> Self {
+        self.device.stream(self.id).unwrap_or_else(|_| Self { device: self.device.clone(), id: self.id })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let (mut tables, id) = (self.device.tables(), self.id.cast());
+        let Ok(entry) = tables.streams.get_mut(id) else { return };
+        entry.owners -= 1;
+        if entry.owners == 0 && !tables.streams.has_role(id) {
+            let entry = tables.streams.remove(id);
+            drop(tables);
+            drop(entry);
+        }
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.device, self.id) == (&other.device, other.id)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Display for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stream {}", self.id)
+    }
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Stream({} of {})", self.id, self.device.name())
+    }
+}
+
+/// A copy to the host that may still be on its way.
+#[must_use = "the copy is lost unless it is waited for"]
+pub struct Download {
+    done: Event,
+    tensor: Arc<Mutex<Option<Tensor>>>,
+}
+
+impl Download {
+    /// Waits for the copy. After a timeout it can be waited for again.
+    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Tensor> {
+        self.done.sync(timeout)?;
+        lock(&self.tensor).clone().ok_or_else(|| failure!(Device, "the download did not run"))
+    }
+
+    /// The event that is reached with the copy, for streams that must not overwrite its source before then.
+    pub fn event(&self) -> &Event {
+        &self.done
+    }
+}
+
+impl fmt::Debug for Download {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Download").field("event", &self.done).finish_non_exhaustive()
+    }
+}

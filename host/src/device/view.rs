@@ -1,0 +1,148 @@
+//! What users' kernels are handed: the bytes that they declared, and nothing else.
+
+use std::marker::PhantomData;
+
+use crate::error::{Result, ensure, invalid};
+use crate::tensor::{DType, Element};
+
+/// How a kernel sees the bytes of one access.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Form {
+    pub dtype: DType,
+    /// How many rows there are. A declaration merges rows that touch, and this parts them again.
+    pub rows: usize,
+}
+
+impl Form {
+    pub fn flat(dtype: DType) -> Self {
+        Self { dtype, rows: 1 }
+    }
+}
+
+/// Equal rows at equal distances. The gaps may be another thread's, which is why this is not a slice.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Span {
+    dtype: DType,
+    start: *mut u8,
+    len: usize,
+    stride: usize,
+    count: usize,
+}
+
+impl Span {
+    pub fn new(form: Form, start: *mut u8, [len, stride, count]: [usize; 3]) -> Self {
+        let row = len.checked_div(form.rows).unwrap_or(0);
+        let [len, stride, count] = if count == 1 { [row, row, form.rows] } else { [len, stride, count] };
+        Self { dtype: form.dtype, start, len, stride, count }
+    }
+
+    fn whole(self) -> Result<Self> {
+        ensure!(self.count <= 1 || self.stride == self.len, "the rows have gaps between them; use `rows`");
+        Ok(Self { len: self.len * self.count, count: 1, ..self })
+    }
+
+    fn row_starts<T: Element>(self) -> Result<impl ExactSizeIterator<Item = *mut u8> + Clone> {
+        ensure!(self.dtype == T::DTYPE, "the tensor holds {}, not {}", self.dtype, T::DTYPE);
+        Ok((0..self.count).map(move |row| self.start.wrapping_add(row * self.stride)))
+    }
+}
+
+/// Elements that a kernel reads.
+#[derive(Clone, Copy, Debug)]
+pub struct View<'a>(Span, PhantomData<&'a [u8]>);
+
+/// Elements that a kernel writes, and may read.
+#[derive(Debug)]
+pub struct ViewMut<'a>(Span, PhantomData<&'a mut [u8]>);
+
+impl<'a> View<'a> {
+    /// # Safety
+    ///
+    /// For `'a`, the span's rows must be initialised and written by nothing.
+    pub(super) unsafe fn from_span(span: Span) -> Self {
+        Self(span, PhantomData)
+    }
+
+    pub(super) fn from_slice(dtype: DType, bytes: &'a [u8]) -> Self {
+        Self(Span::new(Form::flat(dtype), bytes.as_ptr().cast_mut(), [bytes.len(), 0, 1]), PhantomData)
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The elements in row-major order, if they are of type `T` and have no gaps between them.
+    pub fn values<T: Element>(self) -> Result<&'a [T]> {
+        Ok(Self(self.0.whole()?, PhantomData).rows()?.next().unwrap_or_default())
+    }
+
+    /// The rows of a [strided](crate::Operand::rows) operand; of any other, all the elements as one row.
+    pub fn rows<T: Element>(self) -> Result<impl ExactSizeIterator<Item = &'a [T]>> {
+        let rows = self
+            .row_bytes::<T>()?
+            .map(|row| if row.is_empty() { Ok(&[][..]) } else { bytemuck::checked::try_cast_slice(row) });
+        rows.clone()
+            .try_for_each(|row| row.map(drop))
+            .map_err(|_| invalid!("it reads bools that nothing wrote"))?;
+        Ok(rows.map(Result::unwrap_or_default))
+    }
+
+    fn row_bytes<T: Element>(self) -> Result<impl ExactSizeIterator<Item = &'a [u8]> + Clone> {
+        // SAFETY: these are the rows that a constructor was given for `'a`.
+        Ok(self
+            .0
+            .row_starts::<T>()?
+            .map(move |start| unsafe { std::slice::from_raw_parts(start, self.0.len) }))
+    }
+
+    /// The bytes of a view that is one row.
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        assert_eq!(self.0.count, 1);
+        // SAFETY: this is the row that a constructor was given for `'a`.
+        unsafe { std::slice::from_raw_parts(self.0.start, self.0.len) }
+    }
+}
+
+impl<'a> ViewMut<'a> {
+    /// # Safety
+    ///
+    /// For `'a`, the span's rows must be initialised, apart, and used by nothing else.
+    pub(super) unsafe fn from_span(span: Span) -> Self {
+        Self(span, PhantomData)
+    }
+
+    pub(super) fn from_slice(dtype: DType, bytes: &'a mut [u8]) -> Self {
+        Self(Span::new(Form::flat(dtype), bytes.as_mut_ptr(), [bytes.len(), 0, 1]), PhantomData)
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// The elements in row-major order, if they are of type `T` and have no gaps between them.
+    pub fn values<T: Element>(self) -> Result<&'a mut [T]> {
+        Ok(Self(self.0.whole()?, PhantomData).rows()?.next().unwrap_or_default())
+    }
+
+    /// The rows of a [strided](crate::Operand::rows) operand; of any other, all the elements as one row.
+    pub fn rows<T: Element>(self) -> Result<impl ExactSizeIterator<Item = &'a mut [T]>> {
+        Ok(self.0.row_starts::<T>()?.map(move |start| {
+            // SAFETY: these are the rows that a constructor was given for `'a`, and each is lent once.
+            let row = unsafe { std::slice::from_raw_parts_mut(start, self.0.len) };
+            if T::DTYPE == DType::Bool {
+                // The arena may hold anything here.
+                row.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
+            if row.is_empty() { &mut [] } else { bytemuck::checked::cast_slice_mut(row) }
+        }))
+    }
+
+    /// The bytes of a view that is one row. If they are bools, only 0 or 1 may be left in them.
+    pub(crate) fn bytes(&mut self) -> &mut [u8] {
+        assert_eq!(self.0.count, 1);
+        // SAFETY: this is the row that a constructor was given, and it is borrowed as `self` is.
+        unsafe { std::slice::from_raw_parts_mut(self.0.start, self.0.len) }
+    }
+}

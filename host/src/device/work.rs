@@ -1,0 +1,150 @@
+//! What can be queued on a stream, and what it is called in messages.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::Handle;
+
+use super::tensor::Claim;
+use super::{DeviceTensor, Event, Stream, View, ViewMut};
+use crate::error::{BoxedError, Error, Result};
+use crate::sync::Mutex;
+use crate::tensor::Tensor;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Name {
+    Kernel(Arc<str>),
+    /// A kernel of a plan, which no line of the user's queued.
+    Planned(Arc<str>),
+    Record(Handle<Event>),
+    Wait(Handle<Event>),
+    Plain(&'static str),
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kernel(name) | Self::Planned(name) => write!(f, "kernel {name:?}"),
+            Self::Record(event) => write!(f, "the record of event {event}"),
+            Self::Wait(event) => write!(f, "the wait for event {event}"),
+            Self::Plain(text) => f.write_str(text),
+        }
+    }
+}
+
+/// What an operation is, where it runs, and the line that queued it.
+#[derive(Clone, Debug)]
+pub(crate) struct Label(Arc<Caption>);
+
+#[derive(Debug)]
+struct Caption {
+    name: Name,
+    stream: Option<Handle<Stream>>,
+    origin: &'static Location<'static>,
+}
+
+impl Label {
+    #[track_caller]
+    pub fn new(name: Name, stream: Option<Handle<Stream>>) -> Self {
+        Self(Arc::new(Caption { name, stream, origin: Location::caller() }))
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Caption { name, stream, origin } = &*self.0;
+        match stream {
+            Some(stream) => write!(f, "{name} on stream {stream}")?,
+            None => write!(f, "{name} by the host")?,
+        }
+        match name {
+            Name::Planned(_) => Ok(()),
+            _ => write!(f, " ({}:{})", origin.file(), origin.line()),
+        }
+    }
+}
+
+type Kernel = Box<dyn FnOnce(Vec<View<'_>>, Vec<ViewMut<'_>>) -> Result<()> + Send>;
+
+pub(super) enum Body {
+    Upload(Tensor),
+    Download(Arc<Mutex<Option<Tensor>>>),
+    /// Fills equal parts of the write, each with the next read where it says so, and else with zeros.
+    Join(Vec<bool>),
+    Kernel(Kernel),
+    Callback(Box<dyn FnOnce(Result<()>) + Send>),
+    Pause(Duration),
+    /// A piece of a loaded plan, which minds its own memory and failures. It takes about this long.
+    Planned(Duration, Box<dyn FnOnce() + Send>),
+}
+
+/// An operation, with its hold on the tensors that it uses.
+pub(crate) struct Work {
+    pub(super) reads: Vec<Claim>,
+    pub(super) writes: Vec<Claim>,
+    pub(super) body: Body,
+}
+
+impl Work {
+    pub(super) fn new(reads: &[&DeviceTensor], writes: &[&DeviceTensor], body: Body) -> Self {
+        let claim = |tensors: &[&DeviceTensor]| tensors.iter().copied().map(Claim::on).collect();
+        Self { reads: claim(reads), writes: claim(writes), body }
+    }
+
+    pub(super) fn kernel<const R: usize, const W: usize>(
+        reads: [&DeviceTensor; R],
+        writes: [&DeviceTensor; W],
+        kernel: impl FnOnce([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + 'static,
+    ) -> Self {
+        let kernel: Kernel = Box::new(|reads, writes| {
+            let views = reads.try_into().ok().zip(writes.try_into().ok());
+            let (reads, writes) = views.expect("there is a view for each tensor");
+            kernel(reads, writes).map_err(Error::from_user)
+        });
+        Self::new(&reads, &writes, Body::Kernel(kernel))
+    }
+
+    /// The clone shares the elements until the host writes to them, which copies them first.
+    pub(super) fn upload(source: &Tensor, target: &DeviceTensor) -> Self {
+        Self::new(&[], &[target], Body::Upload(source.clone()))
+    }
+
+    pub(super) fn download(source: &DeviceTensor, target: Arc<Mutex<Option<Tensor>>>) -> Self {
+        Self::new(&[source], &[], Body::Download(target))
+    }
+
+    /// Copies `parts` one after another into `target`, which is as large as all. `None` is zeros.
+    pub fn join<'a>(
+        parts: impl IntoIterator<Item = Option<&'a DeviceTensor>>,
+        target: &DeviceTensor,
+    ) -> Self {
+        let mut sources = Vec::new();
+        let is_copied =
+            parts.into_iter().map(|part| part.inspect(|&part| sources.push(part)).is_some()).collect();
+        Self::new(&sources, &[target], Body::Join(is_copied))
+    }
+
+    pub(super) fn callback(callback: impl FnOnce(Result<()>) + Send + 'static) -> Self {
+        Self::new(&[], &[], Body::Callback(Box::new(callback)))
+    }
+
+    pub(super) fn pause(duration: Duration) -> Self {
+        Self::new(&[], &[], Body::Pause(duration))
+    }
+
+    /// Each tensor, and whether it is written.
+    pub(super) fn uses(&self) -> impl Iterator<Item = (&DeviceTensor, bool)> + Clone {
+        let reads = self.reads.iter().map(|claim| (claim.tensor(), false));
+        reads.chain(self.writes.iter().map(|claim| (claim.tensor(), true)))
+    }
+
+    /// Whether a tensor that is written is listed a second time.
+    pub(super) fn aliases(&self) -> bool {
+        let mentions = |write: &Claim| {
+            self.uses().filter(|(tensor, _)| tensor.address() == write.tensor().address()).count()
+        };
+        self.writes.iter().any(|write| mentions(write) > 1)
+    }
+}

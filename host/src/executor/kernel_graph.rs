@@ -1,0 +1,196 @@
+//! Plans and loads users' own kernels.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamId, StreamSet};
+
+use super::{CompileOptions, Executable, Signature};
+use crate::device::{ALIGNMENT, Code, Form, Home, Routine, View, ViewMut};
+use crate::error::{BoxedError, Error, Result, invalid};
+use crate::plan::KernelGraph;
+use crate::tensor::{DType, Tensor, TensorType};
+
+/// A wait between threads, in nanoseconds.
+const WAIT_COST: u64 = 500;
+
+/// A buffer of a [`KernelGraphBuilder`], or some of its elements.
+#[derive(Clone, Copy, Debug)]
+pub struct Operand {
+    builder: u64,
+    buffer: BufferId,
+    dtype: DType,
+    start: usize,
+    len: usize,
+    stride: usize,
+    count: usize,
+}
+
+impl Operand {
+    /// These elements of the buffer, by their row-major numbers.
+    #[must_use]
+    pub fn range(self, elements: Range<usize>) -> Self {
+        self.rows(elements, 0, 1)
+    }
+
+    /// `count` rows of the buffer, such as a matrix's columns: `first`, and each next one `stride` elements on.
+    #[must_use]
+    pub fn rows(self, first: Range<usize>, stride: usize, count: usize) -> Self {
+        Self { start: first.start, len: first.len(), stride, count, ..self }
+    }
+
+    fn region(self) -> Region {
+        let bytes = |elements: usize| (elements as u64).saturating_mul(self.dtype.size() as u64);
+        Region::strided(bytes(self.start), bytes(self.len), bytes(self.stride), self.count as u64)
+    }
+
+    fn form(self) -> Form {
+        Form { dtype: self.dtype, rows: self.count }
+    }
+}
+
+/// Makes an [`Executable`] of one's own kernels. They mean what they would in the order added; the planner
+/// spreads them over streams, and packs the features into one arena. Mistakes are reported by
+/// [`compile`](Self::compile).
+///
+/// ```
+/// use anabranch::{CompileOptions, DType, KernelGraphBuilder, TensorType};
+///
+/// let (mut graph, ty) = (KernelGraphBuilder::new(), TensorType::new(DType::F32, [4])?);
+/// let (x, y) = (graph.input("x", &ty), graph.output("y", &ty));
+/// for half in [0..2, 2..4] {
+///     graph.kernel("square", 10_000, [x.range(half.clone())], [y.range(half)], |[x], [y]| {
+///         y.values::<f32>()?.iter_mut().zip(x.values::<f32>()?).for_each(|(y, x)| *y = x * x);
+///         Ok(())
+///     });
+/// }
+/// let (mut executable, mut squares) = (graph.compile(&CompileOptions::new().streams(2))?, [0f32; 4]);
+/// executable.run_into(&[(&[1f32, 2., 3., 4.]).into()], &mut [(&mut squares).into()])?;
+/// assert_eq!((squares, executable.plan().streams()), ([1., 4., 9., 16.], 2));
+/// # Ok::<(), anabranch::Error>(())
+/// ```
+pub struct KernelGraphBuilder {
+    /// Tells its operands from another builder's.
+    number: u64,
+    graph: KernelGraph,
+    code: Code,
+    signature: Signature,
+    streams: StreamSet,
+    mistake: Option<Error>,
+}
+
+impl Default for KernelGraphBuilder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl KernelGraphBuilder {
+    /// No buffers and no kernels.
+    pub fn new() -> Self {
+        static BUILDERS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            number: BUILDERS.fetch_add(1, Ordering::Relaxed),
+            graph: KernelGraph::new(ALIGNMENT as u64, WAIT_COST),
+            code: Code::default(),
+            signature: Signature::default(),
+            streams: StreamSet::ALL,
+            mistake: None,
+        }
+    }
+
+    /// Adds an input, which kernels may only read.
+    pub fn input(&mut self, name: &str, ty: &TensorType) -> Operand {
+        let operand = self.buffer(name, ty, BufferKind::Input, Home::Caller);
+        self.code.inputs.push(operand.buffer);
+        self.signature.inputs.push((name.to_owned(), ty.clone()));
+        operand
+    }
+
+    /// Adds an output.
+    pub fn output(&mut self, name: &str, ty: &TensorType) -> Operand {
+        let operand = self.buffer(name, ty, BufferKind::Output, Home::Caller);
+        self.code.outputs.push(operand.buffer);
+        self.signature.outputs.push((name.to_owned(), ty.clone()));
+        operand
+    }
+
+    /// Adds an intermediate result. Until a kernel writes them, its elements may be anything.
+    pub fn feature(&mut self, name: &str, ty: &TensorType) -> Operand {
+        self.buffer(name, ty, BufferKind::Feature, Home::Arena)
+    }
+
+    /// Adds values that kernels may only read.
+    pub fn constant(&mut self, name: &str, tensor: &Tensor) -> Operand {
+        self.buffer(name, tensor.ty(), BufferKind::Constant, Home::Weight(tensor.clone()))
+    }
+
+    /// Adds a kernel that takes about `nanoseconds`. It may also read what it writes, which is therefore not
+    /// listed twice. A name that is taken gets a number.
+    pub fn kernel<const R: usize, const W: usize>(
+        &mut self,
+        name: &str,
+        nanoseconds: u64,
+        reads: [Operand; R],
+        writes: [Operand; W],
+        kernel: impl Fn([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + Sync + 'static,
+    ) {
+        for operand in reads.iter().chain(&writes) {
+            if operand.builder != self.number {
+                self.note(invalid!("kernel {name:?} uses a buffer of another graph"));
+            } else if operand.count > 1 && operand.stride < operand.len {
+                self.note(invalid!(
+                    "kernel {name:?} uses rows of {} elements that are only {} apart",
+                    operand.len,
+                    operand.stride
+                ));
+            }
+        }
+        let accesses = reads.iter().map(|read| Access::read(read.buffer, read.region()));
+        let accesses = accesses.chain(writes.iter().map(|write| Access::write(write.buffer, write.region())));
+        self.graph.add_kernel(name, nanoseconds, self.streams, accesses);
+        self.code.routines.push(Routine::General(Box::new(move |operands| {
+            let reads = reads.map(|read| operands.read(read.form()));
+            kernel(reads, writes.map(|write| operands.write(write.form()))).map_err(Error::from_user)
+        })));
+    }
+
+    /// Pins the kernels that are added from now on to the plan's stream with this number, or to none.
+    pub fn pin(&mut self, stream: Option<u32>) {
+        self.streams = stream.map_or(StreamSet::ALL, |stream| StreamSet::NONE.with(StreamId::new(stream)));
+    }
+
+    /// Plans, verifies and loads the kernels. Of the options, those for the device and its streams apply.
+    pub fn compile(self, options: &CompileOptions) -> Result<Executable> {
+        self.mistake.map_or(Ok(()), Err)?;
+        let (device, streams) = options.target(self.graph.streams_needed())?;
+        Executable::load(device, self.graph.plan(streams)?, self.code, self.signature)
+    }
+
+    fn buffer(&mut self, name: &str, ty: &TensorType, kind: BufferKind, home: Home) -> Operand {
+        let buffer = self.graph.add_buffer(name, Buffer::new(kind, ty.bytes() as u64));
+        if self.graph.buffer_name(buffer) != Some(name) {
+            self.note(invalid!("two buffers are named {name:?}"));
+        }
+        self.code.homes.push(home);
+        Operand {
+            builder: self.number,
+            buffer,
+            dtype: ty.dtype(),
+            start: 0,
+            len: ty.elements(),
+            stride: 0,
+            count: 1,
+        }
+    }
+
+    fn note(&mut self, mistake: Error) {
+        self.mistake.get_or_insert(mistake);
+    }
+}
+
+impl std::fmt::Debug for KernelGraphBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("KernelGraphBuilder").field("graph", &self.graph).finish_non_exhaustive()
+    }
+}

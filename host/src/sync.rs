@@ -1,0 +1,20 @@
+//! Threads and locks: the standard library's, or under `--cfg shuttle`, those of the model checker.
+
+#[cfg(shuttle)]
+use shuttle as source;
+#[cfg(not(shuttle))]
+use std as source;
+
+pub(crate) use source::sync::{
+    Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard, atomic,
+};
+pub(crate) use source::{hint, thread, thread_local};
+
+/// Users' code never panics inside our locks but for those on tensors' bytes, which any bytes satisfy.
+pub(crate) fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
+    result.unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    unpoisoned(mutex.lock())
+}
