@@ -1,6 +1,12 @@
-//! Reads ONNX files.
+//! Reads and writes ONNX files, and simplifies a model for other tools to read.
 
+mod export;
+mod facts;
+mod node;
+mod simplify;
+mod symbolic;
 mod tensor;
+mod versions;
 
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
@@ -17,6 +23,10 @@ use crate::files;
 use crate::model::{Dim, Model, ModelBuilder, ModelInput, Node, check_operators};
 use crate::ops::catalog::{Attribute, Dialect, OPSETS};
 use crate::tensor::{DType, Tensor};
+
+const PYTORCH: &str = "pytorch";
+/// The metadata key under which an exported model names the producer whose conventions it follows.
+const FIRST_PRODUCER: &str = "anabranch.first_producer";
 
 impl Model {
     /// Reads an ONNX file. External data must lie in the file's folder or below it.
@@ -55,7 +65,8 @@ fn op_type(node: &proto::Node) -> String {
 fn import(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
     let model = proto::Model::decode(bytes)
         .map_err(|cause| invalid!("not an ONNX model, or a truncated one ({cause})"))?;
-    let is_from_pytorch = model.producer_name() == "pytorch";
+    let first_producer = model.metadata_props.iter().find(|entry| entry.key() == FIRST_PRODUCER);
+    let is_from_pytorch = first_producer.map_or(model.producer_name(), proto::Entry::value) == PYTORCH;
     let graph =
         model.graph.ok_or_else(|| invalid!("not an ONNX model, or a truncated one (it has no graph)"))?;
     let opset = model

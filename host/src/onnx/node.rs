@@ -1,0 +1,27 @@
+//! Looks into a node without spelling it out.
+
+use crate::model::Node;
+use crate::ops::catalog::Attribute;
+
+/// The name of an input, unless it is left out.
+pub(super) fn input(node: &Node, position: usize) -> Option<&str> {
+    node.inputs.get(position).map(String::as_str).filter(|name| !name.is_empty())
+}
+
+/// The names of the outputs that are not left out.
+pub(super) fn outputs(node: &Node) -> impl Iterator<Item = &String> {
+    node.outputs.iter().filter(|name| !name.is_empty())
+}
+
+pub(super) fn attribute<'a>(node: &'a Node, name: &str) -> Option<&'a Attribute> {
+    node.attributes.iter().find(|(other, _)| other == name).map(|(_, value)| value)
+}
+
+/// An integer attribute, or `None` if it is of another kind.
+pub(super) fn integer(node: &Node, name: &str, default: i64) -> Option<i64> {
+    match attribute(node, name) {
+        None => Some(default),
+        Some(&Attribute::Int(value)) => Some(value),
+        Some(_) => None,
+    }
+}

@@ -1,0 +1,90 @@
+//! Rewrites a model into an equivalent one of fewer nodes, all still ONNX's own.
+
+mod bypass;
+mod fuse;
+
+use std::collections::{HashMap, HashSet};
+
+use super::facts::Facts;
+use super::node::outputs;
+use crate::error::{Result, ensure};
+use crate::model::{Dim, Model};
+
+impl Model {
+    /// An equivalent model with its constants folded, and fused where ONNX has an operator for the result.
+    /// It has the same inputs and outputs, and a weight whose values stay keeps its name.
+    ///
+    /// ```
+    /// # std::env::set_current_dir("..").unwrap();
+    /// let model = anabranch::Model::load("examples/digits/digits.onnx")?;
+    /// let onnx = model.with_dims(&[("batch", 1)])?.simplified()?.to_onnx()?;
+    /// # Ok::<(), anabranch::Error>(())
+    /// ```
+    pub fn simplified(&self) -> Result<Self> {
+        let mut model = self.clone();
+        prune(&mut model);
+        let mut facts = Facts::of(&model)?;
+        // Copies go first, or folding would store a weight again for each copy of it.
+        bypass::copies(&mut model, &facts);
+        fold(&mut model, &facts);
+        prune(&mut model);
+        fuse::into_products(&mut model, &mut facts);
+        prune(&mut model);
+        Ok(model)
+    }
+
+    /// The model with these symbolic dimensions fixed to these lengths. Any others stay symbolic.
+    pub fn with_dims(&self, dims: &[(&str, usize)]) -> Result<Self> {
+        let mut lengths = HashMap::new();
+        for &(name, len) in dims {
+            let first = *lengths.entry(name).or_insert(len);
+            ensure!(first == len, "dimension {name:?} is given as both {first} and {len}");
+        }
+        let (mut model, mut found) = (self.clone(), HashSet::new());
+        for dim in model.inputs.iter_mut().flat_map(|input| input.dims.iter_mut().flatten()) {
+            if let Dim::Symbol(symbol) = dim
+                && let Some((&name, &len)) = lengths.get_key_value(symbol.as_str())
+            {
+                found.insert(name);
+                *dim = Dim::Fixed(len);
+            }
+        }
+        for (name, _) in dims {
+            ensure!(found.contains(name), "no input has a dimension named {name:?}");
+        }
+        Ok(model)
+    }
+}
+
+/// Drops the nodes and weights that no output depends on.
+pub(super) fn prune(model: &mut Model) {
+    let mut needed: HashSet<_> = model.output_names().map(str::to_owned).collect();
+    for node in model.nodes.iter().rev() {
+        if outputs(node).any(|name| needed.contains(name)) {
+            needed.extend(node.inputs.iter().cloned());
+        }
+    }
+    model.nodes.retain(|node| outputs(node).any(|name| needed.contains(name)));
+    model.weights.retain(|(name, _)| needed.contains(name));
+}
+
+/// Replaces each node whose outputs are all known with weights of their names.
+fn fold(model: &mut Model, facts: &Facts) {
+    for node in std::mem::take(&mut model.nodes) {
+        let weights = outputs(&node).map(|name| Some((name.clone(), facts.constant(name)?.clone())));
+        match weights.collect::<Option<Vec<_>>>() {
+            Some(weights) => model.weights.extend(weights),
+            None => model.nodes.push(node),
+        }
+    }
+}
+
+/// For each value that nodes or outputs use, how many times they do.
+fn use_counts(model: &Model) -> HashMap<String, usize> {
+    let read = model.nodes.iter().flat_map(|node| &node.inputs).map(String::as_str);
+    let mut counts = HashMap::new();
+    for name in read.chain(model.output_names()).filter(|name| !name.is_empty()) {
+        *counts.entry(name.to_owned()).or_default() += 1;
+    }
+    counts
+}

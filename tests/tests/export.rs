@@ -1,0 +1,377 @@
+//! Simplifying and writing models. Each rewrite is judged by the file that results and by its answers.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anabranch::{CompileOptions, DType, Dim, ErrorKind, Model, ModelBuilder, Node, Tensor, Tensors};
+use anabranch_tests::{difference_beyond, digits, folder_from, model_files, random};
+
+/// The contents of the fields at the end of a path of field numbers; a number is given in decimal.
+fn fields(message: &[u8], path: &[usize]) -> Vec<Vec<u8>> {
+    fn varint(bytes: &mut &[u8]) -> usize {
+        let digits = bytes.split_off(..=bytes.iter().position(|byte| *byte < 128).unwrap()).unwrap();
+        digits.iter().rev().fold(0, |value, digit| value << 7 | usize::from(digit & 127))
+    }
+    let [wanted, deeper @ ..] = path else { return vec![message.to_vec()] };
+    let (mut rest, mut found) = (message, Vec::new());
+    while !rest.is_empty() {
+        let (key, value) = (varint(&mut rest), varint(&mut rest));
+        let contents = match key & 7 {
+            0 => value.to_string().into_bytes(),
+            _ => rest.split_off(..value).unwrap().to_vec(),
+        };
+        if key >> 3 == *wanted {
+            found.extend(fields(&contents, deeper));
+        }
+    }
+    found
+}
+
+fn words(message: &[u8], path: &[usize]) -> String {
+    String::from_utf8(fields(message, path).join(&b' ')).unwrap()
+}
+
+fn operators(model: &Model) -> String {
+    words(&model.to_onnx().unwrap(), &[7, 1, 4])
+}
+
+fn weights(model: &Model) -> String {
+    words(&model.to_onnx().unwrap(), &[7, 5, 8])
+}
+
+/// Each output's declared dimensions, as in `batch,?,3`.
+fn output_shapes(model: &Model) -> Vec<String> {
+    let dim = |dim: &Vec<u8>| if dim.is_empty() { "?".into() } else { words(dim, &[1]) + &words(dim, &[2]) };
+    let shape = |shape: &Vec<u8>| fields(shape, &[1]).iter().map(dim).collect::<Vec<_>>().join(",");
+    fields(&model.to_onnx().unwrap(), &[7, 12, 2, 1, 2]).iter().map(shape).collect()
+}
+
+fn reloaded(model: &Model) -> Model {
+    Model::from_onnx(model.to_onnx().unwrap()).unwrap()
+}
+
+fn run(model: &Model, inputs: &Tensors) -> Tensors {
+    model.compile(&CompileOptions::new().inputs(inputs)).unwrap().run(inputs).unwrap().clone()
+}
+
+/// Simplifies the model, and checks that its file has these operators and gives the same answers.
+#[track_caller]
+fn simplify(builder: ModelBuilder, expected_operators: &str) -> Model {
+    let model = builder.build().unwrap();
+    let simple = reloaded(&model.simplified().unwrap());
+    assert_eq!(operators(&simple), expected_operators);
+    assert_eq!(simple.inputs(), model.inputs());
+    assert!(simple.output_names().eq(model.output_names()));
+    for symbol_length in [1, 5] {
+        let length = |dim: &Dim| if let Dim::Fixed(len) = dim { *len } else { symbol_length };
+        let seeded = |dims: &[Dim]| random(&dims.iter().map(length).collect::<Vec<_>>(), 9);
+        let inputs =
+            model.inputs().iter().map(|input| (input.name(), seeded(input.dims().unwrap()))).collect();
+        let outputs = run(&simple, &inputs);
+        for (name, expected) in run(&model, &inputs).iter() {
+            assert_eq!(difference_beyond(1e-5, outputs.get(name).unwrap(), expected), None, "{name}");
+        }
+    }
+    simple
+}
+
+/// A model with the input `x`, of a symbolic batch and then these dimensions.
+fn batch_of(dims: &[usize]) -> ModelBuilder {
+    let dims = [Dim::from("batch")].into_iter().chain(dims.iter().map(|&len| len.into()));
+    ModelBuilder::new(17).input("x", DType::F32, dims)
+}
+
+fn node(op_type: &str, inputs: &[&str], output: &str) -> Node {
+    Node::new(op_type, inputs, &[output])
+}
+
+fn integers(values: &[i64]) -> Tensor {
+    Tensor::new([values.len()], values.to_vec()).unwrap()
+}
+
+/// From `x` to `h`, of four channels.
+fn convolution() -> ModelBuilder {
+    batch_of(&[2, 6, 6]).weight("w", random(&[4, 2, 3, 3], 1)).node(node("Conv", &["x", "w"], "h"))
+}
+
+/// Adds the normalisation of the four channels of `h` as the output `y`.
+fn normalized(builder: ModelBuilder, training_mode: i64) -> ModelBuilder {
+    let norm = node("BatchNormalization", &["h", "scale", "shift", "mean", "variance"], "y");
+    builder
+        .weight("scale", random(&[4], 2))
+        .weight("shift", random(&[4], 3))
+        .weight("mean", random(&[4], 4))
+        .weight("variance", Tensor::new([4], vec![0.5f32, 1., 2., 0.01]).unwrap())
+        .node(norm.attribute("epsilon", 0.1).attribute("training_mode", training_mode))
+        .output("y")
+}
+
+fn scratch_file(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}-{name}", std::process::id()))
+}
+
+#[test]
+fn the_digit_classifier_survives_a_file_with_its_symbolic_batch() {
+    let ((model, inputs, _), path) = (digits(2), scratch_file("digits.onnx"));
+    model.save(&path).unwrap();
+    let loaded = Model::load(&path).unwrap();
+    std::fs::remove_file(path).unwrap();
+    assert_eq!(loaded.inputs(), model.inputs());
+    assert_eq!(run(&loaded, &inputs), run(&model, &inputs));
+    assert_eq!(output_shapes(&loaded), ["batch,10", "batch"]);
+    assert_eq!(output_shapes(&loaded.with_dims(&[("batch", 3)]).unwrap()), ["3,10", "3"]);
+}
+
+#[test]
+fn every_kind_of_attribute_and_element_is_written() {
+    let constant =
+        |output, name, value: anabranch::Attribute| node("Constant", &[], output).attribute(name, value);
+    let nodes = [
+        constant("a", "value_float", 0.5.into()),
+        constant("b", "value_int", (-3).into()),
+        constant("c", "value_floats", vec![1f32, 2.].into()),
+        constant("d", "value_ints", [4, 5].into()),
+        constant("e", "value", Tensor::new([2], vec![true, false]).unwrap().into()),
+        constant("f", "value", Tensor::scalar(7i32).into()),
+        node("Gelu", &["c"], "g").attribute("approximate", "tanh"),
+    ];
+    let builder = nodes.into_iter().fold(ModelBuilder::new(20), ModelBuilder::node);
+    let model = ["a", "b", "c", "d", "e", "f", "g"].into_iter().fold(builder, ModelBuilder::output);
+    let model = model.build().unwrap();
+    assert_eq!(run(&reloaded(&model), &Tensors::new()), run(&model, &Tensors::new()));
+}
+
+#[test]
+fn a_model_from_pytorch_keeps_its_meaning() {
+    let resize = node("Resize", &["x", "", "scales"], "y")
+        .attribute("mode", "linear")
+        .attribute("coordinate_transformation_mode", "align_corners");
+    let model = ModelBuilder::new(17)
+        .input("x", DType::F32, [4])
+        .weight("scales", Tensor::new([1], vec![0.6f32]).unwrap())
+        .node(resize)
+        .output("y");
+    let bytes = model.build().unwrap().to_onnx().unwrap();
+    let compiles = |model: &Model| reloaded(model).compile(&CompileOptions::new()).is_ok();
+    assert!(!compiles(&Model::from_onnx(&bytes[..]).unwrap()));
+    // A later field replaces an earlier one, here the producer's name.
+    assert!(compiles(&Model::from_onnx([&bytes[..], b"\x12\x07pytorch"].concat()).unwrap()));
+}
+
+#[test]
+fn a_name_that_nodes_share_is_written_once() {
+    let nodes =
+        batch_of(&[]).node(node("Neg", &["x"], "h").named("n")).node(node("Abs", &["h"], "y").named("n"));
+    assert_eq!(words(&nodes.output("y").build().unwrap().to_onnx().unwrap(), &[7, 1, 3]), "n");
+}
+
+#[test]
+fn an_output_is_declared_with_only_the_lengths_that_are_certain() {
+    let model = batch_of(&[3])
+        .input("z", DType::F32, ["other", "width"])
+        .weight("zero", integers(&[0]))
+        .weight("end", integers(&[1000]))
+        .node(node("Slice", &["x", "zero", "end"], "clamped"))
+        .node(node("Add", &["x", "z"], "sum"))
+        .node(node("ReduceSum", &["x", "zero"], "total"))
+        .node(node("Unsqueeze", &["x", "zero"], "wider"))
+        .node(node("Transpose", &["x"], "turned"))
+        .node(node("Shape", &["x"], "shape"))
+        .node(node("Squeeze", &["wider"], "squeezed"));
+    let outputs = ["clamped", "sum", "total", "wider", "turned", "shape", "squeezed", "x"];
+    assert_eq!(
+        output_shapes(&outputs.into_iter().fold(model, ModelBuilder::output).build().unwrap()),
+        ["?,?", "?,3", "1,3", "1,batch,3", "3,batch", "2", "?,?", "batch,3"]
+    );
+}
+
+#[test]
+fn what_cannot_be_valid_onnx_is_refused_and_no_file_is_written() {
+    let quarter = Tensor::new([1 << 27], vec![0f32; 1 << 27]).unwrap();
+    let huge =
+        ["a", "b", "c", "d"].into_iter().fold(batch_of(&[]), |all, name| all.weight(name, quarter.clone()));
+    let mismatched =
+        ModelBuilder::new(17).input("x", DType::F32, [2, 3]).node(node("MatMul", &["x", "x"], "y"));
+    for (builder, cause) in [
+        (huge.output("x"), "an ONNX file holds 2147483647"),
+        (batch_of(&[]).node(node("Gelu", &["x"], "y")).output("y"), "from opset 20, and the model uses 17"),
+        (batch_of(&[usize::MAX]).output("x"), "past ONNX's limit"),
+        (mismatched.output("y"), "node \"y\" (MatMul)"),
+    ] {
+        let path = scratch_file("refused.onnx");
+        let error = builder.build().unwrap().save(&path).unwrap_err();
+        assert!(error.kind() == ErrorKind::Invalid && error.to_string().contains(cause), "{error}");
+        assert!(!path.exists());
+    }
+}
+
+#[test]
+fn only_the_named_dimensions_are_fixed() {
+    let model = ModelBuilder::new(17).input("x", DType::F32, ["n", "m", "n"]).output("x").build().unwrap();
+    assert_eq!(model.with_dims(&[("n", 2)]).unwrap().inputs()[0].to_string(), "float32 [2, m, 2]");
+    let error = |dims| model.with_dims(dims).unwrap_err().to_string();
+    assert_eq!(error(&[("k", 2)]), "no input has a dimension named \"k\"");
+    assert_eq!(error(&[("n", 2), ("n", 3)]), "dimension \"n\" is given as both 2 and 3");
+}
+
+#[test]
+fn constants_are_folded_and_what_is_dead_is_dropped() {
+    let model = batch_of(&[3])
+        .weight("kept", random(&[3], 1))
+        .weight("unused", random(&[3], 2))
+        .node(node("Exp", &["kept"], "folded"))
+        .node(node("Sum", &["x", "kept", "folded"], "y"))
+        .node(node("Mul", &["x", "unused"], "dead"));
+    assert_eq!(weights(&simplify(model.output("y").output("folded").output("x"), "Sum")), "kept folded");
+}
+
+#[test]
+fn a_shape_is_folded_only_once_it_is_fixed() {
+    let model = batch_of(&[3])
+        .node(node("Relu", &["x"], "h"))
+        .node(node("Shape", &["h"], "shape"))
+        .node(node("Reshape", &["x", "shape"], "y"));
+    let symbolic = simplify(model.output("y"), "Relu Shape Reshape");
+    assert_eq!(operators(&symbolic.with_dims(&[("batch", 2)]).unwrap().simplified().unwrap()), "Reshape");
+}
+
+#[test]
+fn a_small_constant_is_not_blown_up() {
+    for (op_type, inputs) in
+        [("ConstantOfShape", &["shape"][..]), ("Expand", &["w", "shape"]), ("Tile", &["w", "shape"])]
+    {
+        let model = |side| {
+            let weights = batch_of(&[]).weight("w", random(&[1, 1], 1)).weight("shape", integers(&[side; 2]));
+            weights.node(node(op_type, inputs, "y")).output("y")
+        };
+        simplify(model(8), "");
+        assert_eq!(operators(&model(40_000).build().unwrap().simplified().unwrap()), op_type);
+    }
+}
+
+#[test]
+fn copies_go_unless_an_output_needs_its_own_name() {
+    let chain = batch_of(&[3])
+        .weight("w", random(&[3], 1))
+        .node(node("Constant", &[], "no").attribute("value", Tensor::scalar(false)))
+        .node(node("Identity", &["w"], "same"))
+        .node(node("Mul", &["x", "same"], "h"))
+        .node(Node::new("Dropout", &["h", "", "no"], &["dropped", "mask"]))
+        .node(node("Neg", &["h"], "negated"))
+        .node(node("Identity", &["dropped"], "y"))
+        .output("y");
+    assert_eq!(weights(&simplify(chain.clone().output("negated"), "Mul Neg")), "w");
+    simplify(chain.clone().output("dropped"), "Mul Identity");
+    simplify(chain.clone().output("h"), "Mul Identity");
+    simplify(chain.clone().output("mask"), "Mul Dropout");
+    simplify(chain.output("same").output("w"), "Mul");
+    simplify(batch_of(&[]).node(node("Dropout", &["x"], "y")).output("y"), "Identity");
+}
+
+#[test]
+fn dropout_that_may_be_training_stays() {
+    let model =
+        ModelBuilder::new(17).input("x", DType::F32, [3]).node(node("Dropout", &["x", "", "mode"], "y"));
+    for model in
+        [model.clone().weight("mode", Tensor::scalar(true)), model.input("mode", DType::Bool, [0; 0])]
+    {
+        assert_eq!(operators(&model.output("y").build().unwrap().simplified().unwrap()), "Dropout");
+    }
+}
+
+#[test]
+fn batch_normalisation_goes_into_the_product_before_it() {
+    let product = |op_type, bias| node(op_type, &["x", "w", bias], "h");
+    let scaled = product("Gemm", "b").attribute("alpha", 2.0).attribute("beta", 0.5);
+    for (x, w, product, op_type) in [
+        (&[2, 5][..], &[4, 2, 3][..], product("Conv", ""), "Conv"),
+        (&[6, 5, 5], &[4, 3, 2, 2], product("Conv", "b").attribute("group", 2), "Conv"),
+        (&[3, 5, 5], &[3, 4, 2, 2], product("ConvTranspose", ""), "ConvTranspose"),
+        (&[6, 5, 5], &[6, 2, 2, 2], product("ConvTranspose", "b").attribute("group", 2), "ConvTranspose"),
+        (&[4], &[4, 4], scaled.clone(), "Gemm"),
+        (&[4], &[4, 4], scaled.attribute("transB", 1), "Gemm"),
+        (&[3], &[3, 4], product("Gemm", ""), "Gemm"),
+    ] {
+        let model = batch_of(x).weight("w", random(w, 5)).weight("b", random(&[4], 6)).node(product);
+        assert_eq!(weights(&simplify(normalized(model, 0), op_type)), "y.weight y.bias");
+    }
+}
+
+#[test]
+fn fusion_spares_what_others_use() {
+    let model = normalized(convolution(), 0);
+    simplify(model.clone().output("h"), "Conv BatchNormalization");
+    simplify(model.clone().node(node("Relu", &["h"], "z")).output("z"), "Conv BatchNormalization Relu");
+    let shared = model.node(node("Conv", &["x", "w"], "y.weight")).output("y.weight");
+    assert_eq!(weights(&simplify(shared, "Conv Conv")), "w y.weight_ y.bias");
+}
+
+#[test]
+fn fusion_needs_constant_weights_and_statistics() {
+    simplify(normalized(convolution(), 1), "Conv BatchNormalization");
+    let conv = batch_of(&[2, 5]).node(node("Conv", &["x", "w", "b"], "h"));
+    for model in [
+        conv.clone().input("w", DType::F32, [4, 2, 3]).weight("b", random(&[4], 1)),
+        conv.input("b", DType::F32, [4]).weight("w", random(&[4, 2, 3], 1)),
+    ] {
+        simplify(normalized(model, 0), "Conv BatchNormalization");
+    }
+}
+
+#[test]
+fn only_an_addend_for_each_channel_becomes_a_bias() {
+    for (shape, expected) in [
+        (&[4, 1, 1][..], "Conv"),
+        (&[1, 4, 1, 1], "Conv"),
+        (&[], "Conv"),
+        (&[4], "Conv Add"),
+        (&[1, 1, 4, 1, 1], "Conv Add"),
+    ] {
+        let model = convolution().weight("b", random(shape, 2)).node(node("Add", &["b", "h"], "y"));
+        simplify(model.output("y"), expected);
+    }
+}
+
+#[test]
+fn only_a_product_of_matrices_that_its_addend_does_not_enlarge_becomes_a_gemm() {
+    let affine = |x, b| {
+        let weights = batch_of(x).weight("w", random(&[3, 4], 1)).weight("b", random(b, 2));
+        weights.node(node("MatMul", &["x", "w"], "product")).node(node("Add", &["product", "b"], "h"))
+    };
+    assert_eq!(weights(&simplify(affine(&[3], &[4]).output("h"), "Gemm")), "w b");
+    simplify(normalized(affine(&[3], &[1, 4]), 0), "Gemm");
+    simplify(affine(&[2, 3], &[4]).output("h"), "MatMul Add");
+    simplify(affine(&[3], &[5, 4]).output("h"), "MatMul Add");
+    simplify(affine(&[3], &[1, 1, 4]).output("h"), "MatMul Add");
+}
+
+#[test]
+#[ignore = "needs ANABRANCH_MODELS and ANABRANCH_PYTHON, which .ci/run provides"]
+fn simplified_models_pass_the_checker_and_match_in_onnxruntime() {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("peers/check_export.py");
+    let (file, mut failures) = (scratch_file("simplified.onnx"), Vec::new());
+    for path in &model_files() {
+        let model = Model::load(path).unwrap();
+        let inputs = Tensors::load(path.with_extension("inputs.npz")).unwrap();
+        let mut lengths = Vec::new();
+        for input in model.inputs() {
+            for (dim, &len) in input.dims().unwrap().iter().zip(inputs.get(input.name()).unwrap().shape()) {
+                lengths.extend(if let Dim::Symbol(name) = dim { Some((name.as_str(), len)) } else { None });
+            }
+        }
+        let fixed = (!lengths.is_empty()).then(|| model.with_dims(&lengths).unwrap());
+        for form in [&model].into_iter().chain(&fixed) {
+            let simple = form.simplified().unwrap();
+            simple.save(&file).unwrap();
+            let [before, after] = [form, &simple].map(|model| operators(model).split(' ').count());
+            println!("{:24} {before:5} nodes to {after:5}", path.file_name().unwrap().display());
+            let check = Command::new(folder_from("ANABRANCH_PYTHON")).args([&script, &file, path]).output();
+            std::fs::remove_file(&file).unwrap();
+            let check = check.unwrap();
+            if !check.status.success() {
+                failures.push(format!("{}: {}", path.display(), String::from_utf8_lossy(&check.stderr)));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
