@@ -83,7 +83,9 @@ fn export_outputs(model: &Model) -> Result<Vec<proto::ValueInfo>> {
             Some(Fact::Symbolic(tried.dtype(), vec![None; tried.lengths().len()]))
         });
         let fact = fact.ok_or_else(|| {
-            invalid!("ONNX needs the rank of output {name:?}, which depends on the inputs' lengths or values")
+            invalid!(
+                "ONNX needs the rank of output {name:?}, which depends on the run or on an unsupported node"
+            )
         })?;
         let dtype = fact.dtype();
         ensure!(

@@ -60,7 +60,7 @@ impl Fact {
 
 /// The facts by the names of the values. A value of which not even the rank is certain has none.
 pub(super) struct Facts {
-    dialect: Dialect,
+    pub dialect: Dialect,
     values: HashMap<String, Fact>,
 }
 

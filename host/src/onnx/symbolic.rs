@@ -31,7 +31,16 @@ const SHAPE_KEEPING: &[&str] = &[
 pub(super) fn of_outputs(node: &Node, facts: &Facts) -> Vec<Fact> {
     let rules = Rules { node, facts };
     let Some((dtype, lengths)) = rules.dtype().zip(rules.result()) else { return Vec::new() };
-    vec![Fact::new(dtype, lengths); if node.op_type == "Split" { node.outputs.len() } else { 1 }]
+    let further = match node.op_type.as_str() {
+        "BatchNormalization" => facts.input(node, 3).map(|mean| Fact::new(dtype, mean.lengths())),
+        "Dropout" if facts.dialect.opset >= 10 => Some(Fact::new(DType::Bool, lengths.clone())),
+        "Dropout" | "Split" => Some(Fact::new(dtype, lengths.clone())),
+        "LayerNormalization" => Some(Fact::new(dtype, vec![None; lengths.len()])),
+        "MaxPool" => Some(Fact::new(DType::I64, lengths.clone())),
+        _ => None,
+    };
+    let further = further.into_iter().cycle();
+    [Fact::new(dtype, lengths)].into_iter().chain(further).take(node.outputs.len()).collect()
 }
 
 struct Rules<'a> {
