@@ -55,7 +55,7 @@ impl Folder {
         let opset_import = vec![proto::Opset { domain: None, version: Some(17) }];
         self.write(
             name,
-            proto::Model { graph: Some(graph), opset_import, producer_name: None }.encode_to_vec(),
+            proto::Model { graph: Some(graph), opset_import, ..Default::default() }.encode_to_vec(),
         );
     }
 
