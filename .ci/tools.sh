@@ -36,6 +36,7 @@ prepare_test_data() {
     local data
     data=$(folder_for data .ci/requirements.txt tests/peers/{node_cases,export_models,reference}.py)
     export ANABRANCH_ONNX_NODE_TESTS=$data/nodes ANABRANCH_MODELS=$data/models
+    export ANABRANCH_PYTHON=$python
     install_python
     once "$data" create_test_data
 }

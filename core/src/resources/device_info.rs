@@ -45,7 +45,6 @@ impl fmt::Display for Capability {
 
 /// A device's properties. It has at least one multiprocessor, and one thread in a block.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[must_use]
 pub struct DeviceInfo {
     name: heapless::String<{ Self::NAME_LIMIT }>,
     multiprocessors: u32,
@@ -72,16 +71,19 @@ impl DeviceInfo {
     }
 
     /// Sets [`capability`](Self::capability).
+    #[must_use]
     pub fn with_capability(self, capability: Capability) -> Self {
         Self { capability, ..self }
     }
 
     /// Sets [`shared_memory_bytes`](Self::shared_memory_bytes).
+    #[must_use]
     pub fn with_shared_memory_bytes(self, shared_memory_bytes: u64) -> Self {
         Self { shared_memory_bytes, ..self }
     }
 
     /// Sets [`grid_limits`](Self::grid_limits).
+    #[must_use]
     pub fn with_grid_limits(self, grid_limits: [u32; 3]) -> Self {
         Self { grid_limits, ..self }
     }

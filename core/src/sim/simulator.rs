@@ -14,7 +14,8 @@ use crate::resources::Handle;
 const FRUITLESS_QUERY_LIMIT: u32 = 100_000;
 
 /// A device with up to 64 streams, whose operations are labelled with an `L`. `S` is the room for each of its
-/// tables: streams, events, buffers, queued operations and uses of buffers.
+/// tables: streams, events, buffers, queued operations and uses of buffers. An entry of each comes to about
+/// 2 KiB in all, so a large [`Fixed`](crate::Fixed) one does not belong on the stack.
 ///
 /// - A wait binds to its event's latest record at the time of the call, or else to the first that follows.
 /// - An operation starts once its stream, its wait and the host's call allow, and takes its cost. Times are

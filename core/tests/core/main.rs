@@ -1,8 +1,11 @@
 //! Tests of the core through its public interface.
 
 mod brute_force;
+mod containers;
 mod executor;
 mod fixtures;
 mod planner;
 mod reports;
+mod resources;
+mod simulator;
 mod verifier;

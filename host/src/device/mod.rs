@@ -3,6 +3,8 @@
 mod backend;
 mod cpu;
 mod event;
+#[cfg(test)]
+mod faults;
 mod hosted;
 mod manager;
 mod reservation;

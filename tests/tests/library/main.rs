@@ -3,4 +3,5 @@
 mod fusion;
 mod operators;
 mod running;
+mod simulation;
 mod support;

@@ -1,6 +1,5 @@
 //! Starts simulators, and runs a test on many of them.
 
-use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -134,10 +133,7 @@ impl Drop for Blame {
             Some(Interleaving::Path(path)) => format!("path({path})"),
             _ => return,
         };
-        _ = writeln!(
-            std::io::stderr(),
-            "the simulation failed; replay it with Simulation::new().{replay}.start()"
-        );
+        eprintln!("the simulation failed; replay it with Simulation::new().{replay}.start()");
     }
 }
 

@@ -1,0 +1,188 @@
+//! Fails each driver call in turn, on the simulator and on the CPU, and looks for what is left behind.
+
+use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::backend::{Progress, Raw, Request, Resource};
+use super::cpu::Cpu;
+use super::work::Label;
+use super::{Backend, Code, Loaded};
+use crate::error::failure;
+use crate::model::Program;
+use crate::*;
+
+/// Uses every service, and leaves at the first error with work still queued.
+fn scenario(device: &Device) -> Result<()> {
+    device.info()?;
+    let (x, producer, consumer) =
+        (device.upload(&Tensor::scalar(1))?, device.create_stream()?, device.copy_stream()?);
+    let (start, end) =
+        (device.create_event_with(EventFlags::TIMING)?, device.create_event_with(EventFlags::TIMING)?);
+    let (array, queue) =
+        (TensorArray::growable(device, x.ty())?, TensorQueue::new(device, &[x.ty().clone()], 2)?);
+    let (log, heard) = mpsc::channel();
+
+    consumer.wait(&start)?;
+    consumer.callback(move |outcome| _ = log.send(outcome))?;
+    producer.record(&start)?;
+    for index in 0..3 {
+        producer.upload(&Tensor::scalar(index as i32), &x)?;
+        queue.put(&producer, &[&x], None)?;
+        array.write(&consumer, index, &queue.pop(&consumer, None)?[0])?;
+    }
+    queue.put(&producer, &[&x], None)?;
+    queue.pop_to_host(None)?;
+    consumer.record(&end)?;
+    end.elapsed_since(&start)?;
+    heard.try_recv().expect("the callback came before the record")?;
+    assert_eq!(producer.read(&array.stack(&producer)?)?.values::<i32>()?, [0, 1, 2]);
+    device.launch("fail", [], [], |[], []| Err("on purpose".into()))?;
+    device.default_stream()?.recover()?;
+    while !producer.is_done()? {}
+    x.write(&Tensor::scalar(5))?;
+
+    let mut graph = KernelGraphBuilder::new();
+    let buffers = [
+        graph.input("x", x.ty()),
+        graph.feature("a", x.ty()),
+        graph.feature("b", x.ty()),
+        graph.output("y", x.ty()),
+    ];
+    for (stream, pair) in buffers.windows(2).enumerate() {
+        graph.pin(Some(stream as u32));
+        graph.kernel("pass", 1, [pair[0]], [pair[1]], |[from], [to]| {
+            to.values::<i32>()?.copy_from_slice(from.values()?);
+            Ok(())
+        });
+    }
+    let inputs = Tensors::from([("x", x.read()?)]);
+    let mut executable = graph.compile(&CompileOptions::new().device(device.clone()))?;
+    assert_eq!(executable.run(&inputs)?.get("y"), inputs.get("x"));
+    device.sync_all(Duration::from_secs(100))?;
+    producer.destroy().and(device.destroy_all_events())
+}
+
+fn assert_clean(device: &Device) {
+    _ = device.destroy_all_streams();
+    let tables = device.tables();
+    assert_eq!(
+        [tables.streams.len(), tables.streams.busy(), tables.events.len(), tables.containers.len()],
+        [0; 4]
+    );
+}
+
+#[test]
+fn no_failure_of_the_simulators_driver_leaks_or_hangs() {
+    for seed in 0..4 {
+        let (simulation, mut failures) = (Simulation::new().seed(seed), 0);
+        let clean = simulation.start();
+        scenario(&clean.device()).unwrap();
+        for call in 0..clean.calls() {
+            for simulator in [simulation.fail_call(call).start(), simulation.lose_device_at(call).start()] {
+                if let Err(error) = scenario(&simulator.device()) {
+                    assert_eq!(error.kind(), ErrorKind::Device, "call {call}: {error}");
+                    failures += 1;
+                }
+                assert_clean(&simulator.device());
+                assert_eq!(simulator.census(), Census::default(), "seed {seed}, call {call}");
+            }
+        }
+        assert!(failures > clean.calls(), "only calls in drops may fail unheard");
+    }
+}
+
+#[test]
+fn no_failure_of_the_cpus_driver_leaks_or_hangs() {
+    for failing in 0.. {
+        let (calls, live) = Default::default();
+        let faulty = Arc::new(Faulty { cpu: Cpu::detect(), failing, calls, live, threads: Arc::new(()) });
+        let device = Device::new(Arc::clone(&faulty) as _);
+        let outcome = scenario(&device);
+        assert_clean(&device);
+        assert_eq!(
+            (faulty.live.load(Ordering::Relaxed), Arc::strong_count(&faulty.threads)),
+            (0, 1),
+            "call {failing}"
+        );
+        if faulty.calls.load(Ordering::Relaxed) <= failing {
+            outcome.unwrap();
+            assert!(failing > 80);
+            return;
+        }
+    }
+}
+
+/// The CPU, but for one call.
+struct Faulty {
+    cpu: Cpu,
+    failing: u64,
+    calls: AtomicU64,
+    live: AtomicIsize,
+    /// Each stream's thread keeps a clone until it has ended.
+    threads: Arc<()>,
+}
+
+impl Faulty {
+    fn cpu(&self) -> Result<&Cpu> {
+        let is_failing = self.calls.fetch_add(1, Ordering::Relaxed) == self.failing;
+        if is_failing { Err(failure!(Device, "injected")) } else { Ok(&self.cpu) }
+    }
+
+    fn count(&self, made: Result<Raw>) -> Result<Raw> {
+        made.inspect(|_| _ = self.live.fetch_add(1, Ordering::Relaxed))
+    }
+}
+
+macro_rules! forward {
+    ($self:ident => $cpu:expr; $($name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        fn $name(&$self, $($argument: $type),*) -> $result {
+            $cpu.$name($($argument),*)
+        }
+    )*};
+}
+
+impl Backend for Faulty {
+    forward! { self => self.cpu;
+        name() -> String;
+        description() -> String;
+        default_streams() -> usize;
+        stream_limit() -> usize;
+        event_limit() -> usize;
+        now() -> Duration;
+    }
+
+    forward! { self => self.cpu()?;
+        info() -> Result<DeviceInfo>;
+        stop_on_failure(stream: Raw) -> Result<()>;
+        submit(stream: Raw, label: Label, request: Request) -> Result<()>;
+        touch(memory: Raw, label: Label, is_write: bool) -> Result<()>;
+        query(goal: Resource) -> Result<Progress>;
+        sync(goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
+        time_of(event: Raw) -> Result<Option<Duration>>;
+        forget_failure(stream: Raw) -> Result<()>;
+        lower(program: &Program, streams: usize) -> Result<(KernelGraph, Code)>;
+        load(device: &Device, plan: Arc<Plan>, code: Code) -> Result<Box<dyn Loaded>>;
+    }
+
+    fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw> {
+        thread_local!(static TOKEN: std::cell::Cell<Option<Arc<()>>> = const { std::cell::Cell::new(None) });
+        let (stream, token) =
+            (self.count(self.cpu()?.create_stream(priority, flags))?, Arc::clone(&self.threads));
+        let keep_token = Request::Work(super::Work::callback(|_| TOKEN.set(Some(token))));
+        self.cpu.submit(stream, Label::new(super::work::Name::Plain(""), None), keep_token).map(|()| stream)
+    }
+
+    fn create_event(&self, flags: EventFlags) -> Result<Raw> {
+        self.count(self.cpu()?.create_event(flags))
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Raw> {
+        self.count(self.cpu()?.allocate(bytes))
+    }
+
+    fn release(&self, resource: Resource) -> Result<()> {
+        self.live.fetch_sub(1, Ordering::Relaxed);
+        self.cpu().map(drop).and(self.cpu.release(resource))
+    }
+}
