@@ -42,7 +42,7 @@ pub use device::{
 };
 pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use executor::{CompileOptions, Executable, Input, KernelGraphBuilder, Operand, Output};
-pub use model::{Dim, Model, ModelBuilder, ModelInput, Node};
+pub use model::{Dim, Loss, Model, ModelBuilder, ModelInput, Node, Optimizer, Recipe, TrainingStep};
 pub use ops::catalog::{Attribute, operators};
 pub use plan::{KernelGraph, Plan};
 pub use tensor::{DType, Element, Tensor, TensorType, Tensors};

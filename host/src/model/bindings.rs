@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::training::LABEL;
 use super::{Dim, Model, ModelInput};
 use crate::error::{Context, Result, ensure, invalid};
-use crate::tensor::{TensorType, Tensors};
+use crate::tensor::{Tensor, TensorType, Tensors};
 
 /// What the caller says about a model's inputs.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,11 @@ pub(crate) struct Bindings {
 }
 
 impl Bindings {
+    /// The constant or the example for an input.
+    pub(super) fn given(&self, name: &str) -> Option<&Tensor> {
+        self.constants.get(name).or(self.examples.get(name))
+    }
+
     /// The type of each of the model's inputs.
     pub fn input_types(&self, model: &Model) -> Result<Vec<TensorType>> {
         let lengths = self.symbol_lengths(model)?;
@@ -31,8 +37,12 @@ impl Bindings {
             Dim::Symbol(symbol) => lengths[symbol.as_str()],
         };
         let input_type = |input: &ModelInput| {
-            if let Some(tensor) = self.constants.get(&input.name).or(self.examples.get(&input.name)) {
+            if let Some(tensor) = self.given(&input.name) {
                 return Ok(tensor.ty().clone());
+            }
+            if model.objective.is_some() && input.name == LABEL {
+                // The objective replaces this, once it knows the shape of the prediction.
+                return TensorType::new(input.dtype, []);
             }
             let dims = input
                 .dims()

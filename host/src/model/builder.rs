@@ -91,6 +91,7 @@ impl ModelBuilder {
                 weights: Vec::new(),
                 nodes: Vec::new(),
                 outputs: Vec::new(),
+                objective: None,
             },
         }
     }

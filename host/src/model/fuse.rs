@@ -94,9 +94,20 @@ impl Product {
             {
                 self.residual = Some(other);
             }
+            (Function::Binary(Binary::Add), _, Some(other)) if self.takes_as_bias(program, other) => {
+                self.bias = Some(other);
+            }
             _ => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// Whether `value` can be the bias as it stands, known or not.
+    fn takes_as_bias(&self, program: &Program, value: Value) -> bool {
+        let has_channels_last = self.channel_axis == self.shape.len() - 1;
+        self.bias.is_none()
+            && has_channels_last
+            && program.ty(value).shape() == [self.shape[self.channel_axis]]
     }
 
     /// `value` as a vector with an entry for each channel, if it is a finite constant that varies no other way.

@@ -2,17 +2,24 @@
 
 mod bindings;
 mod builder;
+mod folder;
 mod fuse;
 mod idioms;
 mod input;
 mod program;
 mod specialize;
+mod training;
+mod weights;
+
+use std::collections::HashSet;
+use std::sync::Arc;
 
 pub(crate) use bindings::Bindings;
 pub(crate) use builder::check_operators;
 pub use builder::{ModelBuilder, Node};
 pub use input::{Dim, ModelInput};
 pub(crate) use program::{Program, Step};
+pub use training::{Loss, Optimizer, Recipe, TrainingStep};
 
 use crate::error::{Context, Error, Result, invalid};
 use crate::ops::catalog::Dialect;
@@ -28,6 +35,8 @@ pub struct Model {
     /// Each node comes after those whose outputs it reads.
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<(String, Option<DType>)>,
+    /// In a training step, this makes the outputs; the nodes are only the forward pass.
+    pub(crate) objective: Option<Arc<training::Objective>>,
 }
 
 impl Model {
@@ -54,6 +63,12 @@ impl Model {
             Ok((name.to_owned(), converted))
         };
         inputs.iter().map(convert).collect()
+    }
+
+    fn value_names(&self) -> HashSet<String> {
+        let given =
+            self.inputs.iter().map(|input| &input.name).chain(self.weights.iter().map(|(name, _)| name));
+        given.chain(self.nodes.iter().flat_map(|node| &node.outputs)).cloned().collect()
     }
 
     fn input(&self, name: &str) -> Result<&ModelInput> {

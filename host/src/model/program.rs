@@ -29,6 +29,9 @@ pub(crate) struct Program {
     pub outputs: Vec<(String, Value)>,
     /// The inputs that a shape depends on, by position, with the only values that they may have.
     pub pinned: Vec<(usize, Tensor)>,
+    /// In a training step, the output of the backward pass's last step that is not a view. Only updates of the
+    /// state compute anything after it.
+    pub backward_end: Option<Value>,
 }
 
 impl Program {
@@ -95,6 +98,9 @@ impl Program {
     pub fn prune(&mut self) {
         let is_needed = self.ancestry(self.outputs.iter().map(|&(_, value)| value));
         self.steps.retain(|step| is_needed[step.output.0]);
+        let computed =
+            self.steps.iter().filter(|step| !matches!(step.op, Op::View(_))).map(|step| step.output);
+        self.backward_end = self.backward_end.and_then(|end| computed.rev().find(|&value| value <= end));
         self.values
             .iter_mut()
             .zip(is_needed)
@@ -117,6 +123,11 @@ impl Program {
     /// The position of the step that makes `value`. Steps keep the order of their outputs.
     pub fn producer(&self, value: Value) -> Option<usize> {
         self.steps.binary_search_by_key(&value, |step| step.output).ok()
+    }
+
+    /// Changes the type of an input that no step reads yet.
+    pub(super) fn retype(&mut self, input: Value, ty: TensorType) {
+        self.values[input.0].ty = ty;
     }
 
     pub(super) fn rename_after(&mut self, value: Value, other: Value) {

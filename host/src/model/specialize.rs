@@ -2,52 +2,19 @@
 
 use std::collections::HashMap;
 
+use super::folder::Folder;
 use super::{Bindings, Model, ModelInput, Program, fuse, idioms};
 use crate::error::{Context, Result, ensure, invalid};
-use crate::ops::Op;
-use crate::ops::catalog::{self, Call, Emitter, Value};
 use crate::tensor::{Tensor, TensorType};
-
-struct Folder {
-    program: Program,
-    node: String,
-    /// The value that a shape depends on but that is not known.
-    wanted: Option<Value>,
-}
-
-impl Emitter for Folder {
-    fn type_of(&self, value: Value) -> &TensorType {
-        self.program.ty(value)
-    }
-
-    fn known(&self, value: Value) -> Option<&Tensor> {
-        self.program.constant(value)
-    }
-
-    fn require(&mut self, value: Value) -> Result<Tensor> {
-        self.program.constant(value).cloned().ok_or_else(|| {
-            self.wanted = Some(value);
-            invalid!("it needs the values of {:?} before the run", self.program.name(value))
-        })
-    }
-
-    fn constant(&mut self, tensor: Tensor) -> Value {
-        self.program.add_constant(&self.node, tensor)
-    }
-
-    fn apply(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
-        self.program.apply(&self.node, op, inputs)
-    }
-}
 
 impl Model {
     pub(crate) fn specialize(&self, bindings: &Bindings, with_fusion: bool) -> Result<Program> {
         let types = bindings.input_types(self)?;
         let mut pinned = Vec::new();
-        let mut program = loop {
-            let mut folder = Folder { program: Program::default(), node: String::new(), wanted: None };
+        let mut folder = loop {
+            let mut folder = Folder::new(self.dialect);
             let Err(error) = self.expand(&mut folder, &types, bindings, &pinned) else {
-                break folder.program;
+                break folder;
             };
             // A shape depends on the values of some inputs, so fix those to their examples and start again.
             let Some(wanted) = folder.wanted else { return Err(error) };
@@ -61,18 +28,24 @@ impl Model {
                 pinned.push((position, bindings.examples.get(name).ok_or_else(missing)?.clone()));
             }
         };
-        program.pinned = pinned;
-        program.prune();
+        folder.program.pinned = pinned;
+        folder.program.prune();
         if with_fusion {
-            idioms::recognize(&mut program);
-            fuse::into_products(&mut program)?;
+            idioms::recognize(&mut folder.program);
         }
-        Ok(program)
+        // An idiom has a cheaper gradient than its parts, but a fused product would hide what gradients need.
+        if let Some(objective) = &self.objective {
+            objective.append(&mut folder, self, bindings)?;
+        }
+        if with_fusion {
+            fuse::into_products(&mut folder.program)?;
+        }
+        Ok(folder.program)
     }
 
-    fn expand(
-        &self,
-        folder: &mut Folder,
+    fn expand<'a>(
+        &'a self,
+        folder: &mut Folder<'a>,
         types: &[TensorType],
         bindings: &Bindings,
         pinned: &[(usize, Tensor)],
@@ -100,12 +73,12 @@ impl Model {
                 .iter()
                 .map(|name| values.get(name).copied().filter(|_| !name.is_empty()))
                 .collect();
-            let output_count =
-                node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-            let definition = catalog::find(&node.op_type).expect("the builder checked every operator");
-            node.label().clone_into(&mut folder.node);
-            let call = Call::new(folder, self.dialect, &inputs, &node.attributes, output_count);
-            values.extend(node.outputs.iter().zip(call.expand(definition).context(|| node.describe())?));
+            values.extend(node.outputs.iter().zip(folder.expand(node, &inputs).context(|| node.describe())?));
+        }
+        if let Some(objective) = &self.objective {
+            let sources = objective.sources().map(str::to_owned);
+            folder.program.outputs = sources.map(|name| (name.clone(), values[&name])).collect();
+            return Ok(());
         }
         for (name, declared) in &self.outputs {
             let dtype = folder.program.ty(values[name]).dtype();

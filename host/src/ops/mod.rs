@@ -1,16 +1,20 @@
 //! What operators mean.
 //!
 //! The [`catalog`] reads each ONNX operator's attributes and spells it out in a few primitive [`Op`]s. Only
-//! those have shape rules and a [`plain`] evaluation, and only those reach a device.
+//! those have shape rules, a [`plain`] evaluation and a [`gradient`], and only those reach a device.
 
 pub(crate) mod catalog;
 mod functions;
+pub(crate) mod gradient;
 pub(crate) mod plain;
 mod shapes;
+mod slope;
+mod update;
 mod window;
 
 pub(crate) use functions::{Binary, Unary};
 pub(crate) use shapes::broadcast_shapes;
+pub(crate) use update::Update;
 pub(crate) use window::{Window, WindowAxis};
 
 use crate::tensor::{DType, Layout, Span};
@@ -64,6 +68,17 @@ pub(crate) enum Op {
         pooling: Pooling,
         window: Window,
     },
+    Taps {
+        tapping: Tapping,
+        window: Window,
+    },
+    /// The gradient of an ungrouped convolution's weights, as `[filters, taps, channels]`, from its image and
+    /// the gradient of its output.
+    Correlate(Window),
+    /// The mean loss, from `[rows, classes]` logarithms of probabilities and an int64 class for each row.
+    CrossEntropy,
+    /// From the same inputs, its gradient with respect to the logits behind the probabilities.
+    CrossEntropyGradient,
 }
 
 /// Computes each element from the matching elements of its broadcast inputs.
@@ -74,6 +89,9 @@ pub(crate) enum Function {
     Unary(Unary),
     Binary(Binary),
     Where,
+    /// The chain rule: a gradient, times the derivative at the second input. See [`Unary::chain`].
+    Chain(Unary),
+    Update(Update),
 }
 
 /// Rearranges elements without computing.
@@ -136,6 +154,17 @@ pub(crate) enum Pooling {
     MaxIndex {
         column_major: bool,
     },
+}
+
+/// Moves values between an image and a window's taps, of which the gradients of windows are made.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Tapping {
+    /// From an image to the `[batch, outputs, taps, channels]` that the window sees, with zeros for padding.
+    Unfold,
+    /// The transpose of that: each pixel is the sum of the taps that fall on it.
+    Fold,
+    /// From an image, its maxima and their gradient: each gradient goes to the first tap that has the maximum.
+    Unpool,
 }
 
 /// What follows a product, in this order. The bias, one value for each output channel, and the residual,

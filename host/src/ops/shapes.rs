@@ -1,6 +1,6 @@
 //! Each primitive's shape rule. Whatever passes here can be evaluated without further checks on shapes.
 
-use super::{Binary, Function, Op, Pooling, Reduction, RowOp, View};
+use super::{Binary, Function, Op, Pooling, Reduction, RowOp, Tapping, View};
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::{DType, TensorType};
 
@@ -113,6 +113,19 @@ impl Op {
                 let dtype = if matches!(pooling, Pooling::MaxIndex { .. }) { DType::I64 } else { dtype };
                 (dtype, image(x.shape()[1], window.0.iter().map(|axis| axis.output).collect()))
             }
+            Self::Taps { tapping, window } => {
+                let shape = match tapping {
+                    Tapping::Unfold => vec![x.shape()[0], window.outputs(), window.taps(), x.shape()[1]],
+                    Tapping::Fold => image(x.shape()[3], window.0.iter().map(|axis| axis.input).collect()),
+                    Tapping::Unpool => x.shape().to_vec(),
+                };
+                (all_float(inputs)?, shape)
+            }
+            Self::Correlate(window) => {
+                (all_float(inputs)?, vec![inputs[1].shape()[1], window.taps(), x.shape()[1]])
+            }
+            Self::CrossEntropy => (all_float(&[x])?, Vec::new()),
+            Self::CrossEntropyGradient => (all_float(&[x])?, x.shape().to_vec()),
         };
         TensorType::new(dtype, shape)
     }
@@ -161,7 +174,8 @@ impl Function {
     fn output_dtype(self, inputs: &[&TensorType]) -> Result<DType> {
         match self {
             Self::Cast(dtype) => Ok(dtype),
-            Self::Unary(_) => all_float(inputs),
+            Self::Unary(_) | Self::Chain(_) => all_float(inputs),
+            Self::Update(_) => all_float(&inputs[..inputs.len().min(3)]),
             Self::Binary(Binary::Pow) if inputs[1].dtype() == DType::F32 => numeric(inputs[0].dtype()),
             Self::Binary(binary) if binary.is_comparison() => same_dtype(inputs).map(|_| DType::Bool),
             Self::Binary(Binary::Max | Binary::Min) => same_dtype(inputs),

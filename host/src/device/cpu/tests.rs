@@ -1,6 +1,7 @@
 //! Random models on odd shapes: the tuned, fused and tiled run against the plain evaluation, which is what
 //! folding uses when every input is a constant.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -8,8 +9,12 @@ use fastrand::Rng;
 use super::Cpu;
 use super::kernels::{Activate, Simd};
 use crate::device::Device;
-use crate::ops::Unary;
-use crate::{CompileOptions, DType, ModelBuilder, Node, Tensor, Tensors};
+use crate::model::{Bindings, Program};
+use crate::ops::catalog::Value;
+use crate::ops::{Op, Unary, plain};
+use crate::{
+    CompileOptions, DType, Loss, Model, ModelBuilder, Node, Optimizer, Recipe, Tensor, Tensors, TrainingStep,
+};
 
 /// A model under construction, whose values are named by number.
 struct Draft {
@@ -20,6 +25,26 @@ struct Draft {
 }
 
 impl Draft {
+    /// A chain of operators, with the names of its last value and of any one.
+    fn of(seed: u64) -> (Self, [String; 2]) {
+        let mut draft = Self {
+            rng: Rng::with_seed(seed),
+            builder: ModelBuilder::new(20),
+            inputs: Tensors::new(),
+            names: 0,
+        };
+        let mut shape = vec![draft.pick(&[1, 1, 3]), draft.pick(&[1, 3, 8, 22, 37])];
+        let (axes, side) = draft.pick(&[(1, 90), (2, 24), (2, 24), (3, 7)]);
+        shape.extend((0..axes).map(|_| draft.rng.usize(1..side)));
+        let x = draft.random(&shape, 1.0);
+        let mut values = vec![draft.input(x)];
+        for _ in 0..draft.rng.usize(1..7) {
+            values.push(draft.extend(&values[values.len() - 1]));
+        }
+        let outputs = [values.len() - 1, draft.rng.usize(..values.len())].map(|at| values[at].clone());
+        (draft, outputs)
+    }
+
     fn name(&mut self) -> String {
         self.names += 1;
         format!("v{}", self.names)
@@ -221,49 +246,106 @@ fn assert_close(actual: &Tensor, expected: &Tensor, case: &str) {
     }
 }
 
+/// Returns how many of the plans had several streams.
+fn assert_tiles_agree(model: &Model, inputs: &Tensors, expected: &Tensors, seed: u64) -> usize {
+    let mut spread = 0;
+    for (simd, streams) in
+        [(Simd::detect(), 1), (Simd::detect(), 2 + seed as usize % 6), (Simd::portable(), 3)]
+    {
+        let case = format!("seed {seed}, {} lanes, {streams} streams", simd.lanes);
+        let device = Device::new(Arc::new(Cpu::with(simd)));
+        let mut executable =
+            model.compile(&CompileOptions::new().inputs(inputs).device(device).streams(streams)).unwrap();
+        let actual = executable.run(inputs).unwrap().clone();
+        actual
+            .iter()
+            .zip(expected.iter())
+            .for_each(|((_, actual), (_, expected))| assert_close(actual, expected, &case));
+        assert_eq!(executable.run_shuffled(inputs, seed).unwrap(), &actual, "{case}");
+        spread += usize::from(executable.plan().streams() > 1);
+    }
+    spread
+}
+
 #[test]
 fn tuned_tiles_agree_with_the_plain_evaluation_in_any_legal_order() {
     let mut spread = 0;
     for seed in 0..600 {
-        let mut draft = Draft {
-            rng: Rng::with_seed(seed),
-            builder: ModelBuilder::new(20),
-            inputs: Tensors::new(),
-            names: 0,
-        };
-        let mut shape = vec![draft.pick(&[1, 1, 3]), draft.pick(&[1, 3, 8, 22, 37])];
-        let (axes, side) = draft.pick(&[(1, 90), (2, 24), (2, 24), (3, 7)]);
-        shape.extend((0..axes).map(|_| draft.rng.usize(1..side)));
-        let x = draft.random(&shape, 1.0);
-        let mut values = vec![draft.input(x)];
-        for _ in 0..draft.rng.usize(1..7) {
-            values.push(draft.extend(&values[values.len() - 1]));
-        }
-        let outputs = [&values[values.len() - 1], &values[draft.rng.usize(..values.len())]];
-        let model = draft.builder.output(outputs[0]).output(outputs[1]).build().unwrap();
+        let (draft, outputs) = Draft::of(seed);
+        let model = draft.builder.output(&outputs[0]).output(&outputs[1]).build().unwrap();
 
         let folded = draft
             .inputs
             .iter()
             .fold(CompileOptions::new(), |options, (name, x)| options.constant(name, x.clone()));
         let expected = model.compile(&folded).unwrap().run(&Tensors::new()).unwrap().clone();
-        for (simd, streams) in
-            [(Simd::detect(), 1), (Simd::detect(), 2 + seed as usize % 6), (Simd::portable(), 3)]
-        {
-            let case = format!("seed {seed}, {} lanes, {streams} streams", simd.lanes);
-            let device = Device::new(Arc::new(Cpu::with(simd)));
-            let mut executable =
-                model.compile(&CompileOptions::new().device(device).streams(streams)).unwrap();
-            let actual = executable.run(&draft.inputs).unwrap().clone();
-            actual
-                .iter()
-                .zip(expected.iter())
-                .for_each(|((_, actual), (_, expected))| assert_close(actual, expected, &case));
-            assert_eq!(executable.run_shuffled(&draft.inputs, seed).unwrap(), &actual, "{case}");
-            spread += usize::from(executable.plan().streams() > 1);
-        }
+        spread += assert_tiles_agree(&model, &draft.inputs, &expected, seed);
     }
     assert!(spread > 200, "only {spread} plans had several streams");
+}
+
+/// Runs each step of the unfused program by itself.
+fn evaluate_plainly(program: &Program, inputs: &Tensors) -> Tensors {
+    let given = program.inputs.iter().map(|(name, value)| (*value, inputs.get(name).unwrap().clone()));
+    let mut values: HashMap<_, _> = given.collect();
+    for step in &program.steps {
+        let operand = |input| program.constant(input).unwrap_or_else(|| &values[&input]);
+        let operands: Vec<_> = step.inputs.iter().copied().map(operand).collect();
+        values.insert(step.output, plain::evaluate(&step.op, &operands).unwrap());
+    }
+    program.outputs.iter().map(|(name, value)| (name, values[value].clone())).collect()
+}
+
+/// What lets a device write each piece of state over its old value.
+fn assert_updates_come_last(program: &Program, step: &TrainingStep) {
+    let find = |values: &[(String, Value)], name| values.iter().find(|(other, _)| other == name).unwrap().1;
+    let backward_end = program.producer(program.backward_end.unwrap()).unwrap();
+    let computing = program.steps[backward_end..].iter().filter(|step| !matches!(step.op, Op::View(_)));
+    assert_eq!(computing.count(), 1 + step.pairs().len());
+    for (input, output) in step.pairs() {
+        let (old, new) = (find(&program.inputs, input), find(&program.outputs, output));
+        let at = program.producer(new).unwrap();
+        assert!(at > backward_end && matches!(program.steps[at].op, Op::Map(_)));
+        assert!(program.steps[at].inputs[0] == old && program.ty(old) == program.ty(new));
+        assert!(program.steps[at + 1..].iter().all(|later| !later.inputs.contains(&old)));
+    }
+}
+
+#[test]
+fn tuned_training_steps_agree_with_the_plain_evaluation() {
+    let (mut spread, mut trained) = (0, 0);
+    for seed in 0..200 {
+        let (mut draft, [output, _]) = Draft::of(seed);
+        let shape = draft.shape(&output);
+        let (loss, label) = if draft.rng.bool() && shape[1] > 1 && shape[1] != shape[shape.len() - 1] {
+            let label =
+                Tensor::from_fn([&shape[..1], &shape[2..]].concat(), |_| draft.rng.i64(0..shape[1] as i64));
+            (Loss::CrossEntropy, label.unwrap())
+        } else {
+            (Loss::MeanSquaredError, draft.random(&shape, 1.0))
+        };
+        // The rates make up for the mean, so that an error in a gradient shows in the weights.
+        let rate = label.ty().elements() as f64;
+        let optimizer = draft.pick(&[
+            Optimizer::sgd(rate, 0.5).unwrap(),
+            Optimizer::adam_with(rate, [0.8, 0.9], 1.0).unwrap(),
+        ]);
+        let model = draft.builder.output(&output).build().unwrap();
+        let Ok(step) = model.training_step(&Recipe::new(loss, optimizer)) else { continue };
+        let mut inputs = draft.inputs;
+        inputs.insert("label", label);
+        step.initial_state().iter().for_each(|(name, tensor)| _ = inputs.insert(name, tensor.clone()));
+
+        let bindings = Bindings { examples: inputs.clone(), ..Bindings::default() };
+        assert_updates_come_last(&step.model().specialize(&bindings, true).unwrap(), &step);
+        let expected = evaluate_plainly(&step.model().specialize(&bindings, false).unwrap(), &inputs);
+        spread += assert_tiles_agree(step.model(), &inputs, &expected, seed);
+        trained += 1;
+    }
+    assert!(
+        trained > 120 && spread > 100,
+        "only {trained} models trained, and {spread} plans had several streams"
+    );
 }
 
 #[test]

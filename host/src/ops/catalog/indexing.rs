@@ -38,12 +38,17 @@ pub fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
     scatter(c, tuples)
 }
 
-/// Each index becomes a whole tuple, whose other entries are the index's own place.
 pub fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
-    let (axis, shape) = (c.axis(x, 0)?, c.shape(indices));
+    let axis = c.axis(x, 0)?;
     Op::GatherElements { axis }.output_type(&[c.graph.type_of(x), c.graph.type_of(indices)])?;
-    let mut entries = Vec::new();
+    let tuples = element_tuples(c, indices, axis)?;
+    scatter(c, tuples)
+}
+
+/// Each index along `axis` becomes a whole tuple, whose other entries are the index's own place.
+pub fn element_tuples(c: &mut Call<'_>, indices: Value, axis: usize) -> Result<Value> {
+    let (shape, mut entries) = (c.shape(indices), Vec::new());
     for (at, &dim) in shape.iter().enumerate() {
         let entry = if at == axis {
             c.cast(indices, DType::I64)?
@@ -53,8 +58,7 @@ pub fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
         let entry = c.stretch(entry, &shape[..])?;
         entries.push(c.reshape(entry, [&shape[..], &[1]].concat())?);
     }
-    let tuples = c.graph.apply(Op::Concat { axis: shape.len() }, &entries)?;
-    scatter(c, tuples)
+    c.graph.apply(Op::Concat { axis: shape.len() }, &entries)
 }
 
 fn scatter(c: &mut Call<'_>, tuples: Value) -> Result<Value> {

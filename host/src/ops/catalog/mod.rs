@@ -15,6 +15,7 @@ use std::ops::RangeInclusive;
 
 pub use attribute::Attribute;
 pub(crate) use call::{Call, Dialect, Emitter, Value};
+pub(super) use indexing::element_tuples;
 
 use super::{Binary, Reduction, RowOp, Unary};
 use crate::error::Result;

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::scalar::{Scalar, with_scalar};
 use super::{Walk, typed, typed_mut};
 use crate::error::{Result, ensure};
-use crate::ops::{Binary, Function};
+use crate::ops::{Binary, Function, Update};
 use crate::tensor::{DType, Layout};
 
 pub(crate) struct Map {
@@ -43,8 +43,27 @@ impl Map {
             Function::Where => {
                 with_scalar!(self.last_dtype, T => self.select::<T>(inputs, typed_mut(out), first))
             }
+            Function::Chain(unary) => {
+                let chain = |gradient, at| unary.chain(gradient, at);
+                walk.zip((typed(inputs[0]), typed(inputs[1])), typed_mut(out), first, chain);
+            }
+            Function::Update(update) => self.update(update, inputs, typed_mut(out), first),
         }
         Ok(())
+    }
+
+    fn update(&self, update: Update, inputs: &[&[u8]], out: &mut [f32], first: usize) {
+        let (update, strides) =
+            (update.corrected(inputs.get(3).map(|steps| typed(steps)[0])), self.walk.strides());
+        self.walk.for_each_run(out, first, |run, starts| {
+            for (out, i) in run.iter_mut().zip(0..) {
+                let [old, a, b] = std::array::from_fn(|operand| {
+                    let at = starts[operand].wrapping_add_signed(i * strides[operand]);
+                    inputs.get(operand).map_or(0.0, |values| typed(values)[at])
+                });
+                *out = update.apply(old, a, b);
+            }
+        });
     }
 
     fn binary<T: Scalar>(

@@ -4,12 +4,15 @@
 //! A routine can compute any stretch of its output, so that it can be tiled, and it never allocates.
 
 mod index;
+mod loss;
 mod map;
 mod product;
 mod reduce;
 mod scalar;
+mod taps;
 mod walk;
 
+pub(crate) use loss::class_of;
 pub(crate) use map::Map;
 pub(crate) use walk::Walk;
 
@@ -124,6 +127,10 @@ impl Routine {
                 product::conv_transpose(task, window, *groups, typed_mut(out))
             }
             Op::Pool { pooling, window } => reduce::pool(task, *pooling, window, out),
+            Op::Taps { tapping, window } => taps::run(task, *tapping, window, typed_mut(out)),
+            Op::Correlate(window) => product::correlate(task, window, typed_mut(out)),
+            Op::CrossEntropy => loss::cross_entropy(task, typed_mut(out))?,
+            Op::CrossEntropyGradient => loss::cross_entropy_gradient(task, typed_mut(out))?,
         }
         Ok(())
     }

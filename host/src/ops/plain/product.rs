@@ -66,6 +66,22 @@ pub(super) fn conv_transpose(task: Task<'_>, window: &Window, groups: usize, out
     });
 }
 
+pub(super) fn correlate(task: Task<'_>, window: &Window, out: &mut [f32]) {
+    let (x, gradient) = (task.input::<f32>(0), task.input::<f32>(1));
+    let (images, channels, filters) = (task.shape(0)[0], task.shape(0)[1], task.shape(1)[1]);
+    let (inputs, outputs, taps) = (window.inputs(), window.outputs(), window.taps());
+    task.fill(out, |number| {
+        let (filter, tap, channel) = (number / channels / taps, number / channels % taps, number % channels);
+        let sources = (0..outputs).filter_map(|place| Some((place, window.source(place, tap)?)));
+        sum(sources.flat_map(|(place, source)| {
+            (0..images).map(move |image| {
+                x[(image * channels + channel) * inputs + source]
+                    * gradient[(image * filters + filter) * outputs + place]
+            })
+        }))
+    });
+}
+
 /// Applies the epilogue, which only products of floats have.
 pub(super) fn finish(task: Task<'_>, epilogue: Epilogue, channel_axis: usize, out: &mut [u8]) {
     if epilogue == Epilogue::default() {

@@ -7,6 +7,9 @@ mod patches;
 mod product;
 mod rows;
 mod simd;
+mod strided;
+mod taps;
+mod training;
 mod window;
 
 pub(super) use activation::Activate;
@@ -15,4 +18,7 @@ pub(super) use patches::Patches;
 pub(super) use product::{Part, Product, TILE_ROWS};
 pub(super) use rows::{RowKernel, SumKernel};
 pub(super) use simd::Simd;
+pub(super) use strided::{Factor, StridedProduct};
+pub(super) use taps::{Taps, TapsKernel};
+pub(super) use training::{Chain, CrossEntropyGradient, UpdateKernel};
 pub(super) use window::{Combine, WindowKernel, overlap_add};

@@ -1,8 +1,11 @@
 //! The choice of vector instructions, made at run time.
 
 use rten_simd::isa::GenericIsa;
-use rten_simd::ops::BitOps;
+use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
+
+/// The lanes of the widest vector.
+pub const LANE_LIMIT: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Simd {
@@ -48,11 +51,24 @@ impl Simd {
     }
 }
 
+/// Selects the first `len` lanes, which are fewer than all. `first_n_mask` takes thirty instructions on AVX2.
+#[inline(always)]
+fn first_lanes<I: Isa>(isa: I, len: usize) -> I::M32 {
+    const LANES: [f32; LANE_LIMIT] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+    let ops = isa.f32();
+    ops.lt(ops.load(&LANES), ops.splat(len as i32 as f32))
+}
+
 /// The first vector of `values`, which may hold less than one.
 #[inline(always)]
 pub fn load<I: Isa>(isa: I, values: &[f32]) -> I::F32 {
     let ops = isa.f32();
-    if values.len() >= ops.len() { ops.load(values) } else { ops.load_pad(values).0 }
+    if values.len() >= ops.len() {
+        ops.load(values)
+    } else {
+        // SAFETY: the mask covers the elements of `values` and no more.
+        unsafe { ops.load_ptr_mask(values.as_ptr(), first_lanes(isa, values.len())) }
+    }
 }
 
 /// Stores as much of `vector` as `values` has room for.
@@ -63,6 +79,6 @@ pub fn store<I: Isa>(isa: I, vector: I::F32, values: &mut [f32]) {
         ops.store(vector, values);
     } else {
         // SAFETY: the mask covers the elements of `values` and no more.
-        unsafe { ops.store_ptr_mask(vector, values.as_mut_ptr(), ops.first_n_mask(values.len())) };
+        unsafe { ops.store_ptr_mask(vector, values.as_mut_ptr(), first_lanes(isa, values.len())) };
     }
 }

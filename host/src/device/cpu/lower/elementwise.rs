@@ -10,7 +10,7 @@ use crate::ops::{Binary, Function, Unary};
 use crate::tensor::DType;
 
 /// Tiles start at multiples of this many elements, so that two seldom share a cache line.
-const GRANULE: usize = 64;
+pub const GRANULE: usize = 64;
 
 /// A function of one element is applied to this many bytes at a time, just after they are copied.
 const CHUNK_BYTES: usize = 8 << 10;

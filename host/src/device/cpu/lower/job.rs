@@ -13,7 +13,7 @@ use crate::ops::plain::{typed, typed_mut};
 use crate::tensor::Layout;
 
 /// Multiply-adds in a nanosecond, for each lane of a vector.
-const RATE_PER_LANE: u64 = 5;
+pub const RATE_PER_LANE: u64 = 5;
 
 /// The output is a matrix. Down its rows runs a stack of products, and across its columns the groups.
 pub struct Job {

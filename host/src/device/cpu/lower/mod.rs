@@ -11,7 +11,9 @@ mod job;
 mod places;
 mod product;
 mod stretches;
+mod strided;
 mod tiles;
+mod training;
 mod window;
 
 use std::collections::HashMap;
@@ -21,7 +23,7 @@ use super::memory::Code;
 use crate::error::Result;
 use crate::model::{Program, Step};
 use crate::ops::catalog::Value;
-use crate::ops::{Op, Pooling, Reduction, RowOp};
+use crate::ops::{Function, Op, Pooling, Reduction, RowOp};
 use crate::plan::KernelGraph;
 use crate::tensor::DType;
 use places::Place;
@@ -72,9 +74,14 @@ impl Lowering<'_> {
         let is_tunable = types.all(|ty| ty.dtype() == DType::F32 && ty.elements() > 0);
         match &step.op {
             Op::View(view) => self.view(step, view),
+            Op::Map(Function::Chain(unary)) => self.chain(step, *unary),
+            Op::Map(Function::Update(update)) => self.update(step, *update),
             Op::Map(function) => self.map(step, *function),
             Op::Concat { axis } => self.concat(step, *axis),
+            Op::CrossEntropyGradient => self.cross_entropy_gradient(step),
             _ if !is_tunable => self.plain(step),
+            Op::Correlate(window) => self.correlate(step, window),
+            Op::Taps { tapping, window } => self.taps(step, *tapping, window),
             Op::Row(op @ (RowOp::Softmax | RowOp::LogSoftmax | RowOp::Normalize { .. })) => {
                 self.rows(step, *op)
             }

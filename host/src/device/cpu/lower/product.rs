@@ -38,10 +38,14 @@ impl Lowering<'_> {
         let (depth, b_stack) = (a.layout.shape[a.rank() - 1], &b.layout.shape[..b.rank() - 2]);
         let mut b_order = row_major(b.rank());
         b_order[b_stack.len()..].rotate_left(usize::from(transposed_rhs));
+        let is_single = b_stack.iter().all(|&dim| dim == 1);
+        if is_single && !self.tiles.is_constant(b.slot) {
+            return self.strided_product(step, &a, &b.transposed(&b_order), epilogue);
+        }
         let rhs = self.pack(&with_one_tap(b.transposed(&b_order)))?;
 
         // Against a single matrix, a stack is only more rows.
-        let lhs = if b_stack.iter().all(|&dim| dim == 1) {
+        let lhs = if is_single {
             Lhs::matrix(self.rows_in(&a, &row_major(a.rank()))?, depth)
         } else {
             let a = if a.runs_along(a.rank() - 1) { a } else { self.dense_in(&a, &row_major(a.rank()))? };

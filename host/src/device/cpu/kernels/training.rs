@@ -1,0 +1,152 @@
+//! The elementwise parts of training: the loss's gradient, the chain rule and the optimisers' updates.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdOp, SimdUnaryOp};
+use rten_vecmath::Exp;
+
+use super::Activate;
+use super::simd::{load, store};
+use crate::error::Result;
+use crate::ops::plain::{class_of, typed};
+use crate::ops::{Unary, Update};
+
+/// Takes whole rows of logarithms of probabilities. `scale` is the reciprocal of the whole batch's rows.
+pub struct CrossEntropyGradient<'a> {
+    pub logarithms: &'a [f32],
+    pub labels: &'a [i64],
+    pub classes: usize,
+    pub scale: f32,
+    pub out: &'a mut [f32],
+}
+
+impl SimdOp for CrossEntropyGradient<'_> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) -> Result<()> {
+        let ops = isa.f32();
+        for (out, logarithms) in self.out.chunks_mut(ops.len()).zip(self.logarithms.chunks(ops.len())) {
+            store(isa, ops.mul(Exp {}.eval(isa, load(isa, logarithms)), ops.splat(self.scale)), out);
+        }
+        for (row, &label) in self.out.chunks_mut(self.classes).zip(self.labels) {
+            row[class_of(label, self.classes)?] -= self.scale;
+        }
+        Ok(())
+    }
+}
+
+/// [`Unary::chain`] of slices, which are at least as long as `out`.
+pub struct Chain<'a> {
+    pub unary: Unary,
+    pub gradient: &'a [f32],
+    pub at: &'a [f32],
+    pub out: &'a mut [f32],
+}
+
+impl Chain<'_> {
+    /// With a constant `unary`, the compiler vectorises this loop.
+    #[inline(always)]
+    fn elements(self, unary: Unary) {
+        for ((out, &gradient), &at) in self.out.iter_mut().zip(self.gradient).zip(self.at) {
+            *out = unary.chain(gradient, at);
+        }
+    }
+
+    /// Sets `out` to `finish` of itself, the gradient, the argument, and `part` of `inner` of the argument.
+    #[inline(always)]
+    fn with_part<I: Isa>(
+        &mut self,
+        isa: I,
+        part: Unary,
+        inner: impl Fn(f32) -> f32,
+        finish: impl Fn(f32, f32, f32, f32) -> f32,
+    ) {
+        let mut parts = [0.0; 256];
+        let len = parts.len();
+        for ((out, gradient), at) in
+            self.out.chunks_mut(len).zip(self.gradient.chunks(len)).zip(self.at.chunks(len))
+        {
+            parts.iter_mut().zip(at).for_each(|(part, &at)| *part = inner(at));
+            Activate(part, &mut parts[..out.len()]).eval(isa);
+            for (((out, &gradient), &at), &part) in out.iter_mut().zip(gradient).zip(at).zip(&parts) {
+                *out = finish(*out, gradient, at, part);
+            }
+        }
+    }
+}
+
+impl SimdOp for Chain<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(mut self, isa: I) {
+        match self.unary {
+            Unary::Clip { min, max } => self.elements(Unary::Clip { min, max }),
+            Unary::HardSigmoid { alpha, beta } => self.elements(Unary::HardSigmoid { alpha, beta }),
+            Unary::HardSwish => self.elements(Unary::HardSwish),
+            Unary::LeakyRelu { alpha } => self.elements(Unary::LeakyRelu { alpha }),
+            Unary::Sigmoid => self.elements(Unary::Sigmoid),
+            Unary::Tanh => self.elements(Unary::Tanh),
+            Unary::Silu => self.with_part(
+                isa,
+                Unary::Sigmoid,
+                |x| x,
+                |_, gradient, x, gate| gradient * gate * (1.0 + x * (1.0 - gate)),
+            ),
+            Unary::Gelu => {
+                let peak = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+                self.with_part(isa, Unary::Exp, |x| -0.5 * x * x, |_, _, x, bell| x * peak * bell);
+                self.with_part(
+                    isa,
+                    Unary::Erf,
+                    |x| x * FRAC_1_SQRT_2,
+                    |term, gradient, _, erf| gradient * 0.5 * (1.0 + erf + term),
+                );
+            }
+            unary => self.elements(unary),
+        }
+    }
+}
+
+/// Every slice of floats starts where `state` does.
+pub struct UpdateKernel<'a> {
+    pub update: Update,
+    /// The old state, unless `state` holds it.
+    pub old: Option<&'a [f32]>,
+    /// The inputs after that.
+    pub operands: &'a [&'a [u8]],
+    pub state: &'a mut [f32],
+}
+
+impl UpdateKernel<'_> {
+    /// With a constant kind of `update`, the compiler vectorises this loop.
+    #[inline(always)]
+    fn elements(self, update: Update) {
+        let (a, b) = (self.operands[0], self.operands.get(1).unwrap_or(&self.operands[0]));
+        let elements = self.state.iter_mut().zip(typed(a)).zip(typed(b));
+        if let Some(old) = self.old {
+            for (((state, &a), &b), &old) in elements.zip(old) {
+                *state = update.apply(old, a, b);
+            }
+        } else {
+            for ((state, &a), &b) in elements {
+                *state = update.apply(*state, a, b);
+            }
+        }
+    }
+}
+
+impl SimdOp for UpdateKernel<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, _: I) {
+        match self.update.corrected(self.operands.get(2).map(|steps| typed(steps)[0])) {
+            Update::Blend { keep, gain } => self.elements(Update::Blend { keep, gain }),
+            Update::BlendSquare { keep, gain } => self.elements(Update::BlendSquare { keep, gain }),
+            Update::Adam { rate, epsilon, betas } => self.elements(Update::Adam { rate, epsilon, betas }),
+        }
+    }
+}

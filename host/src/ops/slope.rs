@@ -1,0 +1,67 @@
+//! The derivatives of the functions of one element. At a kink they take PyTorch's side.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use super::Unary;
+
+/// `√(2/π)`
+const ROOT_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+
+#[inline(always)]
+fn only_if(passes: bool, gradient: f32) -> f32 {
+    if passes { gradient } else { 0.0 }
+}
+
+impl Unary {
+    /// Whether [`chain`](Self::chain) takes the function's result, and not its argument. The argument can
+    /// then be fused away.
+    pub fn chains_from_result(self) -> bool {
+        match self {
+            Self::Clip { .. } | Self::HardSigmoid { .. } | Self::Sigmoid | Self::Tanh => true,
+            Self::Exp | Self::Neg | Self::Reciprocal | Self::Sqrt => true,
+            Self::LeakyRelu { alpha } => alpha >= 0.0,
+            _ => false,
+        }
+    }
+
+    /// `gradient` times the derivative at `at`.
+    #[inline(always)]
+    pub fn chain(self, gradient: f32, at: f32) -> f32 {
+        match self {
+            Self::Abs if at < 0.0 => -gradient,
+            Self::Abs => only_if(at > 0.0, gradient),
+            Self::Ceil | Self::Floor | Self::Round => 0.0,
+            Self::Clip { min, max } => only_if((at > min) & (at < max), gradient),
+            Self::Cos => -gradient * at.sin(),
+            Self::Elu { .. } | Self::LeakyRelu { .. } if at > 0.0 => gradient,
+            Self::Elu { alpha } => gradient * alpha * at.exp(),
+            Self::LeakyRelu { alpha } => gradient * alpha,
+            Self::Erf => gradient * FRAC_2_SQRT_PI * (-at * at).exp(),
+            Self::Exp => gradient * at,
+            Self::Gelu => {
+                let bell = ROOT_2_OVER_PI * (-0.5 * at * at).exp();
+                gradient * 0.5 * (1.0 + libm::erff(at * FRAC_1_SQRT_2) + at * bell)
+            }
+            Self::GeluTanh => {
+                let gate = (ROOT_2_OVER_PI * (at + 0.044715 * at * at * at)).tanh();
+                let inner = ROOT_2_OVER_PI * (1.0 + 3.0 * 0.044715 * at * at);
+                gradient * 0.5 * (1.0 + gate + at * (1.0 - gate * gate) * inner)
+            }
+            Self::HardSigmoid { alpha, .. } => only_if((at > 0.0) & (at < 1.0), gradient * alpha),
+            Self::HardSwish if at >= 3.0 => gradient,
+            Self::HardSwish => only_if(at > -3.0, gradient * (at * (1.0 / 3.0) + 0.5)),
+            Self::Log => gradient / at,
+            Self::Neg => -gradient,
+            Self::Reciprocal => -gradient * at * at,
+            Self::Sigmoid => gradient * at * (1.0 - at),
+            Self::Silu => {
+                let gate = Self::Sigmoid.apply(at);
+                gradient * gate * (1.0 + at * (1.0 - gate))
+            }
+            Self::Sin => gradient * at.cos(),
+            Self::Softplus => gradient * Self::Sigmoid.apply(at),
+            Self::Sqrt => gradient * 0.5 / at,
+            Self::Tanh => gradient * (1.0 - at * at),
+        }
+    }
+}

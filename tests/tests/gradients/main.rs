@@ -1,0 +1,8 @@
+//! Gradients, losses and optimisers, through the public interface.
+
+mod cases;
+mod differences;
+mod pytorch;
+mod recipes;
+mod reference;
+mod support;
