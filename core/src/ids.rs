@@ -86,6 +86,10 @@ impl StreamSet {
         Self(u64::MAX >> (Self::LIMIT - count))
     }
 
+    pub(crate) const fn without(self, stream: StreamId) -> Self {
+        Self(self.0 & !Self::NONE.with(stream).0)
+    }
+
     pub(crate) const fn and(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }

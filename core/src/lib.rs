@@ -39,6 +39,9 @@
 //! # Ok::<(), Box<dyn core::error::Error>>(())
 //! ```
 //!
+//! A graph with a [fetch](GraphBuilder::fetch) becomes a loop: pass it through the [`Adjuster`], plan it, and give
+//! the executor the [number of steps](Executor::set_steps).
+//!
 //! Beside the planner are the services of a runtime: [`Counters`], a [`HandleTable`], a [`StreamTable`],
 //! [`TensorArray`], [`TensorQueue`] and [`DeviceInfo`]. Each has a `const` constructor, and a [`SpinLock`]
 //! makes it a `static`. The [`sim`] module is a device to test on.
@@ -46,6 +49,7 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+mod adjust;
 mod arena;
 mod containers;
 mod graph;
@@ -61,16 +65,17 @@ pub mod sim;
 mod storage;
 mod verify;
 
+pub use adjust::{AdjustError, Adjuster, Origin, TracePoints};
 pub use containers::{ArrayError, QueueError, TensorArray, TensorQueue};
-pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, Region};
+pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelRole, Region};
 pub use ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId, StreamSet};
 pub use list::{Fixed, List, Storage};
-pub use plan::{Action, Command, MalformedPlan, Plan};
+pub use plan::{Action, Command, MalformedPlan, Plan, TracePoint};
 pub use planner::{PlanError, Planned, Planner};
 pub use resources::{
     Busy, Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, Role, Selection,
     SpinLock, StaleHandle, StreamTable, TableFull,
 };
-pub use run::{Arena, Cursor, Driver, Executor, Flag, Step};
+pub use run::{Arena, Controls, Cursor, Driver, Executor, Flag, Step};
 pub use storage::CapacityError;
 pub use verify::{Fault, Verified, Verifier, VerifyError};

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::graph::Graph;
+use crate::graph::{Graph, KernelRole};
 use crate::schedule::{Synchroniser, Timeline};
 use crate::storage::{Carver, Grid};
 
@@ -21,6 +21,11 @@ impl Life {
     pub fn is_used(&self) -> bool {
         self.birth != u32::MAX
     }
+}
+
+/// The features that fetches use, perhaps with repeats. They are alive throughout a loop, and are not packed.
+pub(super) fn fetched<'a>(graph: Graph<'a>) -> impl Iterator<Item = usize> + use<'a> {
+    graph.with_role(KernelRole::Fetch).flat_map(move |fetch| graph.features_used(fetch))
 }
 
 pub(super) struct Lifetimes<'a> {
@@ -67,6 +72,9 @@ impl<'a> Lifetimes<'a> {
                 let known = self.preceded_by.row_mut(buffer).iter_mut().zip(synchroniser.clock(position));
                 known.for_each(|(all, &this)| *all = this.min(*all));
             }
+        }
+        for buffer in fetched(self.graph) {
+            self.lives[buffer] = Life { bytes: 0, birth: u32::MAX, release: 0 };
         }
         for stream in 0..timeline.streams() {
             let mut settled = timeline.placements.len();

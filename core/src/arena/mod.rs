@@ -32,6 +32,21 @@ impl<'a> ArenaPlanner<'a> {
         Self { graph, lifetimes: Lifetimes::carve(carver, graph, streams), packer }
     }
 
+    /// Puts the features that fetches use on top of what [`place`](Self::place) has packed.
+    pub fn add_fetched(&self, mut packing: Packing, offsets: &mut [u64]) -> Packing {
+        const UNPLACED: u64 = u64::MAX;
+        lifetimes::fetched(self.graph).for_each(|buffer| offsets[buffer] = UNPLACED);
+        for buffer in lifetimes::fetched(self.graph) {
+            if offsets[buffer] == UNPLACED {
+                let bytes = self.graph.buffers()[buffer].bytes().next_multiple_of(self.graph.alignment());
+                offsets[buffer] = packing.arena_bytes;
+                packing.arena_bytes += bytes;
+                packing.lower_bound_bytes += bytes;
+            }
+        }
+        packing
+    }
+
     /// Fills `offsets`. Streams that never meet can share nothing, so where that would cost at least
     /// `min_saving_bytes`, this orders them further, only in ways that the timeline already predicts.
     pub fn place(

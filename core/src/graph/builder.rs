@@ -1,6 +1,6 @@
 //! Fills a graph's tables one entry at a time.
 
-use super::{Access, Buffer, Graph, GraphError, Kernel};
+use super::{Access, Buffer, Graph, GraphError, Kernel, KernelRole};
 use crate::ids::{BufferId, KernelId, StreamSet};
 use crate::storage::CapacityError;
 
@@ -28,7 +28,7 @@ impl<'a> GraphBuilder<'a> {
 
     /// Adds a buffer.
     pub fn buffer(&mut self, buffer: Buffer) -> Result<BufferId, CapacityError> {
-        self.buffers.extend(&[buffer]).map(BufferId)
+        self.buffers.extend([buffer].into_iter()).map(BufferId)
     }
 
     /// Adds a kernel, which in effect runs after all that were added before it.
@@ -38,9 +38,30 @@ impl<'a> GraphBuilder<'a> {
         streams: StreamSet,
         accesses: &[Access],
     ) -> Result<KernelId, CapacityError> {
+        self.add(KernelRole::Step, cost, streams, accesses.iter().copied())
+    }
+
+    /// Adds a kernel that brings in a batch; see [`KernelRole::Fetch`].
+    pub fn fetch(
+        &mut self,
+        cost: u64,
+        streams: StreamSet,
+        accesses: &[Access],
+    ) -> Result<KernelId, CapacityError> {
+        self.add(KernelRole::Fetch, cost, streams, accesses.iter().copied())
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        role: KernelRole,
+        cost: u64,
+        streams: StreamSet,
+        accesses: impl ExactSizeIterator<Item = Access>,
+    ) -> Result<KernelId, CapacityError> {
         self.kernels.check_room(1)?;
         let first = self.accesses.extend(accesses)?;
-        self.kernels.extend(&[Kernel::new(cost, streams, first..self.accesses.len as u32)]).map(KernelId)
+        let kernel = Kernel::new(cost, streams, first..self.accesses.len as u32).with_role(role);
+        self.kernels.extend([kernel].into_iter()).map(KernelId)
     }
 
     /// Checks what was added.
@@ -62,11 +83,11 @@ impl<'a, T: Copy> Slots<'a, T> {
     }
 
     /// Returns the position of the first new entry.
-    fn extend(&mut self, entries: &[T]) -> Result<u32, CapacityError> {
+    fn extend(&mut self, entries: impl ExactSizeIterator<Item = T>) -> Result<u32, CapacityError> {
         self.check_room(entries.len())?;
         let first = self.len;
         self.len += entries.len();
-        self.slots[first..self.len].copy_from_slice(entries);
+        self.slots[first..].iter_mut().zip(entries).for_each(|(slot, entry)| *slot = entry);
         Ok(first as u32)
     }
 

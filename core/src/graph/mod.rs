@@ -9,7 +9,7 @@ mod region;
 pub use builder::GraphBuilder;
 pub use error::GraphError;
 pub(crate) use frontier::Frontier;
-pub use parts::{Access, Buffer, BufferKind, Kernel};
+pub use parts::{Access, Buffer, BufferKind, Kernel, KernelRole};
 pub use region::Region;
 
 use crate::ids::{BufferId, KernelId, StreamSet};
@@ -106,6 +106,16 @@ impl<'a> Graph<'a> {
     /// The cost of a wait, in the unit of the kernels' costs.
     pub fn wait_cost(&self) -> u64 {
         self.wait_cost
+    }
+
+    /// Whether running `steps` steps in one launch takes a loop: if there are several, or the data can end.
+    pub fn needs_loop(&self, steps: u32) -> bool {
+        steps > 1 || self.with_role(KernelRole::Fetch).next().is_some()
+    }
+
+    pub(crate) fn with_role(&self, role: KernelRole) -> impl DoubleEndedIterator<Item = KernelId> + use<'a> {
+        let kernels = self.kernels;
+        self.kernel_ids().filter(move |kernel| kernels[kernel.index()].role() == role)
     }
 
     pub(crate) fn kernel_ids(&self) -> impl DoubleEndedIterator<Item = KernelId> + use<> {

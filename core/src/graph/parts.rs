@@ -88,6 +88,22 @@ impl Access {
     pub const fn is_write(self) -> bool {
         self.is_write
     }
+
+    pub(crate) const fn moved_to(self, buffer: BufferId) -> Self {
+        Self { buffer, ..self }
+    }
+}
+
+/// What a kernel is to a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KernelRole {
+    /// Any ordinary work.
+    Step,
+    /// Brings in a batch, or finds that the data has ended, in which case the step does not run.
+    Fetch,
+    /// Copies a batch out of its staging buffer. The [`Adjuster`](crate::Adjuster) adds these.
+    Take,
 }
 
 /// A unit of work, opaque but for its cost, its streams and its accesses.
@@ -97,6 +113,7 @@ pub struct Kernel {
     streams: StreamSet,
     first_access: u32,
     end_access: u32,
+    role: KernelRole,
 }
 
 impl Kernel {
@@ -106,7 +123,18 @@ impl Kernel {
     /// A kernel that takes `cost`, in any unit of time, and owns this range of the graph's accesses.
     /// Each kernel's range starts where the one before it ends.
     pub const fn new(cost: u64, streams: StreamSet, accesses: Range<u32>) -> Self {
-        Self { cost, streams, first_access: accesses.start, end_access: accesses.end }
+        Self { cost, streams, first_access: accesses.start, end_access: accesses.end, role: KernelRole::Step }
+    }
+
+    /// The same kernel in another role.
+    #[must_use]
+    pub const fn with_role(self, role: KernelRole) -> Self {
+        Self { role, ..self }
+    }
+
+    /// What it is to a loop.
+    pub const fn role(self) -> KernelRole {
+        self.role
     }
 
     /// Its expected duration.

@@ -16,6 +16,57 @@ pub enum Action {
     Record(EventId),
     /// Holds the stream until the event is raised, and clears it.
     Wait(EventId),
+    /// A wait for the record that the step before made. The event starts raised.
+    WaitCarried(EventId),
+    /// Leaves the loop if the stream's count has reached the limit. A stream that has left still makes its
+    /// remaining records and waits, but nothing else.
+    Switch,
+    /// If the fetch before it found no batch, lowers the limit to the count and leaves the loop.
+    EndOfSequence,
+    /// Adds one to the stream's count.
+    Increment,
+    /// Goes back to the start of the stream's list, unless the stream has left the loop.
+    Activate,
+    /// Tells the driver that the stream has got here.
+    Trace(TracePoint),
+}
+
+/// A place in a step that a profiler wants to see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum TracePoint {
+    /// The forward pass starts.
+    ForwardStart,
+    /// The last gradient is done.
+    BackwardEnd,
+    /// The step is done.
+    StepEnd,
+    /// The custom span with this number starts.
+    Before(u32),
+    /// It ends.
+    After(u32),
+}
+
+impl TracePoint {
+    const fn number(self) -> u32 {
+        match self {
+            Self::ForwardStart => 0,
+            Self::BackwardEnd => 1,
+            Self::StepEnd => 2,
+            Self::Before(span) => span.saturating_mul(2).saturating_add(3),
+            Self::After(span) => span.saturating_mul(2).saturating_add(4),
+        }
+    }
+
+    const fn numbered(number: u32) -> Self {
+        match number {
+            0 => Self::ForwardStart,
+            1 => Self::BackwardEnd,
+            2 => Self::StepEnd,
+            _ if number % 2 == 1 => Self::Before((number - 3) / 2),
+            _ => Self::After((number - 4) / 2),
+        }
+    }
 }
 
 impl fmt::Display for Action {
@@ -23,7 +74,8 @@ impl fmt::Display for Action {
         match self {
             Self::Launch(kernel) => write!(f, "{kernel}"),
             Self::Record(event) => write!(f, "the record of {event}"),
-            Self::Wait(event) => write!(f, "the wait for {event}"),
+            Self::Wait(event) | Self::WaitCarried(event) => write!(f, "the wait for {event}"),
+            other => write!(f, "{other:?}"),
         }
     }
 }
@@ -46,12 +98,18 @@ impl Command {
             Action::Launch(kernel) => (0, kernel.0),
             Action::Record(event) => (1, event.0),
             Action::Wait(event) => (2, event.0),
+            Action::WaitCarried(event) => (3, event.0),
+            Action::Switch => (4, 0),
+            Action::EndOfSequence => (5, 0),
+            Action::Increment => (6, 0),
+            Action::Activate => (7, 0),
+            Action::Trace(point) => (8, point.number()),
         };
         Self(code << OPERAND_BITS | if number < OPERAND_MASK { number } else { OPERAND_MASK })
     }
 
     pub(super) const fn is_valid(self) -> bool {
-        self.0 >> OPERAND_BITS <= 2 && self.0 & OPERAND_MASK < Self::NUMBER_LIMIT
+        self.0 >> OPERAND_BITS <= 8 && self.0 & OPERAND_MASK < Self::NUMBER_LIMIT
     }
 
     /// Unpacks a valid command.
@@ -61,7 +119,13 @@ impl Command {
         match self.0 >> OPERAND_BITS {
             0 => Action::Launch(KernelId(number)),
             1 => Action::Record(EventId(number)),
-            _ => Action::Wait(EventId(number)),
+            2 => Action::Wait(EventId(number)),
+            3 => Action::WaitCarried(EventId(number)),
+            4 => Action::Switch,
+            5 => Action::EndOfSequence,
+            6 => Action::Increment,
+            7 => Action::Activate,
+            _ => Action::Trace(TracePoint::numbered(number)),
         }
     }
 }

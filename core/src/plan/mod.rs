@@ -2,7 +2,7 @@
 
 mod command;
 
-pub use command::{Action, Command};
+pub use command::{Action, Command, TracePoint};
 
 use crate::ids::{StreamId, StreamSet};
 
@@ -30,6 +30,7 @@ pub struct Plan<'a> {
     arena_bytes: u64,
     events: usize,
     waits: usize,
+    is_loop: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -59,14 +60,21 @@ impl<'a> Plan<'a> {
         offsets: &'a [u64],
         arena_bytes: u64,
     ) -> Self {
-        let (mut events, mut waits) = (0, 0);
+        let (mut events, mut waits, mut is_loop) = (0, 0, false);
         for action in commands.iter().map(|command| command.action()) {
-            if let Action::Record(event) | Action::Wait(event) = action {
+            if let Action::Record(event) | Action::Wait(event) | Action::WaitCarried(event) = action {
                 events = events.max(event.index() + 1);
             }
-            waits += usize::from(matches!(action, Action::Wait(_)));
+            waits += usize::from(matches!(action, Action::Wait(_) | Action::WaitCarried(_)));
+            is_loop |=
+                !matches!(action, Action::Launch(_) | Action::Record(_) | Action::Wait(_) | Action::Trace(_));
         }
-        Self { commands, stream_ends, offsets, arena_bytes, events, waits }
+        Self { commands, stream_ends, offsets, arena_bytes, events, waits, is_loop }
+    }
+
+    /// Whether it has any of a loop's commands.
+    pub fn is_loop(&self) -> bool {
+        self.is_loop
     }
 
     /// The number of streams.

@@ -2,8 +2,8 @@
 
 use core::task::Poll;
 
-use super::Driver;
-use super::cursor::{Cursor, Flag, Step, check_flags};
+use super::cursor::{Cursor, Flag, Position, Step, check_flags};
+use super::{Controls, Driver};
 use crate::ids::StreamSet;
 use crate::storage::CapacityError;
 use crate::verify::Verified;
@@ -13,44 +13,59 @@ use crate::verify::Verified;
 pub struct Executor<'a> {
     verified: Verified<'a>,
     flags: &'a [Flag],
-    issued: [u32; StreamSet::LIMIT],
+    controls: Controls,
+    positions: [Position; StreamSet::LIMIT],
+    steps: u32,
+    is_running: bool,
 }
 
 impl<'a> Executor<'a> {
-    /// An executor at the start of a run. `flags` has one for each of the plan's events.
+    /// An executor before its first launch. `flags` has one for each of the plan's events.
     pub fn new(verified: Verified<'a>, flags: &'a mut [Flag]) -> Result<Self, CapacityError> {
         check_flags(&verified, flags)?;
-        flags.iter().for_each(Flag::lower);
-        Ok(Self { verified, flags, issued: [0; StreamSet::LIMIT] })
+        let positions = [Position::default(); StreamSet::LIMIT];
+        Ok(Self { verified, flags, controls: Controls::new(), positions, steps: 1, is_running: false })
+    }
+
+    /// Sets how many steps each later launch of a loop runs; at first, one.
+    pub fn set_steps(&mut self, steps: u32) {
+        self.steps = steps;
+    }
+
+    /// The latest launch's controls. Once it has succeeded, the limit is the number of steps that it ran.
+    pub fn controls(&self) -> &Controls {
+        &self.controls
     }
 
     /// Issues every command that can go now. Once it is ready, with a failure or without, the next call
-    /// starts a new run; after a failure, let the driver's other streams come to rest first.
+    /// starts a new launch; after a failure, let the driver's other streams come to rest first.
     pub fn poll<D: Driver>(&mut self, driver: &mut D) -> Poll<Result<(), D::Error>> {
-        let outcome = self.issue(driver);
-        if outcome.is_ready() {
-            self.restart();
+        if !self.is_running {
+            self.positions.fill(Position::default());
+            self.controls.load(&self.verified, self.flags, self.steps);
         }
+        let outcome = self.issue(driver);
+        self.is_running = outcome.is_pending();
         outcome
     }
 
-    /// Abandons the run in progress.
+    /// Abandons the launch in progress.
     pub fn restart(&mut self) {
-        self.issued.fill(0);
-        self.flags.iter().for_each(Flag::lower);
+        self.is_running = false;
     }
 
     fn issue<D: Driver>(&mut self, driver: &mut D) -> Poll<Result<(), D::Error>> {
         loop {
             let (mut has_advanced, mut has_finished) = (false, true);
-            for (stream, issued) in self.verified.plan().stream_ids().zip(&mut self.issued) {
-                let mut cursor = Cursor::resume(&self.verified, stream, self.flags, *issued as usize);
+            for (stream, at) in self.verified.plan().stream_ids().zip(&mut self.positions) {
+                let mut cursor = Cursor::resume(&self.verified, stream, self.flags, &self.controls, *at);
                 let stop = loop {
                     match cursor.step(driver)? {
-                        Step::Advanced => (has_advanced, *issued) = (true, *issued + 1),
+                        Step::Advanced => has_advanced = true,
                         stop => break stop,
                     }
                 };
+                *at = cursor.at;
                 has_finished &= stop == Step::Finished;
             }
             if has_finished {

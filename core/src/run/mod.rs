@@ -1,16 +1,19 @@
 //! Replays a verified plan on a [`Driver`].
 
 mod arena;
+mod controls;
 mod cursor;
 mod executor;
 
 use core::task::Poll;
 
 pub use arena::Arena;
+pub use controls::Controls;
 pub use cursor::{Cursor, Flag, Step};
 pub use executor::Executor;
 
 use crate::ids::{EventId, KernelId, StreamId};
+use crate::plan::TracePoint;
 
 /// Whatever runs kernels. No method may block on another stream.
 ///
@@ -37,9 +40,27 @@ pub trait Driver {
         Ok(())
     }
 
-    /// Called when `stream` has taken `event`.
+    /// Called when `stream` has taken a record of `event`, and so not for a carried event in the first step.
     fn wait(&mut self, stream: StreamId, event: EventId) -> Result<(), Self::Error> {
         let _ = (stream, event);
+        Ok(())
+    }
+
+    /// Called in a loop when `stream` enters the step with this number, counting from 0 in each launch.
+    fn begin_step(&mut self, stream: StreamId, step: u32) -> Result<(), Self::Error> {
+        let _ = (stream, step);
+        Ok(())
+    }
+
+    /// Whether the fetch that `stream` has just run found no batch. Saying so also cancels a loop cleanly.
+    fn has_ended(&mut self, stream: StreamId) -> Result<bool, Self::Error> {
+        let _ = stream;
+        Ok(false)
+    }
+
+    /// Called when `stream` passes a trace point.
+    fn trace(&mut self, stream: StreamId, point: TracePoint) -> Result<(), Self::Error> {
+        let _ = (stream, point);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use core::cmp::Reverse;
 use bytemuck::{Pod, Zeroable};
 
 use super::timeline::{Placement, Timeline};
-use crate::graph::{Frontier, Graph};
+use crate::graph::{Frontier, Graph, KernelRole};
 use crate::ids::{KernelId, StreamId, StreamSet};
 use crate::storage::{Carver, sort_indices};
 
@@ -50,6 +50,8 @@ impl Calendar {
 
 pub(crate) struct Assigner<'a> {
     graph: Graph<'a>,
+    /// The stream that is kept for the fetches.
+    reserved: Option<StreamId>,
     calendars: &'a mut [Calendar],
     /// For each kernel, the cost of the longest path that starts with it.
     ranks: &'a mut [u64],
@@ -57,10 +59,16 @@ pub(crate) struct Assigner<'a> {
 }
 
 impl<'a> Assigner<'a> {
-    pub fn carve(carver: &mut Carver<'a>, graph: Graph<'a>, streams: usize) -> Self {
+    pub fn carve(
+        carver: &mut Carver<'a>,
+        graph: Graph<'a>,
+        streams: usize,
+        reserved: Option<StreamId>,
+    ) -> Self {
         let kernels = graph.kernels().len();
         Self {
             graph,
+            reserved,
             calendars: carver.table(streams),
             ranks: carver.table(kernels),
             by_rank: carver.table(kernels),
@@ -70,9 +78,8 @@ impl<'a> Assigner<'a> {
     /// Fills `timeline` with the best of three schedules: one stream, the graph's order, and longest
     /// path first (HEFT). Every kernel must be allowed on one of the streams.
     pub fn assign(&mut self, frontier: &mut Frontier<'_>, timeline: &mut Timeline<'_>) {
-        let kernels = self.graph.kernels();
-        let offered = StreamSet::first(self.calendars.len());
-        let common = kernels.iter().fold(offered, |common, kernel| common.and(kernel.streams()));
+        let common =
+            self.graph.kernel_ids().fold(StreamSet::ALL, |common, kernel| common.and(self.allowed(kernel)));
         if self.calendars.len() > 1 {
             self.rank(frontier);
             let ranked = self.schedule(true, frontier, timeline);
@@ -80,17 +87,28 @@ impl<'a> Assigner<'a> {
                 self.schedule(true, frontier, timeline);
             }
         }
-        let work: u64 = kernels.iter().map(|kernel| kernel.cost()).sum();
+        let work: u64 = self.graph.kernel_ids().map(|kernel| self.cost(kernel)).sum();
         let streams_pay = self.calendars.len() > 1 && timeline.makespan() < work;
         if let Some(StreamId(stream)) = common.iter().next().filter(|_| !streams_pay) {
             let mut now = 0;
             for (kernel, placed) in (0..).zip(timeline.placements.iter_mut()) {
-                *placed =
-                    Placement { start: now, finish: now + kernels[kernel as usize].cost(), kernel, stream };
+                *placed = Placement { start: now, finish: now + self.cost(KernelId(kernel)), kernel, stream };
                 now = placed.finish;
             }
         }
         timeline.sort();
+    }
+
+    /// Fetches stand in the step as its first kernels on stream 0, until the loop moves them out.
+    fn allowed(&self, id: KernelId) -> StreamSet {
+        let (kernel, offered) = (self.graph.kernels()[id.index()], StreamSet::first(self.calendars.len()));
+        let offered = self.reserved.map_or(offered, |reserved| offered.without(reserved));
+        if kernel.role() == KernelRole::Step { kernel.streams().and(offered) } else { StreamSet::first(1) }
+    }
+
+    fn cost(&self, id: KernelId) -> u64 {
+        let kernel = self.graph.kernels()[id.index()];
+        if kernel.role() == KernelRole::Fetch && self.reserved.is_some() { 0 } else { kernel.cost() }
     }
 
     fn rank(&mut self, frontier: &mut Frontier<'_>) {
@@ -98,7 +116,7 @@ impl<'a> Assigner<'a> {
         for kernel in self.graph.kernel_ids().rev() {
             let mut tail = 0;
             frontier.visit(kernel, |successor| tail = tail.max(self.ranks[successor]));
-            self.ranks[kernel.index()] = tail + self.graph.kernels()[kernel.index()].cost();
+            self.ranks[kernel.index()] = tail + self.cost(kernel);
         }
         sort_indices(self.by_rank, |kernel| Reverse(self.ranks[kernel]));
     }
@@ -121,24 +139,22 @@ impl<'a> Assigner<'a> {
     }
 
     fn place(&mut self, id: KernelId) -> Placement {
-        let kernel = self.graph.kernels()[id.index()];
+        let cost = self.cost(id);
         // The two latest inputs settle every stream's ready time: its own needs no wait.
         let (mut latest, mut runner_up) = (0, 0);
         for mark in self.calendars.iter().map(|calendar| calendar.input_mark) {
             (latest, runner_up) = (latest.max(mark), runner_up.max(latest.min(mark)));
         }
-        let allowed = kernel.streams().and(StreamSet::first(self.calendars.len()));
-        let offers = allowed.iter().map(|stream| {
+        let offers = self.allowed(id).iter().map(|stream| {
             let calendar = &self.calendars[stream.index()];
             let remote = if calendar.input_mark == latest { runner_up } else { latest };
             let waited = remote.checked_sub(1).map_or(0, |finish| finish + self.graph.wait_cost());
-            let (start, gap) =
-                calendar.earliest(waited.max(calendar.input_mark.saturating_sub(1)), kernel.cost());
+            let (start, gap) = calendar.earliest(waited.max(calendar.input_mark.saturating_sub(1)), cost);
             // Among equals, follow the latest input, which saves a wait, then leave the least idle time.
             (start, Reverse(calendar.input_mark), Reverse(calendar.free_from), stream.0, gap)
         });
         let (start, _, _, stream, gap) = offers.min().unwrap_or_default();
-        let finish = start + kernel.cost();
+        let finish = start + cost;
         self.calendars[stream as usize].book(start, finish, gap);
         Placement { start, finish, kernel: id.0, stream }
     }

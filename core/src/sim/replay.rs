@@ -16,15 +16,17 @@ type Outcome<T = ()> = Result<T, SimError<Action>>;
 
 impl<S: Storage> Simulator<Action, S> {
     /// Runs a plan on streams, events and buffers of its own, which are gone afterwards, and passes each
-    /// kernel to `run` in its turn. `flags` has one for each event. The arena is one buffer, so the
+    /// kernel to `run` in its turn. A loop runs `steps` steps. `flags` has one for each event. The arena is one buffer, so the
     /// simulator's own search for races also covers the sharing of its bytes.
     pub fn replay(
         &mut self,
         verified: Verified<'_>,
+        steps: u32,
         flags: &mut [Flag],
         mut run: impl FnMut(KernelId),
     ) -> Outcome {
         let mut executor = Executor::new(verified, flags)?;
+        executor.set_steps(steps);
         let mut launch = |turn: Turn<Action>| {
             if let Action::Launch(kernel) = turn.label {
                 run(kernel);

@@ -2,7 +2,7 @@
 //!
 //! Accesses of one kind to one region form a group. An access that follows the nearest earlier write of a
 //! group, and precedes the nearest later one, is in order with the whole group, because the same rule
-//! chains the group's own writes.
+//! chains the group's own writes. In a loop, the nearest write may be in the step before or after.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -47,10 +47,17 @@ impl<'a> AccessChecker<'a> {
             });
             for (other_start, other_group, other) in nearby {
                 if (access.is_write() || other.is_write()) && access.region().overlaps(other.region()) {
-                    let mut require = |first: &Use, second: &Use| {
-                        let (first, second) = (KernelId(first.kernel), KernelId(second.kernel));
-                        if !order.before(first, second) {
-                            report(Fault::Race { first, second, buffer: access.buffer() });
+                    let mut require = |first: &Use, second: &Use, is_next_step: bool| {
+                        let (first, second, buffer) =
+                            (KernelId(first.kernel), KernelId(second.kernel), access.buffer());
+                        match is_next_step {
+                            false if !order.before(first, second) => {
+                                report(Fault::Race { first, second, buffer })
+                            }
+                            true if !order.before_next(first, second) => {
+                                report(Fault::RaceAcrossSteps { first, second, buffer })
+                            }
+                            _ => (),
                         }
                     };
                     if access.is_write() {
@@ -111,14 +118,13 @@ impl<'a> AccessChecker<'a> {
     }
 }
 
-/// Pairs each of `uses` with the nearest of `writes` on either side of it, in the graph's order.
-fn neighbouring_writes(uses: &[Use], writes: &[Use], require: &mut impl FnMut(&Use, &Use)) {
+/// Pairs each of `uses` with the nearest of `writes` on either side of it, in the graph's order, and says whether
+/// the second of the pair is in the next step.
+fn neighbouring_writes(uses: &[Use], writes: &[Use], require: &mut impl FnMut(&Use, &Use, bool)) {
     for entry in uses {
-        if let Some(earlier) = writes[..writes.partition_point(|write| write.kernel < entry.kernel)].last() {
-            require(earlier, entry);
-        }
-        if let Some(later) = writes.get(writes.partition_point(|write| write.kernel <= entry.kernel)) {
-            require(entry, later);
-        }
+        let earlier = writes[..writes.partition_point(|write| write.kernel < entry.kernel)].last();
+        require(earlier.unwrap_or(&writes[writes.len() - 1]), entry, earlier.is_none());
+        let later = writes.get(writes.partition_point(|write| write.kernel <= entry.kernel));
+        require(entry, later.unwrap_or(&writes[0]), later.is_none());
     }
 }

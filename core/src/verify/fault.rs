@@ -31,6 +31,17 @@ pub enum Fault {
     ContestedWait { stream: StreamId, event: EventId },
     /// `event` is still raised when the run ends.
     LeftRaised { event: EventId },
+    /// A carried `event` is not raised again by the end of the step.
+    NotCarried { event: EventId },
+    /// The commands of `stream` do not have the form of a loop.
+    LoopForm { stream: StreamId },
+    /// The fetch `kernel` lacks its end of sequence, follows another kind of kernel, or is not with the others.
+    MisplacedFetch { kernel: KernelId },
+    /// `stream` can enter a step before it is known whether that has a batch.
+    EarlySwitch { stream: StreamId },
+    /// `first` in one step, and `second` in the next, use the same bytes of `buffer` or of one that overlaps it,
+    /// and nothing orders them.
+    RaceAcrossSteps { first: KernelId, second: KernelId, buffer: BufferId },
     /// `first` and `second` use the same bytes of `buffer`, one writes, and their order is not the graph's.
     Race { first: KernelId, second: KernelId, buffer: BufferId },
     /// `kernel` reads a feature `buffer` that no earlier kernel writes.
@@ -66,6 +77,28 @@ impl Fault {
                 write!(f, "{stream} can take a record of {event} that another stream waits for")
             }
             Self::LeftRaised { event } => write!(f, "{event} is recorded and then never waited for"),
+            Self::NotCarried { event } => {
+                write!(f, "{event} is carried, but a step does not leave it raised")
+            }
+            Self::LoopForm { stream } => write!(
+                f,
+                "{stream} must have one switch before any launch, an end of sequence only after a fetch, and increment and activate last"
+            ),
+            Self::MisplacedFetch { kernel } => write!(
+                f,
+                "{} is a fetch, so it must be on one stream with the others, before any other kernel there, and followed by an end of sequence",
+                k(kernel)
+            ),
+            Self::EarlySwitch { stream } => {
+                write!(f, "{stream} can pass its switch before the last end of sequence")
+            }
+            Self::RaceAcrossSteps { first, second, buffer } => write!(
+                f,
+                "race on {}: {} must finish before {} starts in the next step, and nothing ensures it",
+                b(buffer),
+                k(first),
+                k(second)
+            ),
             Self::Race { first, second, buffer } => {
                 write!(
                     f,

@@ -3,6 +3,7 @@
 
 mod accesses;
 mod fault;
+mod form;
 mod replay;
 mod sharing;
 
@@ -39,6 +40,9 @@ pub enum VerifyError {
 ///   happens before every access to the other;
 /// - each wait takes the same record, no record finds its event raised, and all events end lowered;
 /// - every stream reaches its end.
+///
+/// For a loop, all this holds for any number of steps and wherever the data ends, as if the graph were repeated
+/// that many times. Every stream ends after the same step, and every event ends as it began.
 ///
 /// It proves nothing about bytes that a kernel uses without declaring them, nor that a write covers every
 /// byte that is later read.
@@ -100,7 +104,8 @@ impl<'a> Verifier<'a> {
             on_fault(fault);
         };
         let has_offsets = self.check_offsets(report);
-        if let Some(order) = replay.run(report) {
+        if let Some(order) = form::check(self.graph, self.plan, report).then(|| replay.run(report)).flatten()
+        {
             accesses.check(order, report);
             if has_offsets {
                 sharing.check(order, report);

@@ -1,7 +1,8 @@
 //! Checks that buffers which overlap in the arena are never in use together.
 //!
 //! Two ranges overlap exactly when one holds the other's start, so it is enough to follow who occupies each
-//! starting offset, and to check every occupant against the one before it.
+//! starting offset, and to check every occupant against the one before it. In a loop, the first
+//! occupant follows the last one of the step before.
 
 use super::replay::Order;
 use super::{Fault, Report};
@@ -41,6 +42,13 @@ impl<'a> SharingChecker<'a> {
         self.find_users(order);
         let distinct = self.sort_starts();
         self.occupants.fill(NONE);
+        self.follow_step(order, distinct, false, report);
+        if order.is_loop() {
+            self.follow_step(order, distinct, true, report);
+        }
+    }
+
+    fn follow_step(&mut self, order: &Order<'_>, distinct: usize, is_second: bool, report: Report<'_>) {
         self.has_moved_in.fill(0);
         let graph = self.graph;
         for buffer in order.sequence().flat_map(|kernel| graph.features_used(kernel)) {
@@ -51,8 +59,20 @@ impl<'a> SharingChecker<'a> {
             let offset = self.offsets[buffer];
             let cells = cell(offset)..cell(offset.saturating_add(graph.buffers()[buffer].bytes()));
             for run in self.occupants[cells.clone()].chunk_by(|a, b| a == b).filter(|run| run[0] != NONE) {
-                if let Some(fault) = self.check_handover(order, BufferId(run[0]), BufferId(buffer as u32)) {
-                    report(fault);
+                let (old, new) = (BufferId(run[0]), BufferId(buffer as u32));
+                if !is_second {
+                    if let Some((first, second)) = self.unordered(old, new, |a, b| order.before(a, b)) {
+                        report(Fault::SharedWhileLive {
+                            first,
+                            first_buffer: old,
+                            second,
+                            second_buffer: new,
+                        });
+                    }
+                } else if self.has_moved_in[old.index()] == 0
+                    && let Some((first, second)) = self.unordered(old, new, |a, b| order.before_next(a, b))
+                {
+                    report(Fault::RaceAcrossSteps { first, second, buffer: new });
                 }
             }
             self.occupants[cells].fill(buffer as u32);
@@ -87,19 +107,20 @@ impl<'a> SharingChecker<'a> {
         distinct
     }
 
-    fn check_handover(
+    /// A user of `old` and one of `new` that are not in this order.
+    fn unordered(
         &self,
-        order: &Order<'_>,
-        first_buffer: BufferId,
-        second_buffer: BufferId,
-    ) -> Option<Fault> {
+        old: BufferId,
+        new: BufferId,
+        is_before: impl Fn(KernelId, KernelId) -> bool,
+    ) -> Option<(KernelId, KernelId)> {
         fn users(row: &[u32]) -> impl Iterator<Item = KernelId> {
             row.iter().filter(|&&kernel| kernel != NONE).map(|&kernel| KernelId(kernel))
         }
-        users(self.last_users.row(first_buffer.index())).find_map(|first| {
-            let second = users(self.first_users.row(second_buffer.index()))
-                .find(|&second| !order.before(first, second))?;
-            Some(Fault::SharedWhileLive { first, first_buffer, second, second_buffer })
+        users(self.last_users.row(old.index())).find_map(|first| {
+            users(self.first_users.row(new.index()))
+                .find(|&second| !is_before(first, second))
+                .map(|second| (first, second))
         })
     }
 }

@@ -4,6 +4,7 @@ mod brute_force;
 mod containers;
 mod executor;
 mod fixtures;
+mod loops;
 mod planner;
 mod reports;
 mod resources;

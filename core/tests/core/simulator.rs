@@ -249,7 +249,7 @@ fn replay(
     sim: &mut Simulator<Action, Heap>,
 ) -> Result<usize, SimError<Action>> {
     let (mut flags, mut launched) = ([const { Flag::new() }; 64], 0);
-    plan.with_verified(graph, |verified| sim.replay(verified, &mut flags, |_| launched += 1))
+    plan.with_verified(graph, |verified| sim.replay(verified, 1, &mut flags, |_| launched += 1))
         .map(|()| launched)
 }
 

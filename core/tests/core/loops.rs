@@ -1,0 +1,444 @@
+//! Sunk loops: adjusted, planned, verified against their unrolling, and run on engines that finish at random.
+
+use std::task::Poll;
+
+use anabranch_core::*;
+use fastrand::Rng;
+
+use crate::fixtures::*;
+
+impl OwnedGraph {
+    fn fetch(&mut self, streams: StreamSet, reads: &[BufferId], writes: &[BufferId]) -> KernelId {
+        let fetch = self.kernel(50, streams, reads, writes);
+        self.kernels[fetch.index()] = self.kernels[fetch.index()].with_role(KernelRole::Fetch);
+        fetch
+    }
+
+    /// A random step with up to two fetches in the middle, whose batches are then mixed into the parameter.
+    fn random_loop(rng: &mut Rng, kernels: usize, streams: usize) -> Self {
+        let mut graph = Self::random(rng, kernels, streams);
+        for _ in 0..rng.usize(..3) {
+            let (batch, parameter) = (graph.feature(rng.u64(1..200)), BufferId::new(1));
+            graph.fetch(StreamSet::ALL, &[], &[batch]);
+            let mixed = graph.feature(64);
+            graph.kernel(20, StreamSet::ALL, &[batch], &[mixed]);
+            graph.kernel(5, StreamSet::ALL, &[batch, mixed, parameter], &[parameter]);
+        }
+        graph
+    }
+
+    fn adjusted(&self) -> (Self, Vec<Origin>) {
+        let adjuster = Adjuster::new(self.graph()).unwrap();
+        let [buffers, kernels, accesses] = adjuster.slots_needed();
+        let mut new = Self {
+            buffers: vec![Buffer::EMPTY; buffers],
+            kernels: vec![Kernel::EMPTY; kernels],
+            accesses: vec![Access::EMPTY; accesses],
+            wait_cost: self.wait_cost,
+        };
+        adjuster.adjust(GraphBuilder::new(&mut new.buffers, &mut new.kernels, &mut new.accesses)).unwrap();
+        (new, adjuster.origins().collect())
+    }
+
+    fn sunk(&self, streams: usize) -> OwnedPlan {
+        OwnedPlan::made_by(Planner::new(self.graph(), streams).unwrap().wait_to_save(0).sunk())
+    }
+}
+
+#[test]
+fn the_loop_has_the_documented_form() {
+    let mut graph = OwnedGraph::default();
+    let (batch, weights) = (graph.feature(64), graph.buffer(BufferKind::Parameter, 64));
+    graph.fetch(StreamSet::ALL, &[], &[batch]);
+    graph.kernel(9, StreamSet::ALL, &[batch, weights], &[weights]);
+    let (adjusted, origins) = graph.adjusted();
+    let [fetch, take, step] = [0, 1, 2].map(KernelId::new);
+    assert_eq!(origins, [Origin::Kernel(fetch), Origin::Take(batch), Origin::Kernel(KernelId::new(1))]);
+
+    use Action::{Activate, EndOfSequence, Increment, Switch, WaitCarried};
+    let plan = adjusted.sunk(4);
+    assert_eq!(
+        plan.streams[0],
+        [wait(0), Switch, launch(take), record(1), launch(step), Increment, Activate]
+    );
+    assert_eq!(
+        plan.streams[1],
+        [WaitCarried(EventId::new(1)), Switch, launch(fetch), EndOfSequence, record(0), Increment, Activate]
+    );
+    assert_eq!((plan.streams.len(), plan.arena_bytes, plan.faults(&adjusted)), (2, 128, vec![]));
+    assert_eq!(
+        graph.sunk(1).streams,
+        [[Switch, launch(fetch), EndOfSequence, launch(take), Increment, Activate]]
+    );
+    assert_eq!(adjusted.adjusted().0.kernels, adjusted.kernels, "a second pass changes nothing");
+}
+
+#[test]
+fn a_loop_is_needed_for_several_steps_or_for_data_that_can_end() {
+    let mut graph = OwnedGraph::default();
+    assert_eq!([1, 2].map(|steps| graph.graph().needs_loop(steps)), [false, true]);
+    assert_eq!(graph.sunk(2).faults(&graph), []);
+    graph.fetch(StreamSet::ALL, &[], &[]);
+    assert!(graph.graph().needs_loop(1));
+}
+
+#[test]
+fn d16_every_fetch_is_hoisted_and_staged() {
+    let mut graph = OwnedGraph::default();
+    let [a, b, t] = [(); 3].map(|()| graph.feature(8));
+    let early = graph.kernel(1, StreamSet::ALL, &[], &[t]);
+    let first = graph.fetch(StreamSet::ALL, &[], &[a]);
+    let middle = graph.kernel(1, StreamSet::ALL, &[a], &[t]);
+    let second = graph.fetch(StreamSet::ALL, &[], &[b]);
+    let kernel = Origin::Kernel;
+    assert_eq!(
+        graph.adjusted().1,
+        [kernel(first), kernel(second), Origin::Take(a), Origin::Take(b), kernel(early), kernel(middle)]
+    );
+
+    let late = graph.fetch(StreamSet::ALL, &[t], &[]);
+    assert_eq!(
+        Adjuster::new(graph.graph()).err(),
+        Some(AdjustError::NotFirst { fetch: late, kernel: early, buffer: t })
+    );
+}
+
+#[test]
+fn a_fetch_runs_ahead_only_where_that_is_safe_and_pays() {
+    let staged = |wait_cost, shares_state: bool| {
+        let mut graph = OwnedGraph { wait_cost, ..OwnedGraph::default() };
+        let (batch, state) = (graph.feature(8), graph.buffer(BufferKind::Parameter, 8));
+        graph.fetch(StreamSet::ALL, &[state][..usize::from(shares_state)], &[batch]);
+        graph.kernel(1, StreamSet::ALL, &[batch], &[state]);
+        assert_eq!(graph.adjusted().0.sunk(2).faults(&graph.adjusted().0), []);
+        Adjuster::new(graph.graph()).unwrap().staged().len()
+    };
+    assert_eq!([staged(24, false), staged(25, false), staged(0, true)], [1, 0, 0]);
+}
+
+#[test]
+fn a_pinned_fetch_keeps_its_engine() {
+    let mut graph = OwnedGraph::default();
+    let batch = graph.feature(8);
+    let fetch = graph.fetch(on(1), &[], &[batch]);
+    graph.kernel(1, on(2), &[batch], &[]);
+    let (adjusted, _) = graph.adjusted();
+    let plan = adjusted.sunk(3);
+    assert!(plan.streams[1].contains(&launch(fetch)) && plan.faults(&adjusted).is_empty());
+
+    graph.kernel(1, on(1), &[batch], &[]);
+    assert_eq!(
+        Planner::new(graph.adjusted().0.graph(), 3).err(),
+        Some(PlanError::NoFetchStream { kernel: fetch })
+    );
+}
+
+/// Each kernel writes a hash of what it reads, and a fetch one of its batch's number.
+struct Engines<'a> {
+    graph: Graph<'a>,
+    origins: &'a [Origin],
+    /// Every buffer's place in `memory`.
+    offsets: Vec<usize>,
+    memory: Vec<u8>,
+    /// For each buffer and byte, the step that last wrote it, plus one.
+    written: Vec<Vec<u32>>,
+    running: Vec<Option<KernelId>>,
+    steps: Vec<u32>,
+    batches: u32,
+    /// Each original kernel's hash in each step.
+    log: Vec<(u32, KernelId, u8)>,
+    rng: Rng,
+}
+
+impl Engines<'_> {
+    fn compute(&mut self, stream: StreamId, kernel: KernelId) {
+        let (step, accesses) = (self.steps[stream.index()], self.graph.accesses(kernel));
+        let Origin::Kernel(original) = self.origins[kernel.index()] else {
+            let [from, to] = [0, 1].map(|access| accesses[access].buffer().index());
+            self.written[to] = self.written[from].clone();
+            return self.memory.copy_within(
+                self.offsets[from]..self.offsets[from] + self.written[to].len(),
+                self.offsets[to],
+            );
+        };
+        let mut hash = (original.index() as u32 + 7 * step) as u8;
+        for access in accesses {
+            let (buffer, region) = (access.buffer().index(), access.region());
+            let is_feature = self.graph.buffers()[buffer].kind() == BufferKind::Feature;
+            let rows = (0..region.count()).map(|row| region.start() + row * region.stride());
+            for byte in rows.flat_map(|start| start..start + region.bytes()).map(|byte| byte as usize) {
+                let value = &mut self.memory[self.offsets[buffer] + byte];
+                if access.is_write() {
+                    (*value, self.written[buffer][byte]) = (hash, step + 1);
+                } else if !is_feature || self.written[buffer][byte] == step + 1 {
+                    hash = hash.wrapping_mul(31).wrapping_add(*value);
+                }
+            }
+        }
+        self.log.push((step, original, hash));
+    }
+}
+
+impl Driver for Engines<'_> {
+    type Error = ();
+
+    fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<(), ()> {
+        self.running[stream.index()] = Some(kernel);
+        Ok(())
+    }
+
+    fn poll(&mut self, stream: StreamId) -> Poll<Result<(), ()>> {
+        if let Some(kernel) = self.running[stream.index()].take_if(|_| self.rng.u8(..4) == 0) {
+            self.compute(stream, kernel);
+        }
+        if self.running[stream.index()].is_some() { Poll::Pending } else { Poll::Ready(Ok(())) }
+    }
+
+    fn begin_step(&mut self, stream: StreamId, step: u32) -> Result<(), ()> {
+        self.steps[stream.index()] = step;
+        Ok(())
+    }
+
+    fn has_ended(&mut self, stream: StreamId) -> Result<bool, ()> {
+        Ok(self.steps[stream.index()] >= self.batches)
+    }
+}
+
+impl<'a> Engines<'a> {
+    fn new(
+        graph: Graph<'a>,
+        origins: &'a [Origin],
+        plan: Option<&OwnedPlan>,
+        batches: u32,
+        seed: u64,
+    ) -> Self {
+        let arena = plan.map_or(0, |plan| plan.arena_bytes as usize);
+        let place = |(number, buffer): (usize, &Buffer)| match plan
+            .filter(|_| buffer.kind() == BufferKind::Feature)
+        {
+            Some(plan) => plan.offsets[number] as usize,
+            None => arena + 320 * number,
+        };
+        Self {
+            graph,
+            origins,
+            offsets: graph.buffers().iter().enumerate().map(place).collect(),
+            memory: vec![0; arena + 320 * graph.buffers().len()],
+            written: graph.buffers().iter().map(|buffer| vec![0; buffer.bytes() as usize]).collect(),
+            running: vec![None; 8],
+            steps: vec![0; 8],
+            batches,
+            log: Vec::new(),
+            rng: Rng::with_seed(seed),
+        }
+    }
+}
+
+#[test]
+fn d18_any_timing_any_length_and_any_end_of_data_give_the_graphs_results() {
+    let mut prefetching = 0;
+    for seed in 0..400 {
+        let mut rng = Rng::with_seed(seed);
+        let graph = OwnedGraph::random_loop(&mut rng, 20, 3);
+        let ((adjusted, origins), fetch) =
+            (graph.adjusted(), graph.kernels.iter().position(|k| k.role() == KernelRole::Fetch));
+        let plan = adjusted.sunk(4);
+        prefetching += usize::from(
+            plan.streams.last().unwrap()[0] != Action::Switch && origins.len() > graph.kernels.len(),
+        );
+        plan.with_verified(&adjusted, |verified| {
+            let mut flags: Vec<_> = (0..plan.events()).map(|_| Flag::new()).collect();
+            let mut executor = Executor::new(verified, &mut flags).unwrap();
+            for (epoch, (steps, batches)) in
+                [(3, 9), (0, 9), (4, 2), (1, 0), (3, 3), (5, 4)].into_iter().enumerate()
+            {
+                // A launch that is abandoned halfway must leave nothing behind.
+                executor.set_steps(steps);
+                _ = executor.poll(&mut Engines::new(verified.graph(), &origins, Some(&plan), 9, seed));
+                executor.restart();
+
+                let mut engines = Engines::new(verified.graph(), &origins, Some(&plan), batches, seed);
+                while executor.poll(&mut engines).is_pending() {}
+                let done = if fetch.is_some() { steps.min(batches) } else { steps };
+                assert_eq!(
+                    (executor.controls().limit(), executor.controls().epoch()),
+                    (done, 2 * epoch as u32 + 1)
+                );
+
+                let own: Vec<_> =
+                    (0..graph.kernels.len() as u32).map(KernelId::new).map(Origin::Kernel).collect();
+                let mut plain = Engines::new(graph.graph(), &own, None, batches, seed);
+                for (step, kernel) in
+                    (0..done).flat_map(|step| (0..own.len() as u32).map(move |kernel| (step, kernel)))
+                {
+                    plain.steps[0] = step;
+                    plain.compute(StreamId::new(0), KernelId::new(kernel));
+                }
+                engines.log.sort();
+                let surplus: Vec<_> = engines
+                    .log
+                    .split_off(plain.log.len())
+                    .iter()
+                    .map(|&(_, kernel, _)| kernel.index())
+                    .collect();
+                assert_eq!(
+                    (engines.log, surplus),
+                    (plain.log, Vec::from_iter(fetch.filter(|_| done < steps))),
+                    "seed {seed}"
+                );
+            }
+        });
+    }
+    assert!(prefetching > 150, "{prefetching}");
+}
+
+/// The plan with no loop that runs `steps` steps, over as many copies of the graph's kernels and features.
+fn unrolled(graph: &OwnedGraph, plan: &OwnedPlan, steps: u32) -> (OwnedGraph, OwnedPlan) {
+    let (kernels, buffers) = (graph.kernels.len() as u32, graph.buffers.len() as u32);
+    let mut long = OwnedGraph { buffers: graph.buffers.repeat(steps as usize), ..OwnedGraph::default() };
+    let is_alone = |buffer: usize| {
+        let range =
+            |buffer: usize| plan.offsets[buffer]..plan.offsets[buffer] + graph.buffers[buffer].bytes();
+        let mut others = (0..graph.buffers.len())
+            .filter(|&other| other != buffer && graph.buffers[other].kind() == BufferKind::Feature);
+        graph.buffers[buffer].kind() != BufferKind::Feature
+            || others.all(|other| {
+                range(other).end <= range(buffer).start || range(buffer).end <= range(other).start
+            })
+    };
+    for (step, kernel) in
+        (0..steps).flat_map(|step| (0..kernels).map(move |kernel| (step, KernelId::new(kernel))))
+    {
+        let copy = |access: &Access| {
+            let number = access.buffer().index();
+            let buffer = BufferId::new(number as u32 + if is_alone(number) { 0 } else { step * buffers });
+            (if access.is_write() { Access::write } else { Access::read })(buffer, access.region())
+        };
+        long.kernel_with(
+            1,
+            StreamSet::ALL,
+            &graph.graph().accesses(kernel).iter().map(copy).collect::<Vec<_>>(),
+        );
+    }
+    let unroll = |actions: &Vec<Action>| {
+        let pass = |step: u32| {
+            actions.iter().filter_map(move |&action| match action {
+                Action::Launch(kernel) => {
+                    (step < steps).then(|| launch(KernelId::new(kernel.index() as u32 + step * kernels)))
+                }
+                Action::WaitCarried(event) => (step > 0).then_some(Action::Wait(event)),
+                Action::Record(_) | Action::Wait(_) => Some(action),
+                _ => None,
+            })
+        };
+        (0..=steps).flat_map(pass).collect()
+    };
+    let streams = plan.streams.iter().map(unroll).collect();
+    (long, OwnedPlan { streams, offsets: plan.offsets.repeat(steps as usize), ..plan.clone() })
+}
+
+#[test]
+fn a_loop_is_accepted_only_if_its_unrolling_is() {
+    let (mut accepted, mut across) = (0, 0);
+    for seed in 0..6_000 {
+        let mut rng = Rng::with_seed(seed);
+        let (graph, _) = OwnedGraph::random_loop(&mut rng, 6, 2).adjusted();
+        let mut plan = graph.sunk(3);
+        let stream = rng.usize(..plan.streams.len());
+        let (actions, at) = (&mut plan.streams[stream], rng.usize(..));
+        let signals: Vec<_> =
+            (0..actions.len()).filter(|&at| !matches!(actions[at], Action::Launch(_))).collect();
+        if rng.bool() {
+            let moved = actions.remove(signals[at % signals.len()]);
+            actions.insert(rng.usize(..actions.len()), moved);
+        } else {
+            let buffers = plan.offsets.len();
+            plan.offsets[at % buffers] = plan.offsets[rng.usize(..buffers)];
+            plan.arena_bytes += 320;
+        }
+
+        let (long, long_plan) = unrolled(&graph, &plan, 3);
+        let mut unrolled_faults = long_plan.faults(&long);
+        unrolled_faults.retain(|fault| !matches!(fault, Fault::LeftRaised { .. }));
+        let faults = plan.faults(&graph);
+        if faults.is_empty() {
+            assert_eq!(unrolled_faults, [], "seed {seed}");
+            accepted += 1;
+        } else if faults.iter().all(|fault| matches!(fault, Fault::RaceAcrossSteps { .. })) {
+            assert_ne!(unrolled_faults, [], "seed {seed}: {faults:?}");
+            across += 1;
+        }
+    }
+    assert!(accepted > 1_000 && across > 100, "{accepted} accepted, {across} only across steps");
+}
+
+#[test]
+fn each_break_of_the_form_is_named() {
+    use Action::{Activate, EndOfSequence, Increment, Switch, WaitCarried};
+    let mut graph = OwnedGraph::default();
+    let batch = graph.feature(64);
+    let fetch = graph.fetch(StreamSet::ALL, &[], &[batch]);
+    let step = graph.kernel(1, StreamSet::ALL, &[batch], &[]);
+    let (stream, event) = (StreamId::new(0), EventId::new(1));
+    let fetcher = [WaitCarried(event), Switch, launch(fetch), EndOfSequence, record(0), Increment, Activate];
+    let faults = |compute: &[Action]| OwnedPlan::new(&[compute, &fetcher], &[0], 64).faults(&graph);
+
+    assert_eq!(faults(&[wait(0), Switch, launch(step), record(1), Increment, Activate]), []);
+    assert_eq!(
+        faults(&[wait(0), Switch, record(1), launch(step), Increment, Activate]),
+        [Fault::RaceAcrossSteps { first: step, second: fetch, buffer: batch }]
+    );
+    assert_eq!(
+        faults(&[Switch, wait(0), launch(step), record(1), Increment, Activate]),
+        [Fault::EarlySwitch { stream }]
+    );
+    assert_eq!(faults(&[wait(0), Switch, launch(step), Increment, Activate]), [Fault::NotCarried { event }]);
+    for broken in [
+        &[wait(0), launch(step), Switch, record(1), Increment, Activate][..],
+        &[wait(0), Switch, launch(step), record(1), Activate],
+        &[wait(0), Switch, launch(step), Increment, Activate, record(1)],
+        &[wait(0), Switch, launch(step), EndOfSequence, record(1), Increment, Activate],
+        &[wait(0), launch(step), record(1)],
+    ] {
+        assert_eq!(faults(broken), [Fault::LoopForm { stream }]);
+    }
+    for unchecked in [
+        &[launch(fetch), launch(step)][..],
+        &[Switch, launch(step), launch(fetch), EndOfSequence, Increment, Activate],
+    ] {
+        assert_eq!(
+            OwnedPlan::new(&[unchecked], &[0], 64).faults(&graph),
+            [Fault::MisplacedFetch { kernel: fetch }]
+        );
+    }
+}
+
+#[test]
+fn d19_trace_points_surround_their_kernels_and_never_collide() {
+    use TracePoint::*;
+    let mut graph = OwnedGraph::default();
+    let [a, b, c] = [0, 1, 0].map(|stream| graph.kernel(1, on(stream), &[], &[]));
+    let planner = Planner::new(graph.graph(), 2).unwrap();
+    let plan =
+        OwnedPlan::made_by(planner.traced(TracePoints::new().backward_end(b).custom(&[[a, b]])).unwrap());
+    let trace = Action::Trace;
+    assert_eq!(
+        plan.streams[0],
+        [trace(ForwardStart), trace(Before(0)), launch(a), launch(c), trace(StepEnd)]
+    );
+    assert_eq!(
+        (&plan.streams[1][..], plan.faults(&graph)),
+        (&[launch(b), trace(After(0)), trace(BackwardEnd)][..], vec![])
+    );
+
+    let plan = OwnedPlan::made_by(planner.traced(TracePoints::new().custom(&[[c, c]; 300])).unwrap());
+    let points = plan.streams[0]
+        .iter()
+        .filter_map(|action| if let Action::Trace(point) = action { Some(point) } else { None });
+    assert_eq!(points.collect::<std::collections::HashSet<_>>().len(), 603);
+    let kernel = KernelId::new(3);
+    assert_eq!(
+        planner.traced(TracePoints::new().step_end(kernel)).err(),
+        Some(PlanError::UnknownTracePoint { kernel })
+    );
+}
