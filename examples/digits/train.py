@@ -1,16 +1,12 @@
-"""Train the example classifier, and write digits.onnx and images.npz beside this script.
-
-The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits" by E. Alpaydin and
-C. Kaynak (UCI Machine Learning Repository, 1998; CC BY 4.0).
-"""
+"""Train the example classifier in PyTorch, and write digits.onnx and images.npz beside this script."""
 
 from pathlib import Path
 
 import numpy as np
 import torch
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
 from torch import Tensor, nn
+
+from data import split
 
 FOLDER = Path(__file__).parent
 EPOCHS = 30
@@ -40,10 +36,7 @@ class Classifier(nn.Module):
 
 def main() -> None:
     torch.manual_seed(0)
-    digits = load_digits()
-    images = (digits.images[:, None] / 16).astype(np.float32)
-    split = train_test_split(images, digits.target, random_state=0, stratify=digits.target)
-    train_images, test_images, train_labels, test_labels = map(torch.from_numpy, split)
+    train_images, test_images, train_labels, test_labels = map(torch.from_numpy, split())
 
     net = Classifier()
     optimizer = torch.optim.Adam(net.parameters(), lr=1e-3)

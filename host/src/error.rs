@@ -26,12 +26,16 @@ pub enum ErrorKind {
     Device,
     /// A user's kernel or callback returned an error or panicked.
     Kernel,
+    /// The loss is no longer a finite number.
+    Diverged,
     /// A wait reached its timeout. What it waited for goes on.
     Timeout,
     /// The stream, event, array or queue has been destroyed or closed.
     Closed,
     /// A queue is empty, and its producer has said that no more will come.
     EndOfData,
+    /// What fills a queue has failed.
+    Producer,
     /// Queued work or a loaded plan is using the thing.
     Busy,
     /// The simulator found two operations on one tensor that nothing orders.
@@ -71,6 +75,12 @@ impl Error {
         Self { kind, message: message.to_string(), faults: Vec::new() }
     }
 
+    /// Puts `subject` in front of the message.
+    #[cold]
+    pub(crate) fn about(self, subject: impl Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
     pub(crate) fn io(cause: impl Display) -> Self {
         Self::new(ErrorKind::Io, cause)
     }
@@ -103,8 +113,9 @@ pub(crate) trait Context {
 }
 
 impl<T> Context for Result<T> {
+    #[inline]
     fn context<D: Display>(self, subject: impl FnOnce() -> D) -> Self {
-        self.map_err(|error| Error { message: format!("{}: {}", subject(), error.message), ..error })
+        self.map_err(|error| error.about(subject()))
     }
 }
 

@@ -14,7 +14,8 @@
 //! ```
 //!
 //! - [`Executable::run_into`] takes buffers that the caller owns.
-//! - [`ModelBuilder`] makes a model in Rust.
+//! - [`ModelBuilder`] makes a model in Rust, and a [`CustomOperator`] adds to ONNX's.
+//! - A [`Sink`] makes one launch run many steps, and [`Model::train`] is built on that.
 //! - [`KernelGraphBuilder`] plans and runs one's own kernels; [`KernelGraph`] and [`Plan`] are the files.
 //! - A [`Device`] gives [`Stream`]s, [`Event`]s, [`DeviceTensor`]s, [`TensorArray`]s and [`TensorQueue`]s for
 //!   work with no plan, and a [`Simulation`] tests such work.
@@ -29,20 +30,28 @@ mod model;
 mod onnx;
 mod ops;
 mod plan;
+mod report;
 mod signal;
 mod sync;
 mod tensor;
+mod train;
 
-pub use anabranch_core::sim::{Census, Interleaving};
+pub use anabranch_core::sim::Census;
 pub use anabranch_core::{Capability, DeviceInfo, Handle};
 pub use containers::{TensorArray, TensorQueue};
 pub use device::{
     Device, DeviceTensor, Download, Event, EventFlags, Simulation, Simulator, Stream, StreamFlags,
-    Unavailable, View, ViewMut,
+    Unavailable,
 };
 pub use error::{BoxedError, Error, ErrorKind, Result};
-pub use executor::{CompileOptions, Executable, Input, KernelGraphBuilder, Operand, Output};
+pub use executor::{
+    CompileOptions, End, Executable, FeatureRegion, Input, KernelGraphBuilder, Launched, Loan, LoopForm,
+    MemorySizes, Operand, Output, Sink, Snapshot, TracePoints, Update,
+};
 pub use model::{Dim, Loss, Model, ModelBuilder, ModelInput, Node, Optimizer, Recipe, TrainingStep};
 pub use ops::catalog::{Attribute, operators};
+pub use ops::{CustomKernel, CustomNode, CustomOperator};
 pub use plan::{KernelGraph, Plan};
-pub use tensor::{DType, Element, Tensor, TensorType, Tensors};
+pub use report::Trace;
+pub use tensor::{DType, Element, Tensor, TensorType, Tensors, View, ViewMut};
+pub use train::{Batches, Dataset, Progress, TrainOptions, Trained};

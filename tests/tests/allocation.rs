@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use anabranch::{CompileOptions, DType, Model, ModelBuilder, Node, Tensor, Tensors};
+use anabranch::*;
 use anabranch_tests::{digits, model_files, random};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -87,11 +87,38 @@ fn assert_warm_runs_are_free(name: &str, model: &Model, inputs: &Tensors) {
     }
 }
 
+/// A training step, fed from a queue, with its state updated in place and its loss collected.
+fn assert_warm_launches_are_free() -> Result<()> {
+    let (model, images, labels) = digits(8);
+    let step = model.training_step(&Recipe::new(Loss::CrossEntropy, Optimizer::adam(0.01)?))?;
+    let batch = [images.get("image").unwrap().clone(), Tensor::new([80], labels)?];
+    for streams in [1, 3] {
+        let (device, none) = (Device::cpu(), Tensors::new());
+        let queue = TensorQueue::new(&device, &batch.each_ref().map(|tensor| tensor.ty().clone()), 3)?;
+        let losses = TensorArray::growable(&device, &TensorType::new(DType::F32, [])?)?;
+        let sink = Sink::new(3).feed(&queue, &["image", "label"]).collect("loss", &losses);
+        let options =
+            CompileOptions::new().device(device).streams(streams).inputs(&step.initial_state()).sink(sink);
+        let mut executable = step
+            .model()
+            .compile(&step.pairs().fold(options, |options, (input, output)| options.pair(input, output)))?;
+        let [first, warm] = [(); 2].map(|()| {
+            allocations_in(|| {
+                (0..3).try_for_each(|_| queue.put_from_host(&batch, None)).and(losses.clear()).unwrap();
+                assert_eq!(executable.launch(&none).unwrap().steps(), 3);
+            })
+        });
+        assert!(first > 0 && warm == 0, "{warm} allocations on {streams} stream(s)");
+    }
+    Ok(())
+}
+
 #[test]
 fn a_warm_run_allocates_nothing() {
     let ((digits, images, _), (mixed, ids)) = (digits(8), mixed());
     assert_warm_runs_are_free("digits", &digits, &images);
     assert_warm_runs_are_free("mixed", &mixed, &ids);
+    assert_warm_launches_are_free().unwrap();
 }
 
 #[test]

@@ -142,3 +142,35 @@ fn a_plan_on_three_streams_ends_with_or_without_a_failure() {
         Ok(())
     });
 }
+
+#[test]
+#[cfg_attr(not(shuttle), ignore = "needs --cfg shuttle, which .ci/run provides")]
+fn a_prefetching_loop_takes_what_a_producer_puts_and_respects_a_snapshot() {
+    check(|device| {
+        let (mut graph, ty) = (KernelGraphBuilder::new(), TensorType::new(DType::I32, [8192])?);
+        let (x, digits) = (graph.input("x", &ty), graph.parameter("digits", &Tensor::scalar(0)));
+        graph.kernel("append", 1, [x], [digits], |[x], [digits]| {
+            let digits = digits.values::<i32>()?;
+            digits[0] = digits[0] * 10 + x.values::<i32>()?[0];
+            Ok(())
+        });
+        let queue = TensorQueue::new(&device, &[ty], 1)?;
+        let mut executable = graph.compile(
+            &CompileOptions::new().device(device).streams(2).sink(Sink::new(2).feed(&queue, &["x"])),
+        )?;
+        let put = move |digit: i32| Tensor::new([8192], vec![digit; 8192]).map(|x| [x]);
+        let producer = thread::spawn(move || {
+            (1..=3).try_for_each(|digit| queue.put_from_host(&put(digit)?, None)).and(queue.finish())
+        });
+        let (first, snapshot) = (executable.launch(&Tensors::new())?, executable.snapshot()?);
+        assert_eq!(
+            (first.steps(), executable.launch(&Tensors::new())?.steps(), executable.loop_form()),
+            (2, 1, LoopForm::Prefetching)
+        );
+        assert_eq!(
+            [snapshot.wait(None)?, executable.state()?],
+            [12, 123].map(|digits| [("digits", Tensor::scalar(digits))].into())
+        );
+        producer.join().unwrap()
+    });
+}

@@ -11,7 +11,7 @@ use crate::device::{Device, DeviceTensor, Stream, Work};
 use crate::error::{Error, ErrorKind, Result, ensure, invalid};
 use crate::heap::Heap;
 use crate::sync::{Mutex, lock};
-use crate::tensor::TensorType;
+use crate::tensor::{Tensor, TensorType};
 
 type Elements = anabranch_core::TensorArray<DeviceTensor, Heap>;
 
@@ -94,6 +94,18 @@ impl TensorArray {
         })
     }
 
+    /// As [`stack`](Self::stack), to the host. This waits for the copies that streams are making.
+    pub fn stack_to_host(&self) -> Result<Tensor> {
+        self.on_host(|elements| {
+            let parts = elements.stack().map_err(refused)?;
+            let mut stacked = Tensor::zeros(&self.stacked_type(parts.len())?)?;
+            for (target, part) in stacked.bytes_mut().chunks_mut(self.0.element.bytes().max(1)).zip(parts) {
+                part.inspect(|part| target.copy_from_slice(part.lock().bytes()));
+            }
+            Ok(stacked)
+        })
+    }
+
     /// One more than the highest index written since the last clear.
     pub fn len(&self) -> Result<usize> {
         self.with_elements(|elements| elements.len())
@@ -126,6 +138,43 @@ impl TensorArray {
         self.0.registration.handle()
     }
 
+    /// Where its memory is.
+    pub fn device(&self) -> &Device {
+        &self.0.registration.device
+    }
+
+    /// Appends an element with these bytes now. Memory that a clear has kept is used again.
+    pub(crate) fn push(&self, bytes: &[u8]) -> Result<()> {
+        self.on_host(|elements| {
+            let allocate = || self.device().allocate(&self.0.element).map_err(Refusal);
+            let target =
+                elements.write(elements.len().map_err(refused)?, allocate).map_err(|Refusal(error)| error)?;
+            target.lock_mut().bytes_mut().copy_from_slice(bytes);
+            Ok(())
+        })
+    }
+
+    /// Lends the elements to the host once streams are done with them.
+    fn on_host<T>(&self, call: impl FnOnce(&mut Elements) -> Result<T>) -> Result<T> {
+        let mut outlasted = None;
+        loop {
+            let mut state = lock(&self.0.state);
+            let (elements, turns) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
+            outlasted.inspect(|outlasted| _ = turns.settle(outlasted));
+            if turns.is_settled() {
+                return call(elements);
+            }
+            let (turns, has_values) = (turns.clone(), elements.len() != Ok(0));
+            drop(state);
+            turns.outlast(None)?.filter(|_| has_values).map_or(Ok(()), Err)?;
+            outlasted = Some(turns);
+        }
+    }
+
+    fn stacked_type(&self, len: usize) -> Result<TensorType> {
+        TensorType::new(self.0.element.dtype(), [&[len], self.0.element.shape()].concat())
+    }
+
     fn new(device: &Device, element: &TensorType, elements: Elements) -> Result<Self> {
         let state = Mutex::new(Some((elements, Turns::new(device)?)));
         Registration::add(device, |registration| Shared { registration, element: element.clone(), state })
@@ -144,9 +193,7 @@ impl TensorArray {
         &self,
         parts: impl ExactSizeIterator<Item = Option<&'a DeviceTensor>>,
     ) -> Result<(Turn, Work, DeviceTensor)> {
-        let element = &self.0.element;
-        let ty = TensorType::new(element.dtype(), [&[parts.len()], element.shape()].concat())?;
-        let joined = self.0.registration.device.allocate(&ty)?;
+        let joined = self.device().allocate(&self.stacked_type(parts.len())?)?;
         Ok((Turn::Read, Work::join(parts, &joined), joined))
     }
 

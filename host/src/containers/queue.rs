@@ -9,7 +9,7 @@ use anabranch_core::{Handle, QueueError};
 use super::registry::Registration;
 use super::turns::{Turn, Turns};
 use crate::device::{Device, DeviceTensor, Stream, Work};
-use crate::error::{BoxedError, Context, Error, ErrorKind, Result, ensure, failure};
+use crate::error::{BoxedError, Error, ErrorKind, Result, ensure, failure};
 use crate::signal::deadline_after;
 use crate::sync::{Condvar, Mutex, MutexGuard, lock, unpoisoned};
 use crate::tensor::{Tensor, TensorType};
@@ -35,6 +35,8 @@ struct Shared {
 struct Slot {
     tensors: Vec<DeviceTensor>,
     turns: Turns,
+    /// Whether it holds no item, but ends the data for one taker.
+    is_break: bool,
 }
 
 struct State {
@@ -42,6 +44,8 @@ struct State {
     /// Why the data ended, if not by running out.
     failure: Option<Error>,
     sleepers: usize,
+    /// Whether a producer sleeps until half of the slots are free.
+    is_refill_due: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,7 +61,11 @@ impl State {
     }
 
     fn advance(&mut self, end: End) {
-        _ = if end == End::Tail { self.ring.try_put().map(drop) } else { self.ring.try_pop().map(drop) };
+        _ = if end == End::Tail {
+            self.ring.try_put().map(|slot| slot.is_break = false)
+        } else {
+            self.ring.try_pop().map(drop)
+        };
     }
 }
 
@@ -69,9 +77,10 @@ impl TensorQueue {
             (1..=CAPACITY_LIMIT).contains(&capacity),
             "a queue holds from 1 to {CAPACITY_LIMIT} items, not {capacity}"
         );
-        let slot = |_| Ok(Slot { tensors: allocate(device, types)?, turns: Turns::new(device)? });
+        let slot =
+            |_| Ok(Slot { tensors: allocate(device, types)?, turns: Turns::new(device)?, is_break: false });
         let ring = anabranch_core::TensorQueue::new((0..capacity).map(slot).collect::<Result<_>>()?);
-        let state = Mutex::new(State { ring, failure: None, sleepers: 0 });
+        let state = Mutex::new(State { ring, failure: None, sleepers: 0, is_refill_due: false });
         let shared = |registration| Shared {
             registration,
             types: types.to_vec(),
@@ -130,17 +139,26 @@ impl TensorQueue {
     /// Appends a copy of the host's `item`, made now.
     pub fn put_from_host(&self, item: &[Tensor], timeout: impl Into<Option<Duration>>) -> Result<()> {
         self.check_item(item.iter().map(Tensor::ty))?;
-        self.on_host(End::Tail, timeout.into(), |slot| {
+        self.put_with(timeout.into(), |slot| {
             slot.iter()
                 .zip(item)
                 .for_each(|(own, given)| own.lock_mut().bytes_mut().copy_from_slice(given.bytes()));
-            Ok(())
         })
     }
 
     /// Removes the oldest item, and copies it to the host.
     pub fn pop_to_host(&self, timeout: impl Into<Option<Duration>>) -> Result<Vec<Tensor>> {
-        self.on_host(End::Head, timeout.into(), |slot| slot.iter().map(DeviceTensor::snapshot).collect())
+        self.pop_with(timeout.into(), |slot| slot.iter().map(DeviceTensor::snapshot).collect())
+    }
+
+    /// Appends a break, such as the end of an epoch. It takes an item's place; the one taker who meets it gets
+    /// [`ErrorKind::EndOfData`], and so a sunk loop ends its launch there.
+    pub fn put_break(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
+        let timeout = timeout.into();
+        let mut state = self.when_ready(End::Tail, timeout, deadline_after(timeout))?;
+        _ = state.ring.try_put().map(|slot| slot.is_break = true);
+        self.wake(state);
+        Ok(())
     }
 
     /// The number of items.
@@ -163,13 +181,12 @@ impl TensorQueue {
         self.change(|state| state.ring.finish())
     }
 
-    /// As [`finish`](Self::finish), but takers then get `cause`. Only the first end counts.
+    /// As [`finish`](Self::finish), but takers then get `cause`, as [`ErrorKind::Producer`]. Only the first end counts.
     pub fn fail(&self, cause: impl Into<BoxedError>) -> Result<()> {
-        let cause =
-            Err::<(), _>(Error::from_user(cause.into())).context(|| "the queue's producer failed").err();
+        let cause = producer_failed(Error::from_user(cause.into()));
         self.change(|state| {
             if state.ring.tail_mut().err() != Some(QueueError::Ended) {
-                state.failure = cause;
+                state.failure = Some(cause);
             }
             state.ring.finish();
         })
@@ -207,6 +224,10 @@ fn allocate(device: &Device, types: &[TensorType]) -> Result<Vec<DeviceTensor>> 
     types.iter().map(|ty| device.allocate(ty)).collect()
 }
 
+fn producer_failed(cause: Error) -> Error {
+    failure!(Producer, "the queue's producer failed: {cause}")
+}
+
 fn time_left(deadline: Option<Instant>) -> Option<Duration> {
     deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
 }
@@ -242,12 +263,51 @@ impl TensorQueue {
         Ok(())
     }
 
-    fn wake(&self, state: MutexGuard<'_, State>) {
-        let has_sleepers = state.sleepers > 0;
+    fn wake(&self, mut state: MutexGuard<'_, State>) {
+        let is_refill_time = state.is_refill_due && self.is_half_empty(&mut state);
+        state.is_refill_due &= !is_refill_time;
+        let has_sleepers = state.sleepers > 0 || is_refill_time;
         drop(state);
         if has_sleepers {
             self.0.change.notify_all();
         }
+    }
+
+    fn is_half_empty(&self, state: &mut State) -> bool {
+        state.ring.len() <= self.capacity() / 2 || matches!(state.slot(End::Tail), Err(QueueError::Ended))
+    }
+
+    /// If the queue is full, sleeps until it is half empty. A producer that woke for every item would cost its
+    /// taker a system call each time.
+    pub(crate) fn rest_if_full(&self) {
+        let mut state = lock(&self.0.state);
+        if state.ring.len() == self.capacity() {
+            while !self.is_half_empty(&mut state) {
+                state.is_refill_due = true;
+                state = unpoisoned(self.0.change.wait(state));
+            }
+        }
+    }
+
+    /// Appends an item that `fill` writes now.
+    pub(crate) fn put_with(
+        &self,
+        timeout: Option<Duration>,
+        fill: impl FnOnce(&[DeviceTensor]),
+    ) -> Result<()> {
+        self.on_host(End::Tail, timeout, |slot| {
+            fill(slot);
+            Ok(())
+        })
+    }
+
+    /// Removes an item that `read` looks at now.
+    pub(crate) fn pop_with<T>(
+        &self,
+        timeout: Option<Duration>,
+        read: impl FnOnce(&[DeviceTensor]) -> Result<T>,
+    ) -> Result<T> {
+        self.on_host(End::Head, timeout, read)
     }
 
     fn shut(&self, mut state: MutexGuard<'_, State>) {
@@ -266,7 +326,15 @@ impl TensorQueue {
     ) -> Result<MutexGuard<'_, State>> {
         let mut state = lock(&self.0.state);
         loop {
-            let Err(obstacle) = state.slot(end) else { return Ok(state) };
+            let obstacle = match state.slot(end) {
+                Ok(slot) if slot.is_break && end == End::Head => {
+                    state.advance(end);
+                    self.wake(state);
+                    return Err(failure!(EndOfData, "the queue is at a break"));
+                }
+                Ok(_) => return Ok(state),
+                Err(obstacle) => obstacle,
+            };
             let left = time_left(deadline);
             match (obstacle, &state.failure) {
                 (QueueError::Ended, Some(failure)) if end == End::Head => return Err(failure.clone()),
@@ -298,7 +366,7 @@ impl TensorQueue {
         self.device().check_owns("stream", stream.device())?;
         stream.check_usable(item.iter().copied())?;
         let mut state = self.when_ready(end, timeout, deadline_after(timeout))?;
-        let Slot { tensors, turns } = state.slot(end).expect("the queue is ready");
+        let Slot { tensors, turns, .. } = state.slot(end).expect("the queue is ready");
         let pairs = item.iter().zip(&*tensors);
         let queued = match end {
             End::Tail => turns.take(
@@ -341,7 +409,9 @@ impl TensorQueue {
             let spoilt = outlasted.as_ref().filter(|(turns, _)| slot.turns.settle(turns));
             if slot.turns.is_settled() {
                 let copied = match spoilt {
-                    Some((_, Some(failure))) if end == End::Head => Err(Error::clone(failure)),
+                    Some((_, Some(failure))) if end == End::Head => {
+                        Err(producer_failed(Error::clone(failure)))
+                    }
                     _ => Ok(copy(&slot.tensors)?),
                 };
                 state.advance(end);

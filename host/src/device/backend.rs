@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anabranch_core::DeviceInfo;
 
-use super::cpu::memory::Code;
+use super::hosted::Code;
 use super::work::{Label, Work};
-use super::{Device, EventFlags, StreamFlags};
+use super::{Arena, Device, DeviceTensor, Event, EventFlags, StreamFlags, Tracer};
 use crate::error::{Error, Result, ensure, failure};
 use crate::model::Program;
 use crate::plan::{KernelGraph, Plan};
@@ -103,28 +103,37 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Cuts the program into kernels, in the device's own layout, for at most `streams` streams.
     fn lower(&self, program: &Program, streams: usize) -> Result<(KernelGraph, Code)>;
-    /// Takes from `device` the memory, streams and events that `plan`, a plan of the code's graph, needs.
+    /// Takes from `device` the streams and events that `plan`, a plan of the code's graph, needs.
     fn load(&self, device: &Device, plan: Arc<Plan>, code: Code) -> Result<Box<dyn Loaded>>;
 }
 
 /// A plan that is ready to replay.
 pub(crate) trait Loaded: Send + Sync {
-    /// The buffers come in the program's order.
-    fn run<'a>(
-        &mut self,
-        inputs: &mut dyn Iterator<Item = &'a [u8]>,
-        outputs: &mut dyn Iterator<Item = &'a mut [u8]>,
-        replay: Replay,
-    ) -> Result<()>;
+    /// Returns how many steps ran.
+    ///
+    /// # Safety
+    ///
+    /// Until this returns, nothing else writes the state, or reads it after [`Launch::before_update`].
+    unsafe fn run(&mut self, buffers: Buffers<'_, '_>, launch: Launch) -> Result<u32>;
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Replay {
-    Concurrent,
-    /// One kernel at a time, over poisoned memory, in the legal order that the seed picks.
-    Shuffled {
-        seed: u64,
-    },
+/// One launch's memory, each kind in the code's order.
+pub(crate) struct Buffers<'a, 'b> {
+    pub inputs: &'a mut dyn Iterator<Item = &'b [u8]>,
+    pub outputs: &'a mut dyn Iterator<Item = &'b mut [u8]>,
+    pub state: &'a [DeviceTensor],
+    pub arena: &'a mut Arena,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Launch {
+    /// A plan with no loop runs once.
+    pub steps: u32,
+    /// Runs one kernel at a time, over poisoned memory, in the legal order that this seed picks.
+    pub shuffle: Option<u64>,
+    /// What every kernel that changes the state must wait for.
+    pub before_update: Option<Arc<Event>>,
+    pub tracer: Option<Arc<Tracer>>,
 }
 
 /// Releases a driver's resource when it is dropped.
@@ -186,6 +195,14 @@ impl Identity {
     pub fn employ<T>(self, work: impl FnOnce() -> T) -> T {
         let before = EMPLOYER.with(|employer| employer.replace(Some(self)));
         let outcome = work();
+        EMPLOYER.with(|employer| employer.set(before));
+        outcome
+    }
+
+    /// Lets our own code call the device from within its work, where it is known not to wait for itself.
+    pub fn excused<T>(call: impl FnOnce() -> T) -> T {
+        let before = EMPLOYER.with(Cell::take);
+        let outcome = call();
         EMPLOYER.with(|employer| employer.set(before));
         outcome
     }

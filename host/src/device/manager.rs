@@ -7,8 +7,9 @@ use anabranch_core::{Handle, Role, Selection};
 
 use super::backend::{Owned, Resource};
 use super::stream::{Entry, destroyed};
-use super::{Device, DeviceTensor, Stream, StreamFlags, View, ViewMut};
+use super::{Device, DeviceTensor, Stream, StreamFlags};
 use crate::error::{BoxedError, Result, failure, invalid};
+use crate::tensor::{View, ViewMut};
 
 /// Making and finding streams.
 impl Device {

@@ -1,5 +1,6 @@
 //! The things that run work: their streams, events and memory, and the back ends behind those.
 
+mod arena;
 mod backend;
 mod cpu;
 mod event;
@@ -11,7 +12,7 @@ mod reservation;
 mod sim;
 mod stream;
 mod tensor;
-mod view;
+mod tracer;
 mod work;
 
 use std::any::Any;
@@ -19,20 +20,19 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 
 use anabranch_core::{Capability, DeviceInfo, HandleTable, StreamTable};
-pub(crate) use backend::{Backend, Loaded, Replay};
-pub(crate) use cpu::memory::{ALIGNMENT, Code, Home, Routine};
+pub(crate) use arena::Arena;
+pub(crate) use backend::{Backend, Buffers, Identity, Launch, Loaded};
 pub use event::{Event, EventFlags};
+pub(crate) use hosted::{ALIGNMENT, Code, Home, Locks, Operands, Routine};
 pub use sim::{Simulation, Simulator};
 pub use stream::{Download, Stream, StreamFlags};
 pub use tensor::DeviceTensor;
-pub(crate) use view::Form;
-pub use view::{View, ViewMut};
+pub(crate) use tracer::{TraceEntry, Tracer};
 pub(crate) use work::Work;
 
 use crate::error::{Result, failure, invalid};
 use crate::heap::Heap;
 use crate::sync::{Mutex, MutexGuard, lock};
-use backend::Identity;
 
 /// Somewhere to run work, with the streams, events, arrays and queues that were made on it.
 ///

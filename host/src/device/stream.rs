@@ -8,10 +8,10 @@ use anabranch_core::Handle;
 
 use super::backend::{Owned, Progress, Request};
 use super::work::{Label, Name, Work};
-use super::{Device, DeviceTensor, Event, View, ViewMut};
+use super::{Device, DeviceTensor, Event};
 use crate::error::{BoxedError, Error, Result, ensure, failure};
 use crate::sync::{Mutex, lock};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, View, ViewMut};
 
 bitflags::bitflags! {
     /// What a stream trades for lower latency. On the CPU each costs up to a millisecond of spinning.
@@ -92,8 +92,12 @@ impl Stream {
     /// Copies `source` to the host.
     #[track_caller]
     pub fn download(&self, source: &DeviceTensor) -> Result<Download> {
-        let (done, tensor) = (self.device.create_held_event()?, Arc::default());
-        self.issue(Name::Plain("a download"), Work::download(source, Arc::clone(&tensor)))?;
+        let (done, tensor) = (self.device.create_held_event()?, Arc::<Mutex<_>>::default());
+        let target = Arc::clone(&tensor);
+        self.issue(
+            Name::Plain("a download"),
+            Work::download(&[source], move |mut copies| *lock(&target) = copies.pop()),
+        )?;
         self.record(&done)?;
         Ok(Download { done, tensor })
     }

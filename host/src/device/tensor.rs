@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicPtr;
 
 use super::Device;
 use super::backend::{Identity, Owned, Raw, Resource};
-use super::cpu::memory::AlignedBytes;
+use super::hosted::AlignedBytes;
 use super::work::{Label, Name};
 use crate::error::{Result, ensure, failure};
 use crate::sync::atomic::{AtomicUsize, Ordering};
@@ -24,6 +25,8 @@ struct Block {
     ty: TensorType,
     native: Owned,
     bytes: RwLock<AlignedBytes>,
+    /// Where the bytes are, for a plan that keeps its state here.
+    start: AtomicPtr<u8>,
     claims: AtomicUsize,
 }
 
@@ -31,9 +34,16 @@ impl Device {
     /// A tensor of zeros.
     pub fn allocate(&self, ty: &TensorType) -> Result<DeviceTensor> {
         let driver = self.driver()?;
-        let bytes = RwLock::new(AlignedBytes::zeroed(ty.bytes())?);
+        let mut bytes = AlignedBytes::zeroed(ty.bytes())?;
+        let (start, bytes) = (AtomicPtr::new(bytes.as_mut_ptr()), RwLock::new(bytes));
         let native = Owned::new(driver, Resource::Memory(driver.allocate(ty.bytes())?));
-        Ok(DeviceTensor(Arc::new(Block { ty: ty.clone(), native, bytes, claims: AtomicUsize::new(0) })))
+        Ok(DeviceTensor(Arc::new(Block {
+            ty: ty.clone(),
+            native,
+            bytes,
+            start,
+            claims: AtomicUsize::new(0),
+        })))
     }
 
     /// A copy of `tensor`, which any stream can use at once.
@@ -81,9 +91,7 @@ impl DeviceTensor {
     }
 
     pub(crate) fn snapshot(&self) -> Result<Tensor> {
-        let mut tensor = Tensor::zeros(self.ty())?;
-        tensor.bytes_mut().copy_from_slice(self.lock().bytes());
-        Ok(tensor)
+        Tensor::from_bytes(self.ty(), self.lock().bytes())
     }
 
     pub(crate) fn check_takes(&self, ty: &TensorType) -> Result<()> {
@@ -95,6 +103,10 @@ impl DeviceTensor {
         let is_there = Identity::of(self.0.native.backend()) == device.identity();
         ensure!(is_there, "the {} tensor belongs to another device", self.ty());
         Ok(())
+    }
+
+    pub(super) fn start(&self) -> *mut u8 {
+        self.0.start.load(Ordering::Relaxed)
     }
 
     pub(super) fn raw(&self) -> Raw {

@@ -8,10 +8,9 @@ use std::time::Duration;
 use anabranch_core::Handle;
 
 use super::tensor::Claim;
-use super::{DeviceTensor, Event, Stream, View, ViewMut};
+use super::{DeviceTensor, Event, Stream};
 use crate::error::{BoxedError, Error, Result};
-use crate::sync::Mutex;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, View, ViewMut};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Name {
@@ -70,14 +69,15 @@ type Kernel = Box<dyn FnOnce(Vec<View<'_>>, Vec<ViewMut<'_>>) -> Result<()> + Se
 
 pub(super) enum Body {
     Upload(Tensor),
-    Download(Arc<Mutex<Option<Tensor>>>),
+    Download(Box<dyn FnOnce(Vec<Tensor>) + Send>),
     /// Fills equal parts of the write, each with the next read where it says so, and else with zeros.
     Join(Vec<bool>),
     Kernel(Kernel),
     Callback(Box<dyn FnOnce(Result<()>) + Send>),
     Pause(Duration),
-    /// A piece of a loaded plan, which minds its own memory and failures. It takes about this long.
-    Planned(Duration, Box<dyn FnOnce() + Send>),
+    /// A piece of a loaded plan, which minds its own memory and failures. It takes about this long, and is
+    /// told when it ends.
+    Planned(Duration, Box<dyn FnOnce(Duration) + Send>),
 }
 
 /// An operation, with its hold on the tensors that it uses.
@@ -111,8 +111,8 @@ impl Work {
         Self::new(&[], &[target], Body::Upload(source.clone()))
     }
 
-    pub(super) fn download(source: &DeviceTensor, target: Arc<Mutex<Option<Tensor>>>) -> Self {
-        Self::new(&[source], &[], Body::Download(target))
+    pub fn download(sources: &[&DeviceTensor], receive: impl FnOnce(Vec<Tensor>) + Send + 'static) -> Self {
+        Self::new(sources, &[], Body::Download(Box::new(receive)))
     }
 
     /// Copies `parts` one after another into `target`, which is as large as all. `None` is zeros.

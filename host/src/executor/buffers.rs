@@ -69,25 +69,46 @@ through_a_slice!(Vec<T>);
 through_a_slice!([T; N], const N);
 
 impl<'a> Input<'a> {
+    pub(super) fn typed(ty: &'a TensorType, bytes: &'a [u8]) -> Self {
+        Self { dtype: ty.dtype(), shape: Some(ty.shape()), bytes }
+    }
+
     pub(super) fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
 
+    pub(super) fn fits(&self, ty: &TensorType) -> bool {
+        self.dtype == ty.dtype()
+            && self.shape.map_or(self.bytes.len() == ty.bytes(), |shape| shape == ty.shape())
+    }
+
     pub(super) fn check(&self, name: &str, ty: &TensorType) -> Result<()> {
         let flat = [self.bytes.len() / self.dtype.size()];
-        let fits = self.dtype == ty.dtype()
-            && self.shape.map_or(flat[0] == ty.elements(), |shape| shape == ty.shape());
+        let (dtype, shape) = (self.dtype, self.shape.unwrap_or(&flat));
         ensure!(
-            fits,
-            "the buffer for {name:?} is {} {:?}, but the model was compiled for {ty}",
-            self.dtype,
-            self.shape.unwrap_or(&flat)
+            self.fits(ty),
+            "the buffer for {name:?} is {dtype} {shape:?}, but the model was compiled for {ty}"
         );
         Ok(())
     }
+
+    /// A copy, to compile for. A bare slice has no shape, and so must be of the `usual` type.
+    pub(super) fn example(&self, name: &str, usual: Option<&TensorType>) -> Result<Tensor> {
+        let ty = match (self.shape, usual) {
+            (None, Some(usual)) => self.check(name, usual).map(|()| usual.clone())?,
+            (shape, _) => {
+                TensorType::new(self.dtype, shape.unwrap_or(&[self.bytes.len() / self.dtype.size()]))?
+            }
+        };
+        Tensor::from_bytes(&ty, self.bytes)
+    }
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    pub(super) fn typed(ty: &'a TensorType, bytes: &'a mut [u8]) -> Self {
+        Self { dtype: ty.dtype(), shape: Some(ty.shape()), bytes }
+    }
+
     pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
         self.bytes
     }

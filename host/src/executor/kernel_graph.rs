@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamId, StreamSet};
+use anabranch_core::{Access, Buffer, BufferId, BufferKind, KernelRole, Region, StreamId, StreamSet};
 
-use super::{CompileOptions, Executable, Signature};
-use crate::device::{ALIGNMENT, Code, Form, Home, Routine, View, ViewMut};
+use super::draft::Draft;
+use super::{CompileOptions, Executable};
+use crate::device::{ALIGNMENT, Home, Operands, Routine};
 use crate::error::{BoxedError, Error, Result, invalid};
 use crate::plan::KernelGraph;
-use crate::tensor::{DType, Tensor, TensorType};
+use crate::tensor::{DType, Form, Lender, Tensor, TensorType, Tensors, View, ViewMut};
 
 /// A wait between threads, in nanoseconds.
 const WAIT_COST: u64 = 500;
@@ -72,9 +73,9 @@ impl Operand {
 pub struct KernelGraphBuilder {
     /// Tells its operands from another builder's.
     number: u64,
-    graph: KernelGraph,
-    code: Code,
-    signature: Signature,
+    draft: Draft,
+    /// What the parameters start as.
+    state: Tensors,
     streams: StreamSet,
     mistake: Option<Error>,
 }
@@ -91,9 +92,8 @@ impl KernelGraphBuilder {
         static BUILDERS: AtomicU64 = AtomicU64::new(0);
         Self {
             number: BUILDERS.fetch_add(1, Ordering::Relaxed),
-            graph: KernelGraph::new(ALIGNMENT as u64, WAIT_COST),
-            code: Code::default(),
-            signature: Signature::default(),
+            draft: Draft::new(KernelGraph::new(ALIGNMENT as u64, WAIT_COST), Default::default()),
+            state: Tensors::new(),
             streams: StreamSet::ALL,
             mistake: None,
         }
@@ -102,16 +102,16 @@ impl KernelGraphBuilder {
     /// Adds an input, which kernels may only read.
     pub fn input(&mut self, name: &str, ty: &TensorType) -> Operand {
         let operand = self.buffer(name, ty, BufferKind::Input, Home::Caller);
-        self.code.inputs.push(operand.buffer);
-        self.signature.inputs.push((name.to_owned(), ty.clone()));
+        self.draft.code.inputs.push(operand.buffer);
+        self.draft.signature.inputs.push((name.to_owned(), ty.clone()));
         operand
     }
 
     /// Adds an output.
     pub fn output(&mut self, name: &str, ty: &TensorType) -> Operand {
         let operand = self.buffer(name, ty, BufferKind::Output, Home::Caller);
-        self.code.outputs.push(operand.buffer);
-        self.signature.outputs.push((name.to_owned(), ty.clone()));
+        self.draft.code.outputs.push(operand.buffer);
+        self.draft.signature.outputs.push((name.to_owned(), ty.clone()));
         operand
     }
 
@@ -125,6 +125,14 @@ impl KernelGraphBuilder {
         self.buffer(name, tensor.ty(), BufferKind::Constant, Home::Weight(tensor.clone()))
     }
 
+    /// Adds a piece of the executable's state, which kernels may update and which outlives a run.
+    pub fn parameter(&mut self, name: &str, start: &Tensor) -> Operand {
+        let operand = self.buffer(name, start.ty(), BufferKind::Parameter, Home::Caller);
+        self.draft.code.state.push(operand.buffer);
+        self.state.insert(name, start.clone());
+        operand
+    }
+
     /// Adds a kernel that takes about `nanoseconds`. It may also read what it writes, which is therefore not
     /// listed twice. A name that is taken gets a number.
     pub fn kernel<const R: usize, const W: usize>(
@@ -134,6 +142,40 @@ impl KernelGraphBuilder {
         reads: [Operand; R],
         writes: [Operand; W],
         kernel: impl Fn([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + Sync + 'static,
+    ) {
+        self.add(name, nanoseconds, reads, writes, move |reads, writes, _| kernel(reads, writes));
+    }
+
+    /// Adds a kernel that brings in a batch, and returns whether there was one. It runs before all other kinds of
+    /// kernel, and in a [sunk](crate::Sink) loop, beside the step before.
+    pub fn fetch<const R: usize, const W: usize>(
+        &mut self,
+        name: &str,
+        nanoseconds: u64,
+        reads: [Operand; R],
+        writes: [Operand; W],
+        kernel: impl Fn([View<'_>; R], [ViewMut<'_>; W]) -> Result<bool, BoxedError> + Send + Sync + 'static,
+    ) {
+        self.add(name, nanoseconds, reads, writes, move |reads, writes, operands| {
+            kernel(reads, writes).map(|has_batch| {
+                if !has_batch {
+                    operands.end_data()
+                }
+            })
+        });
+        self.draft.graph.set_last_role(KernelRole::Fetch);
+    }
+
+    fn add<const R: usize, const W: usize>(
+        &mut self,
+        name: &str,
+        nanoseconds: u64,
+        reads: [Operand; R],
+        writes: [Operand; W],
+        kernel: impl Fn([View<'_>; R], [ViewMut<'_>; W], &Operands<'_>) -> Result<(), BoxedError>
+        + Send
+        + Sync
+        + 'static,
     ) {
         for operand in reads.iter().chain(&writes) {
             if operand.builder != self.number {
@@ -148,11 +190,12 @@ impl KernelGraphBuilder {
         }
         let accesses = reads.iter().map(|read| Access::read(read.buffer, read.region()));
         let accesses = accesses.chain(writes.iter().map(|write| Access::write(write.buffer, write.region())));
-        self.graph.add_kernel(name, nanoseconds, self.streams, accesses);
-        self.code.routines.push(Routine::General(Box::new(move |operands| {
+        self.draft.graph.add_kernel(name, nanoseconds, self.streams, accesses);
+        self.draft.code.routines.push(Routine::general(move |operands| {
             let reads = reads.map(|read| operands.read(read.form()));
-            kernel(reads, writes.map(|write| operands.write(write.form()))).map_err(Error::from_user)
-        })));
+            let writes = writes.map(|write| operands.write(write.form()));
+            kernel(reads, writes, operands).map_err(Error::from_user)
+        }));
     }
 
     /// Pins the kernels that are added from now on to the plan's stream with this number, or to none.
@@ -160,19 +203,21 @@ impl KernelGraphBuilder {
         self.streams = stream.map_or(StreamSet::ALL, |stream| StreamSet::NONE.with(StreamId::new(stream)));
     }
 
-    /// Plans, verifies and loads the kernels. Of the options, those for the device and its streams apply.
+    /// Plans, verifies and loads the kernels. Options about a model's dimensions, constants, fusion and other
+    /// shapes have nothing to apply to.
     pub fn compile(self, options: &CompileOptions) -> Result<Executable> {
         self.mistake.map_or(Ok(()), Err)?;
-        let (device, streams) = options.target(self.graph.streams_needed())?;
-        Executable::load(device, self.graph.plan(streams)?, self.code, self.signature)
+        let (options, device) = options.on_device()?;
+        let streams = options.stream_limit(&device, self.draft.graph.streams_needed())?;
+        Executable::new(device, Draft { streams, ..self.draft }, self.state, None, options)
     }
 
     fn buffer(&mut self, name: &str, ty: &TensorType, kind: BufferKind, home: Home) -> Operand {
-        let buffer = self.graph.add_buffer(name, Buffer::new(kind, ty.bytes() as u64));
-        if self.graph.buffer_name(buffer) != Some(name) {
+        let buffer = self.draft.graph.add_buffer(name, Buffer::new(kind, ty.bytes() as u64));
+        if self.draft.graph.buffer_name(buffer) != Some(name) {
             self.note(invalid!("two buffers are named {name:?}"));
         }
-        self.code.homes.push(home);
+        self.draft.code.homes.push(home);
         Operand {
             builder: self.number,
             buffer,
@@ -191,6 +236,6 @@ impl KernelGraphBuilder {
 
 impl std::fmt::Debug for KernelGraphBuilder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("KernelGraphBuilder").field("graph", &self.graph).finish_non_exhaustive()
+        f.debug_struct("KernelGraphBuilder").field("graph", &self.draft.graph).finish_non_exhaustive()
     }
 }

@@ -1,173 +1,211 @@
 //! Compiles a model for a device, and runs it.
 
 mod buffers;
+mod compile;
+mod draft;
 mod kernel_graph;
+mod launch;
 mod options;
+mod plans;
+mod region;
+mod signature;
+mod sink;
+mod state;
+mod trace_points;
 
 use std::sync::Arc;
 
 pub use buffers::{Input, Output};
 pub use kernel_graph::{KernelGraphBuilder, Operand};
+pub use launch::{End, Launched, LoopForm};
 pub use options::CompileOptions;
+pub use region::{FeatureRegion, Loan, MemorySizes};
+pub use sink::Sink;
+pub use state::{Snapshot, Update};
+pub use trace_points::TracePoints;
 
-use crate::device::{Code, Device, Loaded, Replay};
-use crate::error::{Result, ensure, invalid};
-use crate::model::Model;
+use crate::device::{Arena, Buffers, Device, DeviceTensor, Launch, Locks, Stream, Tracer};
+use crate::error::{Result, ensure, failure};
 use crate::plan::Plan;
+use crate::report::Trace;
 use crate::tensor::{Tensor, TensorType, Tensors};
+use plans::{Plans, Variant};
+use signature::Given;
+use state::State;
 
-/// A model that is planned, proved and loaded for one set of shapes. Its threads sleep between runs, and
-/// end when it is dropped.
+/// A model that is planned, proved and loaded. Inputs of new shapes get a plan of their own, and a few such plans
+/// are kept. Its threads sleep between runs, and end when it is dropped.
 pub struct Executable {
-    device: Device,
-    plan: Arc<Plan>,
-    loaded: Box<dyn Loaded>,
-    signature: Signature,
-    /// The results of [`run`](Self::run), allocated by its first call.
-    results: Option<Tensors>,
-}
-
-#[derive(Default)]
-struct Signature {
-    inputs: Vec<(String, TensorType)>,
-    outputs: Vec<(String, TensorType)>,
-    pinned: Vec<(usize, Tensor)>,
-}
-
-impl Model {
-    /// Fixes the shapes, folds and fuses, cuts the operators into kernels, then plans and verifies those.
-    pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
-        let (device, streams) = options.target(1)?;
-        let program = self.specialize(&options.bindings, !options.skips_fusion)?;
-        let (graph, code) = device.driver()?.lower(&program, streams)?;
-        let typed = |values: &[(String, _)]| {
-            values.iter().map(|(name, value)| (name.clone(), program.ty(*value).clone())).collect()
-        };
-        let signature = Signature {
-            inputs: typed(&program.inputs),
-            outputs: typed(&program.outputs),
-            pinned: program.pinned.clone(),
-        };
-        Executable::load(device, graph.plan(streams)?, code, signature)
-    }
+    plans: Plans,
+    state: State,
+    /// It serves every plan. One that shares its features has it only on loan.
+    arena: Option<Arena>,
+    sink_size: u32,
+    tracer: Option<Arc<Tracer>>,
 }
 
 impl Executable {
-    fn load(device: Device, plan: Plan, code: Code, signature: Signature) -> Result<Self> {
-        let plan = Arc::new(plan);
-        let loaded = device.driver()?.load(&device, Arc::clone(&plan), code)?;
-        Ok(Self { device, plan, loaded, signature, results: None })
-    }
-
-    /// Runs the model. The outputs belong to the executable, so a warm run allocates nothing; a clone of
-    /// one keeps its values through later runs.
+    /// Runs the model once, with none of its sink's queues and arrays. The outputs belong to the executable, so a
+    /// warm run allocates nothing; a clone of one keeps its values through later runs.
     pub fn run(&mut self, inputs: &Tensors) -> Result<&Tensors> {
-        self.run_named(inputs, Replay::Concurrent)
+        self.run_named(inputs, None)
     }
 
     /// Runs the model on the caller's own buffers, which come in the order of [`inputs`](Self::inputs) and
     /// [`outputs`](Self::outputs). Nothing is allocated, and the buffers may differ from run to run.
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
-        let (takes, gives) = (&self.signature.inputs, &self.signature.outputs);
+        self.run_once(Given::Listed(inputs), Some(outputs), None)
+    }
+
+    /// As [`run_into`](Self::run_into), on tensors in the device's memory, none of which is copied. The run follows
+    /// what `stream` has queued, and is followed by what it is given later.
+    #[track_caller]
+    pub fn run_on_device(
+        &mut self,
+        stream: &Stream,
+        inputs: &[&DeviceTensor],
+        outputs: &[&DeviceTensor],
+    ) -> Result<()> {
+        let uses =
+            inputs.iter().map(|&input| (input, false)).chain(outputs.iter().map(|&output| (output, true)));
+        self.device().check_owns("stream", stream.device())?;
+        stream.check_usable(uses.clone().map(|(tensor, _)| tensor))?;
+        let is_apart = |output: &&DeviceTensor| {
+            uses.clone().filter(|(other, _)| other.address() == output.address()).count() == 1
+        };
         ensure!(
-            inputs.len() == takes.len(),
-            "the model takes {} input(s), not {}",
-            takes.len(),
-            inputs.len()
+            outputs.iter().all(is_apart),
+            "an output is also another input or output; to update one in place, pair them"
         );
-        ensure!(
-            outputs.len() == gives.len(),
-            "the model gives {} output(s), not {}",
-            gives.len(),
-            outputs.len()
-        );
-        inputs
-            .iter()
-            .enumerate()
-            .try_for_each(|(position, input)| self.signature.check_input(position, input))?;
-        outputs.iter().zip(gives).try_for_each(|(output, (name, ty))| output.check(name, ty))?;
-        self.loaded.run(
-            &mut inputs.iter().map(Input::bytes),
-            &mut outputs.iter_mut().map(Output::bytes_mut),
-            Replay::Concurrent,
-        )
+        stream.sync(None)?;
+        for (tensor, is_write) in uses.clone() {
+            tensor.announce("a run", is_write)?;
+        }
+        let mut locks = Locks::take(uses);
+        let (read, written) = locks.bytes();
+        let inputs: Vec<_> = inputs.iter().map(|input| Input::typed(input.ty(), read(input))).collect();
+        let mut outputs: Vec<_> =
+            outputs.iter().zip(written).map(|(output, bytes)| Output::typed(output.ty(), bytes)).collect();
+        self.run_into(&inputs, &mut outputs)
     }
 
     /// A check of the kernels' declarations: runs them one at a time, in a legal order that `seed` picks,
     /// with each feature buffer poisoned before its first use. The outputs equal [`run`](Self::run)'s.
     pub fn run_shuffled(&mut self, inputs: &Tensors, seed: u64) -> Result<&Tensors> {
-        self.run_named(inputs, Replay::Shuffled { seed })
+        self.run_named(inputs, Some(seed))
     }
 
-    /// The inputs' names and types.
+    /// The names and types of the latest plan's inputs.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.signature.inputs.iter().map(|(name, ty)| (name.as_str(), ty))
+        self.plans.latest().signature.inputs.iter().map(|(name, ty)| (name.as_str(), ty))
     }
 
-    /// The outputs' names and types.
+    /// The names and types of its outputs.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.signature.outputs.iter().map(|(name, ty)| (name.as_str(), ty))
+        self.plans.latest().signature.outputs.iter().map(|(name, ty)| (name.as_str(), ty))
     }
 
     /// Where it runs.
     pub fn device(&self) -> &Device {
-        &self.device
+        &self.plans.device
     }
 
-    /// What it replays. Costs are rough estimates in nanoseconds.
+    /// The plan that was last made or used. Costs are rough estimates in nanoseconds.
     pub fn plan(&self) -> &Plan {
-        &self.plan
+        &self.plans.latest().plan
     }
 
-    fn run_named(&mut self, inputs: &Tensors, replay: Replay) -> Result<&Tensors> {
-        let signature = &self.signature;
-        let names = || signature.inputs.iter().map(|(name, _)| name);
-        for (given, _) in inputs.iter() {
-            ensure!(
-                names().any(|name| name == given),
-                "{given:?} is not an input; the inputs are {:?}",
-                names().collect::<Vec<_>>()
-            );
-        }
-        for (position, (name, ty)) in signature.inputs.iter().enumerate() {
-            let tensor = inputs.get(name).ok_or_else(|| invalid!("the input {name:?}, {ty}, is missing"))?;
-            signature.check_input(position, &tensor.into())?;
-        }
-        let results = match &mut self.results {
-            Some(results) => results,
-            none => none.insert(
-                signature
-                    .outputs
-                    .iter()
-                    .map(|(name, ty)| Ok((name, Tensor::zeros(ty)?)))
-                    .collect::<Result<_>>()?,
-            ),
-        };
-        let mut inputs = names().filter_map(|name| inputs.get(name)).map(Tensor::bytes);
-        self.loaded.run(&mut inputs, &mut results.tensors_mut().map(Tensor::bytes_mut), replay)?;
-        Ok(results)
+    /// How many plans it holds.
+    pub fn plans_held(&self) -> usize {
+        self.plans.len()
     }
-}
 
-impl Signature {
-    fn check_input(&self, position: usize, input: &Input<'_>) -> Result<()> {
-        let (name, ty) = &self.inputs[position];
-        input.check(name, ty)?;
-        let has_changed =
-            self.pinned.iter().any(|(pinned, values)| *pinned == position && values.bytes() != input.bytes());
+    /// How many it has made. If this keeps rising, a larger [cache](CompileOptions::plan_cache) would help.
+    pub fn plans_made(&self) -> u64 {
+        self.plans.made
+    }
+
+    /// Starts a new trace of the kernels that run from now on.
+    pub fn start_trace(&mut self) {
+        self.tracer = Some(Arc::new(Tracer::new()));
+    }
+
+    /// Ends the trace, and returns it. It is empty if none was started.
+    pub fn take_trace(&mut self) -> Trace {
+        let spans =
+            self.plans.options.trace_points.iter().flat_map(|points| &points.spans).cloned().collect();
+        Trace::new(self.device().name(), self.tracer.take().as_deref(), spans)
+    }
+
+    fn run_named(&mut self, inputs: &Tensors, shuffle: Option<u64>) -> Result<&Tensors> {
+        self.run_once(Given::Named(inputs), None, shuffle)?;
+        Ok(self.results().expect("a run with no buffers has results"))
+    }
+
+    fn run_once(
+        &mut self,
+        given: Given<'_>,
+        outputs: Option<&mut [Output<'_>]>,
+        shuffle: Option<u64>,
+    ) -> Result<()> {
+        self.plans.select(given, false, &self.state)?;
+        outputs.iter().try_for_each(|outputs| self.plans.latest().signature.check_outputs(outputs))?;
+        match self.execute(given, outputs, 1, shuffle)? {
+            0 => Err(failure!(EndOfData, "the fetch found no batch, so there are no outputs")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs up to `steps` steps of the latest plan, which accepts `given`, and returns how many.
+    fn execute(
+        &mut self,
+        given: Given<'_>,
+        mut outputs: Option<&mut [Output<'_>]>,
+        steps: u32,
+        shuffle: Option<u64>,
+    ) -> Result<u32> {
+        let has_arena = self.arena.is_some() || !self.plans.options.shares_features;
         ensure!(
-            !has_changed,
-            "the plan depends on the values of input {name:?}, which have changed; compile again for these"
+            has_arena,
+            "the executable shares its features, so it runs only on loan from a FeatureRegion"
         );
-        Ok(())
+        self.state.prepare(&self.plans.device, self.sink_size)?;
+        let arena =
+            Arena::ensure(&mut self.arena, &self.plans.device, self.plans.latest().plan.arena_bytes())?;
+        let Variant { plan, loaded, signature, results, .. } = self.plans.latest_mut();
+        if outputs.is_none() && results.is_none() {
+            *results = Some(signature.zeroed_outputs()?);
+        }
+
+        self.state.announce();
+        let launch =
+            Launch { steps, shuffle, before_update: self.state.copied.clone(), tracer: self.tracer.clone() };
+        let replay = |_| {
+            let (mut lent, mut own);
+            let outputs: &mut dyn Iterator<Item = &mut [u8]> = if let Some(outputs) = &mut outputs {
+                lent = outputs.iter_mut().map(Output::bytes_mut);
+                &mut lent
+            } else {
+                own = results.iter_mut().flat_map(Tensors::tensors_mut).map(Tensor::bytes_mut);
+                &mut own
+            };
+            let inputs = &mut signature.in_order(given).map(|input| -> &[u8] { input.bytes() });
+            // SAFETY: only this executable has the state, and its one use from elsewhere ends with `before_update`.
+            unsafe {
+                loaded.run(Buffers { inputs, outputs, state: &self.state.tensors, arena }, launch.clone())
+            }
+        };
+        let outcome = (0..if plan.is_loop() { 1 } else { steps }).map(replay).sum();
+        self.state.conclude(&outcome);
+        outcome
     }
 }
 
 impl std::fmt::Debug for Executable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Executable")
-            .field("device", &self.device)
-            .field("plan", &self.plan)
+            .field("device", self.device())
+            .field("plan", self.plan())
             .finish_non_exhaustive()
     }
 }

@@ -2,25 +2,50 @@
 
 use anabranch_core::StreamSet;
 
+use super::{Sink, TracePoints};
 use crate::device::Device;
 use crate::error::{Result, ensure};
-use crate::model::Bindings;
+use crate::model::{Bindings, Model};
 use crate::tensor::{Tensor, Tensors};
 
 /// Options for [`Model::compile`](crate::Model::compile).
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct CompileOptions {
     pub(super) device: Option<Device>,
     pub(super) streams: Option<usize>,
     pub(super) bindings: Bindings,
     pub(super) skips_fusion: bool,
+    /// Each piece of state's input and output.
+    pub(super) pairs: Vec<(String, String)>,
+    pub(super) init: Option<Model>,
+    pub(super) sink: Option<Sink>,
+    pub(super) trace_points: Option<TracePoints>,
+    pub(super) further_plans: usize,
+    pub(super) shares_features: bool,
+}
+
+impl Default for CompileOptions {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl CompileOptions {
     /// The best device, with its default number of streams.
     pub fn new() -> Self {
-        Self::default()
+        Self {
+            device: None,
+            streams: None,
+            bindings: Bindings::default(),
+            skips_fusion: false,
+            pairs: Vec::new(),
+            init: None,
+            sink: None,
+            trace_points: None,
+            further_plans: 3,
+            shares_features: false,
+        }
     }
 
     /// Runs on this device.
@@ -33,14 +58,14 @@ impl CompileOptions {
         Self { streams: Some(streams), ..self }
     }
 
-    /// Binds a symbolic dimension.
+    /// Binds a symbolic dimension for the first plan.
     pub fn dim(mut self, name: &str, len: usize) -> Self {
         self.bindings.dims.push((name.to_owned(), len));
         self
     }
 
     /// Binds symbolic dimensions from inputs like those that will be run. If a shape depends on an input's
-    /// values, as with a `Reshape` whose target is an input, runs must then give it these same values.
+    /// values, as with a `Reshape` whose target is an input, the plan is for these same values.
     pub fn inputs(mut self, examples: &Tensors) -> Self {
         self.bindings.examples = examples.clone();
         self
@@ -57,12 +82,53 @@ impl CompileOptions {
         Self { skips_fusion: !is_on, ..self }
     }
 
-    /// The device, and the most streams to plan for, given that pins need `pinned`.
-    pub(super) fn target(&self, pinned: usize) -> Result<(Device, usize)> {
+    /// Makes `output` update `input` in place at the end of each run or step, so that the two are a piece of the
+    /// executable's state. `input` may also be a weight. It starts as its example, or else as the weight or as
+    /// zeros. Runs neither take nor give it.
+    pub fn pair(mut self, input: &str, output: &str) -> Self {
+        self.pairs.push((input.to_owned(), output.to_owned()));
+        self
+    }
+
+    /// Sets pieces of state from the outputs of the same names of `model`, before they are first used and after a
+    /// [`reset`](crate::Executable::reset). If it has an input, that is the sink size as an int64 scalar, and it
+    /// runs again whenever that has changed.
+    pub fn init(self, model: Model) -> Self {
+        Self { init: Some(model), ..self }
+    }
+
+    /// Makes one [`launch`](crate::Executable::launch) run many steps.
+    pub fn sink(self, sink: Sink) -> Self {
+        Self { sink: Some(sink), ..self }
+    }
+
+    /// Puts trace points in the plan, for a [`Trace`](crate::Trace) to show.
+    pub fn trace_points(self, points: TracePoints) -> Self {
+        Self { trace_points: Some(points), ..self }
+    }
+
+    /// Keeps up to this many plans for other shapes beside the latest; the default is 3. They share one copy of
+    /// the weights, and the model is kept for making them. With 0, inputs of other shapes are refused.
+    pub fn plan_cache(self, plans: usize) -> Self {
+        Self { further_plans: plans, ..self }
+    }
+
+    /// Gives the executable no memory for features, so that it runs only on loan from a
+    /// [`FeatureRegion`](crate::FeatureRegion).
+    pub fn shared_features(self, is_on: bool) -> Self {
+        Self { shares_features: is_on, ..self }
+    }
+
+    /// The same options with the device chosen, and that device.
+    pub(crate) fn on_device(&self) -> Result<(Self, Device)> {
         let device = self.device.clone().map_or_else(|| Device::open("auto"), Ok)?;
+        Ok((self.clone().device(device.clone()), device))
+    }
+
+    /// The most streams to compute on, given that pins need `pinned`.
+    pub(super) fn stream_limit(&self, device: &Device, pinned: usize) -> Result<usize> {
         let wanted = self.streams.unwrap_or_else(|| device.default_streams().max(pinned));
         ensure!(wanted > 0, "a plan needs at least one stream");
-        let streams = wanted.min(device.available_streams()).clamp(1, StreamSet::LIMIT);
-        Ok((device, streams))
+        Ok(wanted.min(device.available_streams()).clamp(1, StreamSet::LIMIT))
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap};
 
 use super::{Dim, Model, ModelInput};
 use crate::error::{Result, ensure, invalid, unsupported};
+use crate::ops::CustomOperator;
 use crate::ops::catalog::{self, Attribute, Dialect, OPSETS};
 use crate::tensor::{DType, Tensor};
 
@@ -16,6 +17,7 @@ pub struct Node {
     pub(crate) inputs: Vec<String>,
     pub(crate) outputs: Vec<String>,
     pub(crate) attributes: Vec<(String, Attribute)>,
+    pub(crate) custom: Option<CustomOperator>,
 }
 
 impl Node {
@@ -28,6 +30,7 @@ impl Node {
             inputs: owned(inputs),
             outputs: owned(outputs),
             attributes: Vec::new(),
+            custom: None,
         }
     }
 
@@ -75,6 +78,7 @@ impl Node {
 #[must_use]
 pub struct ModelBuilder {
     model: Model,
+    operators: Vec<CustomOperator>,
 }
 
 impl ModelBuilder {
@@ -93,6 +97,7 @@ impl ModelBuilder {
                 outputs: Vec::new(),
                 objective: None,
             },
+            operators: Vec::new(),
         }
     }
 
@@ -117,6 +122,12 @@ impl ModelBuilder {
         self
     }
 
+    /// Makes an operator of one's own known. Of two with one name, the later counts.
+    pub fn operator(mut self, operator: CustomOperator) -> Self {
+        self.operators.push(operator);
+        self
+    }
+
     /// Makes a value an output.
     pub fn output(self, name: &str) -> Self {
         self.declared_output(name, None)
@@ -138,7 +149,14 @@ impl ModelBuilder {
     /// checked when the model is compiled.
     pub fn build(self) -> Result<Model> {
         let mut model = self.model;
-        check_operators(model.dialect.opset, model.nodes.iter().map(|node| node.op_type.as_str()))?;
+        check_operators(
+            model.dialect.opset,
+            model.nodes.iter().map(|node| node.op_type.as_str()),
+            &self.operators,
+        )?;
+        for node in &mut model.nodes {
+            node.custom = self.operators.iter().rfind(|operator| operator.name() == node.op_type).cloned();
+        }
         ensure!(!model.outputs.is_empty(), "the model has no outputs");
         let order = sorted(&model, &producers(&model)?)?;
         let mut nodes: Vec<_> = model.nodes.into_iter().map(Some).collect();
@@ -148,8 +166,13 @@ impl ModelBuilder {
 }
 
 /// One error lists every missing operator.
-pub(crate) fn check_operators<'a>(opset: i64, op_types: impl Iterator<Item = &'a str>) -> Result<()> {
-    let op_types: BTreeSet<_> = op_types.collect();
+pub(crate) fn check_operators<'a>(
+    opset: i64,
+    op_types: impl Iterator<Item = &'a str>,
+    custom: &[CustomOperator],
+) -> Result<()> {
+    let op_types: BTreeSet<_> =
+        op_types.filter(|&op_type| custom.iter().all(|own| own.name() != op_type)).collect();
     let missing: Vec<_> =
         op_types.iter().copied().filter(|op_type| catalog::find(op_type).is_none()).collect();
     if !missing.is_empty() {

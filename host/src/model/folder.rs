@@ -25,10 +25,17 @@ impl<'a> Folder<'a> {
     /// Spells out `node`, and returns at least as many outputs as it names.
     pub fn expand(&mut self, node: &'a Node, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
         let output_count = node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let definition = catalog::find(&node.op_type).expect("the builder checked every operator");
         node.label().clone_into(&mut self.name);
-        let dialect = self.dialect;
-        let outputs = Call::new(self, dialect, inputs, &node.attributes, output_count).expand(definition)?;
+        let outputs = if let Some(operator) = &node.custom {
+            let inputs: Vec<_> = inputs.iter().flatten().copied().collect();
+            let types: Vec<_> = inputs.iter().map(|&input| self.program.ty(input)).collect();
+            let kernel = operator.kernel_for(&types, &node.attributes, output_count)?;
+            self.program.add_custom(&self.name, kernel, inputs)?
+        } else {
+            let definition = catalog::find(&node.op_type).expect("the builder checked every operator");
+            let dialect = self.dialect;
+            Call::new(self, dialect, inputs, &node.attributes, output_count).expand(definition)?
+        };
         self.ends.push((node, self.program.steps.last().map(|step| step.output)));
         Ok(outputs)
     }

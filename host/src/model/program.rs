@@ -2,8 +2,8 @@
 
 use crate::error::Result;
 use crate::ops::catalog::Value;
-use crate::ops::{Function, Op, View, plain};
-use crate::tensor::{Tensor, TensorType};
+use crate::ops::{CustomKernel, Function, Op, View, plain};
+use crate::tensor::{DType, Tensor, TensorType};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Step {
@@ -20,7 +20,8 @@ struct Entry {
     constant: Option<Tensor>,
 }
 
-/// The steps are in an order that they can run in. No step has only constant inputs, or an empty output.
+/// The steps are in an order that they can run in. No step has an empty output, and none but a custom
+/// one has only constant inputs.
 #[derive(Debug, Default)]
 pub(crate) struct Program {
     values: Vec<Entry>,
@@ -80,6 +81,23 @@ impl Program {
         let output = self.add_variable(name, ty);
         self.steps.push(Step { op, inputs: inputs.to_vec(), output });
         Ok(output)
+    }
+
+    /// Adds a call of a user's kernel, and returns its outputs.
+    pub fn add_custom(&mut self, name: &str, kernel: CustomKernel, inputs: Vec<Value>) -> Result<Vec<Value>> {
+        // As a float, the call lies on a gradient's path, and so is refused there.
+        let (call, types) =
+            (self.add_variable(name, TensorType::new(DType::F32, [])?), kernel.outputs.clone());
+        self.steps.push(Step { op: Op::Custom(kernel.into()), inputs, output: call });
+        let result = |(number, ty): (usize, TensorType)| {
+            if ty.elements() == 0 {
+                return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
+            }
+            let output = self.add_variable(name, ty);
+            self.steps.push(Step { op: Op::CustomResult(number), inputs: vec![call], output });
+            Ok(output)
+        };
+        types.into_iter().enumerate().map(result).collect()
     }
 
     /// For each value, whether any of `roots` depends on it.

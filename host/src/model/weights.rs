@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Model;
+use super::{Dim, Model, ModelInput};
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::{Tensor, Tensors};
 
@@ -23,6 +23,14 @@ impl Model {
             *old = new.clone();
         }
         Ok(model)
+    }
+
+    /// Makes a weight an input, and returns its values.
+    pub(crate) fn release_weight(&mut self, name: &str) -> Option<Tensor> {
+        let (name, tensor) = self.weights.remove(self.weights.iter().position(|(other, _)| other == name)?);
+        let dims = Some(tensor.shape().iter().copied().map(Dim::Fixed).collect());
+        self.inputs.push(ModelInput { name, dtype: tensor.dtype(), dims });
+        Some(tensor)
     }
 
     /// The model with a weight of its own for each parameter that an exporter merged with another.

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{node, symbolic};
-use crate::error::{Context, ErrorKind, Result, invalid};
+use crate::error::{Context, ErrorKind, Result, invalid, unsupported};
 use crate::model::{Dim, Model, Node, Program};
 use crate::ops::Op;
 use crate::ops::catalog::{self, Call, Dialect, Emitter, Value};
@@ -66,6 +66,17 @@ pub(super) struct Facts {
 
 impl Facts {
     pub fn of(model: &Model) -> Result<Self> {
+        if model.objective.is_some() {
+            return Err(unsupported!(
+                "a training step has no form in ONNX; export the model with its trained weights"
+            ));
+        }
+        if let Some(node) = model.nodes.iter().find(|node| node.custom.is_some()) {
+            return Err(unsupported!(
+                "{} is a custom operator, and only ONNX's own can be exported",
+                node.describe()
+            ));
+        }
         let mut facts = Self { dialect: model.dialect, values: HashMap::new() };
         for input in &model.inputs {
             let fact =

@@ -21,7 +21,9 @@ use prost::bytes::Bytes;
 use crate::error::{Context, Result, invalid, unsupported};
 use crate::files;
 use crate::model::{Dim, Model, ModelBuilder, ModelInput, Node, check_operators};
+use crate::ops::CustomOperator;
 use crate::ops::catalog::{Attribute, Dialect, OPSETS};
+use crate::ops::custom::{is_default_domain, qualified};
 use crate::tensor::{DType, Tensor};
 
 const PYTORCH: &str = "pytorch";
@@ -31,13 +33,23 @@ const FIRST_PRODUCER: &str = "anabranch.first_producer";
 impl Model {
     /// Reads an ONNX file. External data must lie in the file's folder or below it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(path, &[])
+    }
+
+    /// As [`load`](Self::load), for a model that uses operators of one's own.
+    pub fn load_with(path: impl AsRef<Path>, operators: &[CustomOperator]) -> Result<Self> {
         let path = path.as_ref();
-        files::read(path, |bytes| import(bytes.into(), path.parent()))
+        files::read(path, |bytes| import(bytes.into(), path.parent(), operators))
     }
 
     /// Reads an ONNX model that has no external data.
     pub fn from_onnx(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        import(bytes.into().into(), None)
+        Self::from_onnx_with(bytes, &[])
+    }
+
+    /// As [`from_onnx`](Self::from_onnx), for a model that uses operators of one's own.
+    pub fn from_onnx_with(bytes: impl Into<Vec<u8>>, operators: &[CustomOperator]) -> Result<Self> {
+        import(bytes.into().into(), None, operators)
     }
 }
 
@@ -50,19 +62,7 @@ impl Tensor {
     }
 }
 
-fn is_default_domain(domain: &str) -> bool {
-    matches!(domain, "" | "ai.onnx")
-}
-
-fn op_type(node: &proto::Node) -> String {
-    if is_default_domain(node.domain()) {
-        node.op_type().to_owned()
-    } else {
-        format!("{}.{}", node.domain(), node.op_type())
-    }
-}
-
-fn import(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
+fn import(bytes: Bytes, folder: Option<&Path>, operators: &[CustomOperator]) -> Result<Model> {
     let model = proto::Model::decode(bytes)
         .map_err(|cause| invalid!("not an ONNX model, or a truncated one ({cause})"))?;
     let first_producer = model.metadata_props.iter().find(|entry| entry.key() == FIRST_PRODUCER);
@@ -75,8 +75,9 @@ fn import(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
         .find(|opset| is_default_domain(opset.domain()))
         .map(|opset| opset.version());
     // This goes first, since it tells more than an error about one such operator's weights or attributes.
-    let op_types: Vec<_> = graph.node.iter().map(op_type).collect();
-    check_operators(opset.unwrap_or(*OPSETS.end()), op_types.iter().map(String::as_str))?;
+    let op_types: Vec<_> = graph.node.iter().map(|node| qualified(node.domain(), node.op_type())).collect();
+    check_operators(opset.unwrap_or(*OPSETS.end()), op_types.iter().map(String::as_str), operators)?;
+    let opset = opset.or((!model.opset_import.is_empty() && !operators.is_empty()).then_some(*OPSETS.end()));
     let opset = opset.ok_or_else(|| invalid!("not an ONNX model, or a truncated one (it names no opset)"))?;
     if !graph.sparse_initializer.is_empty() {
         return Err(unsupported!("sparse weights are not supported"));
@@ -96,8 +97,14 @@ fn import(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
     }
     for (node, op_type) in graph.node.into_iter().zip(op_types) {
         let name = node.name().to_owned();
-        let mut imported =
-            Node { name, op_type, inputs: node.input, outputs: node.output, attributes: Vec::new() };
+        let mut imported = Node {
+            name,
+            op_type,
+            inputs: node.input,
+            outputs: node.output,
+            attributes: Vec::new(),
+            custom: None,
+        };
         for attribute in &node.attribute {
             let subject = || format!("{}: attribute {:?}", imported.describe(), attribute.name());
             let value = import_attribute(attribute, folder).context(subject)?;
@@ -113,7 +120,7 @@ fn import(bytes: Bytes, folder: Option<&Path>) -> Result<Model> {
             .context(|| format!("output {:?}", output.name()))?;
         builder = builder.declared_output(output.name(), dtype);
     }
-    builder.build()
+    operators.iter().cloned().fold(builder, ModelBuilder::operator).build()
 }
 
 fn tensor_type(value: &proto::ValueInfo) -> Option<&proto::TensorType> {

@@ -4,6 +4,7 @@
 //! those have shape rules, a [`plain`] evaluation and a [`gradient`], and only those reach a device.
 
 pub(crate) mod catalog;
+pub(crate) mod custom;
 mod functions;
 pub(crate) mod gradient;
 pub(crate) mod plain;
@@ -12,6 +13,7 @@ mod slope;
 mod update;
 mod window;
 
+pub use custom::{CustomKernel, CustomNode, CustomOperator};
 pub(crate) use functions::{Binary, Unary};
 pub(crate) use shapes::broadcast_shapes;
 pub(crate) use update::Update;
@@ -22,6 +24,10 @@ use crate::tensor::{DType, Layout, Span};
 /// A primitive operator. It has one output, and its attributes are resolved against its input shapes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Op {
+    /// A user's kernel. Its own value only stands for the call.
+    Custom(std::sync::Arc<CustomKernel>),
+    /// The output with this number of the call that is its input.
+    CustomResult(usize),
     Map(Function),
     View(View),
     Concat {

@@ -49,6 +49,7 @@ impl Op {
         let x = inputs[0];
         let image = |channels: usize, spatial: Vec<usize>| [vec![x.shape()[0], channels], spatial].concat();
         let (dtype, shape) = match self {
+            Self::Custom(_) | Self::CustomResult(_) => unreachable!("a custom operator states its own types"),
             Self::Map(function) => {
                 let shape =
                     inputs.iter().try_fold(Vec::new(), |shape, ty| broadcast_shapes(&shape, ty.shape()))?;

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use anabranch_core::{Access, Buffer, BufferId, Graph, GraphError, Kernel, KernelId, Names, StreamSet};
+use anabranch_core::{
+    Access, Adjuster, Buffer, BufferId, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelId,
+    KernelRole, Names, Origin, StreamSet,
+};
 
 use crate::error::{Result, invalid};
 
@@ -97,7 +100,65 @@ impl KernelGraph {
         self.kernel_names.add(name);
     }
 
-    pub(super) fn core(&self) -> Result<Graph<'_>> {
+    pub(crate) fn kernels(&self) -> usize {
+        self.kernels.len()
+    }
+
+    pub(crate) fn set_kind(&mut self, buffer: BufferId, kind: BufferKind) {
+        let entry = &mut self.buffers[buffer.index()];
+        *entry = Buffer::new(kind, entry.bytes());
+    }
+
+    /// Makes the kernel that was added last a fetch or a take.
+    pub(crate) fn set_last_role(&mut self, role: KernelRole) {
+        if let Some(last) = self.kernels.last_mut() {
+            *last = last.with_role(role);
+        }
+    }
+
+    /// The same graph with its kernels in this order.
+    pub(crate) fn reordered(&self, order: &[KernelId]) -> Result<Self> {
+        let (old, mut new) = (self.core()?, Self::new(self.alignment, self.wait_cost));
+        (new.buffers, new.buffer_names) = (self.buffers.clone(), self.buffer_names.clone());
+        for &id in order {
+            let (kernel, name) = (self.kernels[id.index()], &self.kernel_names.names[id.index()]);
+            new.add_kernel(name, kernel.cost(), kernel.streams(), old.accesses(id).iter().copied());
+            new.set_last_role(kernel.role());
+        }
+        Ok(new)
+    }
+
+    /// The graph with its fetches hoisted, and what each of its kernels is.
+    pub(crate) fn adjusted(&self, may_prefetch: bool) -> Result<(Self, Vec<Origin>)> {
+        let adjuster = Adjuster::new(self.core()?).map_err(|error| invalid!("{}", error.named(self)))?;
+        let adjuster = if may_prefetch { adjuster } else { adjuster.without_prefetch() };
+        let [buffers, kernels, accesses] = adjuster.slots_needed();
+        let mut new = Self {
+            buffer_names: self.buffer_names.clone(),
+            kernel_names: NameTable::default(),
+            buffers: vec![Buffer::EMPTY; buffers],
+            kernels: vec![Kernel::EMPTY; kernels],
+            accesses: vec![Access::EMPTY; accesses],
+            ..*self
+        };
+        let builder = GraphBuilder::new(&mut new.buffers, &mut new.kernels, &mut new.accesses);
+        adjuster.adjust(builder).map_err(|error| invalid!("{error}"))?;
+        let buffer_name = |buffer: BufferId| &self.buffer_names.names[buffer.index()];
+        adjuster
+            .staged()
+            .iter()
+            .for_each(|&buffer| _ = new.buffer_names.add(&format!("{} staging", buffer_name(buffer))));
+        for origin in adjuster.origins() {
+            match origin {
+                Origin::Kernel(kernel) => new.kernel_names.add(&self.kernel_names.names[kernel.index()]),
+                Origin::Take(buffer) => new.kernel_names.add(&format!("take {}", buffer_name(buffer))),
+                _ => unreachable!("the adjuster adds no other kernel"),
+            };
+        }
+        Ok((new, adjuster.origins().collect()))
+    }
+
+    pub(crate) fn core(&self) -> Result<Graph<'_>> {
         let graph = Graph::new(&self.buffers, &self.kernels, &self.accesses);
         let graph =
             graph.and_then(|graph| graph.with_alignment(self.alignment)?.with_wait_cost(self.wait_cost));

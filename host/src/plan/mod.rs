@@ -5,7 +5,9 @@ mod json;
 
 use std::collections::HashSet;
 
-use anabranch_core::{self as core, Command, Planner, StreamId, StreamSet, Verified, Verifier, VerifyError};
+use anabranch_core::{
+    self as core, Action, Command, Planner, StreamId, StreamSet, TracePoints, Verified, Verifier, VerifyError,
+};
 pub use graph::KernelGraph;
 
 use crate::error::{Error, Result, invalid, zeroed};
@@ -38,9 +40,23 @@ pub struct Plan {
 }
 
 impl KernelGraph {
-    /// Plans the graph on at most `streams` streams, never over 64, and verifies the result.
+    /// Plans the graph on at most `streams` streams, never over 64, and verifies the result. A graph with fetches
+    /// becomes a loop, in which they may take one of those streams.
     pub fn plan(self, streams: usize) -> Result<Plan> {
+        let graph = if self.core()?.needs_loop(1) { self.adjusted(streams > 1)?.0 } else { self };
+        graph.plan_with(streams, false, None)
+    }
+
+    /// Plans a graph that is adjusted already.
+    pub(crate) fn plan_with(
+        self,
+        streams: usize,
+        is_sunk: bool,
+        points: Option<TracePoints<'_>>,
+    ) -> Result<Plan> {
         let planner = Planner::new(self.core()?, streams.min(StreamSet::LIMIT))
+            .map(|planner| if is_sunk { planner.sunk() } else { planner })
+            .and_then(|planner| points.map_or(Ok(planner), |points| planner.traced(points)))
             .map_err(|error| invalid!("{}", error.named(&self)))?;
         let mut storage = zeroed(planner.storage_bytes())?;
         let planned = planner
@@ -98,6 +114,18 @@ impl Plan {
         &self.proof.borrow_owner().graph
     }
 
+    /// Whether it is a sunk loop, of which one launch runs many steps.
+    pub fn is_loop(&self) -> bool {
+        self.verified().plan().is_loop()
+    }
+
+    /// Whether it is a loop in which a stream fetches the next batch while stream 0 computes.
+    pub fn prefetches(&self) -> bool {
+        let plan = self.verified().plan();
+        (1..plan.streams() as u32)
+            .any(|stream| plan.actions(StreamId::new(stream)).any(|action| action == Action::EndOfSequence))
+    }
+
     /// The number of kernels.
     pub fn kernels(&self) -> usize {
         self.verified().graph().kernels().len()
@@ -128,7 +156,7 @@ impl Plan {
         self.lower_bound_bytes
     }
 
-    /// The predicted length of a run, in the unit of the kernels' costs; `None` for a plan that was read.
+    /// The predicted length of a run or step, in the unit of the kernels' costs; `None` for a plan that was read.
     pub fn makespan(&self) -> Option<u64> {
         self.makespan
     }

@@ -5,6 +5,7 @@ mod layout;
 mod named;
 mod numpy;
 mod ty;
+mod view;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ pub(crate) use layout::{Layout, Span, inverse};
 pub use named::Tensors;
 pub use ty::TensorType;
 pub(crate) use ty::{ELEMENT_LIMIT, RANK_LIMIT};
+pub(crate) use view::{Form, Lender, Strip};
+pub use view::{View, ViewMut};
 
 use crate::error::{Result, ensure, invalid, zeroed};
 
@@ -99,6 +102,13 @@ impl Tensor {
             Storage::I32(values) => values.iter().map(|&value| value.into()).collect(),
             Storage::Bool(values) => values.iter().map(|&value| value.into()).collect(),
         }
+    }
+
+    /// A copy of `bytes`, which are valid elements and as many as `ty` has.
+    pub(crate) fn from_bytes(ty: &TensorType, bytes: &[u8]) -> Result<Self> {
+        let mut tensor = Self::zeros(ty)?;
+        tensor.bytes_mut().copy_from_slice(bytes);
+        Ok(tensor)
     }
 
     pub(crate) fn vector<T: Element>(values: Vec<T>) -> Result<Self> {

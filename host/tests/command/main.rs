@@ -4,3 +4,4 @@ mod inputs;
 mod models;
 mod plans;
 mod support;
+mod training;

@@ -174,3 +174,66 @@ fn a_model_cut_anywhere_is_called_truncated() {
         folder.assert_bad_input("run cut.onnx --dim batch=1", &["cut.onnx", "truncated"]);
     }
 }
+
+#[test]
+fn the_simulator_computes_the_same_bits_under_any_seed() {
+    let folder = Folder::with_digits();
+    let run = |device: &str| {
+        let report =
+            folder.json(&format!("run digits.onnx --input images.npz --output out.npz --device {device}"), 0);
+        (report["device"].clone(), Tensors::load(folder.path("out.npz")).unwrap())
+    };
+    let (first, cpu) = (run("sim"), run("cpu").1);
+    assert_eq!((&first.0, first.1.get("digit")), (&"sim".into(), cpu.get("digit")));
+    assert_eq!(run("SIM --seed 7"), first);
+    assert!(folder.run("run digits.onnx --dim batch=1 --device sim --seed 7").stdout.contains("seed 7"));
+}
+
+#[test]
+fn a_stream_that_gets_no_thread_fails_the_run_with_the_need() {
+    let mut command = Folder::with_digits().command("run digits.onnx --dim batch=64 --streams 2");
+    let output = command
+        .current_dir(repository_file("examples/digits"))
+        .env("RUST_MIN_STACK", (1u64 << 60).to_string())
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(3));
+    assert!(
+        String::from_utf8(output.stderr).unwrap().contains("the plan needs 2 streams, and the device gave 1")
+    );
+}
+
+#[test]
+fn plan_exports_the_model_with_its_dimensions_fixed() {
+    let folder = Folder::with_digits();
+    folder.json("plan digits.onnx --dim batch=10 --output fixed.onnx", 0);
+    assert_eq!(folder.json("run fixed.onnx", 0)["outputs"][1]["shape"], serde_json::json!([10]));
+}
+
+#[test]
+fn a_file_with_a_custom_operator_loads_once_that_is_defined() {
+    use anabranch::{CompileOptions, CustomKernel, CustomOperator, Model};
+    let folder = Folder::new();
+    folder.write_model(
+        "m.onnx",
+        graph(
+            &["2"],
+            vec![proto::Node { domain: Some("org.test".into()), ..node("Flip", &["x"], "y") }],
+            vec![],
+        ),
+    );
+    folder.assert_bad_input("run m.onnx", &["org.test.Flip"]);
+    let flip = CustomOperator::new("org.test", "Flip", |node| {
+        Ok(CustomKernel::new([node.input(0)?.clone()], |[x], [y]| {
+            y.values::<f32>()?.iter_mut().rev().zip(x.values::<f32>()?).for_each(|(y, x)| *y = *x);
+            Ok(())
+        }))
+    });
+    let (model, mut y) = (Model::load_with(folder.path("m.onnx"), &[flip]).unwrap(), [0f32; 2]);
+    model
+        .compile(&CompileOptions::new())
+        .unwrap()
+        .run_into(&[(&[1f32, 2.]).into()], &mut [(&mut y).into()])
+        .unwrap();
+    assert_eq!(y, [2., 1.]);
+}

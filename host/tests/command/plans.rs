@@ -118,3 +118,25 @@ fn a_failed_write_is_reported() {
     folder.assert_bad_input("plan g.json --output absent/p.json", &["cannot write absent/p.json"]);
     folder.assert_bad_input("plan g.json --output p.txt", &[".json"]);
 }
+
+#[test]
+fn a_graph_with_a_fetch_is_planned_as_a_loop_and_its_file_is_verified() {
+    let folder = Folder::new();
+    folder.copy("examples", "loop.json");
+    assert_eq!(folder.json("plan loop.json --streams 1", 0)["streams"], 1);
+    let report = folder.json("plan loop.json --streams 4 --output p.json", 0);
+    assert_eq!((&report["streams"], &report["kernels"]), (&2.into(), &4.into()));
+    assert_eq!(folder.json("plan p.json --streams 4", 0), report);
+    assert_eq!(folder.json("verify p.json", 0)["safe"], true);
+
+    // With the batch released before it is taken, the next fetch can overwrite it.
+    let mut plan: serde_json::Value = serde_json::from_slice(&folder.read("p.json")).unwrap();
+    assert_eq!(plan["streams"][0][2]["launch"], "take batch");
+    plan["streams"][0].as_array_mut().unwrap().swap(2, 3);
+    folder.write("p.json", plan.to_string());
+    let fault = folder.json("verify p.json", 1)["faults"][0].to_string();
+    assert!(
+        ["take batch", "next", "batch staging", "in the next step"].iter().all(|name| fault.contains(name)),
+        "{fault}"
+    );
+}

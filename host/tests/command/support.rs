@@ -59,9 +59,14 @@ impl Folder {
         );
     }
 
-    pub fn run(&self, arguments: &str) -> Outcome {
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_anabranch"));
-        let output = command.args(arguments.split(' ')).current_dir(&self.0).output().unwrap();
+        command.args(arguments.split(' ')).current_dir(&self.0);
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Outcome {
+        let output = self.command(arguments).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome {
             status: output.status.code().unwrap(),

@@ -2,9 +2,12 @@
 //! A name that starts with a number such as `d8` is a test for that defect of MindSpore's; see docs/porting.md.
 
 mod arrays;
+mod custom;
 mod eager;
 mod events;
+mod executor;
 mod kernels;
+mod loops;
 mod manager;
 mod queues;
 mod streams;

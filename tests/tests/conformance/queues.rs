@@ -181,7 +181,7 @@ fn the_end_of_data_and_a_failed_producer_are_told_apart(device: &Device) -> Resu
     assert_fails(put(&ended, 3, None), ErrorKind::EndOfData, "has ended");
     assert_eq!((pop(&ended, None)?, pop(&failed, None)?), (1, 2));
     assert_fails(pop(&ended, None), ErrorKind::EndOfData, "has ended");
-    assert_fails(pop(&failed, None), ErrorKind::Kernel, "the queue's producer failed: the disk is gone");
+    assert_fails(pop(&failed, None), ErrorKind::Producer, "the queue's producer failed: the disk is gone");
     Ok(())
 }
 
@@ -191,7 +191,7 @@ fn a_failed_put_fails_only_its_taker(device: &Device) -> Result<()> {
     let queue = queue_of(device, 1, &[])?;
     fail(&failing, "overflow").and(queue.put(&failing, &[&int(device, 1)?], None))?;
     assert_fails(taker.read(&queue.get(&taker, None)?[0]), ErrorKind::Kernel, "overflow");
-    assert_fails(pop(&queue, None), ErrorKind::Kernel, "overflow");
+    assert_fails(pop(&queue, None), ErrorKind::Producer, "overflow");
     queue.put(&failing, &[&int(device, 2)?], None).and(queue.clear())?;
     queue.put(&healthy, &[&int(device, 3)?], None).and(queue.get(&taker, None))?;
     assert_eq!(ints(&healthy, &queue.pop(&healthy, None)?[0])?, [3]);

@@ -5,3 +5,4 @@ mod operators;
 mod running;
 mod simulation;
 mod support;
+mod training;

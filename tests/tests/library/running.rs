@@ -23,7 +23,7 @@ fn the_digit_classifier_is_right_on_any_number_of_streams() {
 #[test]
 fn callers_buffers_can_change_between_runs_and_are_checked() {
     let (model, images, labels) = digits(1);
-    let mut executable = model.compile(&CompileOptions::new().dim("batch", 5)).unwrap();
+    let mut executable = model.compile(&CompileOptions::new().dim("batch", 5).plan_cache(0)).unwrap();
     let pixels = images.get("image").unwrap().values::<f32>().unwrap();
     let mut logits = [0f32; 50];
     let mut found = [0i64; 10];
@@ -129,6 +129,8 @@ fn an_input_that_decides_a_shape_is_pinned() {
     assert_refused(model.compile(&CompileOptions::new()), ErrorKind::Invalid, &["Expand", "input \"dims\""]);
     let mut executable = model.compile(&CompileOptions::new().inputs(&inputs(2))).unwrap();
     assert_eq!(executable.run(&inputs(2)).unwrap().get("y").unwrap().shape(), [2, 3]);
+    assert_eq!(executable.run(&inputs(3)).unwrap().get("y").unwrap().shape(), [3, 2]);
+    let mut executable = model.compile(&CompileOptions::new().inputs(&inputs(2)).plan_cache(0)).unwrap();
     assert_refused(executable.run(&inputs(3)), ErrorKind::Invalid, &["dims", "compile again"]);
 }
 

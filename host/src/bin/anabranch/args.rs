@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anabranch::{CompileOptions, Device, Simulation};
-use clap::{Args, Parser, Subcommand, value_parser};
+use anabranch::{CompileOptions, Device, Simulation, TracePoints};
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
-/// Runs ONNX models on a multi-stream plan that is proved free of races and deadlocks
+/// Runs and trains ONNX models on a multi-stream plan that is proved free of races and deadlocks
 #[derive(Parser)]
 #[command(
     version,
@@ -27,6 +27,8 @@ pub enum Command {
     Run(Run),
     /// Plan an ONNX model or a kernel graph without running it
     Plan(Plan),
+    /// Train an ONNX model
+    Train(Box<Train>),
     /// Prove a plan safe, or list its faults
     Verify {
         /// A plan in JSON
@@ -42,6 +44,12 @@ pub struct Target {
     /// The length of a symbolic dimension; may be repeated
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, usize)>,
+    #[command(flatten)]
+    pub place: Place,
+}
+
+#[derive(Args)]
+pub struct Place {
     /// auto, or a name that `devices` lists
     #[arg(long, default_value = "auto")]
     pub device: String,
@@ -65,6 +73,95 @@ pub struct Run {
     /// The seed of the simulator's interleaving, and of the inputs that are made up when none is given
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
+    #[command(flatten)]
+    pub trace: Tracing,
+}
+
+#[derive(Args)]
+pub struct Tracing {
+    /// Write a Chrome trace, with a row for each stream
+    #[arg(long, value_name = "FILE.json")]
+    pub trace: Option<PathBuf>,
+    /// Mark both sides of this node in the trace; may be repeated
+    #[arg(long = "trace-point", value_name = "NODE", requires = "trace")]
+    pub trace_points: Vec<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LossName {
+    #[value(alias = "cross_entropy", alias = "crossentropy")]
+    CrossEntropy,
+    Mse,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum OptimizerName {
+    Sgd,
+    Adam,
+}
+
+#[derive(Args)]
+pub struct Train {
+    /// An ONNX file
+    pub model: PathBuf,
+    /// The samples: arrays named as the model's inputs, and `label`
+    #[arg(long, value_name = "FILE.npz")]
+    pub data: PathBuf,
+    /// Samples like those, on which to report a classifier's accuracy
+    #[arg(long, value_name = "FILE.npz")]
+    pub holdout: Option<PathBuf>,
+    /// What to minimise [default: cross-entropy for integer labels, mse for floats]
+    #[arg(long, ignore_case = true)]
+    pub loss: Option<LossName>,
+    /// What minimises it
+    #[arg(long, ignore_case = true, default_value = "sgd")]
+    pub optimizer: OptimizerName,
+    /// The learning rate [default: 0.01 for sgd, 0.001 for adam]
+    #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
+    pub lr: Option<f64>,
+    /// The momentum of sgd [default: 0]
+    #[arg(long, allow_negative_numbers = true)]
+    pub momentum: Option<f64>,
+    /// The samples in a step [default: 32, or what the model fixes]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub batch: Option<u32>,
+    /// How many times to go through the data
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    pub epochs: u64,
+    /// The most steps in one launch; it changes no result [default: a tenth of a second's worth]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub sink_size: Option<u32>,
+    /// Take the samples in their own order
+    #[arg(long)]
+    pub no_shuffle: bool,
+    /// The seed of the shuffle, of random weights, and of the simulator's interleaving
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// Start from random weights, and not from the model's
+    #[arg(long)]
+    pub random_weights: bool,
+    /// Keep this weight as it is; may be repeated
+    #[arg(long = "freeze", value_name = "WEIGHT")]
+    pub frozen: Vec<String>,
+    /// The output to compare with the labels [default: the first float32 one]
+    #[arg(long, value_name = "OUTPUT")]
+    pub prediction: Option<String>,
+    /// Keep a checkpoint, in safetensors; it is written at the end, and on SIGINT or SIGTERM
+    #[arg(long, value_name = "FILE")]
+    pub checkpoint: Option<PathBuf>,
+    /// Also write it after every so many steps
+    #[arg(long, value_name = "STEPS", requires = "checkpoint", value_parser = value_parser!(u64).range(1..))]
+    pub checkpoint_every: Option<u64>,
+    /// Go on from the checkpoint, if it exists
+    #[arg(long, requires = "checkpoint")]
+    pub resume: bool,
+    /// Write the trained model
+    #[arg(long, value_name = "FILE.onnx")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub trace: Tracing,
 }
 
 #[derive(Args)]
@@ -74,8 +171,8 @@ pub struct Plan {
     pub source: PathBuf,
     #[command(flatten)]
     pub target: Target,
-    /// Write the plan
-    #[arg(long, value_name = "FILE.json")]
+    /// Write the plan, or the folded and fused model that is planned
+    #[arg(long, value_name = "FILE.json|FILE.onnx")]
     pub output: Option<PathBuf>,
 }
 
@@ -85,15 +182,29 @@ fn parse_dim(text: &str) -> Result<(String, usize), String> {
     Ok((name.trim().to_owned(), len.trim().parse().map_err(|_| format!("{len:?} is not a length"))?))
 }
 
-impl Target {
+impl Place {
     /// `seed` picks the simulator's interleaving.
-    pub fn options(&self, seed: u64) -> anabranch::Result<CompileOptions> {
+    pub fn options(&self, seed: u64) -> anabranch::Result<(CompileOptions, Device)> {
         let device = Device::open(&self.device)?;
         let device =
             if device.name() == "sim" { Simulation::new().seed(seed).start().device() } else { device };
-        let options = CompileOptions::new()
-            .streams(self.streams.map_or(device.default_streams(), usize::from))
-            .device(device);
+        let streams = self.streams.map_or(device.default_streams(), usize::from);
+        Ok((CompileOptions::new().streams(streams).device(device.clone()), device))
+    }
+}
+
+impl Target {
+    /// There is only one set of shapes, so the model need not be kept for others.
+    pub fn options(&self, seed: u64) -> anabranch::Result<CompileOptions> {
+        let options = self.place.options(seed)?.0.plan_cache(0);
         Ok(self.dims.iter().fold(options, |options, (name, len)| options.dim(name, *len)))
+    }
+}
+
+impl Tracing {
+    pub fn points(&self) -> Option<TracePoints> {
+        self.trace
+            .as_ref()
+            .map(|_| self.trace_points.iter().fold(TracePoints::new(), |points, name| points.around(name)))
     }
 }

@@ -10,6 +10,26 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
+/// Fails before any work is done if `what` cannot be written to `path`.
+pub fn check_output(path: Option<&Path>, what: &str, extension: &str) -> Result<(), Failure> {
+    let Some(path) = path else { return Ok(()) };
+    if !has_extension(path, extension) {
+        return Err(Failure::usage(format_args!(
+            "{what} written as .{extension}, so {} must end in that",
+            path.display()
+        )));
+    }
+    let unwritable = |cause: &dyn std::fmt::Display| {
+        Failure::usage(format_args!("cannot write {}: {cause}", path.display()))
+    };
+    if path.is_dir() {
+        return Err(unwritable(&"it is a folder"));
+    }
+    tempfile::tempfile_in(Path::new(".").join(path).with_file_name("."))
+        .map(drop)
+        .map_err(|cause| unwritable(&cause))
+}
+
 /// Reads every `--input`, and converts the arrays to the model's types.
 pub fn read(model: &Model, arguments: &[String]) -> Result<Tensors, Failure> {
     let mut inputs = Tensors::new();

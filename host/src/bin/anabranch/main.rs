@@ -1,12 +1,14 @@
 //! The `anabranch` command: it parses arguments, calls the library and prints.
 
 mod args;
+mod data;
 mod devices;
 mod inputs;
 mod plan;
 mod report;
 mod run;
 mod summary;
+mod train;
 
 use std::process::ExitCode;
 
@@ -28,6 +30,7 @@ fn main() -> ExitCode {
         Command::Devices => Ok(devices::list()),
         Command::Run(options) => run::run(options),
         Command::Plan(options) => plan::plan(options),
+        Command::Train(options) => train::train(options),
         Command::Verify { plan } => plan::verify(plan),
     };
     match outcome {

@@ -9,21 +9,22 @@ use crate::inputs::{self, has_extension};
 use crate::report::{ANSWER_IS_NO, Failure, Report, counted};
 
 pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
-    if let Some(path) = arguments.output.as_ref().filter(|path| !has_extension(path, "json")) {
-        return Err(Failure::usage(format_args!(
-            "plans are written as .json, so {} must end in that",
-            path.display()
-        )));
-    }
+    let is_model = !has_extension(&arguments.source, "json");
+    let export = arguments.output.as_deref().filter(|path| is_model && has_extension(path, "onnx"));
+    inputs::check_output(
+        arguments.output.as_deref(),
+        "plans are",
+        if export.is_some() { "onnx" } else { "json" },
+    )?;
     let (target, mut report) = (&arguments.target, Report::default());
-    if has_extension(&arguments.source, "json") {
+    if !is_model {
         if !target.dims.is_empty() || !target.inputs.is_empty() {
             return Err(Failure::usage("--dim and --input apply to models, not to kernel graphs"));
         }
-        let device = Device::open(&target.device)?;
+        let device = Device::open(&target.place.device)?;
         let graph = KernelGraph::load(&arguments.source)?;
         let streams =
-            target.streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
+            target.place.streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
         return finish(report, &graph.plan(streams)?, "in the graph's units of cost", arguments);
     }
     let (options, model) = (target.options(0)?, Model::load(&arguments.source)?);
@@ -31,6 +32,10 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     let device = executable.device();
     report.line("device", format_args!("{} ({})", device.name(), device.description()));
     report.field("device", device.name());
+    if let Some(path) = export {
+        let dims: Vec<_> = target.dims.iter().map(|(name, len)| (name.as_str(), *len)).collect();
+        model.with_dims(&dims)?.simplified()?.save(path)?;
+    }
     finish(report, executable.plan(), "ns, roughly estimated", arguments)
 }
 
@@ -39,7 +44,9 @@ fn finish(mut report: Report, plan: &Plan, unit: &str, arguments: &args::Plan) -
     report.line("makespan", format_args!("{} {unit}", plan.makespan().unwrap_or(0)));
     report.field("makespan", plan.makespan());
     if let Some(path) = &arguments.output {
-        plan.save(path)?;
+        if has_extension(path, "json") {
+            plan.save(path)?;
+        }
         report.line("wrote", path.display());
     }
     Ok(report)

@@ -44,6 +44,9 @@ impl Report {
                 counted(plan.events(), "event")
             ),
         );
+        if plan.is_loop() {
+            self.line("loop", if plan.prefetches() { "sunk with prefetch" } else { "sunk" });
+        }
         let against_bound = match plan.lower_bound_bytes() {
             Some(bound) if bound == plan.arena_bytes() => ", which is the lower bound".to_owned(),
             Some(bound) => format!(

@@ -1,8 +1,9 @@
 //! `anabranch run`
 
+use std::path::Path;
 use std::time::Instant;
 
-use anabranch::Model;
+use anabranch::{CompileOptions, Model, Trace};
 use cpu_time::ProcessTime;
 
 use crate::report::{Failure, Report, counted};
@@ -12,14 +13,26 @@ fn milliseconds_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
 }
 
+pub fn save_trace(report: &mut Report, trace: &Trace, path: &Path) -> Result<(), Failure> {
+    trace.save(path)?;
+    let omitted = if trace.omitted() > 0 {
+        format!(", without the last {} entries", trace.omitted())
+    } else {
+        String::new()
+    };
+    report.line("wrote", format_args!("{}{omitted}", path.display()));
+    Ok(())
+}
+
 pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
-    if let Some(path) = arguments.output.as_ref().filter(|path| !inputs::has_extension(path, "npz")) {
-        return Err(Failure::usage(format_args!(
-            "outputs are written as .npz, so {} must end in that",
-            path.display()
-        )));
-    }
-    let (options, start) = (arguments.target.options(arguments.seed)?, Instant::now());
+    inputs::check_output(arguments.output.as_deref(), "outputs are", "npz")?;
+    inputs::check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
+    let options = arguments
+        .trace
+        .points()
+        .into_iter()
+        .fold(arguments.target.options(arguments.seed)?, CompileOptions::trace_points);
+    let start = Instant::now();
     let model = Model::load(&arguments.model)?;
     let load_ms = milliseconds_since(start);
     let mut inputs = inputs::read(&model, &arguments.target.inputs)?;
@@ -47,6 +60,12 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
     times.sort_by(f64::total_cmp);
     let median_ms = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0;
 
+    // Tracing takes time, so it has a run of its own.
+    let trace = arguments.trace.trace.as_ref().map(|path| {
+        executable.start_trace();
+        executable.run(&inputs).map(drop).map(|()| (path, executable.take_trace()))
+    });
+
     let (mut report, device) = (Report::default(), executable.device());
     report.line("device", format_args!("{} ({})", device.name(), device.description()));
     report.describe(executable.plan());
@@ -67,6 +86,9 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
     if let Some(path) = &arguments.output {
         outputs.save(path)?;
         report.line("wrote", path.display());
+    }
+    if let Some((path, trace)) = trace.transpose()? {
+        save_trace(&mut report, &trace, path)?;
     }
     report.field("device", device.name());
     report.field("load_ms", load_ms);

@@ -4,11 +4,9 @@ mod kernels;
 mod lane;
 mod lanes;
 mod lower;
-pub(super) mod memory;
 mod replay;
 #[cfg(test)]
 mod tests;
-mod view;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,6 +14,7 @@ use std::time::{Duration, Instant};
 use anabranch_core::{DeviceInfo, Fixed, InfoCache, StreamSet};
 
 use super::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource};
+use super::hosted::{Code, Memory};
 use super::reservation::Reservation;
 use super::work::Label;
 use super::{Device, EventFlags, StreamFlags};
@@ -27,7 +26,6 @@ use crate::sync::{Mutex, lock, thread, unpoisoned};
 use kernels::Simd;
 use lane::Lane;
 use lanes::{Lanes, Worker};
-use memory::{Code, Memory};
 
 const STREAM_LIMIT: usize = 1024;
 const EVENT_LIMIT: usize = 1 << 20;

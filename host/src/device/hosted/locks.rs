@@ -1,7 +1,7 @@
 //! Holds several tensors' bytes at once.
 
 use crate::device::DeviceTensor;
-use crate::device::cpu::memory::AlignedBytes;
+use crate::device::hosted::AlignedBytes;
 use crate::sync::{RwLockReadGuard, RwLockWriteGuard};
 
 /// Makes a race in users' code harmless to memory. Locks are taken in one order, so they cannot deadlock.

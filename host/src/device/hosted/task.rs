@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use super::Locks;
 use crate::device::backend::Progress;
 use crate::device::work::{Body, Label, Work};
-use crate::device::{View, ViewMut};
 use crate::error::{Context, Error, Result, catching_panics};
 use crate::signal::Signal;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Mutex, lock};
+use crate::tensor::{View, ViewMut};
 
 /// One record of an event. Waits hold the record that they were bound to, so later ones do not move them.
 pub(in crate::device) struct Mark {
@@ -96,7 +96,7 @@ impl Task {
             }
             Self::Wait { .. } => (),
             Self::Work(label, work) => {
-                let outcome = catching_panics(|| perform(work, failure.as_ref())).context(|| label);
+                let outcome = catching_panics(|| perform(work, failure.as_ref(), now)).context(|| label);
                 return failure.or(outcome.err());
             }
         }
@@ -104,13 +104,15 @@ impl Task {
     }
 }
 
-fn perform(mut work: Work, failure: Option<&Error>) -> Result<()> {
+fn perform(mut work: Work, failure: Option<&Error>, now: impl FnOnce() -> Duration) -> Result<()> {
     match std::mem::replace(&mut work.body, Body::Pause(Duration::ZERO)) {
         Body::Callback(callback) => callback(failure.cloned().map_or(Ok(()), Err)),
-        Body::Planned(_, piece) => piece(),
+        Body::Planned(_, piece) => piece(now()),
         _ if failure.is_some() => (),
         Body::Pause(_) => (),
-        Body::Download(target) => *lock(&target) = Some(work.reads[0].tensor().snapshot()?),
+        Body::Download(receive) => {
+            receive(work.reads.iter().map(|claim| claim.tensor().snapshot()).collect::<Result<_>>()?)
+        }
         Body::Upload(source) => {
             work.writes[0].tensor().lock_mut().bytes_mut().copy_from_slice(source.bytes())
         }

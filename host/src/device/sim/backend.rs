@@ -8,7 +8,7 @@ use anabranch_core::sim::{Goal, Interleaving, SimError, Simulator, Turn, Use};
 use anabranch_core::{Capability, DeviceInfo, Fixed, Handle, InfoCache, Region};
 
 use crate::device::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource};
-use crate::device::cpu::memory::Code;
+use crate::device::hosted::Code;
 use crate::device::hosted::{Records, Task};
 use crate::device::work::{Body, Label, Work};
 use crate::device::{Device, EventFlags, StreamFlags};

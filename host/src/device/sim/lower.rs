@@ -2,15 +2,17 @@
 //! the CPU's tuned kernels, so each checks the other.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
 
-use crate::device::{ALIGNMENT, Code, Form, Home, Routine};
+use crate::device::{ALIGNMENT, Code, Home, Routine};
 use crate::error::Result;
 use crate::model::Program;
 use crate::ops::catalog::Value;
-use crate::ops::{Function, Op, View, plain};
+use crate::ops::{CustomKernel, Function, Op, View, plain};
 use crate::plan::KernelGraph;
+use crate::tensor::{Form, Lender, TensorType};
 
 /// Costs are nanoseconds on an imagined accelerator.
 const LAUNCH_COST: u64 = 1_000;
@@ -22,28 +24,39 @@ struct Lowering<'a> {
     graph: KernelGraph,
     code: Code,
     buffers: HashMap<Value, BufferId>,
+    /// The outputs of each custom operator.
+    results: HashMap<Value, Vec<BufferId>>,
 }
 
 pub(super) fn lower(program: &Program) -> Result<(KernelGraph, Code)> {
     let graph = KernelGraph::new(ALIGNMENT as u64, WAIT_COST);
-    let mut lowering = Lowering { program, graph, code: Code::default(), buffers: HashMap::new() };
+    let mut lowering =
+        Lowering { program, graph, code: Code::default(), buffers: HashMap::new(), results: HashMap::new() };
     for &(ref name, value) in &program.inputs {
-        let buffer = lowering.add_buffer(name, value, BufferKind::Input, Home::Caller);
+        let buffer = lowering.add_buffer(name, program.ty(value), BufferKind::Input, Home::Caller);
         lowering.buffers.insert(value, buffer);
         lowering.code.inputs.push(buffer);
     }
     for step in &program.steps {
         let name = program.name(step.output);
-        let buffer = if let Op::View(View::Reshape(_)) = step.op {
-            lowering.buffer(step.inputs[0])
-        } else {
-            let buffer = lowering.add_buffer(name, step.output, BufferKind::Feature, Home::Arena);
-            lowering.add_kernel(name, &step.op, &step.inputs, (buffer, step.output)).map(|()| buffer)?
+        let buffer = match &step.op {
+            Op::View(View::Reshape(_)) => lowering.buffer(step.inputs[0]),
+            Op::CustomResult(number) => lowering.results[&step.inputs[0]][*number],
+            Op::Custom(kernel) => {
+                let results = lowering.add_custom(name, kernel, &step.inputs);
+                lowering.results.insert(step.output, results);
+                continue;
+            }
+            op => {
+                let buffer =
+                    lowering.add_buffer(name, program.ty(step.output), BufferKind::Feature, Home::Arena);
+                lowering.add_kernel(name, op, &step.inputs, (buffer, step.output)).map(|()| buffer)?
+            }
         };
         lowering.buffers.insert(step.output, buffer);
     }
     for &(ref name, value) in &program.outputs {
-        let buffer = lowering.add_buffer(name, value, BufferKind::Output, Home::Caller);
+        let buffer = lowering.add_buffer(name, program.ty(value), BufferKind::Output, Home::Caller);
         let copy = Op::Map(Function::Cast(program.ty(value).dtype()));
         lowering.add_kernel(&format!("{name} to the caller"), &copy, &[value], (buffer, value))?;
         lowering.code.outputs.push(buffer);
@@ -51,19 +64,41 @@ pub(super) fn lower(program: &Program) -> Result<(KernelGraph, Code)> {
     Ok((lowering.graph, lowering.code))
 }
 
+fn all(ty: &TensorType) -> Region {
+    Region::new(0, ty.bytes() as u64)
+}
+
 impl Lowering<'_> {
-    fn add_buffer(&mut self, name: &str, like: Value, kind: BufferKind, home: Home) -> BufferId {
+    fn add_buffer(&mut self, name: &str, ty: &TensorType, kind: BufferKind, home: Home) -> BufferId {
         self.code.homes.push(home);
-        self.graph.add_buffer(name, Buffer::new(kind, self.program.ty(like).bytes() as u64))
+        self.graph.add_buffer(name, Buffer::new(kind, ty.bytes() as u64))
     }
 
     fn buffer(&mut self, value: Value) -> BufferId {
         if let (false, Some(tensor)) = (self.buffers.contains_key(&value), self.program.constant(value)) {
             let home = Home::Weight(tensor.clone());
-            let buffer = self.add_buffer(self.program.name(value), value, BufferKind::Constant, home);
+            let buffer = self.add_buffer(self.program.name(value), tensor.ty(), BufferKind::Constant, home);
             self.buffers.insert(value, buffer);
         }
         self.buffers[&value]
+    }
+
+    fn reads(&mut self, inputs: &[Value]) -> Vec<Access> {
+        inputs.iter().map(|&input| Access::read(self.buffer(input), all(self.program.ty(input)))).collect()
+    }
+
+    fn add_custom(&mut self, name: &str, kernel: &Arc<CustomKernel>, inputs: &[Value]) -> Vec<BufferId> {
+        let (mut accesses, mut results) = (self.reads(inputs), Vec::new());
+        for ty in &kernel.outputs {
+            let buffer = self.add_buffer(name, ty, BufferKind::Feature, Home::Arena);
+            accesses.push(Access::write(buffer, all(ty)));
+            results.push(buffer);
+        }
+        self.graph.add_kernel(name, kernel.nanoseconds.saturating_add(LAUNCH_COST), StreamSet::ALL, accesses);
+        let forms: Vec<_> = inputs.iter().map(|&input| Form::flat(self.program.ty(input).dtype())).collect();
+        let kernel = Arc::clone(kernel);
+        self.code.routines.push(Routine::general(move |operands| kernel.run(operands, &forms)));
+        results
     }
 
     fn add_kernel(
@@ -74,10 +109,8 @@ impl Lowering<'_> {
         (target, like): (BufferId, Value),
     ) -> Result<()> {
         let program = self.program;
-        let all = |value| Region::new(0, program.ty(value).bytes() as u64);
-        let mut accesses: Vec<_> =
-            inputs.iter().map(|&input| Access::read(self.buffer(input), all(input))).collect();
-        accesses.push(Access::write(target, all(like)));
+        let mut accesses = self.reads(inputs);
+        accesses.push(Access::write(target, all(program.ty(like))));
 
         let (types, output): (Vec<_>, _) =
             (inputs.iter().map(|&input| program.ty(input)).collect(), program.ty(like));
@@ -92,10 +125,10 @@ impl Lowering<'_> {
         let routine = plain::Routine::new(op, &types)?;
         let (reads, write): (Vec<_>, _) =
             (types.iter().map(|ty| Form::flat(ty.dtype())).collect(), Form::flat(output.dtype()));
-        self.code.routines.push(Routine::General(Box::new(move |operands| {
+        self.code.routines.push(Routine::general(move |operands| {
             let inputs: Vec<_> = reads.iter().map(|&form| operands.read(form).bytes()).collect();
             routine.run(&inputs, operands.write(write).bytes(), 0)
-        })));
+        }));
         Ok(())
     }
 }

@@ -5,31 +5,32 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use anabranch_core::{Driver, EventId, Executor, Flag, KernelId, StreamId};
+use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId, StreamSet, TracePoint};
 
-use crate::device::backend::{Loaded, Owned, Replay, Resource};
-use crate::device::cpu::memory::{Code, Memory, Poisoner};
+use crate::device::backend::{Buffers, Launch, Loaded};
+use crate::device::hosted::{Code, Memory, Poisoner};
 use crate::device::reservation::Reservation;
 use crate::device::work::{Body, Name, Work};
-use crate::device::{Device, Event};
+use crate::device::{Device, Event, Stream};
 use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
+
+/// The host waits for a loop's streams this often, so that queued work stays bounded.
+const STEPS_BETWEEN_SYNCS: u32 = 64;
 
 pub(super) struct Replayer {
     memory: Arc<Memory>,
     reservation: Reservation,
     events: Vec<Event>,
-    _arena: Owned,
 }
 
-/// What one run's kernels share. It is taken away when the run returns, and any that are still queued then
+/// What one launch's kernels share. It is taken away when the launch returns, and any that are still queued then
 /// do nothing.
-type Run = Arc<Mutex<Option<(Poisoner, Result<()>)>>>;
+type Live = Arc<Mutex<Option<(Poisoner, Result<()>)>>>;
 
 impl Replayer {
     pub fn new(device: &Device, plan: Arc<Plan>, code: Code) -> Result<Self> {
-        let driver = device.driver()?;
         let reservation = Reservation::new(device, plan.streams(), plan.streams())?;
         let event = |made| {
             let events = plan.events();
@@ -38,75 +39,154 @@ impl Replayer {
                 .context(|| format!("the plan needs {events} events, and the device gave {made}"))
         };
         let events = (0..plan.events()).map(event).collect::<Result<_>>()?;
-        let arena = Owned::new(driver, Resource::Memory(driver.allocate(plan.arena_bytes() as usize)?));
-        Ok(Self { memory: Arc::new(Memory::new(plan, code)?), reservation, events, _arena: arena })
-    }
-
-    fn issue_and_wait(&self, run: &Run) -> Result<()> {
-        let mut flags: Vec<_> = self.events.iter().map(|_| Flag::new()).collect();
-        let mut executor =
-            Executor::new(self.memory.verified(), &mut flags).expect("there is a flag for each event");
-        let Poll::Ready(issued) = executor.poll(&mut Issuer { plan: self, run }) else {
-            unreachable!("a verified plan never blocks a driver that is always ready");
-        };
-        self.reservation.streams.iter().map(|stream| stream.sync(None)).fold(issued, Result::and)
+        Ok(Self { memory: Arc::new(Memory::new(plan, code)?), reservation, events })
     }
 }
 
 impl Loaded for Replayer {
-    /// The simulator's own seed picks the order, whatever the kind of replay.
-    fn run<'a>(
-        &mut self,
-        inputs: &mut dyn Iterator<Item = &'a [u8]>,
-        outputs: &mut dyn Iterator<Item = &'a mut [u8]>,
-        _: Replay,
-    ) -> Result<()> {
-        self.memory.bind(inputs, outputs)?;
-        let run = Revoke(Arc::new(Mutex::new(Some((Poisoner::new(&self.memory), Ok(()))))));
-        self.issue_and_wait(&run.0)?;
-        lock(&run.0).take().map_or(Ok(()), |(_, outcome)| outcome)
-    }
-}
-
-struct Revoke(Run);
-
-impl Drop for Revoke {
-    fn drop(&mut self) {
-        lock(&self.0).take();
+    /// The simulator's own seed picks the order, whether or not a shuffle is asked for.
+    unsafe fn run(&mut self, buffers: Buffers<'_, '_>, launch: Launch) -> Result<u32> {
+        self.memory.bind(buffers)?;
+        let mut flags: Vec<_> = self.events.iter().map(|_| Flag::new()).collect();
+        let mut executor =
+            Executor::new(self.memory.verified(), &mut flags).expect("there is a flag for each event");
+        executor.set_steps(launch.steps);
+        let live = Arc::new(Mutex::new(Some((Poisoner::new(&self.memory), Ok(())))));
+        let mut issuer = Issuer {
+            plan: self,
+            launch,
+            live,
+            steps: [0; _],
+            has_recorded: false,
+            past_gate: StreamSet::NONE,
+        };
+        let issued = loop {
+            if let Poll::Ready(issued) = executor.poll(&mut issuer) {
+                break issued;
+            }
+        };
+        let synced =
+            self.reservation.streams.iter().map(|stream| stream.sync(None)).fold(issued, Result::and);
+        synced.and(issuer.outcome()).map(|()| executor.controls().limit())
     }
 }
 
 struct Issuer<'a> {
     plan: &'a Replayer,
-    run: &'a Run,
+    launch: Launch,
+    live: Live,
+    /// The step that each stream is being given.
+    steps: [u32; StreamSet::LIMIT],
+    has_recorded: bool,
+    /// The streams that have waited for the copy of the state.
+    past_gate: StreamSet,
+}
+
+impl Drop for Issuer<'_> {
+    fn drop(&mut self) {
+        lock(&self.live).take();
+    }
+}
+
+impl Issuer<'_> {
+    fn stream(&self, stream: StreamId) -> &Stream {
+        &self.plan.reservation.streams[stream.index()]
+    }
+
+    fn outcome(&self) -> Result<()> {
+        lock(&self.live).as_ref().map_or(Ok(()), |(_, outcome)| outcome.clone())
+    }
+
+    /// Queues something that takes `cost`, does `work`, and shows in the trace as `action`.
+    fn queue(
+        &self,
+        stream: StreamId,
+        action: Action,
+        cost: Duration,
+        work: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        let (plan, tracer) = (Arc::clone(self.plan.memory.plan()), self.launch.tracer.clone());
+        let name = match action {
+            Action::Launch(kernel) => {
+                Name::Planned(plan.graph().kernel_name(kernel).unwrap_or_default().into())
+            }
+            _ => Name::Plain("a trace point"),
+        };
+        let piece = move |end: Duration| {
+            work();
+            tracer.inspect(|tracer| tracer.note(&plan, stream, action, end.saturating_sub(cost), end));
+        };
+        self.stream(stream).issue(name, Work::new(&[], &[], Body::Planned(cost, Box::new(piece))))
+    }
 }
 
 impl Driver for Issuer<'_> {
     type Error = Error;
 
     fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
-        let (memory, run) = (Arc::clone(&self.plan.memory), Arc::clone(self.run));
-        let name = Name::Planned(memory.plan().graph().kernel_name(kernel).unwrap_or_default().into());
+        let (memory, live, step) =
+            (Arc::clone(&self.plan.memory), Arc::clone(&self.live), self.steps[stream.index()]);
+        if let Some(copied) = &self.launch.before_update
+            && memory.updates_state(kernel)
+            && !self.past_gate.contains(stream)
+        {
+            self.stream(stream).queue_wait(copied, false)?;
+            self.past_gate = self.past_gate.with(stream);
+        }
         let cost = Duration::from_nanos(memory.verified().graph().kernels()[kernel.index()].cost());
-        let piece = move || {
-            if let Some((poisoner, outcome @ Ok(()))) = &mut *lock(&run) {
-                // SAFETY: `Replayer::run` holds the caller's buffers until it has revoked `run`, whose lock also
-                // keeps any other kernel from running now.
+        if memory.needs_host(kernel) {
+            // Queued work holds the whole simulator, so what may wait for others is done by the host, in its turn.
+            self.stream(stream).sync(None).and_then(|()| self.outcome())?;
+            if let Some((poisoner, _)) = &mut *lock(&live) {
+                poisoner.spare(&memory, kernel);
+            }
+            // SAFETY: the stream has just reached this kernel, within `Replayer::run`.
+            unsafe { memory.launch(kernel) }.map_err(|error| memory.in_step(error, step))?;
+            return self.queue(stream, Action::Launch(kernel), cost, || ());
+        }
+        self.queue(stream, Action::Launch(kernel), cost, move || {
+            if let Some((poisoner, outcome @ Ok(()))) = &mut *lock(&live) {
+                // SAFETY: `Replayer::run` holds the caller's buffers for as long as `live` has contents (1), and the
+                // simulator keeps to the plan's waits (2) and to that for a copy of the state (3).
                 unsafe {
                     poisoner.prepare(&memory, kernel);
-                    *outcome = memory.launch(kernel);
+                    *outcome = memory.launch(kernel).map_err(|error| memory.in_step(error, step));
                 }
             }
-        };
-        let work = Work::new(&[], &[], Body::Planned(cost, Box::new(piece)));
-        self.plan.reservation.streams[stream.index()].issue(name, work)
+        })
+    }
+
+    /// After a record the other streams are served first, or a host kernel here would hold them up.
+    fn poll(&mut self, _: StreamId) -> Poll<Result<()>> {
+        if std::mem::take(&mut self.has_recorded) { Poll::Pending } else { Poll::Ready(Ok(())) }
     }
 
     fn record(&mut self, stream: StreamId, event: EventId) -> Result<()> {
-        self.plan.reservation.streams[stream.index()].record(&self.plan.events[event.index()])
+        self.has_recorded = self.plan.memory.plan().is_loop();
+        self.stream(stream).record(&self.plan.events[event.index()])
     }
 
     fn wait(&mut self, stream: StreamId, event: EventId) -> Result<()> {
-        self.plan.reservation.streams[stream.index()].wait(&self.plan.events[event.index()])
+        self.stream(stream).wait(&self.plan.events[event.index()])
+    }
+
+    fn begin_step(&mut self, stream: StreamId, step: u32) -> Result<()> {
+        self.steps[stream.index()] = step;
+        if (step + 1).is_multiple_of(STEPS_BETWEEN_SYNCS) {
+            self.stream(stream).sync(None)?;
+        }
+        self.outcome()
+    }
+
+    fn has_ended(&mut self, _: StreamId) -> Result<bool> {
+        Ok(self.plan.memory.has_data_ended())
+    }
+
+    fn trace(&mut self, stream: StreamId, point: TracePoint) -> Result<()> {
+        if self.launch.tracer.is_some() {
+            self.queue(stream, Action::Trace(point), Duration::ZERO, || ())
+        } else {
+            Ok(())
+        }
     }
 }

@@ -56,7 +56,7 @@ impl Recipe {
         Ok(())
     }
 
-    pub(super) fn prediction_of<'a>(&self, model: &'a Model) -> Result<&'a str> {
+    pub(crate) fn prediction_of<'a>(&self, model: &'a Model) -> Result<&'a str> {
         let names = || model.output_names().collect::<Vec<_>>();
         if let Some(wanted) = &self.output {
             let found = model.output_names().find(|name| name == wanted);

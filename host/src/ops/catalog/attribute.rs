@@ -1,5 +1,6 @@
 //! The values of nodes' attributes.
 
+use crate::error::{Result, invalid};
 use crate::tensor::Tensor;
 
 /// The value of a node's attribute. Each kind converts from its Rust type with `into`.
@@ -20,9 +21,21 @@ pub enum Attribute {
     Tensor(Tensor),
 }
 
-pub(crate) trait AttributeType: Sized {
+/// The type inside one of [`Attribute`]'s kinds. It cannot be named or implemented outside this crate.
+pub trait AttributeType: Sized {
+    #[doc(hidden)]
     const NAME: &str;
+
+    #[doc(hidden)]
     fn from_attribute(attribute: &Attribute) -> Option<Self>;
+
+    /// Removes the attribute `name` from those that nothing has read.
+    #[doc(hidden)]
+    fn take(unread: &mut Vec<&(String, Attribute)>, name: &str) -> Result<Option<Self>> {
+        let Some(at) = unread.iter().position(|(other, _)| other == name) else { return Ok(None) };
+        let value = Self::from_attribute(&unread.remove(at).1);
+        value.map(Some).ok_or_else(|| invalid!("attribute {name:?} must be {}", Self::NAME))
+    }
 }
 
 macro_rules! kinds {

@@ -130,9 +130,7 @@ impl Call<'_> {
     }
 
     pub fn attribute<T: AttributeType>(&mut self, name: &str) -> Result<Option<T>> {
-        let Some(at) = self.unread.iter().position(|(other, _)| other == name) else { return Ok(None) };
-        let value = T::from_attribute(&self.unread.remove(at).1);
-        value.map(Some).ok_or_else(|| invalid!("attribute {name:?} must be {}", T::NAME))
+        T::take(&mut self.unread, name)
     }
 
     pub fn attribute_or<T: AttributeType>(&mut self, name: &str, default: T) -> Result<T> {

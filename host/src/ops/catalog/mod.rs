@@ -14,6 +14,7 @@ mod spatial;
 use std::ops::RangeInclusive;
 
 pub use attribute::Attribute;
+pub(crate) use attribute::AttributeType;
 pub(crate) use call::{Call, Dialect, Emitter, Value};
 pub(super) use indexing::element_tuples;
 

@@ -98,6 +98,7 @@ impl Routine {
         let dtype = self.inputs[0].dtype();
         match &self.op {
             _ if out.is_empty() => (),
+            Op::Custom(_) | Op::CustomResult(_) => unreachable!("a custom operator has no routine"),
             Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,
             Op::Concat { axis } => with_scalar!(dtype, T => index::concat::<T>(task, *axis, typed_mut(out))),
             Op::Gather { axis } => with_scalar!(dtype, T => index::gather::<T>(task, *axis, typed_mut(out)))?,

@@ -4,7 +4,7 @@ mod read;
 mod schema;
 mod write;
 
-use anabranch_core::BufferKind;
+use anabranch_core::{BufferKind, KernelRole};
 
 const VERSION: u64 = 1;
 
@@ -16,3 +16,7 @@ const KINDS: [(&str, BufferKind); 5] = [
     ("parameter", BufferKind::Parameter),
     ("constant", BufferKind::Constant),
 ];
+
+/// The first is the default.
+const ROLES: [(&str, KernelRole); 3] =
+    [("step", KernelRole::Step), ("fetch", KernelRole::Fetch), ("take", KernelRole::Take)];

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use anabranch_core::{
     Access, Action, Buffer, BufferId, BufferKind, Command, EventId, Graph, KernelId, Region, StreamId,
-    StreamSet,
+    StreamSet, TracePoint,
 };
 
-use super::schema::{self, Whole};
-use super::{KINDS, VERSION};
+use super::schema::{self, Point, Whole};
+use super::{KINDS, ROLES, VERSION};
 use crate::error::{Context, Result, ensure, invalid, unsupported};
 use crate::files;
 use crate::plan::{KernelGraph, Plan, Tables};
@@ -61,6 +61,12 @@ impl Plan {
                     }
                     schema::Command::Record(event) => Action::Record(EventId::new(event.id())),
                     schema::Command::Wait(event) => Action::Wait(EventId::new(event.id())),
+                    schema::Command::WaitCarried(event) => Action::WaitCarried(EventId::new(event.id())),
+                    schema::Command::Switch => Action::Switch,
+                    schema::Command::EndOfSequence => Action::EndOfSequence,
+                    schema::Command::Increment => Action::Increment,
+                    schema::Command::Activate => Action::Activate,
+                    schema::Command::Trace(point) => Action::Trace(trace_point(point)),
                 }));
             }
             stream_ends.push(commands.len() as u32);
@@ -91,17 +97,27 @@ fn parse(json: &str) -> Result<schema::File> {
     serde_json::from_str(json).map_err(|cause| invalid!("not a valid kernel graph or plan: {cause}"))
 }
 
+fn trace_point(point: Point) -> TracePoint {
+    match point {
+        Point::ForwardStart => TracePoint::ForwardStart,
+        Point::BackwardEnd => TracePoint::BackwardEnd,
+        Point::StepEnd => TracePoint::StepEnd,
+        Point::Before(span) => TracePoint::Before(span.id()),
+        Point::After(span) => TracePoint::After(span.id()),
+    }
+}
+
+/// The choice that `name` is, in any letter case; the first if there is no name.
+fn choose<T: Copy>(choices: &[(&str, T)], name: Option<&str>) -> Option<T> {
+    let name = name.map_or(choices[0].0, str::trim);
+    choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(name)).map(|&(_, meaning)| meaning)
+}
+
 fn kind(buffer: &schema::Buffer) -> Result<BufferKind> {
-    let name = buffer.kind.as_deref().unwrap_or(KINDS[0].0);
-    let found = KINDS.iter().find(|(kind, _)| kind.eq_ignore_ascii_case(name.trim()));
-    let unknown = || {
-        invalid!(
-            "buffer {:?} is of kind {name:?}; the kinds are {:?}",
-            buffer.name,
-            KINDS.map(|(kind, _)| kind)
-        )
-    };
-    found.map(|&(_, kind)| kind).ok_or_else(unknown)
+    choose(&KINDS, buffer.kind.as_deref()).ok_or_else(|| {
+        let (name, kinds) = (buffer.kind.as_deref().unwrap_or_default(), KINDS.map(|(kind, _)| kind));
+        invalid!("buffer {:?} is of kind {name:?}; the kinds are {kinds:?}", buffer.name)
+    })
 }
 
 fn graph(file: &schema::File) -> Result<KernelGraph> {
@@ -152,5 +168,7 @@ fn add_kernel(graph: &mut KernelGraph, file: &schema::File, kernel: &schema::Ker
         streams = streams.with(stream);
     }
     graph.add_kernel(&kernel.name, kernel.cost.map_or(1, |cost| cost.0), streams, accesses);
+    let role = choose(&ROLES, kernel.role.as_deref());
+    graph.set_last_role(role.ok_or_else(|| invalid!("the roles are {:?}", ROLES.map(|(role, _)| role)))?);
     Ok(())
 }

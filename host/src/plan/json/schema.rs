@@ -40,6 +40,8 @@ pub struct Kernel {
     pub cost: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub streams: Option<Vec<Whole>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -63,11 +65,27 @@ pub struct Range {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 pub enum Command {
     Launch(String),
     Record(Whole),
     Wait(Whole),
+    WaitCarried(Whole),
+    Switch,
+    EndOfSequence,
+    Increment,
+    Activate,
+    Trace(Point),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Point {
+    ForwardStart,
+    BackwardEnd,
+    StepEnd,
+    Before(Whole),
+    After(Whole),
 }
 
 /// Deriving this would lose the reason why a range is wrong.

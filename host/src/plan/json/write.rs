@@ -3,10 +3,12 @@
 use std::io::Write;
 use std::path::Path;
 
-use anabranch_core::{Access, Action, BufferId, BufferKind, KernelId, Region, StreamId, StreamSet};
+use anabranch_core::{
+    Access, Action, BufferId, BufferKind, KernelId, Region, StreamId, StreamSet, TracePoint,
+};
 
-use super::schema::{self, Whole};
-use super::{KINDS, VERSION};
+use super::schema::{self, Point, Whole};
+use super::{KINDS, ROLES, VERSION};
 use crate::error::Result;
 use crate::files;
 use crate::plan::Plan;
@@ -62,6 +64,10 @@ impl Plan {
             writes: list(true),
             cost: Some(Whole(kernel.cost())),
             streams: (kernel.streams() != StreamSet::ALL).then(|| pins.collect()),
+            role: ROLES[1..]
+                .iter()
+                .find(|(_, role)| *role == kernel.role())
+                .map(|&(name, _)| name.to_owned()),
         }
     }
 
@@ -84,6 +90,20 @@ impl Plan {
             }
             Action::Record(event) => schema::Command::Record(Whole(event.index() as u64)),
             Action::Wait(event) => schema::Command::Wait(Whole(event.index() as u64)),
+            Action::WaitCarried(event) => schema::Command::WaitCarried(Whole(event.index() as u64)),
+            Action::Switch => schema::Command::Switch,
+            Action::EndOfSequence => schema::Command::EndOfSequence,
+            Action::Increment => schema::Command::Increment,
+            Action::Activate => schema::Command::Activate,
+            Action::Trace(TracePoint::ForwardStart) => schema::Command::Trace(Point::ForwardStart),
+            Action::Trace(TracePoint::BackwardEnd) => schema::Command::Trace(Point::BackwardEnd),
+            Action::Trace(TracePoint::StepEnd) => schema::Command::Trace(Point::StepEnd),
+            Action::Trace(TracePoint::Before(span)) => {
+                schema::Command::Trace(Point::Before(Whole(span.into())))
+            }
+            Action::Trace(TracePoint::After(span)) => {
+                schema::Command::Trace(Point::After(Whole(span.into())))
+            }
             _ => unreachable!("the planner and the reader make no other command"),
         }
     }

@@ -12,7 +12,7 @@ use rten_simd::{Isa, SimdOp};
 use super::activation::{Activate, Finish};
 use super::patches::{Origin, Patches};
 use super::simd::{Simd, load, store};
-use crate::device::cpu::view::Rows;
+use crate::device::hosted::Rows;
 use crate::ops::Epilogue;
 use crate::ops::plain::typed;
 

@@ -16,7 +16,7 @@ use super::pack::pack_panel;
 use super::product::TILE_ROWS;
 use super::simd::{LANE_LIMIT, Simd, load, store};
 use super::taps::Taps;
-use crate::device::cpu::view::Rows;
+use crate::device::hosted::Rows;
 use crate::ops::Epilogue;
 use crate::ops::plain::typed;
 

@@ -8,7 +8,7 @@ use rten_simd::{Isa, SimdOp};
 use super::activation::{Activate, Finish};
 use super::patches::{Origin, Patches};
 use super::simd::{Simd, load, store};
-use crate::device::cpu::view::Rows;
+use crate::device::hosted::Rows;
 use crate::ops::plain::typed;
 use crate::ops::{Epilogue, Window};
 

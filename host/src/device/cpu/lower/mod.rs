@@ -6,6 +6,7 @@
 
 mod addends;
 mod concat;
+mod custom;
 mod elementwise;
 mod job;
 mod places;
@@ -19,7 +20,7 @@ mod window;
 use std::collections::HashMap;
 
 use super::kernels::{Patches, Simd};
-use super::memory::Code;
+use crate::device::Code;
 use crate::error::Result;
 use crate::model::{Program, Step};
 use crate::ops::catalog::Value;
@@ -38,12 +39,14 @@ struct Lowering<'a> {
     places: HashMap<Value, Place>,
     /// For a value that only a concatenation uses: that step, and where along its axis the value goes.
     joins: HashMap<Value, (&'a Step, usize)>,
+    /// The outputs of each custom operator.
+    results: HashMap<Value, Vec<Place>>,
     /// Copies already made, by source and order; packed panels have no order.
     copies: HashMap<(Place, Option<Vec<usize>>), Place>,
 }
 
 pub(super) fn lower(program: &Program, simd: Simd, streams: usize) -> Result<(KernelGraph, Code)> {
-    let (places, copies) = Default::default();
+    let (places, results, copies) = Default::default();
     let mut lowering = Lowering {
         program,
         simd,
@@ -51,6 +54,7 @@ pub(super) fn lower(program: &Program, simd: Simd, streams: usize) -> Result<(Ke
         name: "",
         places,
         joins: concat::joins(program),
+        results,
         copies,
     };
     let inputs: Vec<_> =
@@ -79,6 +83,8 @@ impl Lowering<'_> {
             Op::Map(function) => self.map(step, *function),
             Op::Concat { axis } => self.concat(step, *axis),
             Op::CrossEntropyGradient => self.cross_entropy_gradient(step),
+            Op::Custom(kernel) => self.custom(step, kernel),
+            Op::CustomResult(number) => Ok(self.results[&step.inputs[0]][*number].clone()),
             _ if !is_tunable => self.plain(step),
             Op::Correlate(window) => self.correlate(step, window),
             Op::Taps { tapping, window } => self.taps(step, *tapping, window),

@@ -6,7 +6,7 @@ use anabranch_core::Region;
 
 use super::Lowering;
 use super::tiles::Slot;
-use crate::device::cpu::memory::{AlignedBytes, Home};
+use crate::device::hosted::{AlignedBytes, Home};
 use crate::error::Result;
 use crate::model::Step;
 use crate::ops::View;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Lowering;
 use super::places::{Place, ending_in, row_major};
-use super::tiles::{Nanoseconds, Slot, Tile};
+use super::tiles::{Nanoseconds, Reads, Tile};
 use crate::device::cpu::kernels::{RowKernel, SumKernel};
 use crate::error::Result;
 use crate::model::Step;
@@ -14,8 +14,6 @@ use crate::ops::catalog::Value;
 use crate::ops::plain::{Routine, typed, typed_mut};
 use crate::ops::{Op, Reduction, RowOp};
 use crate::tensor::{Layout, TensorType, inverse};
-
-pub type Reads = Vec<(Slot, Range<usize>)>;
 
 impl Lowering<'_> {
     /// Tiles `target` in row-major order, at multiples of `granule`. For each tile's elements, `make` gives

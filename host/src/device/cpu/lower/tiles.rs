@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
 
-use crate::device::cpu::memory::{ALIGNMENT, Code, Home, Routine};
-use crate::device::cpu::view::{Kernel, Rows};
+use crate::device::hosted::{ALIGNMENT, Code, Home, Routine};
+use crate::device::hosted::{Kernel, Rows};
 use crate::error::Result;
 use crate::plan::KernelGraph;
 
@@ -21,9 +21,11 @@ const LEAST_TILE_COST: Nanoseconds = 8_000;
 /// A buffer that may or may not end up in the graph.
 pub type Slot = usize;
 
+/// Ranges of bytes.
+pub type Reads = Vec<(Slot, Range<usize>)>;
+
 pub struct Tile {
-    /// Ranges of bytes.
-    pub reads: Vec<(Slot, Range<usize>)>,
+    pub reads: Reads,
     pub write: (Slot, Region),
     pub kernel: Kernel,
 }
@@ -34,15 +36,27 @@ struct Entry {
     home: Home,
 }
 
+struct Pending {
+    name: String,
+    cost: Nanoseconds,
+    reads: Reads,
+    writes: Vec<(Slot, Region)>,
+    routine: Routine,
+}
+
+fn region(bytes: Range<usize>) -> Region {
+    Region::new(bytes.start as u64, bytes.len() as u64)
+}
+
 pub struct Tiles {
     streams: usize,
     slots: Vec<Entry>,
-    tiles: Vec<(String, Nanoseconds, StreamSet, Tile)>,
+    kernels: Vec<Pending>,
 }
 
 impl Tiles {
     pub fn new(streams: usize) -> Self {
-        Self { streams, slots: Vec::new(), tiles: Vec::new() }
+        Self { streams, slots: Vec::new(), kernels: Vec::new() }
     }
 
     pub fn add_slot(&mut self, name: &str, bytes: usize, home: Home) -> Slot {
@@ -89,10 +103,30 @@ impl Tiles {
             } else {
                 let name =
                     if count == 1 { name.to_owned() } else { format!("{name} [{}/{count}]", number + 1) };
-                self.tiles.push((name, share, StreamSet::ALL, tile));
+                let Tile { reads, write, kernel } = tile;
+                self.kernels.push(Pending {
+                    name,
+                    cost: share,
+                    reads,
+                    writes: vec![write],
+                    routine: Routine::Tile(kernel),
+                });
             }
         }
         Ok(())
+    }
+
+    /// Adds a kernel that cannot be cut into tiles.
+    pub fn add_whole(
+        &mut self,
+        name: &str,
+        cost: Nanoseconds,
+        reads: Reads,
+        writes: Reads,
+        routine: Routine,
+    ) {
+        let writes = writes.into_iter().map(|(slot, bytes)| (slot, region(bytes))).collect();
+        self.kernels.push(Pending { name: name.to_owned(), cost, reads, writes, routine });
     }
 
     fn run_now(&mut self, Tile { reads, write: (target, region), kernel }: &Tile) -> Result<()> {
@@ -118,7 +152,7 @@ impl Tiles {
                 let kind = match home {
                     Home::Arena => BufferKind::Feature,
                     Home::Caller => callers_kind,
-                    Home::Weight(_) | Home::Packed(_) => BufferKind::Constant,
+                    _ => BufferKind::Constant,
                 };
                 ids[slot] = graph.add_buffer(&name, Buffer::new(kind, bytes as u64));
                 code.homes.push(home);
@@ -127,15 +161,13 @@ impl Tiles {
         };
         code.inputs = inputs.iter().map(|&slot| id(&mut graph, slot, BufferKind::Input)).collect();
         code.outputs = outputs.iter().map(|&slot| id(&mut graph, slot, BufferKind::Output)).collect();
-        for (name, cost, streams, Tile { reads, write: (target, region), kernel }) in self.tiles {
+        for Pending { name, cost, reads, writes, routine } in self.kernels {
             let mut id = |slot| id(&mut graph, slot, BufferKind::Input);
-            let read = |(slot, bytes): (Slot, Range<usize>)| {
-                Access::read(id(slot), Region::new(bytes.start as u64, bytes.len() as u64))
-            };
-            let mut accesses: Vec<_> = reads.into_iter().map(read).collect();
-            accesses.push(Access::write(id(target), region));
-            graph.add_kernel(&name, cost, streams, accesses);
-            code.routines.push(Routine::Tile(kernel));
+            let mut accesses: Vec<_> =
+                reads.into_iter().map(|(slot, bytes)| Access::read(id(slot), region(bytes))).collect();
+            accesses.extend(writes.into_iter().map(|(slot, region)| Access::write(id(slot), region)));
+            graph.add_kernel(&name, cost, StreamSet::ALL, accesses);
+            code.routines.push(routine);
         }
         (graph, code)
     }

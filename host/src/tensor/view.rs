@@ -2,8 +2,8 @@
 
 use std::marker::PhantomData;
 
+use super::{DType, Element};
 use crate::error::{Result, ensure, invalid};
-use crate::tensor::{DType, Element};
 
 /// How a kernel sees the bytes of one access.
 #[derive(Clone, Copy, Debug)]
@@ -19,9 +19,15 @@ impl Form {
     }
 }
 
+/// Lends a running kernel's accesses, each once, in the order declared.
+pub(crate) trait Lender<'a> {
+    fn read(&mut self, form: Form) -> View<'a>;
+    fn write(&mut self, form: Form) -> ViewMut<'a>;
+}
+
 /// Equal rows at equal distances. The gaps may be another thread's, which is why this is not a slice.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Span {
+pub(crate) struct Strip {
     dtype: DType,
     start: *mut u8,
     len: usize,
@@ -29,7 +35,7 @@ pub(super) struct Span {
     count: usize,
 }
 
-impl Span {
+impl Strip {
     pub fn new(form: Form, start: *mut u8, [len, stride, count]: [usize; 3]) -> Self {
         let row = len.checked_div(form.rows).unwrap_or(0);
         let [len, stride, count] = if count == 1 { [row, row, form.rows] } else { [len, stride, count] };
@@ -49,22 +55,22 @@ impl Span {
 
 /// Elements that a kernel reads.
 #[derive(Clone, Copy, Debug)]
-pub struct View<'a>(Span, PhantomData<&'a [u8]>);
+pub struct View<'a>(Strip, PhantomData<&'a [u8]>);
 
 /// Elements that a kernel writes, and may read.
 #[derive(Debug)]
-pub struct ViewMut<'a>(Span, PhantomData<&'a mut [u8]>);
+pub struct ViewMut<'a>(Strip, PhantomData<&'a mut [u8]>);
 
 impl<'a> View<'a> {
     /// # Safety
     ///
-    /// For `'a`, the span's rows must be initialised and written by nothing.
-    pub(super) unsafe fn from_span(span: Span) -> Self {
-        Self(span, PhantomData)
+    /// For `'a`, the strip's rows must be initialised and written by nothing.
+    pub(crate) unsafe fn from_strip(strip: Strip) -> Self {
+        Self(strip, PhantomData)
     }
 
-    pub(super) fn from_slice(dtype: DType, bytes: &'a [u8]) -> Self {
-        Self(Span::new(Form::flat(dtype), bytes.as_ptr().cast_mut(), [bytes.len(), 0, 1]), PhantomData)
+    pub(crate) fn from_slice(dtype: DType, bytes: &'a [u8]) -> Self {
+        Self(Strip::new(Form::flat(dtype), bytes.as_ptr().cast_mut(), [bytes.len(), 0, 1]), PhantomData)
     }
 
     /// The type of the elements.
@@ -107,13 +113,13 @@ impl<'a> View<'a> {
 impl<'a> ViewMut<'a> {
     /// # Safety
     ///
-    /// For `'a`, the span's rows must be initialised, apart, and used by nothing else.
-    pub(super) unsafe fn from_span(span: Span) -> Self {
-        Self(span, PhantomData)
+    /// For `'a`, the strip's rows must be initialised, apart, and used by nothing else.
+    pub(crate) unsafe fn from_strip(strip: Strip) -> Self {
+        Self(strip, PhantomData)
     }
 
-    pub(super) fn from_slice(dtype: DType, bytes: &'a mut [u8]) -> Self {
-        Self(Span::new(Form::flat(dtype), bytes.as_mut_ptr(), [bytes.len(), 0, 1]), PhantomData)
+    pub(crate) fn from_slice(dtype: DType, bytes: &'a mut [u8]) -> Self {
+        Self(Strip::new(Form::flat(dtype), bytes.as_mut_ptr(), [bytes.len(), 0, 1]), PhantomData)
     }
 
     /// The type of the elements.

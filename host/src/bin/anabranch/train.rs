@@ -1,0 +1,190 @@
+//! `anabranch train`
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anabranch::{Batches, End, Loss, Model, Optimizer, Recipe, TrainOptions, Trained};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use crate::args::{self, LossName, OptimizerName};
+use crate::inputs::check_output;
+use crate::report::{Failure, Report, counted, tell};
+use crate::{data, run};
+
+/// A shell reports a signal as its number plus this.
+const SIGNALLED: u8 = 128;
+
+pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
+    let (stop, signal) = catch_signals()?;
+    check_output(arguments.output.as_deref(), "the trained model is", "onnx")?;
+    check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
+    let (compile, device) = arguments.place.options(arguments.seed)?;
+    let model = Model::load(&arguments.model)?;
+    let loss = arguments.loss.map(|loss| match loss {
+        LossName::CrossEntropy => Loss::CrossEntropy,
+        LossName::Mse => Loss::MeanSquaredError,
+    });
+    let (samples, loss) = data::read(&model, &arguments.data, loss)?;
+    let batch = data::batch_size(&model, &samples, arguments.batch.map(|batch| batch as usize))?;
+    let held_out =
+        arguments.holdout.as_deref().map(|path| held_out(&model, path, loss, batch)).transpose()?;
+    let (recipe, batches) = (
+        recipe(arguments, loss)?,
+        samples.batches(batch, arguments.epochs, (!arguments.no_shuffle).then_some(arguments.seed))?,
+    );
+
+    let (total, bar) = (batches.per_epoch() * arguments.epochs, progress_bar());
+    bar.set_length(total);
+    let shown = bar.clone();
+    let options =
+        options(arguments, &batches).compile(compile.clone()).stop_when(stop).on_progress(move |progress| {
+            shown.set_position(progress.steps);
+            shown.set_message(format!(
+                "loss {:.4}",
+                progress.losses.iter().sum::<f32>() / progress.losses.len() as f32
+            ));
+        });
+    let trained = model.train(&recipe, batches, options);
+    bar.finish_and_clear();
+    let trained = trained?;
+
+    let mut report = Report::default();
+    report.line("device", format_args!("{} ({})", device.name(), device.description()));
+    report.field("device", device.name());
+    describe(&mut report, &trained, &recipe, total);
+    if let Some(path) = &arguments.checkpoint {
+        report.line("wrote", path.display());
+    }
+    if let Some((path, trace)) = arguments.trace.trace.as_ref().zip(trained.trace()) {
+        run::save_trace(&mut report, trace, path)?;
+    }
+    report.field("interrupted", matches!(trained.end(), End::Stopped));
+    match trained.end() {
+        End::ProducerFailed(cause) => return Err(cause.clone().into()),
+        End::Stopped => {
+            return interrupted(report, arguments, &trained, signal.load(Ordering::Relaxed) as u8);
+        }
+        _ => (),
+    }
+    if let Some(path) = &arguments.output {
+        trained.model().simplified()?.save(path)?;
+        report.line("wrote", path.display());
+    }
+    if let Some(batches) = held_out {
+        let accuracy = trained.model().accuracy(&recipe, batches, &compile)?;
+        report.line("holdout", format_args!("{:.1}% right", 100.0 * accuracy));
+        report.field("accuracy", accuracy);
+    }
+    Ok(report)
+}
+
+/// The flag that the first signal sets, and where its number goes. A second signal ends the process.
+fn catch_signals() -> Result<(Arc<AtomicBool>, Arc<AtomicUsize>), Failure> {
+    let (stop, number) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_shutdown(signal, i32::from(SIGNALLED) + signal, Arc::clone(&stop))
+            .and_then(|_| flag::register_usize(signal, Arc::clone(&number), signal as usize))
+            .and_then(|_| flag::register(signal, Arc::clone(&stop)))
+            .map_err(|cause| Failure::usage(format_args!("cannot catch signal {signal}: {cause}")))?;
+    }
+    Ok((stop, number))
+}
+
+fn held_out(model: &Model, path: &Path, loss: Loss, batch: usize) -> Result<Batches, Failure> {
+    if loss != Loss::CrossEntropy {
+        return Err(Failure::usage(
+            "--holdout counts the classes that are right, so it needs --loss cross-entropy",
+        ));
+    }
+    let (samples, _) = data::read(model, path, Some(loss))?;
+    Ok(samples.batches(data::batch_size(model, &samples, Some(batch))?, 1, None)?)
+}
+
+fn recipe(arguments: &args::Train, loss: Loss) -> Result<Recipe, Failure> {
+    let optimizer = match (arguments.optimizer, arguments.momentum) {
+        (OptimizerName::Sgd, momentum) => {
+            Optimizer::sgd(arguments.lr.unwrap_or(0.01), momentum.unwrap_or(0.0))?
+        }
+        (OptimizerName::Adam, None) => Optimizer::adam(arguments.lr.unwrap_or(0.001))?,
+        (OptimizerName::Adam, Some(_)) => return Err(Failure::usage("--momentum is for --optimizer sgd")),
+    };
+    let recipe =
+        arguments.frozen.iter().fold(Recipe::new(loss, optimizer), |recipe, name| recipe.freeze(name));
+    Ok(arguments.prediction.iter().fold(recipe, |recipe, name| recipe.output(name)))
+}
+
+fn options(arguments: &args::Train, batches: &Batches) -> TrainOptions {
+    let mut options =
+        TrainOptions::new().loss_window(batches.per_epoch()).resume(arguments.resume).data_id(&batches.id());
+    options = arguments
+        .random_weights
+        .then_some(arguments.seed)
+        .into_iter()
+        .fold(options, TrainOptions::random_weights);
+    options = arguments.sink_size.into_iter().fold(options, TrainOptions::sink_size);
+    options = arguments.checkpoint.iter().fold(options, TrainOptions::checkpoint);
+    options = arguments.checkpoint_every.into_iter().fold(options, TrainOptions::checkpoint_every);
+    if let Some(path) = arguments.checkpoint.as_ref().filter(|path| arguments.resume && !path.exists()) {
+        tell(format_args!(
+            "note: {} does not exist yet, so training starts from the beginning",
+            path.display()
+        ));
+    }
+    arguments.trace.points().into_iter().fold(options, TrainOptions::trace)
+}
+
+/// It shows only on a terminal.
+fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} steps, {msg}, {eta} left");
+    ProgressBar::new(0)
+        .with_style(style.expect("the template is valid"))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+fn describe(report: &mut Report, trained: &Trained, recipe: &Recipe, total: u64) {
+    let (steps, resumed) = (trained.steps(), trained.resumed_steps());
+    let step_us =
+        (steps > resumed).then(|| trained.loop_time().as_secs_f64() * 1e6 / (steps - resumed) as f64);
+    let form = trained.loop_form().map(|form| form.name());
+    report.line("recipe", recipe);
+    report.line(
+        "loop",
+        format_args!("{}, computing on {}", form.unwrap_or("none"), counted(trained.streams(), "stream")),
+    );
+    let earlier =
+        if resumed > 0 { format!(", {resumed} of them from the checkpoint") } else { String::new() };
+    let pace = step_us.map_or(String::new(), |step_us| format!("; {step_us:.1} µs each"));
+    report.line("steps", format_args!("{steps} of {total}{earlier}{pace}"));
+    trained
+        .loss()
+        .inspect(|loss| report.line("loss", format_args!("{loss:.4}, the mean over the last epoch")));
+    report.field("steps", steps);
+    report.field("resumed_steps", resumed);
+    report.field("loss", trained.loss());
+    report.field("step_us", step_us);
+    report.field("loop_form", form);
+    report.field("streams", trained.streams());
+}
+
+/// With no checkpoint file, one goes beside the output or the model, so that the work is not lost.
+fn interrupted(
+    mut report: Report,
+    arguments: &args::Train,
+    trained: &Trained,
+    signal: u8,
+) -> Result<Report, Failure> {
+    let beside =
+        || arguments.output.as_ref().unwrap_or(&arguments.model).with_extension("interrupted.safetensors");
+    let path = arguments.checkpoint.clone().unwrap_or_else(beside);
+    if arguments.checkpoint.is_none() {
+        trained.save_checkpoint(&path)?;
+        report.line("wrote", path.display());
+    }
+    report.line("stopped", format_args!("by a signal; go on with --checkpoint {} --resume", path.display()));
+    report.field("checkpoint", path.display().to_string());
+    report.status = SIGNALLED + signal;
+    Ok(report)
+}

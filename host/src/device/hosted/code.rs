@@ -1,0 +1,77 @@
+//! What a kernel graph's numbers stand for.
+
+use std::sync::Arc;
+
+use anabranch_core::BufferId;
+
+use super::{AlignedBytes, Kernel, Operands};
+use crate::error::Result;
+use crate::tensor::{DType, Form, Lender, Tensor};
+
+/// Where a buffer's bytes come from.
+pub(crate) enum Home {
+    Arena,
+    /// An input, an output or a piece of state, bound for each run.
+    Caller,
+    Weight(Tensor),
+    /// A constant that lowering rearranged.
+    Packed(AlignedBytes),
+    /// A constant that several plans use.
+    Shared(Arc<Home>),
+}
+
+impl Home {
+    /// Whether two constants are of one kind, and so aligned alike.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Weight(own), Self::Weight(other)) => own.dtype() == other.dtype(),
+            _ => matches!((self, other), (Self::Packed(_), Self::Packed(_))),
+        }
+    }
+
+    pub fn constant_bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Weight(tensor) => Some(tensor.bytes()),
+            Self::Packed(packed) => Some(packed.bytes()),
+            Self::Shared(home) => home.constant_bytes(),
+            Self::Arena | Self::Caller => None,
+        }
+    }
+}
+
+type GeneralKernel = dyn Fn(&mut Operands<'_>) -> Result<()> + Send + Sync;
+
+/// The code of one kernel.
+pub(crate) enum Routine {
+    /// Reads plain ranges, and then writes one region of another buffer.
+    Tile(Kernel),
+    /// Takes a view for each of its accesses, no write among which overlaps another access.
+    General(Box<GeneralKernel>),
+    /// The same, but it uses an array or a queue, and so may wait for the host or for other streams.
+    Blocking(Box<GeneralKernel>),
+}
+
+impl Routine {
+    pub fn general(kernel: impl Fn(&mut Operands<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self::General(Box::new(kernel))
+    }
+
+    /// Copies its one read to its one write.
+    pub fn copy() -> Self {
+        Self::general(|operands| {
+            // Only the bytes are looked at, so any type will do.
+            let source = operands.read(Form::flat(DType::I32)).bytes();
+            operands.write(Form::flat(DType::I32)).bytes().copy_from_slice(source);
+            Ok(())
+        })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Code {
+    pub routines: Vec<Routine>,
+    pub homes: Vec<Home>,
+    pub inputs: Vec<BufferId>,
+    pub outputs: Vec<BufferId>,
+    pub state: Vec<BufferId>,
+}

@@ -1,0 +1,64 @@
+//! From a model and its options to an executable.
+
+use super::draft::Draft;
+use super::launch::check_sink_size;
+use super::plans::Plans;
+use super::state::State;
+use super::{CompileOptions, Executable};
+use crate::device::{Arena, Device};
+use crate::error::{Context, Result, ensure};
+use crate::model::{Dim, Model};
+use crate::tensor::{Tensor, Tensors};
+
+impl Model {
+    /// Fixes the shapes, folds and fuses, cuts the operators into kernels, then plans and verifies those.
+    pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
+        let ((mut options, device), mut model) = (options.on_device()?, self.clone());
+        let examples = &mut options.bindings.examples;
+        for (input, _) in &options.pairs {
+            if let Some(weight) = model.release_weight(input).filter(|_| examples.get(input).is_none()) {
+                examples.insert(input, weight);
+            }
+        }
+        if let Some((queue, names)) = options.sink.as_ref().and_then(|sink| sink.feed.as_ref()) {
+            for (name, ty) in names.iter().zip(queue.types()) {
+                examples.insert(name, Tensor::zeros(ty)?);
+            }
+        }
+        let draft =
+            Draft::lower(&model, &options.bindings, &options, &device, options.stream_limit(&device, 1)?)?;
+
+        let is_fixed = |dims: &[Dim]| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
+        let can_vary = !model.inputs().iter().all(|input| input.dims().is_some_and(is_fixed))
+            || draft.signature.pinned.iter().len() > 0
+            || options.sink.as_ref().is_some_and(|sink| sink.adds_kernels());
+        let model = (can_vary && options.further_plans > 0).then_some(model);
+        Executable::new(device, draft, Tensors::new(), model, options)
+    }
+}
+
+impl Executable {
+    /// `start` has the values of the parameters that the draft has already.
+    pub(super) fn new(
+        device: Device,
+        draft: Draft,
+        mut start: Tensors,
+        model: Option<Model>,
+        mut options: CompileOptions,
+    ) -> Result<Self> {
+        let sink_size = check_sink_size(options.sink.as_ref().map_or(1, |sink| sink.size))?;
+        let (examples, init) = (std::mem::take(&mut options.bindings.examples), options.init.take());
+        let (plans, types) = Plans::new(device.clone(), draft, model, options)?;
+        for ((name, _), ty) in plans.options.pairs.iter().zip(types) {
+            let value = examples.get(name).map_or_else(|| Tensor::zeros(&ty), |example| Ok(example.clone()));
+            let value = value.context(|| format!("{name:?}"))?;
+            ensure!(*value.ty() == ty, "{name:?} is {ty}, and cannot start as {}", value.ty());
+            start.insert(name, value);
+        }
+        let mut arena = None;
+        if !plans.options.shares_features {
+            Arena::ensure(&mut arena, &device, plans.latest().plan.arena_bytes())?;
+        }
+        Ok(Self { state: State::new(&device, &start, init)?, plans, arena, sink_size, tracer: None })
+    }
+}

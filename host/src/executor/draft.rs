@@ -1,0 +1,167 @@
+//! A kernel graph with its code, on the way from lowering to loading.
+
+use anabranch_core::{Access, BufferId, BufferKind, KernelId, Origin, Region, StreamSet};
+
+use super::signature::{Signature, position_in};
+use super::{CompileOptions, TracePoints};
+use crate::device::{Code, Device, Home, Routine};
+use crate::error::{Result, ensure};
+use crate::model::{Bindings, Model};
+use crate::plan::{KernelGraph, Plan};
+use crate::tensor::TensorType;
+
+/// A copy's speed, for its cost.
+const BYTES_PER_NANOSECOND: u64 = 16;
+
+pub(super) struct Draft {
+    pub graph: KernelGraph,
+    pub code: Code,
+    pub signature: Signature,
+    /// The most streams to compute on.
+    pub streams: usize,
+    /// The node that ends a training step's backward pass.
+    pub backward_end: Option<String>,
+}
+
+pub(super) fn whole(ty: &TensorType) -> Region {
+    Region::new(0, ty.bytes() as u64)
+}
+
+pub(super) fn copy_cost<'a>(types: impl IntoIterator<Item = &'a TensorType>) -> u64 {
+    1 + types.into_iter().map(|ty| ty.bytes() as u64).sum::<u64>() / BYTES_PER_NANOSECOND
+}
+
+impl Draft {
+    pub fn new(graph: KernelGraph, code: Code) -> Self {
+        Self { graph, code, signature: Signature::default(), streams: 1, backward_end: None }
+    }
+
+    pub fn lower(
+        model: &Model,
+        bindings: &Bindings,
+        options: &CompileOptions,
+        device: &Device,
+        streams: usize,
+    ) -> Result<Self> {
+        let program = model.specialize(bindings, !options.skips_fusion)?;
+        let (graph, code) = device.driver()?.lower(&program, streams)?;
+        let typed = |values: &[(String, _)]| {
+            values.iter().map(|(name, value)| (name.clone(), program.ty(*value).clone())).collect()
+        };
+        let pinned =
+            program.pinned.iter().map(|(position, values)| (&program.inputs[*position].0, values.clone()));
+        let signature = Signature {
+            inputs: typed(&program.inputs),
+            outputs: typed(&program.outputs),
+            pinned: pinned.collect(),
+        };
+        let backward_end = program.backward_end.map(|value| program.name(value).to_owned());
+        Ok(Self { graph, code, signature, streams, backward_end })
+    }
+
+    /// Takes an input away from the caller, and makes its buffer one of `kind`.
+    pub fn claim_input(&mut self, name: &str, kind: BufferKind) -> Result<(BufferId, TensorType)> {
+        let position = position_in(&self.signature.inputs, "input", name)?;
+        ensure!(
+            self.signature.pinned.get(name).is_none(),
+            "a shape depends on the values of {name:?}, so they cannot change from step to step"
+        );
+        let buffer = self.code.inputs.remove(position);
+        self.set_kind(buffer, kind);
+        Ok((buffer, self.signature.inputs.remove(position).1))
+    }
+
+    pub fn output(&self, name: &str) -> Result<(BufferId, TensorType)> {
+        let position = position_in(&self.signature.outputs, "output", name)?;
+        Ok((self.code.outputs[position], self.signature.outputs[position].1.clone()))
+    }
+
+    pub fn add_kernel(
+        &mut self,
+        name: &str,
+        cost: u64,
+        accesses: impl IntoIterator<Item = Access>,
+        routine: Routine,
+    ) {
+        self.graph.add_kernel(name, cost, StreamSet::ALL, accesses);
+        self.code.routines.push(routine);
+    }
+
+    /// Makes each pair's input a parameter, and its output a feature that is copied there as soon as nothing needs
+    /// the old value. Returns the parameters' types.
+    pub fn pair(&mut self, pairs: &[(String, String)]) -> Result<Vec<TensorType>> {
+        if pairs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let graph = self.graph.core()?;
+        let mut last_use = vec![0; graph.buffers().len()];
+        for kernel in 0..graph.kernels().len() {
+            graph
+                .accesses(KernelId::new(kernel as u32))
+                .iter()
+                .for_each(|access| last_use[access.buffer().index()] = kernel);
+        }
+        let (mut places, mut types): (Vec<_>, _) = ((0..self.graph.kernels()).collect(), Vec::new());
+        for (input, output) in pairs {
+            let ((old, ty), (new, new_type)) =
+                (self.claim_input(input, BufferKind::Parameter)?, self.output(output)?);
+            ensure!(ty == new_type, "{output:?} is {new_type}, so it cannot update {input:?}, which is {ty}");
+            self.code.state.push(old);
+            self.code.outputs.retain(|&buffer| buffer != new);
+            self.signature.outputs.retain(|(name, _)| name != output);
+            self.set_kind(new, BufferKind::Feature);
+            let accesses = [Access::read(new, whole(&ty)), Access::write(old, whole(&ty))];
+            self.add_kernel(&format!("{input} update"), copy_cost([&ty]), accesses, Routine::copy());
+            places.push(last_use[old.index()].max(last_use[new.index()]));
+            types.push(ty);
+        }
+        self.sort_kernels(|kernel| places[kernel]).map(|()| types)
+    }
+
+    /// Kernels with equal keys keep their order.
+    pub fn sort_kernels<K: Ord>(&mut self, key: impl Fn(usize) -> K) -> Result<()> {
+        let mut order: Vec<_> = (0..self.graph.kernels() as u32).map(KernelId::new).collect();
+        order.sort_by_key(|kernel| key(kernel.index()));
+        self.graph = self.graph.reordered(&order)?;
+        self.follow(order.into_iter().map(Origin::Kernel));
+        Ok(())
+    }
+
+    /// Plans a loop if `steps` steps need one. Its fetches may have a stream beyond those that compute.
+    pub fn plan(
+        mut self,
+        device: &Device,
+        steps: u32,
+        points: Option<&TracePoints>,
+    ) -> Result<(Plan, Code, Signature)> {
+        let (is_sunk, mut streams) = (self.graph.core()?.needs_loop(steps), self.streams);
+        if is_sunk {
+            let may_prefetch = streams > 1 && streams < device.available_streams().min(StreamSet::LIMIT);
+            let (graph, origins) = self.graph.adjusted(may_prefetch)?;
+            streams += usize::from(graph.kernels() > self.graph.kernels());
+            self.code.homes.resize_with(graph.core()?.buffers().len(), || Home::Arena);
+            self.graph = graph;
+            self.follow(origins.into_iter());
+        }
+        let mut spans = Vec::new();
+        let points = points
+            .map(|points| points.locate(&self.graph, self.backward_end.as_deref(), &mut spans))
+            .transpose()?;
+        Ok((self.graph.plan_with(streams, is_sunk, points)?, self.code, self.signature))
+    }
+
+    fn set_kind(&mut self, buffer: BufferId, kind: BufferKind) {
+        self.graph.set_kind(buffer, kind);
+        self.code.homes[buffer.index()] =
+            if kind == BufferKind::Feature { Home::Arena } else { Home::Caller };
+    }
+
+    /// Puts the routines where their kernels have gone.
+    fn follow(&mut self, origins: impl Iterator<Item = Origin>) {
+        let mut old: Vec<_> = self.code.routines.drain(..).map(Some).collect();
+        self.code.routines.extend(origins.map(|origin| match origin {
+            Origin::Kernel(kernel) => old[kernel.index()].take().expect("each kernel goes to one place"),
+            _ => Routine::copy(),
+        }));
+    }
+}

@@ -1,0 +1,111 @@
+//! Launches of many steps, and how they end.
+
+use super::Executable;
+use super::signature::Given;
+use crate::error::{Error, Result, ensure};
+use crate::sync::lock;
+use crate::tensor::Tensors;
+
+/// Why a launch or a training ran no more steps. Every step before that is whole.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum End {
+    /// It ran as many as the sink size.
+    Limit,
+    /// The feed was finished or at a break, or a fetch found no batch.
+    EndOfData,
+    /// The feed's producer failed or closed it.
+    ProducerFailed(Error),
+    /// The feed was empty for longer than the sink's patience.
+    Stalled,
+    /// The flag to stop was set.
+    Stopped,
+}
+
+/// How a launch runs its steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LoopForm {
+    /// The host replays a plan of one step. This is for graphs with no fetch, compiled for a sink size of 1.
+    Replay,
+    /// The streams loop by themselves, and any fetch is the first thing on stream 0.
+    Sunk,
+    /// The streams loop by themselves, and one of them fetches the next batch during each step.
+    Prefetching,
+}
+
+impl LoopForm {
+    /// `replay`, `sunk` or `sunk with prefetch`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Replay => "replay",
+            Self::Sunk => "sunk",
+            Self::Prefetching => "sunk with prefetch",
+        }
+    }
+}
+
+/// What came of a launch.
+#[derive(Clone, Debug)]
+pub struct Launched {
+    steps: u32,
+    end: End,
+}
+
+impl Launched {
+    /// How many steps ran.
+    pub fn steps(&self) -> u32 {
+        self.steps
+    }
+
+    /// Why there were no more.
+    pub fn end(&self) -> &End {
+        &self.end
+    }
+}
+
+pub(super) fn check_sink_size(steps: u32) -> Result<u32> {
+    ensure!(steps > 0, "the sink size is 0, and a launch needs at least one step");
+    Ok(steps)
+}
+
+impl Executable {
+    /// Runs as many steps as the sink size, or until the data ends, each with the same `inputs` beside those that
+    /// are [fed](crate::Sink::feed). A warm launch allocates only for elements that an array has never had.
+    pub fn launch(&mut self, inputs: &Tensors) -> Result<Launched> {
+        let given = Given::Named(inputs);
+        self.plans.select(given, true, &self.state)?;
+        *lock(&self.plans.ending) = None;
+        let steps = self.execute(given, None, self.sink_size, None)?;
+        let end = if steps == self.sink_size {
+            End::Limit
+        } else {
+            lock(&self.plans.ending).take().unwrap_or(End::EndOfData)
+        };
+        Ok(Launched { steps, end })
+    }
+
+    /// The outputs of the latest step that [`launch`](Self::launch) or [`run`](Self::run) ran on the latest plan.
+    pub fn results(&self) -> Option<&Tensors> {
+        self.plans.latest().results.as_ref()
+    }
+
+    /// How many steps a launch runs; 1 unless a [`Sink`](crate::Sink) or a later call has set another number.
+    pub fn sink_size(&self) -> u32 {
+        self.sink_size
+    }
+
+    /// Changes that, with no new plan. It is this executable's alone.
+    pub fn set_sink_size(&mut self, steps: u32) -> Result<()> {
+        check_sink_size(steps).map(|steps| self.sink_size = steps)
+    }
+
+    /// How the latest plan runs the steps of a launch.
+    pub fn loop_form(&self) -> LoopForm {
+        match self.plan() {
+            plan if plan.prefetches() => LoopForm::Prefetching,
+            plan if plan.is_loop() => LoopForm::Sunk,
+            _ => LoopForm::Replay,
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! What a run looked like.
+
+mod trace;
+
+pub use trace::Trace;

@@ -1,0 +1,198 @@
+//! The state of training as a safetensors file; see docs/training.md.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::path::Path;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+
+use crate::error::{Result, ensure, invalid, unsupported};
+use crate::files;
+use crate::tensor::{DType, Tensor, TensorType, Tensors};
+
+const VERSION: u64 = 1;
+
+/// The keys of the metadata.
+const FORMAT_VERSION: &str = "format_version";
+const CHECKSUM: &str = "checksum";
+const STEP: &str = "step";
+const DATA_POSITION: &str = "data_position";
+const DATA: &str = "data";
+const RECIPE: &str = "recipe";
+const LOSS_SUM: &str = "loss_sum";
+const LOSS_STEPS: &str = "loss_steps";
+
+/// How far training has got. Each step takes one batch.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Position {
+    pub step: u64,
+    pub loss_sum: f64,
+    pub loss_steps: u64,
+}
+
+impl Position {
+    pub fn advance(&mut self, loss: f32, window: u64) {
+        if self.step.is_multiple_of(window) {
+            (self.loss_sum, self.loss_steps) = (0.0, 0);
+        }
+        self.step += 1;
+        self.loss_sum += f64::from(loss);
+        self.loss_steps += 1;
+    }
+
+    pub fn loss(&self) -> Option<f64> {
+        (self.loss_steps > 0).then(|| self.loss_sum / self.loss_steps as f64)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Checkpoint {
+    pub state: Tensors,
+    pub position: Position,
+    pub data_id: String,
+    pub recipe: String,
+}
+
+/// Covers every tensor with its name and type, and all the metadata but itself.
+fn checksum(state: &Tensors, metadata: &HashMap<String, String>) -> String {
+    let tensors = state.iter().map(|(name, tensor)| (format!("{name} {}", tensor.ty()), tensor.bytes()));
+    let entries = metadata
+        .iter()
+        .filter(|(key, _)| *key != CHECKSUM)
+        .map(|(key, value)| (key.clone(), value.as_bytes()));
+    let (mut parts, mut hasher): (Vec<_>, _) = (tensors.chain(entries).collect(), crc32fast::Hasher::new());
+    parts.sort_by(|a, b| a.0.cmp(&b.0));
+    parts.iter().flat_map(|(label, bytes)| [label.as_bytes(), bytes]).for_each(|bytes| hasher.update(bytes));
+    format!("{:08x}", hasher.finalize())
+}
+
+impl Checkpoint {
+    /// Fails rather than put weights that have diverged in the place of good ones.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        self.check_finite()?;
+        let bytes = self.to_bytes()?;
+        files::write(path, |file| file.write_all(&bytes))
+    }
+
+    pub fn load(path: &Path) -> Result<Self> {
+        files::read(path, |bytes| Self::from_bytes(&bytes))
+    }
+
+    pub fn check_finite(&self) -> Result<()> {
+        let is_finite = |tensor: &Tensor| {
+            tensor.values::<f32>().is_ok_and(|values| values.iter().all(|value| value.is_finite()))
+        };
+        let bad = self.state.iter().find(|(_, tensor)| tensor.dtype() == DType::F32 && !is_finite(tensor));
+        bad.map_or(Ok(()), |(name, _)| {
+            Err(super::session::diverged(format_args!("{name:?}"), self.position.step))
+        })
+    }
+
+    fn to_bytes(&self) -> Result<Vec<u8>> {
+        let Position { step, loss_sum, loss_steps } = self.position;
+        let metadata = [
+            (FORMAT_VERSION, VERSION.to_string()),
+            (STEP, step.to_string()),
+            (DATA_POSITION, step.to_string()),
+            (DATA, self.data_id.clone()),
+            (RECIPE, self.recipe.clone()),
+            (LOSS_SUM, loss_sum.to_string()),
+            (LOSS_STEPS, loss_steps.to_string()),
+        ];
+        let mut metadata = HashMap::from(metadata.map(|(key, value)| (key.to_owned(), value)));
+        metadata.insert(CHECKSUM.to_owned(), checksum(&self.state, &metadata));
+        let views = self.state.iter().map(|(name, tensor)| {
+            let dtype = if tensor.dtype() == DType::F32 { Dtype::F32 } else { Dtype::I64 };
+            TensorView::new(dtype, tensor.shape().to_vec(), tensor.bytes()).map(|view| (name, view))
+        });
+        let bytes = views
+            .collect::<Result<Vec<_>, _>>()
+            .and_then(|views| safetensors::serialize(views, Some(metadata)));
+        bytes.map_err(|cause| invalid!("the state has no form in safetensors: {cause}"))
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let damaged = |cause| invalid!("the checkpoint is damaged, or is not safetensors ({cause})");
+        let metadata =
+            SafeTensors::read_metadata(bytes).map_err(damaged)?.1.metadata().clone().unwrap_or_default();
+        let text = |key: &str| {
+            metadata.get(key).ok_or_else(|| {
+                invalid!("the checkpoint is damaged, or is not one of ours: it has no {key:?}")
+            })
+        };
+        let unreadable = |key: &str| invalid!("the checkpoint is damaged: its {key:?} is not a number");
+        let number = |key: &str| text(key)?.parse::<u64>().map_err(|_| unreadable(key));
+        let version = number(FORMAT_VERSION)?;
+        if version != VERSION {
+            return Err(unsupported!(
+                "the checkpoint is of version {version}, and this release reads version {VERSION}"
+            ));
+        }
+
+        let file = SafeTensors::deserialize(bytes).map_err(damaged)?;
+        let tensors = file.iter().map(|(name, view)| {
+            let dtype = match view.dtype() {
+                Dtype::F32 => DType::F32,
+                Dtype::I64 => DType::I64,
+                other => return Err(invalid!("the checkpoint is damaged: {name:?} is of type {other}")),
+            };
+            Ok((name, Tensor::from_bytes(&TensorType::new(dtype, view.shape())?, view.data())?))
+        });
+        let state = tensors.collect::<Result<_>>()?;
+        ensure!(
+            *text(CHECKSUM)? == checksum(&state, &metadata),
+            "the checkpoint is damaged: its checksum does not match"
+        );
+        let loss_sum = text(LOSS_SUM)?.parse().map_err(|_| unreadable(LOSS_SUM))?;
+        let position = Position { step: number(STEP)?, loss_sum, loss_steps: number(LOSS_STEPS)? };
+        Ok(Self { state, position, data_id: text(DATA)?.clone(), recipe: text(RECIPE)?.clone() })
+    }
+
+    /// Takes the values of `saved`, if that is of the same training.
+    pub fn resume_from(&mut self, saved: Self) -> Result<()> {
+        ensure!(
+            saved.data_id == self.data_id,
+            "it was made with other data or in another order ({}), not with {}",
+            saved.data_id,
+            self.data_id
+        );
+        let is_alike =
+            |(name, own): (&str, &Tensor)| saved.state.get(name).is_some_and(|other| other.ty() == own.ty());
+        let lacking = self.state.iter().find(|&piece| !is_alike(piece));
+        let odd = lacking.or_else(|| saved.state.iter().find(|(name, _)| self.state.get(name).is_none()));
+        if let Some((name, _)) = odd {
+            return Err(invalid!(
+                "it was made for another model or recipe ({}): they differ in {name:?}",
+                saved.recipe
+            ));
+        }
+        saved.state.iter().for_each(|(name, tensor)| _ = self.state.insert(name, tensor.clone()));
+        self.position = saved.position;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_changed_bit_or_lost_end_goes_unnoticed() {
+        let state = [("w", Tensor::new([1, 2], vec![0.5f32, -2.]).unwrap()), ("steps", Tensor::scalar(7i64))];
+        let position = Position { step: 7, loss_sum: 0.1 + 0.2, loss_steps: 3 };
+        let whole =
+            Checkpoint { state: state.into(), position, data_id: "a \"set\"".into(), recipe: "mse".into() };
+        let (bytes, is_same) = (whole.to_bytes().unwrap(), |read: Checkpoint| {
+            let mut resumed = Checkpoint { position: Position::default(), ..whole.clone() };
+            read.recipe == whole.recipe && resumed.resume_from(read).is_ok() && resumed == whole
+        });
+        assert!(is_same(Checkpoint::from_bytes(&bytes).unwrap()));
+        for (at, bit) in (0..bytes.len()).flat_map(|at| (0..8).map(move |bit| (at, bit))) {
+            let mut damaged = bytes.clone();
+            damaged[at] ^= 1 << bit;
+            assert!(Checkpoint::from_bytes(&damaged).is_err(), "bit {bit} of byte {at}");
+            assert!(Checkpoint::from_bytes(&bytes[..at]).is_err(), "{at} bytes");
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! One call of `train`: from the checkpoint, through the launches, to the last checkpoint.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::checkpoint::{Checkpoint, Position};
+use super::feeder::{Batch, Feeder, Source};
+use super::writer::Writer;
+use super::{Progress, TrainOptions, Trained};
+use crate::containers::{TensorArray, TensorQueue};
+use crate::device::Event;
+use crate::error::{Context, Error, Result, ensure, failure};
+use crate::executor::{End, Executable, Sink};
+use crate::files;
+use crate::model::{Model, Recipe, TrainingStep};
+use crate::tensor::{DType, TensorType, Tensors};
+
+/// Each step of a launch holds its loss in an element of an array.
+const SINK_LIMIT: u32 = 1 << 14;
+
+/// Where the sink size is left open, launches grow or shrink towards this, so that progress is seen.
+const LAUNCH_TIME: Duration = Duration::from_millis(100);
+
+/// The queue holds about this many bytes, in 2 to 128 batches.
+const QUEUE_BYTES: usize = 4 << 20;
+
+const LOSS: &str = "loss";
+
+pub(super) fn diverged(what: impl Display, step: u64) -> Error {
+    failure!(
+        Diverged,
+        "{what} is no longer finite at step {step}; check the data for NaNs, or lower the learning rate"
+    )
+}
+
+pub(super) fn train(
+    model: &Model,
+    recipe: &Recipe,
+    source: Source,
+    options: TrainOptions,
+) -> Result<Trained> {
+    let step = model.training_step(recipe)?;
+    let mut checkpoint = starting_point(&step, recipe, &options)?;
+    let first_step = checkpoint.position.step;
+    let fed = step.model().inputs().iter().filter(|input| checkpoint.state.get(input.name()).is_none());
+    let fed: Vec<_> = fed.map(|input| (input.name().to_owned(), input.dtype())).collect();
+    let (names, path) = (fed.iter().map(|(name, _)| name.clone()).collect(), options.checkpoint.clone());
+
+    let mut feeder = Feeder::spawn(source, fed, first_step)?;
+    let (mut loop_time, mut plan, mut trace) = (Duration::ZERO, None, None);
+    let end = match feeder.first(options.patience, &options.stop) {
+        Err(end) => end,
+        Ok(first) => {
+            let mut session = Session::new(&step, names, &first, &mut feeder, &mut checkpoint, options)?;
+            plan = Some((session.executable.loop_form(), session.executable.plan().streams()));
+            let start = Instant::now();
+            let end = session.run(&feeder)?;
+            loop_time = start.elapsed();
+            trace = session.options.trace.is_some().then(|| session.executable.take_trace());
+            session.finish().map(|()| end)?
+        }
+    };
+    feeder.is_stalled = matches!(end, End::Stalled);
+    path.map_or_else(|| checkpoint.check_finite(), |path| checkpoint.save(&path))?;
+    let weights =
+        step.weight_names().filter_map(|name| Some((name, checkpoint.state.get(name)?.clone()))).collect();
+    Ok(Trained { model: model.with_weights(&weights)?, checkpoint, first_step, end, loop_time, plan, trace })
+}
+
+fn starting_point(step: &TrainingStep, recipe: &Recipe, options: &TrainOptions) -> Result<Checkpoint> {
+    ensure!(options.sink_size != Some(0), "the sink size is 0, and a launch needs at least one step");
+    ensure!(options.checkpoint_every != Some(0), "checkpoints cannot be 0 steps apart");
+    ensure!(options.loss_window != Some(0), "the loss cannot be a mean over 0 steps");
+    let mut start = Checkpoint {
+        state: options.weight_seed.map_or_else(|| step.initial_state(), |seed| step.random_state(seed)),
+        position: Position::default(),
+        data_id: options.data_id.clone(),
+        recipe: recipe.to_string(),
+    };
+    let Some(path) = &options.checkpoint else {
+        ensure!(
+            !options.resumes && options.checkpoint_every.is_none(),
+            "there is no checkpoint file to resume from or to write"
+        );
+        return Ok(start);
+    };
+    files::check_writable(path)?;
+    if options.resumes && path.try_exists().map_err(Error::io).context(|| path.display())? {
+        start
+            .resume_from(Checkpoint::load(path)?)
+            .context(|| format!("cannot resume from {}", path.display()))?;
+    }
+    Ok(start)
+}
+
+struct Session<'a> {
+    executable: Executable,
+    /// The inputs that a batch has.
+    names: Vec<String>,
+    losses: TensorArray,
+    /// Its state is brought up to date only at the end.
+    checkpoint: &'a mut Checkpoint,
+    options: TrainOptions,
+    writer: Option<Writer>,
+    /// The end of the latest checkpoint's copy.
+    copied: Option<Arc<Event>>,
+}
+
+impl<'a> Session<'a> {
+    fn new(
+        step: &TrainingStep,
+        names: Vec<String>,
+        first: &Batch,
+        feeder: &mut Feeder,
+        checkpoint: &'a mut Checkpoint,
+        mut options: TrainOptions,
+    ) -> Result<Self> {
+        let (mut compile, device) = options.compile.on_device()?;
+        let types: Vec<_> = first.iter().map(|tensor| tensor.ty().clone()).collect();
+        let capacity = QUEUE_BYTES / types.iter().map(TensorType::bytes).sum::<usize>().max(1);
+        let queue = TensorQueue::new(&device, &types, capacity.clamp(2, 128))?;
+        let losses = TensorArray::growable(&device, &TensorType::new(DType::F32, [])?)?;
+
+        let inputs: Vec<_> = names.iter().map(String::as_str).collect();
+        let sink =
+            Sink::new(1).feed(&queue, &inputs).collect(LOSS, &losses).stop_when(Arc::clone(&options.stop));
+        compile =
+            compile.inputs(&checkpoint.state).sink(options.patience.into_iter().fold(sink, Sink::patience));
+        compile = step.pairs().fold(compile, |compile, (input, output)| compile.pair(input, output));
+        let mut executable = step.model().compile(
+            &options.trace.clone().into_iter().fold(compile, |compile, points| compile.trace_points(points)),
+        )?;
+        options.hooks.drain(..).for_each(|hook| executable.on_update(hook));
+        if options.trace.is_some() {
+            executable.start_trace();
+        }
+        let writer = options
+            .checkpoint
+            .clone()
+            .filter(|_| options.checkpoint_every.is_some())
+            .map(Writer::spawn)
+            .transpose()?;
+        feeder.fill(&queue);
+        Ok(Self { executable, names, losses, checkpoint, options, writer, copied: None })
+    }
+
+    fn run(&mut self, feeder: &Feeder) -> Result<End> {
+        let mut paced_size = 1;
+        loop {
+            let (step, start) = (self.checkpoint.position.step, Instant::now());
+            let until_checkpoint =
+                self.options.checkpoint_every.map_or(u64::MAX, |every| every - step % every);
+            let size = u64::from(self.options.sink_size.unwrap_or(paced_size).min(SINK_LIMIT))
+                .min(until_checkpoint) as u32;
+            self.executable.set_sink_size(size)?;
+            let launched =
+                self.executable.launch(&Tensors::new()).context(|| format!("after {step} steps"))?;
+            let losses = self.losses.stack_to_host()?;
+            self.losses.clear()?;
+            self.note(losses.values()?)?;
+            if launched.steps() > 0 {
+                let fitting = LAUNCH_TIME.div_duration_f64(start.elapsed() / launched.steps());
+                paced_size = (fitting as u32).clamp(1, SINK_LIMIT);
+            }
+            match launched.end() {
+                End::Limit => (),
+                End::EndOfData => match feeder.other_batch() {
+                    Some(batch) => self.run_other(batch)?,
+                    None => return Ok(End::EndOfData),
+                },
+                end => return Ok(end.clone()),
+            }
+        }
+    }
+
+    fn run_other(&mut self, batch: Batch) -> Result<()> {
+        let (inputs, number) = (self.names.iter().zip(batch).collect(), self.checkpoint.position.step + 1);
+        let outputs = self
+            .executable
+            .run(&inputs)
+            .context(|| format!("batch {number}, whose shapes are not those of the first"))?;
+        let loss = outputs.get(LOSS).expect("a training step gives its loss").values::<f32>()?[0];
+        self.note(&[loss])
+    }
+
+    /// Counts the steps that had these losses, and starts a checkpoint if one is due.
+    fn note(&mut self, losses: &[f32]) -> Result<()> {
+        let position = &mut self.checkpoint.position;
+        for &loss in losses {
+            position.advance(loss, self.options.loss_window.unwrap_or(100));
+            if !loss.is_finite() {
+                return Err(diverged("the loss", position.step));
+            }
+        }
+        if losses.is_empty() {
+            return Ok(());
+        }
+        let steps = position.step;
+        let is_checkpointed = self.options.checkpoint_every.is_some_and(|every| steps.is_multiple_of(every));
+        if let Some(writer) = self.writer.as_ref().filter(|_| is_checkpointed) {
+            writer.check()?;
+            self.copied.iter().try_for_each(|earlier| earlier.sync(None))?;
+            let (mailbox, rest) = (
+                Arc::clone(&writer.mailbox),
+                Checkpoint { state: Tensors::new(), ..self.checkpoint.clone() },
+            );
+            self.copied =
+                Some(self.executable.snapshot_to(move |state| mailbox.post(Checkpoint { state, ..rest }))?);
+        }
+        self.options
+            .observers
+            .iter_mut()
+            .for_each(|observer| observer(Progress { steps, losses, is_checkpointed }));
+        Ok(())
+    }
+
+    /// Brings the checkpoint's state up to date, and ends the writer, which must not overtake the last checkpoint.
+    fn finish(mut self) -> Result<()> {
+        self.executable.state().map(|state| self.checkpoint.state = state)
+    }
+}
+
+impl Drop for Session<'_> {
+    /// A checkpoint that was started is still written if a later step has failed.
+    fn drop(&mut self) {
+        _ = self.copied.take().map(|copied| copied.sync(None));
+    }
+}

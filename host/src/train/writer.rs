@@ -1,0 +1,73 @@
+//! The thread that writes checkpoints while training goes on.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex};
+use std::thread::JoinHandle;
+
+use super::checkpoint::Checkpoint;
+use crate::error::{Error, Result, failure};
+use crate::sync::unpoisoned;
+
+#[derive(Default)]
+struct Contents {
+    /// Only the newest is kept, so a slow disk costs neither memory nor steps.
+    waiting: Option<Checkpoint>,
+    is_closed: bool,
+    failure: Option<Error>,
+}
+
+#[derive(Default)]
+pub(super) struct Mailbox {
+    contents: Mutex<Contents>,
+    change: Condvar,
+}
+
+impl Mailbox {
+    pub fn post(&self, checkpoint: Checkpoint) {
+        unpoisoned(self.contents.lock()).waiting = Some(checkpoint);
+        self.change.notify_one();
+    }
+
+    fn next(&self) -> Option<Checkpoint> {
+        let is_idle = |contents: &mut Contents| contents.waiting.is_none() && !contents.is_closed;
+        unpoisoned(self.change.wait_while(unpoisoned(self.contents.lock()), is_idle)).waiting.take()
+    }
+}
+
+/// Dropping it waits for what has been posted.
+pub(super) struct Writer {
+    pub mailbox: Arc<Mailbox>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Writer {
+    pub fn spawn(path: PathBuf) -> Result<Self> {
+        let mailbox = Arc::<Mailbox>::default();
+        let own = Arc::clone(&mailbox);
+        let work = move || {
+            let failure =
+                std::iter::from_fn(|| own.next()).find_map(|checkpoint| checkpoint.save(&path).err());
+            unpoisoned(own.contents.lock()).failure = failure;
+        };
+        let thread = std::thread::Builder::new().name("anabranch save".to_owned()).spawn(work);
+        Ok(Self {
+            mailbox,
+            thread: Some(
+                thread.map_err(|cause| failure!(Device, "no thread to write checkpoints: {cause}"))?,
+            ),
+        })
+    }
+
+    /// Fails if a write has.
+    pub fn check(&self) -> Result<()> {
+        unpoisoned(self.mailbox.contents.lock()).failure.clone().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        unpoisoned(self.mailbox.contents.lock()).is_closed = true;
+        self.mailbox.change.notify_one();
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
