@@ -6,6 +6,9 @@ use anabranch::{Model, Tensor, Tensors};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]
+#[doc = include_str!("../../docs/executor.md")]
+#[doc = include_str!("../../docs/simulator.md")]
+#[doc = include_str!("../../docs/streams.md")]
 struct Manual;
 
 /// The folder of outside data that this environment variable names.

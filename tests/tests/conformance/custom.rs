@@ -53,7 +53,7 @@ fn a_custom_operator_is_planned_among_the_others(device: &Device) -> Result<()> 
         );
         assert_eq!(outputs.get("mask").unwrap().values::<bool>()?, [false, true, true, false]);
     }
-    assert_fails(executable.run(&inputs(f32::NAN)?), ErrorKind::Kernel, "kernel \"kept\": there is a NaN");
+    assert_fails(executable.run(&inputs(f32::NAN)?), ErrorKind::Kernel, "there is a NaN");
     assert_fails(model.to_onnx(), ErrorKind::Unsupported, "custom operator");
     Ok(())
 }

@@ -19,6 +19,7 @@ on_every_device!(
     a_callback_may_own_its_stream,
     d2_destroying_a_stream_finishes_its_work_and_joins_its_thread,
     d3_a_stream_after_a_destroyed_one_has_callbacks,
+    dropping_a_device_finishes_the_streams_that_it_keeps,
     a_destroyed_stream_is_an_error_for_every_clone,
 );
 
@@ -166,4 +167,12 @@ fn a_destroyed_stream_is_an_error_for_every_clone(device: &Device) -> Result<()>
         assert_fails(outcome, ErrorKind::Closed, "stream 0 has been destroyed");
     }
     Ok(())
+}
+
+fn dropping_a_device_finishes_the_streams_that_it_keeps(device: &Device) -> Result<()> {
+    let (device, (log, heard)) = (Device::open(&device.name())?, mpsc::channel());
+    device.default_stream()?.pause(BRIEF)?;
+    device.default_stream()?.callback(move |outcome| log.send(outcome).unwrap())?;
+    drop(device);
+    heard.try_recv().unwrap()
 }

@@ -2,6 +2,7 @@
 
 mod fusion;
 mod operators;
+mod porting;
 mod running;
 mod simulation;
 mod support;

@@ -49,7 +49,7 @@ fn batches_hold_every_sample_once_an_epoch_in_an_order_that_never_changes() -> R
     assert!(data.batches(3, 1, None)?.map(numbers).eq([vec![0, 1, 2], vec![3, 4, 5], vec![6]]));
     // Checkpoints depend on this order.
     let shuffled: Vec<_> = data.batches(4, 2, Some(1))?.map(numbers).collect();
-    assert_eq!(shuffled, [vec![0; 4], vec![0; 3], vec![0; 4], vec![0; 3]]);
+    assert_eq!(shuffled, [vec![4, 2, 3, 0], vec![1, 5, 6], vec![5, 1, 6, 4], vec![0, 3, 2]]);
     assert_eq!(data.batches(4, 2, Some(1))?.nth(3).map(numbers).as_ref(), shuffled.last());
     assert_eq!(data.batches(99, u64::MAX, Some(1))?.nth(1 << 30).map(|batch| numbers(batch).len()), Some(7));
 

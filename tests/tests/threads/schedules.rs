@@ -1,5 +1,5 @@
 //! The CPU's streams, events and queues under a scheduler that tries many orders of their threads, and finds any
-//! that hangs. These need `RUSTFLAGS="--cfg shuttle"`; see docs/testing.md.
+//! that hangs.
 
 use anabranch::*;
 #[cfg(shuttle)]

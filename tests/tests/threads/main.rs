@@ -1,0 +1,3 @@
+//! Tests that need `RUSTFLAGS="--cfg shuttle"`; see docs/testing.md.
+
+mod schedules;
