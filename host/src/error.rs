@@ -100,6 +100,7 @@ impl Error {
 }
 
 /// Turns a panic in `work` into an error.
+#[inline]
 pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());

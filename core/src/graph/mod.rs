@@ -82,6 +82,7 @@ impl<'a> Graph<'a> {
     }
 
     /// What `kernel` reads and writes; nothing, if the graph has no such kernel.
+    #[inline]
     pub fn accesses(&self, kernel: KernelId) -> &'a [Access] {
         self.kernels.get(kernel.index()).map_or(&[], |kernel| &self.accesses[kernel.accesses()])
     }

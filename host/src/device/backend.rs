@@ -103,6 +103,10 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Cuts the program into kernels, in the device's own layout, for at most `streams` streams.
     fn lower(&self, program: &Program, streams: usize) -> Result<(KernelGraph, Code)>;
+    /// How many streams a lowered program of this total cost can keep usefully busy.
+    fn useful_streams(&self, _cost: u64) -> usize {
+        usize::MAX
+    }
     /// Takes from `device` the streams and events that `plan`, a plan of the code's graph, needs.
     fn load(&self, device: &Device, plan: Arc<Plan>, code: Code) -> Result<Box<dyn Loaded>>;
 }

@@ -19,6 +19,8 @@ pub(super) struct Draft {
     pub signature: Signature,
     /// The most streams to compute on.
     pub streams: usize,
+    /// How many of those the work is worth.
+    pub useful_streams: usize,
     /// The node that ends a training step's backward pass.
     pub backward_end: Option<String>,
 }
@@ -33,7 +35,14 @@ pub(super) fn copy_cost<'a>(types: impl IntoIterator<Item = &'a TensorType>) -> 
 
 impl Draft {
     pub fn new(graph: KernelGraph, code: Code) -> Self {
-        Self { graph, code, signature: Signature::default(), streams: 1, backward_end: None }
+        Self {
+            graph,
+            code,
+            signature: Signature::default(),
+            streams: 1,
+            useful_streams: usize::MAX,
+            backward_end: None,
+        }
     }
 
     pub fn lower(
@@ -56,7 +65,8 @@ impl Draft {
             pinned: pinned.collect(),
         };
         let backward_end = program.backward_end.map(|value| program.name(value).to_owned());
-        Ok(Self { graph, code, signature, streams, backward_end })
+        let useful_streams = device.driver()?.useful_streams(graph.total_cost());
+        Ok(Self { graph, code, signature, streams, useful_streams, backward_end })
     }
 
     /// Takes an input away from the caller, and makes its buffer one of `kind`.
@@ -87,37 +97,6 @@ impl Draft {
         self.code.routines.push(routine);
     }
 
-    /// Makes each pair's input a parameter, and its output a feature that is copied there as soon as nothing needs
-    /// the old value. Returns the parameters' types.
-    pub fn pair(&mut self, pairs: &[(String, String)]) -> Result<Vec<TensorType>> {
-        if pairs.is_empty() {
-            return Ok(Vec::new());
-        }
-        let graph = self.graph.core()?;
-        let mut last_use = vec![0; graph.buffers().len()];
-        for kernel in 0..graph.kernels().len() {
-            graph
-                .accesses(KernelId::new(kernel as u32))
-                .iter()
-                .for_each(|access| last_use[access.buffer().index()] = kernel);
-        }
-        let (mut places, mut types): (Vec<_>, _) = ((0..self.graph.kernels()).collect(), Vec::new());
-        for (input, output) in pairs {
-            let ((old, ty), (new, new_type)) =
-                (self.claim_input(input, BufferKind::Parameter)?, self.output(output)?);
-            ensure!(ty == new_type, "{output:?} is {new_type}, so it cannot update {input:?}, which is {ty}");
-            self.code.state.push(old);
-            self.code.outputs.retain(|&buffer| buffer != new);
-            self.signature.outputs.retain(|(name, _)| name != output);
-            self.set_kind(new, BufferKind::Feature);
-            let accesses = [Access::read(new, whole(&ty)), Access::write(old, whole(&ty))];
-            self.add_kernel(&format!("{input} update"), copy_cost([&ty]), accesses, Routine::copy());
-            places.push(last_use[old.index()].max(last_use[new.index()]));
-            types.push(ty);
-        }
-        self.sort_kernels(|kernel| places[kernel]).map(|()| types)
-    }
-
     /// Kernels with equal keys keep their order.
     pub fn sort_kernels<K: Ord>(&mut self, key: impl Fn(usize) -> K) -> Result<()> {
         let mut order: Vec<_> = (0..self.graph.kernels() as u32).map(KernelId::new).collect();
@@ -134,9 +113,10 @@ impl Draft {
         steps: u32,
         points: Option<&TracePoints>,
     ) -> Result<(Plan, Code, Signature)> {
-        let (is_sunk, mut streams) = (self.graph.core()?.needs_loop(steps), self.streams);
+        let (is_sunk, mut streams) =
+            (self.graph.core()?.needs_loop(steps), self.streams.min(self.useful_streams));
         if is_sunk {
-            let may_prefetch = streams > 1 && streams < device.available_streams().min(StreamSet::LIMIT);
+            let may_prefetch = self.streams > 1 && streams < device.available_streams().min(StreamSet::LIMIT);
             let (graph, origins) = self.graph.adjusted(may_prefetch)?;
             streams += usize::from(graph.kernels() > self.graph.kernels());
             self.code.homes.resize_with(graph.core()?.buffers().len(), || Home::Arena);
@@ -150,7 +130,7 @@ impl Draft {
         Ok((self.graph.plan_with(streams, is_sunk, points)?, self.code, self.signature))
     }
 
-    fn set_kind(&mut self, buffer: BufferId, kind: BufferKind) {
+    pub fn set_kind(&mut self, buffer: BufferId, kind: BufferKind) {
         self.graph.set_kind(buffer, kind);
         self.code.homes[buffer.index()] =
             if kind == BufferKind::Feature { Home::Arena } else { Home::Caller };

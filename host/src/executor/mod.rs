@@ -6,6 +6,7 @@ mod draft;
 mod kernel_graph;
 mod launch;
 mod options;
+mod pairs;
 mod plans;
 mod region;
 mod signature;

@@ -104,9 +104,22 @@ impl KernelGraph {
         self.kernels.len()
     }
 
+    /// Leaves a buffer that nothing uses any more without bytes.
+    pub(crate) fn vacate(&mut self, buffer: BufferId) {
+        self.buffers[buffer.index()] = Buffer::EMPTY;
+    }
+
     pub(crate) fn set_kind(&mut self, buffer: BufferId, kind: BufferKind) {
         let entry = &mut self.buffers[buffer.index()];
         *entry = Buffer::new(kind, entry.bytes());
+    }
+
+    pub(crate) fn accesses_mut(&mut self) -> &mut [Access] {
+        &mut self.accesses
+    }
+
+    pub(crate) fn total_cost(&self) -> u64 {
+        self.kernels.iter().map(|kernel| kernel.cost()).fold(0, u64::saturating_add)
     }
 
     /// Makes the kernel that was added last a fetch or a take.

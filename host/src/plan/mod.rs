@@ -105,6 +105,7 @@ impl Tables {
 
 impl Plan {
     /// The proof, with the commands and offsets, for [`anabranch_core`]'s executor.
+    #[inline]
     pub fn verified(&self) -> Verified<'_> {
         *self.proof.borrow_dependent()
     }

@@ -36,7 +36,7 @@ impl Model {
     /// arrays.insert("label", Tensor::from_fn([10], |digit| digit as i64)?);
     /// let batches = Dataset::new(arrays)?.batches(4, 20, Some(0))?;
     /// let recipe = Recipe::new(Loss::CrossEntropy, Optimizer::adam(0.01)?);
-    /// let trained = model.train(&recipe, batches, TrainOptions::new().random_weights(0))?;
+    /// let trained = model.train(&recipe, batches, TrainOptions::new().random_weights(0).loss_window(3))?;
     /// assert!(trained.steps() == 60 && trained.loss() < Some(1.0));
     /// # Ok::<(), anabranch::Error>(())
     /// ```

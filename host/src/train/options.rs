@@ -56,8 +56,8 @@ impl TrainOptions {
         Self { weight_seed: Some(seed), ..self }
     }
 
-    /// Runs up to this many steps in one launch, and never over 16,384. By default a launch takes about a tenth of a
-    /// second. The results are the same bits either way.
+    /// Runs up to this many steps in one launch, and never over 16,384. By default it is 256, or fewer so that a
+    /// launch takes about a tenth of a second. The results are the same bits either way.
     pub fn sink_size(self, steps: u32) -> Self {
         Self { sink_size: Some(steps), ..self }
     }

@@ -22,8 +22,11 @@ const SINK_LIMIT: u32 = 1 << 14;
 /// Where the sink size is left open, launches grow or shrink towards this, so that progress is seen.
 const LAUNCH_TIME: Duration = Duration::from_millis(100);
 
-/// The queue holds about this many bytes, in 2 to 128 batches.
-const QUEUE_BYTES: usize = 4 << 20;
+/// More steps than this in a launch save nothing, and their losses crowd the cache.
+const PACED_LIMIT: u32 = 256;
+
+/// The queue holds about this many bytes, so that it stays in the cache, but from 4 to 64 batches.
+const QUEUE_BYTES: usize = 256 << 10;
 
 const LOSS: &str = "loss";
 
@@ -119,7 +122,7 @@ impl<'a> Session<'a> {
         let (mut compile, device) = options.compile.on_device()?;
         let types: Vec<_> = first.iter().map(|tensor| tensor.ty().clone()).collect();
         let capacity = QUEUE_BYTES / types.iter().map(TensorType::bytes).sum::<usize>().max(1);
-        let queue = TensorQueue::new(&device, &types, capacity.clamp(2, 128))?;
+        let queue = TensorQueue::new(&device, &types, capacity.clamp(4, 64))?;
         let losses = TensorArray::growable(&device, &TensorType::new(DType::F32, [])?)?;
 
         let inputs: Vec<_> = names.iter().map(String::as_str).collect();
@@ -161,7 +164,7 @@ impl<'a> Session<'a> {
             self.note(losses.values()?)?;
             if launched.steps() > 0 {
                 let fitting = LAUNCH_TIME.div_duration_f64(start.elapsed() / launched.steps());
-                paced_size = (fitting as u32).clamp(1, SINK_LIMIT);
+                paced_size = (fitting as u32).clamp(1, PACED_LIMIT);
             }
             match launched.end() {
                 End::Limit => (),

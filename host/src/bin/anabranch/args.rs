@@ -128,7 +128,7 @@ pub struct Train {
     /// How many times to go through the data
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
     pub epochs: u64,
-    /// The most steps in one launch; it changes no result [default: a tenth of a second's worth]
+    /// The most steps in one launch; it changes no result [default: 256, or a tenth of a second's worth]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     pub sink_size: Option<u32>,
     /// Take the samples in their own order

@@ -30,6 +30,9 @@ use lanes::{Lanes, Worker};
 const STREAM_LIMIT: usize = 1024;
 const EVENT_LIMIT: usize = 1 << 20;
 
+/// With fewer nanoseconds of work than this, a thread loses more to moving data between cores than it gains.
+const LEAST_STREAM_COST: u64 = 12_000;
+
 static INFO: std::sync::Mutex<InfoCache<Fixed<1>>> = std::sync::Mutex::new(InfoCache::new());
 
 pub(super) struct Cpu {
@@ -195,6 +198,10 @@ impl Backend for Cpu {
 
     fn lower(&self, program: &Program, streams: usize) -> Result<(KernelGraph, Code)> {
         lower::lower(program, self.simd, streams)
+    }
+
+    fn useful_streams(&self, cost: u64) -> usize {
+        usize::try_from(cost / LEAST_STREAM_COST).map_or(usize::MAX, |streams| streams.max(1))
     }
 
     fn load(&self, device: &Device, plan: Arc<Plan>, code: Code) -> Result<Box<dyn Loaded>> {

@@ -74,4 +74,6 @@ pub(crate) struct Code {
     pub inputs: Vec<BufferId>,
     pub outputs: Vec<BufferId>,
     pub state: Vec<BufferId>,
+    /// Buffers whose tiles can update in place: given an empty first read, they take it from what they write.
+    pub updatable: Vec<BufferId>,
 }

@@ -71,7 +71,8 @@ fn check_routines(plan: &Plan, routines: &[Routine]) -> Result<()> {
         if let Routine::Tile(_) = routine {
             let (write, reads) = graph.accesses(kernel).split_last().expect("every tile writes");
             assert!(write.is_write() && reads.len() <= READ_LIMIT);
-            assert!(reads.iter().all(|read| read.buffer() != write.buffer() && read.region().count() == 1));
+            let is_apart = |read: &Access| read.buffer() != write.buffer() || read.region().is_empty();
+            assert!(reads.iter().all(|read| is_apart(read) && read.region().count() == 1));
         } else if let Some(buffer) = graph.self_overlap(kernel) {
             let (kernel, buffer) = (plan.graph().kernel(kernel), plan.graph().buffer(buffer));
             return Err(invalid!(

@@ -52,11 +52,13 @@ pub struct Tiles {
     streams: usize,
     slots: Vec<Entry>,
     kernels: Vec<Pending>,
+    /// See [`Code::updatable`].
+    pub updatable: Vec<Slot>,
 }
 
 impl Tiles {
     pub fn new(streams: usize) -> Self {
-        Self { streams, slots: Vec::new(), kernels: Vec::new() }
+        Self { streams, slots: Vec::new(), kernels: Vec::new(), updatable: Vec::new() }
     }
 
     pub fn add_slot(&mut self, name: &str, bytes: usize, home: Home) -> Slot {
@@ -169,6 +171,7 @@ impl Tiles {
             graph.add_kernel(&name, cost, StreamSet::ALL, accesses);
             code.routines.push(routine);
         }
+        code.updatable = self.updatable.iter().map(|&slot| ids[slot]).collect();
         (graph, code)
     }
 }

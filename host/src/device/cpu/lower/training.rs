@@ -73,13 +73,14 @@ impl Lowering<'_> {
     pub fn update(&mut self, step: &Step, update: Update) -> Result<Place> {
         let (inputs, simd) = (self.dense_inputs(&step.inputs)?, self.simd);
         let target = self.own_output(step, &row_major(inputs[0].rank()));
+        self.tiles.updatable.push(target.slot);
         self.stretches(&target, GRANULE, (target.layout.elements() * inputs.len()) as u64 / 10, |part| {
             let read = |input: &Place| match input.dtype {
                 DType::F32 => input.read_stretch(part.clone()),
                 _ => input.read_all(),
             };
             (inputs.iter().map(read).collect(), move |reads: &[&[u8]], out: &mut [u8], _| {
-                let old = Some(typed(reads[0]));
+                let old = Some(typed(reads[0])).filter(|old| !old.is_empty());
                 simd.run(UpdateKernel { update, old, operands: &reads[1..], state: typed_mut(out) });
                 Ok(())
             })
