@@ -149,7 +149,7 @@ impl TensorArray {
             let allocate = || self.device().allocate(&self.0.element).map_err(Refusal);
             let target =
                 elements.write(elements.len().map_err(refused)?, allocate).map_err(|Refusal(error)| error)?;
-            target.lock_mut().bytes_mut().copy_from_slice(bytes);
+            target.fill(bytes);
             Ok(())
         })
     }

@@ -6,4 +6,5 @@ mod registry;
 mod turns;
 
 pub use array::TensorArray;
+pub(crate) use queue::Spare;
 pub use queue::TensorQueue;

@@ -48,7 +48,7 @@ impl Device {
 
     /// A copy of `tensor`, which any stream can use at once.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        self.allocate(tensor.ty()).inspect(|copy| copy.lock_mut().bytes_mut().copy_from_slice(tensor.bytes()))
+        self.allocate(tensor.ty()).inspect(|copy| copy.fill(tensor.bytes()))
     }
 }
 
@@ -75,7 +75,7 @@ impl DeviceTensor {
     pub fn write(&self, source: &Tensor) -> Result<()> {
         self.check_takes(source.ty())?;
         self.announce("a write", true)?;
-        self.lock_mut().bytes_mut().copy_from_slice(source.bytes());
+        self.fill(source.bytes());
         Ok(())
     }
 
@@ -88,6 +88,11 @@ impl DeviceTensor {
             return Err(failure!(Busy, "queued work still uses the {} tensor; wait for it first", self.ty()));
         }
         backend.touch(self.raw(), Label::new(Name::Plain(what), None), is_write)
+    }
+
+    /// Overwrites it with valid elements, as many as it has.
+    pub(crate) fn fill(&self, bytes: &[u8]) {
+        self.lock_mut().bytes_mut().copy_from_slice(bytes);
     }
 
     pub(crate) fn snapshot(&self) -> Result<Tensor> {

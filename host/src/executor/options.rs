@@ -119,6 +119,11 @@ impl CompileOptions {
         Self { shares_features: is_on, ..self }
     }
 
+    /// The same options, with room for at least one further plan.
+    pub(crate) fn with_plan_cache(self) -> Self {
+        Self { further_plans: self.further_plans.max(1), ..self }
+    }
+
     /// The same options with the device chosen, and that device.
     pub(crate) fn on_device(&self) -> Result<(Self, Device)> {
         let device = self.device.clone().map_or_else(|| Device::open("auto"), Ok)?;

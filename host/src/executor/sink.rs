@@ -8,7 +8,7 @@ use anabranch_core::{Access, BufferKind, KernelRole};
 
 use super::draft::{Draft, copy_cost, whole};
 use super::launch::End;
-use crate::containers::{TensorArray, TensorQueue};
+use crate::containers::{Spare, TensorArray, TensorQueue};
 use crate::device::{Device, Identity, Operands, Routine};
 use crate::error::{Error, ErrorKind, Result, ensure, failure};
 use crate::sync::{Mutex, lock};
@@ -133,9 +133,9 @@ impl Sink {
             let outputs = names.iter().map(|name| draft.output(name)).collect::<Result<Vec<_>>>()?;
             check_queue(device, queue, names, outputs.iter().map(|(_, ty)| ty))?;
             let reads = outputs.iter().map(|(buffer, ty)| Access::read(*buffer, whole(ty)));
-            let (cost, queue, patience) =
-                (CONTAINER_COST + copy_cost(queue.types()), queue.clone(), self.patience);
-            let put = Routine::Blocking(Box::new(move |operands| put(&queue, patience, operands)));
+            let (cost, spare, patience) =
+                (CONTAINER_COST + copy_cost(queue.types()), Mutex::new(Spare::new(queue)?), self.patience);
+            let put = Routine::Blocking(Box::new(move |operands| put(&mut lock(&spare), patience, operands)));
             draft.add_kernel(&format!("forward {}", names.join(", ")), cost, reads, put);
         }
         Ok(())
@@ -155,8 +155,9 @@ impl Sink {
         queue.iter().try_for_each(|queue| check_queue(device, queue, &names, types()))?;
 
         let (patience, stop, ending) = (self.patience, self.stop.clone(), Arc::clone(ending));
+        let spare = Mutex::new(queue.as_ref().map(Spare::new).transpose()?);
         let fetch = move |operands: &mut Operands<'_>| {
-            if let Some(end) = fetch(queue.as_ref(), patience, stop.as_deref(), operands)? {
+            if let Some(end) = fetch(lock(&spare).as_mut(), patience, stop.as_deref(), operands)? {
                 *lock(&ending) = Some(end);
                 operands.end_data();
             }
@@ -198,7 +199,7 @@ fn slices(patience: Option<Duration>) -> impl Iterator<Item = Duration> {
 
 /// Fills the kernel's writes with the next batch, or says why there is none.
 fn fetch(
-    queue: Option<&TensorQueue>,
+    mut spare: Option<&mut Spare>,
     patience: Option<Duration>,
     stop: Option<&AtomicBool>,
     operands: &mut Operands<'_>,
@@ -207,18 +208,11 @@ fn fetch(
         if operands.has_failed() || stop.is_some_and(|stop| stop.load(Ordering::Relaxed)) {
             return Ok(Some(End::Stopped));
         }
-        let Some(queue) = queue else { return Ok(None) };
-        let popped = Identity::excused(|| {
-            queue.pop_with(Some(slice), |item| {
-                for tensor in item {
-                    operands
-                        .write(Form::flat(tensor.ty().dtype()))
-                        .bytes()
-                        .copy_from_slice(tensor.lock().bytes());
-                }
-                Ok(())
-            })
-        });
+        let Some(spare) = &mut spare else { return Ok(None) };
+        let popped = Identity::excused(|| spare.pop(Some(slice)));
+        for tensor in spare.tensors().iter().filter(|_| popped.is_ok()) {
+            operands.write(Form::flat(tensor.ty().dtype())).bytes().copy_from_slice(tensor.lock().bytes());
+        }
         match popped.as_ref().map_err(Error::kind) {
             Err(ErrorKind::Timeout) => (),
             Err(ErrorKind::EndOfData) => return Ok(Some(End::EndOfData)),
@@ -229,18 +223,13 @@ fn fetch(
     Ok(Some(End::Stalled))
 }
 
-fn put(queue: &TensorQueue, patience: Option<Duration>, operands: &mut Operands<'_>) -> Result<()> {
+fn put(spare: &mut Spare, patience: Option<Duration>, operands: &mut Operands<'_>) -> Result<()> {
+    spare
+        .tensors()
+        .iter()
+        .for_each(|tensor| tensor.fill(operands.read(Form::flat(tensor.ty().dtype())).bytes()));
     for slice in slices(patience) {
-        let put = Identity::excused(|| {
-            queue.put_with(Some(slice), |item| {
-                for tensor in item {
-                    tensor
-                        .lock_mut()
-                        .bytes_mut()
-                        .copy_from_slice(operands.read(Form::flat(tensor.ty().dtype())).bytes());
-                }
-            })
-        });
+        let put = Identity::excused(|| spare.put(Some(slice)));
         if operands.has_failed() || put.as_ref().map_err(Error::kind) != Err(ErrorKind::Timeout) {
             return put;
         }

@@ -111,7 +111,7 @@ impl State {
         self.copied = None;
         self.announce();
         for (position, (_, value)) in positions.into_iter().zip(values.iter()) {
-            self.tensors[position].lock_mut().bytes_mut().copy_from_slice(value.bytes());
+            self.tensors[position].fill(value.bytes());
         }
         self.conclude(&Ok(0));
         Ok(())

@@ -104,10 +104,14 @@ impl Tensor {
         }
     }
 
-    /// A copy of `bytes`, which are valid elements and as many as `ty` has.
+    /// A copy of `bytes`, which are as many as `ty` has.
     pub(crate) fn from_bytes(ty: &TensorType, bytes: &[u8]) -> Result<Self> {
         let mut tensor = Self::zeros(ty)?;
         tensor.bytes_mut().copy_from_slice(bytes);
+        if ty.dtype() == DType::Bool {
+            // State that a kernel wrote only in part holds whatever the arena did.
+            tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
         Ok(tensor)
     }
 

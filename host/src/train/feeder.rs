@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crate::containers::TensorQueue;
+use crate::containers::{Spare, TensorQueue};
 use crate::error::{BoxedError, Context, Error, Result, catching_panics, failure, invalid};
 use crate::executor::End;
 use crate::tensor::{DType, Tensor, Tensors};
@@ -39,7 +39,7 @@ pub(super) type Batch = Vec<Tensor>;
 pub(super) struct Feeder {
     /// The first batch, to compile for; then each that is not of its shapes, for which the queue has a break.
     aside: Receiver<Result<Batch>>,
-    start: Option<Sender<TensorQueue>>,
+    start: Option<Sender<Spare>>,
     queue: Option<TensorQueue>,
     thread: Option<JoinHandle<()>>,
     /// Whether the thread is known to be stuck in the iterator.
@@ -74,14 +74,16 @@ impl Drawer {
         &mut self,
         first: Batch,
         skipped: u64,
-        queue: &TensorQueue,
+        spare: &mut Spare,
         aside: &Sender<Result<Batch>>,
     ) -> Result<()> {
+        let queue = spare.queue().clone();
         let mut next = if skipped == 0 { Some(first) } else { self.draw(skipped - 1)? };
         while let Some(batch) = next {
-            queue.rest_if_full();
+            spare.rest_while_full();
             if batch.iter().map(Tensor::ty).eq(queue.types()) {
-                queue.put_from_host(&batch, None)?;
+                spare.tensors().iter().zip(&batch).for_each(|(own, drawn)| own.fill(drawn.bytes()));
+                spare.put(None)?;
             } else {
                 _ = aside.send(Ok(batch));
                 queue.put_break(None)?;
@@ -95,13 +97,15 @@ impl Drawer {
 impl Feeder {
     /// Starts drawing. The first `skipped` batches are not fed.
     pub fn spawn(source: Source, inputs: Vec<(String, DType)>, skipped: u64) -> Result<Self> {
-        let ((to_loop, aside), (start, started)) = (mpsc::channel(), mpsc::channel::<TensorQueue>());
+        let ((to_loop, aside), (start, started)) = (mpsc::channel(), mpsc::channel::<Spare>());
         let work = move || {
             let mut drawer = Drawer { source, inputs, position: 0 };
             let Some(first) = drawer.draw(0).transpose() else { return };
             _ = to_loop.send(first.clone());
-            if let (Ok(first), Ok(queue)) = (first, started.recv()) {
-                _ = drawer.feed(first, skipped, &queue, &to_loop).or_else(|cause| queue.fail(cause));
+            if let (Ok(first), Ok(mut spare)) = (first, started.recv()) {
+                _ = drawer
+                    .feed(first, skipped, &mut spare, &to_loop)
+                    .or_else(|cause| spare.queue().fail(cause));
             }
         };
         let thread = std::thread::Builder::new().name("anabranch feed".to_owned()).spawn(work);
@@ -123,9 +127,9 @@ impl Feeder {
         }
     }
 
-    pub fn fill(&mut self, queue: &TensorQueue) {
-        self.queue = Some(queue.clone());
-        _ = self.start.take().map(|start| start.send(queue.clone()));
+    pub fn fill(&mut self, spare: Spare) {
+        self.queue = Some(spare.queue().clone());
+        _ = self.start.take().map(|start| start.send(spare));
     }
 
     /// Once the loop has met the end of its data: the batch that this was only a break for, if it was.

@@ -8,7 +8,7 @@ use super::checkpoint::{Checkpoint, Position};
 use super::feeder::{Batch, Feeder, Source};
 use super::writer::Writer;
 use super::{Progress, TrainOptions, Trained};
-use crate::containers::{TensorArray, TensorQueue};
+use crate::containers::{Spare, TensorArray, TensorQueue};
 use crate::device::Event;
 use crate::error::{Context, Error, Result, ensure, failure};
 use crate::executor::{End, Executable, Sink};
@@ -26,7 +26,7 @@ const LAUNCH_TIME: Duration = Duration::from_millis(100);
 const PACED_LIMIT: u32 = 256;
 
 /// The queue holds about this many bytes, so that it stays in the cache, but from 4 to 64 batches.
-const QUEUE_BYTES: usize = 256 << 10;
+const QUEUE_BYTES: usize = 512 << 10;
 
 const LOSS: &str = "loss";
 
@@ -128,8 +128,10 @@ impl<'a> Session<'a> {
         let inputs: Vec<_> = names.iter().map(String::as_str).collect();
         let sink =
             Sink::new(1).feed(&queue, &inputs).collect(LOSS, &losses).stop_when(Arc::clone(&options.stop));
-        compile =
-            compile.inputs(&checkpoint.state).sink(options.patience.into_iter().fold(sink, Sink::patience));
+        compile = compile
+            .with_plan_cache()
+            .inputs(&checkpoint.state)
+            .sink(options.patience.into_iter().fold(sink, Sink::patience));
         compile = step.pairs().fold(compile, |compile, (input, output)| compile.pair(input, output));
         let mut executable = step.model().compile(
             &options.trace.clone().into_iter().fold(compile, |compile, points| compile.trace_points(points)),
@@ -144,7 +146,7 @@ impl<'a> Session<'a> {
             .filter(|_| options.checkpoint_every.is_some())
             .map(Writer::spawn)
             .transpose()?;
-        feeder.fill(&queue);
+        feeder.fill(Spare::new(&queue)?);
         Ok(Self { executable, names, losses, checkpoint, options, writer, copied: None })
     }
 

@@ -113,9 +113,7 @@ fn perform(mut work: Work, failure: Option<&Error>, now: impl FnOnce() -> Durati
         Body::Download(receive) => {
             receive(work.reads.iter().map(|claim| claim.tensor().snapshot()).collect::<Result<_>>()?)
         }
-        Body::Upload(source) => {
-            work.writes[0].tensor().lock_mut().bytes_mut().copy_from_slice(source.bytes())
-        }
+        Body::Upload(source) => work.writes[0].tensor().fill(source.bytes()),
         Body::Join(is_copied) => join(&work, &is_copied),
         Body::Kernel(kernel) => {
             let mut locks = Locks::take(work.uses());

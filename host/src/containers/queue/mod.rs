@@ -1,0 +1,212 @@
+//! Items in order, in device memory.
+
+mod ring;
+mod spare;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::{Handle, QueueError};
+
+use super::registry::Registration;
+use super::turns::Turns;
+use crate::device::{Device, DeviceTensor, Stream};
+use crate::error::{BoxedError, Error, Result, ensure};
+use crate::signal::deadline_after;
+use crate::sync::{Condvar, Mutex};
+use crate::tensor::{Tensor, TensorType};
+use ring::{End, Slot, State, producer_failed};
+pub(crate) use spare::Spare;
+
+const CAPACITY_LIMIT: usize = 1 << 14;
+
+/// Items, each a tensor for each of a list of types, that are copied in and out on any streams or by the host.
+/// Each use of an item's memory follows those that were called before it. Clones are the same queue.
+///
+/// A call that finds the queue full or empty blocks for up to its `timeout`: a `Duration`, or `None`.
+/// If the driver fails halfway through an operation, the queue is closed.
+#[derive(Clone)]
+pub struct TensorQueue(Arc<Shared>);
+
+struct Shared {
+    registration: Registration,
+    types: Vec<TensorType>,
+    capacity: usize,
+    state: Mutex<State>,
+    change: Condvar,
+}
+
+impl TensorQueue {
+    /// An empty queue with the memory for `capacity` items, from 1 to 16,384.
+    pub fn new(device: &Device, types: &[TensorType], capacity: usize) -> Result<Self> {
+        ensure!(!types.is_empty(), "a queue's items need at least one tensor");
+        ensure!(
+            (1..=CAPACITY_LIMIT).contains(&capacity),
+            "a queue holds from 1 to {CAPACITY_LIMIT} items, not {capacity}"
+        );
+        let slot =
+            |_| Ok(Slot { tensors: allocate(device, types)?, turns: Turns::new(device)?, is_break: false });
+        let ring = anabranch_core::TensorQueue::new((0..capacity).map(slot).collect::<Result<_>>()?);
+        let state = Mutex::new(State { ring, failure: None, sleepers: 0, is_refill_due: false });
+        let shared = |registration| Shared {
+            registration,
+            types: types.to_vec(),
+            capacity,
+            state,
+            change: Condvar::new(),
+        };
+        Registration::add(device, shared).map(Self)
+    }
+
+    /// The queue with this handle, unless it has been closed or all its clones dropped.
+    pub fn find(device: &Device, handle: Handle<Self>) -> Result<Self> {
+        Registration::find(device, "queue", handle).map(Self)
+    }
+
+    /// Appends a copy of `item`, made in the order of `stream`.
+    #[track_caller]
+    pub fn put(
+        &self,
+        stream: &Stream,
+        item: &[&DeviceTensor],
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<()> {
+        self.check_item(item.iter().map(|tensor| tensor.ty()))?;
+        self.transfer(stream, item, End::Tail, true, timeout.into())
+    }
+
+    /// A copy of the oldest item, which stays. It is ready in the order of `stream`.
+    #[track_caller]
+    pub fn get(&self, stream: &Stream, timeout: impl Into<Option<Duration>>) -> Result<Vec<DeviceTensor>> {
+        let item = allocate(self.device(), self.types())?;
+        self.transfer(stream, &item.iter().collect::<Vec<_>>(), End::Head, false, timeout.into())
+            .map(|()| item)
+    }
+
+    /// As [`get`](Self::get), and removes the item.
+    #[track_caller]
+    pub fn pop(&self, stream: &Stream, timeout: impl Into<Option<Duration>>) -> Result<Vec<DeviceTensor>> {
+        let item = allocate(self.device(), self.types())?;
+        self.transfer(stream, &item.iter().collect::<Vec<_>>(), End::Head, true, timeout.into())
+            .map(|()| item)
+    }
+
+    /// As [`pop`](Self::pop), into tensors that exist.
+    #[track_caller]
+    pub fn pop_into(
+        &self,
+        stream: &Stream,
+        item: &[&DeviceTensor],
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<()> {
+        self.check_item(item.iter().map(|tensor| tensor.ty()))?;
+        self.transfer(stream, item, End::Head, true, timeout.into())
+    }
+
+    /// Appends a copy of the host's `item`, made now.
+    pub fn put_from_host(&self, item: &[Tensor], timeout: impl Into<Option<Duration>>) -> Result<()> {
+        self.check_item(item.iter().map(Tensor::ty))?;
+        self.on_host(End::Tail, timeout.into(), |slot| {
+            slot.iter().zip(item).for_each(|(own, given)| own.fill(given.bytes()));
+            Ok(())
+        })
+    }
+
+    /// Removes the oldest item, and copies it to the host.
+    pub fn pop_to_host(&self, timeout: impl Into<Option<Duration>>) -> Result<Vec<Tensor>> {
+        self.on_host(End::Head, timeout.into(), |slot| slot.iter().map(DeviceTensor::snapshot).collect())
+    }
+
+    /// Appends a break, such as the end of an epoch. It takes an item's place; the one taker who meets it gets
+    /// [`EndOfData`](crate::ErrorKind::EndOfData), and so a sunk loop ends its launch there.
+    pub fn put_break(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
+        let timeout = timeout.into();
+        let mut state = self.when_ready(End::Tail, timeout, deadline_after(timeout))?;
+        _ = state.ring.try_put().map(|slot| slot.is_break = true);
+        self.wake(state);
+        Ok(())
+    }
+
+    /// The number of items.
+    pub fn len(&self) -> Result<usize> {
+        self.open().map(|state| state.ring.len())
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> Result<bool> {
+        self.len().map(|len| len == 0)
+    }
+
+    /// Removes every item, and wakes those who wait to put.
+    pub fn clear(&self) -> Result<()> {
+        self.change(|state| state.ring.clear())
+    }
+
+    /// Says that no more items will come. Once the rest are taken, takers get [`EndOfData`](crate::ErrorKind::EndOfData).
+    pub fn finish(&self) -> Result<()> {
+        self.change(|state| state.ring.finish())
+    }
+
+    /// As [`finish`](Self::finish), but takers then get `cause`, as [`Producer`](crate::ErrorKind::Producer). Only the first end counts.
+    pub fn fail(&self, cause: impl Into<BoxedError>) -> Result<()> {
+        let cause = producer_failed(Error::from_user(cause.into()));
+        self.change(|state| {
+            if state.ring.tail_mut().err() != Some(QueueError::Ended) {
+                state.failure = Some(cause);
+            }
+            state.ring.finish();
+        })
+    }
+
+    /// Wakes every waiter, frees the memory as soon as queued copies are done with it, and refuses all further
+    /// use.
+    pub fn close(&self) -> Result<()> {
+        self.shut(self.open()?);
+        Ok(())
+    }
+
+    /// The most items.
+    pub fn capacity(&self) -> usize {
+        self.0.capacity
+    }
+
+    /// The types of an item's tensors.
+    pub fn types(&self) -> &[TensorType] {
+        &self.0.types
+    }
+
+    /// Where its memory is.
+    pub fn device(&self) -> &Device {
+        &self.0.registration.device
+    }
+
+    /// Its handle, which no other array or queue of the device ever has.
+    pub fn handle(&self) -> Handle<Self> {
+        self.0.registration.handle()
+    }
+
+    fn check_item<'a>(&self, item: impl ExactSizeIterator<Item = &'a TensorType>) -> Result<()> {
+        let types = self.types();
+        ensure!(
+            item.len() == types.len(),
+            "the queue's items have {} tensor(s), not {}",
+            types.len(),
+            item.len()
+        );
+        for (position, (given, ty)) in item.zip(types).enumerate() {
+            ensure!(given == ty, "tensor {position} of the queue's items is {ty}, not {given}");
+        }
+        Ok(())
+    }
+}
+
+fn allocate(device: &Device, types: &[TensorType]) -> Result<Vec<DeviceTensor>> {
+    types.iter().map(|ty| device.allocate(ty)).collect()
+}
+
+impl fmt::Debug for TensorQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "TensorQueue({} of capacity {})", self.handle(), self.capacity())
+    }
+}

@@ -1,0 +1,64 @@
+//! A way into and out of a queue for a loop whose steps take microseconds.
+
+use std::time::Duration;
+
+use super::ring::End;
+use super::{TensorQueue, allocate};
+use crate::device::DeviceTensor;
+use crate::error::Result;
+
+const SHORTEST_NAP: Duration = Duration::from_micros(20);
+const LONGEST_NAP: Duration = Duration::from_secs(1);
+
+/// An item's memory that is traded for a slot's, so that copies are made with the queue unlocked. A thread that
+/// waited for that lock would cost the other a system call.
+pub(crate) struct Spare {
+    queue: TensorQueue,
+    tensors: Vec<DeviceTensor>,
+    nap: Duration,
+}
+
+impl Spare {
+    pub fn new(queue: &TensorQueue) -> Result<Self> {
+        Ok(Self {
+            queue: queue.clone(),
+            tensors: allocate(queue.device(), queue.types())?,
+            nap: SHORTEST_NAP,
+        })
+    }
+
+    pub fn queue(&self) -> &TensorQueue {
+        &self.queue
+    }
+
+    pub fn tensors(&self) -> &[DeviceTensor] {
+        &self.tensors
+    }
+
+    /// Puts what the tensors hold.
+    pub fn put(&mut self, timeout: Option<Duration>) -> Result<()> {
+        self.trade(End::Tail, timeout)
+    }
+
+    /// Leaves the oldest item in the tensors.
+    pub fn pop(&mut self, timeout: Option<Duration>) -> Result<()> {
+        self.trade(End::Head, timeout)
+    }
+
+    /// Sleeps while the queue is full. Each nap is fitted to end when about half is left, so that the taker, for
+    /// whom waking a thread is dearer than a step, seldom has to.
+    pub fn rest_while_full(&mut self) {
+        let capacity = self.queue.capacity();
+        while let Some(len) = self.queue.doze_if_full(self.nap) {
+            let factor = if len > capacity / 2 { 1.25 } else { 0.9 };
+            self.nap = self.nap.mul_f32(factor).clamp(SHORTEST_NAP, LONGEST_NAP);
+        }
+    }
+
+    fn trade(&mut self, end: End, timeout: Option<Duration>) -> Result<()> {
+        self.queue.on_host(end, timeout, |slot| {
+            std::mem::swap(slot, &mut self.tensors);
+            Ok(())
+        })
+    }
+}
