@@ -4,7 +4,7 @@ use core::fmt;
 
 use crate::adjust::{Assembler, Form, TracePoints};
 use crate::arena::ArenaPlanner;
-use crate::graph::{Frontier, Graph, KernelRole};
+use crate::graph::{Access, Frontier, Graph, KernelRole};
 use crate::ids::{KernelId, Names, Numbered, StreamId, StreamSet};
 use crate::plan::{Command, Plan};
 use crate::resources::Counters;
@@ -207,10 +207,19 @@ fn loop_form(graph: Graph<'_>, offered: StreamSet) -> Result<Form, PlanError> {
     let is_spare =
         |&stream: &StreamId| pins(KernelRole::Step).all(|pins| pins.without(stream) != StreamSet::NONE);
     match common.without(StreamId(0)).iter().filter(is_spare).last() {
-        Some(stream) if graph.with_role(KernelRole::Take).next().is_some() => Ok(Form::Prefetch(stream)),
+        Some(stream) if is_staged(graph) => Ok(Form::Prefetch(stream)),
         _ if common.contains(StreamId(0)) => Ok(Form::Loop),
         _ => Err(PlanError::NoFetchStream { kernel }),
     }
+}
+
+/// Whether takes stand between the fetches and the rest of the step, so that a fetch can run beside that.
+fn is_staged(graph: Graph<'_>) -> bool {
+    let accesses = |role| graph.with_role(role).flat_map(move |kernel| graph.accesses(kernel));
+    let conflict = |a: &Access, b: &Access| a.buffer() == b.buffer() && (a.is_write() || b.is_write());
+    graph.with_role(KernelRole::Take).next().is_some()
+        && !accesses(KernelRole::Fetch)
+            .any(|fetch| accesses(KernelRole::Step).any(|step| conflict(fetch, step)))
 }
 
 struct Passes<'a> {

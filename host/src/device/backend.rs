@@ -89,6 +89,11 @@ pub(crate) trait Backend: Send + Sync {
     /// come from the device's own work.
     fn release(&self, resource: Resource) -> Result<()>;
 
+    /// Waits for a stream's work as releasing it would, but leaves the stream.
+    fn drain(&self, stream: Raw) -> Result<()> {
+        self.sync(Resource::Stream(stream), None)?.into_done().map(drop)
+    }
+
     fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()>;
     /// Says that the caller holds none of our locks, so that a device with no threads may run some work.
     fn breathe(&self) {}
@@ -164,9 +169,16 @@ impl Owned {
         self.resource.raw()
     }
 
-    /// Releases it now and tells how that went, unless another thread is in a call with it, and so will.
+    /// Releases it now and tells how that went. If another thread is in a call with it, that one will, and this
+    /// only ends a stream's work.
     pub fn release(self: Arc<Self>) -> Result<()> {
-        let Some(mut owned) = Arc::into_inner(self) else { return Ok(()) };
+        let mut owned = match Arc::try_unwrap(self) {
+            Ok(owned) => owned,
+            Err(shared) if matches!(shared.resource, Resource::Stream(_)) => {
+                return shared.backend.drain(shared.raw());
+            }
+            Err(_) => return Ok(()),
+        };
         owned.is_released = true;
         owned.backend.release(owned.resource)
     }

@@ -198,7 +198,7 @@ impl Stream {
     }
 }
 
-/// The `queue` methods run no work on the calling thread, so they may be called under a lock.
+/// Those that queue a copy, a record or a wait run no work on the calling thread, and may be called under a lock.
 impl Stream {
     /// Stands for one of the owners that the entry already counts.
     pub(super) fn counted(device: &Device, id: Handle<Entry>) -> Self {
@@ -222,6 +222,17 @@ impl Stream {
         self.device.check_owns("event", event.device())?;
         let native = event.native()?;
         self.submit(Name::Wait(event.id()), Request::Wait { event: native.raw(), shares_failure })
+    }
+
+    /// Queues `work` and a record of `done`, even if the stream is destroyed in between. After an error the work is
+    /// not left queued.
+    #[track_caller]
+    pub(crate) fn queue_and_record(&self, what: &'static str, work: Work, done: &Event) -> Result<()> {
+        let (native, event) = (self.native()?, done.native()?);
+        let (backend, label) = (native.backend(), Label::new(Name::Plain(what), Some(self.id)));
+        backend.submit(native.raw(), label.clone(), Request::Work(work))?;
+        let recorded = backend.submit(native.raw(), label, Request::Record(event.raw()));
+        recorded.map(|()| done.note_record()).inspect_err(|_| _ = backend.sync(native.resource(), None))
     }
 
     pub(crate) fn breathe(&self) {

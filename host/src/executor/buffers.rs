@@ -42,7 +42,7 @@ impl<'a, T: Element> From<&'a [T]> for Input<'a> {
 impl<'a, T: Element> From<&'a mut [T]> for Output<'a> {
     fn from(values: &'a mut [T]) -> Self {
         // SAFETY: elements have no padding, and the bytes are borrowed as `values` is. Any bits are a valid
-        // number, and a kernel stores only 0 or 1 in a bool.
+        // number, and `mend_bools` ends every run.
         let bytes =
             unsafe { std::slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) };
         Self { dtype: T::DTYPE, shape: None, bytes }
@@ -107,6 +107,13 @@ impl<'a> Input<'a> {
 impl<'a> Output<'a> {
     pub(super) fn typed(ty: &'a TensorType, bytes: &'a mut [u8]) -> Self {
         Self { dtype: ty.dtype(), shape: Some(ty.shape()), bytes }
+    }
+
+    /// State that a kernel wrote only in part holds whatever the arena did, and copies pass that on.
+    pub(super) fn mend_bools(&mut self) {
+        if self.dtype == DType::Bool {
+            self.bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
     }
 
     pub(super) fn bytes_mut(&mut self) -> &mut [u8] {

@@ -20,6 +20,8 @@ pub enum End {
     Stalled,
     /// The flag to stop was set.
     Stopped,
+    /// Training could not write its checkpoint. The weights are as good as ever.
+    CheckpointFailed(Error),
 }
 
 /// How a launch runs its steps.

@@ -197,6 +197,7 @@ impl Executable {
             }
         };
         let outcome = (0..if plan.is_loop() { 1 } else { steps }).map(replay).sum();
+        outputs.into_iter().flatten().for_each(Output::mend_bools);
         self.state.conclude(&outcome);
         outcome
     }

@@ -167,8 +167,7 @@ impl Executable {
         self.state.copied.iter().try_for_each(|earlier| stream.queue_wait(earlier, false))?;
         let (names, tensors): (_, Vec<_>) = (self.state.names.clone(), self.state.tensors.iter().collect());
         let copy = Work::download(&tensors, move |copies| receive(names.into_iter().zip(copies).collect()));
-        stream.queue_copy("a snapshot", copy)?;
-        stream.record(&copied).inspect_err(|_| _ = stream.sync(None))?;
+        stream.queue_and_record("a snapshot", copy, &copied)?;
         Ok(Arc::clone(self.state.copied.insert(copied)))
     }
 }

@@ -19,6 +19,7 @@ pub(crate) use builder::check_operators;
 pub use builder::{ModelBuilder, Node};
 pub use input::{Dim, ModelInput};
 pub(crate) use program::{Program, Step};
+pub(crate) use training::class_axis;
 pub use training::{Loss, Optimizer, Recipe, TrainingStep};
 
 use crate::error::{Context, Error, Result, invalid};

@@ -108,10 +108,6 @@ impl Tensor {
     pub(crate) fn from_bytes(ty: &TensorType, bytes: &[u8]) -> Result<Self> {
         let mut tensor = Self::zeros(ty)?;
         tensor.bytes_mut().copy_from_slice(bytes);
-        if ty.dtype() == DType::Bool {
-            // State that a kernel wrote only in part holds whatever the arena did.
-            tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        }
         Ok(tensor)
     }
 

@@ -1,13 +1,13 @@
 //! How often a classifier is right.
 
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Context, Result, ensure, invalid};
 use crate::executor::CompileOptions;
-use crate::model::{Model, Recipe};
-use crate::tensor::{DType, Tensors};
+use crate::model::{Model, Recipe, class_axis};
+use crate::tensor::{DType, Tensor, Tensors};
 
 impl Model {
-    /// The share of the labels in `batches` for which the output that `recipe` trains is largest at that class. The
-    /// classes lie along the output's last axis.
+    /// The share of the labels in `batches` for which the output that `recipe` trains is largest at that class.
+    /// The classes lie along the same axis as for [`Loss::CrossEntropy`](crate::Loss::CrossEntropy).
     pub fn accuracy(
         &self,
         recipe: &Recipe,
@@ -29,29 +29,25 @@ impl Model {
                 Some(executable) => executable,
                 none => none.insert(self.compile(&options.clone().inputs(&inputs))?),
             };
-            let (scores, labels) = (
-                executable.run(&inputs)?.get(output).expect("the recipe names an output"),
-                labels.values::<i64>()?,
-            );
-            let classes = scores.shape().last().copied().unwrap_or(0);
-            ensure!(
-                classes > 0 && scores.ty().elements() == classes * labels.len(),
-                "the output {output:?} is {}, which is not a row of classes for each of {} labels",
-                scores.ty(),
-                labels.len()
-            );
-            let best = |row: &[f32]| {
-                (0..classes).rev().max_by(|&a, &b| row[a].total_cmp(&row[b])).map(|class| class as i64)
-            };
-            right += scores
-                .values::<f32>()?
-                .chunks(classes)
-                .zip(labels)
-                .filter(|&(row, &label)| best(row) == Some(label))
-                .count();
-            all += labels.len();
+            let scores = executable.run(&inputs)?.get(output).expect("the recipe names an output");
+            right += count_right(scores, &labels).context(|| format!("the output {output:?}"))?;
+            all += labels.ty().elements();
         }
         ensure!(all > 0, "there are no labels to compare with");
         Ok(right as f64 / all as f64)
     }
+}
+
+fn count_right(scores: &Tensor, labels: &Tensor) -> Result<usize> {
+    let axis = class_axis(scores.shape(), labels.shape())?;
+    let (classes, inner, scores) = (scores.shape()[axis], scores.ty().stride(axis), scores.values::<f32>()?);
+    let mut right = 0;
+    for (at, &label) in labels.values::<i64>()?.iter().enumerate() {
+        ensure!((0..classes as i64).contains(&label), "it has {classes} classes, but a label is {label}");
+        let score = |class: usize| scores[(at / inner * classes + class) * inner + at % inner];
+        right += usize::from(
+            (0..classes).rev().max_by(|&a, &b| score(a).total_cmp(&score(b))) == Some(label as usize),
+        );
+    }
+    Ok(right)
 }

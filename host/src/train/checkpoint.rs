@@ -1,14 +1,16 @@
 //! The state of training as a safetensors file; see docs/training.md.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Error, Result, ensure, failure, invalid, unsupported};
 use crate::files;
+use crate::model::Model;
 use crate::tensor::{DType, Tensor, TensorType, Tensors};
 
 const VERSION: u64 = 1;
@@ -19,6 +21,7 @@ const CHECKSUM: &str = "checksum";
 const STEP: &str = "step";
 const DATA_POSITION: &str = "data_position";
 const DATA: &str = "data";
+const MODEL: &str = "model";
 const RECIPE: &str = "recipe";
 const LOSS_SUM: &str = "loss_sum";
 const LOSS_STEPS: &str = "loss_steps";
@@ -51,6 +54,7 @@ pub(super) struct Checkpoint {
     pub state: Tensors,
     pub position: Position,
     pub data_id: String,
+    pub model_id: String,
     pub recipe: String,
 }
 
@@ -65,6 +69,26 @@ fn checksum(state: &Tensors, metadata: &HashMap<String, String>) -> String {
     parts.sort_by(|a, b| a.0.cmp(&b.0));
     parts.iter().flat_map(|(label, bytes)| [label.as_bytes(), bytes]).for_each(|bytes| hasher.update(bytes));
     format!("{:08x}", hasher.finalize())
+}
+
+/// Covers the model's operators, how they are joined, and the weights that `state` does not hold.
+pub(super) fn model_id(model: &Model, state: &Tensors) -> String {
+    let names = model
+        .nodes
+        .iter()
+        .flat_map(|node| [&node.op_type].into_iter().chain(&node.inputs).chain(&node.outputs));
+    let fixed =
+        model.weights.iter().filter(|(name, _)| state.get(name).is_none()).map(|(_, weight)| weight.bytes());
+    let mut hasher = crc32fast::Hasher::new();
+    names.map(String::as_bytes).chain(fixed).for_each(|bytes| hasher.update(bytes));
+    format!("{:08x}", hasher.finalize())
+}
+
+pub(super) fn diverged(what: impl Display, step: u64) -> Error {
+    failure!(
+        Diverged,
+        "{what} is no longer finite at step {step}; check the data for NaNs, or lower the learning rate"
+    )
 }
 
 impl Checkpoint {
@@ -84,9 +108,7 @@ impl Checkpoint {
             tensor.values::<f32>().is_ok_and(|values| values.iter().all(|value| value.is_finite()))
         };
         let bad = self.state.iter().find(|(_, tensor)| tensor.dtype() == DType::F32 && !is_finite(tensor));
-        bad.map_or(Ok(()), |(name, _)| {
-            Err(super::session::diverged(format_args!("{name:?}"), self.position.step))
-        })
+        bad.map_or(Ok(()), |(name, _)| Err(diverged(format_args!("{name:?}"), self.position.step)))
     }
 
     fn to_bytes(&self) -> Result<Vec<u8>> {
@@ -96,6 +118,7 @@ impl Checkpoint {
             (STEP, step.to_string()),
             (DATA_POSITION, step.to_string()),
             (DATA, self.data_id.clone()),
+            (MODEL, self.model_id.clone()),
             (RECIPE, self.recipe.clone()),
             (LOSS_SUM, loss_sum.to_string()),
             (LOSS_STEPS, loss_steps.to_string()),
@@ -146,7 +169,13 @@ impl Checkpoint {
         );
         let loss_sum = text(LOSS_SUM)?.parse().map_err(|_| unreadable(LOSS_SUM))?;
         let position = Position { step: number(STEP)?, loss_sum, loss_steps: number(LOSS_STEPS)? };
-        Ok(Self { state, position, data_id: text(DATA)?.clone(), recipe: text(RECIPE)?.clone() })
+        Ok(Self {
+            state,
+            position,
+            data_id: text(DATA)?.clone(),
+            model_id: text(MODEL)?.clone(),
+            recipe: text(RECIPE)?.clone(),
+        })
     }
 
     /// Takes the values of `saved`, if that is of the same training.
@@ -167,6 +196,10 @@ impl Checkpoint {
                 saved.recipe
             ));
         }
+        ensure!(
+            saved.model_id == self.model_id,
+            "it was made for a model with other nodes, or other weights that do not train"
+        );
         saved.state.iter().for_each(|(name, tensor)| _ = self.state.insert(name, tensor.clone()));
         self.position = saved.position;
         Ok(())
@@ -181,8 +214,13 @@ mod tests {
     fn no_changed_bit_or_lost_end_goes_unnoticed() {
         let state = [("w", Tensor::new([1, 2], vec![0.5f32, -2.]).unwrap()), ("steps", Tensor::scalar(7i64))];
         let position = Position { step: 7, loss_sum: 0.1 + 0.2, loss_steps: 3 };
-        let whole =
-            Checkpoint { state: state.into(), position, data_id: "a \"set\"".into(), recipe: "mse".into() };
+        let whole = Checkpoint {
+            state: state.into(),
+            position,
+            data_id: "a \"set\"".into(),
+            model_id: "0".into(),
+            recipe: "mse".into(),
+        };
         let (bytes, is_same) = (whole.to_bytes().unwrap(), |read: Checkpoint| {
             let mut resumed = Checkpoint { position: Position::default(), ..whole.clone() };
             read.recipe == whole.recipe && resumed.resume_from(read).is_ok() && resumed == whole

@@ -41,7 +41,8 @@ impl Model {
     /// # Ok::<(), anabranch::Error>(())
     /// ```
     ///
-    /// Data that fails or stalls is no error here: see [`Trained::end`]. A loss that is no longer finite is one, and
+    /// Data that fails or stalls, and a checkpoint that cannot be written, are no errors here, since the weights
+    /// are not lost: see [`Trained::end`]. A loss that is no longer finite is one, and
     /// leaves the last checkpoint as it was.
     pub fn train<E: Into<BoxedError>>(
         &self,

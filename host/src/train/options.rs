@@ -67,7 +67,8 @@ impl TrainOptions {
         Self { loss_window: Some(steps), ..self }
     }
 
-    /// Keeps a checkpoint in this file, which is written when training ends for any reason but an error.
+    /// Keeps a checkpoint in this file, which is written when training ends for any reason but an error. It
+    /// replaces only an earlier checkpoint.
     pub fn checkpoint(self, path: impl Into<PathBuf>) -> Self {
         Self { checkpoint: Some(path.into()), ..self }
     }

@@ -1,16 +1,15 @@
 //! One call of `train`: from the checkpoint, through the launches, to the last checkpoint.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::checkpoint::{Checkpoint, Position};
+use super::checkpoint::{Checkpoint, Position, diverged, model_id};
 use super::feeder::{Batch, Feeder, Source};
 use super::writer::Writer;
 use super::{Progress, TrainOptions, Trained};
 use crate::containers::{Spare, TensorArray, TensorQueue};
 use crate::device::Event;
-use crate::error::{Context, Error, Result, ensure, failure};
+use crate::error::{Context, ErrorKind, Result, ensure};
 use crate::executor::{End, Executable, Sink};
 use crate::files;
 use crate::model::{Model, Recipe, TrainingStep};
@@ -30,13 +29,6 @@ const QUEUE_BYTES: usize = 512 << 10;
 
 const LOSS: &str = "loss";
 
-pub(super) fn diverged(what: impl Display, step: u64) -> Error {
-    failure!(
-        Diverged,
-        "{what} is no longer finite at step {step}; check the data for NaNs, or lower the learning rate"
-    )
-}
-
 pub(super) fn train(
     model: &Model,
     recipe: &Recipe,
@@ -44,7 +36,7 @@ pub(super) fn train(
     options: TrainOptions,
 ) -> Result<Trained> {
     let step = model.training_step(recipe)?;
-    let mut checkpoint = starting_point(&step, recipe, &options)?;
+    let mut checkpoint = starting_point(model, &step, recipe, &options)?;
     let first_step = checkpoint.position.step;
     let fed = step.model().inputs().iter().filter(|input| checkpoint.state.get(input.name()).is_none());
     let fed: Vec<_> = fed.map(|input| (input.name().to_owned(), input.dtype())).collect();
@@ -52,7 +44,7 @@ pub(super) fn train(
 
     let mut feeder = Feeder::spawn(source, fed, first_step)?;
     let (mut loop_time, mut plan, mut trace) = (Duration::ZERO, None, None);
-    let end = match feeder.first(options.patience, &options.stop) {
+    let mut end = match feeder.first(options.patience, &options.stop) {
         Err(end) => end,
         Ok(first) => {
             let mut session = Session::new(&step, names, &first, &mut feeder, &mut checkpoint, options)?;
@@ -65,22 +57,28 @@ pub(super) fn train(
         }
     };
     feeder.is_stalled = matches!(end, End::Stalled);
-    path.map_or_else(|| checkpoint.check_finite(), |path| checkpoint.save(&path))?;
+    checkpoint.check_finite()?;
+    if let Some(Err(cause)) = path.map(|path| checkpoint.save(&path)) {
+        end = End::CheckpointFailed(cause);
+    }
     let weights =
         step.weight_names().filter_map(|name| Some((name, checkpoint.state.get(name)?.clone()))).collect();
     Ok(Trained { model: model.with_weights(&weights)?, checkpoint, first_step, end, loop_time, plan, trace })
 }
 
-fn starting_point(step: &TrainingStep, recipe: &Recipe, options: &TrainOptions) -> Result<Checkpoint> {
+fn starting_point(
+    model: &Model,
+    step: &TrainingStep,
+    recipe: &Recipe,
+    options: &TrainOptions,
+) -> Result<Checkpoint> {
     ensure!(options.sink_size != Some(0), "the sink size is 0, and a launch needs at least one step");
     ensure!(options.checkpoint_every != Some(0), "checkpoints cannot be 0 steps apart");
     ensure!(options.loss_window != Some(0), "the loss cannot be a mean over 0 steps");
-    let mut start = Checkpoint {
-        state: options.weight_seed.map_or_else(|| step.initial_state(), |seed| step.random_state(seed)),
-        position: Position::default(),
-        data_id: options.data_id.clone(),
-        recipe: recipe.to_string(),
-    };
+    let state = options.weight_seed.map_or_else(|| step.initial_state(), |seed| step.random_state(seed));
+    let (data_id, model_id) = (options.data_id.clone(), model_id(model, &state));
+    let mut start =
+        Checkpoint { state, position: Position::default(), data_id, model_id, recipe: recipe.to_string() };
     let Some(path) = &options.checkpoint else {
         ensure!(
             !options.resumes && options.checkpoint_every.is_none(),
@@ -89,10 +87,13 @@ fn starting_point(step: &TrainingStep, recipe: &Recipe, options: &TrainOptions) 
         return Ok(start);
     };
     files::check_writable(path)?;
-    if options.resumes && path.try_exists().map_err(Error::io).context(|| path.display())? {
-        start
+    match path.metadata() {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => (),
+        _ if options.resumes => start
             .resume_from(Checkpoint::load(path)?)
-            .context(|| format!("cannot resume from {}", path.display()))?;
+            .context(|| format!("cannot resume from {}", path.display()))?,
+        Ok(file) if file.len() == 0 => (),
+        _ => Checkpoint::load(path).map(drop).context(|| "only a checkpoint is replaced by another")?,
     }
     Ok(start)
 }
@@ -168,6 +169,11 @@ impl<'a> Session<'a> {
                 let fitting = LAUNCH_TIME.div_duration_f64(start.elapsed() / launched.steps());
                 paced_size = (fitting as u32).clamp(1, PACED_LIMIT);
             }
+            match self.writer.as_ref().and_then(Writer::failure) {
+                Some(cause) if cause.kind() == ErrorKind::Diverged => return Err(cause),
+                Some(cause) => return Ok(End::CheckpointFailed(cause)),
+                None => (),
+            }
             match launched.end() {
                 End::Limit => (),
                 End::EndOfData => match feeder.other_batch() {
@@ -204,7 +210,6 @@ impl<'a> Session<'a> {
         let steps = position.step;
         let is_checkpointed = self.options.checkpoint_every.is_some_and(|every| steps.is_multiple_of(every));
         if let Some(writer) = self.writer.as_ref().filter(|_| is_checkpointed) {
-            writer.check()?;
             self.copied.iter().try_for_each(|earlier| earlier.sync(None))?;
             let (mailbox, rest) = (
                 Arc::clone(&writer.mailbox),

@@ -58,9 +58,9 @@ impl Writer {
         })
     }
 
-    /// Fails if a write has.
-    pub fn check(&self) -> Result<()> {
-        unpoisoned(self.mailbox.contents.lock()).failure.clone().map_or(Ok(()), Err)
+    /// Why it has stopped writing, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        unpoisoned(self.mailbox.contents.lock()).failure.clone()
     }
 }
 

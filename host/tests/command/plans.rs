@@ -140,3 +140,12 @@ fn a_graph_with_a_fetch_is_planned_as_a_loop_and_its_file_is_verified() {
         "{fault}"
     );
 }
+
+#[test]
+fn a_take_that_stages_nothing_gets_a_loop_with_no_prefetch() {
+    let folder = Folder::new();
+    let kernels = r#"{"name": "f", "role": "fetch", "writes": ["b"]}, {"name": "t", "role": "take"}, {"name": "k", "reads": ["b"]}"#;
+    folder
+        .write("g.json", format!(r#"{{"buffers": [{{"name": "b", "bytes": 64}}], "kernels": [{kernels}]}}"#));
+    assert!(folder.run("plan g.json --streams 2").stdout.contains(" sunk\n"));
+}

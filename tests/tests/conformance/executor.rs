@@ -17,6 +17,7 @@ on_every_device!(
     d23_each_init_graph_runs_exactly_when_it_must,
     d26_only_the_update_waits_for_a_snapshot,
     hooks_surround_each_change_of_state,
+    a_callers_bools_stay_bools_whatever_the_state_holds,
 );
 
 fn on(device: &Device) -> CompileOptions {
@@ -307,5 +308,21 @@ fn hooks_surround_each_change_of_state(device: &Device) -> Result<()> {
     let (before, after) = (|steps| Update::Before { steps }, |steps| Update::After { steps });
     assert_eq!(heard(paired(device))?, [before(0), after(3), before(3), after(4), before(4), Update::Failed]);
     assert_eq!(heard(on(device))?, []);
+    Ok(())
+}
+
+fn a_callers_bools_stay_bools_whatever_the_state_holds(device: &Device) -> Result<()> {
+    let (mut graph, ty) = (KernelGraphBuilder::new(), TensorType::new(DType::Bool, [2])?);
+    let (_, next) = (graph.input("flags", &ty), graph.output("next", &ty));
+    graph.kernel("idle", 1, [], [next], |[], [_]| Ok(()));
+    let mut spoilt = graph.compile(&on(device).pair("flags", "next"))?;
+    spoilt.run_shuffled(&Tensors::new(), 0)?;
+
+    let (model, mut flags) =
+        (ModelBuilder::new(20).input("x", DType::Bool, [2]).output("x").build()?, [false; 2]);
+    model
+        .compile(&on(device))?
+        .run_into(&[spoilt.state()?.get("flags").unwrap().into()], &mut [(&mut flags).into()])?;
+    assert_eq!(flags.map(u8::from), [1, 1]);
     Ok(())
 }

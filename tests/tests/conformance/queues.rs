@@ -20,6 +20,8 @@ on_every_device!(
     d15_a_queue_orders_its_streams,
     the_end_of_data_and_a_failed_producer_are_told_apart,
     a_failed_put_fails_only_its_taker,
+    a_break_ends_the_data_for_one_taker_and_for_any_who_only_look,
+    a_callback_may_close_a_queue_that_another_thread_is_using,
     a_queue_on_many_streams_agrees_with_a_deque,
 );
 
@@ -221,5 +223,31 @@ fn a_queue_on_many_streams_agrees_with_a_deque(device: &Device) -> Result<()> {
     }
     expected.into_iter().try_for_each(|(download, value)| {
         download.wait(None).map(|got| assert_eq!(got, Tensor::scalar(value)))
+    })
+}
+
+fn a_break_ends_the_data_for_one_taker_and_for_any_who_only_look(device: &Device) -> Result<()> {
+    let (stream, queue) = (device.create_stream()?, queue_of(device, 2, &[])?);
+    queue.put_break(None).and(put(&queue, 1, None))?;
+    for outcome in [queue.get(&stream, None), queue.get(&stream, None), queue.pop(&stream, None)] {
+        assert_fails(outcome, ErrorKind::EndOfData, "break");
+    }
+    assert_eq!(pop(&queue, None)?, 1);
+    Ok(())
+}
+
+fn a_callback_may_close_a_queue_that_another_thread_is_using(device: &Device) -> Result<()> {
+    let (queue, streams, x) =
+        (queue_of(device, 64, &[])?, [device.create_stream()?, device.create_stream()?], int(device, 1)?);
+    std::thread::scope(|scope| {
+        let putter = scope
+            .spawn(|| std::iter::repeat_with(|| queue.put(&streams[0], &[&x], None)).find_map(Result::err));
+        for round in (0..20).rev() {
+            let queue = queue.clone();
+            streams[1].callback(move |_| if round == 0 { queue.close() } else { queue.clear() }.unwrap())?;
+            streams[1].sync(None)?;
+        }
+        assert_eq!(putter.join().unwrap().map(|error| error.kind()), Some(ErrorKind::Closed));
+        Ok(())
     })
 }

@@ -159,3 +159,27 @@ fn every_order_of_a_plan_gives_the_same_bits() -> Result<()> {
     assert!(paths == 6 && results.iter().all(|result| *result == results[0]));
     Ok(())
 }
+
+#[test]
+fn a_callback_may_close_a_queue_whose_put_the_driver_fails() -> Result<()> {
+    for calls in 0..2 {
+        let simulator = Simulation::new().path(0).start();
+        let (stream, x) =
+            (simulator.device().create_stream()?, simulator.device().upload(&Tensor::scalar(1))?);
+        let queue = TensorQueue::new(&simulator.device(), &[x.ty().clone()], 1)?;
+        let own = queue.clone();
+        stream.callback(move |_| _ = own.close())?;
+        if calls == 0 {
+            simulator.lose_device()
+        } else {
+            simulator.fail_after(calls)
+        }
+        assert!(queue.put(&stream, &[&x], None).is_err());
+        drop((stream, x));
+        assert_eq!(
+            (queue.len().unwrap_err().kind(), simulator.census()),
+            (ErrorKind::Closed, Census::default())
+        );
+    }
+    Ok(())
+}

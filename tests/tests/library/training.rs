@@ -15,8 +15,8 @@ const WIDTH: usize = 600;
 fn mlp() -> Model {
     let model = ModelBuilder::new(20).input("x", DType::F32, [Dim::from("batch"), WIDTH.into()]);
     let model = model
-        .weight("v", random(&[WIDTH, 12], 1))
-        .weight("w", random(&[12, 3], 2))
+        .weight("v", random(&[WIDTH, 64], 1))
+        .weight("w", random(&[64, 3], 2))
         .weight("b", random(&[3], 3));
     let model = model.node(Node::new("MatMul", &["x", "v"], &["h"])).node(Node::new("Tanh", &["h"], &["t"]));
     model.node(Node::new("Gemm", &["t", "w", "b"], &["y"])).output("y").build().unwrap()
@@ -225,6 +225,15 @@ fn a_checkpoint_of_other_training_is_refused() -> Result<()> {
         ErrorKind::Invalid,
         &["adam", "momentum"],
     );
+    let (frozen, other) = (scratch_file("frozen"), mlp().with_weights(&[("b", random(&[3], 9))].into())?);
+    let train = |model: Model| {
+        model.train(
+            &recipe().freeze("b"),
+            samples(4).batches(4, 1, None)?,
+            TrainOptions::new().checkpoint(&frozen).resume(true),
+        )
+    };
+    assert_refused(train(mlp()).and(train(other)), ErrorKind::Invalid, &["other weights that do not train"]);
     assert_eq!(std::fs::read(&path).unwrap(), before);
     Ok(())
 }
@@ -268,5 +277,40 @@ fn a_cnn_learns_with_frozen_weights_hooks_and_a_short_batch() -> Result<()> {
 
     let untrained = model.train(&recipe, data.batches(4, 0, None)?, TrainOptions::new().random_weights(1))?;
     assert!(untrained.model().accuracy(&recipe, data.batches(10, 1, None)?, &CompileOptions::new())? < 0.5);
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_that_cannot_be_written_does_not_lose_the_weights() -> Result<()> {
+    let folder = scratch_file("folder");
+    std::fs::create_dir_all(&folder).unwrap();
+    let options = TrainOptions::new()
+        .checkpoint(folder.join("state"))
+        .on_progress(move |_| _ = std::fs::remove_dir_all(&folder));
+    let train = |options| mlp().train(&recipe(), samples(8).batches(4, 1, None)?, options);
+    let trained = train(options)?;
+    assert!(matches!(trained.end(), End::CheckpointFailed(cause) if cause.kind() == ErrorKind::Io));
+    assert_eq!(result(&trained), result(&train(TrainOptions::new())?));
+    Ok(())
+}
+
+#[test]
+fn accuracy_finds_the_classes_where_the_loss_does() -> Result<()> {
+    let accuracy = |shape: &[usize], labels: Tensor| {
+        let model = ModelBuilder::new(20)
+            .input("x", DType::F32, shape.to_vec())
+            .node(Node::new("Neg", &["x"], &["y"]))
+            .output("y")
+            .build()?;
+        let x = Tensor::new(shape, vec![0f32, 1., 1., 0., 1., 1.])?;
+        model.accuracy(&recipe(), [Ok([("x", x), ("label", labels)].into())], &CompileOptions::new())
+    };
+    assert_eq!(accuracy(&[1, 3, 2], Tensor::new([1, 2], vec![0, 1])?)?, 1.0);
+    assert_eq!(accuracy(&[2, 3, 1, 1], Tensor::new([2], vec![0, 1])?)?, 0.5);
+    assert_refused(
+        accuracy(&[2, 3], Tensor::new([2], vec![0, 3])?),
+        ErrorKind::Invalid,
+        &["3 classes", "a label is 3"],
+    );
     Ok(())
 }

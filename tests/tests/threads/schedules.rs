@@ -174,3 +174,17 @@ fn a_prefetching_loop_takes_what_a_producer_puts_and_respects_a_snapshot() {
         producer.join().unwrap()
     });
 }
+
+#[test]
+#[cfg_attr(not(shuttle), ignore = "needs --cfg shuttle, which .ci/run provides")]
+fn destroying_a_stream_wakes_a_thread_that_waits_for_it_in_vain() {
+    check(|device| {
+        let (stream, never) = (device.create_stream()?, device.create_event()?);
+        stream.wait(&never)?;
+        let shared = stream.clone();
+        let waiter = thread::spawn(move || shared.sync(None));
+        assert_eq!(stream.destroy().unwrap_err().kind(), ErrorKind::Deadlock);
+        assert!(waiter.join().unwrap().is_err());
+        Ok(())
+    });
+}

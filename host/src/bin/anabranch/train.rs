@@ -21,6 +21,11 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
     let (stop, signal) = catch_signals()?;
     check_output(arguments.output.as_deref(), "the trained model is", "onnx")?;
     check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
+    if arguments.checkpoint.is_some()
+        && [&arguments.output, &arguments.trace.trace].contains(&&arguments.checkpoint)
+    {
+        return Err(Failure::usage("--checkpoint needs a file of its own"));
+    }
     let (compile, device) = arguments.place.options(arguments.seed)?;
     let model = Model::load(&arguments.model)?;
     let loss = arguments.loss.map(|loss| match loss {
@@ -36,8 +41,13 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
         samples.batches(batch, arguments.epochs, (!arguments.no_shuffle).then_some(arguments.seed))?,
     );
 
-    let (total, bar) = (batches.per_epoch() * arguments.epochs, progress_bar());
-    bar.set_length(total);
+    if let Some((path, batches)) = arguments.holdout.as_ref().zip(held_out.clone()) {
+        let unfit = |cause| Failure::usage(format_args!("{}: {cause}", path.display()));
+        model.accuracy(&recipe, batches.take(1), &compile).map_err(unfit)?;
+    }
+
+    let total = batches.per_epoch() * arguments.epochs;
+    let bar = progress_bar(total);
     let shown = bar.clone();
     let options =
         options(arguments, &batches).compile(compile.clone()).stop_when(stop).on_progress(move |progress| {
@@ -49,36 +59,65 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
         });
     let trained = model.train(&recipe, batches, options);
     bar.finish_and_clear();
-    let trained = trained?;
+    let trained = trained.map_err(|error| {
+        let is_about_loss = arguments.loss.is_none() && error.to_string().starts_with(loss.name());
+        let hint = format!("{error}; the labels' type chose that loss, and --loss chooses another");
+        if is_about_loss { Failure::usage(hint) } else { error.into() }
+    })?;
 
     let mut report = Report::default();
     report.line("device", format_args!("{} ({})", device.name(), device.description()));
     report.field("device", device.name());
     describe(&mut report, &trained, &recipe, total);
-    if let Some(path) = &arguments.checkpoint {
-        report.line("wrote", path.display());
-    }
-    if let Some((path, trace)) = arguments.trace.trace.as_ref().zip(trained.trace()) {
-        run::save_trace(&mut report, trace, path)?;
-    }
-    report.field("interrupted", matches!(trained.end(), End::Stopped));
-    match trained.end() {
-        End::ProducerFailed(cause) => return Err(cause.clone().into()),
-        End::Stopped => {
-            return interrupted(report, arguments, &trained, signal.load(Ordering::Relaxed) as u8);
-        }
-        _ => (),
-    }
-    if let Some(path) = &arguments.output {
-        trained.model().simplified()?.save(path)?;
-        report.line("wrote", path.display());
-    }
-    if let Some(batches) = held_out {
+    write_files(&mut report, arguments, &trained, trained.steps() >= total)?;
+    report.field("interrupted", trained.steps() < total);
+    if trained.steps() < total {
+        report.status = SIGNALLED + signal.load(Ordering::Relaxed) as u8;
+    } else if let Some(batches) = held_out {
         let accuracy = trained.model().accuracy(&recipe, batches, &compile)?;
         report.line("holdout", format_args!("{:.1}% right", 100.0 * accuracy));
         report.field("accuracy", accuracy);
     }
     Ok(report)
+}
+
+/// Tries every file before it tells of a failure, so that one full disk does not lose the training.
+fn write_files(
+    report: &mut Report,
+    arguments: &args::Train,
+    trained: &Trained,
+    is_complete: bool,
+) -> Result<(), Failure> {
+    let mut outcome = match trained.end() {
+        End::ProducerFailed(cause) | End::CheckpointFailed(cause) => Err(cause.clone()),
+        _ => Ok(()),
+    };
+    let mut checkpoint = arguments.checkpoint.clone().filter(|_| outcome.is_ok());
+    if !is_complete && checkpoint.is_none() {
+        let path =
+            arguments.output.as_ref().unwrap_or(&arguments.model).with_extension("interrupted.safetensors");
+        let saved = trained
+            .save_checkpoint(&path)
+            .inspect(|()| tell(format_args!("note: the weights so far are in {}", path.display())));
+        (outcome, checkpoint) = (outcome.and(saved), Some(path));
+    }
+    if let Some(path) = checkpoint {
+        report.line("wrote", path.display());
+        report.field("checkpoint", path.display().to_string());
+        if !is_complete {
+            report.line(
+                "stopped",
+                format_args!("by a signal; go on with --checkpoint {} --resume", path.display()),
+            );
+        }
+    }
+    if let Some(path) = arguments.output.as_ref().filter(|_| is_complete) {
+        outcome = outcome.and(trained.model().simplified().and_then(|model| model.save(path)));
+        report.line("wrote", path.display());
+    }
+    let trace = arguments.trace.trace.as_ref().zip(trained.trace());
+    let traced = trace.map_or(Ok(()), |(path, trace)| run::save_trace(report, trace, path));
+    outcome.map_err(Failure::from).and(traced)
 }
 
 /// The flag that the first signal sets, and where its number goes. A second signal ends the process.
@@ -137,9 +176,10 @@ fn options(arguments: &args::Train, batches: &Batches) -> TrainOptions {
 }
 
 /// It shows only on a terminal.
-fn progress_bar() -> ProgressBar {
+fn progress_bar(steps: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} steps, {msg}, {eta} left");
-    ProgressBar::new(0)
+    ProgressBar::new(steps)
+        .with_message("compiling")
         .with_style(style.expect("the template is valid"))
         .with_finish(ProgressFinish::AndClear)
 }
@@ -157,7 +197,7 @@ fn describe(report: &mut Report, trained: &Trained, recipe: &Recipe, total: u64)
     let earlier =
         if resumed > 0 { format!(", {resumed} of them from the checkpoint") } else { String::new() };
     let pace = step_us.map_or(String::new(), |step_us| format!("; {step_us:.1} µs each"));
-    report.line("steps", format_args!("{steps} of {total}{earlier}{pace}"));
+    report.line("steps", format_args!("{steps} of {}{earlier}{pace}", total.max(steps)));
     trained
         .loss()
         .inspect(|loss| report.line("loss", format_args!("{loss:.4}, the mean over the last epoch")));
@@ -167,24 +207,4 @@ fn describe(report: &mut Report, trained: &Trained, recipe: &Recipe, total: u64)
     report.field("step_us", step_us);
     report.field("loop_form", form);
     report.field("streams", trained.streams());
-}
-
-/// With no checkpoint file, one goes beside the output or the model, so that the work is not lost.
-fn interrupted(
-    mut report: Report,
-    arguments: &args::Train,
-    trained: &Trained,
-    signal: u8,
-) -> Result<Report, Failure> {
-    let beside =
-        || arguments.output.as_ref().unwrap_or(&arguments.model).with_extension("interrupted.safetensors");
-    let path = arguments.checkpoint.clone().unwrap_or_else(beside);
-    if arguments.checkpoint.is_none() {
-        trained.save_checkpoint(&path)?;
-        report.line("wrote", path.display());
-    }
-    report.line("stopped", format_args!("by a signal; go on with --checkpoint {} --resume", path.display()));
-    report.field("checkpoint", path.display().to_string());
-    report.status = SIGNALLED + signal;
-    Ok(report)
 }

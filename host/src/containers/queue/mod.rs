@@ -122,7 +122,7 @@ impl TensorQueue {
     /// [`EndOfData`](crate::ErrorKind::EndOfData), and so a sunk loop ends its launch there.
     pub fn put_break(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
         let timeout = timeout.into();
-        let mut state = self.when_ready(End::Tail, timeout, deadline_after(timeout))?;
+        let mut state = self.when_ready(End::Tail, true, timeout, deadline_after(timeout))?;
         _ = state.ring.try_put().map(|slot| slot.is_break = true);
         self.wake(state);
         Ok(())

@@ -106,6 +106,7 @@ impl TensorQueue {
     pub(super) fn when_ready(
         &self,
         end: End,
+        advances: bool,
         timeout: Option<Duration>,
         deadline: Option<Instant>,
     ) -> Result<MutexGuard<'_, State>> {
@@ -113,7 +114,9 @@ impl TensorQueue {
         loop {
             let obstacle = match state.slot(end) {
                 Ok(slot) if slot.is_break && end == End::Head => {
-                    state.advance(end);
+                    if advances {
+                        state.advance(end);
+                    }
                     self.wake(state);
                     return Err(failure!(EndOfData, "the queue is at a break"));
                 }
@@ -150,7 +153,7 @@ impl TensorQueue {
     ) -> Result<()> {
         self.device().check_owns("stream", stream.device())?;
         stream.check_usable(item.iter().copied())?;
-        let mut state = self.when_ready(end, timeout, deadline_after(timeout))?;
+        let mut state = self.when_ready(end, advances, timeout, deadline_after(timeout))?;
         let Slot { tensors, turns, .. } = state.slot(end).expect("the queue is ready");
         let pairs = item.iter().zip(&*tensors);
         let queued = match end {
@@ -189,7 +192,7 @@ impl TensorQueue {
     ) -> Result<T> {
         let (deadline, mut outlasted) = (deadline_after(timeout), None);
         loop {
-            let mut state = self.when_ready(end, timeout, deadline)?;
+            let mut state = self.when_ready(end, true, timeout, deadline)?;
             let slot = state.slot(end).expect("the queue is ready");
             let spoilt = outlasted.as_ref().filter(|(turns, _)| slot.turns.settle(turns));
             if slot.turns.is_settled() {

@@ -57,9 +57,15 @@ impl Lanes {
     }
 
     pub fn remove_stream(&mut self, stream: Raw) -> Result<Worker> {
-        let StreamState { worker, needs } = self.streams.remove(Handle::from_bits(stream)).map_err(stale)?;
+        self.abandon_needs(stream)?;
+        self.streams.remove(Handle::from_bits(stream)).map(|state| state.worker).map_err(stale)
+    }
+
+    /// Fails the waits that could keep `stream` from ending.
+    pub fn abandon_needs(&mut self, stream: Raw) -> Result<()> {
+        let needs = self.streams.get(Handle::from_bits(stream)).map_err(stale)?.needs.clone();
         needs.into_iter().for_each(|event| self.abandon(event, "a stream that depends on it was destroyed"));
-        Ok(worker)
+        Ok(())
     }
 
     pub fn add_event(&mut self, spins: bool) -> Result<Raw> {

@@ -172,6 +172,11 @@ impl Backend for Cpu {
         }
     }
 
+    fn drain(&self, stream: Raw) -> Result<()> {
+        lock(&self.lanes).abandon_needs(stream)?;
+        self.lane(stream)?.sync(None).into_done().map(drop)
+    }
+
     fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()> {
         lock(&self.lanes).submit(stream, label, request)
     }

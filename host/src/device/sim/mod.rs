@@ -4,5 +4,6 @@ mod backend;
 mod lower;
 mod replay;
 mod simulation;
+mod state;
 
 pub use simulation::{Simulation, Simulator};

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anabranch_core::StreamSet;
 use anabranch_core::sim::{Census, Interleaving};
 
-use super::backend::{Sim, describe};
+use super::backend::Sim;
+use super::state::describe;
 use crate::device::{Backend, Device};
 use crate::error::{Context, Result, ensure, invalid};
 

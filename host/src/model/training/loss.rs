@@ -113,13 +113,13 @@ fn cross_entropy(program: &mut Program, prediction: Value, label: Value) -> Resu
 }
 
 /// The axis that the label lacks: the second, as in PyTorch, or the last, as sequence models have it.
-fn class_axis(shape: &[usize], label: &[usize]) -> Result<usize> {
+pub(crate) fn class_axis(shape: &[usize], label: &[usize]) -> Result<usize> {
     let fits = |&axis: &usize| {
         shape.get(axis).is_some_and(|&dim| dim > 1) && are_alike(&without(shape, axis), label)
     };
     let mut axes = [1, shape.len().saturating_sub(1)].into_iter().filter(fits);
     let axis = axes.next().ok_or_else(|| {
-        invalid!("it is {shape:?}, which is not two or more classes for each entry of a label of {label:?}")
+        invalid!("it is {shape:?}, which is not two or more classes for each entry of a label of {label:?}; labels are class numbers, not one-hot rows")
     })?;
     ensure!(
         axes.all(|other| other == axis),

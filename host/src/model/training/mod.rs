@@ -15,6 +15,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 pub use loss::Loss;
+pub(crate) use loss::class_axis;
 pub(super) use objective::LABEL;
 pub(crate) use objective::Objective;
 pub use optimizer::Optimizer;

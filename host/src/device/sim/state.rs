@@ -1,0 +1,137 @@
+//! The core's simulator, with the work that it knows only by its labels.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::time::Duration;
+
+use anabranch_core::sim::{Goal, Interleaving, SimError, Simulator, Turn, Use};
+use anabranch_core::{Fixed, Handle, InfoCache, Region};
+
+use crate::device::backend::{Progress, Raw, Request, Resource};
+use crate::device::hosted::{Records, Task};
+use crate::device::work::{Body, Label, Work};
+use crate::error::{Error, ErrorKind, failure};
+use crate::heap::Heap;
+
+pub(super) type Core = Simulator<Label, Heap>;
+
+/// On the virtual clock, an operation takes this long, and a nanosecond for each so many bytes that it uses.
+const LAUNCH_TIME: Duration = Duration::from_micros(1);
+const BYTES_PER_NANOSECOND: u64 = 16;
+
+#[derive(Default)]
+pub(super) struct Queue {
+    tasks: VecDeque<Task>,
+    pub failure: Option<Error>,
+}
+
+pub(super) struct State {
+    pub core: Core,
+    pub info: InfoCache<Fixed<1>>,
+    pub queues: BTreeMap<Raw, Queue>,
+    pub events: HashMap<Raw, Records>,
+    /// The streams whose next tasks have had their turns, in order, with when each ends.
+    pub turns: VecDeque<(Raw, Duration)>,
+}
+
+pub(super) fn describe(error: SimError<Label>) -> Error {
+    match error {
+        SimError::Race { first, second, .. } => {
+            failure!(
+                Race,
+                "race: {first} and {second} use one tensor, at least one writes it, and no wait orders them"
+            )
+        }
+        SimError::Deadlock { .. } | SimError::NeverRecorded { .. } => Error::new(ErrorKind::Deadlock, error),
+        SimError::InUse => Error::new(ErrorKind::Busy, error),
+        _ => Error::new(ErrorKind::Device, error),
+    }
+}
+
+pub(super) fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// Work uses the whole of a tensor, which to the simulator is therefore one byte.
+pub(super) fn declare(memory: Raw, is_write: bool) -> Use {
+    (if is_write { Use::write } else { Use::read })(Handle::from_bits(memory), Region::new(0, 1))
+}
+
+pub(super) fn goal(resource: Resource) -> Goal {
+    match resource {
+        Resource::Event(event) => Goal::Event(Handle::from_bits(event)),
+        _ => Goal::Stream(Handle::from_bits(resource.raw())),
+    }
+}
+
+fn duration_of(work: &Work) -> Duration {
+    let bytes: u64 = work.uses().map(|(tensor, _)| tensor.ty().bytes() as u64).sum();
+    match work.body {
+        Body::Pause(duration) | Body::Planned(duration, _) => duration,
+        _ => LAUNCH_TIME + Duration::from_nanos(bytes / BYTES_PER_NANOSECOND),
+    }
+}
+
+impl State {
+    pub fn new(interleaving: Interleaving) -> Self {
+        let (info, queues, events, turns) = Default::default();
+        Self { core: Core::new(interleaving), info, queues, events, turns }
+    }
+
+    /// Makes a call in which operations can have their turns, and notes those.
+    pub fn noting_turns<T>(&mut self, call: impl FnOnce(&mut Core, &mut dyn FnMut(Turn<Label>)) -> T) -> T {
+        call(&mut self.core, &mut |turn| {
+            self.turns.push_back((turn.stream.to_bits(), Duration::from_nanos(turn.finish)))
+        })
+    }
+
+    /// The next task to do, with its stream, that stream's failure, and the time. Once the device has halted, every
+    /// task is due, so that callbacks hear of it and tensors are let go.
+    pub fn next_due(&mut self) -> Option<(Task, Raw, Option<Error>, Duration)> {
+        if let Some((stream, time)) = self.turns.pop_front() {
+            let queue = self.queue(stream);
+            return Some((queue.tasks.pop_front()?, stream, queue.failure.clone(), time));
+        }
+        let cause = describe(self.core.halt()?.clone());
+        let (task, stream) =
+            self.queues.iter_mut().find_map(|(&stream, queue)| Some((queue.tasks.pop_front()?, stream)))?;
+        Some((task, stream, Some(cause), Duration::ZERO))
+    }
+
+    pub fn announce(&mut self, stream: Raw, label: &Label, request: &Request) -> Result<(), SimError<Label>> {
+        let (stream, label) = (Handle::from_bits(stream), label.clone());
+        match request {
+            Request::Work(work) => {
+                let uses = work.uses().map(|(tensor, is_write)| declare(tensor.raw(), is_write));
+                self.core.launch(stream, label, nanoseconds(duration_of(work)), uses)
+            }
+            &Request::Record(event) => self.core.record(stream, label, Handle::from_bits(event)),
+            &Request::Wait { event, .. } => self.core.wait(stream, label, Handle::from_bits(event)),
+        }
+    }
+
+    /// Keeps a request that the core has taken.
+    pub fn keep(&mut self, stream: Raw, label: Label, request: Request) {
+        let task = match request {
+            Request::Work(work) => Task::Work(label, work),
+            Request::Record(event) => self.records(event).record(),
+            Request::Wait { event, shares_failure } => self.records(event).wait(shares_failure),
+        };
+        self.queue(stream).tasks.push_back(task);
+    }
+
+    pub fn queue(&mut self, stream: Raw) -> &mut Queue {
+        self.queues.entry(stream).or_default()
+    }
+
+    pub fn records(&mut self, event: Raw) -> &mut Records {
+        self.events.entry(event).or_insert_with(|| Records::new(false))
+    }
+
+    /// How a stream or an event that has been reached ended.
+    pub fn outcome(&mut self, resource: Resource) -> Progress {
+        match resource {
+            Resource::Event(event) => self.records(event).latest.progress(),
+            _ => Progress::after(self.queue(resource.raw()).failure.clone()),
+        }
+    }
+}
