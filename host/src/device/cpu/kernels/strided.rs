@@ -32,6 +32,9 @@ const IN_PLACE_ROWS: usize = 64;
 /// Rows that are a multiple of this many elements apart evict each other from the first-level cache.
 const CLASHING_STRIDE: usize = 256;
 
+/// The depths in one pass of the innermost loop.
+const UNROLL: usize = 4;
+
 #[repr(align(64))]
 struct Scratch([MaybeUninit<f32>; BLOCK_DEPTH * 2 * LANE_LIMIT]);
 
@@ -179,27 +182,14 @@ impl Work<'_> {
         panel: &Panel<'_>,
         first_row: usize,
     ) -> usize {
-        const { assert!(VECTORS <= 2) };
-        let (ops, [row_stride, depth_stride]) = (isa.f32(), self.product.lhs);
-        let (depth, width) = (panel.depths.len(), 2 * ops.len());
-        let lhs = &self.lhs[first_row * row_stride + panel.depths.start * depth_stride..];
-        let lhs = lhs[..=(ROWS - 1) * row_stride + (depth - 1) * depth_stride].as_ptr();
-        let mut sums = [[ops.zero(); VECTORS]; ROWS];
-        let rhs = panel.values[..(depth - 1) * panel.stride + width].as_ptr();
-        for k in 0..depth {
-            let mut vectors = [ops.zero(); VECTORS];
-            for (at, vector) in vectors.iter_mut().enumerate() {
-                // SAFETY: `rhs` was cut to hold `depth` rows of two vectors, and `at` is below two.
-                *vector = unsafe { ops.load_ptr(rhs.add(k * panel.stride + at * ops.len())) };
-            }
-            for (row, sums) in sums.iter_mut().enumerate() {
-                // SAFETY: `row` is below `ROWS` and `k` below `depth`, and `lhs` was cut to hold the last of both.
-                let value = ops.splat(unsafe { *lhs.add(row * row_stride).add(k * depth_stride) });
-                for (sum, vector) in sums.iter_mut().zip(vectors) {
-                    *sum = ops.mul_add(value, vector, *sum);
-                }
-            }
-        }
+        let (ops, strides) = (isa.f32(), self.product.lhs);
+        let lhs = &self.lhs[first_row * strides[0] + panel.depths.start * strides[1]..];
+        // With a stride of 1 as a constant, most addresses are offsets that cost no instruction.
+        let sums = match strides {
+            [row_stride, 1] => multiply::<I, ROWS, VECTORS>(isa, lhs, [row_stride, 1], panel),
+            [1, depth_stride] if ROWS > 2 => multiply(isa, lhs, [1, depth_stride], panel),
+            _ => multiply(isa, lhs, strides, panel),
+        };
         // With the usual width a constant, the loads and stores need neither masks nor checks.
         match panel.columns.len() {
             width if width == VECTORS * ops.len() => {
@@ -256,6 +246,47 @@ impl Work<'_> {
             }
         }
     }
+}
+
+/// The product of the first `ROWS` rows of `lhs`, which has these strides, and `panel`.
+#[inline(always)]
+fn multiply<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: I,
+    lhs: &[f32],
+    [row_stride, depth_stride]: [usize; 2],
+    panel: &Panel<'_>,
+) -> [[I::F32; VECTORS]; ROWS] {
+    const { assert!(VECTORS <= 2) };
+    let (ops, depth) = (isa.f32(), panel.depths.len());
+    let mut lhs = lhs[..=(ROWS - 1) * row_stride + (depth - 1) * depth_stride].as_ptr();
+    let mut rhs = panel.values[..(depth - 1) * panel.stride + 2 * ops.len()].as_ptr();
+    let mut sums = [[ops.zero(); VECTORS]; ROWS];
+    macro_rules! add_next_depth {
+        () => {
+            let mut vectors = [ops.zero(); VECTORS];
+            for (at, vector) in vectors.iter_mut().enumerate() {
+                // SAFETY: `rhs` was cut to hold `depth` rows of two vectors, and has passed fewer than that.
+                *vector = unsafe { ops.load_ptr(rhs.add(at * ops.len())) };
+            }
+            for (row, sums) in sums.iter_mut().enumerate() {
+                // SAFETY: `lhs` was cut to hold `ROWS` rows of `depth` values, and has passed fewer than that.
+                let value = ops.splat(unsafe { *lhs.add(row * row_stride) });
+                for (sum, vector) in sums.iter_mut().zip(vectors) {
+                    *sum = ops.mul_add(value, vector, *sum);
+                }
+            }
+            (lhs, rhs) = (lhs.wrapping_add(depth_stride), rhs.wrapping_add(panel.stride));
+        };
+    }
+    for _ in 0..depth / UNROLL {
+        for _ in 0..UNROLL {
+            add_next_depth!();
+        }
+    }
+    for _ in 0..depth % UNROLL {
+        add_next_depth!();
+    }
+    sums
 }
 
 #[inline(always)]
