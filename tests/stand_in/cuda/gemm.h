@@ -1,0 +1,25 @@
+// The arithmetic behind cuBLAS.
+#pragma once
+
+namespace stand_in {
+
+// A column-major matrix for each batch.
+struct Operand {
+    const float *data;
+    long leading;
+    long long stride;
+    bool transposed;
+};
+
+// C = alpha A B + beta C, where A is m by k and B is k by n after any transposition.
+struct Product {
+    long m, n, k, batches;
+    float alpha, beta;
+    Operand a, b, c;
+    bool tf32;
+};
+
+// For the device's thread only.
+void multiply(const Product &product);
+
+} // namespace stand_in

@@ -1,0 +1,34 @@
+// Device and pinned allocations. Each lies between guard pages, with red zones filling its own pages.
+#pragma once
+
+#include "core.h"
+
+namespace stand_in {
+
+enum class Memory { Device, Pinned, Either };
+
+struct Allocation : Object {
+    Memory memory;
+    bool mapped;
+    uintptr_t first_page, start, end, end_of_pages;
+    // A NaN, so that stray reads show. It differs between allocations, so that stray copies show too.
+    uint32_t red_word;
+
+    bool red_zones_intact() const;
+};
+
+// Where the processor has protection keys, a thread can touch device memory only while it holds one of these.
+struct DeviceAccess {
+    DeviceAccess();
+    ~DeviceAccess();
+};
+
+void reserve_address_space();
+bool in_address_space(uintptr_t address);
+
+// The live allocation that holds `address` or ends at it, or null.
+std::shared_ptr<Allocation> allocation_at(uintptr_t address);
+// The allocation that holds the whole range. Anything else is a violation, which names `role`.
+std::shared_ptr<Allocation> checked_range(const char *role, uintptr_t start, size_t bytes, Memory memory);
+
+} // namespace stand_in

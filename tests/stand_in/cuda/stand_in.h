@@ -1,0 +1,19 @@
+// What tests may ask of the stand-in, beyond NVIDIA's entry points.
+#pragma once
+
+#include <stdint.h>
+
+extern "C" {
+// Rules broken so far. Each also printed one line on stderr.
+uint64_t standInViolations(void);
+// Streams, events, allocations, modules, graphs, executables, cuBLAS handles and NVRTC programs.
+uint64_t standInLiveObjects(void);
+// Calls so far, less context pushes and pops, error texts, cuStreamQuery and cuEventQuery.
+uint64_t standInCalls(void);
+// Fails the call that brings standInCalls to `number`, so the next one is standInCalls() + 1.
+void standInFailCall(uint64_t number, int loses_context);
+// Clears sticky errors and any pending injection, and reseeds. No counter changes.
+void standInReset(uint64_t seed);
+// Calls so far of the entry point with this exported name.
+uint64_t standInCount(const char *entry_point);
+}
