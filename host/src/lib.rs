@@ -40,13 +40,13 @@ pub use anabranch_core::sim::Census;
 pub use anabranch_core::{Capability, DeviceInfo, Handle};
 pub use containers::{TensorArray, TensorQueue};
 pub use device::{
-    Device, DeviceTensor, Download, Event, EventFlags, Simulation, Simulator, Stream, StreamFlags,
-    Unavailable,
+    CudaKernel, CudaModule, Device, DeviceTensor, Download, Event, EventFlags, LoopForm, Simulation,
+    Simulator, Stream, StreamFlags, Unavailable,
 };
 pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use executor::{
-    CompileOptions, End, Executable, FeatureRegion, Input, KernelGraphBuilder, Launched, Loan, LoopForm,
-    MemorySizes, Operand, Output, Sink, Snapshot, TracePoints, Update,
+    CompileOptions, End, Executable, FeatureRegion, Input, KernelGraphBuilder, Launched, Loan, MemorySizes,
+    Operand, Output, Sink, Snapshot, TracePoints, Update,
 };
 pub use model::{Dim, Loss, Model, ModelBuilder, ModelInput, Node, Optimizer, Recipe, TrainingStep};
 pub use ops::catalog::{Attribute, operators};

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::error::Result;
 use crate::sync::atomic::{AtomicUsize, Ordering, fence};
 use crate::sync::{Condvar, Mutex, hint, lock, thread, unpoisoned};
 
@@ -81,4 +82,21 @@ fn spin(deadline: Option<Instant>, is_met: impl Fn() -> bool) -> bool {
         }
         thread::yield_now();
     }
+}
+
+/// Waits for what nobody will announce, such as a device's progress. It oversleeps by at most an eighth of the wait,
+/// or a millisecond. Returns whether the condition was met before the deadline.
+pub(crate) fn poll_until(
+    deadline: Option<Instant>,
+    mut is_met: impl FnMut() -> Result<bool>,
+) -> Result<bool> {
+    let start = Instant::now();
+    while !is_met()? {
+        match Instant::now() {
+            now if deadline.is_some_and(|deadline| now >= deadline) => return Ok(false),
+            now if now - start < PATIENCE => thread::yield_now(),
+            now => thread::sleep(((now - start) / 8).min(PATIENCE)),
+        }
+    }
+    Ok(true)
 }

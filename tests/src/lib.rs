@@ -1,11 +1,15 @@
 //! What the tests share.
 
+pub mod cases;
+pub mod gpu;
+
 use std::path::{Path, PathBuf};
 
-use anabranch::{Model, Tensor, Tensors};
+use anabranch::{ErrorKind, Model, Result, Tensor, Tensors};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]
+#[doc = include_str!("../../docs/cuda.md")]
 #[doc = include_str!("../../docs/executor.md")]
 #[doc = include_str!("../../docs/simulator.md")]
 #[doc = include_str!("../../docs/streams.md")]
@@ -34,7 +38,9 @@ pub fn model_files() -> Vec<PathBuf> {
 
 /// The digit classifier, its images repeated `copies` times, and their labels.
 pub fn digits(copies: usize) -> (Model, Tensors, Vec<i64>) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/digits");
+    // The tests may have been carried to another machine.
+    let package = std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let folder = Path::new(&package).join("../examples/digits");
     let images = Tensors::load(folder.join("images.npz")).unwrap();
     let images = Tensor::new(
         [10 * copies, 1, 8, 8],
@@ -73,4 +79,11 @@ pub fn difference_beyond(fraction: f64, actual: &Tensor, expected: &Tensor) -> O
         .filter(|value| value.is_finite())
         .fold(0.0, |most, value| value.abs().max(most));
     difference(actual, expected, |_| fraction * largest)
+}
+
+/// Checks that there is an error of this kind, with these words in it.
+#[track_caller]
+pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) {
+    let error = outcome.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(words), "{:?}: {error}", error.kind());
 }

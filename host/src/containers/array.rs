@@ -100,7 +100,7 @@ impl TensorArray {
             let parts = elements.stack().map_err(refused)?;
             let mut stacked = Tensor::zeros(&self.stacked_type(parts.len())?)?;
             for (target, part) in stacked.bytes_mut().chunks_mut(self.0.element.bytes().max(1)).zip(parts) {
-                part.inspect(|part| target.copy_from_slice(part.lock().bytes()));
+                part.map_or(Ok(()), |part| part.read_into(target))?;
             }
             Ok(stacked)
         })
@@ -149,8 +149,7 @@ impl TensorArray {
             let allocate = || self.device().allocate(&self.0.element).map_err(Refusal);
             let target =
                 elements.write(elements.len().map_err(refused)?, allocate).map_err(|Refusal(error)| error)?;
-            target.fill(bytes);
-            Ok(())
+            target.stage(bytes)
         })
     }
 

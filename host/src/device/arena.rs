@@ -10,10 +10,12 @@ use crate::error::Result;
 static ARENAS: AtomicU64 = AtomicU64::new(1);
 
 pub(crate) struct Arena {
+    /// Empty if the memory is remote.
     pub(super) bytes: AlignedBytes,
+    len: u64,
     /// Tells it from every other, even one that had the same address. It is never 0.
     pub(super) number: u64,
-    _native: Owned,
+    pub(super) native: Owned,
 }
 
 impl Arena {
@@ -25,10 +27,11 @@ impl Arena {
         let (driver, bytes) = (device.driver()?, usize::try_from(bytes).unwrap_or(usize::MAX));
         let native = Owned::new(driver, Resource::Memory(driver.allocate(bytes)?));
         let number = ARENAS.fetch_add(1, Ordering::Relaxed);
-        Ok(arena.insert(Self { bytes: AlignedBytes::zeroed(bytes)?, number, _native: native }))
+        let on_host = AlignedBytes::zeroed(if driver.remote().is_some() { 0 } else { bytes })?;
+        Ok(arena.insert(Self { bytes: on_host, len: bytes as u64, number, native }))
     }
 
     pub fn len(&self) -> u64 {
-        self.bytes.bytes().len() as u64
+        self.len
     }
 }

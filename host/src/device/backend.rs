@@ -1,5 +1,6 @@
 //! What each kind of device implements. Types, owners and handles are checked above it, once for all.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::fmt::Display;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use anabranch_core::DeviceInfo;
 
 use super::hosted::Code;
 use super::work::{Label, Work};
-use super::{Arena, Device, DeviceTensor, Event, EventFlags, StreamFlags, Tracer};
+use super::{Arena, Device, DeviceTensor, Event, EventFlags, LoopForm, StreamFlags, Tracer};
 use crate::error::{Error, Result, ensure, failure};
 use crate::model::Program;
 use crate::plan::{KernelGraph, Plan};
@@ -71,7 +72,7 @@ impl Progress {
     }
 }
 
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: Any + Send + Sync {
     fn name(&self) -> String;
     fn description(&self) -> String;
     fn default_streams(&self) -> usize;
@@ -84,7 +85,16 @@ pub(crate) trait Backend: Send + Sync {
     fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw>;
     fn stop_on_failure(&self, stream: Raw) -> Result<()>;
     fn create_event(&self, flags: EventFlags) -> Result<Raw>;
+    /// The memory starts as zeros.
     fn allocate(&self, bytes: usize) -> Result<Raw>;
+    /// How the host gets at the device's memory, if that is not the host's own.
+    fn remote(&self) -> Option<&dyn Remote> {
+        None
+    }
+    /// What the driver's own interface calls a stream or an event.
+    fn native_handle(&self, resource: Resource) -> Result<u64> {
+        Ok(resource.raw())
+    }
     /// Waits for a stream's work first. The resource is gone even if this fails. Unlike any other call, it may
     /// come from the device's own work.
     fn release(&self, resource: Resource) -> Result<()>;
@@ -102,8 +112,8 @@ pub(crate) trait Backend: Send + Sync {
     /// Takes a stream, or an event that has been recorded.
     fn query(&self, goal: Resource) -> Result<Progress>;
     fn sync(&self, goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
-    /// When an event that is done was reached, on the clock of [`now`](Self::now).
-    fn time_of(&self, event: Raw) -> Result<Option<Duration>>;
+    /// The time between two events that are done; `None` if one has been recorded again.
+    fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>>;
     fn forget_failure(&self, stream: Raw) -> Result<()>;
 
     /// Cuts the program into kernels, in the device's own layout, for at most `streams` streams.
@@ -113,7 +123,25 @@ pub(crate) trait Backend: Send + Sync {
         usize::MAX
     }
     /// Takes from `device` the streams and events that `plan`, a plan of the code's graph, needs.
-    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code) -> Result<Box<dyn Loaded>>;
+    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code, tuning: Tuning) -> Result<Box<dyn Loaded>>;
+}
+
+/// Memory that the host cannot address. Its [`Raw`] handles are the device's addresses.
+pub(crate) trait Remote {
+    /// Copies now, in no stream's order.
+    fn upload(&self, source: &[u8], target: Raw) -> Result<()>;
+    fn download(&self, source: Raw, target: &mut [u8]) -> Result<()>;
+    /// Lets go of the tensors that finished work still holds.
+    fn retire(&self);
+    /// Fails unless `address` is in this device's memory.
+    fn check_address(&self, address: Raw) -> Result<()>;
+}
+
+/// The compile options that only some devices act on.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tuning {
+    pub allows_tf32: bool,
+    pub avoids_device_loop: bool,
 }
 
 /// A plan that is ready to replay.
@@ -123,15 +151,31 @@ pub(crate) trait Loaded: Send + Sync {
     /// # Safety
     ///
     /// Until this returns, nothing else writes the state, or reads it after [`Launch::before_update`].
-    unsafe fn run(&mut self, buffers: Buffers<'_, '_>, launch: Launch) -> Result<u32>;
+    unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32>;
+
+    /// How the device replays the plan, if not command by command as the plan says, and why not in a better way.
+    fn form(&self) -> Option<(LoopForm, Option<&str>)> {
+        None
+    }
 }
 
-/// One launch's memory, each kind in the code's order.
-pub(crate) struct Buffers<'a, 'b> {
-    pub inputs: &'a mut dyn Iterator<Item = &'b [u8]>,
-    pub outputs: &'a mut dyn Iterator<Item = &'b mut [u8]>,
+/// The memory that an executable lends to a launch. The state is in the code's order.
+pub(crate) struct Buffers<'a> {
     pub state: &'a [DeviceTensor],
     pub arena: &'a mut Arena,
+}
+
+/// A launch's inputs and outputs, in the code's order.
+pub(crate) enum Ports<'a, 'b> {
+    Host {
+        inputs: &'a mut dyn Iterator<Item = &'b [u8]>,
+        outputs: &'a mut dyn Iterator<Item = &'b mut [u8]>,
+    },
+    /// Only for [`Remote`] memory.
+    Device {
+        inputs: &'a [&'a DeviceTensor],
+        outputs: &'a [&'a DeviceTensor],
+    },
 }
 
 #[derive(Clone, Default)]
@@ -155,6 +199,15 @@ pub(crate) struct Owned {
 impl Owned {
     pub fn new(backend: &Arc<dyn Backend>, resource: Resource) -> Self {
         Self { backend: Arc::clone(backend), resource, is_released: false }
+    }
+
+    /// Stands for a resource that someone else releases.
+    pub fn borrowed(backend: &Arc<dyn Backend>, resource: Resource) -> Self {
+        Self { backend: Arc::clone(backend), resource, is_released: true }
+    }
+
+    pub fn native_handle(&self) -> Result<u64> {
+        self.backend.native_handle(self.resource)
     }
 
     pub fn backend(&self) -> &dyn Backend {

@@ -96,16 +96,13 @@ impl Event {
     /// [`EventFlags::TIMING`], and this waits for both.
     pub fn elapsed_since(&self, start: &Self) -> Result<Duration> {
         self.device.check_owns("event", &start.device)?;
-        let time = |event: &Self| {
+        let reached = |event: &Self| {
             ensure!(event.flags.contains(EventFlags::TIMING), "{event} was made without EventFlags::TIMING");
-            event.sync(None)?;
-            let native = event.native()?;
-            native
-                .backend()
-                .time_of(native.raw())?
-                .ok_or_else(|| failure!(Busy, "{event} was recorded again"))
+            event.sync(None).and_then(|()| event.native())
         };
-        Ok(time(self)?.saturating_sub(time(start)?))
+        let (end, start) = (reached(self)?, reached(start)?);
+        let elapsed = end.backend().elapsed(start.raw(), end.raw())?;
+        elapsed.ok_or_else(|| failure!(Busy, "one of the events was recorded again"))
     }
 
     /// Its id, which no other event of the device ever has.
@@ -113,9 +110,9 @@ impl Event {
         self.id
     }
 
-    /// The driver's own number for it.
+    /// The driver's own handle for it. On CUDA that is a `CUevent`.
     pub fn native_handle(&self) -> Result<u64> {
-        self.native().map(|native| native.raw())
+        self.native()?.native_handle()
     }
 
     /// The flags that it was made with.

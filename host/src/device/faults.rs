@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::backend::{Progress, Raw, Request, Resource};
+use super::backend::{Progress, Raw, Request, Resource, Tuning};
 use super::cpu::Cpu;
 use super::work::Label;
 use super::{Backend, Code, Loaded};
@@ -159,10 +159,10 @@ impl Backend for Faulty {
         touch(memory: Raw, label: Label, is_write: bool) -> Result<()>;
         query(goal: Resource) -> Result<Progress>;
         sync(goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
-        time_of(event: Raw) -> Result<Option<Duration>>;
+        elapsed(start: Raw, end: Raw) -> Result<Option<Duration>>;
         forget_failure(stream: Raw) -> Result<()>;
         lower(program: &Program, streams: usize) -> Result<(KernelGraph, Code)>;
-        load(device: &Device, plan: Arc<Plan>, code: Code) -> Result<Box<dyn Loaded>>;
+        load(device: &Device, plan: Arc<Plan>, code: Code, tuning: Tuning) -> Result<Box<dyn Loaded>>;
     }
 
     fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw> {

@@ -18,8 +18,8 @@ impl Device {
         self.create_stream_with(0, StreamFlags::all())
     }
 
-    /// A stream with these flags. A lower `priority` is more urgent; it is a hint, which the CPU and the
-    /// simulator do not act on.
+    /// A stream with these flags. A lower `priority` is more urgent; it is a hint, which only CUDA
+    /// acts on.
     pub fn create_stream_with(&self, priority: i32, flags: StreamFlags) -> Result<Stream> {
         self.tables().streams.check_room(1).map_err(|full| failure!(Device, "{full}"))?;
         let entry = self.new_stream(priority, flags)?;
@@ -42,7 +42,10 @@ impl Device {
 
     /// The stream whose [`Stream::native_handle`] this is.
     pub fn stream_with_handle(&self, handle: u64) -> Result<Stream> {
-        let found = self.selected(Selection::All).into_iter().find(|(_, native)| native.raw() == handle);
+        let found = self
+            .selected(Selection::All)
+            .into_iter()
+            .find(|(_, native)| native.native_handle().ok() == Some(handle));
         self.stream(found.ok_or_else(|| invalid!("no stream has the handle {handle:#x}"))?.0)
     }
 

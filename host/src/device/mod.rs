@@ -3,15 +3,21 @@
 mod arena;
 mod backend;
 mod cpu;
+mod cuda;
 mod event;
 #[cfg(test)]
 mod faults;
+mod form;
 mod hosted;
+mod library;
 mod manager;
+#[cfg(test)]
+mod random_models;
 mod reservation;
 mod sim;
 mod stream;
 mod tensor;
+mod threads;
 mod tracer;
 mod work;
 
@@ -21,8 +27,11 @@ use std::sync::{Arc, Weak};
 
 use anabranch_core::{Capability, DeviceInfo, HandleTable, StreamTable};
 pub(crate) use arena::Arena;
-pub(crate) use backend::{Backend, Buffers, Identity, Launch, Loaded};
+pub(crate) use backend::{Backend, Buffers, Identity, Launch, Loaded, Ports, Tuning};
+use cuda::Cuda;
+pub use cuda::{CudaKernel, CudaModule};
 pub use event::{Event, EventFlags};
+pub use form::LoopForm;
 pub(crate) use hosted::{ALIGNMENT, Code, Home, Locks, Operands, Routine};
 pub use sim::{Simulation, Simulator};
 pub use stream::{Download, Stream, StreamFlags};
@@ -33,6 +42,8 @@ pub(crate) use work::Work;
 use crate::error::{Result, failure, invalid};
 use crate::heap::Heap;
 use crate::sync::{Mutex, MutexGuard, lock};
+
+const NO_ASCEND: &str = "this version has no Ascend back end";
 
 /// Somewhere to run work, with the streams, events, arrays and queues that were made on it.
 ///
@@ -70,33 +81,38 @@ impl Device {
         Self::new(Arc::new(cpu::Cpu::detect()))
     }
 
-    /// The device of this name, in any letter case. `auto` is the first that is [`available`](Self::available),
-    /// and `sim` is a [`Simulation`] with seed 0.
+    /// The device of this name, in any letter case: `cpu`, `cuda:N`, or `sim`, which is a [`Simulation`] with seed 0.
+    /// `auto` is the first that is [`available`](Self::available).
     pub fn open(name: &str) -> Result<Self> {
         let wanted = name.trim().to_ascii_lowercase();
-        let kind = wanted.split(':').next().unwrap_or_default();
-        if let Some(missing) = Self::unavailable().iter().find(|missing| missing.name == kind) {
-            return Err(failure!(Device, "device {wanted} is unavailable: {}", missing.reason));
-        }
-        match &wanted[..] {
-            "auto" | "cpu" | "cpu:0" => Ok(Self::cpu()),
-            "sim" | "sim:0" => Ok(Simulation::new().start().device()),
-            _ => Err(invalid!("there is no device {name:?}; try \"auto\", \"cpu\" or \"sim\"")),
+        let unavailable = |reason| failure!(Device, "device {wanted} is unavailable: {reason}");
+        let (kind, number) = wanted.split_once(':').unwrap_or((&wanted, "0"));
+        match (kind, number.parse()) {
+            ("auto", Ok(0)) => Ok(Self::cuda(0).unwrap_or_else(|_| Self::cpu())),
+            ("cpu", Ok(0)) => Ok(Self::cpu()),
+            ("sim", Ok(0)) => Ok(Simulation::new().start().device()),
+            ("cuda", Ok(ordinal)) => Self::cuda(ordinal).map_err(|cause| unavailable(cause.to_string())),
+            ("acl", Ok(_)) => Err(unavailable(NO_ASCEND.to_owned())),
+            _ => Err(invalid!("there is no device {name:?}; try \"auto\", \"cpu\", \"cuda:0\" or \"sim\"")),
         }
     }
 
     /// The devices that can be used here, best first.
     pub fn available() -> Vec<Self> {
-        vec![Self::cpu(), Simulation::new().start().device()]
+        let gpus = (0..Cuda::count().unwrap_or(0)).filter_map(|ordinal| Self::cuda(ordinal).ok());
+        gpus.chain([Self::cpu(), Simulation::new().start().device()]).collect()
     }
 
-    /// The kinds of device that cannot be used here.
+    /// The kinds of device, and the single devices, that cannot be used here.
     pub fn unavailable() -> Vec<Unavailable> {
-        let missing = |(name, what): (&str, &str)| Unavailable {
-            name: name.to_owned(),
-            reason: format!("this version has no {what}"),
+        let cuda = match Cuda::count() {
+            Ok(count) => {
+                (0..count).filter_map(|at| Some((format!("cuda:{at}"), Cuda::open(at).err()?))).collect()
+            }
+            Err(cause) => vec![("cuda".to_owned(), cause)],
         };
-        [("cuda", "CUDA back end"), ("acl", "Ascend back end")].map(missing).to_vec()
+        let cuda = cuda.into_iter().map(|(name, cause)| Unavailable { name, reason: cause.to_string() });
+        cuda.chain([Unavailable { name: "acl".to_owned(), reason: NO_ASCEND.to_owned() }]).collect()
     }
 
     /// The name that [`open`](Self::open) takes.
@@ -140,6 +156,10 @@ impl Device {
     /// Turns capability checks on or off.
     pub fn set_capability_checks(&self, is_on: bool) {
         self.tables().skips_capability_checks = !is_on;
+    }
+
+    fn cuda(ordinal: u32) -> Result<Self> {
+        Cuda::open(ordinal).map(|cuda| Self::new(Arc::new(cuda)))
     }
 
     fn new(backend: Arc<dyn Backend>) -> Self {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anabranch_core::Handle;
 
-use super::backend::{Owned, Progress, Request};
+use super::backend::{Owned, Progress, Raw, Request};
 use super::work::{Label, Name, Work};
 use super::{Device, DeviceTensor, Event};
 use crate::error::{BoxedError, Error, Result, ensure, failure};
@@ -177,9 +177,9 @@ impl Stream {
         self.id
     }
 
-    /// The driver's own handle for it.
+    /// The driver's own handle for it. On CUDA that is a `CUstream`.
     pub fn native_handle(&self) -> Result<u64> {
-        self.entry(|entry| entry.native.raw())
+        self.entry(|entry| Arc::clone(&entry.native))?.native_handle()
     }
 
     /// The priority that it was made with.
@@ -233,6 +233,10 @@ impl Stream {
         backend.submit(native.raw(), label.clone(), Request::Work(work))?;
         let recorded = backend.submit(native.raw(), label, Request::Record(event.raw()));
         recorded.map(|()| done.note_record()).inspect_err(|_| _ = backend.sync(native.resource(), None))
+    }
+
+    pub(super) fn raw(&self) -> Result<Raw> {
+        self.entry(|entry| entry.native.raw())
     }
 
     pub(crate) fn breathe(&self) {

@@ -1,14 +1,15 @@
 //! A tensor in a device's memory.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use super::Device;
-use super::backend::{Identity, Owned, Raw, Resource};
+use super::backend::{Identity, Owned, Raw, Remote, Resource};
 use super::hosted::AlignedBytes;
 use super::work::{Label, Name};
-use crate::error::{Result, ensure, failure};
+use crate::error::{Result, ensure, failure, unsupported};
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, unpoisoned};
 use crate::tensor::{Tensor, TensorType};
@@ -24,35 +25,72 @@ pub struct DeviceTensor(Arc<Block>);
 struct Block {
     ty: TensorType,
     native: Owned,
+    /// The elements, but for remote memory only while they are staged.
     bytes: RwLock<AlignedBytes>,
+    /// Whether the host has left elements here that no stream has needed yet. It changes under the lock.
+    is_staged: AtomicBool,
     /// Where the bytes are, for a plan that keeps its state here.
     start: AtomicPtr<u8>,
     claims: AtomicUsize,
+    /// What keeps memory alive that is not ours.
+    _owner: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Device {
     /// A tensor of zeros.
     pub fn allocate(&self, ty: &TensorType) -> Result<DeviceTensor> {
         let driver = self.driver()?;
-        let mut bytes = AlignedBytes::zeroed(ty.bytes())?;
-        let (start, bytes) = (AtomicPtr::new(bytes.as_mut_ptr()), RwLock::new(bytes));
+        let bytes = AlignedBytes::zeroed(if driver.remote().is_some() { 0 } else { ty.bytes() })?;
         let native = Owned::new(driver, Resource::Memory(driver.allocate(ty.bytes())?));
-        Ok(DeviceTensor(Arc::new(Block {
-            ty: ty.clone(),
-            native,
-            bytes,
-            start,
-            claims: AtomicUsize::new(0),
-        })))
+        Ok(DeviceTensor::new(ty, native, bytes, None))
     }
 
     /// A copy of `tensor`, which any stream can use at once.
     pub fn upload(&self, tensor: &Tensor) -> Result<DeviceTensor> {
-        self.allocate(tensor.ty()).inspect(|copy| copy.fill(tensor.bytes()))
+        self.allocate(tensor.ty()).and_then(|copy| copy.fill(tensor.bytes()).map(|()| copy))
+    }
+
+    /// A tensor in device memory that something else allocated, such as a `CUdeviceptr` of another library's. Nothing
+    /// is copied. `owner` is dropped once the tensor, its clones and the work that uses them are gone.
+    ///
+    /// # Safety
+    ///
+    /// Until then, as many bytes from `address` on as `ty` has stay allocated, and overlap no other tensor that is
+    /// given to the same call.
+    pub unsafe fn adopt(
+        &self,
+        address: u64,
+        ty: &TensorType,
+        owner: impl Any + Send + Sync,
+    ) -> Result<DeviceTensor> {
+        let driver = self.driver()?;
+        let remote =
+            driver.remote().ok_or_else(|| unsupported!("{} has no memory of its own", self.name()))?;
+        ensure!(address.is_multiple_of(ty.dtype().size() as u64), "{address:#x} is misaligned for {ty}");
+        let ends = [address, address.saturating_add(ty.bytes().max(1) as u64 - 1)];
+        ends.into_iter().try_for_each(|end| remote.check_address(end))?;
+        let native = Owned::borrowed(driver, Resource::Memory(address));
+        Ok(DeviceTensor::new(ty, native, AlignedBytes::zeroed(0)?, Some(Box::new(owner))))
     }
 }
 
 impl DeviceTensor {
+    fn new(
+        ty: &TensorType,
+        native: Owned,
+        mut bytes: AlignedBytes,
+        owner: Option<Box<dyn Any + Send + Sync>>,
+    ) -> Self {
+        let (start, bytes) = (AtomicPtr::new(bytes.as_mut_ptr()), RwLock::new(bytes));
+        let (is_staged, claims) = (AtomicBool::new(false), AtomicUsize::new(0));
+        Self(Arc::new(Block { ty: ty.clone(), native, bytes, is_staged, start, claims, _owner: owner }))
+    }
+
+    /// Where it lies on a device with memory of its own. On CUDA this is a `CUdeviceptr`.
+    pub fn native_address(&self) -> Option<u64> {
+        self.remote().map(|_| self.raw())
+    }
+
     /// The element type and the shape.
     pub fn ty(&self) -> &TensorType {
         &self.0.ty
@@ -75,8 +113,7 @@ impl DeviceTensor {
     pub fn write(&self, source: &Tensor) -> Result<()> {
         self.check_takes(source.ty())?;
         self.announce("a write", true)?;
-        self.fill(source.bytes());
-        Ok(())
+        self.fill(source.bytes())
     }
 
     /// Fails unless the host may use the bytes now.
@@ -84,19 +121,67 @@ impl DeviceTensor {
     pub(crate) fn announce(&self, what: &'static str, is_write: bool) -> Result<()> {
         let backend = self.0.native.backend();
         Identity::of(backend).check_caller()?;
-        if self.0.claims.load(Ordering::Acquire) > 0 {
+        let is_claimed = || self.0.claims.load(Ordering::Acquire) > 0;
+        self.remote().filter(|_| is_claimed()).inspect(|remote| remote.retire());
+        if is_claimed() {
             return Err(failure!(Busy, "queued work still uses the {} tensor; wait for it first", self.ty()));
         }
         backend.touch(self.raw(), Label::new(Name::Plain(what), None), is_write)
     }
 
     /// Overwrites it with valid elements, as many as it has.
-    pub(crate) fn fill(&self, bytes: &[u8]) {
-        self.lock_mut().bytes_mut().copy_from_slice(bytes);
+    pub(crate) fn fill(&self, bytes: &[u8]) -> Result<()> {
+        match self.remote() {
+            Some(remote) => remote.upload(bytes, self.address_to_overwrite()),
+            None => self.stage(bytes),
+        }
+    }
+
+    /// As [`fill`](Self::fill), but with no driver call: remote memory gets the elements once a stream needs them.
+    /// What the host puts in an array or a queue and takes out again so never crosses the bus.
+    pub(crate) fn stage(&self, bytes: &[u8]) -> Result<()> {
+        let mut own = self.lock_mut();
+        if own.bytes().len() < self.ty().bytes() {
+            *own = AlignedBytes::zeroed(self.ty().bytes())?;
+        }
+        own.bytes_mut().copy_from_slice(bytes);
+        self.0.is_staged.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    pub(crate) fn read_into(&self, target: &mut [u8]) -> Result<()> {
+        let own = self.lock();
+        match self.remote().filter(|_| !self.0.is_staged.load(Ordering::Relaxed)) {
+            Some(remote) => remote.download(self.raw(), target)?,
+            None => target.copy_from_slice(own.bytes()),
+        }
+        Ok(())
     }
 
     pub(crate) fn snapshot(&self) -> Result<Tensor> {
-        Tensor::from_bytes(self.ty(), self.lock().bytes())
+        let mut copy = Tensor::zeros(self.ty())?;
+        self.read_into(copy.bytes_mut()).map(|()| copy)
+    }
+
+    /// The address of remote memory, which now has any elements that were staged.
+    pub(super) fn address_to_use(&self) -> Result<Raw> {
+        let own = self.lock_mut();
+        if let Some(remote) = self.remote().filter(|_| self.0.is_staged.load(Ordering::Relaxed)) {
+            remote.upload(own.bytes(), self.raw())?;
+            self.0.is_staged.store(false, Ordering::Relaxed);
+        }
+        Ok(self.raw())
+    }
+
+    /// The same, for work that writes every element and reads none.
+    pub(super) fn address_to_overwrite(&self) -> Raw {
+        let _guard = self.lock_mut();
+        self.0.is_staged.store(false, Ordering::Relaxed);
+        self.raw()
+    }
+
+    fn remote(&self) -> Option<&dyn Remote> {
+        self.0.native.backend().remote()
     }
 
     pub(crate) fn check_takes(&self, ty: &TensorType) -> Result<()> {
@@ -123,11 +208,11 @@ impl DeviceTensor {
         Arc::as_ptr(&self.0).addr()
     }
 
-    pub(crate) fn lock(&self) -> RwLockReadGuard<'_, AlignedBytes> {
+    pub(super) fn lock(&self) -> RwLockReadGuard<'_, AlignedBytes> {
         unpoisoned(self.0.bytes.read())
     }
 
-    pub(crate) fn lock_mut(&self) -> RwLockWriteGuard<'_, AlignedBytes> {
+    pub(super) fn lock_mut(&self) -> RwLockWriteGuard<'_, AlignedBytes> {
         unpoisoned(self.0.bytes.write())
     }
 }

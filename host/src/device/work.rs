@@ -1,5 +1,6 @@
 //! What can be queued on a stream, and what it is called in messages.
 
+use std::any::Any;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -65,7 +66,7 @@ impl fmt::Display for Label {
     }
 }
 
-type Kernel = Box<dyn FnOnce(Vec<View<'_>>, Vec<ViewMut<'_>>) -> Result<()> + Send>;
+pub(super) type Kernel = Box<dyn FnOnce(Vec<View<'_>>, Vec<ViewMut<'_>>) -> Result<()> + Send>;
 
 pub(super) enum Body {
     Upload(Tensor),
@@ -78,6 +79,14 @@ pub(super) enum Body {
     /// A piece of a loaded plan, which minds its own memory and failures. It takes about this long, and is
     /// told when it ends.
     Planned(Duration, Box<dyn FnOnce(Duration) + Send>),
+    /// A user's kernel for an accelerator, whose back end knows the type.
+    Native(Box<dyn Any + Send>),
+    /// Calls of a driver, which are made even after a failure, and told of it. Those that never wait for the device
+    /// are instant.
+    Driver {
+        is_instant: bool,
+        calls: Box<dyn FnOnce(Option<&Error>) -> Result<()> + Send>,
+    },
 }
 
 /// An operation, with its hold on the tensors that it uses.

@@ -141,7 +141,7 @@ impl Draft {
         let mut old: Vec<_> = self.code.routines.drain(..).map(Some).collect();
         self.code.routines.extend(origins.map(|origin| match origin {
             Origin::Kernel(kernel) => old[kernel.index()].take().expect("each kernel goes to one place"),
-            _ => Routine::copy(),
+            _ => Routine::Copy,
         }));
     }
 }

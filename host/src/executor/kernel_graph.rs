@@ -7,7 +7,7 @@ use anabranch_core::{Access, Buffer, BufferId, BufferKind, KernelRole, Region, S
 
 use super::draft::Draft;
 use super::{CompileOptions, Executable};
-use crate::device::{ALIGNMENT, Home, Operands, Routine};
+use crate::device::{ALIGNMENT, CudaKernel, Home, Operands, Routine};
 use crate::error::{BoxedError, Error, Result, invalid};
 use crate::plan::KernelGraph;
 use crate::tensor::{DType, Form, Lender, Tensor, TensorType, Tensors, View, ViewMut};
@@ -166,6 +166,22 @@ impl KernelGraphBuilder {
         self.draft.graph.set_last_role(KernelRole::Fetch);
     }
 
+    /// Adds a CUDA kernel, under its own name. It is passed a pointer to the first element of each operand. The graph
+    /// must be compiled for the device that the kernel was loaded on.
+    ///
+    /// # Safety
+    ///
+    /// The kernel reads only within `reads` and `writes`, and writes only within `writes`.
+    pub unsafe fn cuda_kernel(
+        &mut self,
+        nanoseconds: u64,
+        reads: &[Operand],
+        writes: &[Operand],
+        kernel: &CudaKernel,
+    ) {
+        self.add_routine(kernel.name(), nanoseconds, reads, writes, kernel.clone().into_routine());
+    }
+
     fn add<const R: usize, const W: usize>(
         &mut self,
         name: &str,
@@ -177,7 +193,23 @@ impl KernelGraphBuilder {
         + Sync
         + 'static,
     ) {
-        for operand in reads.iter().chain(&writes) {
+        let routine = Routine::general(move |operands| {
+            let reads = reads.map(|read| operands.read(read.form()));
+            let writes = writes.map(|write| operands.write(write.form()));
+            kernel(reads, writes, operands).map_err(Error::from_user)
+        });
+        self.add_routine(name, nanoseconds, &reads, &writes, routine);
+    }
+
+    fn add_routine(
+        &mut self,
+        name: &str,
+        nanoseconds: u64,
+        reads: &[Operand],
+        writes: &[Operand],
+        routine: Routine,
+    ) {
+        for operand in reads.iter().chain(writes) {
             if operand.builder != self.number {
                 self.note(invalid!("kernel {name:?} uses a buffer of another graph"));
             } else if operand.count > 1 && operand.stride < operand.len {
@@ -191,11 +223,7 @@ impl KernelGraphBuilder {
         let accesses = reads.iter().map(|read| Access::read(read.buffer, read.region()));
         let accesses = accesses.chain(writes.iter().map(|write| Access::write(write.buffer, write.region())));
         self.draft.graph.add_kernel(name, nanoseconds, self.streams, accesses);
-        self.draft.code.routines.push(Routine::general(move |operands| {
-            let reads = reads.map(|read| operands.read(read.form()));
-            let writes = writes.map(|write| operands.write(write.form()));
-            kernel(reads, writes, operands).map_err(Error::from_user)
-        }));
+        self.draft.code.routines.push(routine);
     }
 
     /// Pins the kernels that are added from now on to the plan's stream with this number, or to none.

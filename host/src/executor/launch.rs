@@ -2,6 +2,7 @@
 
 use super::Executable;
 use super::signature::Given;
+use crate::device::LoopForm;
 use crate::error::{Error, Result, ensure};
 use crate::sync::lock;
 use crate::tensor::Tensors;
@@ -22,29 +23,6 @@ pub enum End {
     Stopped,
     /// Training could not write its checkpoint. The weights are as good as ever.
     CheckpointFailed(Error),
-}
-
-/// How a launch runs its steps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LoopForm {
-    /// The host replays a plan of one step. This is for graphs with no fetch, compiled for a sink size of 1.
-    Replay,
-    /// The streams loop by themselves, and any fetch is the first thing on stream 0.
-    Sunk,
-    /// The streams loop by themselves, and one of them fetches the next batch during each step.
-    Prefetching,
-}
-
-impl LoopForm {
-    /// `replay`, `sunk` or `sunk with prefetch`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Replay => "replay",
-            Self::Sunk => "sunk",
-            Self::Prefetching => "sunk with prefetch",
-        }
-    }
 }
 
 /// What came of a launch.
@@ -102,12 +80,19 @@ impl Executable {
         check_sink_size(steps).map(|steps| self.sink_size = steps)
     }
 
-    /// How the latest plan runs the steps of a launch.
+    /// How the latest plan runs the steps of a launch. CUDA may refuse a form only at the first launch, after which
+    /// this is the one that was used instead.
     pub fn loop_form(&self) -> LoopForm {
-        match self.plan() {
-            plan if plan.prefetches() => LoopForm::Prefetching,
-            plan if plan.is_loop() => LoopForm::Sunk,
+        match (self.plans.latest().loaded.form(), self.plan()) {
+            (Some((form, _)), _) => form,
+            (_, plan) if plan.prefetches() => LoopForm::Prefetching,
+            (_, plan) if plan.is_loop() => LoopForm::Sunk,
             _ => LoopForm::Replay,
         }
+    }
+
+    /// Why that is not the device's best form, if it is not.
+    pub fn fallback(&self) -> Option<&str> {
+        self.plans.latest().loaded.form()?.1
     }
 }

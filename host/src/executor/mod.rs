@@ -18,14 +18,14 @@ use std::sync::Arc;
 
 pub use buffers::{Input, Output};
 pub use kernel_graph::{KernelGraphBuilder, Operand};
-pub use launch::{End, Launched, LoopForm};
+pub use launch::{End, Launched};
 pub use options::CompileOptions;
 pub use region::{FeatureRegion, Loan, MemorySizes};
 pub use sink::Sink;
 pub use state::{Snapshot, Update};
 pub use trace_points::TracePoints;
 
-use crate::device::{Arena, Buffers, Device, DeviceTensor, Launch, Locks, Stream, Tracer};
+use crate::device::{Arena, Buffers, Device, DeviceTensor, Launch, Loaded, Locks, Ports, Stream, Tracer};
 use crate::error::{Result, ensure, failure};
 use crate::plan::Plan;
 use crate::report::Trace;
@@ -81,6 +81,9 @@ impl Executable {
         stream.sync(None)?;
         for (tensor, is_write) in uses.clone() {
             tensor.announce("a run", is_write)?;
+        }
+        if self.device().driver()?.remote().is_some() {
+            return self.run_remotely(inputs, outputs);
         }
         let mut locks = Locks::take(uses);
         let (read, written) = locks.bytes();
@@ -151,10 +154,22 @@ impl Executable {
     ) -> Result<()> {
         self.plans.select(given, false, &self.state)?;
         outputs.iter().try_for_each(|outputs| self.plans.latest().signature.check_outputs(outputs))?;
-        match self.execute(given, outputs, 1, shuffle)? {
-            0 => Err(failure!(EndOfData, "the fetch found no batch, so there are no outputs")),
-            _ => Ok(()),
+        one_step(self.execute(given, outputs, 1, shuffle)?)
+    }
+
+    fn run_remotely(&mut self, inputs: &[&DeviceTensor], outputs: &[&DeviceTensor]) -> Result<()> {
+        // Only making a plan, or choosing one that depends on an input's values, needs those on the host.
+        let types: Vec<_> = inputs.iter().map(|input| Input::typed(input.ty(), &[])).collect();
+        if !self.plans.promote(Given::Listed(&types), false) {
+            let copies = inputs.iter().map(|input| input.snapshot()).collect::<Result<Vec<_>>>()?;
+            let copies: Vec<_> = copies.iter().map(Input::from).collect();
+            self.plans.select(Given::Listed(&copies), false, &self.state)?;
         }
+        let types: Vec<_> = outputs.iter().map(|output| Output::typed(output.ty(), &mut [])).collect();
+        self.plans.latest().signature.check_outputs(&types)?;
+        one_step(self.replay(1, None, |Variant { loaded, .. }, run| {
+            run(&mut **loaded, Ports::Device { inputs, outputs })
+        })?)
     }
 
     /// Runs up to `steps` steps of the latest plan, which accepts `given`, and returns how many.
@@ -165,23 +180,11 @@ impl Executable {
         steps: u32,
         shuffle: Option<u64>,
     ) -> Result<u32> {
-        let has_arena = self.arena.is_some() || !self.plans.options.shares_features;
-        ensure!(
-            has_arena,
-            "the executable shares its features, so it runs only on loan from a FeatureRegion"
-        );
-        self.state.prepare(&self.plans.device, self.sink_size)?;
-        let arena =
-            Arena::ensure(&mut self.arena, &self.plans.device, self.plans.latest().plan.arena_bytes())?;
-        let Variant { plan, loaded, signature, results, .. } = self.plans.latest_mut();
+        let Variant { signature, results, .. } = self.plans.latest_mut();
         if outputs.is_none() && results.is_none() {
             *results = Some(signature.zeroed_outputs()?);
         }
-
-        self.state.announce();
-        let launch =
-            Launch { steps, shuffle, before_update: self.state.copied.clone(), tracer: self.tracer.clone() };
-        let replay = |_| {
+        let outcome = self.replay(steps, shuffle, |Variant { loaded, signature, results, .. }, run| {
             let (mut lent, mut own);
             let outputs: &mut dyn Iterator<Item = &mut [u8]> = if let Some(outputs) = &mut outputs {
                 lent = outputs.iter_mut().map(Output::bytes_mut);
@@ -191,15 +194,48 @@ impl Executable {
                 &mut own
             };
             let inputs = &mut signature.in_order(given).map(|input| -> &[u8] { input.bytes() });
-            // SAFETY: only this executable has the state, and its one use from elsewhere ends with `before_update`.
-            unsafe {
-                loaded.run(Buffers { inputs, outputs, state: &self.state.tensors, arena }, launch.clone())
-            }
-        };
-        let outcome = (0..if plan.is_loop() { 1 } else { steps }).map(replay).sum();
+            run(&mut **loaded, Ports::Host { inputs, outputs })
+        });
         outputs.into_iter().flatten().for_each(Output::mend_bools);
+        outcome
+    }
+
+    /// Replays the latest plan. Each time, `with_ports` lends its inputs and outputs to the call that it is given.
+    fn replay(
+        &mut self,
+        steps: u32,
+        shuffle: Option<u64>,
+        mut with_ports: impl FnMut(&mut Variant, &mut Run<'_>) -> Result<u32>,
+    ) -> Result<u32> {
+        let has_arena = self.arena.is_some() || !self.plans.options.shares_features;
+        ensure!(
+            has_arena,
+            "the executable shares its features, so it runs only on loan from a FeatureRegion"
+        );
+        self.state.prepare(&self.plans.device, self.sink_size)?;
+        let arena =
+            Arena::ensure(&mut self.arena, &self.plans.device, self.plans.latest().plan.arena_bytes())?;
+
+        self.state.announce();
+        let launch =
+            Launch { steps, shuffle, before_update: self.state.copied.clone(), tracer: self.tracer.clone() };
+        let (variant, state) = (self.plans.latest_mut(), &self.state.tensors);
+        // SAFETY: only this executable has the state, and its one use from elsewhere ends with `before_update`.
+        let run: &mut Run<'_> =
+            &mut |loaded, ports| unsafe { loaded.run(ports, Buffers { state, arena }, launch.clone()) };
+        let outcome =
+            (0..if variant.plan.is_loop() { 1 } else { steps }).map(|_| with_ports(variant, run)).sum();
         self.state.conclude(&outcome);
         outcome
+    }
+}
+
+type Run<'a> = dyn FnMut(&mut dyn Loaded, Ports<'_, '_>) -> Result<u32> + 'a;
+
+fn one_step(steps: u32) -> Result<()> {
+    match steps {
+        0 => Err(failure!(EndOfData, "the fetch found no batch, so there are no outputs")),
+        _ => Ok(()),
     }
 }
 

@@ -3,7 +3,7 @@
 use anabranch_core::StreamSet;
 
 use super::{Sink, TracePoints};
-use crate::device::Device;
+use crate::device::{Device, Tuning};
 use crate::error::{Result, ensure};
 use crate::model::{Bindings, Model};
 use crate::tensor::{Tensor, Tensors};
@@ -23,6 +23,7 @@ pub struct CompileOptions {
     pub(super) trace_points: Option<TracePoints>,
     pub(super) further_plans: usize,
     pub(super) shares_features: bool,
+    pub(super) tuning: Tuning,
 }
 
 impl Default for CompileOptions {
@@ -45,6 +46,7 @@ impl CompileOptions {
             trace_points: None,
             further_plans: 3,
             shares_features: false,
+            tuning: Tuning::default(),
         }
     }
 
@@ -117,6 +119,20 @@ impl CompileOptions {
     /// [`FeatureRegion`](crate::FeatureRegion).
     pub fn shared_features(self, is_on: bool) -> Self {
         Self { shares_features: is_on, ..self }
+    }
+
+    /// Lets CUDA round the factors of matrix products and convolutions to TF32's 10 bits, for its tensor cores. By
+    /// default, and on other devices, they keep all 23.
+    pub fn tf32(mut self, is_on: bool) -> Self {
+        self.tuning.allows_tf32 = is_on;
+        self
+    }
+
+    /// Whether CUDA runs a sunk loop as a WHILE node where it can, as it does by default. If not, the host launches
+    /// the step's graph for each step.
+    pub fn device_loop(mut self, is_on: bool) -> Self {
+        self.tuning.avoids_device_loop = !is_on;
+        self
     }
 
     /// The same options, with room for at least one further plan.

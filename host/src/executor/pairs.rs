@@ -32,7 +32,7 @@ impl Draft {
                 self.graph.vacate(new);
             } else {
                 let accesses = [Access::read(new, whole(&ty)), Access::write(old, whole(&ty))];
-                self.add_kernel(&format!("{input} update"), copy_cost([&ty]), accesses, Routine::copy());
+                self.add_kernel(&format!("{input} update"), copy_cost([&ty]), accesses, Routine::Copy);
                 places.push(
                     [old, new]
                         .iter()

@@ -73,21 +73,24 @@ impl Plans {
     /// Makes the plan for these inputs the latest, compiling it if need be.
     pub fn select(&mut self, given: Given<'_>, is_launch: bool, state: &State) -> Result<()> {
         let is_attached = is_launch && self.variants.iter().any(|variant| variant.is_attached);
-        let mut candidates =
-            self.variants.iter().enumerate().filter(|(_, variant)| variant.is_attached == is_attached);
-        if let Some((position, _)) = candidates.clone().find(|(_, variant)| variant.signature.accepts(given))
-        {
-            self.variants[..=position].rotate_right(1);
+        if self.promote(given, is_attached) {
             return Ok(());
         }
         let Some(model) = self.model.as_ref().filter(|_| !is_attached) else {
             let only = || invalid!("the only plan uses its sink's queues and arrays, so launch it instead");
-            return candidates.next().ok_or_else(only)?.1.signature.check_inputs(given);
+            let candidate = self.variants.iter().find(|variant| variant.is_attached == is_attached);
+            return candidate.ok_or_else(only)?.signature.check_inputs(given);
         };
         let bindings = self.bindings(model, given, state)?;
         let streams = self.streams.min(self.device.available_streams() + self.spare_streams()).max(1);
         let draft = Draft::lower(model, &bindings, &self.options, &self.device, streams)?;
         self.add(draft, false, Some(state)).map(drop).context(|| "planning for other inputs")
+    }
+
+    /// Makes the plan for these inputs the latest, if there is one already.
+    pub fn promote(&mut self, given: Given<'_>, is_attached: bool) -> bool {
+        let fits = |variant: &Variant| variant.is_attached == is_attached && variant.signature.accepts(given);
+        self.variants.iter().position(fits).inspect(|&at| self.variants[..=at].rotate_right(1)).is_some()
     }
 
     fn bindings(&self, model: &Model, given: Given<'_>, state: &State) -> Result<Bindings> {
@@ -143,7 +146,8 @@ impl Plans {
             self.variants.remove(stalest);
         }
         let plan = Arc::new(plan);
-        let loaded = self.device.driver()?.load(&self.device, Arc::clone(&plan), code)?;
+        let loaded =
+            self.device.driver()?.load(&self.device, Arc::clone(&plan), code, self.options.tuning)?;
         self.variants.insert(0, Variant { plan, loaded, signature, results: None, is_attached });
         while let Some(stalest) =
             self.stalest().filter(|_| self.variants.len() - 1 > self.options.further_plans)

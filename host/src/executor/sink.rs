@@ -211,7 +211,7 @@ fn fetch(
         let Some(spare) = &mut spare else { return Ok(None) };
         let popped = Identity::excused(|| spare.pop(Some(slice)));
         for tensor in spare.tensors().iter().filter(|_| popped.is_ok()) {
-            operands.write(Form::flat(tensor.ty().dtype())).bytes().copy_from_slice(tensor.lock().bytes());
+            tensor.read_into(operands.write(Form::flat(tensor.ty().dtype())).bytes())?;
         }
         match popped.as_ref().map_err(Error::kind) {
             Err(ErrorKind::Timeout) => (),
@@ -227,7 +227,7 @@ fn put(spare: &mut Spare, patience: Option<Duration>, operands: &mut Operands<'_
     spare
         .tensors()
         .iter()
-        .for_each(|tensor| tensor.fill(operands.read(Form::flat(tensor.ty().dtype())).bytes()));
+        .try_for_each(|tensor| tensor.stage(operands.read(Form::flat(tensor.ty().dtype())).bytes()))?;
     for slice in slices(patience) {
         let put = Identity::excused(|| spare.put(Some(slice)));
         if operands.has_failed() || put.as_ref().map_err(Error::kind) != Err(ErrorKind::Timeout) {

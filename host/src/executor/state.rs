@@ -111,7 +111,7 @@ impl State {
         self.copied = None;
         self.announce();
         for (position, (_, value)) in positions.into_iter().zip(values.iter()) {
-            self.tensors[position].fill(value.bytes());
+            self.tensors[position].fill(value.bytes()).inspect_err(|_| self.tell(Update::Failed))?;
         }
         self.conclude(&Ok(0));
         Ok(())

@@ -33,6 +33,8 @@ pub(crate) struct Program {
     /// In a training step, the output of the backward pass's last step that is not a view. Only updates of the
     /// state compute anything after it.
     pub backward_end: Option<Value>,
+    /// Whether fusion was asked for, so that a device may fuse further.
+    pub is_fused: bool,
 }
 
 impl Program {

@@ -28,7 +28,7 @@ impl Model {
                 pinned.push((position, bindings.examples.get(name).ok_or_else(missing)?.clone()));
             }
         };
-        folder.program.pinned = pinned;
+        (folder.program.pinned, folder.program.is_fused) = (pinned, with_fusion);
         folder.program.prune();
         if with_fusion {
             idioms::recognize(&mut folder.program);

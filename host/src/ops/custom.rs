@@ -1,5 +1,6 @@
 //! Operators that users define.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -124,6 +125,8 @@ pub struct CustomKernel {
     pub(crate) outputs: Vec<TensorType>,
     pub(crate) nanoseconds: u64,
     code: Box<Code>,
+    /// The same for an accelerator, whose back end knows the type.
+    pub(crate) native: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl CustomKernel {
@@ -140,7 +143,7 @@ impl CustomKernel {
             kernel(reads, writes).map_err(Error::from_user)
         });
         let nanoseconds = outputs.iter().map(|ty| ty.elements() as u64).sum();
-        Self { reads: R, outputs: outputs.into(), nanoseconds, code }
+        Self { reads: R, outputs: outputs.into(), nanoseconds, code, native: None }
     }
 
     /// Tells the planner how long it takes; the default is a nanosecond for each element of the outputs.

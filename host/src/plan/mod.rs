@@ -6,7 +6,8 @@ mod json;
 use std::collections::HashSet;
 
 use anabranch_core::{
-    self as core, Action, Command, Planner, StreamId, StreamSet, TracePoints, Verified, Verifier, VerifyError,
+    self as core, Action, BufferKind, Command, KernelId, Planner, StreamId, StreamSet, TracePoints, Verified,
+    Verifier, VerifyError,
 };
 pub use graph::KernelGraph;
 
@@ -160,6 +161,17 @@ impl Plan {
     /// The predicted length of a run or step, in the unit of the kernels' costs; `None` for a plan that was read.
     pub fn makespan(&self) -> Option<u64> {
         self.makespan
+    }
+
+    /// Says in `error` which step of a loop it ended.
+    pub(crate) fn in_step(&self, error: Error, step: u32) -> Error {
+        if self.is_loop() { error.about(format_args!("step {step} of the launch")) } else { error }
+    }
+
+    pub(crate) fn updates_state(&self, kernel: KernelId) -> bool {
+        let graph = self.verified().graph();
+        let mut writes = graph.accesses(kernel).iter().filter(|access| access.is_write());
+        writes.any(|write| graph.buffers()[write.buffer().index()].kind() == BufferKind::Parameter)
     }
 }
 

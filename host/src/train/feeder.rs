@@ -82,7 +82,7 @@ impl Drawer {
         while let Some(batch) = next {
             spare.rest_while_full();
             if batch.iter().map(Tensor::ty).eq(queue.types()) {
-                spare.tensors().iter().zip(&batch).for_each(|(own, drawn)| own.fill(drawn.bytes()));
+                spare.tensors().iter().zip(&batch).try_for_each(|(own, drawn)| own.stage(drawn.bytes()))?;
                 spare.put(None)?;
             } else {
                 _ = aside.send(Ok(batch));

@@ -15,8 +15,9 @@ use std::time::Duration;
 pub use dataset::{Batches, Dataset};
 pub use options::{Progress, TrainOptions};
 
+use crate::device::LoopForm;
 use crate::error::{BoxedError, Result};
-use crate::executor::{End, LoopForm};
+use crate::executor::End;
 use crate::model::{Model, Recipe};
 use crate::report::Trace;
 use crate::tensor::Tensors;
@@ -63,7 +64,7 @@ pub struct Trained {
     end: End,
     loop_time: Duration,
     /// The form of the loop, and its streams.
-    plan: Option<(LoopForm, usize)>,
+    plan: Option<session::Summary>,
     trace: Option<Trace>,
 }
 
@@ -100,12 +101,17 @@ impl Trained {
 
     /// How the steps were run; `None` if there was no batch to compile for.
     pub fn loop_form(&self) -> Option<LoopForm> {
-        self.plan.map(|(form, _)| form)
+        self.plan.as_ref().map(|plan| plan.form)
+    }
+
+    /// Why that is not the device's best form, if it is not.
+    pub fn fallback(&self) -> Option<&str> {
+        self.plan.as_ref()?.fallback.as_deref()
     }
 
     /// How many streams computed. One that prefetches is not counted.
     pub fn streams(&self) -> usize {
-        self.plan.map_or(0, |(form, streams)| streams - usize::from(form == LoopForm::Prefetching))
+        self.plan.as_ref().map_or(0, |plan| plan.streams)
     }
 
     /// The trace, if the options asked for one.

@@ -8,7 +8,7 @@ use super::feeder::{Batch, Feeder, Source};
 use super::writer::Writer;
 use super::{Progress, TrainOptions, Trained};
 use crate::containers::{Spare, TensorArray, TensorQueue};
-use crate::device::Event;
+use crate::device::{Event, LoopForm};
 use crate::error::{Context, ErrorKind, Result, ensure};
 use crate::executor::{End, Executable, Sink};
 use crate::files;
@@ -48,10 +48,9 @@ pub(super) fn train(
         Err(end) => end,
         Ok(first) => {
             let mut session = Session::new(&step, names, &first, &mut feeder, &mut checkpoint, options)?;
-            plan = Some((session.executable.loop_form(), session.executable.plan().streams()));
             let start = Instant::now();
             let end = session.run(&feeder)?;
-            loop_time = start.elapsed();
+            (loop_time, plan) = (start.elapsed(), session.summary.take());
             trace = session.options.trace.is_some().then(|| session.executable.take_trace());
             session.finish().map(|()| end)?
         }
@@ -98,8 +97,28 @@ fn starting_point(
     Ok(start)
 }
 
+/// How the loop ran.
+#[derive(Clone, Debug)]
+pub(super) struct Summary {
+    pub form: LoopForm,
+    pub fallback: Option<String>,
+    pub streams: usize,
+}
+
+impl Summary {
+    fn of(executable: &Executable) -> Self {
+        let (plan, fallback) = (executable.plan(), executable.fallback().map(str::to_owned));
+        Self {
+            form: executable.loop_form(),
+            fallback,
+            streams: plan.streams() - usize::from(plan.prefetches()),
+        }
+    }
+}
+
 struct Session<'a> {
     executable: Executable,
+    summary: Option<Summary>,
     /// The inputs that a batch has.
     names: Vec<String>,
     losses: TensorArray,
@@ -148,7 +167,7 @@ impl<'a> Session<'a> {
             .map(Writer::spawn)
             .transpose()?;
         feeder.fill(Spare::new(&queue)?);
-        Ok(Self { executable, names, losses, checkpoint, options, writer, copied: None })
+        Ok(Self { executable, summary: None, names, losses, checkpoint, options, writer, copied: None })
     }
 
     fn run(&mut self, feeder: &Feeder) -> Result<End> {
@@ -162,6 +181,7 @@ impl<'a> Session<'a> {
             self.executable.set_sink_size(size)?;
             let launched =
                 self.executable.launch(&Tensors::new()).context(|| format!("after {step} steps"))?;
+            self.summary.get_or_insert_with(|| Summary::of(&self.executable));
             let losses = self.losses.stack_to_host()?;
             self.losses.clear()?;
             self.note(losses.values()?)?;

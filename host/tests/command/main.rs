@@ -1,5 +1,7 @@
 //! The command, run on files as its users would.
 
+#[cfg(target_os = "linux")]
+mod cuda;
 mod inputs;
 mod models;
 mod plans;

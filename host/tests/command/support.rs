@@ -1,5 +1,6 @@
 //! A folder to work in, and small ONNX files.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,7 +16,8 @@ pub fn repository_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-pub struct Folder(tempfile::TempDir);
+/// With the environment variables that the command gets.
+pub struct Folder(tempfile::TempDir, Vec<(String, OsString)>);
 
 pub struct Outcome {
     pub status: i32,
@@ -25,7 +27,13 @@ pub struct Outcome {
 
 impl Folder {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        // The machine's own GPUs would change what `auto` is.
+        Self(tempfile::tempdir().unwrap(), Vec::new()).with("CUDA_VISIBLE_DEVICES", "")
+    }
+
+    pub fn with(mut self, variable: &str, value: impl Into<OsString>) -> Self {
+        self.1.push((variable.to_owned(), value.into()));
+        self
     }
 
     pub fn with_digits() -> Self {
@@ -61,7 +69,7 @@ impl Folder {
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_anabranch"));
-        command.args(arguments.split(' ')).current_dir(&self.0);
+        command.args(arguments.split(' ')).current_dir(&self.0).envs(self.1.iter().cloned());
         command
     }
 

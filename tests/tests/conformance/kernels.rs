@@ -15,7 +15,7 @@ on_every_device!(
 fn a_model_gives_the_same_outputs(device: &Device) -> Result<()> {
     let (model, images, labels) = digits(1);
     let options = CompileOptions::new().inputs(&images);
-    let expected = model.compile(&options.clone().streams(1))?.run(&images)?.clone();
+    let expected = model.compile(&options.clone().device(Device::cpu()).streams(1))?.run(&images)?.clone();
     let mut executable = model.compile(&options.device(device.clone()).streams(3))?;
     let outputs = executable.run(&images)?;
     assert_eq!(outputs.get("digit").unwrap().values::<i64>()?, labels);

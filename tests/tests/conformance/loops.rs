@@ -56,7 +56,11 @@ impl Rig {
         let options = CompileOptions::new().device(device.clone()).streams(2).pair("sum", "next");
         let executable =
             summing(len).compile(&options.sink(sink.feed(&queue, &["x"]).collect("seen", &seen)))?;
-        assert_eq!(executable.loop_form(), if len == WIDE { LoopForm::Prefetching } else { LoopForm::Sunk });
+        let planned = if len == WIDE { LoopForm::Prefetching } else { LoopForm::Sunk };
+        assert_eq!(
+            (executable.loop_form(), executable.plan().prefetches()),
+            (form_on(device, planned, LoopForm::WhileNode), len == WIDE)
+        );
         Ok(Self { executable, queue, seen, len })
     }
 
@@ -263,7 +267,8 @@ fn d20_a_step_on_several_streams_sees_the_whole_step_before(device: &Device) -> 
         let mut executable =
             graph.compile(&CompileOptions::new().device(device.clone()).sink(Sink::new(size)))?;
         executable.set_sink_size(70)?;
-        assert_eq!(executable.loop_form(), if size == 1 { LoopForm::Replay } else { LoopForm::Sunk });
+        let planned = if size == 1 { LoopForm::Replay } else { LoopForm::Sunk };
+        assert_eq!(executable.loop_form(), form_on(device, planned, LoopForm::StreamReplay));
         assert_eq!((executable.launch(&Tensors::new())?.steps(), executable.plan().streams()), (70, 3));
         (0..70)
             .for_each(|_| expected = [1, 2, 0].map(|from| ((expected[from] * 3 + 1) % 1009 * 3 + 1) % 1009));

@@ -158,7 +158,9 @@ fn d13_close_frees_every_slot(device: &Device) -> Result<()> {
         assert_fails(outcome, ErrorKind::Closed, "the queue is closed");
     }
     // What is left is counted as a leak on the simulator.
-    std::mem::forget(queue);
+    if device.name() == "sim" {
+        std::mem::forget(queue);
+    }
     Ok(())
 }
 

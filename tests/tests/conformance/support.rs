@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anabranch::*;
+pub use anabranch_tests::assert_fails;
 
 /// A timeout that is meant to expire.
 pub const BRIEF: Duration = Duration::from_millis(3);
@@ -22,6 +23,12 @@ macro_rules! on_every_device {
             #[test]
             fn sim() {
                 crate::support::on_simulators(super::$test);
+            }
+
+            #[test]
+            #[ignore = "needs a GPU, or the stand-in that .ci/run provides"]
+            fn cuda() {
+                crate::support::on_cuda(super::$test);
             }
         }
     )*};
@@ -45,6 +52,15 @@ pub fn on_simulators(test: Test) {
     });
 }
 
+pub fn on_cuda(test: Test) {
+    // The stand-in takes one test at a time, so the clock starts with each.
+    anabranch_tests::gpu::on_gpu(4, |device| {
+        let device = device.clone();
+        without_hanging(move || test(&device).unwrap());
+        Ok(())
+    });
+}
+
 fn without_hanging(test: impl FnOnce() + Send + 'static) {
     let (alive, ended) = mpsc::channel::<()>();
     let thread = std::thread::spawn(move || {
@@ -57,12 +73,6 @@ fn without_hanging(test: impl FnOnce() + Send + 'static) {
         "the test hangs"
     );
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-}
-
-#[track_caller]
-pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) {
-    let error = outcome.unwrap_err();
-    assert!(error.kind() == kind && error.to_string().contains(words), "{:?}: {error}", error.kind());
 }
 
 /// Holds a stream's later work until it is opened.
@@ -102,4 +112,9 @@ pub fn append(stream: &Stream, x: &DeviceTensor, digit: i32) -> Result<()> {
 
 pub fn fail(stream: &Stream, cause: &'static str) -> Result<()> {
     stream.launch("faulty", [], [], move |[], []| Err(cause.into()))
+}
+
+/// The form that `device` gives a plan whose own is `planned`.
+pub fn form_on(device: &Device, planned: LoopForm, on_cuda: LoopForm) -> LoopForm {
+    if device.name().starts_with("cuda") { on_cuda } else { planned }
 }

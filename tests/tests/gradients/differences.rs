@@ -1,9 +1,9 @@
 //! Gradients against central differences of the forward model's squared error, which is summed here as `f64`.
 
 use anabranch::*;
+use anabranch_tests::cases::{self, Case};
 use anabranch_tests::random;
 
-use crate::cases::{self, Case};
 use crate::support::{distance, joined, run, sgd};
 
 /// Smaller than the gap between any two operand values, so that no difference straddles a tie.
@@ -12,26 +12,10 @@ const STEP: f32 = 2e-3;
 /// As a fraction of the largest slope. Rounding in the forward pass, divided by the step, is most of it.
 const TOLERANCE: f64 = 2e-3;
 
-/// Evenly spaced values in a seeded order.
-fn operand(shape: &[usize], [low, high]: [f32; 2], seed: usize) -> Tensor {
-    let (len, phase) = (shape.iter().product(), 0.3 + 0.13 * seed as f32);
-    let mut values: Vec<_> =
-        (0..len).map(|at| low + (high - low) * (at as f32 + phase) / len as f32).collect();
-    fastrand::Rng::with_seed(seed as u64).shuffle(&mut values);
-    Tensor::new(shape, values).unwrap()
-}
-
 /// The worst error of any operand's gradient, as a fraction of its largest slope.
 fn error_of(case: &Case) -> Result<f64> {
-    let operands = ["a", "b", "c"].into_iter().zip(&case.shapes).enumerate();
-    let operands: Tensors =
-        operands.map(|(at, (name, shape))| (name, operand(shape, case.range, at))).collect();
-    let mut forward = case.nodes.iter().cloned().fold(ModelBuilder::new(20).output("y"), ModelBuilder::node);
-    forward = case.constants.iter().fold(forward, |model, (name, tensor)| model.weight(name, tensor.clone()));
-    let weighted = operands.iter().fold(forward.clone(), |model, (name, x)| model.weight(name, x.clone()));
-    forward =
-        operands.iter().fold(forward, |model, (name, x)| model.input(name, DType::F32, x.shape().to_vec()));
-    let mut forward = forward.build()?.compile(&CompileOptions::new().streams(1))?;
+    let (operands, weighted) = (case.operands(), case.with_weights());
+    let mut forward = case.with_inputs().build()?.compile(&CompileOptions::new().streams(1))?;
 
     let label = random(forward.outputs().next().unwrap().1.shape(), 9);
     let mut loss = |operands: &Tensors| {

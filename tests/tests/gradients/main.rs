@@ -1,6 +1,5 @@
 //! Gradients, losses and optimisers, through the public interface.
 
-mod cases;
 mod differences;
 mod pytorch;
 mod recipes;

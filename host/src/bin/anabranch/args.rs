@@ -53,9 +53,12 @@ pub struct Place {
     /// auto, or a name that `devices` lists
     #[arg(long, default_value = "auto")]
     pub device: String,
-    /// The most streams to use; on the CPU also the most threads [default: the device's cores]
+    /// The most streams to use; on the CPU also the most threads [default: the CPU's cores, or 4 on a GPU]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub streams: Option<u16>,
+    /// On CUDA, round the factors of matrix products to TF32, which is faster and less exact
+    #[arg(long)]
+    pub tf32: bool,
 }
 
 #[derive(Args)]
@@ -155,6 +158,9 @@ pub struct Train {
     /// Go on from the checkpoint, if it exists
     #[arg(long, requires = "checkpoint")]
     pub resume: bool,
+    /// On CUDA, launch each step from the host instead of looping in a WHILE node
+    #[arg(long)]
+    pub no_device_loop: bool,
     /// Write the trained model
     #[arg(long, value_name = "FILE.onnx")]
     pub output: Option<PathBuf>,
@@ -189,7 +195,7 @@ impl Place {
         let device =
             if device.name() == "sim" { Simulation::new().seed(seed).start().device() } else { device };
         let streams = self.streams.map_or(device.default_streams(), usize::from);
-        Ok((CompileOptions::new().streams(streams).device(device.clone()), device))
+        Ok((CompileOptions::new().streams(streams).tf32(self.tf32).device(device.clone()), device))
     }
 }
 

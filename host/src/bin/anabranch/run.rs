@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
-use anabranch::{CompileOptions, Model, Trace};
+use anabranch::{CompileOptions, LoopForm, Model, Trace};
 use cpu_time::ProcessTime;
 
 use crate::report::{Failure, Report, counted};
@@ -60,6 +60,7 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
     times.sort_by(f64::total_cmp);
     let median_ms = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0;
 
+    let (form, fallback) = (executable.loop_form(), executable.fallback().map(str::to_owned));
     // Tracing takes time, so it has a run of its own.
     let trace = arguments.trace.trace.as_ref().map(|path| {
         executable.start_trace();
@@ -69,6 +70,10 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
     let (mut report, device) = (Report::default(), executable.device());
     report.line("device", format_args!("{} ({})", device.name(), device.description()));
     report.describe(executable.plan());
+    if form != LoopForm::Replay {
+        report.line("form", form.name());
+    }
+    fallback.as_ref().inspect(|reason| report.line("because", reason));
     let runs = if times.len() == 1 {
         "a warm run".to_owned()
     } else {
@@ -91,6 +96,8 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
         save_trace(&mut report, &trace, path)?;
     }
     report.field("device", device.name());
+    report.field("loop_form", form.name());
+    report.field("fallback", fallback);
     report.field("load_ms", load_ms);
     report.field("compile_ms", compile_ms);
     report.field("median_ms", median_ms);

@@ -27,6 +27,7 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
         return Err(Failure::usage("--checkpoint needs a file of its own"));
     }
     let (compile, device) = arguments.place.options(arguments.seed)?;
+    let compile = compile.device_loop(!arguments.no_device_loop);
     let model = Model::load(&arguments.model)?;
     let loss = arguments.loss.map(|loss| match loss {
         LossName::CrossEntropy => Loss::CrossEntropy,
@@ -194,6 +195,7 @@ fn describe(report: &mut Report, trained: &Trained, recipe: &Recipe, total: u64)
         "loop",
         format_args!("{}, computing on {}", form.unwrap_or("none"), counted(trained.streams(), "stream")),
     );
+    trained.fallback().inspect(|reason| report.line("because", reason));
     let earlier =
         if resumed > 0 { format!(", {resumed} of them from the checkpoint") } else { String::new() };
     let pace = step_us.map_or(String::new(), |step_us| format!("; {step_us:.1} µs each"));
@@ -206,5 +208,6 @@ fn describe(report: &mut Report, trained: &Trained, recipe: &Recipe, total: u64)
     report.field("loss", trained.loss());
     report.field("step_us", step_us);
     report.field("loop_form", form);
+    report.field("fallback", trained.fallback());
     report.field("streams", trained.streams());
 }

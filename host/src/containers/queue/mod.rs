@@ -108,8 +108,7 @@ impl TensorQueue {
     pub fn put_from_host(&self, item: &[Tensor], timeout: impl Into<Option<Duration>>) -> Result<()> {
         self.check_item(item.iter().map(Tensor::ty))?;
         self.on_host(End::Tail, timeout.into(), |slot| {
-            slot.iter().zip(item).for_each(|(own, given)| own.fill(given.bytes()));
-            Ok(())
+            slot.iter().zip(item).try_for_each(|(own, given)| own.stage(given.bytes()))
         })
     }
 

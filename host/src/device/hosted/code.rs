@@ -1,12 +1,14 @@
 //! What a kernel graph's numbers stand for.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use anabranch_core::BufferId;
+use anabranch_core::{BufferId, KernelId, Names};
 
 use super::{AlignedBytes, Kernel, Operands};
-use crate::error::Result;
-use crate::tensor::{DType, Form, Lender, Tensor};
+use crate::error::{Result, invalid};
+use crate::plan::Plan;
+use crate::tensor::Tensor;
 
 /// Where a buffer's bytes come from.
 pub(crate) enum Home {
@@ -49,21 +51,15 @@ pub(crate) enum Routine {
     General(Box<GeneralKernel>),
     /// The same, but it uses an array or a queue, and so may wait for the host or for other streams.
     Blocking(Box<GeneralKernel>),
+    /// Copies its one read to its one write.
+    Copy,
+    /// Runs on an accelerator, whose back end knows the type.
+    Native(Box<dyn Any + Send + Sync>),
 }
 
 impl Routine {
     pub fn general(kernel: impl Fn(&mut Operands<'_>) -> Result<()> + Send + Sync + 'static) -> Self {
         Self::General(Box::new(kernel))
-    }
-
-    /// Copies its one read to its one write.
-    pub fn copy() -> Self {
-        Self::general(|operands| {
-            // Only the bytes are looked at, so any type will do.
-            let source = operands.read(Form::flat(DType::I32)).bytes();
-            operands.write(Form::flat(DType::I32)).bytes().copy_from_slice(source);
-            Ok(())
-        })
     }
 }
 
@@ -76,4 +72,21 @@ pub(crate) struct Code {
     pub state: Vec<BufferId>,
     /// Buffers whose tiles can update in place: given an empty first read, they take it from what they write.
     pub updatable: Vec<BufferId>,
+}
+
+impl Code {
+    /// Fails if a routine that is lent views would get two of the same bytes, one of them to write.
+    pub fn check_views(&self, plan: &Plan) -> Result<()> {
+        for (routine, kernel) in self.routines.iter().zip((0..).map(KernelId::new)) {
+            if !matches!(routine, Routine::Tile(_) | Routine::Native(_))
+                && let Some(buffer) = plan.verified().graph().self_overlap(kernel)
+            {
+                let (kernel, buffer) = (plan.graph().kernel(kernel), plan.graph().buffer(buffer));
+                return Err(invalid!(
+                    "{kernel} writes a part of {buffer} that it lists twice; list it only among the writes, which it can also read"
+                ));
+            }
+        }
+        Ok(())
+    }
 }

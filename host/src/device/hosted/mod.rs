@@ -1,16 +1,21 @@
-//! What the CPU and the simulator share: work that the host itself does, on its own memory.
+//! Work that the host itself does, on its own memory: all of it for the CPU and the simulator.
 
 mod bytes;
 mod code;
 mod locks;
 mod memory;
+mod operands;
+mod poison;
 mod rows;
+mod status;
 mod task;
 
 pub(crate) use bytes::{ALIGNMENT, AlignedBytes};
 pub(crate) use code::{Code, Home, Routine};
 pub(crate) use locks::Locks;
-pub(crate) use memory::Operands;
-pub(super) use memory::{Memory, Poisoner};
+pub(super) use memory::Memory;
+pub(crate) use operands::Operands;
+pub(super) use poison::{POISON, Poisoner};
 pub(super) use rows::{Kernel, Rows};
+pub(super) use status::Status;
 pub(super) use task::{Mark, Records, Task};

@@ -86,6 +86,15 @@ pub(in crate::device) enum Task {
 }
 
 impl Task {
+    /// Whether it takes no time, and runs none of the user's code.
+    pub fn is_instant(&self) -> bool {
+        match self {
+            Self::Work(_, work) => matches!(work.body, Body::Driver { is_instant: true, .. }),
+            Self::Record(_) => true,
+            Self::Wait { mark, .. } => mark.is_reached.load(Ordering::Acquire),
+        }
+    }
+
     /// Does the task at time `now`, once whatever it waits or pauses for is over. `failure` is the first
     /// that its stream has met, and so is the result. This never unwinds.
     pub fn run(self, failure: Option<Error>, now: impl FnOnce() -> Duration) -> Option<Error> {
@@ -108,12 +117,14 @@ fn perform(mut work: Work, failure: Option<&Error>, now: impl FnOnce() -> Durati
     match std::mem::replace(&mut work.body, Body::Pause(Duration::ZERO)) {
         Body::Callback(callback) => callback(failure.cloned().map_or(Ok(()), Err)),
         Body::Planned(_, piece) => piece(now()),
+        Body::Driver { calls, .. } => calls(failure)?,
         _ if failure.is_some() => (),
+        Body::Native(_) => unreachable!("a kernel is launched only on the device that it was loaded for"),
         Body::Pause(_) => (),
         Body::Download(receive) => {
             receive(work.reads.iter().map(|claim| claim.tensor().snapshot()).collect::<Result<_>>()?)
         }
-        Body::Upload(source) => work.writes[0].tensor().fill(source.bytes()),
+        Body::Upload(source) => work.writes[0].tensor().fill(source.bytes())?,
         Body::Join(is_copied) => join(&work, &is_copied),
         Body::Kernel(kernel) => {
             let mut locks = Locks::take(work.uses());

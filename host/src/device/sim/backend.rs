@@ -8,7 +8,7 @@ use anabranch_core::sim::{Interleaving, SimError, Turn};
 use anabranch_core::{Capability, DeviceInfo, Handle};
 
 use super::state::{Core, State, declare, describe, goal, nanoseconds};
-use crate::device::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource};
+use crate::device::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource, Tuning};
 use crate::device::hosted::Code;
 use crate::device::work::Label;
 use crate::device::{Device, EventFlags, StreamFlags};
@@ -165,8 +165,9 @@ impl Backend for Sim {
         })
     }
 
-    fn time_of(&self, event: Raw) -> Result<Option<Duration>> {
-        self.call(|state| state.core.call().map(|()| state.records(event).latest.time()))
+    fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>> {
+        let time = |event| self.call(|state| state.core.call().map(|()| state.records(event).latest.time()));
+        Ok(time(start)?.zip(time(end)?).map(|(start, end)| end.saturating_sub(start)))
     }
 
     fn forget_failure(&self, stream: Raw) -> Result<()> {
@@ -177,7 +178,7 @@ impl Backend for Sim {
         super::lower::lower(program)
     }
 
-    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code) -> Result<Box<dyn Loaded>> {
+    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code, _: Tuning) -> Result<Box<dyn Loaded>> {
         Ok(Box::new(super::replay::Replayer::new(device, plan, code)?))
     }
 }

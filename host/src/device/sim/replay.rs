@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId, StreamSet, TracePoint};
 
-use crate::device::backend::{Buffers, Launch, Loaded};
+use crate::device::backend::{Buffers, Launch, Loaded, Ports};
 use crate::device::hosted::{Code, Memory, Poisoner};
 use crate::device::reservation::Reservation;
 use crate::device::work::{Body, Name, Work};
@@ -45,13 +45,13 @@ impl Replayer {
 
 impl Loaded for Replayer {
     /// The simulator's own seed picks the order, whether or not a shuffle is asked for.
-    unsafe fn run(&mut self, buffers: Buffers<'_, '_>, launch: Launch) -> Result<u32> {
-        self.memory.bind(buffers)?;
+    unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32> {
+        self.memory.bind(ports, buffers)?;
         let mut flags: Vec<_> = self.events.iter().map(|_| Flag::new()).collect();
         let mut executor =
             Executor::new(self.memory.verified(), &mut flags).expect("there is a flag for each event");
         executor.set_steps(launch.steps);
-        let live = Arc::new(Mutex::new(Some((Poisoner::new(&self.memory), Ok(())))));
+        let live = Arc::new(Mutex::new(Some((Poisoner::new(self.memory.plan()), Ok(())))));
         let mut issuer = Issuer {
             plan: self,
             launch,
@@ -127,7 +127,7 @@ impl Driver for Issuer<'_> {
         let (memory, live, step) =
             (Arc::clone(&self.plan.memory), Arc::clone(&self.live), self.steps[stream.index()]);
         if let Some(copied) = &self.launch.before_update
-            && memory.updates_state(kernel)
+            && memory.plan().updates_state(kernel)
             && !self.past_gate.contains(stream)
         {
             self.stream(stream).queue_wait(copied, false)?;
@@ -138,10 +138,10 @@ impl Driver for Issuer<'_> {
             // Queued work holds the whole simulator, so what may wait for others is done by the host, in its turn.
             self.stream(stream).sync(None).and_then(|()| self.outcome())?;
             if let Some((poisoner, _)) = &mut *lock(&live) {
-                poisoner.spare(&memory, kernel);
+                poisoner.first_uses(memory.plan(), kernel).for_each(drop);
             }
             // SAFETY: the stream has just reached this kernel, within `Replayer::run`.
-            unsafe { memory.launch(kernel) }.map_err(|error| memory.in_step(error, step))?;
+            unsafe { memory.launch(kernel) }.map_err(|error| memory.plan().in_step(error, step))?;
             return self.queue(stream, Action::Launch(kernel), cost, || ());
         }
         self.queue(stream, Action::Launch(kernel), cost, move || {
@@ -149,8 +149,8 @@ impl Driver for Issuer<'_> {
                 // SAFETY: `Replayer::run` holds the caller's buffers for as long as `live` has contents (1), and the
                 // simulator keeps to the plan's waits (2) and to that for a copy of the state (3).
                 unsafe {
-                    poisoner.prepare(&memory, kernel);
-                    *outcome = memory.launch(kernel).map_err(|error| memory.in_step(error, step));
+                    poisoner.first_uses(memory.plan(), kernel).for_each(|buffer| memory.poison(buffer));
+                    *outcome = memory.launch(kernel).map_err(|error| memory.plan().in_step(error, step));
                 }
             }
         })
@@ -179,7 +179,7 @@ impl Driver for Issuer<'_> {
     }
 
     fn has_ended(&mut self, _: StreamId) -> Result<bool> {
-        Ok(self.plan.memory.has_data_ended())
+        Ok(self.plan.memory.status.has_data_ended())
     }
 
     fn trace(&mut self, stream: StreamId, point: TracePoint) -> Result<()> {

@@ -1,6 +1,8 @@
-//! A use of each operator that has a gradient.
+//! A use of each operator. Those of [`others`] have no gradient to check.
 
-use anabranch::{Attribute, Node, Tensor};
+#![allow(missing_docs, reason = "the names say it")]
+
+use anabranch::{Attribute, DType, ModelBuilder, Node, Tensor, Tensors};
 
 pub struct Case {
     pub title: String,
@@ -11,12 +13,13 @@ pub struct Case {
     pub constants: Vec<(String, Tensor)>,
     /// The operands' values lie between these.
     pub range: [f32; 2],
+    opset: i64,
 }
 
 const OPERANDS: [&str; 3] = ["a", "b", "c"];
 
 /// One node, whose inputs are the operands and then `constants`.
-fn with(op_type: &str, shapes: &[&[usize]], constants: &[Tensor]) -> Case {
+pub fn with(op_type: &str, shapes: &[&[usize]], constants: &[Tensor]) -> Case {
     let names: Vec<_> = (0..constants.len()).map(|at| format!("k{at}")).collect();
     let inputs: Vec<_> =
         OPERANDS[..shapes.len()].iter().copied().chain(names.iter().map(String::as_str)).collect();
@@ -26,14 +29,15 @@ fn with(op_type: &str, shapes: &[&[usize]], constants: &[Tensor]) -> Case {
         shapes: shapes.iter().map(|shape| shape.to_vec()).collect(),
         constants: names.into_iter().zip(constants.iter().cloned()).collect(),
         range: [-2.0, 2.0],
+        opset: 20,
     }
 }
 
-fn op(op_type: &str, shapes: &[&[usize]]) -> Case {
+pub fn op(op_type: &str, shapes: &[&[usize]]) -> Case {
     with(op_type, shapes, &[])
 }
 
-fn list<const N: usize>(values: [i64; N]) -> Tensor {
+pub fn list<const N: usize>(values: [i64; N]) -> Tensor {
     Tensor::new([N], values.to_vec()).unwrap()
 }
 
@@ -46,7 +50,35 @@ fn floats<const N: usize>(values: [f32; N]) -> Tensor {
 }
 
 impl Case {
-    fn set(mut self, name: &str, value: impl Into<Attribute>) -> Self {
+    /// Evenly spaced values in a seeded order.
+    pub fn operands(&self) -> Tensors {
+        let [low, high] = self.range;
+        let operand = |(seed, shape): (usize, &Vec<usize>)| {
+            let (len, phase) = (shape.iter().product(), 0.3 + 0.13 * seed as f32);
+            let mut values: Vec<_> =
+                (0..len).map(|at| low + (high - low) * (at as f32 + phase) / len as f32).collect();
+            fastrand::Rng::with_seed(seed as u64).shuffle(&mut values);
+            (OPERANDS[seed], Tensor::new(&shape[..], values).unwrap())
+        };
+        self.shapes.iter().enumerate().map(operand).collect()
+    }
+
+    pub fn with_inputs(&self) -> ModelBuilder {
+        let operands = OPERANDS.iter().zip(&self.shapes);
+        operands.fold(self.builder(), |model, (name, shape)| model.input(name, DType::F32, shape.clone()))
+    }
+
+    pub fn with_weights(&self) -> ModelBuilder {
+        self.operands().iter().fold(self.builder(), |model, (name, x)| model.weight(name, x.clone()))
+    }
+
+    fn builder(&self) -> ModelBuilder {
+        let model =
+            self.nodes.iter().cloned().fold(ModelBuilder::new(self.opset).output("y"), ModelBuilder::node);
+        self.constants.iter().fold(model, |model, (name, tensor)| model.weight(name, tensor.clone()))
+    }
+
+    pub fn set(mut self, name: &str, value: impl Into<Attribute>) -> Self {
         let (node, value) = (self.nodes.pop().unwrap(), value.into());
         self.title += &format!(", {name} = {value:?}");
         self.nodes.push(node.attribute(name, value));
@@ -211,5 +243,47 @@ pub fn reductions() -> Vec<Case> {
             with(name, &[&[2, 3, 2]], &[list([0, 2])]).set("keepdims", 0),
         ]);
     }
+    cases
+}
+
+pub fn others() -> Vec<Case> {
+    let (cube, pair): (&[&[usize]], &[&[usize]]) = (&[&[3, 4, 5]], &[&[3, 4], &[4]]);
+    let mut cases: Vec<_> = "Ceil Floor Round Sign IsInf IsNaN Identity Shape Size"
+        .split(' ')
+        .map(|name| op(name, cube))
+        .collect();
+    cases
+        .extend(["Equal", "Greater", "GreaterOrEqual", "LessOrEqual", "CastLike"].map(|name| op(name, pair)));
+    cases.extend(["And", "Or", "Xor"].map(|name| {
+        let compare = [
+            ("Less", &["a", "b"][..], &["p"][..]),
+            ("Less", &["b", "k0"], &["q"]),
+            ("Not", &["q"], &["r"]),
+            (name, &["p", "r"], &["y"]),
+        ];
+        with(name, pair, &[floats([0.0])]).wired(compare)
+    }));
+    for column_major in [0, 1] {
+        let pool = op("MaxPool", &[&[2, 2, 4, 5]]).wired([("MaxPool", &["a"], &["maxima", "y"])]);
+        cases.push(
+            pool.set("kernel_shape", [2, 3]).set("pads", [1, 1, 0, 1]).set("storage_order", column_major),
+        );
+    }
+    let scatter = with("ScatterElements", &[&[3, 4], &[2, 2]], &[indices(&[2, 2], [2, 0, 2, -1])]);
+    let range = with("Range", &[&[3]], &[0f32, 3.0, 1.0].map(Tensor::scalar));
+    cases.extend([
+        op("ArgMax", cube).set("axis", 1),
+        op("ArgMin", cube).set("select_last_index", 1),
+        op("Cast", cube).set("to", 7),
+        with("CumSum", cube, &[Tensor::scalar(0i64)]).set("reverse", 1),
+        with("GatherND", cube, &[indices(&[3, 2, 1], [0, 1, 2, 3, -1, 1])]).set("batch_dims", 1),
+        scatter.wired([("ScatterElements", &["a", "k0", "b"], &["y"])]).set("reduction", "max"),
+        range.wired([("Range", &["k0", "k1", "k2"], &["steps"]), ("Mul", &["a", "steps"], &["y"])]),
+        op("Constant", cube).wired([("Constant", &[], &["y"])]).set("value_floats", vec![1f32, 2.0]),
+        op("ConstantOfShape", cube)
+            .wired([("Shape", &["a"], &["shape"]), ("ConstantOfShape", &["shape"], &["y"])]),
+        Case { opset: 9, ..with("Upsample", &[&[1, 2, 3, 3]], &[floats([1.0, 1.0, 2.0, 3.0])]) },
+        Case { opset: 23, ..op("RMSNormalization", &[&[2, 7], &[7]]) },
+    ]);
     cases
 }

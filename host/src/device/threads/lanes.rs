@@ -1,4 +1,4 @@
-//! The CPU's streams and events.
+//! The table of threads and events.
 //!
 //! Only a wait that comes before its event's first record can hang. Each stream and record therefore keeps
 //! the unrecorded events that it depends on, nearly always none. That finds a cycle as it is closed, and
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anabranch_core::{Handle, HandleTable, StaleHandle};
 
-use super::lane::{Job, Lane};
+use super::lane::Lane;
 use crate::device::backend::{Raw, Request};
 use crate::device::hosted::{Mark, Records, Task};
 use crate::device::work::Label;
@@ -43,7 +43,7 @@ pub(super) struct Lanes {
 }
 
 fn stale(_: StaleHandle) -> Error {
-    failure!(Device, "the CPU has no such stream or event")
+    failure!(Device, "the device has no such stream or event")
 }
 
 impl Lanes {
@@ -89,13 +89,20 @@ impl Lanes {
             .map_err(stale)
     }
 
-    pub fn submit(&mut self, stream: Raw, label: Label, request: Request) -> Result<()> {
+    pub fn submit(
+        &mut self,
+        stream: Raw,
+        label: Label,
+        request: Request,
+        hand_over: impl FnOnce(&Lane, Task),
+    ) -> Result<()> {
         let lane = self.lane(stream)?;
-        lane.push(Job::Task(match request {
+        let task = match request {
             Request::Work(work) => Task::Work(label, work),
             Request::Record(event) => self.record(stream, event, &label)?,
             Request::Wait { event, shares_failure } => self.wait(stream, event, label)?.wait(shares_failure),
-        }));
+        };
+        hand_over(&lane, task);
         Ok(())
     }
 

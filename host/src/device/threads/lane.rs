@@ -16,18 +16,18 @@ use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::sync::{Mutex, lock, thread};
 
 /// A loaded plan, of which a lane runs one stream.
-pub(super) trait Replayable: Send + Sync {
+pub(in crate::device) trait Replayable: Send + Sync {
     /// This never unwinds.
     fn run_stream(&self, stream: StreamId);
 }
 
-pub(super) enum Job {
+pub(in crate::device) enum Job {
     Task(Task),
     /// Unlike a task, this is queued without allocating.
     Replay(Arc<dyn Replayable>, StreamId),
 }
 
-pub(super) struct Lane {
+pub(in crate::device) struct Lane {
     jobs: Mutex<VecDeque<Job>>,
     failure: Mutex<Option<Error>>,
     submitted: AtomicU64,
@@ -35,11 +35,14 @@ pub(super) struct Lane {
     is_closing: AtomicBool,
     arrival: Signal,
     completion: Signal,
+    /// What records are timed from.
+    epoch: Instant,
 }
 
 impl Lane {
-    pub fn new(flags: StreamFlags) -> Self {
+    pub fn new(flags: StreamFlags, epoch: Instant) -> Self {
         Self {
+            epoch,
             jobs: Mutex::new(VecDeque::with_capacity(4)),
             failure: Mutex::new(None),
             submitted: AtomicU64::new(0),
@@ -56,6 +59,12 @@ impl Lane {
         self.submitted.fetch_add(1, Ordering::Release);
         drop(jobs);
         self.arrival.notify();
+    }
+
+    /// Nothing else may add a task meanwhile.
+    pub fn run_or_push(&self, task: Task) {
+        let is_idle = self.completed.load(Ordering::Acquire) == self.submitted.load(Ordering::Acquire);
+        if is_idle && task.is_instant() { self.run(task) } else { self.push(Job::Task(task)) }
     }
 
     /// Waits until `deadline` for the jobs that have been pushed so far.
@@ -77,15 +86,15 @@ impl Lane {
         self.arrival.notify();
     }
 
-    /// The thread's whole life. Records are timed from `epoch`.
-    pub fn work(&self, epoch: Instant) {
+    /// The thread's whole life.
+    pub fn work(&self) {
         for done in 0.. {
             self.arrival.wait_until(|| {
                 self.submitted.load(Ordering::Acquire) > done || self.is_closing.load(Ordering::Acquire)
             });
             let job = lock(&self.jobs).pop_front();
             match job {
-                Some(Job::Task(task)) => self.run(task, epoch),
+                Some(Job::Task(task)) => self.run(task),
                 Some(Job::Replay(plan, stream)) => plan.run_stream(stream),
                 None => return,
             }
@@ -94,7 +103,7 @@ impl Lane {
         }
     }
 
-    fn run(&self, task: Task, epoch: Instant) {
+    fn run(&self, task: Task) {
         let before = lock(&self.failure).clone();
         match &task {
             Task::Wait { mark, .. } => mark.wait(None),
@@ -104,7 +113,7 @@ impl Lane {
             _ => (),
         }
         let had_failed = before.is_some();
-        if let Some(failure) = task.run(before, || epoch.elapsed()).filter(|_| !had_failed) {
+        if let Some(failure) = task.run(before, || self.epoch.elapsed()).filter(|_| !had_failed) {
             *lock(&self.failure) = Some(failure);
         }
     }

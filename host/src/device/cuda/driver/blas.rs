@@ -1,0 +1,101 @@
+//! Matrix products, through cuBLAS.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::cublas::sys::{cublasContext, cublasMath_t, cublasOperation_t};
+
+use super::api::{check_library, foreign};
+use super::{Gpu, Handle, Stream};
+use crate::error::Result;
+
+macro_rules! cublas {
+    ($gpu:expr, $name:ident $arguments:tt) => {{
+        let cublas = &$gpu.libraries.cublas;
+        let status = $gpu.bound(|| foreign!(cublas, cublas::$name $arguments));
+        status.and_then(|status| check_library(stringify!($name), status, cublas.cublasGetStatusName))
+    }};
+}
+
+/// A stack of row-major matrices, or of their transposes. Distances are in elements.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::device) struct Matrices {
+    pub is_transposed: bool,
+    pub pitch: i32,
+    pub stride: i64,
+}
+
+impl Matrices {
+    fn operation(self) -> cublasOperation_t {
+        if self.is_transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
+    }
+}
+
+/// `count` products, whose results lie densely.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::device) struct Gemm {
+    pub count: i32,
+    pub rows: i32,
+    pub columns: i32,
+    pub depth: i32,
+    pub left: Matrices,
+    pub right: Matrices,
+    pub workspace_bytes: usize,
+}
+
+pub(in crate::device) struct Blas {
+    gpu: Arc<Gpu>,
+    handle: Handle<cublasContext>,
+}
+
+impl Blas {
+    pub fn new(gpu: &Arc<Gpu>, allows_tf32: bool) -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { cublas!(gpu, cublasCreate_v2(&mut handle)) }?;
+        let this = Self { gpu: Arc::clone(gpu), handle: Handle(handle) };
+        let mode = if allows_tf32 {
+            cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH
+        } else {
+            cublasMath_t::CUBLAS_DEFAULT_MATH
+        };
+        // SAFETY: the handle is alive.
+        unsafe { cublas!(gpu, cublasSetMathMode(handle, mode)) }.map(|()| this)
+    }
+
+    /// Takes the addresses of the factors, the workspace and the result.
+    pub fn multiply(&mut self, stream: &Stream, gemm: &Gemm, addresses: [u64; 4]) -> Result<()> {
+        let Gemm { count, rows: n, columns: m, depth: k, left, right, workspace_bytes } = *gemm;
+        let [b, a, workspace, c] =
+            addresses.map(|address| std::ptr::without_provenance_mut::<f32>(address as usize));
+        let (gpu, handle) = (&self.gpu, self.handle.0);
+        // cuBLAS is column-major, so it is asked for the transpose: the right factor's times the left's.
+        let (first, second, lda, ldb) = (right.operation(), left.operation(), right.pitch, left.pitch);
+        // SAFETY: the scalars are read before each call returns, and the other pointers are to device memory.
+        unsafe {
+            // Setting the stream discards the workspace, and without one a captured product allocates.
+            cublas!(gpu, cublasSetStream_v2(handle, stream.handle.0.cast()))?;
+            cublas!(gpu, cublasSetWorkspace_v2(handle, workspace.cast(), workspace_bytes))?;
+            if count == 1 {
+                return cublas!(
+                    gpu,
+                    cublasSgemm_v2(handle, first, second, m, n, k, &1.0, a, lda, b, ldb, &0.0, c, m)
+                );
+            }
+            let (sa, sb, sc) = (right.stride, left.stride, i64::from(m) * i64::from(n));
+            cublas!(
+                gpu,
+                cublasSgemmStridedBatched(
+                    handle, first, second, m, n, k, &1.0, a, lda, sa, b, ldb, sb, &0.0, c, m, sc, count
+                )
+            )
+        }
+    }
+}
+
+impl Drop for Blas {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        _ = unsafe { cublas!(self.gpu, cublasDestroy_v2(self.handle.0)) };
+    }
+}

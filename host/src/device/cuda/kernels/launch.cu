@@ -1,0 +1,47 @@
+// What every kernel shares. The host's twins of these structs are in replay/mailbox.rs.
+
+// A tensor has at most 2^31 elements, so positions can wrap on the way and still come out right.
+using Index = unsigned;
+using Wide = long long;
+using Bool = unsigned char;
+
+constexpr Index BLOCK = 256;
+
+// In pinned memory. Each half has one writer, and a cache line of its own.
+struct Mailbox {
+    // The host's: steps whose batch is there, steps whose results have room, and steps in all.
+    unsigned fetched, room, limit, unused[13];
+    // The device's.
+    unsigned done, fault, kernel, padding;
+    Wide value, bound;
+};
+
+// In device memory, and zeroed for each launch.
+struct Counters {
+    unsigned step, allowed, has_failed;
+};
+
+struct Site {
+    Counters* counters;
+    volatile Mailbox* mailbox;
+    Wide kernel;
+};
+
+enum Fault : unsigned { BAD_INDEX = 1, BAD_LABEL, DIVISION_BY_ZERO };
+
+// Only a launch's first fault is kept. The kernel goes on with a harmless value.
+__device__ inline void report(Site site, Fault fault, Wide value, Wide bound) {
+    if (atomicCAS(&site.counters->has_failed, 0u, 1u) == 0u) {
+        site.mailbox->value = value;
+        site.mailbox->bound = bound;
+        site.mailbox->kernel = unsigned(site.kernel);
+        __threadfence_system();
+        site.mailbox->fault = fault;
+    }
+}
+
+// Shares the numbers below `count` among the threads of any grid.
+template <class Visit>
+__device__ __forceinline__ void for_each(Index count, Visit visit) {
+    for (Index i = blockIdx.x * BLOCK + threadIdx.x; i < count; i += gridDim.x * BLOCK) visit(i);
+}

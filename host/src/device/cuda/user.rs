@@ -1,0 +1,183 @@
+//! Users' own CUDA kernels.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use super::driver::{self, Function, Geometry, Gpu, Module};
+use super::{Cuda, Operation};
+use crate::device::work::{Body, Name, Work};
+use crate::device::{Device, DeviceTensor, Routine, Stream};
+use crate::error::{Context, Result, ensure, unsupported};
+use crate::ops::CustomKernel;
+
+/// A block's size unless one is set.
+const THREADS: u32 = 256;
+
+/// Compiled CUDA code, loaded on a GPU. See `docs/cuda.md` for an example.
+#[derive(Clone)]
+pub struct CudaModule(Arc<Module>);
+
+/// A kernel of a [`CudaModule`], with its launch geometry and its plain arguments.
+///
+/// It is passed a pointer for each tensor that it reads, then one for each that it writes, and then those arguments.
+#[derive(Clone)]
+#[must_use]
+pub struct CudaKernel {
+    name: Arc<str>,
+    function: Function,
+    parameters: Arc<[usize]>,
+    geometry: Geometry,
+    arguments: Vec<Vec<u8>>,
+}
+
+fn gpu_of(device: &Device) -> Result<&Arc<Gpu>> {
+    let cuda = (&**device.driver()? as &dyn Any).downcast_ref::<Cuda>();
+    cuda.map(Cuda::gpu).ok_or_else(|| unsupported!("{} runs no CUDA code", device.name()))
+}
+
+impl CudaModule {
+    /// Compiles CUDA C++17 with NVRTC, which has no headers. The error holds the compiler's messages.
+    pub fn compile(device: &Device, source: &str) -> Result<Self> {
+        Module::compile(gpu_of(device)?, source).map(Self)
+    }
+
+    /// Loads PTX, which must be no newer than the driver.
+    pub fn from_ptx(device: &Device, ptx: &str) -> Result<Self> {
+        Module::from_ptx(gpu_of(device)?, ptx).map(Self)
+    }
+
+    /// The `extern "C"` kernel of this name, to be run by one thread.
+    pub fn kernel(&self, name: &str) -> Result<CudaKernel> {
+        let function = self.0.function(name)?;
+        let (parameters, geometry) = (function.parameters()?.into(), Geometry::line(1, 1));
+        Ok(CudaKernel { name: name.into(), function, parameters, geometry, arguments: Vec::new() })
+    }
+}
+
+impl CudaKernel {
+    /// Runs it on at least `count` threads along x, in blocks of 256.
+    pub fn threads(self, count: u32) -> Self {
+        self.grid([count.div_ceil(THREADS).max(1), 1, 1]).block([THREADS, 1, 1])
+    }
+
+    /// Sets the number of blocks along each axis.
+    pub fn grid(mut self, blocks: [u32; 3]) -> Self {
+        self.geometry.grid = blocks;
+        self
+    }
+
+    /// Sets the number of a block's threads along each axis.
+    pub fn block(mut self, threads: [u32; 3]) -> Self {
+        self.geometry.block = threads;
+        self
+    }
+
+    /// Sets a block's dynamic shared memory.
+    pub fn shared_memory(mut self, bytes: u32) -> Self {
+        self.geometry.shared_bytes = bytes;
+        self
+    }
+
+    /// Appends an argument: a number, an array, or a `repr(C)` struct that derives [`bytemuck::NoUninit`].
+    pub fn argument(mut self, value: impl bytemuck::NoUninit) -> Self {
+        self.arguments.push(bytemuck::bytes_of(&value).to_vec());
+        self
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn into_routine(self) -> Routine {
+        Routine::Native(Box::new(Operation::Own(self)))
+    }
+
+    /// Fails unless it can be launched on `gpu` with so many tensors.
+    pub(super) fn prepare(&self, gpu: &Arc<Gpu>, tensors: usize) -> Result<()> {
+        ensure!(Arc::ptr_eq(&self.function.module.gpu, gpu), "its module belongs to another device");
+        let given: Vec<_> =
+            std::iter::repeat_n(8, tensors).chain(self.arguments.iter().map(Vec::len)).collect();
+        ensure!(
+            given == *self.parameters,
+            "its parameters have {:?} bytes, but {tensors} tensor(s) and {} argument(s) make {given:?}",
+            self.parameters,
+            self.arguments.len()
+        );
+        let (Geometry { grid, block, shared_bytes }, info) = (self.geometry, &gpu.info);
+        let (threads, most) = (block.into_iter().fold(1, u32::saturating_mul), info.threads_per_block());
+        ensure!(
+            (1..=most).contains(&threads),
+            "its block is {block:?}, and may have from 1 to {most} threads"
+        );
+        let limits = info.grid_limits();
+        ensure!(
+            grid.iter().zip(limits).all(|(blocks, limit)| (1..=limit).contains(blocks)),
+            "its grid is {grid:?}, and may be from [1, 1, 1] to {limits:?}"
+        );
+        if u64::from(shared_bytes) > info.shared_memory_bytes() {
+            self.function
+                .allow_shared_memory(shared_bytes)
+                .context(|| format!("{shared_bytes} bytes of shared memory"))?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// It has been [prepared](Self::prepare) for as many tensors, and the user has vouched for it.
+    pub(super) unsafe fn launch(&self, stream: &driver::Stream, tensors: &[u64]) -> Result<()> {
+        let arguments =
+            tensors.iter().map(bytemuck::bytes_of).chain(self.arguments.iter().map(Vec::as_slice));
+        // SAFETY: see above.
+        unsafe { self.function.launch(stream, self.geometry, arguments) }
+    }
+}
+
+impl Stream {
+    /// Queues a CUDA kernel. The number and the sizes of its parameters are checked.
+    ///
+    /// # Safety
+    ///
+    /// The kernel reads only within `reads` and `writes`, and writes only within `writes`.
+    #[track_caller]
+    pub unsafe fn launch_cuda(
+        &self,
+        kernel: &CudaKernel,
+        reads: &[&DeviceTensor],
+        writes: &[&DeviceTensor],
+    ) -> Result<()> {
+        let name = Name::Kernel(Arc::clone(&kernel.name));
+        kernel.prepare(gpu_of(self.device())?, reads.len() + writes.len()).context(|| &name)?;
+        self.issue(name, Work::new(reads, writes, Body::Native(Box::new(kernel.clone()))))
+    }
+}
+
+impl CustomKernel {
+    /// Runs `kernel` instead on the GPU that it was loaded for, which keeps the plan a CUDA graph. It is given
+    /// each input and then each output, and must write all of those.
+    ///
+    /// # Safety
+    ///
+    /// The kernel reads only within its inputs and outputs, and writes only within its outputs.
+    #[must_use]
+    pub unsafe fn on_cuda(mut self, kernel: CudaKernel) -> Self {
+        self.native = Some(Box::new(kernel));
+        self
+    }
+}
+
+impl fmt::Debug for CudaModule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "CudaModule(of cuda:{})", self.0.gpu.ordinal)
+    }
+}
+
+impl fmt::Debug for CudaKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CudaKernel")
+            .field("name", &self.name)
+            .field("geometry", &self.geometry)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,76 @@
+//! What a kernel that runs on the host is lent.
+
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use anabranch_core::Access;
+
+use super::Status;
+use crate::tensor::{Form, Lender, Strip, View, ViewMut};
+
+/// A running kernel's accesses, and its say in the launch.
+pub(crate) struct Operands<'a> {
+    status: &'a Status,
+    buffers: &'a [AtomicPtr<u8>],
+    accesses: std::slice::Iter<'a, Access>,
+}
+
+impl<'a> Operands<'a> {
+    /// # Safety
+    ///
+    /// For `'a`, each access's bytes in `buffers` are initialised, nothing else writes them, and nothing else,
+    /// not even another of the accesses, uses those that are written.
+    pub(in crate::device) unsafe fn new(
+        status: &'a Status,
+        buffers: &'a [AtomicPtr<u8>],
+        accesses: &'a [Access],
+    ) -> Self {
+        Self { status, buffers, accesses: accesses.iter() }
+    }
+
+    /// Says, from a fetch, that there is no batch.
+    pub fn end_data(&self) {
+        self.status.end_data();
+    }
+
+    /// Whether another stream has failed, so that waiting is pointless.
+    pub fn has_failed(&self) -> bool {
+        self.status.has_failed()
+    }
+
+    /// Copies the one read to the one write.
+    pub(super) fn copy(&mut self) {
+        // Only the bytes are looked at, so any type will do.
+        let form = Form::flat(crate::tensor::DType::I32);
+        let source = self.read(form).bytes();
+        self.write(form).bytes().copy_from_slice(source);
+    }
+
+    fn next(&mut self, form: Form, is_write: bool) -> Strip {
+        let access = self.accesses.next().filter(|access| access.is_write() == is_write);
+        let access = access.expect("a routine asks for what its kernel declared");
+        Strip::new(form, address(self.buffers, access), extents(access))
+    }
+}
+
+impl<'a> Lender<'a> for Operands<'a> {
+    fn read(&mut self, form: Form) -> View<'a> {
+        // SAFETY: `new` was promised this, and each access is lent once.
+        unsafe { View::from_strip(self.next(form, false)) }
+    }
+
+    fn write(&mut self, form: Form) -> ViewMut<'a> {
+        // SAFETY: likewise.
+        unsafe { ViewMut::from_strip(self.next(form, true)) }
+    }
+}
+
+#[inline]
+pub(super) fn address(buffers: &[AtomicPtr<u8>], access: &Access) -> *mut u8 {
+    buffers[access.buffer().index()].load(Ordering::Relaxed).wrapping_add(access.region().start() as usize)
+}
+
+#[inline]
+pub(super) fn extents(access: &Access) -> [usize; 3] {
+    let region = access.region();
+    [region.bytes(), region.stride(), region.count()].map(|extent| extent as usize)
+}

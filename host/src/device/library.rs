@@ -1,0 +1,106 @@
+//! Finds vendors' shared libraries, and the functions in them.
+
+use std::ffi::c_void;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Result, failure};
+
+/// Folders to look in before the system's, separated as in `PATH`.
+pub(super) const FOLDERS_VARIABLE: &str = "ANABRANCH_LIBRARY_PATH";
+
+/// Where to find one library.
+pub(super) struct Search<'a> {
+    pub title: &'a str,
+    /// File names, best first.
+    pub names: &'a [&'a str],
+    /// Where it may lie beneath one of the user's folders.
+    pub subfolders: &'a [&'a str],
+    /// The start of the names of libraries beside it, which it needs and may not find for itself.
+    pub companion: Option<&'a str>,
+}
+
+/// A library that stays loaded, as drivers have threads of their own.
+pub(super) struct Library {
+    pub path: PathBuf,
+    handle: &'static libloading::Library,
+}
+
+fn load(path: &Path) -> Result<&'static libloading::Library, libloading::Error> {
+    // SAFETY: this runs the initialisers of a library that the user installed or named.
+    unsafe { libloading::Library::new(path) }.map(|library| &*Box::leak(Box::new(library)))
+}
+
+fn load_beside(path: &Path, prefix: &str) {
+    let siblings = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+    for sibling in siblings.filter(|sibling| sibling.file_name().to_string_lossy().starts_with(prefix)) {
+        // If it is needed, what needs it will say so.
+        _ = load(&sibling.path());
+    }
+}
+
+impl Search<'_> {
+    /// The error lists all that was tried.
+    pub fn open(&self) -> Result<Library> {
+        let variable = std::env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
+        let folders: Vec<_> =
+            std::env::split_paths(&variable).filter(|folder| !folder.as_os_str().is_empty()).collect();
+        let places = folders.iter().flat_map(|folder| {
+            std::iter::once(folder.clone()).chain(self.subfolders.iter().map(|below| folder.join(below)))
+        });
+        let files = places.flat_map(|place| self.names.iter().map(move |name| place.join(name)));
+        let mut tried = Vec::new();
+        for path in files.filter(|file| file.exists()).chain(self.names.iter().map(PathBuf::from)) {
+            self.companion.inspect(|prefix| load_beside(&path, prefix));
+            match load(&path) {
+                Ok(handle) => return Ok(Library { path, handle }),
+                Err(error) => tried.push(std::error::Error::source(&error).unwrap_or(&error).to_string()),
+            }
+        }
+        let hint = match &folders[..] {
+            [] => format!("{FOLDERS_VARIABLE} can name its folder"),
+            _ => format!("looked first in {FOLDERS_VARIABLE}, which is {}", variable.display()),
+        };
+        Err(failure!(Device, "{} did not load ({}); {hint}", self.title, tried.join("; ")))
+    }
+}
+
+impl Library {
+    pub fn symbol(&self, name: &str) -> Result<Symbol> {
+        // SAFETY: only the address is taken.
+        let address = unsafe { self.handle.get::<*const c_void>(name) };
+        let missing = |_| failure!(Device, "{} has no {name}, so it is too old", self.path.display());
+        address.map(|address| Symbol(address.expose_provenance())).map_err(missing)
+    }
+}
+
+/// A function's address.
+#[derive(Clone, Copy)]
+pub(super) struct Symbol(usize);
+
+impl Symbol {
+    /// # Safety
+    ///
+    /// `F` is the type of a pointer to this function.
+    pub unsafe fn cast<F: Copy>(self) -> F {
+        // SAFETY: the caller vouches for the type, and the library is never unloaded.
+        unsafe { std::mem::transmute_copy(&std::ptr::with_exposed_provenance::<c_void>(self.0)) }
+    }
+}
+
+/// Declares a table of functions that are all looked up at once, so that none can be found missing later.
+macro_rules! symbols {
+    ($table:ident: $($name:ident)*) => {
+        #[allow(non_snake_case)]
+        pub(in crate::device) struct $table {
+            $(pub $name: $crate::device::library::Symbol,)*
+        }
+
+        impl $table {
+            fn of(library: &$crate::device::library::Library) -> $crate::error::Result<Self> {
+                Ok(Self { $($name: library.symbol(stringify!($name))?,)* })
+            }
+        }
+    };
+}
+
+pub(super) use symbols;

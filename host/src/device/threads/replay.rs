@@ -1,0 +1,204 @@
+//! Replays a plan with a thread for each stream. The caller's own thread runs stream 0.
+
+use std::sync::Arc;
+
+use anabranch_core::{
+    Action, BufferId, Controls, Cursor, Driver, EventId, Flag, KernelId, Step, StreamId, TracePoint,
+};
+
+use super::lane::{Job, Lane, Replayable};
+use crate::device::backend::{Identity, Launch};
+use crate::device::hosted::{Poisoner, Status};
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::signal::Signal;
+use crate::sync::atomic::{AtomicUsize, Ordering};
+use crate::sync::{Mutex, lock};
+
+/// A plan's code, on the buffers of one launch.
+pub(in crate::device) trait Kernels: Send + Sync + 'static {
+    fn plan(&self) -> &Arc<Plan>;
+    fn status(&self) -> &Status;
+
+    /// Runs `kernel`. It has ended by the time that this returns, unless the stream's next command is a launch and
+    /// `must_end` is false. This never unwinds.
+    ///
+    /// # Safety
+    ///
+    /// 1. The launch's buffers are still borrowed.
+    /// 2. The plan's commands allow `kernel` to run now.
+    /// 3. If it updates the state, nothing else is reading that.
+    unsafe fn launch(&self, stream: StreamId, kernel: KernelId, must_end: bool) -> Result<()>;
+
+    /// # Safety
+    ///
+    /// As for `launch` of the kernel that first uses this feature, and no other is running.
+    unsafe fn poison(&self, stream: StreamId, buffer: BufferId) -> Result<()>;
+}
+
+struct Shared<K> {
+    kernels: K,
+    flags: Vec<Flag>,
+    controls: Controls,
+    launch: Mutex<Launch>,
+    signal: Signal,
+    /// How many streams have yet to finish this launch.
+    working: AtomicUsize,
+    failure: Mutex<Option<Error>>,
+}
+
+pub(in crate::device) struct Replayer<K> {
+    shared: Arc<Shared<K>>,
+    /// Those of streams 1 and up.
+    lanes: Vec<Arc<Lane>>,
+    device: Identity,
+}
+
+impl<K: Kernels> Replayer<K> {
+    pub fn new(kernels: K, lanes: Vec<Arc<Lane>>, device: Identity) -> Self {
+        let shared = Arc::new(Shared {
+            flags: (0..kernels.plan().events()).map(|_| Flag::new()).collect(),
+            kernels,
+            controls: Controls::new(),
+            launch: Mutex::default(),
+            signal: Signal::new(true),
+            working: AtomicUsize::new(0),
+            failure: Mutex::new(None),
+        });
+        Self { shared, lanes, device }
+    }
+
+    pub fn kernels(&self) -> &K {
+        &self.shared.kernels
+    }
+
+    /// Returns how many steps ran.
+    ///
+    /// # Safety
+    ///
+    /// The kernels' buffers stay borrowed until this returns, and the state is as for `Loaded::run`.
+    pub unsafe fn run(&mut self, launch: Launch) -> Result<u32> {
+        let (shared, shuffle) = (&self.shared, launch.shuffle);
+        shared.controls.load(&shared.kernels.plan().verified(), &shared.flags, launch.steps);
+        *lock(&shared.launch) = launch;
+        let outcome = self
+            .device
+            .employ(|| shuffle.map_or_else(|| self.run_concurrently(), |seed| self.run_shuffled(seed)));
+        let ended = std::mem::take(&mut *lock(&shared.launch));
+        drop(ended);
+        outcome.map(|()| shared.controls.limit())
+    }
+
+    fn run_concurrently(&self) -> Result<()> {
+        let shared = &self.shared;
+        shared.working.store(1 + self.lanes.len(), Ordering::Relaxed);
+        for (lane, stream) in self.lanes.iter().zip(1..) {
+            lane.push(Job::Replay(Arc::clone(shared) as _, StreamId::new(stream)));
+        }
+        shared.run_stream(StreamId::new(0));
+        shared.signal.wait_until(|| shared.working.load(Ordering::Acquire) == 0);
+        lock(&shared.failure).take().map_or(Ok(()), Err)
+    }
+
+    fn run_shuffled(&self, seed: u64) -> Result<()> {
+        let (shared, mut rng) = (&*self.shared, fastrand::Rng::with_seed(seed));
+        let streams = (0..shared.kernels.plan().streams() as u32).map(StreamId::new);
+        let mut cursors: Vec<_> = streams.map(|stream| shared.cursor(stream)).collect();
+        let mut driver =
+            Launcher { poisoner: Some(Poisoner::new(shared.kernels.plan())), ..shared.launcher() };
+        // Long bursts let one stream run as far ahead as the plan allows.
+        let longest_burst = 1 << rng.u32(..10);
+        while let Some(stream) = rng.choice(0..cursors.len()) {
+            for _ in 0..rng.u32(1..=longest_burst) {
+                if cursors[stream].step(&mut driver)? == Step::Finished {
+                    cursors.swap_remove(stream);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<K: Kernels> Shared<K> {
+    fn cursor(&self, stream: StreamId) -> Cursor<'_> {
+        let cursor = Cursor::new(&self.kernels.plan().verified(), stream, &self.flags, &self.controls);
+        cursor.expect("there is a flag for each event")
+    }
+
+    fn launcher(&self) -> Launcher<'_, K> {
+        Launcher { shared: self, launch: lock(&self.launch).clone(), poisoner: None }
+    }
+}
+
+impl<K: Kernels> Replayable for Shared<K> {
+    /// Runs `stream` until it ends or any stream fails.
+    fn run_stream(&self, stream: StreamId) {
+        let (mut cursor, mut launcher) = (self.cursor(stream), self.launcher());
+        while !self.kernels.status().has_failed() {
+            match cursor.step(&mut launcher) {
+                Ok(Step::Finished) => break,
+                Ok(Step::Blocked(event)) => self.signal.wait_until(|| {
+                    self.flags[event.index()].is_raised() || self.kernels.status().has_failed()
+                }),
+                Ok(_) => (),
+                Err(error) => {
+                    lock(&self.failure).get_or_insert(self.kernels.plan().in_step(error, cursor.count()));
+                    self.kernels.status().note_failure();
+                }
+            }
+        }
+        drop(launcher);
+        self.working.fetch_sub(1, Ordering::Release);
+        self.signal.notify();
+    }
+}
+
+/// Runs each kernel on the spot. Only a launch's cursors may drive one.
+struct Launcher<'a, K> {
+    shared: &'a Shared<K>,
+    launch: Launch,
+    poisoner: Option<Poisoner>,
+}
+
+impl<K: Kernels> Driver for Launcher<'_, K> {
+    type Error = Error;
+
+    #[inline]
+    fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
+        let (kernels, plan) = (&self.shared.kernels, self.shared.kernels.plan());
+        if let Some(copied) = self.launch.before_update.take_if(|_| plan.updates_state(kernel)) {
+            Identity::excused(|| copied.outlast(None))?;
+        }
+        let start = self.launch.tracer.as_ref().map(|tracer| (tracer, tracer.epoch.elapsed()));
+        // SAFETY: the caller of `Replayer::run` holds the buffers until every stream has stopped (1). Each stream has
+        // one cursor, which keeps to the verified plan (2), and any copy of the state is over before it changes (3).
+        unsafe {
+            if let Some(poisoner) = &mut self.poisoner {
+                poisoner.first_uses(plan, kernel).try_for_each(|buffer| kernels.poison(stream, buffer))?;
+            }
+            kernels.launch(stream, kernel, start.is_some() || self.poisoner.is_some())?;
+        }
+        if let Some((tracer, start)) = start {
+            tracer.note(plan, stream, Action::Launch(kernel), start, tracer.epoch.elapsed());
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, _: StreamId, _: EventId) -> Result<()> {
+        self.shared.signal.notify();
+        Ok(())
+    }
+
+    fn has_ended(&mut self, _: StreamId) -> Result<bool> {
+        Ok(self.shared.kernels.status().has_data_ended())
+    }
+
+    fn trace(&mut self, stream: StreamId, point: TracePoint) -> Result<()> {
+        if let Some(tracer) = &self.launch.tracer {
+            let now = tracer.epoch.elapsed();
+            tracer.note(self.shared.kernels.plan(), stream, Action::Trace(point), now, now);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! The command on CUDA's stand-in, and with libraries that are missing or of no use.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// What `.ci/cuda.sh` has installed or built.
+fn provided(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("ANABRANCH_CUDA_FILES").expect("see docs/testing.md")).join(name)
+}
+
+fn with_stand_in(settings: &[(&str, &str)]) -> Folder {
+    let folder = Folder::with_digits().with("ANABRANCH_LIBRARY_PATH", provided("stand-in"));
+    settings.iter().fold(folder, |folder, (name, value)| folder.with(name, value))
+}
+
+/// Looks in `others` first, and has only these of the stand-in's libraries.
+fn with_only(libraries: &[&str], others: &[&str]) -> Folder {
+    let folder = Folder::with_digits();
+    for name in libraries {
+        std::os::unix::fs::symlink(provided("stand-in").join(name), folder.path(name)).unwrap();
+    }
+    let path = others.iter().map(|other| provided(other)).chain([folder.path("")]);
+    let path = std::env::join_paths(path).unwrap();
+    folder.with("ANABRANCH_LIBRARY_PATH", path)
+}
+
+fn assert_unavailable(folder: &Folder, words: &[&str]) {
+    let report = folder.json("devices", 0);
+    let reason = report["unavailable"][0]["reason"].as_str().unwrap();
+    assert!(
+        report["unavailable"][0]["name"] == "cuda" && words.iter().all(|word| reason.contains(word)),
+        "{report}"
+    );
+    assert!(folder.json("run digits.onnx --device cuda:0", 3)["error"].as_str().unwrap().contains(reason));
+    assert_eq!(folder.json("run digits.onnx --dim batch=1", 0)["device"], "cpu");
+}
+
+fn assert_classifies(folder: &Folder, arguments: &str) -> Value {
+    let report = folder.json(&format!("run digits.onnx --input images.npz --output out.npz{arguments}"), 0);
+    let outputs = anabranch::Tensors::load(folder.path("out.npz")).unwrap();
+    assert!(outputs.get("digit").unwrap().values::<i64>().unwrap().iter().copied().eq(0..10));
+    report
+}
+
+#[test]
+#[ignore = "needs the files of .ci/cuda.sh, and a machine with no CUDA of its own"]
+fn each_reason_for_having_no_gpu_is_told() {
+    assert_unavailable(&with_only(&[], &[]), &["libcuda.so.1", "ANABRANCH_LIBRARY_PATH"]);
+    assert_unavailable(
+        &with_only(&["libcuda.so.1"], &[]),
+        &["libnvrtc.so.13", "libnvrtc.so.12", "libcublas.so.13"],
+    );
+    assert_unavailable(&with_stand_in(&[("STAND_IN_DEVICES", "0")]), &["CUDA_ERROR_NO_DEVICE"]);
+    assert_unavailable(
+        &with_stand_in(&[("STAND_IN_DRIVER_VERSION", "12020")]),
+        &["CUDA 12.2, and 12.4 is needed"],
+    );
+    let too_new = with_only(&["libcuda.so.1", "libnvrtc.so.13", "libcublas.so.12"], &[]);
+    assert_unavailable(&too_new.with("STAND_IN_DRIVER_VERSION", "12040"), &["NVRTC did not load"]);
+    let damaged = with_only(&[], &[]);
+    damaged.write("libcuda.so.1", "not a library");
+    assert_unavailable(&damaged, &[damaged.path("libcuda.so.1").to_str().unwrap()]);
+}
+
+/// Every symbol is looked up before the first call, so any that NVIDIA's libraries lack would be the error.
+#[test]
+#[ignore = "needs the files of .ci/cuda.sh"]
+fn nvidias_own_libraries_have_all_our_symbols() {
+    for version in ["12", "13"] {
+        assert_unavailable(&with_only(&[], &[&format!("driver-stub-{version}")]), &["libcuda.so is a stub"]);
+        let folder =
+            with_only(&["libcuda.so.1"], &[&format!("wheels-{version}"), &format!("cublas-stub-{version}")]);
+        assert_eq!(folder.json("devices", 0)["devices"][0]["name"], "cuda:0");
+    }
+}
+
+#[test]
+#[ignore = "needs the files of .ci/cuda.sh"]
+fn a_model_runs_on_the_first_gpu_or_the_one_named() {
+    let folder = with_stand_in(&[("STAND_IN_DEVICES", "2"), ("STAND_IN_DRIVER_VERSION", "12040")]);
+    let report = assert_classifies(&folder, "");
+    assert_eq!((&report["device"], &report["loop_form"]), (&"cuda:0".into(), &"graph replay".into()));
+    assert_eq!(assert_classifies(&folder, " --device CUDA:1 --tf32 --trace t.json")["device"], "cuda:1");
+    assert!(
+        folder.json("run digits.onnx --device cuda:2", 3)["error"].as_str().unwrap().contains("has 2 GPU(s)")
+    );
+    // NVRTC does not know this one, and so gives PTX.
+    assert_classifies(&with_stand_in(&[("STAND_IN_CAPABILITY", "120")]), " --device cuda");
+}
+
+#[test]
+#[ignore = "needs the files of .ci/cuda.sh"]
+fn training_says_which_loop_it_used_and_each_gives_the_same_model() {
+    let train = |settings: &[(&str, &str)], flags: &str| {
+        let folder = with_stand_in(settings);
+        let mut data = anabranch::Tensors::load(folder.path("images.npz")).unwrap();
+        data.insert("label", anabranch::Tensor::from_fn([10], |digit| digit as i64).unwrap());
+        data.save(folder.path("data.npz")).unwrap();
+        let arguments = "train digits.onnx --data data.npz --batch 5 --epochs 3 --output out.onnx --checkpoint c --checkpoint-every 2";
+        let report = folder.json(&format!("{arguments}{flags}"), 0);
+        (format!("{}: {}", report["loop_form"], report["fallback"]), folder.read("out.onnx"))
+    };
+    let (form, model) = train(&[], "");
+    assert_eq!(form, "\"while node\": null");
+    for (settings, flags, words) in [
+        (&[][..], " --no-device-loop", "null"),
+        (&[("STAND_IN_NO_CONDITIONALS", "1")], "", "CUDA_ERROR_NOT_SUPPORTED"),
+        (&[("STAND_IN_BLAS_ALLOCATES", "1")], "", "cuBLAS allocates memory in the step"),
+    ] {
+        let (form, other) = train(settings, flags);
+        assert!(form.starts_with("\"graph replay\"") && form.contains(words) && other == model, "{form}");
+    }
+}
