@@ -74,7 +74,8 @@ Work product_work(const Product &product, Workspace workspace) {
     }
     // The product holds its workspace over two turns, so that anything concurrent which shares it shows.
     if (workspace.bytes) {
-        work.needs.push_back(checked_range("the workspace", workspace.start, workspace.bytes, Memory::Device));
+        work.needs.push_back(
+            checked_range("the workspace", workspace.start, workspace.bytes, Memory::Device));
         work.begin = [=](const Occasion &occasion) {
             workspace.each_end_byte(occasion.seed, [](uint8_t &byte, uint8_t mark) { byte = mark; });
         };
@@ -157,7 +158,8 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
 const char *cublasGetStatusName(cublasStatus_t status) {
     call(__func__, UNCOUNTED, [] {});
     switch (status) {
-#define STATUS(name) case name: return #name;
+#define STATUS(name)                                                                                         \
+    case name: return #name;
         STATUS(CUBLAS_STATUS_SUCCESS)
         STATUS(CUBLAS_STATUS_NOT_INITIALIZED)
         STATUS(CUBLAS_STATUS_ALLOC_FAILED)
@@ -172,19 +174,36 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t op_a, cub
                               int n, int k, const float *alpha, const float *a, int lda, const float *b,
                               int ldb, const float *beta, float *c, int ldc) {
     return blas_call(__func__, CONTEXT, [&] {
-        Product product{m, n, k, 1, 0, 0, operand(a, lda, 0, op_a), operand(b, ldb, 0, op_b),
-                        operand(c, ldc, 0, CUBLAS_OP_N), false};
+        Product product{m,
+                        n,
+                        k,
+                        1,
+                        0,
+                        0,
+                        operand(a, lda, 0, op_a),
+                        operand(b, ldb, 0, op_b),
+                        operand(c, ldc, 0, CUBLAS_OP_N),
+                        false};
         issue_product(handle, product, alpha, beta);
     });
 }
 
-cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
-                                         int m, int n, int k, const float *alpha, const float *a, int lda,
-                                         long long stride_a, const float *b, int ldb, long long stride_b,
-                                         const float *beta, float *c, int ldc, long long stride_c, int batches) {
+cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t op_a,
+                                         cublasOperation_t op_b, int m, int n, int k, const float *alpha,
+                                         const float *a, int lda, long long stride_a, const float *b, int ldb,
+                                         long long stride_b, const float *beta, float *c, int ldc,
+                                         long long stride_c, int batches) {
     return blas_call(__func__, CONTEXT, [&] {
-        Product product{m, n, k, batches, 0, 0, operand(a, lda, stride_a, op_a), operand(b, ldb, stride_b, op_b),
-                        operand(c, ldc, stride_c, CUBLAS_OP_N), false};
+        Product product{m,
+                        n,
+                        k,
+                        batches,
+                        0,
+                        0,
+                        operand(a, lda, stride_a, op_a),
+                        operand(b, ldb, stride_b, op_b),
+                        operand(c, ldc, stride_c, CUBLAS_OP_N),
+                        false};
         issue_product(handle, product, alpha, beta);
     });
 }

@@ -28,8 +28,9 @@ const char *cublasGetStatusName(cublasStatus_t status);
 cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int m,
                               int n, int k, const float *alpha, const float *a, int lda, const float *b,
                               int ldb, const float *beta, float *c, int ldc);
-cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
-                                         int m, int n, int k, const float *alpha, const float *a, int lda,
-                                         long long stride_a, const float *b, int ldb, long long stride_b,
-                                         const float *beta, float *c, int ldc, long long stride_c, int batches);
+cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_t op_a,
+                                         cublasOperation_t op_b, int m, int n, int k, const float *alpha,
+                                         const float *a, int lda, long long stride_a, const float *b, int ldb,
+                                         long long stride_b, const float *beta, float *c, int ldc,
+                                         long long stride_c, int batches);
 }

@@ -25,11 +25,14 @@ void Capture::check_valid() const {
     if (invalidated) fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
 }
 
+// The driver frees the graph of a failed capture, though the manual does not say so. If that graph was a
+// conditional's body, the one around it is left unsafe even to destroy. So here both are gone.
 void Capture::end() {
     ended = true;
     graph->capturing = false;
-    graph->spoilt |= invalidated;
-    graph = nullptr;
+    invalidated |= !outermost->live();
+    if (invalidated && outermost->live()) outermost->release();
+    graph = outermost = nullptr;
     open_captures.erase(this);
     for (const auto &stream : streams) {
         stream->capture = nullptr;
@@ -95,13 +98,12 @@ CUresult cuStreamBeginCaptureToGraph(CUstream handle, CUgraph graph, const CUgra
         auto capture = std::make_shared<Capture>();
         capture->graph = in_any_context<Graph>(graph);
         require(!capture->graph->capturing, "the graph is already being captured", CUDA_ERROR_ILLEGAL_STATE);
-        require(!capture->graph->spoilt, "an earlier capture into the graph failed");
         stream->frontier = capture->graph->indices_of(dependencies, edges, count);
         stream->capture = capture;
         capture->streams = {stream};
         capture->mode = mode;
         capture->graph->capturing = true;
-        capture->graph->handle = graph;
+        capture->outermost = capture->graph->outermost();
         open_captures.insert(capture.get());
     });
 }
@@ -114,14 +116,16 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph) {
         require(capture != nullptr, "the stream is not capturing", CUDA_ERROR_ILLEGAL_STATE);
         require(capture->streams[0] == stream, "the capture began on another stream",
                 CUDA_ERROR_STREAM_CAPTURE_UNMATCHED);
-        require(capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture->thread == std::this_thread::get_id(),
+        require(capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED ||
+                    capture->thread == std::this_thread::get_id(),
                 "the capture began on another thread", CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
 
+        capture->invalidated |= this_thread.doomed;
         bool unjoined = !capture->invalidated && !all_joined(*capture);
         capture->invalidated |= unjoined;
         captured = capture->graph->handle;
         capture->end();
-        if (unjoined && (capture->excused || stream->context->sticky)) fail(CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
+        if (unjoined && capture->excused) fail(CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
         require(!unjoined, "a forked stream was not joined", CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
         capture->check_valid();
     });

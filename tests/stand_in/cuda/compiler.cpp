@@ -100,7 +100,8 @@ std::string exports_for(const std::string &text) {
         rows += "stand_in::Entry<&" + name + ">::describe(\"" + name + "\"" + bounds + "),\n";
     }
     return "\nstatic constexpr stand_in::Kernel stand_in_kernels[] = {\n" + rows + "{}};\n" +
-           "extern \"C\" __attribute__((visibility(\"default\"))) const stand_in::Exports stand_in_program = {"
+           "extern \"C\" __attribute__((visibility(\"default\"))) "
+           "const stand_in::Exports stand_in_program = {"
            "stand_in_kernels, &stand_in::geometry, &stand_in::services, stand_in::touch_shared_memory};\n";
 }
 
@@ -111,7 +112,7 @@ std::string with_dynamic_shared_as_pointers(std::string text) {
         size_t bracket = text.find_first_of("[;\n", cursor.at);
         if (bracket == std::string::npos || text.compare(bracket, 2, "[]") != 0) continue;
         text.replace(bracket, 2, " = stand_in::DynamicShared()");
-        text.insert(text.find_last_of(" \t*", bracket) + 1, "*const ");
+        text.insert(text.find_last_of(" \t*", bracket - 1) + 1, "*const ");
         text.erase(at, cursor.at - at);
     }
     return text;

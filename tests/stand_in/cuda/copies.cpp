@@ -15,7 +15,8 @@ struct Side {
 
 size_t extent(const Side &side, size_t width, size_t height) {
     size_t bytes;
-    require(!__builtin_mul_overflow(side.pitch, height - 1, &bytes) && !__builtin_add_overflow(bytes, width, &bytes),
+    require(!__builtin_mul_overflow(side.pitch, height - 1, &bytes) &&
+                !__builtin_add_overflow(bytes, width, &bytes),
             "the size overflows");
     return bytes;
 }

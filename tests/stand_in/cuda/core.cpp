@@ -120,6 +120,7 @@ CUresult run_call(const char *name, unsigned traits, void (*thunk)(const void *)
     try {
         check_preconditions(traits);
         if (!error) error = sticky_error(traits);
+        this_thread.doomed = error;
         if (!error || (traits & RELEASES)) thunk(body);
         // The context may have been lost while the call waited.
         if (!error && (traits & RELEASES)) error = sticky_error(traits);

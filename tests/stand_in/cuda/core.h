@@ -45,6 +45,7 @@ struct ThisThread {
     size_t depth;
     const char *entry_point;
     CUstream named_stream; // The stream that the call in progress works on, if any.
+    bool doomed;           // The call will report an injected or sticky error, whatever its body does.
 };
 inline thread_local ThisThread this_thread;
 

@@ -15,7 +15,8 @@ Context &primary_context(CUdevice device) {
 
 int attribute_value(CUdevice_attribute attribute) {
     switch (attribute) {
-#define ATTRIBUTE(name, value) case CU_DEVICE_ATTRIBUTE_##name: return value;
+#define ATTRIBUTE(name, value)                                                                               \
+    case CU_DEVICE_ATTRIBUTE_##name: return value;
         ATTRIBUTE(MAX_THREADS_PER_BLOCK, MAX_THREADS)
         ATTRIBUTE(MAX_BLOCK_DIM_X, MAX_BLOCK[0])
         ATTRIBUTE(MAX_BLOCK_DIM_Y, MAX_BLOCK[1])
@@ -50,7 +51,8 @@ int attribute_value(CUdevice_attribute attribute) {
 CUresult describe_error(CUresult error, const char **name, const char **text) {
     switch (error) {
     case CUDA_SUCCESS: *name = "CUDA_SUCCESS", *text = "no error"; break;
-#define ERROR(code, words) case CUDA_ERROR_##code: *name = "CUDA_ERROR_" #code, *text = words; break;
+#define ERROR(code, words)                                                                                   \
+    case CUDA_ERROR_##code: *name = "CUDA_ERROR_" #code, *text = words; break;
         ERROR(INVALID_VALUE, "invalid argument")
         ERROR(OUT_OF_MEMORY, "out of memory")
         ERROR(NOT_INITIALIZED, "the driver is not initialised")

@@ -37,13 +37,13 @@ void check_in_body(const Node &node) {
         break;
     case CU_GRAPH_NODE_TYPE_KERNEL:
     case CU_GRAPH_NODE_TYPE_CONDITIONAL: break;
-    default: violate(CUDA_ERROR_INVALID_VALUE, format("a conditional's body has a node of type %d", node.type));
+    default:
+        violate(CUDA_ERROR_INVALID_VALUE, format("a conditional's body has a node of type %d", node.type));
     }
 }
 
 Steps freeze(const Graph &graph, Executable &executable) {
     require(!graph.capturing, "a capture into the graph has not ended", CUDA_ERROR_ILLEGAL_STATE);
-    require(!graph.spoilt, "a capture into the graph failed");
     for (const auto &[handle, condition] : graph.conditions) {
         require(condition.has_node, "a conditional handle has no node");
         executable.initial_conditions[handle] = condition.initial;

@@ -25,7 +25,7 @@ void on_signal(int number, siginfo_t *info, void *machine) {
         fault(CUDA_ERROR_ILLEGAL_ADDRESS, "access to %p, outside every live allocation", info->si_addr);
     }
     if (number == SIGSEGV && in_address_space(uintptr_t(info->si_addr))) {
-        const char text[] = "CUDA stand-in: the host touched device memory, or freed or overran pinned\n";
+        const char text[] = "CUDA stand-in: the host touched device memory or unallocated pinned memory\n";
         [[maybe_unused]] auto written = write(STDERR_FILENO, text, sizeof text - 1);
     }
     const struct sigaction &earlier = earlier_actions[number];
@@ -43,7 +43,7 @@ void catch_faults_on_this_thread() {
     stack_t stack{handler_stack, 0, sizeof handler_stack};
     sigaltstack(&stack, nullptr);
 
-    struct sigaction action {};
+    struct sigaction action{};
     action.sa_sigaction = on_signal;
     action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
     for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigaction(number, &action, &earlier_actions[number]);

@@ -31,8 +31,10 @@ namespace stand_in {
 
 char *map_between_guards(size_t bytes) {
     constexpr size_t guard = 64 << 10;
-    void *region = mmap(nullptr, bytes + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (region == MAP_FAILED || mprotect(static_cast<char *>(region) + guard, bytes, PROT_READ | PROT_WRITE)) {
+    void *region =
+        mmap(nullptr, bytes + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (region == MAP_FAILED ||
+        mprotect(static_cast<char *>(region) + guard, bytes, PROT_READ | PROT_WRITE)) {
         perror("CUDA stand-in: cannot map memory for a kernel");
         abort();
     }

@@ -29,13 +29,15 @@ void pack(float *to, const float *from, long line_step, long depth_step, long co
     if (tf32) std::transform(to, to + width * depth, to, to_tf32);
 }
 
-__attribute__((target_clones("avx2", "default")))
-void add_tile(const float *a, const float *b, long depth, float alpha, float *c, long ldc, long rows, long columns) {
+__attribute__((target_clones("avx2", "default"))) void add_tile(const float *a, const float *b, long depth,
+                                                                float alpha, float *c, long ldc, long rows,
+                                                                long columns) {
     Lanes sums[TILE_COLUMNS][2] = {};
     auto *a_lanes = reinterpret_cast<const Lanes *>(a);
     for (long p = 0; p < depth; ++p)
         for (long j = 0; j < TILE_COLUMNS; ++j)
-            for (long half = 0; half < 2; ++half) sums[j][half] += a_lanes[2 * p + half] * b[p * TILE_COLUMNS + j];
+            for (long half = 0; half < 2; ++half)
+                sums[j][half] += a_lanes[2 * p + half] * b[p * TILE_COLUMNS + j];
     float tile[TILE_COLUMNS][TILE_ROWS];
     __builtin_memcpy(tile, sums, sizeof tile);
     for (long j = 0; j < columns; ++j)
@@ -51,16 +53,18 @@ void add_product(const Product &product, const float *a, const float *b, float *
 
     for (long first = 0; first < product.n; first += PANELS * TILE_COLUMNS)
         for (long p = 0; p < product.k; p += DEPTH) {
-            long depth = std::min(DEPTH, product.k - p), last = std::min(product.n, first + PANELS * TILE_COLUMNS);
+            long depth = std::min(DEPTH, product.k - p),
+                 last = std::min(product.n, first + PANELS * TILE_COLUMNS);
             for (long j = first; j < last; j += TILE_COLUMNS)
                 pack<TILE_COLUMNS>(b_panels + (j - first) * depth, b + j * b_column + p * b_depth, b_column,
                                    b_depth, std::min(TILE_COLUMNS, last - j), depth, product.tf32);
             for (long i = 0; i < product.m; i += TILE_ROWS) {
                 long rows = std::min(TILE_ROWS, product.m - i);
-                pack<TILE_ROWS>(a_panel, a + i * a_row + p * a_depth, a_row, a_depth, rows, depth, product.tf32);
+                pack<TILE_ROWS>(a_panel, a + i * a_row + p * a_depth, a_row, a_depth, rows, depth,
+                                product.tf32);
                 for (long j = first; j < last; j += TILE_COLUMNS)
-                    add_tile(a_panel, b_panels + (j - first) * depth, depth, product.alpha, c + j * ldc + i, ldc,
-                             rows, std::min(TILE_COLUMNS, last - j));
+                    add_tile(a_panel, b_panels + (j - first) * depth, depth, product.alpha, c + j * ldc + i,
+                             ldc, rows, std::min(TILE_COLUMNS, last - j));
             }
         }
 }

@@ -9,7 +9,8 @@ namespace {
 CUgraphConditionalHandle last_condition = 0xc0d0000000000000;
 
 bool all_zero(const void *from, const void *to) {
-    return std::all_of(static_cast<const char *>(from), static_cast<const char *>(to), [](char c) { return !c; });
+    return std::all_of(static_cast<const char *>(from), static_cast<const char *>(to),
+                       [](char c) { return !c; });
 }
 
 bool any_capturing(const Graph &graph) {
@@ -51,6 +52,13 @@ Node &add_while(Graph &graph, std::vector<size_t> after, CUDA_CONDITIONAL_NODE_P
 
 } // namespace
 
+std::shared_ptr<Graph> Graph::outermost() { return parent ? parent->outermost() : shared_from_this(); }
+
+void Graph::release() {
+    unregister_parts(*this);
+    destroy(handle);
+}
+
 Node &Graph::add(CUgraphNodeType type, std::vector<size_t> after) {
     auto node = std::make_shared<Node>();
     node->type = type;
@@ -78,17 +86,19 @@ extern "C" {
 CUresult cuGraphCreate(CUgraph *handle, unsigned flags) {
     return call(__func__, DRIVER, [&] {
         require(flags == 0, "flags must be 0");
-        create(handle, std::make_shared<Graph>());
+        auto graph = std::make_shared<Graph>();
+        create(handle, graph);
+        graph->handle = *handle;
     });
 }
 
 CUresult cuGraphDestroy(CUgraph handle) {
     return call(__func__, DRIVER | RELEASES, [&] {
+        require(find_object(handle) != nullptr, "destroyed already, or lost to a failed cuStreamEndCapture");
         auto graph = in_any_context<Graph>(handle);
         require(!graph->parent, "a conditional's body belongs to the driver");
         require(!any_capturing(*graph), "a capture into the graph has not ended", CUDA_ERROR_ILLEGAL_STATE);
-        unregister_parts(*graph);
-        destroy(handle);
+        graph->release();
     });
 }
 
@@ -114,7 +124,8 @@ CUresult cuGraphAddNode_v2(CUgraphNode *node, CUgraph handle, const CUgraphNode 
         require(all_zero(parameters->reserved0, &parameters->conditional) &&
                     all_zero(&parameters->conditional + 1, parameters + 1),
                 "unused bytes of the parameters must be zero");
-        *node = add_while(*graph, graph->indices_of(dependencies, edges, count), parameters->conditional).handle;
+        *node =
+            add_while(*graph, graph->indices_of(dependencies, edges, count), parameters->conditional).handle;
     });
 }
 

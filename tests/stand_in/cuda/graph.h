@@ -27,7 +27,7 @@ struct ConditionalHandle {
     bool has_node = false;
 };
 
-struct Graph : Object {
+struct Graph : Object, std::enable_shared_from_this<Graph> {
     static constexpr auto kind = "graph";
     static constexpr auto bad_handle = CUDA_ERROR_INVALID_VALUE;
 
@@ -36,12 +36,15 @@ struct Graph : Object {
     std::vector<std::shared_ptr<Node>> nodes;
     std::map<CUgraphConditionalHandle, ConditionalHandle> conditions;
     bool capturing = false;
-    bool spoilt = false; // By a capture that failed.
     int executables = 0;
 
     Graph() { context = nullptr; }
+    std::shared_ptr<Graph> outermost();
+    // Makes the handles of an outermost graph, its nodes and their bodies stale.
+    void release();
     Node &add(CUgraphNodeType type, std::vector<size_t> after);
-    std::vector<size_t> indices_of(const CUgraphNode *handles, const CUgraphEdgeData *edges, size_t count) const;
+    std::vector<size_t> indices_of(const CUgraphNode *handles, const CUgraphEdgeData *edges,
+                                   size_t count) const;
 };
 
 } // namespace stand_in

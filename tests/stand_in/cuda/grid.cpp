@@ -83,7 +83,8 @@ void begin_cooperating() {
 
 void release_barrier_if_full() {
     if (block.at_barrier != block.live) return;
-    for (unsigned i = 0; i < block.at_barrier; ++i) block.runnable[block.runnable_count++] = block.barrier_queue[i];
+    for (unsigned i = 0; i < block.at_barrier; ++i)
+        block.runnable[block.runnable_count++] = block.barrier_queue[i];
     block.at_barrier = 0;
 }
 
@@ -94,7 +95,8 @@ void release_shuffle_if_full(unsigned warp_number) {
     for (unsigned rest = warp.shuffling; rest; rest &= rest - 1) {
         unsigned lane = __builtin_ctz(rest), source = lanes[lane].source_lane;
         if (!(warp.live >> source & 1))
-            fault(CUDA_ERROR_LAUNCH_FAILED, "a shuffle reads lane %u, which has returned or is absent", source);
+            fault(CUDA_ERROR_LAUNCH_FAILED, "a shuffle reads lane %u, which has returned or is absent",
+                  source);
         lanes[lane].received = lanes[source].offered;
         block.runnable[block.runnable_count++] = warp_number * WARP + lane;
     }
@@ -158,12 +160,14 @@ unsigned shuffle(unsigned mask, unsigned value, unsigned source_lane) {
     return self.received;
 }
 
-// Kernels count these to bound a wait, and the system's shortest sleep would stretch that many times over.
+// Kernels count these to bound a wait. The system's shortest sleep is far longer than most of them, so they
+// add up until a real sleep is due.
 void nap(unsigned nanoseconds) {
-    auto until = Clock::now() + std::chrono::nanoseconds(std::min(nanoseconds, 1'000'000u));
-    if (nanoseconds >= 50'000) return std::this_thread::sleep_until(until);
-    do std::this_thread::yield();
-    while (Clock::now() < until);
+    static unsigned owed = 0;
+    owed += std::min(nanoseconds, 1'000'000u);
+    if (owed < 25'000) return;
+    std::this_thread::sleep_for(std::chrono::nanoseconds(owed));
+    owed = 0;
 }
 
 void set_conditional(unsigned long long handle, unsigned value) {

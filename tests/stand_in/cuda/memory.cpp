@@ -94,7 +94,8 @@ void free_allocation(uintptr_t start, Memory memory) {
 
     bool intact = allocation->red_zones_intact();
     size_t page_bytes = allocation->end_of_pages - allocation->first_page;
-    mmap(reinterpret_cast<void *>(allocation->first_page), page_bytes, PROT_NONE, RESERVED | MAP_FIXED, -1, 0);
+    mmap(reinterpret_cast<void *>(allocation->first_page), page_bytes, PROT_NONE, RESERVED | MAP_FIXED, -1,
+         0);
     bytes_in_use(*allocation->context, memory) -= allocation->end - start;
     allocation->released = true;
     allocations.erase(start);
@@ -150,7 +151,8 @@ std::shared_ptr<Allocation> checked_range(const char *role, uintptr_t start, siz
         defect = memory == Memory::Device ? "is not device memory" : "is not host memory";
     else if (allocation->memory == Memory::Device && allocation->context != current_context())
         defect = "belongs to another context";
-    if (defect) violate(CUDA_ERROR_INVALID_VALUE, format("%s (%zu bytes at %#zx) %s", role, bytes, start, defect));
+    if (defect)
+        violate(CUDA_ERROR_INVALID_VALUE, format("%s (%zu bytes at %#zx) %s", role, bytes, start, defect));
     return allocation;
 }
 

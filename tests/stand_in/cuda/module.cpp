@@ -90,7 +90,8 @@ std::shared_ptr<Function> make_function(HostProgram *program, const char *name) 
     size_t &end = function->parameter_bytes;
     for (unsigned i = 0; i < kernel->parameter_count; ++i) {
         const Parameter &parameter = kernel->parameters[i];
-        function->offsets.push_back((end + parameter.alignment - 1) / parameter.alignment * parameter.alignment);
+        function->offsets.push_back((end + parameter.alignment - 1) / parameter.alignment *
+                                    parameter.alignment);
         end = function->offsets.back() + parameter.size;
     }
     return function;
@@ -167,7 +168,8 @@ CUresult cuModuleLoadData(CUmodule *handle, const void *image) {
 CUresult cuModuleUnload(CUmodule handle) {
     return call(__func__, CONTEXT | RELEASES | UNSAFE, [&] {
         finish_queued_work(*current_context());
-        for (const auto &[name, function] : in_context<Module>(handle)->functions) unregister_object(function);
+        for (const auto &[name, function] : in_context<Module>(handle)->functions)
+            unregister_object(function);
         destroy(handle);
     });
 }
@@ -195,21 +197,25 @@ CUresult cuFuncGetParamInfo(CUfunction handle, size_t index, size_t *offset, siz
 CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, int value) {
     return call(__func__, CONTEXT, [&] {
         auto function = in_context<Function>(handle);
-        require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "the attribute is not modelled");
+        require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                "the attribute is not modelled");
         if (unsigned(value) > MAX_SHARED_BYTES) fail(CUDA_ERROR_INVALID_VALUE);
         function->max_dynamic_shared = value;
     });
 }
 
-CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream_handle,
-                        void **arguments, void **extra) {
+CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream_handle, void **arguments, void **extra) {
     return call(__func__, CONTEXT, [&] {
         auto stream = stream_of(stream_handle);
         auto function = in_context<Function>(handle);
         require(!extra, "packed arguments are not modelled");
-        Launch launch{function->program, function->kernel, {grid_x, grid_y, grid_z},
-                      {block_x, block_y, block_z}, shared_bytes};
+        Launch launch{function->program,
+                      function->kernel,
+                      {grid_x, grid_y, grid_z},
+                      {block_x, block_y, block_z},
+                      shared_bytes};
         if (!fits(*function, launch)) fail(CUDA_ERROR_INVALID_VALUE);
         stream->issue(kernel_work(function, launch, arguments));
     });

@@ -91,7 +91,8 @@ nvrtcResult nvrtcVersion(int *major, int *minor) {
 const char *nvrtcGetErrorString(nvrtcResult result) {
     call(__func__, UNCOUNTED, [] {});
     switch (result) {
-#define RESULT(name) case name: return #name;
+#define RESULT(name)                                                                                         \
+    case name: return #name;
         RESULT(NVRTC_SUCCESS)
         RESULT(NVRTC_ERROR_OUT_OF_MEMORY)
         RESULT(NVRTC_ERROR_INVALID_INPUT)
@@ -109,7 +110,8 @@ nvrtcResult nvrtcGetNumSupportedArchs(int *count) {
 }
 
 nvrtcResult nvrtcGetSupportedArchs(int *list) {
-    return nvrtc_call(__func__, ANY_TIME, [&] { memcpy(&output(list), ARCHITECTURES, sizeof ARCHITECTURES); });
+    return nvrtc_call(__func__, ANY_TIME,
+                      [&] { memcpy(&output(list), ARCHITECTURES, sizeof ARCHITECTURES); });
 }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *handle, const char *source, const char *name, int header_count,
@@ -140,7 +142,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram handle, int count, const char *cons
 }
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram handle, size_t *size) {
-    return nvrtc_call(__func__, ANY_TIME, [&] { output(size) = in_any_context<Program>(handle)->log.size() + 1; });
+    return nvrtc_call(__func__, ANY_TIME,
+                      [&] { output(size) = in_any_context<Program>(handle)->log.size() + 1; });
 }
 
 nvrtcResult nvrtcGetProgramLog(nvrtcProgram handle, char *log) {

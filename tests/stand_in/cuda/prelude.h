@@ -1,4 +1,5 @@
 // CUDA C++ for the host compiler. It includes nothing, to keep each compilation short.
+// clang-format off
 
 #define __global__
 #define __device__
@@ -88,9 +89,15 @@ extern "C" void cudaGraphSetConditional(unsigned long long handle, unsigned valu
     inline T atomicAdd(T *at, T value) { T old = *at; *at = old + value; return old; } \
     inline T atomicExch(T *at, T value) { T old = *at; *at = value; return old; }
 #define STAND_IN_ATOMIC_CAS(T) \
-    inline T atomicCAS(T *at, T expected, T value) { T old = *at; if (old == expected) *at = value; return old; }
+    inline T atomicCAS(T *at, T expected, T value) { \
+        T old = *at; \
+        if (old == expected) *at = value; \
+        return old; \
+    }
 #define STAND_IN_SHUFFLES(T) \
-    inline T __shfl_sync(unsigned mask, T value, int lane) { return stand_in::shuffle(mask, value, lane & 31); } \
+    inline T __shfl_sync(unsigned mask, T value, int lane) { \
+        return stand_in::shuffle(mask, value, lane & 31); \
+    } \
     inline T __shfl_xor_sync(unsigned mask, T value, int bits) { \
         return stand_in::shuffle(mask, value, (stand_in::lane() ^ bits) & 31); \
     } \

@@ -24,7 +24,7 @@ void *open_real_nvrtc(const std::string &path) {
 
 std::string complaint_of(const std::string &path, const std::string &source, const std::string &name,
                          const std::vector<std::string> &options) {
-    struct stat status {};
+    struct stat status{};
     stat(path.c_str(), &status);
     std::string question = path + format("\n%ld\n", status.st_size);
     std::vector<const char *> words;
@@ -42,7 +42,8 @@ std::string complaint_of(const std::string &path, const std::string &source, con
 #define REAL(function) reinterpret_cast<decltype(&function)>(dlsym(library, #function))
     nvrtcProgram program;
     std::string log;
-    nvrtcResult result = REAL(nvrtcCreateProgram)(&program, source.c_str(), name.c_str(), 0, nullptr, nullptr);
+    nvrtcResult result =
+        REAL(nvrtcCreateProgram)(&program, source.c_str(), name.c_str(), 0, nullptr, nullptr);
     if (result == NVRTC_SUCCESS) {
         result = REAL(nvrtcCompileProgram)(program, words.size(), words.data());
         size_t size = 0;

@@ -102,8 +102,9 @@ bool execute(Task &task) {
     if (failed) fail_task(task, failed->code, failed->text);
     for (const auto &allocation : work.watched)
         if (allocation->live() && !allocation->red_zones_intact())
-            fail_task(task, CUDA_ERROR_ILLEGAL_ADDRESS,
-                      format("wrote just outside an allocation of %zu bytes", allocation->end - allocation->start));
+            fail_task(
+                task, CUDA_ERROR_ILLEGAL_ADDRESS,
+                format("wrote just outside an allocation of %zu bytes", allocation->end - allocation->start));
     return first_half;
 }
 

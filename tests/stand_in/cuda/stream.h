@@ -34,7 +34,7 @@ struct Event : Object {
 };
 
 struct Capture {
-    std::shared_ptr<Graph> graph;
+    std::shared_ptr<Graph> graph, outermost;
     std::vector<std::shared_ptr<Stream>> streams; // The origin comes first.
     std::vector<size_t> nodes;
     CUstreamCaptureMode mode;
