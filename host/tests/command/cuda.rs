@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// What `.ci/cuda.sh` has installed or built.
+/// What `.ci/stand_ins.sh` has installed or built.
 fn provided(name: &str) -> PathBuf {
     Path::new(&std::env::var_os("ANABRANCH_CUDA_FILES").expect("see docs/testing.md")).join(name)
 }
@@ -46,7 +46,7 @@ fn assert_classifies(folder: &Folder, arguments: &str) -> Value {
 }
 
 #[test]
-#[ignore = "needs the files of .ci/cuda.sh, and a machine with no CUDA of its own"]
+#[ignore = "needs the files of .ci/stand_ins.sh, and a machine with no CUDA of its own"]
 fn each_reason_for_having_no_gpu_is_told() {
     assert_unavailable(&with_only(&[], &[]), &["libcuda.so.1", "ANABRANCH_LIBRARY_PATH"]);
     assert_unavailable(
@@ -67,7 +67,7 @@ fn each_reason_for_having_no_gpu_is_told() {
 
 /// Every symbol is looked up before the first call, so any that NVIDIA's libraries lack would be the error.
 #[test]
-#[ignore = "needs the files of .ci/cuda.sh"]
+#[ignore = "needs the files of .ci/stand_ins.sh"]
 fn nvidias_own_libraries_have_all_our_symbols() {
     for version in ["12", "13"] {
         assert_unavailable(&with_only(&[], &[&format!("driver-stub-{version}")]), &["libcuda.so is a stub"]);
@@ -78,7 +78,7 @@ fn nvidias_own_libraries_have_all_our_symbols() {
 }
 
 #[test]
-#[ignore = "needs the files of .ci/cuda.sh"]
+#[ignore = "needs the files of .ci/stand_ins.sh"]
 fn a_model_runs_on_the_first_gpu_or_the_one_named() {
     let folder = with_stand_in(&[("STAND_IN_DEVICES", "2"), ("STAND_IN_DRIVER_VERSION", "12040")]);
     let report = assert_classifies(&folder, "");
@@ -92,7 +92,7 @@ fn a_model_runs_on_the_first_gpu_or_the_one_named() {
 }
 
 #[test]
-#[ignore = "needs the files of .ci/cuda.sh"]
+#[ignore = "needs the files of .ci/stand_ins.sh"]
 fn training_says_which_loop_it_used_and_each_gives_the_same_model() {
     let train = |settings: &[(&str, &str)], flags: &str| {
         let folder = with_stand_in(settings);

@@ -82,7 +82,7 @@ fn no_failure_of_the_driver_leaks_hangs_or_gives_a_wrong_result() {
     let mut failures = 0;
     for (call, loses_context) in (0..calls).flat_map(|call| [(call, false), (call, true)]) {
         let outcome = stand_in.check(call, |device| {
-            stand_in.fail_call(stand_in.calls() + call, loses_context);
+            stand_in.fail_call(stand_in.calls() + 1 + call, loses_context);
             scenario(device)
         });
         match outcome {

@@ -17,12 +17,13 @@ fn run(device: &Device, model: &Model, inputs: &Tensors, fuses: bool) -> Result<
     let options = CompileOptions::new().device(device.clone()).inputs(inputs).fusion(fuses);
     let mut executable = model.compile(&options)?;
     let outputs = executable.run(inputs)?.clone();
-    let bits = |outputs: &Tensors| format!("{outputs:?}");
-    assert_eq!(
-        bits(executable.run_shuffled(inputs, 1)?),
-        bits(&outputs),
-        "a kernel uses more than it declares"
-    );
+    for ((name, shuffled), (_, first)) in executable.run_shuffled(inputs, 1)?.iter().zip(outputs.iter()) {
+        assert_eq!(
+            difference(shuffled, first, |_| 0.0),
+            None,
+            "a kernel of {name} uses more than it declares"
+        );
+    }
     Ok(outputs)
 }
 

@@ -20,6 +20,8 @@ pub(in crate::device) struct Graph {
     handle: Handle<sys::CUgraph_st>,
     /// The body of its WHILE node, which the driver owns.
     body: Option<Handle<sys::CUgraph_st>>,
+    /// The driver frees the graph of a capture that fails, and then crashes on any that held it.
+    is_spoilt: bool,
 }
 
 impl Graph {
@@ -27,7 +29,7 @@ impl Graph {
         let mut handle = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { cu!(gpu, cuGraphCreate(&mut handle, 0)) }?;
-        Ok(Self { gpu: Arc::clone(gpu), handle: Handle(handle), body: None })
+        Ok(Self { gpu: Arc::clone(gpu), handle: Handle(handle), body: None, is_spoilt: false })
     }
 
     /// Makes what is captured from now on run once, and again for as long as it leaves the condition set.
@@ -67,7 +69,9 @@ impl Graph {
         unsafe { cu!(self.gpu, cuStreamBeginCaptureToGraph(stream, graph, null(), null(), 0, mode)) }?;
         let queued = queue();
         // SAFETY: the pointer is to a temporary, which gets the graph that we have already.
-        queued.and(unsafe { cu!(self.gpu, cuStreamEndCapture(stream, &mut null_mut())) })
+        let ended = unsafe { cu!(self.gpu, cuStreamEndCapture(stream, &mut null_mut())) };
+        self.is_spoilt = ended.is_err();
+        queued.and(ended)
     }
 
     pub fn instantiate(self) -> Result<GraphExec> {
@@ -106,8 +110,10 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        // SAFETY: this is its last use.
-        _ = unsafe { cu!(self.gpu, cuGraphDestroy(self.handle.0)) };
+        if !self.is_spoilt {
+            // SAFETY: this is its last use.
+            _ = unsafe { cu!(self.gpu, cuGraphDestroy(self.handle.0)) };
+        }
     }
 }
 

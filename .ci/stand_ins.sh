@@ -1,7 +1,7 @@
 # Installs NVIDIA's compilers and stub libraries, and builds the stand-in driver. Source it after tools.sh.
 
 export ANABRANCH_CUDA_FILES
-ANABRANCH_CUDA_FILES=$(folder_for cuda .ci/cuda.sh)
+ANABRANCH_CUDA_FILES=$(folder_for cuda .ci/stand_ins.sh)
 
 # The wheels are laid out as a user's site-packages is.
 install_wheels() { "$python" -m pip install -q --no-deps --target "$ANABRANCH_CUDA_FILES/wheels-$1" "${@:2}"; }
