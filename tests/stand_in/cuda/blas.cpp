@@ -1,6 +1,5 @@
 // cuBLAS's entry points.
 #include "blas.h"
-#include "faults.h"
 #include "gemm.h"
 #include "stream.h"
 
@@ -12,13 +11,6 @@ namespace {
 struct Workspace {
     uintptr_t start = 0;
     size_t bytes = 0;
-
-    // Calls `visit` with each byte at the two ends, and what an execution with this seed leaves there.
-    template <class Visit> void each_end_byte(uint64_t seed, Visit visit) const {
-        auto *memory = reinterpret_cast<uint8_t *>(start);
-        for (size_t i = 0; i < std::min<size_t>(bytes, 256); ++i)
-            for (size_t at : {i, bytes - 1 - i}) visit(memory[at], uint8_t(seed >> at % 8 * 8));
-    }
 };
 
 struct Blas : Object {
@@ -72,20 +64,8 @@ Work product_work(const Product &product, Workspace workspace) {
         work.needs.push_back(checked_matrix("A", product.a, product.m, product.k, product.batches));
         work.needs.push_back(checked_matrix("B", product.b, product.k, product.n, product.batches));
     }
-    // The product holds its workspace over two turns, so that anything concurrent which shares it shows.
-    if (workspace.bytes) {
-        work.needs.push_back(
-            checked_range("the workspace", workspace.start, workspace.bytes, Memory::Device));
-        work.begin = [=](const Occasion &occasion) {
-            workspace.each_end_byte(occasion.seed, [](uint8_t &byte, uint8_t mark) { byte = mark; });
-        };
-    }
-    work.run = [=](const Occasion &occasion) {
-        multiply(product);
-        workspace.each_end_byte(occasion.seed, [](uint8_t byte, uint8_t mark) {
-            if (byte != mark) fault(CUDA_ERROR_LAUNCH_FAILED, "its workspace was overwritten while it ran");
-        });
-    };
+    work.run = [=](const Occasion &) { multiply(product); };
+    if (workspace.bytes) work.hold_workspace(workspace.start, workspace.bytes, 256);
     return work;
 }
 
@@ -105,7 +85,7 @@ void issue_product(cublasHandle_t handle, Product product, const float *alpha, c
     }
     product.alpha = *alpha;
     product.beta = *beta;
-    product.tf32 = blas->tf32;
+    product.precision = blas->tf32 ? Precision::Tf32 : Precision::Full;
 
     Work work = product_work(product, blas->workspace);
     bool allocates = stream->capture && (!blas->workspace.bytes || setting("STAND_IN_BLAS_ALLOCATES", 0));
@@ -183,7 +163,7 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t op_a, cub
                         operand(a, lda, 0, op_a),
                         operand(b, ldb, 0, op_b),
                         operand(c, ldc, 0, CUBLAS_OP_N),
-                        false};
+                        Precision::Full};
         issue_product(handle, product, alpha, beta);
     });
 }
@@ -203,7 +183,7 @@ cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t handle, cublasOperation_
                         operand(a, lda, stride_a, op_a),
                         operand(b, ldb, stride_b, op_b),
                         operand(c, ldc, stride_c, CUBLAS_OP_N),
-                        false};
+                        Precision::Full};
         issue_product(handle, product, alpha, beta);
     });
 }

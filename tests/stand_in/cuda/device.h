@@ -10,7 +10,6 @@ constexpr unsigned MAX_BLOCK[3] = {1024, 1024, 64};
 constexpr unsigned MAX_GRID[3] = {0x7fffffff, 65535, 65535};
 constexpr unsigned DEFAULT_SHARED_BYTES = 48 << 10, MAX_SHARED_BYTES = 227 << 10;
 constexpr size_t MAX_PITCH = 0x7fffffff;
-constexpr size_t TOTAL_BYTES = size_t(4) << 30;
 
 Context &context_of(CUcontext handle);
 

@@ -62,7 +62,7 @@ Steps freeze(const Graph &graph, Executable &executable) {
 void spawn_steps(const TaskPtr &parent, const Steps &steps);
 
 bool iterate(const TaskPtr &loop, CUgraphConditionalHandle condition, const Steps &body) {
-    std::optional<unsigned> value = loop->conditions->at(condition);
+    std::optional<unsigned> value = loop->scope->at(condition);
     if (!value) {
         report_violation("WHILE node", "its condition has no default, and nothing set it in this launch");
         loop->context->lose(CUDA_ERROR_LAUNCH_FAILED);
@@ -123,7 +123,7 @@ CUresult cuGraphLaunch(CUgraphExec handle, CUstream stream_handle) {
         auto executable = in_context<Executable>(handle);
         require(!stream->capture, "the stream is capturing", CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         auto launch = std::make_shared<Task>();
-        launch->conditions = std::make_shared<Conditions>(executable->initial_conditions);
+        launch->scope = std::make_shared<Conditions>(executable->initial_conditions);
         launch->control = [steps = executable->steps](const TaskPtr &self) {
             if (std::exchange(self->begun, true)) return false;
             spawn_steps(self, steps);

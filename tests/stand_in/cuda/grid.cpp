@@ -205,7 +205,7 @@ void run_grid(const Launch &launch, void *const *arguments, const Occasion &occa
     *program.exports->services = {barrier, shuffle, nap, trap, set_conditional, dynamic};
     block.run_thread = launch.kernel->run_thread;
     block.arguments = arguments;
-    block.conditions = occasion.conditions;
+    block.conditions = occasion.scope;
     block.geometry = program.exports->geometry;
     block.geometry->block_size = launch.block;
     block.geometry->grid_size = launch.grid;

@@ -45,7 +45,7 @@ bool apply_option(const std::string &option, Target &target) {
                     target = {architecture, has_cubin};
                     return true;
                 }
-    return option == "--std=c++17" || option == "-std=c++17";
+    return option == "--std=c++17" || option == "-std=c++17" || option == "--fmad=false";
 }
 
 void compile_program(Program &program, const std::vector<std::string> &options) {

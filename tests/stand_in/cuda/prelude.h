@@ -140,6 +140,7 @@ STAND_IN_UNARY(log1p) STAND_IN_UNARY(erf) STAND_IN_UNARY(erfc) STAND_IN_UNARY(sq
 STAND_IN_BINARY(pow) STAND_IN_BINARY(fmod) STAND_IN_BINARY(fmax) STAND_IN_BINARY(fmin)
 STAND_IN_BINARY(copysign)
 extern "C" float fmaf(float, float, float);
+inline float __fmul_rn(float a, float b) { return a * b; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float min(float a, float b) { return fminf(a, b); }
 inline float max(float a, float b) { return fmaxf(a, b); }

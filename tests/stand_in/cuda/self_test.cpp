@@ -1,6 +1,6 @@
 // Shows that correct programs work on the stand-in, and that each kind of mistake is caught.
 #include "blas.h"
-#include "stand_in.h"
+#include "checks.h"
 
 #include <cstdio>
 #include <cstdlib>
@@ -9,11 +9,6 @@
 #include <string>
 #include <thread>
 #include <vector>
-
-#define CHECK(holds) check(holds, __LINE__, #holds)
-#define OK(call) CHECK(int(call) == 0)
-// The call must fail with this error, and count as exactly one violation.
-#define REFUSED(call, error) CHECK((call) == (error) && standInViolations() == ++expected_violations)
 
 namespace {
 
@@ -54,19 +49,12 @@ extern "C" __global__ void stop() { __trap(); }
 // extern "C" __global__ void only_a_comment(
 )";
 
-uint64_t expected_violations = 0;
 CUcontext context;
 CUmodule module;
 CUstream one, two;
 CUevent event;
 CUdeviceptr device; // 100 ints.
 int *host;          // 100 ints, mapped.
-
-void check(bool holds, int line, const char *text) {
-    if (holds) return;
-    printf("self_test.cpp:%d: failed: %s\n", line, text);
-    exit(1);
-}
 
 nvrtcResult compile(const char *source, const char *target, std::string &image) {
     nvrtcProgram program;

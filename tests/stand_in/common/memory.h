@@ -9,7 +9,7 @@ enum class Memory { Device, Pinned, Either };
 
 struct Allocation : Object {
     Memory memory;
-    bool mapped;
+    bool mapped = true; // Whether kernels may use it.
     uintptr_t first_page, start, end, end_of_pages;
     // A NaN, so that stray reads show. It differs between allocations, so that stray copies show too.
     uint32_t red_word;
@@ -22,6 +22,19 @@ struct DeviceAccess {
     DeviceAccess();
     ~DeviceAccess();
 };
+
+// Fills a range with a repeated word, and tells whether a range still holds it.
+void paint(uintptr_t from, uintptr_t to, uint32_t word);
+bool is_painted(uintptr_t from, uintptr_t to, uint32_t word);
+
+inline size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+// Each driver defines this: the context that new memory is charged to, and goes stale with.
+Context &memory_owner();
+
+Allocation &allocate(size_t bytes, Memory memory);
+// Does not wait for queued work.
+void free_allocation(uintptr_t start, Memory memory);
 
 void reserve_address_space();
 bool in_address_space(uintptr_t address);

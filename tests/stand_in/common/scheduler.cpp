@@ -2,7 +2,6 @@
 #include "faults.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <thread>
 
 namespace stand_in {
@@ -18,7 +17,6 @@ struct Waiter {
 
 auto &ready_tasks = leak<std::vector<TaskPtr>>();
 auto &waiters = leak<std::vector<Waiter *>>();
-auto &something_to_do = leak<std::condition_variable_any>();
 uint64_t turns_taken = 0, last_serial = 0;
 
 // An even choice would seldom let one stream get far ahead of another, so some tasks sit out many turns.
@@ -38,6 +36,7 @@ void complete(Task &task) {
     task.finished_at = Clock::now();
     task.work = nullptr;
     task.control = nullptr;
+    task.gate = nullptr;
     task.context->unfinished.erase(task.serial);
     for (const TaskPtr &later : task.blocked)
         if (--later->blockers == 0) make_ready(later);
@@ -52,6 +51,7 @@ TaskPtr take_next() {
         auto now = Clock::now(), earliest = Clock::time_point::max();
         TaskPtr *best = nullptr;
         for (TaskPtr &task : ready_tasks) {
+            if (task->gate && !task->gate(*task)) continue;
             if (task->not_before > now && !hurried)
                 earliest = std::min(earliest, task->not_before);
             else if (!best || task->turn < (*best)->turn)
@@ -64,19 +64,11 @@ TaskPtr take_next() {
             ++turns_taken;
             return task;
         }
-        if (ready_tasks.empty())
+        if (earliest == Clock::time_point::max())
             something_to_do.wait(big_lock);
         else
             something_to_do.wait_until(big_lock, earliest);
     }
-}
-
-bool dropped(const Task &task) { return task.epoch != task.context->epoch; }
-
-void fail_task(const Task &task, CUresult code, const std::string &violation) {
-    if (dropped(task)) return;
-    if (!violation.empty()) report_violation(task.work->name, violation);
-    task.context->lose(code);
 }
 
 // Answers whether the task has a second half still to run.
@@ -84,26 +76,27 @@ bool execute(Task &task) {
     const Work &work = *task.work;
     std::string defect = work.defect;
     for (const auto &object : work.needs)
-        if (!object->live()) defect = "its memory or module was released before it ran";
+        if (!object->live())
+            defect = "its memory, or something else that it uses, was released before it ran";
     if (!defect.empty()) {
-        fail_task(task, CUDA_ERROR_ILLEGAL_ADDRESS, defect);
+        fail_task(task, work.name, BAD_ACCESS, defect);
         return false;
     }
 
     if (!task.begun) task.seed = dice.next();
     bool first_half = work.begin && !task.begun;
     task.begun = true;
-    auto half = [&] { (first_half ? work.begin : work.run)({task.seed, task.conditions.get()}); };
+    auto half = [&] { (first_half ? work.begin : work.run)({task.seed, task.scope.get()}); };
     const Fault *failed;
     {
         Unlocked unlocked;
         failed = run_guarded([](const void *h) { (*static_cast<const decltype(half) *>(h))(); }, &half);
     }
-    if (failed) fail_task(task, failed->code, failed->text);
+    if (failed) fail_task(task, work.name, failed->code, failed->text);
     for (const auto &allocation : work.watched)
         if (allocation->live() && !allocation->red_zones_intact())
             fail_task(
-                task, CUDA_ERROR_ILLEGAL_ADDRESS,
+                task, work.name, BAD_ACCESS,
                 format("wrote just outside an allocation of %zu bytes", allocation->end - allocation->start));
     return first_half;
 }
@@ -121,18 +114,47 @@ void device_thread() {
     }
 }
 
-void wait_for(std::function<bool()> satisfied) {
-    if (satisfied()) return;
+bool wait_until(std::function<bool()> satisfied, int milliseconds) {
+    if (satisfied()) return true;
     Waiter waiter{std::move(satisfied), {}};
     waiters.push_back(&waiter);
     something_to_do.notify_one();
-    waiter.wake.wait(big_lock, waiter.satisfied);
+    if (milliseconds < 0)
+        waiter.wake.wait(big_lock, waiter.satisfied);
+    else
+        waiter.wake.wait_for(big_lock, std::chrono::milliseconds(milliseconds), waiter.satisfied);
     std::erase(waiters, &waiter);
+    return waiter.satisfied();
 }
 
 } // namespace
 
+void Work::hold_workspace(uintptr_t start, size_t bytes, size_t reach) {
+    needs.push_back(checked_range("the workspace", start, bytes, Memory::Device));
+    reach = std::min(reach, bytes);
+    uintptr_t end = start + bytes, tail = std::max(start + reach, end - reach);
+    begin = [=](const Occasion &occasion) {
+        paint(start, start + reach, occasion.seed);
+        paint(tail, end, occasion.seed);
+    };
+    run = [=, body = std::move(run)](const Occasion &occasion) {
+        body(occasion);
+        if (!is_painted(start, start + reach, occasion.seed) || !is_painted(tail, end, occasion.seed))
+            fault(WORK_FAILED, "its workspace was overwritten while it ran");
+    };
+}
+
 void start_device_thread() { std::thread(device_thread).detach(); }
+
+bool dropped(const Task &task) {
+    return task.epoch != task.context->epoch || (task.scope && abandoned(*task.scope));
+}
+
+void fail_task(const Task &task, const std::string &name, Status code, const std::string &violation) {
+    if (dropped(task)) return;
+    if (!violation.empty()) report_violation(name, violation);
+    work_failed(task, code, name + ": " + violation);
+}
 
 void submit(const TaskPtr &task, const std::vector<TaskPtr> &after) {
     task->context = current_context();
@@ -150,20 +172,25 @@ void submit(const TaskPtr &task, const std::vector<TaskPtr> &after) {
 void spawn(const TaskPtr &parent, const TaskPtr &task, const std::vector<TaskPtr> &after) {
     task->context = parent->context;
     task->epoch = parent->epoch;
-    task->conditions = parent->conditions;
+    task->scope = parent->scope;
     order_after(parent, task);
     for (const TaskPtr &earlier : after) order_after(task, earlier);
     if (task->blockers == 0) make_ready(task);
 }
 
+bool wait_for(const TaskPtr &task, int milliseconds) {
+    return !task || wait_until([task] { return task->done; }, milliseconds);
+}
+
 void finish(TaskPtr task) {
-    if (task) wait_for([&] { return task->done; });
+    wait_for(task);
     if (current_context()->sticky) fail(current_context()->sticky);
 }
 
-void finish_queued_work(Context &context) {
+bool finish_queued_work(Context &context, int milliseconds) {
     uint64_t last = last_serial;
-    wait_for([&] { return context.unfinished.empty() || *context.unfinished.begin() > last; });
+    return wait_until([&] { return context.unfinished.empty() || *context.unfinished.begin() > last; },
+                      milliseconds);
 }
 
 } // namespace stand_in

@@ -1,12 +1,12 @@
-// Turns a crash in device work into an error, as a GPU does.
+// Turns a crash in device work into an error, as a device does.
 #pragma once
 
-#include <cuda.h>
+#include "driver.h"
 
 namespace stand_in {
 
 struct Fault {
-    CUresult code;
+    Status code;
     bool violation;
     char text[256];
 };
@@ -14,8 +14,8 @@ struct Fault {
 // Makes the calling thread the one whose crashes are caught.
 void catch_faults_on_this_thread();
 
-// Abandons the work in progress without unwinding, so its frames must own nothing.
-[[noreturn]] void fault(CUresult code, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
+// Abandons the work in progress without unwinding, so whatever its frames own leaks.
+[[noreturn]] void fault(Status code, const char *pattern, ...) __attribute__((format(printf, 2, 3)));
 // The same for a kernel that stops itself, which breaks no rule.
 [[noreturn]] void trap();
 

@@ -1,4 +1,4 @@
-// The arithmetic behind cuBLAS.
+// The product of matrices.
 #pragma once
 
 namespace stand_in {
@@ -11,12 +11,15 @@ struct Operand {
     bool transposed;
 };
 
+// What the inputs are rounded to.
+enum class Precision { Full, Tf32, Half };
+
 // C = alpha A B + beta C, where A is m by k and B is k by n after any transposition.
 struct Product {
     long m, n, k, batches;
     float alpha, beta;
     Operand a, b, c;
-    bool tf32;
+    Precision precision;
 };
 
 // For the device's thread only.

@@ -1,4 +1,4 @@
-// What tests may ask of the stand-in, beyond NVIDIA's entry points.
+// What tests may ask of a stand-in, beyond the vendor's entry points.
 #pragma once
 
 #include <stdint.h>
@@ -6,9 +6,9 @@
 extern "C" {
 // Rules broken so far. Each also printed one line on stderr.
 uint64_t standInViolations(void);
-// Streams, events, allocations, modules, graphs, executables, cuBLAS handles and NVRTC programs.
+// Streams, events, allocations and all else that the caller has yet to destroy.
 uint64_t standInLiveObjects(void);
-// Calls so far, less context pushes and pops, error texts, cuStreamQuery and cuEventQuery.
+// Calls so far, less queries, changes of context and the others that each README lists.
 uint64_t standInCalls(void);
 // Fails the call that brings standInCalls to `number`, so the next one is standInCalls() + 1.
 void standInFailCall(uint64_t number, int loses_context);

@@ -1,9 +1,11 @@
 // State that every entry point shares: the lock, contexts, handles, errors and fault injection.
 #pragma once
 
-#include <cuda.h>
+#include "driver.h"
 
+#include <condition_variable>
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -18,51 +20,55 @@ template <class T> T &leak() { return *new T(); }
 // Guards all state. Kernels, copies and compilers run without it.
 inline std::mutex &big_lock = leak<std::mutex>();
 
+// Wakes the device's thread.
+inline auto &something_to_do = leak<std::condition_variable_any>();
+
 struct Unlocked {
     Unlocked() { big_lock.unlock(); }
     ~Unlocked() { big_lock.lock(); }
 };
 
-// A device's primary context.
-struct Context {
+struct Context : DriverContext {
     int ordinal = 0;
     int retained = 0;
     uint64_t generation = 0; // Advances at the last release, which makes the context's objects stale.
     uint64_t epoch = 0;      // Advances at a sticky error, which drops the work queued before it.
-    CUresult sticky = CUDA_SUCCESS;
+    Status sticky = SUCCESS;
     size_t device_bytes = 0, pinned_bytes = 0;
     std::set<uint64_t> unfinished; // Serial numbers of queued work.
 
-    void lose(CUresult error);
+    void lose(Status error);
 };
 
-// One per device, and empty until cuInit succeeds.
-inline std::vector<Context> &contexts = leak<std::vector<Context>>();
+// Starts with one per device, and is empty until the driver is initialised. None is ever removed.
+inline std::deque<Context> &contexts = leak<std::deque<Context>>();
 
 // Plain data, so that it still works inside other libraries' thread destructors.
-struct ThisThread {
-    Context *stack[256];
-    size_t depth;
+struct ThisThread : DriverThread {
     const char *entry_point;
-    CUstream named_stream; // The stream that the call in progress works on, if any.
-    bool doomed;           // The call will report an injected or sticky error, whatever its body does.
+    const void *named_stream; // The stream that the call in progress works on, if any.
+    bool doomed;              // The call will report an injected or sticky error, whatever its body does.
 };
 inline thread_local ThisThread this_thread;
 
-Context *current_context();
-
 struct Failure {
-    CUresult code;
+    Status code;
     bool violation;
+    std::string text;
 };
+
+// Each driver defines these three.
+Context *current_context();
+void check_preconditions(unsigned traits);
+void call_failed(const Failure &failure);
 
 std::string format(const char *pattern, ...) __attribute__((format(printf, 1, 2)));
 void report_violation(const std::string &where, const std::string &what);
 // Ends the call with an error that a correct program can meet.
-[[noreturn]] void fail(CUresult code);
+[[noreturn]] void fail(Status code, const std::string &why = "");
 // Ends the call with an error that is the caller's mistake.
-[[noreturn]] void violate(CUresult code, const std::string &what);
-void require(bool holds, const char *otherwise, CUresult code = CUDA_ERROR_INVALID_VALUE);
+[[noreturn]] void violate(Status code, const std::string &what);
+void require(bool holds, const char *otherwise, Status code = BAD_VALUE);
 
 template <class T> T &output(T *pointer) {
     require(pointer, "null output pointer");
@@ -70,8 +76,6 @@ template <class T> T &output(T *pointer) {
 }
 
 long setting(const char *name, long otherwise);
-int driver_version();
-int capability();
 
 struct Random {
     uint64_t state;
@@ -110,16 +114,16 @@ template <class T> std::shared_ptr<T> in_any_context(const void *handle) {
     return object;
 }
 
-template <class T> std::shared_ptr<T> in_context(const void *handle) {
+template <class T> std::shared_ptr<T> in_context(const void *handle, Status foreign = T::bad_handle) {
     auto object = in_any_context<T>(handle);
     if (object->context != current_context())
-        violate(T::bad_handle, format("the %s belongs to another context", T::kind));
+        violate(foreign, format("the %s belongs to another context", T::kind));
     return object;
 }
 
 enum Traits : unsigned {
     ANY_TIME = 0,
-    DRIVER = 1,           // Needs cuInit.
+    DRIVER = 1,           // Needs an initialised driver.
     CONTEXT = 2 | DRIVER, // Needs a current context.
     RELEASES = 4,         // Does its job even when it reports an injected or sticky error.
     UNCOUNTED = 8,        // Left out of standInCalls, so never the target of an injection.
@@ -127,15 +131,11 @@ enum Traits : unsigned {
     UNSAFE = 32,          // Forbidden during a capture that is not relaxed.
 };
 
-CUresult run_call(const char *name, unsigned traits, void (*thunk)(const void *), const void *body);
+Status run_call(const char *name, unsigned traits, void (*thunk)(const void *), const void *body);
 
 // Runs an entry point's body under the lock, after the checks that all of them share.
-template <class Body> CUresult call(const char *name, unsigned traits, const Body &body) {
+template <class Body> Status call(const char *name, unsigned traits, const Body &body) {
     return run_call(name, traits, [](const void *b) { (*static_cast<const Body *>(b))(); }, &body);
 }
-
-// Defined with the capture rules.
-void refuse_during_strict_capture();
-void tell_captures(const Failure &failure);
 
 } // namespace stand_in

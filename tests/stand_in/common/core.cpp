@@ -16,36 +16,26 @@ uintptr_t last_handle = 0x57a0000000000000;
 uint64_t violations = 0, counted_calls = 0, call_to_fail = 0;
 bool failure_loses_context = false;
 
-CUresult injected_error() {
-    if (++counted_calls != call_to_fail) return CUDA_SUCCESS;
-    if (!failure_loses_context) return CUDA_ERROR_OUT_OF_MEMORY;
+Status injected_error() {
+    if (++counted_calls != call_to_fail) return SUCCESS;
+    if (!failure_loses_context) return OUT_OF_MEMORY;
     for (Context &context : contexts)
-        if (!current_context() || &context == current_context()) context.lose(CUDA_ERROR_LAUNCH_FAILED);
-    return CUDA_ERROR_LAUNCH_FAILED;
+        if (!current_context() || &context == current_context()) context.lose(WORK_FAILED);
+    return WORK_FAILED;
 }
 
-CUresult sticky_error(unsigned traits) {
+Status sticky_error(unsigned traits) {
     bool reports = (traits & DRIVER) && !(traits & SURVIVES_LOSS) && current_context();
-    return reports ? current_context()->sticky : CUDA_SUCCESS;
-}
-
-void check_preconditions(unsigned traits) {
-    if (traits & DRIVER) require(!contexts.empty(), "cuInit has not succeeded", CUDA_ERROR_NOT_INITIALIZED);
-    if ((traits & CONTEXT) == CONTEXT) {
-        require(current_context(), "no context is current on this thread", CUDA_ERROR_INVALID_CONTEXT);
-        require(current_context()->retained, "the context was released", CUDA_ERROR_CONTEXT_IS_DESTROYED);
-    }
-    if (traits & UNSAFE) refuse_during_strict_capture();
+    return reports ? current_context()->sticky : SUCCESS;
 }
 
 } // namespace
 
-void Context::lose(CUresult error) {
+void Context::lose(Status error) {
     if (!sticky) sticky = error;
     ++epoch;
+    something_to_do.notify_one();
 }
-
-Context *current_context() { return this_thread.depth ? this_thread.stack[this_thread.depth - 1] : nullptr; }
 
 std::string format(const char *pattern, ...) {
     char text[512];
@@ -58,17 +48,17 @@ std::string format(const char *pattern, ...) {
 
 void report_violation(const std::string &where, const std::string &what) {
     ++violations;
-    fprintf(stderr, "CUDA stand-in: %s: %s\n", where.c_str(), what.c_str());
+    fprintf(stderr, "%s: %s: %s\n", NAME, where.c_str(), what.c_str());
 }
 
-void fail(CUresult code) { throw Failure{code, false}; }
+void fail(Status code, const std::string &why) { throw Failure{code, false, why}; }
 
-void violate(CUresult code, const std::string &what) {
+void violate(Status code, const std::string &what) {
     report_violation(this_thread.entry_point, what);
-    throw Failure{code, true};
+    throw Failure{code, true, what};
 }
 
-void require(bool holds, const char *otherwise, CUresult code) {
+void require(bool holds, const char *otherwise, Status code) {
     if (!holds) violate(code, otherwise);
 }
 
@@ -76,9 +66,6 @@ long setting(const char *name, long otherwise) {
     const char *text = getenv(name);
     return text && *text ? long(strtoull(text, nullptr, 10)) : otherwise;
 }
-
-int driver_version() { return setting("STAND_IN_DRIVER_VERSION", 13000); }
-int capability() { return setting("STAND_IN_CAPABILITY", 90); }
 
 // SplitMix64.
 uint64_t Random::next() {
@@ -96,7 +83,7 @@ void *register_object(std::shared_ptr<Object> object) {
 
 void unregister_object(const void *handle) {
     auto entry = objects.find(handle);
-    require(entry != objects.end(), "destroyed by two threads at once", CUDA_ERROR_INVALID_HANDLE);
+    require(entry != objects.end(), "destroyed by two threads at once", BAD_HANDLE);
     entry->second->released = true;
     objects.erase(entry);
 }
@@ -111,12 +98,12 @@ void destroy(const void *handle) {
     --live_objects;
 }
 
-CUresult run_call(const char *name, unsigned traits, void (*thunk)(const void *), const void *body) {
+Status run_call(const char *name, unsigned traits, void (*thunk)(const void *), const void *body) {
     std::lock_guard guard(big_lock);
     this_thread.entry_point = name;
     this_thread.named_stream = nullptr;
     ++calls_by_name[name];
-    CUresult error = traits & UNCOUNTED ? CUDA_SUCCESS : injected_error();
+    Status error = traits & UNCOUNTED ? SUCCESS : injected_error();
     try {
         check_preconditions(traits);
         if (!error) error = sticky_error(traits);
@@ -124,10 +111,10 @@ CUresult run_call(const char *name, unsigned traits, void (*thunk)(const void *)
         if (!error || (traits & RELEASES)) thunk(body);
         // The context may have been lost while the call waited.
         if (!error && (traits & RELEASES)) error = sticky_error(traits);
-        if (error) fail(error);
-        return CUDA_SUCCESS;
+        if (error) fail(error, error == OUT_OF_MEMORY ? "an injected failure" : "");
+        return SUCCESS;
     } catch (const Failure &failure) {
-        if (failure.code != CUDA_ERROR_NOT_READY) tell_captures(failure);
+        call_failed(failure);
         return error ? error : failure.code;
     }
 }
@@ -157,7 +144,7 @@ void standInFailCall(uint64_t number, int loses_context) {
 
 void standInReset(uint64_t seed) {
     std::lock_guard guard(big_lock);
-    for (Context &context : contexts) context.sticky = CUDA_SUCCESS;
+    for (Context &context : contexts) context.sticky = SUCCESS;
     call_to_fail = 0;
     dice.state = seed;
 }

@@ -16,9 +16,12 @@ float to_tf32(float value) {
     return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + 0x1000) & ~0x1fffu);
 }
 
+float to_half(float value) { return _Float16(value); }
+
 // Copies `count` lines of `depth` values, interleaved and padded with zeros to `width` lines.
 template <long width>
-void pack(float *to, const float *from, long line_step, long depth_step, long count, long depth, bool tf32) {
+void pack(float *to, const float *from, long line_step, long depth_step, long count, long depth,
+          Precision precision) {
     if (count < width) std::fill_n(to, width * depth, 0.0f);
     for (long p = 0; p < depth; ++p) {
         if (count == width && line_step == 1)
@@ -26,7 +29,8 @@ void pack(float *to, const float *from, long line_step, long depth_step, long co
         else
             for (long i = 0; i < count; ++i) to[p * width + i] = from[p * depth_step + i * line_step];
     }
-    if (tf32) std::transform(to, to + width * depth, to, to_tf32);
+    if (precision == Precision::Tf32) std::transform(to, to + width * depth, to, to_tf32);
+    if (precision == Precision::Half) std::transform(to, to + width * depth, to, to_half);
 }
 
 __attribute__((target_clones("avx2", "default"))) void add_tile(const float *a, const float *b, long depth,
@@ -57,11 +61,11 @@ void add_product(const Product &product, const float *a, const float *b, float *
                  last = std::min(product.n, first + PANELS * TILE_COLUMNS);
             for (long j = first; j < last; j += TILE_COLUMNS)
                 pack<TILE_COLUMNS>(b_panels + (j - first) * depth, b + j * b_column + p * b_depth, b_column,
-                                   b_depth, std::min(TILE_COLUMNS, last - j), depth, product.tf32);
+                                   b_depth, std::min(TILE_COLUMNS, last - j), depth, product.precision);
             for (long i = 0; i < product.m; i += TILE_ROWS) {
                 long rows = std::min(TILE_ROWS, product.m - i);
                 pack<TILE_ROWS>(a_panel, a + i * a_row + p * a_depth, a_row, a_depth, rows, depth,
-                                product.tf32);
+                                product.precision);
                 for (long j = first; j < last; j += TILE_COLUMNS)
                     add_tile(a_panel, b_panels + (j - first) * depth, depth, product.alpha, c + j * ldc + i,
                              ldc, rows, std::min(TILE_COLUMNS, last - j));

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdarg>
 #include <cstdio>
+#include <cstring>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -20,14 +21,14 @@ struct sigaction earlier_actions[NSIG];
 void on_signal(int number, siginfo_t *info, void *machine) {
     if (guarding && pthread_equal(pthread_self(), guarded_thread)) {
         // Kernels are compiled to execute an illegal instruction at a misaligned access.
-        if (number == SIGILL) fault(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned access");
-        if (number == SIGFPE) fault(CUDA_ERROR_LAUNCH_FAILED, "integer division by zero");
-        fault(CUDA_ERROR_ILLEGAL_ADDRESS, "access to %p, outside every live allocation", info->si_addr);
+        if (number == SIGILL) fault(MISALIGNED_ACCESS, "misaligned access");
+        if (number == SIGFPE) fault(WORK_FAILED, "integer division by zero");
+        fault(BAD_ACCESS, "access to %p, outside every live allocation", info->si_addr);
     }
-    if (number == SIGSEGV && in_address_space(uintptr_t(info->si_addr))) {
-        const char text[] = "CUDA stand-in: the host touched device memory or unallocated pinned memory\n";
-        [[maybe_unused]] auto written = write(STDERR_FILENO, text, sizeof text - 1);
-    }
+    if (number == SIGSEGV && in_address_space(uintptr_t(info->si_addr)))
+        for (const char *text : {NAME, ": the host touched device memory or unallocated pinned memory\n"})
+            [[maybe_unused]]
+            auto written = write(STDERR_FILENO, text, strlen(text));
     const struct sigaction &earlier = earlier_actions[number];
     if (earlier.sa_flags & SA_SIGINFO) return earlier.sa_sigaction(number, info, machine);
     sigaction(number, &earlier, nullptr);
@@ -49,7 +50,7 @@ void catch_faults_on_this_thread() {
     for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigaction(number, &action, &earlier_actions[number]);
 }
 
-void fault(CUresult code, const char *pattern, ...) {
+void fault(Status code, const char *pattern, ...) {
     last_fault = {code, true, ""};
     va_list arguments;
     va_start(arguments, pattern);
@@ -59,7 +60,7 @@ void fault(CUresult code, const char *pattern, ...) {
 }
 
 void trap() {
-    last_fault = {CUDA_ERROR_LAUNCH_FAILED, false, ""};
+    last_fault = {WORK_FAILED, false, ""};
     siglongjmp(escape, 1);
 }
 
