@@ -40,8 +40,8 @@ pub use anabranch_core::sim::Census;
 pub use anabranch_core::{Capability, DeviceInfo, Handle};
 pub use containers::{TensorArray, TensorQueue};
 pub use device::{
-    CudaKernel, CudaModule, Device, DeviceTensor, Download, Event, EventFlags, LoopForm, Simulation,
-    Simulator, Stream, StreamFlags, Unavailable,
+    CudaKernel, CudaModule, Device, DeviceTensor, Download, Event, EventFlags, LoopForm, OfflineModel,
+    Simulation, Simulator, Stream, StreamFlags, Unavailable,
 };
 pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use executor::{

@@ -23,7 +23,7 @@ cp "$work/wheel/torchvision-$vision.dist-info/LICENSE" "$bundle/torchvision"
 
 options=(--locked --release --message-format=json-render-diagnostics)
 cargo build "${options[@]}" -p anabranch --bin anabranch >"$work/messages"
-cargo test "${options[@]}" --no-run -p anabranch-tests --test conformance --test cuda >>"$work/messages"
+cargo test "${options[@]}" --no-run -p anabranch-tests --test conformance --test accelerators >>"$work/messages"
 
 executable() {
     python3 - "$work/messages" "$1" <<'PYTHON'
@@ -34,7 +34,7 @@ print(path)
 PYTHON
 }
 
-for name in anabranch conformance cuda; do
+for name in anabranch conformance accelerators; do
     path=$(executable "$name")
     strip -o "$bundle/$name" "$path"
 done

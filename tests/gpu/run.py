@@ -111,10 +111,10 @@ def not_run(name: str, reason: str) -> Result:
 def run_all(arguments: argparse.Namespace, settings: Settings, report: Report) -> None:
     stages: dict[str, dict[str, Job]] = {
         "devices": {settings.device: suite.find_device},
-        "suite": {binary: partial(suite.bare, binary) for binary in suite.FILTERS},
+        "suite": {binary: partial(suite.bare, binary) for binary in suite.BINARIES},
         "training": {"mlp": training.measure},
         "inference": {name: partial(inference.measure, name) for name in MODELS},
-        "sanitizer": {binary: partial(suite.sanitized, binary) for binary in suite.FILTERS},
+        "sanitizer": {binary: partial(suite.sanitized, binary) for binary in suite.BINARIES},
     }
     # Everything is listed from the start, so a report that is cut short claims nothing.
     for stage, jobs in stages.items():

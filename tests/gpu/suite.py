@@ -10,7 +10,8 @@ from pathlib import Path
 
 from jobs import Check, Result, Settings
 
-FILTERS = {"conformance": "::cuda", "cuda": "on_any_gpu::"}
+BINARIES = ("conformance", "accelerators")
+FILTER = ("--ignored", "::cuda", "--skip", "on_stand_in::")
 SANITIZER_STATUS = 99
 
 
@@ -44,7 +45,7 @@ def find_device(settings: Settings, _due: float) -> Result:
 def run_tests(binary: str, settings: Settings, wrapper: list[str]) -> tuple[int, str]:
     """The exit status, and what was printed, which goes straight to the log so as to outlast a timeout."""
     # One at a time, since the tests share the GPU's primary context.
-    command = [*wrapper, str(settings.bundle / binary), "--ignored", FILTERS[binary], "--test-threads", "1"]
+    command = [*wrapper, str(settings.bundle / binary), *FILTER, "--test-threads", "1"]
     print("$", shlex.join(command), flush=True)
     start = settings.log.stat().st_size
     status = subprocess.run(command).returncode

@@ -1,7 +1,7 @@
 //! What the tests share.
 
+pub mod accelerator;
 pub mod cases;
-pub mod gpu;
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use anabranch::{ErrorKind, Model, Result, Tensor, Tensors};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/library.md")]
+#[doc = include_str!("../../docs/ascend.md")]
 #[doc = include_str!("../../docs/cuda.md")]
 #[doc = include_str!("../../docs/executor.md")]
 #[doc = include_str!("../../docs/simulator.md")]

@@ -117,7 +117,11 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn forget_failure(&self, stream: Raw) -> Result<()>;
 
     /// Cuts the program into kernels, in the device's own layout, for at most `streams` streams.
-    fn lower(&self, program: &Program, streams: usize) -> Result<(KernelGraph, Code)>;
+    fn lower(&self, program: &Program, streams: usize, tuning: Tuning) -> Result<(KernelGraph, Code)>;
+    /// The bytes that kernels may touch in a buffer of so many.
+    fn padded(&self, bytes: u64) -> u64 {
+        bytes
+    }
     /// How many streams a lowered program of this total cost can keep usefully busy.
     fn useful_streams(&self, _cost: u64) -> usize {
         usize::MAX
@@ -133,15 +137,16 @@ pub(crate) trait Remote {
     fn download(&self, source: Raw, target: &mut [u8]) -> Result<()>;
     /// Lets go of the tensors that finished work still holds.
     fn retire(&self);
-    /// Fails unless `address` is in this device's memory.
-    fn check_address(&self, address: Raw) -> Result<()>;
+    /// Fails for memory that the device cannot use, as far as the driver tells.
+    fn check_memory(&self, address: Raw, bytes: usize) -> Result<()>;
 }
 
 /// The compile options that only some devices act on.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tuning {
     pub allows_tf32: bool,
-    pub avoids_device_loop: bool,
+    /// `None` leaves it to the device.
+    pub uses_device_loop: Option<bool>,
 }
 
 /// A plan that is ready to replay.

@@ -161,7 +161,7 @@ impl Backend for Faulty {
         sync(goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
         elapsed(start: Raw, end: Raw) -> Result<Option<Duration>>;
         forget_failure(stream: Raw) -> Result<()>;
-        lower(program: &Program, streams: usize) -> Result<(KernelGraph, Code)>;
+        lower(program: &Program, streams: usize, tuning: Tuning) -> Result<(KernelGraph, Code)>;
         load(device: &Device, plan: Arc<Plan>, code: Code, tuning: Tuning) -> Result<Box<dyn Loaded>>;
     }
 

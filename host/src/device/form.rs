@@ -12,20 +12,23 @@ pub enum LoopForm {
     Prefetching,
     /// A CUDA graph's WHILE node repeats the step, with no call from the host.
     WhileNode,
-    /// The step is one CUDA graph, which the host launches once for each step.
+    /// Ascend's stream switch and activate repeat the step, for as many steps as have their batches.
+    StreamSwitch,
+    /// The step is one captured graph, which the host launches once for each step.
     GraphReplay,
-    /// The host queues each kernel on a CUDA stream, and runs those that are written in Rust.
+    /// The host queues each kernel on the driver's streams, and runs those that are written in Rust.
     StreamReplay,
 }
 
 impl LoopForm {
-    /// `replay`, `sunk`, `sunk with prefetch`, `while node`, `graph replay` or `stream replay`.
+    /// `replay`, `sunk`, `sunk with prefetch`, `while node`, `stream switch`, `graph replay` or `stream replay`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Replay => "replay",
             Self::Sunk => "sunk",
             Self::Prefetching => "sunk with prefetch",
             Self::WhileNode => "while node",
+            Self::StreamSwitch => "stream switch",
             Self::GraphReplay => "graph replay",
             Self::StreamReplay => "stream replay",
         }

@@ -25,36 +25,68 @@ pub(super) struct Library {
     handle: &'static libloading::Library,
 }
 
-fn load(path: &Path) -> Result<&'static libloading::Library, libloading::Error> {
+/// Whether libraries that are loaded later can use its symbols.
+#[derive(Clone, Copy, PartialEq)]
+enum Scope {
+    Local,
+    Global,
+}
+
+/// Fails with the loader's own words.
+fn load(path: &Path, scope: Scope) -> Result<Library, String> {
     // SAFETY: this runs the initialisers of a library that the user installed or named.
-    unsafe { libloading::Library::new(path) }.map(|library| &*Box::leak(Box::new(library)))
+    let loaded = unsafe {
+        match scope {
+            #[cfg(unix)]
+            Scope::Global => {
+                use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+                Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL).map(Into::into)
+            }
+            _ => libloading::Library::new(path),
+        }
+    };
+    let handle = loaded.map_err(|error| std::error::Error::source(&error).unwrap_or(&error).to_string())?;
+    Ok(Library { path: path.to_owned(), handle: Box::leak(Box::new(handle)) })
 }
 
 fn load_beside(path: &Path, prefix: &str) {
     let siblings = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
     for sibling in siblings.filter(|sibling| sibling.file_name().to_string_lossy().starts_with(prefix)) {
         // If it is needed, what needs it will say so.
-        _ = load(&sibling.path());
+        _ = load(&sibling.path(), Scope::Local);
     }
 }
 
 impl Search<'_> {
     /// The error lists all that was tried.
     pub fn open(&self) -> Result<Library> {
+        self.open_in(&[], Scope::Local)
+    }
+
+    /// The same, for a library whose symbols others use. It looks beneath `roots` after the user's folders.
+    pub fn open_globally(&self, roots: &[PathBuf]) -> Result<Library> {
+        self.open_in(roots, Scope::Global)
+    }
+
+    fn open_in(&self, roots: &[PathBuf], scope: Scope) -> Result<Library> {
         let variable = std::env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
         let folders: Vec<_> =
             std::env::split_paths(&variable).filter(|folder| !folder.as_os_str().is_empty()).collect();
-        let places = folders.iter().flat_map(|folder| {
+        let places = folders.iter().chain(roots).flat_map(|folder| {
             std::iter::once(folder.clone()).chain(self.subfolders.iter().map(|below| folder.join(below)))
         });
         let files = places.flat_map(|place| self.names.iter().map(move |name| place.join(name)));
         let mut tried = Vec::new();
         for path in files.filter(|file| file.exists()).chain(self.names.iter().map(PathBuf::from)) {
             self.companion.inspect(|prefix| load_beside(&path, prefix));
-            match load(&path) {
-                Ok(handle) => return Ok(Library { path, handle }),
-                Err(error) => tried.push(std::error::Error::source(&error).unwrap_or(&error).to_string()),
+            match load(&path, scope) {
+                Ok(library) => return Ok(library),
+                Err(cause) => tried.push(cause),
             }
+        }
+        if !roots.is_empty() {
+            let roots: Vec<_> = roots.iter().map(|root| root.to_string_lossy()).collect();
+            tried.push(format!("also looked beneath {}", roots.join(", ")));
         }
         let hint = match &folders[..] {
             [] => format!("{FOLDERS_VARIABLE} can name its folder"),
@@ -65,6 +97,10 @@ impl Search<'_> {
 }
 
 impl Library {
+    pub fn open_globally(path: &Path) -> Result<Self, String> {
+        load(path, Scope::Global)
+    }
+
     pub fn symbol(&self, name: &str) -> Result<Symbol> {
         // SAFETY: only the address is taken.
         let address = unsafe { self.handle.get::<*const c_void>(name) };

@@ -1,9 +1,12 @@
 //! The things that run work: their streams, events and memory, and the back ends behind those.
 
+mod accelerator;
+mod acl;
 mod arena;
 mod backend;
 mod cpu;
 mod cuda;
+mod discovery;
 mod event;
 #[cfg(test)]
 mod faults;
@@ -25,11 +28,12 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
+pub use acl::OfflineModel;
 use anabranch_core::{Capability, DeviceInfo, HandleTable, StreamTable};
 pub(crate) use arena::Arena;
 pub(crate) use backend::{Backend, Buffers, Identity, Launch, Loaded, Ports, Tuning};
-use cuda::Cuda;
 pub use cuda::{CudaKernel, CudaModule};
+pub use discovery::Unavailable;
 pub use event::{Event, EventFlags};
 pub use form::LoopForm;
 pub(crate) use hosted::{ALIGNMENT, Code, Home, Locks, Operands, Routine};
@@ -42,8 +46,6 @@ pub(crate) use work::Work;
 use crate::error::{Result, failure, invalid};
 use crate::heap::Heap;
 use crate::sync::{Mutex, MutexGuard, lock};
-
-const NO_ASCEND: &str = "this version has no Ascend back end";
 
 /// Somewhere to run work, with the streams, events, arrays and queues that were made on it.
 ///
@@ -65,54 +67,10 @@ pub(crate) struct Tables {
     skips_capability_checks: bool,
 }
 
-/// A kind of device that cannot be used here.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Unavailable {
-    /// The name of the kind, such as `cuda`.
-    pub name: String,
-    /// Why not.
-    pub reason: String,
-}
-
 impl Device {
     /// The CPU, where a stream is a thread.
     pub fn cpu() -> Self {
         Self::new(Arc::new(cpu::Cpu::detect()))
-    }
-
-    /// The device of this name, in any letter case: `cpu`, `cuda:N`, or `sim`, which is a [`Simulation`] with seed 0.
-    /// `auto` is the first that is [`available`](Self::available).
-    pub fn open(name: &str) -> Result<Self> {
-        let wanted = name.trim().to_ascii_lowercase();
-        let unavailable = |reason| failure!(Device, "device {wanted} is unavailable: {reason}");
-        let (kind, number) = wanted.split_once(':').unwrap_or((&wanted, "0"));
-        match (kind, number.parse()) {
-            ("auto", Ok(0)) => Ok(Self::cuda(0).unwrap_or_else(|_| Self::cpu())),
-            ("cpu", Ok(0)) => Ok(Self::cpu()),
-            ("sim", Ok(0)) => Ok(Simulation::new().start().device()),
-            ("cuda", Ok(ordinal)) => Self::cuda(ordinal).map_err(|cause| unavailable(cause.to_string())),
-            ("acl", Ok(_)) => Err(unavailable(NO_ASCEND.to_owned())),
-            _ => Err(invalid!("there is no device {name:?}; try \"auto\", \"cpu\", \"cuda:0\" or \"sim\"")),
-        }
-    }
-
-    /// The devices that can be used here, best first.
-    pub fn available() -> Vec<Self> {
-        let gpus = (0..Cuda::count().unwrap_or(0)).filter_map(|ordinal| Self::cuda(ordinal).ok());
-        gpus.chain([Self::cpu(), Simulation::new().start().device()]).collect()
-    }
-
-    /// The kinds of device, and the single devices, that cannot be used here.
-    pub fn unavailable() -> Vec<Unavailable> {
-        let cuda = match Cuda::count() {
-            Ok(count) => {
-                (0..count).filter_map(|at| Some((format!("cuda:{at}"), Cuda::open(at).err()?))).collect()
-            }
-            Err(cause) => vec![("cuda".to_owned(), cause)],
-        };
-        let cuda = cuda.into_iter().map(|(name, cause)| Unavailable { name, reason: cause.to_string() });
-        cuda.chain([Unavailable { name: "acl".to_owned(), reason: NO_ASCEND.to_owned() }]).collect()
     }
 
     /// The name that [`open`](Self::open) takes.
@@ -156,10 +114,6 @@ impl Device {
     /// Turns capability checks on or off.
     pub fn set_capability_checks(&self, is_on: bool) {
         self.tables().skips_capability_checks = !is_on;
-    }
-
-    fn cuda(ordinal: u32) -> Result<Self> {
-        Cuda::open(ordinal).map(|cuda| Self::new(Arc::new(cuda)))
     }
 
     fn new(backend: Arc<dyn Backend>) -> Self {

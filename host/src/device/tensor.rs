@@ -67,8 +67,7 @@ impl Device {
         let remote =
             driver.remote().ok_or_else(|| unsupported!("{} has no memory of its own", self.name()))?;
         ensure!(address.is_multiple_of(ty.dtype().size() as u64), "{address:#x} is misaligned for {ty}");
-        let ends = [address, address.saturating_add(ty.bytes().max(1) as u64 - 1)];
-        ends.into_iter().try_for_each(|end| remote.check_address(end))?;
+        remote.check_memory(address, ty.bytes())?;
         let native = Owned::borrowed(driver, Resource::Memory(address));
         Ok(DeviceTensor::new(ty, native, AlignedBytes::zeroed(0)?, Some(Box::new(owner))))
     }

@@ -1,6 +1,5 @@
 //! What can be queued on a stream, and what it is called in messages.
 
-use std::any::Any;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -68,6 +67,11 @@ impl fmt::Display for Label {
 
 pub(super) type Kernel = Box<dyn FnOnce(Vec<View<'_>>, Vec<ViewMut<'_>>) -> Result<()> + Send>;
 
+/// Queues something on a driver's stream, given that and the address of each operand.
+pub(super) type Launcher = Arc<dyn Fn(u64, &[u64]) -> Result<()> + Send + Sync>;
+
+type DriverCalls = Box<dyn FnOnce(Option<&Error>) -> Result<()> + Send>;
+
 pub(super) enum Body {
     Upload(Tensor),
     Download(Box<dyn FnOnce(Vec<Tensor>) + Send>),
@@ -79,13 +83,16 @@ pub(super) enum Body {
     /// A piece of a loaded plan, which minds its own memory and failures. It takes about this long, and is
     /// told when it ends.
     Planned(Duration, Box<dyn FnOnce(Duration) + Send>),
-    /// A user's kernel for an accelerator, whose back end knows the type.
-    Native(Box<dyn Any + Send>),
+    /// Work for an accelerator's own stream. It is instant unless the launcher is the user's code.
+    Native {
+        launch: Launcher,
+        is_instant: bool,
+    },
     /// Calls of a driver, which are made even after a failure, and told of it. Those that never wait for the device
     /// are instant.
     Driver {
         is_instant: bool,
-        calls: Box<dyn FnOnce(Option<&Error>) -> Result<()> + Send>,
+        calls: DriverCalls,
     },
 }
 

@@ -53,7 +53,7 @@ impl Draft {
         streams: usize,
     ) -> Result<Self> {
         let program = model.specialize(bindings, !options.skips_fusion)?;
-        let (graph, code) = device.driver()?.lower(&program, streams)?;
+        let (graph, code) = device.driver()?.lower(&program, streams, options.tuning)?;
         let typed = |values: &[(String, _)]| {
             values.iter().map(|(name, value)| (name.clone(), program.ty(*value).clone())).collect()
         };
@@ -123,10 +123,21 @@ impl Draft {
             self.graph = graph;
             self.follow(origins.into_iter());
         }
+        let driver = device.driver()?;
+        self.graph.pad_features(|bytes| driver.padded(bytes));
         let mut spans = Vec::new();
         let points = points
             .map(|points| points.locate(&self.graph, self.backward_end.as_deref(), &mut spans))
             .transpose()?;
+        // Fewer streams need fewer events. Only a device with very few can run short, so only then is the graph copied.
+        let (fewest, events) = (self.graph.streams_needed().max(2), driver.event_limit());
+        while streams > fewest && self.graph.kernels() * streams > events {
+            let plan = self.graph.clone().plan_with(streams, is_sunk, points)?;
+            if plan.events() <= events {
+                return Ok((plan, self.code, self.signature));
+            }
+            streams = fewest.max(streams / 2);
+        }
         Ok((self.graph.plan_with(streams, is_sunk, points)?, self.code, self.signature))
     }
 

@@ -7,7 +7,7 @@ use anabranch_core::{Access, Buffer, BufferId, BufferKind, KernelRole, Region, S
 
 use super::draft::Draft;
 use super::{CompileOptions, Executable};
-use crate::device::{ALIGNMENT, CudaKernel, Home, Operands, Routine};
+use crate::device::{ALIGNMENT, CudaKernel, Home, OfflineModel, Operands, Routine};
 use crate::error::{BoxedError, Error, Result, invalid};
 use crate::plan::KernelGraph;
 use crate::tensor::{DType, Form, Lender, Tensor, TensorType, Tensors, View, ViewMut};
@@ -179,7 +179,55 @@ impl KernelGraphBuilder {
         writes: &[Operand],
         kernel: &CudaKernel,
     ) {
-        self.add_routine(kernel.name(), nanoseconds, reads, writes, kernel.clone().into_routine());
+        match kernel.routine(reads.len() + writes.len()) {
+            Ok(routine) => self.add_routine(kernel.name(), nanoseconds, reads, writes, routine),
+            Err(mistake) => self.note(mistake),
+        }
+    }
+
+    /// Adds a node that queues work of its own on an accelerator, such as another library's. `call` is given the
+    /// driver's stream, and the address of each operand's first element, with the device's context current. It may be
+    /// called only once, while that stream captures, and so must not wait for the device.
+    ///
+    /// # Safety
+    ///
+    /// The work reads only within `reads` and `writes`, and writes only within `writes`.
+    pub unsafe fn raw_kernel(
+        &mut self,
+        name: &str,
+        nanoseconds: u64,
+        reads: &[Operand],
+        writes: &[Operand],
+        call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static,
+    ) {
+        self.add_routine(name, nanoseconds, reads, writes, Routine::raw(call));
+    }
+
+    /// Adds a model that Huawei's graph engine has compiled, on whole buffers of the types that it takes and gives.
+    /// The graph must be compiled for the device that the model was loaded on.
+    pub fn offline_model(
+        &mut self,
+        name: &str,
+        nanoseconds: u64,
+        inputs: &[Operand],
+        outputs: &[Operand],
+        model: &OfflineModel,
+    ) {
+        let (operands, ports) = (inputs.iter().chain(outputs), model.inputs().chain(model.outputs()));
+        if (inputs.len(), outputs.len()) != (model.inputs().len(), model.outputs().len()) {
+            self.note(invalid!(
+                "model {name:?} has {} input(s) and {} output(s)",
+                model.inputs().len(),
+                model.outputs().len()
+            ));
+        }
+        for (operand, (port, ty)) in operands.zip(ports) {
+            if (operand.dtype, operand.start, operand.len, operand.count) != (ty.dtype(), 0, ty.elements(), 1)
+            {
+                self.note(invalid!("{port:?} of model {name:?} takes a whole buffer of {ty}"));
+            }
+        }
+        self.add_routine(name, nanoseconds, inputs, outputs, model.routine());
     }
 
     fn add<const R: usize, const W: usize>(
@@ -259,6 +307,17 @@ impl KernelGraphBuilder {
 
     fn note(&mut self, mistake: Error) {
         self.mistake.get_or_insert(mistake);
+    }
+}
+
+impl OfflineModel {
+    /// An executable whose one kernel is this model, on the device that it was loaded on.
+    pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
+        let mut graph = KernelGraphBuilder::new();
+        let inputs: Vec<_> = self.inputs().map(|(name, ty)| graph.input(name, ty)).collect();
+        let outputs: Vec<_> = self.outputs().map(|(name, ty)| graph.output(name, ty)).collect();
+        graph.offline_model("model", 1, &inputs, &outputs, self);
+        graph.compile(&options.clone().device(self.device().clone()))
     }
 }
 

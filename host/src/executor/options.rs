@@ -121,17 +121,17 @@ impl CompileOptions {
         Self { shares_features: is_on, ..self }
     }
 
-    /// Lets CUDA round the factors of matrix products and convolutions to TF32's 10 bits, for its tensor cores. By
-    /// default, and on other devices, they keep all 23.
+    /// Lets an accelerator round the factors of matrix products and convolutions: CUDA to TF32, and Ascend to HF32 or,
+    /// on chips without that, to fp16. By default they stay fp32.
     pub fn tf32(mut self, is_on: bool) -> Self {
         self.tuning.allows_tf32 = is_on;
         self
     }
 
-    /// Whether CUDA runs a sunk loop as a WHILE node where it can, as it does by default. If not, the host launches
-    /// the step's graph for each step.
+    /// Whether an accelerator repeats a sunk loop's step by itself where it can, or the host launches each. By default
+    /// CUDA does, with a WHILE node, and Ascend, whose stream switch has yet to run on hardware, does not.
     pub fn device_loop(mut self, is_on: bool) -> Self {
-        self.tuning.avoids_device_loop = !is_on;
+        self.tuning.uses_device_loop = Some(is_on);
         self
     }
 

@@ -3,6 +3,7 @@
 //! The [`catalog`] reads each ONNX operator's attributes and spells it out in a few primitive [`Op`]s. Only
 //! those have shape rules, a [`plain`] evaluation and a [`gradient`], and only those reach a device.
 
+pub(crate) mod bad_value;
 pub(crate) mod catalog;
 pub(crate) mod custom;
 mod functions;

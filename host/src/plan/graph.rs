@@ -114,6 +114,16 @@ impl KernelGraph {
         *entry = Buffer::new(kind, entry.bytes());
     }
 
+    pub(crate) fn pad_features(&mut self, padded: impl Fn(u64) -> u64) {
+        for buffer in self
+            .buffers
+            .iter_mut()
+            .filter(|buffer| buffer.kind() == BufferKind::Feature && buffer.bytes() > 0)
+        {
+            *buffer = Buffer::new(BufferKind::Feature, padded(buffer.bytes()));
+        }
+    }
+
     pub(crate) fn accesses_mut(&mut self) -> &mut [Access] {
         &mut self.accesses
     }

@@ -1,6 +1,8 @@
 //! The command, run on files as its users would.
 
 #[cfg(target_os = "linux")]
+mod ascend;
+#[cfg(target_os = "linux")]
 mod cuda;
 mod inputs;
 mod models;

@@ -4,6 +4,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use anabranch::*;
+use anabranch_tests::accelerator::Vendor;
 pub use anabranch_tests::assert_fails;
 
 /// A timeout that is meant to expire.
@@ -28,7 +29,13 @@ macro_rules! on_every_device {
             #[test]
             #[ignore = "needs a GPU, or the stand-in that .ci/run provides"]
             fn cuda() {
-                crate::support::on_cuda(super::$test);
+                crate::support::on_accelerator(anabranch_tests::accelerator::Vendor::Nvidia, super::$test);
+            }
+
+            #[test]
+            #[ignore = "needs an Ascend card, or the stand-in that .ci/run provides"]
+            fn acl() {
+                crate::support::on_accelerator(anabranch_tests::accelerator::Vendor::Huawei, super::$test);
             }
         }
     )*};
@@ -52,9 +59,9 @@ pub fn on_simulators(test: Test) {
     });
 }
 
-pub fn on_cuda(test: Test) {
+pub fn on_accelerator(vendor: Vendor, test: Test) {
     // The stand-in takes one test at a time, so the clock starts with each.
-    anabranch_tests::gpu::on_gpu(4, |device| {
+    vendor.test(4, |device| {
         let device = device.clone();
         without_hanging(move || test(&device).unwrap());
         Ok(())
@@ -116,5 +123,9 @@ pub fn fail(stream: &Stream, cause: &'static str) -> Result<()> {
 
 /// The form that `device` gives a plan whose own is `planned`.
 pub fn form_on(device: &Device, planned: LoopForm, on_cuda: LoopForm) -> LoopForm {
-    if device.name().starts_with("cuda") { on_cuda } else { planned }
+    match (Vendor::of(device), on_cuda) {
+        (None, _) => planned,
+        (Some(Vendor::Huawei), LoopForm::WhileNode) => LoopForm::GraphReplay,
+        (_, form) => form,
+    }
 }

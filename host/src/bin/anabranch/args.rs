@@ -23,7 +23,7 @@ pub struct Arguments {
 pub enum Command {
     /// List the devices, and say why others are unavailable
     Devices,
-    /// Run an ONNX model
+    /// Run a model
     Run(Run),
     /// Plan an ONNX model or a kernel graph without running it
     Plan(Plan),
@@ -53,17 +53,17 @@ pub struct Place {
     /// auto, or a name that `devices` lists
     #[arg(long, default_value = "auto")]
     pub device: String,
-    /// The most streams to use; on the CPU also the most threads [default: the CPU's cores, or 4 on a GPU]
+    /// The most streams to use; on the CPU also the most threads [default: the CPU's cores, or 4 on an accelerator]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub streams: Option<u16>,
-    /// On CUDA, round the factors of matrix products to TF32, which is faster and less exact
+    /// On CUDA or Ascend, round the factors of matrix products, which is faster and less exact
     #[arg(long)]
     pub tf32: bool,
 }
 
 #[derive(Args)]
 pub struct Run {
-    /// An ONNX file
+    /// An ONNX file, or for Ascend one that atc has compiled, whose name ends in .om
     pub model: PathBuf,
     #[command(flatten)]
     pub target: Target,
@@ -158,7 +158,10 @@ pub struct Train {
     /// Go on from the checkpoint, if it exists
     #[arg(long, requires = "checkpoint")]
     pub resume: bool,
-    /// On CUDA, launch each step from the host instead of looping in a WHILE node
+    /// Have the accelerator repeat the step by itself [default: CUDA does, and Ascend does not]
+    #[arg(long, overrides_with = "no_device_loop")]
+    pub device_loop: bool,
+    /// Launch each step from the host
     #[arg(long)]
     pub no_device_loop: bool,
     /// Write the trained model

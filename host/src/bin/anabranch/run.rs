@@ -3,11 +3,35 @@
 use std::path::Path;
 use std::time::Instant;
 
-use anabranch::{CompileOptions, LoopForm, Model, Trace};
+use anabranch::{CompileOptions, Device, Executable, LoopForm, Model, ModelBuilder, OfflineModel, Trace};
 use cpu_time::ProcessTime;
 
 use crate::report::{Failure, Report, counted};
 use crate::{args, inputs, summary};
+
+struct Source {
+    /// For an offline model, one with the same inputs, by which to read them.
+    model: Model,
+    offline: Option<OfflineModel>,
+}
+
+impl Source {
+    fn load(path: &Path, place: &args::Place) -> anabranch::Result<Self> {
+        if !inputs::has_extension(path, "om") {
+            return Ok(Self { model: Model::load(path)?, offline: None });
+        }
+        let device = if place.device.trim().eq_ignore_ascii_case("auto") { "acl:0" } else { &place.device };
+        let offline = OfflineModel::load(&Device::open(device)?, path)?;
+        let model = offline.inputs().fold(ModelBuilder::new(20), |model, (name, ty)| {
+            model.input(name, ty.dtype(), ty.shape().to_vec()).output(name)
+        });
+        Ok(Self { model: model.build()?, offline: Some(offline) })
+    }
+
+    fn compile(self, options: &CompileOptions) -> anabranch::Result<Executable> {
+        self.offline.map_or_else(|| self.model.compile(options), |offline| offline.compile(options))
+    }
+}
 
 fn milliseconds_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e3
@@ -33,14 +57,13 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
         .into_iter()
         .fold(arguments.target.options(arguments.seed)?, CompileOptions::trace_points);
     let start = Instant::now();
-    let model = Model::load(&arguments.model)?;
+    let source = Source::load(&arguments.model, &arguments.target.place)?;
     let load_ms = milliseconds_since(start);
-    let mut inputs = inputs::read(&model, &arguments.target.inputs)?;
+    let mut inputs = inputs::read(&source.model, &arguments.target.inputs)?;
 
     let start = Instant::now();
-    let mut executable = model.compile(&options.inputs(&inputs))?;
+    let mut executable = source.compile(&options.inputs(&inputs))?;
     let compile_ms = milliseconds_since(start);
-    drop(model);
     let is_seeded = arguments.target.inputs.is_empty() && executable.inputs().len() > 0;
     if is_seeded {
         inputs = inputs::seeded(&executable, arguments.seed)?;

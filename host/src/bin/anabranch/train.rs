@@ -27,7 +27,11 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
         return Err(Failure::usage("--checkpoint needs a file of its own"));
     }
     let (compile, device) = arguments.place.options(arguments.seed)?;
-    let compile = compile.device_loop(!arguments.no_device_loop);
+    let compile = if arguments.device_loop || arguments.no_device_loop {
+        compile.device_loop(arguments.device_loop)
+    } else {
+        compile
+    };
     let model = Model::load(&arguments.model)?;
     let loss = arguments.loss.map(|loss| match loss {
         LossName::CrossEntropy => Loss::CrossEntropy,

@@ -136,7 +136,7 @@ impl Backend for Cpu {
         self.threads.lane(stream).map(|lane| drop(lane.take_failure()))
     }
 
-    fn lower(&self, program: &Program, streams: usize) -> Result<(KernelGraph, Code)> {
+    fn lower(&self, program: &Program, streams: usize, _: Tuning) -> Result<(KernelGraph, Code)> {
         lower::lower(program, self.simd, streams)
     }
 

@@ -4,9 +4,10 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use super::driver::{self, Function, Geometry, Gpu, Module};
-use super::{Cuda, Operation};
-use crate::device::work::{Body, Name, Work};
+use super::Cuda;
+use super::driver::{Function, Geometry, Gpu, Module};
+use crate::device::accelerator::{Accelerator, Foreign};
+use crate::device::work::{Body, Launcher, Name, Work};
 use crate::device::{Device, DeviceTensor, Routine, Stream};
 use crate::error::{Context, Result, ensure, unsupported};
 use crate::ops::CustomKernel;
@@ -32,8 +33,8 @@ pub struct CudaKernel {
 }
 
 fn gpu_of(device: &Device) -> Result<&Arc<Gpu>> {
-    let cuda = (&**device.driver()? as &dyn Any).downcast_ref::<Cuda>();
-    cuda.map(Cuda::gpu).ok_or_else(|| unsupported!("{} runs no CUDA code", device.name()))
+    let cuda = Accelerator::of(device)?.and_then(|own| (&*own.vendor as &dyn Any).downcast_ref::<Cuda>());
+    cuda.map(|cuda| &cuda.0).ok_or_else(|| unsupported!("{} runs no CUDA code", device.name()))
 }
 
 impl CudaModule {
@@ -89,13 +90,24 @@ impl CudaKernel {
         &self.name
     }
 
-    pub(crate) fn into_routine(self) -> Routine {
-        Routine::Native(Box::new(Operation::Own(self)))
+    /// A node of a plan, with so many tensors.
+    pub(crate) fn routine(&self, tensors: usize) -> Result<Routine> {
+        let launch = self.launcher(tensors).context(|| Name::Kernel(Arc::clone(&self.name)))?;
+        Ok(Foreign { launch, owner: Some(Arc::clone(&self.function.module.gpu) as _), obstacle: None }
+            .into_routine())
     }
 
-    /// Fails unless it can be launched on `gpu` with so many tensors.
-    pub(super) fn prepare(&self, gpu: &Arc<Gpu>, tensors: usize) -> Result<()> {
-        ensure!(Arc::ptr_eq(&self.function.module.gpu, gpu), "its module belongs to another device");
+    fn launcher(&self, tensors: usize) -> Result<Launcher> {
+        self.prepare(tensors)?;
+        let Self { function, geometry, arguments, .. } = self.clone();
+        Ok(Arc::new(move |stream, tensors| {
+            let arguments = tensors.iter().map(bytemuck::bytes_of).chain(arguments.iter().map(Vec::as_slice));
+            // SAFETY: the parameters have been checked, and the user has vouched for what it does with them.
+            unsafe { function.launch(stream, geometry, arguments) }
+        }))
+    }
+
+    fn prepare(&self, tensors: usize) -> Result<()> {
         let given: Vec<_> =
             std::iter::repeat_n(8, tensors).chain(self.arguments.iter().map(Vec::len)).collect();
         ensure!(
@@ -104,7 +116,7 @@ impl CudaKernel {
             self.parameters,
             self.arguments.len()
         );
-        let (Geometry { grid, block, shared_bytes }, info) = (self.geometry, &gpu.info);
+        let (Geometry { grid, block, shared_bytes }, info) = (self.geometry, &self.function.module.gpu.info);
         let (threads, most) = (block.into_iter().fold(1, u32::saturating_mul), info.threads_per_block());
         ensure!(
             (1..=most).contains(&threads),
@@ -115,22 +127,9 @@ impl CudaKernel {
             grid.iter().zip(limits).all(|(blocks, limit)| (1..=limit).contains(blocks)),
             "its grid is {grid:?}, and may be from [1, 1, 1] to {limits:?}"
         );
-        if u64::from(shared_bytes) > info.shared_memory_bytes() {
-            self.function
-                .allow_shared_memory(shared_bytes)
-                .context(|| format!("{shared_bytes} bytes of shared memory"))?;
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// It has been [prepared](Self::prepare) for as many tensors, and the user has vouched for it.
-    pub(super) unsafe fn launch(&self, stream: &driver::Stream, tensors: &[u64]) -> Result<()> {
-        let arguments =
-            tensors.iter().map(bytemuck::bytes_of).chain(self.arguments.iter().map(Vec::as_slice));
-        // SAFETY: see above.
-        unsafe { self.function.launch(stream, self.geometry, arguments) }
+        self.function
+            .allow_shared_memory(shared_bytes)
+            .context(|| format!("{shared_bytes} bytes of shared memory"))
     }
 }
 
@@ -148,8 +147,12 @@ impl Stream {
         writes: &[&DeviceTensor],
     ) -> Result<()> {
         let name = Name::Kernel(Arc::clone(&kernel.name));
-        kernel.prepare(gpu_of(self.device())?, reads.len() + writes.len()).context(|| &name)?;
-        self.issue(name, Work::new(reads, writes, Body::Native(Box::new(kernel.clone()))))
+        ensure!(
+            Arc::ptr_eq(&kernel.function.module.gpu, gpu_of(self.device())?),
+            "{name} belongs to another device"
+        );
+        let launch = kernel.launcher(reads.len() + writes.len()).context(|| &name)?;
+        self.issue(name, Work::new(reads, writes, Body::Native { launch, is_instant: true }))
     }
 }
 

@@ -75,6 +75,15 @@ pub(crate) struct Code {
 }
 
 impl Code {
+    /// The routine of `kernel`, if it is a native one of this type.
+    pub fn native<T: Any>(&self, kernel: KernelId) -> Option<&T> {
+        if let Routine::Native(native) = &self.routines[kernel.index()] {
+            native.downcast_ref()
+        } else {
+            None
+        }
+    }
+
     /// Fails if a routine that is lent views would get two of the same bytes, one of them to write.
     pub fn check_views(&self, plan: &Plan) -> Result<()> {
         for (routine, kernel) in self.routines.iter().zip((0..).map(KernelId::new)) {

@@ -33,7 +33,7 @@ fn check_routines(plan: &Plan, code: &Code) -> Result<()> {
             assert!(reads.iter().all(|read| is_apart(read) && read.region().count() == 1));
         } else if let Routine::Native(_) = routine {
             return Err(unsupported!(
-                "{} is for a GPU, and this device is none",
+                "{} is for an accelerator, and this device is none",
                 plan.graph().kernel(kernel)
             ));
         }

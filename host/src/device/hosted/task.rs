@@ -119,7 +119,7 @@ fn perform(mut work: Work, failure: Option<&Error>, now: impl FnOnce() -> Durati
         Body::Planned(_, piece) => piece(now()),
         Body::Driver { calls, .. } => calls(failure)?,
         _ if failure.is_some() => (),
-        Body::Native(_) => unreachable!("a kernel is launched only on the device that it was loaded for"),
+        Body::Native { .. } => unreachable!("a kernel is launched only on the device that it was loaded for"),
         Body::Pause(_) => (),
         Body::Download(receive) => {
             receive(work.reads.iter().map(|claim| claim.tensor().snapshot()).collect::<Result<_>>()?)

@@ -174,7 +174,7 @@ impl Backend for Sim {
         self.call(|state| state.core.call().map(|()| state.queue(stream).failure = None))
     }
 
-    fn lower(&self, program: &Program, _: usize) -> Result<(KernelGraph, Code)> {
+    fn lower(&self, program: &Program, _: usize, _: Tuning) -> Result<(KernelGraph, Code)> {
         super::lower::lower(program)
     }
 

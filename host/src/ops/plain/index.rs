@@ -2,8 +2,8 @@
 
 use super::Task;
 use super::scalar::Scalar;
-use crate::error::{Result, ensure};
-use crate::ops::Binary;
+use crate::error::Result;
+use crate::ops::{Binary, bad_value};
 use crate::tensor::DType;
 
 /// Element `at` of the indices, as a place along an axis of length `dim`. Negative ones count from the end.
@@ -14,10 +14,9 @@ fn index(task: Task<'_>, at: usize, dim: usize) -> Result<usize> {
     } else {
         task.input::<i32>(1)[at].into()
     };
-    ensure!(
-        (-(dim as i64)..dim as i64).contains(&index),
-        "index {index} is out of range for an axis of length {dim}"
-    );
+    if !(-(dim as i64)..dim as i64).contains(&index) {
+        return Err(bad_value::index(index, dim as i64));
+    }
     Ok(if index < 0 { index + dim as i64 } else { index } as usize)
 }
 

@@ -2,13 +2,14 @@
 
 use super::Task;
 use super::reduce::sum;
-use crate::error::{Result, invalid};
+use crate::error::Result;
+use crate::ops::bad_value;
 
 /// The column that `label` names. Unlike an index, a label does not count from the end.
 #[inline(always)]
 pub(crate) fn class_of(label: i64, classes: usize) -> Result<usize> {
     let class = usize::try_from(label).ok().filter(|&class| class < classes);
-    class.ok_or_else(|| invalid!("label {label} is out of range for {classes} classes, numbered from 0"))
+    class.ok_or_else(|| bad_value::label(label, classes as i64))
 }
 
 pub(super) fn cross_entropy(task: Task<'_>, out: &mut [f32]) -> Result<()> {

@@ -4,8 +4,8 @@ use std::cell::Cell;
 
 use super::scalar::{Scalar, with_scalar};
 use super::{Walk, typed, typed_mut};
-use crate::error::{Result, ensure};
-use crate::ops::{Binary, Function, Update};
+use crate::error::Result;
+use crate::ops::{Binary, Function, Update, bad_value};
 use crate::tensor::{DType, Layout};
 
 pub(crate) struct Map {
@@ -105,8 +105,7 @@ impl Map {
             Binary::Less => walk.zip(operands, out, first, |a, b| u8::from(a < b)),
             Binary::LessOrEqual => walk.zip(operands, out, first, |a, b| u8::from(a <= b)),
         }
-        ensure!(!by_zero.get(), "an integer is divided by zero");
-        Ok(())
+        if by_zero.get() { Err(bad_value::divisor()) } else { Ok(()) }
     }
 
     fn select<T: Scalar>(&self, inputs: &[&[u8]], out: &mut [T], first: usize) {

@@ -6,8 +6,11 @@ use std::sync::Arc;
 use cudarc::cublas::sys::{cublasContext, cublasMath_t, cublasOperation_t};
 
 use super::api::{check_library, foreign};
-use super::{Gpu, Handle, Stream};
+use super::graph::CAPTURES;
+use super::{Gpu, Handle};
+use crate::device::accelerator::{Stream, from_raw};
 use crate::error::Result;
+use crate::sync::unpoisoned;
 
 macro_rules! cublas {
     ($gpu:expr, $name:ident $arguments:tt) => {{
@@ -74,7 +77,7 @@ impl Blas {
         // SAFETY: the scalars are read before each call returns, and the other pointers are to device memory.
         unsafe {
             // Setting the stream discards the workspace, and without one a captured product allocates.
-            cublas!(gpu, cublasSetStream_v2(handle, stream.handle.0.cast()))?;
+            cublas!(gpu, cublasSetStream_v2(handle, from_raw(stream.raw)))?;
             cublas!(gpu, cublasSetWorkspace_v2(handle, workspace.cast(), workspace_bytes))?;
             if count == 1 {
                 return cublas!(
@@ -95,6 +98,8 @@ impl Blas {
 
 impl Drop for Blas {
     fn drop(&mut self) {
+        // It waits for the device.
+        let _alone = unpoisoned(CAPTURES.write());
         // SAFETY: this is its last use.
         _ = unsafe { cublas!(self.gpu, cublasDestroy_v2(self.handle.0)) };
     }

@@ -1,7 +1,7 @@
 //! CUDA graphs: capture, the WHILE node, and launches.
 
 use std::ptr::{null, null_mut};
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 
 use cudarc::driver::sys::{
     self, CU_GRAPH_COND_ASSIGN_DEFAULT, CUgraphConditionalNodeType, CUgraphNodeParams, CUgraphNodeType,
@@ -9,8 +9,13 @@ use cudarc::driver::sys::{
 };
 
 use super::gpu::cu;
-use super::{Gpu, Handle, Stream};
+use super::{Gpu, Handle};
+use crate::device::accelerator::{Stream, from_raw};
 use crate::error::{Result, unsupported};
+use crate::sync::unpoisoned;
+
+/// Shared by captures. A call that waits for the whole device would spoil them, and so takes it alone.
+pub(super) static CAPTURES: RwLock<()> = RwLock::new(());
 
 /// What a kernel passes to `cudaGraphSetConditional`.
 pub(in crate::device) type Condition = u64;
@@ -61,8 +66,9 @@ impl Graph {
 
     /// Adds what `queue` queues on `origin`, and on the streams that it forks from there and joins again.
     pub fn capture(&mut self, origin: &Stream, queue: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (graph, stream) = (self.body.as_ref().unwrap_or(&self.handle).0, origin.handle.0);
-        // Other threads cannot spoil it. Unlike the thread-local mode, this also lets cuBLAS set itself up on first
+        let (graph, stream) = (self.body.as_ref().unwrap_or(&self.handle).0, from_raw(origin.raw));
+        let _capturing = unpoisoned(CAPTURES.read());
+        // Other threads may go on allocating. Unlike the thread-local mode, this also lets cuBLAS set itself up on first
         // use, which saves a warm-up run.
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: both are alive, and there are no dependencies.
@@ -130,7 +136,7 @@ impl GraphExec {
 
     pub fn launch(&self, stream: &Stream) -> Result<()> {
         // SAFETY: both are alive. Each kernel was vouched for when it was captured.
-        unsafe { cu!(self.source.gpu, cuGraphLaunch(self.handle.0, stream.handle.0)) }
+        unsafe { cu!(self.source.gpu, cuGraphLaunch(self.handle.0, from_raw(stream.raw))) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Loaded code, and launches of it.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -7,8 +8,11 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUfunc_st, CUfunction_attribute, CUmod_st};
 
 use super::gpu::cu;
-use super::{Gpu, Handle, Stream, compiler};
+use super::{Gpu, Handle, compiler};
+use crate::device::accelerator::{from_raw, to_raw};
+use crate::device::backend::Raw;
 use crate::error::{Result, invalid};
+use crate::sync::{Mutex, lock};
 
 const INVALID_VALUE: u32 = 1;
 const NOT_FOUND: u32 = 500;
@@ -16,6 +20,8 @@ const NOT_FOUND: u32 = 500;
 pub(in crate::device) struct Module {
     pub gpu: Arc<Gpu>,
     handle: Handle<CUmod_st>,
+    /// The dynamic shared memory that each function has been allowed.
+    allowances: Mutex<HashMap<Raw, u32>>,
 }
 
 #[derive(Clone)]
@@ -53,7 +59,7 @@ impl Module {
         let mut handle = null_mut();
         // SAFETY: either kind of image tells where it ends.
         unsafe { cu!(gpu, cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
-        Ok(Arc::new(Self { gpu: Arc::clone(gpu), handle: Handle(handle) }))
+        Ok(Arc::new(Self { gpu: Arc::clone(gpu), handle: Handle(handle), allowances: Mutex::default() }))
     }
 
     /// This also makes the driver load the function, which it otherwise puts off until the first launch.
@@ -94,29 +100,36 @@ impl Function {
         }
     }
 
+    /// The limit only ever rises, as other launches of the function may be waiting.
     pub fn allow_shared_memory(&self, bytes: u32) -> Result<()> {
-        let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        // SAFETY: the function is alive.
-        unsafe {
-            cu!(
-                self.module.gpu,
-                cuFuncSetAttribute(self.handle.0, attribute, bytes.try_into().unwrap_or(i32::MAX))
-            )
+        let (mut allowances, function) = (lock(&self.module.allowances), self.handle.0);
+        let allowed = allowances.entry(to_raw(function)).or_default();
+        if bytes > *allowed {
+            let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+            // SAFETY: the function is alive.
+            unsafe {
+                cu!(
+                    self.module.gpu,
+                    cuFuncSetAttribute(function, attribute, bytes.try_into().unwrap_or(i32::MAX))
+                )
+            }?;
+            *allowed = bytes;
         }
+        Ok(())
     }
 
     /// # Safety
     ///
-    /// The arguments match the parameters, and the kernel touches no pinned bytes that the host has borrowed.
+    /// The stream is alive, the arguments match the parameters, and the kernel touches no pinned bytes that the host has borrowed.
     pub unsafe fn launch<'a>(
         &self,
-        stream: &Stream,
+        stream: Raw,
         Geometry { grid: [x, y, z], block: [width, height, depth], shared_bytes }: Geometry,
         arguments: impl IntoIterator<Item = &'a [u8]>,
     ) -> Result<()> {
         let mut pointers: Vec<_> =
             arguments.into_iter().map(|bytes| bytes.as_ptr().cast_mut().cast()).collect();
-        let (function, stream, pointers) = (self.handle.0, stream.handle.0, pointers.as_mut_ptr());
+        let (function, stream, pointers) = (self.handle.0, from_raw(stream), pointers.as_mut_ptr());
         // SAFETY: the driver copies the arguments before it returns.
         unsafe {
             cu!(

@@ -1,4 +1,4 @@
-// What every kernel shares. The host's twins of these structs are in replay/mailbox.rs.
+// What every kernel shares. The host's twins of these structs are in mailbox.rs.
 
 // A tensor has at most 2^31 elements, so positions can wrap on the way and still come out right.
 using Index = unsigned;
@@ -7,12 +7,9 @@ using Bool = unsigned char;
 
 constexpr Index BLOCK = 256;
 
-// In pinned memory. Each half has one writer, and a cache line of its own.
+// In pinned memory.
 struct Mailbox {
-    // The host's: steps whose batch is there, steps whose results have room, and steps in all.
-    unsigned fetched, room, limit, unused[13];
-    // The device's.
-    unsigned done, fault, kernel, padding;
+    unsigned fault, kernel;
     Wide value, bound;
 };
 

@@ -1,10 +1,9 @@
-// A sunk loop's own kernels: its batches in, its results out, and whether to go on.
+// A sunk loop's own kernels: its batches in, its results out, and its count of steps.
 
-extern "C" __device__ void cudaGraphSetConditional(unsigned long long, unsigned int);
-
-// The wait for the host lasts a millisecond or two. After that the graph ends, and the host launches it again once
-// there is a batch, so nothing that waits for the device can hang.
-constexpr int PATIENCE_POLLS = 1000;
+// In pinned memory; see `Steps` in accelerator/replay/feed.rs.
+struct Steps {
+    unsigned fetched, room, limit, unused[13], done;
+};
 
 constexpr int PARTS = 8;
 
@@ -37,30 +36,11 @@ extern "C" __global__ void exchange(Exchange slots, int is_inward, Site site) {
 }
 
 // A step that failed is not counted, so the host never takes its results.
-__device__ inline bool count_step(Site site) {
+__device__ inline bool count_step(volatile Steps* steps, Site site) {
     if (site.counters->has_failed) return false;
     __threadfence_system();
-    site.mailbox->done = ++site.counters->step;
+    steps->done = ++site.counters->step;
     return true;
 }
 
-// The mailbox is across the bus, so it is read only when what it last allowed is used up.
-__device__ inline bool await_step(Site site) {
-    Counters& counters = *site.counters;
-    for (int polls = 0; counters.step >= counters.allowed; ++polls) {
-        if (polls == PATIENCE_POLLS || counters.step >= site.mailbox->limit) return false;
-#if __CUDA_ARCH__ >= 700
-        if (polls > 0) __nanosleep(200);
-#endif
-        const unsigned fetched = site.mailbox->fetched, room = site.mailbox->room;
-        counters.allowed = fetched < room ? fetched : room;
-        __threadfence_system();
-    }
-    return true;
-}
-
-extern "C" __global__ void end_step(Site site) { count_step(site); }
-
-extern "C" __global__ void end_step_and_loop(unsigned long long condition, Site site) {
-    cudaGraphSetConditional(condition, count_step(site) && await_step(site));
-}
+extern "C" __global__ void end_step(volatile Steps* steps, Site site) { count_step(steps, site); }

@@ -37,6 +37,8 @@ template <class T, class From> FUNCTION T cast(From x) {
 template <class T> FUNCTION T add(T a, T b) { return T(Wrapping<T>(a) + Wrapping<T>(b)); }
 template <class T> FUNCTION T subtract(T a, T b) { return T(Wrapping<T>(a) - Wrapping<T>(b)); }
 template <class T> FUNCTION T multiply(T a, T b) { return T(Wrapping<T>(a) * Wrapping<T>(b)); }
+// It is never fused with a sum, so an expression has one value wherever it is read. A softmax subtracts two such.
+template <> FUNCTION float multiply(float a, float b) { return __fmul_rn(a, b); }
 template <class T> FUNCTION T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> FUNCTION T smaller(T a, T b) { return a < b || a != a ? a : b; }
 template <class T> FUNCTION T prelu(T x, T slope) { return x < 0 ? multiply(x, slope) : x; }

@@ -65,7 +65,7 @@ pub(super) fn lower(program: &Program, gpu: &Arc<Gpu>) -> Result<(KernelGraph, C
         this.unwritten.push(Some(place));
         this.outputs.entry(*value).or_insert(position);
     }
-    program.steps.iter().for_each(|step| this.step(step));
+    program.steps.iter().try_for_each(|step| this.step(step))?;
     for (place, (name, value)) in std::mem::take(&mut this.unwritten).into_iter().zip(&program.outputs) {
         if let Some(place) = place.filter(|place| place.layout.elements() > 0) {
             let value = this.value(*value);
@@ -76,11 +76,11 @@ pub(super) fn lower(program: &Program, gpu: &Arc<Gpu>) -> Result<(KernelGraph, C
 }
 
 impl<'a> Lowering<'a> {
-    fn step(&mut self, step: &Step) {
+    fn step(&mut self, step: &Step) -> Result<()> {
         let (name, ty) = (self.program.name(step.output), self.program.ty(step.output));
         if let Op::CustomResult(number) = step.op {
             self.values.insert(step.output, Lazy::at(name, self.results[&step.inputs[0]][number].clone()));
-            return;
+            return Ok(());
         }
         let inputs: Vec<_> = step.inputs.iter().map(|&input| self.value(input)).collect();
         let result = match &step.op {
@@ -110,6 +110,7 @@ impl<'a> Lowering<'a> {
         };
         let result = if self.must_store(step, &result) { self.store(step.output, &result) } else { result };
         self.values.insert(step.output, result);
+        Ok(())
     }
 
     fn compute(&mut self, name: &'a str, op: &Op, inputs: &[Lazy<'a>], target: &Place) {
@@ -191,13 +192,13 @@ impl<'a> Lowering<'a> {
         self.values.entry(value).or_insert_with(constant).clone()
     }
 
-    fn custom(&mut self, step: &Step, kernel: &Arc<CustomKernel>, inputs: &[Lazy<'a>]) {
+    fn custom(&mut self, step: &Step, kernel: &Arc<CustomKernel>, inputs: &[Lazy<'a>]) -> Result<()> {
         let name = self.program.name(step.output);
         let reads: Vec<_> = inputs.iter().map(|input| self.out.dense(input)).collect();
         let writes: Vec<_> =
             kernel.outputs.iter().map(|ty| self.out.feature(name, ty.dtype(), ty.shape())).collect();
         let routine = match kernel.native.as_ref().and_then(|native| native.downcast_ref::<CudaKernel>()) {
-            Some(native) => native.clone().into_routine(),
+            Some(native) => native.routine(reads.len() + writes.len())?,
             None => {
                 let (kernel, forms): (_, Vec<_>) =
                     (Arc::clone(kernel), reads.iter().map(|read| Form::flat(read.dtype)).collect());
@@ -207,5 +208,6 @@ impl<'a> Lowering<'a> {
         let accesses = reads.iter().map(Place::read).chain(writes.iter().map(Place::write)).collect();
         self.out.add(name, kernel.nanoseconds, accesses, routine);
         self.results.insert(step.output, writes);
+        Ok(())
     }
 }

@@ -1,0 +1,76 @@
+//! Kernels that are not ours: calls that queue something on the driver's own stream.
+
+use std::sync::Arc;
+
+use super::{Accelerator, Runtime};
+use crate::device::backend::Raw;
+use crate::device::work::{Body, Launcher, Name, Work};
+use crate::device::{Device, DeviceTensor, Routine, Stream};
+use crate::error::{BoxedError, Error, Result, catching_panics, unsupported};
+
+/// A node of a plan.
+#[derive(Clone)]
+pub(in crate::device) struct Foreign {
+    pub launch: Launcher,
+    /// The only device that it works on, if there is one.
+    pub owner: Option<Arc<dyn Runtime>>,
+    /// Why a graph cannot hold it, if one cannot.
+    pub obstacle: Option<&'static str>,
+}
+
+impl Foreign {
+    pub fn into_routine(self) -> Routine {
+        Routine::Native(Box::new(self))
+    }
+}
+
+fn launcher(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static) -> Launcher {
+    Arc::new(move |stream, addresses| catching_panics(|| call(stream, addresses).map_err(Error::from_user)))
+}
+
+impl Routine {
+    pub(crate) fn raw(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static) -> Self {
+        Foreign { launch: launcher(call), owner: None, obstacle: None }.into_routine()
+    }
+}
+
+pub(super) fn launch_in_context(
+    runtime: &dyn Runtime,
+    launch: &Launcher,
+    stream: Raw,
+    addresses: &[Raw],
+) -> Result<()> {
+    let mut outcome = Ok(());
+    runtime.enter(&mut || outcome = launch(stream, addresses)).and(outcome)
+}
+
+impl Accelerator {
+    pub(in crate::device) fn of(device: &Device) -> Result<Option<&Self>> {
+        Ok((&**device.driver()? as &dyn std::any::Any).downcast_ref())
+    }
+}
+
+impl Stream {
+    /// Lets `call` queue work of its own, such as another library's, in this stream's order. It is given the driver's
+    /// stream, and the address of each tensor in `reads` and then `writes`. It runs once, on the stream's thread with
+    /// the device's context current, and is dropped when its work is over. It cannot call Anabranch's device.
+    ///
+    /// # Safety
+    ///
+    /// The work reads only within `reads` and `writes`, and writes only within `writes`.
+    #[track_caller]
+    pub unsafe fn launch_raw(
+        &self,
+        name: &str,
+        reads: &[&DeviceTensor],
+        writes: &[&DeviceTensor],
+        call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static,
+    ) -> Result<()> {
+        Accelerator::of(self.device())?
+            .ok_or_else(|| unsupported!("{} has no driver's streams", self.device().name()))?;
+        self.issue(
+            Name::Kernel(name.into()),
+            Work::new(reads, writes, Body::Native { launch: launcher(call), is_instant: false }),
+        )
+    }
+}

@@ -1,0 +1,186 @@
+//! Turns eager work into calls on one of a driver's streams, and holds what it uses until the device is done with it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::foreign::launch_in_context;
+use super::transfer::{LARGEST_BLOCK, Transfers};
+use super::{Event, Pinned, Rows, Stream};
+use crate::device::StreamFlags;
+use crate::device::hosted::AlignedBytes;
+use crate::device::tensor::Claim;
+use crate::device::work::{Body, Kernel, Launcher, Work};
+use crate::error::{Error, Result};
+use crate::signal::poll_until;
+use crate::sync::{Mutex, lock, thread};
+use crate::tensor::{View, ViewMut};
+
+pub(super) struct Queue {
+    pub stream: Stream,
+    transfers: Arc<Transfers>,
+    /// Whether a host that waits keeps its core.
+    spins: bool,
+    in_flight: Mutex<VecDeque<(Event, Held)>>,
+}
+
+/// What work on the device needs.
+#[derive(Default)]
+struct Held {
+    claims: Vec<Claim>,
+    block: Option<Pinned>,
+    kernel: Option<Launcher>,
+}
+
+fn driver_calls(is_instant: bool, calls: impl FnOnce(Option<&Error>) -> Result<()> + Send + 'static) -> Work {
+    Work::new(&[], &[], Body::Driver { is_instant, calls: Box::new(calls) })
+}
+
+impl Queue {
+    pub fn new(transfers: &Arc<Transfers>, priority: i32, flags: StreamFlags) -> Result<Self> {
+        let (stream, spins) =
+            (Stream::with(&transfers.runtime, priority, flags)?, flags.contains(StreamFlags::FAST_SYNC));
+        Ok(Self { stream, transfers: Arc::clone(transfers), spins, in_flight: Mutex::default() })
+    }
+
+    /// The same work, as calls of the driver.
+    pub fn translate(self: Arc<Self>, Work { reads, writes, body }: Work) -> Work {
+        let is_instant = match &body {
+            Body::Upload(source) => source.bytes().len() <= LARGEST_BLOCK,
+            Body::Native { is_instant, .. } => *is_instant,
+            body => matches!(body, Body::Join(_)),
+        };
+        driver_calls(is_instant, move |failure| match body {
+            Body::Callback(callback) => {
+                let finished = self.stream.await_callback().and(self.finish());
+                callback(failure.cloned().map_or(finished.clone(), Err));
+                finished
+            }
+            _ if failure.is_some() => Ok(()),
+            body if is_instant || matches!(body, Body::Native { .. }) => {
+                self.issue(Work { reads, writes, body })
+            }
+            body => self.finish().and_then(|()| perform_on_host(Work { reads, writes, body })),
+        })
+    }
+
+    pub fn record(self: Arc<Self>, events: [Arc<Event>; 2]) -> Work {
+        driver_calls(true, move |_| {
+            // With no record, those who wait are held by the thread until the stream is done.
+            events.iter().try_for_each(|event| self.stream.record(event)).inspect_err(|_| _ = self.finish())
+        })
+    }
+
+    pub fn wait(self: Arc<Self>, event: Arc<Event>) -> Work {
+        driver_calls(true, move |_| self.stream.wait(&event).inspect_err(|_| _ = event.wait(None)))
+    }
+
+    /// Waits for what has been issued, and returns whether that was done in time.
+    pub fn wait_until(&self, deadline: Option<Instant>) -> Result<bool> {
+        let is_done = match deadline {
+            None if self.spins => self.stream.settle(Ok(true)),
+            _ => poll_until(deadline, || self.stream.is_done()),
+        };
+        self.retire();
+        is_done
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        self.wait_until(None).map(drop)
+    }
+
+    /// Lets go of what finished work holds. After the device is lost, that is all of it.
+    pub fn retire(&self) {
+        let (mut in_flight, mut spent) = (lock(&self.in_flight), Vec::new());
+        while let Some((_, Held { claims, block, kernel })) =
+            in_flight.pop_front_if(|(end, _)| !matches!(end.is_done(), Ok(false)))
+        {
+            // The claims end under the lock, so that nobody finds the list empty and a tensor still claimed.
+            spent.push((
+                claims.into_iter().map(|claim| claim.tensor().clone()).collect::<Vec<_>>(),
+                block,
+                kernel,
+            ));
+        }
+        drop(in_flight);
+        spent.into_iter().filter_map(|(_, block, _)| block).for_each(|block| self.transfers.give_back(block));
+    }
+
+    fn issue(&self, Work { reads, writes, body }: Work) -> Result<()> {
+        let (end, mut held) = (Event::new(&self.transfers.runtime)?, Held::default());
+        let issued = self.queue_calls(body, &reads, &writes, &mut held);
+        held.claims = reads.into_iter().chain(writes).collect();
+        let mut in_flight = lock(&self.in_flight);
+        match issued.and_then(|()| self.stream.record(&end)) {
+            Ok(()) => in_flight.push_back((end, held)),
+            failed => return self.stream.settle(failed),
+        }
+        Ok(())
+    }
+
+    fn queue_calls(&self, body: Body, reads: &[Claim], writes: &[Claim], held: &mut Held) -> Result<()> {
+        let mut addresses = reads.iter().chain(writes).map(|claim| claim.tensor().address_to_use());
+        match body {
+            Body::Upload(source) => {
+                let (block, target) =
+                    (held.block.insert(self.transfers.block_of(source.bytes())?), writes[0].tensor());
+                self.stream.upload(block, 0, target.address_to_overwrite(), Rows::flat(target.ty().bytes()))
+            }
+            Body::Join(is_copied) => {
+                let target = writes[0].tensor();
+                let bytes = target.ty().bytes() / is_copied.len().max(1);
+                let parts = (target.address_to_overwrite()..).step_by(bytes.max(1));
+                parts.zip(is_copied).try_for_each(|(part, is_copied)| {
+                    match is_copied.then(|| addresses.next()).flatten() {
+                        Some(source) => self.stream.copy(source?, part, bytes),
+                        None => self.stream.fill(part, 0, bytes),
+                    }
+                })
+            }
+            Body::Native { launch, .. } => {
+                let addresses = addresses.collect::<Result<Vec<_>>>()?;
+                launch_in_context(
+                    &*self.transfers.runtime,
+                    held.kernel.insert(launch),
+                    self.stream.raw,
+                    &addresses,
+                )
+            }
+            _ => unreachable!("no other work is left to the device"),
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        _ = self.finish();
+    }
+}
+
+/// The stream is idle meanwhile.
+fn perform_on_host(Work { reads, writes, body }: Work) -> Result<()> {
+    match body {
+        Body::Upload(source) => writes[0].tensor().fill(source.bytes())?,
+        Body::Download(receive) => {
+            receive(reads.iter().map(|claim| claim.tensor().snapshot()).collect::<Result<_>>()?)
+        }
+        Body::Pause(duration) => thread::sleep(duration),
+        Body::Kernel(kernel) => run_on_copies(kernel, &reads, &writes)?,
+        _ => unreachable!("no other work is left to the host"),
+    }
+    Ok(())
+}
+
+fn run_on_copies(kernel: Kernel, reads: &[Claim], writes: &[Claim]) -> Result<()> {
+    let copy = |claim: &Claim| {
+        let (tensor, mut bytes) = (claim.tensor(), AlignedBytes::zeroed(claim.tensor().ty().bytes())?);
+        tensor.read_into(bytes.bytes_mut()).map(|()| (tensor.ty().dtype(), bytes))
+    };
+    let read = reads.iter().map(copy).collect::<Result<Vec<_>>>()?;
+    let mut written = writes.iter().map(copy).collect::<Result<Vec<_>>>()?;
+    kernel(
+        read.iter().map(|(dtype, bytes)| View::from_slice(*dtype, bytes.bytes())).collect(),
+        written.iter_mut().map(|(dtype, bytes)| ViewMut::from_slice(*dtype, bytes.bytes_mut())).collect(),
+    )?;
+    writes.iter().zip(&written).try_for_each(|(claim, (_, bytes))| claim.tensor().fill(bytes.bytes()))
+}

@@ -1,0 +1,212 @@
+//! Turns a plan's kernels into calls of the driver, whether those are run or captured.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anabranch_core::{Access, Action, BufferId, KernelId, Names, StreamId};
+
+use super::Native;
+use super::constants::Constant;
+use super::packing::{Packing, rows_of};
+use crate::device::accelerator::foreign::launch_in_context;
+use crate::device::accelerator::queue::Queue;
+use crate::device::accelerator::{Accelerator, Foreign, Pinned, Runtime, Stream};
+use crate::device::backend::Tuning;
+use crate::device::hosted::{POISON, Status};
+use crate::device::threads::Kernels;
+use crate::device::{Code, Home, Routine};
+use crate::error::{Context, Result, ensure};
+use crate::plan::Plan;
+use crate::sync::{Mutex, lock};
+
+pub(in crate::device) struct Engine {
+    pub runtime: Arc<dyn Runtime>,
+    pub plan: Arc<Plan>,
+    pub code: Code,
+    pub native: Box<dyn Native>,
+    pub(super) padded: fn(u64) -> u64,
+    pub(super) status: Status,
+    streams: Vec<PlanStream>,
+    /// Each buffer's address. But for the constants', they are valid only during a launch.
+    addresses: Vec<AtomicU64>,
+    /// The kernels that the host runs.
+    packings: HashMap<KernelId, Packing>,
+    /// The kernels after which their stream launches another at once.
+    followed: HashSet<KernelId>,
+    _constants: Vec<Option<Arc<Constant>>>,
+}
+
+struct PlanStream {
+    queue: Arc<Queue>,
+    /// For the operands of the host's kernels. It is allocated by the first.
+    staging: Mutex<Option<Pinned>>,
+}
+
+impl Engine {
+    /// There is a queue for each of the plan's streams, and at least one.
+    pub(super) fn new(
+        device: &Accelerator,
+        queues: Vec<Arc<Queue>>,
+        plan: Arc<Plan>,
+        code: Code,
+        tuning: Tuning,
+    ) -> Result<Self> {
+        code.check_views(&plan)?;
+        let (runtime, mut packings) = (Arc::clone(device.runtime()), HashMap::new());
+        for (routine, kernel) in code.routines.iter().zip((0..).map(KernelId::new)) {
+            if let Routine::General(_) | Routine::Blocking(_) = routine {
+                packings.insert(kernel, Packing::new(&plan, kernel, 0));
+            }
+            let owner = code.native::<Foreign>(kernel).and_then(|foreign| foreign.owner.as_ref());
+            ensure!(
+                owner.is_none_or(|owner| Arc::ptr_eq(owner, &runtime)),
+                "{} belongs to another device",
+                plan.graph().kernel(kernel)
+            );
+        }
+        let mut followed = HashSet::new();
+        for stream in (0..plan.streams() as u32).map(StreamId::new) {
+            let launch = |action| if let Action::Launch(kernel) = action { Some(kernel) } else { None };
+            let launches: Vec<_> = plan.verified().plan().actions(stream).map(launch).collect();
+            followed.extend(launches.windows(2).filter_map(|pair| pair[1].and(pair[0])));
+        }
+        let streams =
+            queues.into_iter().map(|queue| PlanStream { queue, staging: Mutex::default() }).collect();
+        let constants = device.constants.upload(&code.homes, &device.transfers)?;
+        let addresses =
+            constants.iter().map(|constant| constant.as_ref().map_or(0, |own| own.memory.address));
+        Ok(Self {
+            addresses: addresses.map(AtomicU64::new).collect(),
+            native: device.vendor.load(&plan, &code, tuning)?,
+            padded: device.profile.padded,
+            status: Status::default(),
+            _constants: constants,
+            runtime,
+            plan,
+            code,
+            streams,
+            packings,
+            followed,
+        })
+    }
+
+    /// Takes the arena's address, and then those of the inputs, the outputs and the state.
+    pub fn bind(&self, addresses: &[u64]) {
+        let Code { homes, inputs, outputs, state, .. } = &self.code;
+        let features = self.addresses.iter().zip(self.plan.verified().plan().offsets()).zip(homes);
+        for ((address, offset), _) in features.filter(|(_, home)| matches!(home, Home::Arena)) {
+            address.store(addresses[0] + offset, Ordering::Relaxed);
+        }
+        for (buffer, &address) in inputs.iter().chain(outputs).chain(state).zip(&addresses[1..]) {
+            self.addresses[buffer.index()].store(address, Ordering::Relaxed);
+        }
+    }
+
+    pub fn streams(&self) -> impl ExactSizeIterator<Item = &Stream> {
+        self.streams.iter().map(|stream| &stream.queue.stream)
+    }
+
+    pub fn stream(&self, stream: StreamId) -> &Stream {
+        &self.streams[stream.index()].queue.stream
+    }
+
+    pub fn accesses(&self, kernel: KernelId) -> &[Access] {
+        self.plan.verified().graph().accesses(kernel)
+    }
+
+    pub fn address(&self, access: &Access) -> u64 {
+        self.addresses[access.buffer().index()].load(Ordering::Relaxed) + access.region().start()
+    }
+
+    pub fn addresses(&self, kernel: KernelId) -> Vec<u64> {
+        self.accesses(kernel).iter().map(|access| self.address(access)).collect()
+    }
+
+    /// Whether it uses an array or a queue, and so in a graph is left to the feed.
+    pub fn is_fed(&self, kernel: KernelId) -> bool {
+        matches!(self.code.routines[kernel.index()], Routine::Blocking(_))
+    }
+
+    /// Why no graph can hold the plan, if none can.
+    pub(super) fn obstacle(&self) -> Option<String> {
+        self.code.routines.iter().zip((0..).map(KernelId::new)).find_map(|(routine, kernel)| {
+            let what = if let Routine::General(_) = routine {
+                "Rust code"
+            } else {
+                self.code.native::<Foreign>(kernel)?.obstacle?
+            };
+            Some(format!("{} is {what}, which a graph cannot hold", self.plan.graph().kernel(kernel)))
+        })
+    }
+
+    /// Queues a kernel that the device runs on `target`, which stands for the plan's `stream`.
+    pub fn issue(&self, target: &Stream, stream: StreamId, kernel: KernelId) -> Result<()> {
+        let issued = match (
+            &self.code.routines[kernel.index()],
+            self.code.native::<Foreign>(kernel),
+            self.accesses(kernel),
+        ) {
+            (Routine::Copy, _, [from, to]) => {
+                target.copy(self.address(from), self.address(to), from.region().bytes() as usize)
+            }
+            (_, Some(own), _) => {
+                launch_in_context(&*self.runtime, &own.launch, target.raw, &self.addresses(kernel))
+            }
+            _ => self.native.issue(self, target, stream, kernel),
+        };
+        issued.context(|| self.plan.graph().kernel(kernel))
+    }
+
+    /// Waits for the stream, and fails if any kernel has met a bad value.
+    fn settle(&self, stream: &Stream, queued: Result<()>) -> Result<()> {
+        stream.settle(queued).and_then(|()| self.native.fault(&self.plan).map_or(Ok(()), Err))
+    }
+
+    fn run_on_host(&self, stream: StreamId, packing: &Packing) -> Result<()> {
+        let (mut staging, stream) = (lock(&self.streams[stream.index()].staging), self.stream(stream));
+        let block = match staging.take().filter(|block| block.len >= packing.end) {
+            Some(block) => staging.insert(block),
+            None => staging.insert(Pinned::new(&self.runtime, packing.end)?),
+        };
+        let parts = self.accesses(packing.kernel).iter().zip(&packing.accesses);
+        let parts = parts.map(|(own, packed)| (own, packed.region().start() as usize));
+        // It may read what it writes, or leave some of that as it is.
+        let fetched = parts
+            .clone()
+            .try_for_each(|(own, at)| stream.download(self.address(own), block, at, rows_of(own)));
+        self.settle(stream, fetched)?;
+        let routine = &self.code.routines[packing.kernel.index()];
+        // SAFETY: the block is locked, and the copies into it are over.
+        unsafe { packing.run(&self.plan, routine, &self.status, block, 0) }?;
+        let mut writes = parts.filter(|(own, _)| own.is_write());
+        stream.settle(
+            writes.try_for_each(|(own, at)| stream.upload(block, at, self.address(own), rows_of(own))),
+        )
+    }
+}
+
+/// Stream replay. The threads carry the events, so a stream's kernels must be over before it records one.
+impl Kernels for Arc<Engine> {
+    fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    fn status(&self) -> &Status {
+        &self.status
+    }
+
+    unsafe fn launch(&self, stream: StreamId, kernel: KernelId, must_end: bool) -> Result<()> {
+        let target = self.stream(stream);
+        match self.packings.get(&kernel) {
+            Some(packing) => self.run_on_host(stream, packing),
+            None if self.followed.contains(&kernel) && !must_end => self.issue(target, stream, kernel),
+            None => self.settle(target, self.issue(target, stream, kernel)),
+        }
+    }
+
+    unsafe fn poison(&self, stream: StreamId, buffer: BufferId) -> Result<()> {
+        let bytes = self.plan.verified().graph().buffers()[buffer.index()].bytes() as usize;
+        self.stream(stream).fill(self.addresses[buffer.index()].load(Ordering::Relaxed), POISON, bytes)
+    }
+}

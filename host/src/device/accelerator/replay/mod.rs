@@ -1,0 +1,187 @@
+//! A loaded plan, and the choice of how to replay it: as a loop on the device, as a graph, or kernel by kernel.
+
+mod constants;
+mod engine;
+mod feed;
+mod native;
+mod packing;
+mod ports;
+mod ring;
+
+use std::sync::Arc;
+
+use anabranch_core::StreamId;
+pub(super) use constants::Constants;
+pub(in crate::device) use engine::Engine;
+pub(in crate::device) use feed::Feed;
+pub(in crate::device) use native::{Captured, Native, Recorder, RingNeeds, step_commands};
+use ports::HostPorts;
+pub(in crate::device) use ring::Ring;
+
+use super::Accelerator;
+use crate::device::backend::{Buffers, Identity, Launch, Loaded, Ports, Tuning};
+use crate::device::reservation::Reservation;
+use crate::device::threads::{Lane, Replayer};
+use crate::device::{Code, Device, LoopForm};
+use crate::error::Result;
+use crate::plan::Plan;
+
+/// A graph has its addresses built in, so each set of a caller's tensors needs one. This many are kept.
+const GRAPH_LIMIT: usize = 8;
+
+pub(super) struct LoadedPlan {
+    /// With the addresses that each was captured for. The latest used comes first.
+    graphs: Vec<(Vec<u64>, Box<dyn Captured>)>,
+    engine: Arc<Engine>,
+    feed: Option<Arc<Feed>>,
+    replayer: Replayer<Arc<Engine>>,
+    host_ports: Option<HostPorts>,
+    /// This launch's addresses, as [`Engine::bind`] takes them.
+    addresses: Vec<u64>,
+    /// The forms that have not been refused, best first. Stream replay is what is left.
+    forms: Vec<LoopForm>,
+    /// Why the form is not a better one.
+    fallback: Option<String>,
+    /// Whether the latest launch was traced or shuffled, which a graph cannot be.
+    was_inspected: bool,
+    /// The thread of stream 0, whose part in a stream replay the caller takes.
+    fetcher: Arc<Lane>,
+    device: Identity,
+    _reservation: Reservation,
+}
+
+impl LoadedPlan {
+    pub fn new(
+        owner: &Accelerator,
+        device: &Device,
+        plan: Arc<Plan>,
+        code: Code,
+        tuning: Tuning,
+    ) -> Result<Self> {
+        let streams = plan.streams().max(1);
+        let reservation = Reservation::new(device, streams, streams)?;
+        let queues =
+            reservation.streams.iter().map(|stream| owner.queue(stream.raw()?)).collect::<Result<_>>()?;
+        let engine = Arc::new(Engine::new(owner, queues, plan, code, tuning)?);
+
+        let (forms, fallback) = engine
+            .obstacle()
+            .map_or_else(|| engine.native.forms(&engine.plan), |why| (Vec::new(), Some(why)));
+        let (mut lanes, device) = (owner.threads.lanes_of(&reservation.streams)?, Identity::of(owner));
+        Ok(Self {
+            graphs: Vec::new(),
+            feed: if forms.is_empty() { None } else { Feed::new(&engine)? },
+            fetcher: lanes.remove(0),
+            replayer: Replayer::new(Arc::clone(&engine), lanes, device),
+            host_ports: None,
+            addresses: Vec::new(),
+            was_inspected: false,
+            _reservation: reservation,
+            engine,
+            forms,
+            fallback,
+            device,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Loaded::run`], and the streams are idle.
+    unsafe fn launch(
+        &mut self,
+        mut ports: Ports<'_, '_>,
+        Buffers { state, arena }: Buffers<'_>,
+        launch: Launch,
+    ) -> Result<u32> {
+        let engine = Arc::clone(&self.engine);
+        let stream = engine.stream(StreamId::new(0));
+        assert!(arena.len() >= engine.plan.arena_bytes());
+        self.addresses.clear();
+        self.addresses.push(arena.native.raw());
+        match &mut ports {
+            Ports::Host { inputs, .. } => {
+                let own = self.host_ports.take().map_or_else(|| HostPorts::new(&engine, stream), Ok)?;
+                let own = self.host_ports.insert(own);
+                // SAFETY: the streams are idle.
+                unsafe { own.upload(stream, inputs) }?;
+                self.addresses.extend(own.addresses());
+            }
+            Ports::Device { inputs, outputs } => {
+                for tensor in inputs.iter().chain(*outputs) {
+                    self.addresses.push(tensor.address_to_use()?);
+                }
+            }
+        }
+        self.addresses.extend(state.iter().map(|tensor| tensor.raw()));
+        engine.status.reset();
+        engine.native.reset(stream, self.feed.is_some())?;
+
+        self.was_inspected = launch.tracer.is_some() || launch.shuffle.is_some();
+        let steps = if self.was_inspected || !self.promote_graph() {
+            engine.bind(&self.addresses);
+            stream.synchronize()?;
+            // SAFETY: the host's kernels work on copies, so no device memory is ever borrowed.
+            unsafe { self.replayer.run(launch) }?
+        } else {
+            self.run_graph(&launch)?
+        };
+        match (&mut self.host_ports, ports) {
+            (Some(own), Ports::Host { outputs, .. }) => own.download(stream, outputs)?,
+            _ => stream.synchronize()?,
+        }
+        engine.native.fault(&engine.plan).map_or(Ok(steps), Err)
+    }
+
+    /// Makes the graph for this launch's addresses the first, in the best form that the driver takes. Returns
+    /// whether there is one.
+    fn promote_graph(&mut self) -> bool {
+        if let Some(position) = self.graphs.iter().position(|(addresses, _)| *addresses == self.addresses) {
+            self.graphs[..=position].rotate_right(1);
+            return true;
+        }
+        self.graphs.truncate(GRAPH_LIMIT - 1);
+        while let Some(&form) = self.forms.first() {
+            self.engine.bind(&self.addresses);
+            match self.engine.native.capture(&self.engine, self.feed.as_deref(), form) {
+                Ok(graph) => {
+                    self.graphs.insert(0, (self.addresses.clone(), graph));
+                    return true;
+                }
+                Err(refusal) => {
+                    self.fallback = Some(format!("{} was refused: {refusal}", self.forms.remove(0).name()))
+                }
+            }
+            self.graphs.clear();
+        }
+        false
+    }
+
+    fn run_graph(&mut self, launch: &Launch) -> Result<u32> {
+        // A wait for an event from outside cannot be a node of a loop, so it holds the whole graph.
+        launch.before_update.as_ref().map(|copied| copied.outlast(None)).transpose()?;
+        let (graph, steps) =
+            (&mut *self.graphs[0].1, if self.engine.plan.is_loop() { launch.steps } else { 1 });
+        match &self.feed {
+            Some(feed) => feed.run(graph, &self.fetcher, steps),
+            None => graph.launch(self.engine.stream(StreamId::new(0))).map(|()| 1),
+        }
+    }
+}
+
+impl Loaded for LoadedPlan {
+    unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32> {
+        self.device.check_caller()?;
+        // SAFETY: the caller vouches for the state. A launch that succeeds leaves the streams idle, and so does this.
+        let outcome = unsafe { self.launch(ports, buffers, launch) };
+        outcome.inspect_err(|_| self.engine.streams().for_each(|stream| _ = stream.settle(Ok(()))))
+    }
+
+    fn form(&self) -> Option<(LoopForm, Option<&str>)> {
+        Some(match self.forms.first() {
+            Some(_) if self.was_inspected => {
+                (LoopForm::StreamReplay, Some("a graph cannot be traced or shuffled"))
+            }
+            form => (form.copied().unwrap_or(LoopForm::StreamReplay), self.fallback.as_deref()),
+        })
+    }
+}

@@ -1,0 +1,133 @@
+//! A vendor's share of a loaded plan.
+
+use std::sync::Arc;
+use std::task::Poll;
+
+use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId};
+
+use super::{Engine, Feed};
+use crate::device::LoopForm;
+use crate::device::accelerator::{Event, Runtime, Stream};
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+
+pub(in crate::device) trait Native: Send + Sync {
+    /// Queues one of the vendor's own kernels on `target`, which stands for the plan's `stream`.
+    fn issue(&self, engine: &Engine, target: &Stream, stream: StreamId, kernel: KernelId) -> Result<()>;
+    /// Starts a launch, which has queued no kernel yet.
+    fn reset(&self, stream: &Stream, has_feed: bool) -> Result<()>;
+    /// The first bad value that a kernel is known to have met.
+    fn fault(&self, plan: &Plan) -> Option<Error>;
+
+    /// The forms to try before stream replay, best first, and why there is no better.
+    fn forms(&self, plan: &Plan) -> (Vec<LoopForm>, Option<String>);
+    /// What a feed's rings must be like.
+    fn ring_needs(&self) -> RingNeeds;
+    /// Makes a step on the buffers that are bound, in one of those forms.
+    fn capture(&self, engine: &Arc<Engine>, feed: Option<&Feed>, form: LoopForm)
+    -> Result<Box<dyn Captured>>;
+}
+
+pub(in crate::device) struct RingNeeds {
+    /// Batches of at least this many bytes are uploaded as soon as they are fetched.
+    pub uploaded_bytes: usize,
+    /// How much of each slot of results is the vendor's.
+    pub header_bytes: usize,
+}
+
+/// A step that the driver can replay.
+pub(in crate::device) trait Captured: Send + Sync {
+    /// Queues it once. This is for a plan with no feed.
+    fn launch(&mut self, stream: &Stream) -> Result<()>;
+    /// Starts a loop at step 0.
+    fn rewind(&mut self);
+    /// Without waiting, queues what it can of the steps below `allowed`, and lets the feed know of those that are done.
+    /// Returns the fault of the step after those, if it has one.
+    fn advance(&mut self, feed: &Feed, stream: &Stream, allowed: u32) -> Result<Option<Error>>;
+    /// Whether it goes through all the steps that are allowed with no further call.
+    fn runs_unattended(&self) -> bool;
+}
+
+/// One step's launches, records and waits, with each record before its wait. No record is left without one.
+pub(in crate::device) fn step_commands(plan: &Plan) -> Vec<(StreamId, Action)> {
+    struct Lister(Vec<(StreamId, Action)>);
+    impl Driver for Lister {
+        type Error = std::convert::Infallible;
+
+        fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<(), Self::Error> {
+            self.0.push((stream, Action::Launch(kernel)));
+            Ok(())
+        }
+
+        fn record(&mut self, stream: StreamId, event: EventId) -> Result<(), Self::Error> {
+            self.0.push((stream, Action::Record(event)));
+            Ok(())
+        }
+
+        fn wait(&mut self, stream: StreamId, event: EventId) -> Result<(), Self::Error> {
+            self.0.push((stream, Action::Wait(event)));
+            Ok(())
+        }
+    }
+    let (mut flags, mut lister): (Vec<_>, _) =
+        ((0..plan.events()).map(|_| Flag::new()).collect(), Lister(Vec::new()));
+    let mut executor = Executor::new(plan.verified(), &mut flags).expect("there is a flag for each event");
+    assert_eq!(executor.poll(&mut lister), Poll::Ready(Ok(())), "a proved plan cannot block");
+
+    // A loop's last records are for the next step, which follows this one whole.
+    let mut is_awaited = vec![false; plan.events()];
+    lister.0.reverse();
+    lister.0.retain(|(_, action)| match action {
+        Action::Wait(event) => !std::mem::replace(&mut is_awaited[event.index()], true),
+        Action::Record(event) => std::mem::take(&mut is_awaited[event.index()]),
+        _ => true,
+    });
+    lister.0.reverse();
+    lister.0
+}
+
+/// Streams and events to capture a step on. They are not the plan's own, which another thread may wait for at any
+/// time, and so spoil the capture.
+pub(in crate::device) struct Recorder {
+    streams: Vec<Stream>,
+    events: Vec<Event>,
+    link: Event,
+}
+
+impl Recorder {
+    pub fn new(runtime: &Arc<dyn Runtime>, plan: &Plan) -> Result<Self> {
+        let streams = (0..plan.streams().max(1)).map(|_| Stream::new(runtime)).collect::<Result<_>>()?;
+        let events = (0..plan.events()).map(|_| Event::new(runtime)).collect::<Result<_>>()?;
+        Ok(Self { streams, events, link: Event::new(runtime)? })
+    }
+
+    /// The stream that the others fork from and join again.
+    pub fn origin(&self) -> &Stream {
+        &self.streams[0]
+    }
+
+    /// Queues one step, whose waits a capture makes edges. `issue` is as [`Engine::issue`], but takes every kernel.
+    pub fn queue_step(
+        &self,
+        plan: &Plan,
+        issue: impl Fn(&Stream, StreamId, KernelId) -> Result<()>,
+    ) -> Result<()> {
+        let (origin, others) = (self.origin(), &self.streams[1..]);
+        others
+            .iter()
+            .try_for_each(|other| origin.record(&self.link).and_then(|()| other.wait(&self.link)))?;
+        let queued = step_commands(plan).into_iter().try_for_each(|(stream, action)| {
+            let target = &self.streams[stream.index()];
+            match action {
+                Action::Launch(kernel) => issue(target, stream, kernel),
+                Action::Record(event) => target.record(&self.events[event.index()]),
+                Action::Wait(event) => target.wait(&self.events[event.index()]),
+                _ => Ok(()),
+            }
+        });
+        // The streams are joined even after a failure, or the capture could not end.
+        let joined =
+            others.iter().map(|other| other.record(&self.link).and_then(|()| origin.wait(&self.link)));
+        joined.fold(queued, Result::and)
+    }
+}

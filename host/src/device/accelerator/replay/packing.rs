@@ -1,0 +1,65 @@
+//! Runs a kernel that is written in Rust on a copy of its operands in pinned memory.
+
+use std::sync::atomic::AtomicPtr;
+
+use anabranch_core::{Access, BufferId, KernelId, Names, Region};
+
+use crate::device::accelerator::{Pinned, Rows};
+use crate::device::hosted::Status;
+use crate::device::{ALIGNMENT, Operands, Routine};
+use crate::error::{Context, Result, catching_panics};
+use crate::plan::Plan;
+
+/// A kernel's accesses, laid one after another. Their rows keep their gaps.
+pub(super) struct Packing {
+    pub kernel: KernelId,
+    /// Each is of buffer 0.
+    pub accesses: Vec<Access>,
+    pub end: usize,
+}
+
+pub(super) fn rows_of(access: &Access) -> Rows {
+    let region = access.region();
+    Rows { bytes: region.bytes() as usize, stride: region.stride() as usize, count: region.count() as usize }
+}
+
+impl Packing {
+    pub fn new(plan: &Plan, kernel: KernelId, start: usize) -> Self {
+        let mut end = start as u64;
+        let pack = |access: &Access| {
+            let own = access.region();
+            let packed = Region::strided(end, own.bytes(), own.stride(), own.count());
+            end = end.max(packed.end()).next_multiple_of(ALIGNMENT as u64);
+            if access.is_write() {
+                Access::write(BufferId::new(0), packed)
+            } else {
+                Access::read(BufferId::new(0), packed)
+            }
+        };
+        let accesses = plan.verified().graph().accesses(kernel).iter().map(pack).collect();
+        Self { kernel, accesses, end: end as usize }
+    }
+
+    /// This never unwinds.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else, on either side of the bus, uses the packed bytes from `offset` on meanwhile.
+    pub unsafe fn run(
+        &self,
+        plan: &Plan,
+        routine: &Routine,
+        status: &Status,
+        pinned: &Pinned,
+        offset: usize,
+    ) -> Result<()> {
+        let (Routine::General(routine) | Routine::Blocking(routine)) = routine else {
+            unreachable!("no other kernel runs on the host")
+        };
+        assert!(offset + self.end <= pinned.len);
+        let buffer = [AtomicPtr::new(pinned.start().wrapping_add(offset))];
+        // SAFETY: the accesses are apart and in bounds, pinned bytes are initialised, and the caller vouches for the rest.
+        let mut operands = unsafe { Operands::new(status, &buffer, &self.accesses) };
+        catching_panics(|| routine(&mut operands)).context(|| plan.graph().kernel(self.kernel))
+    }
+}

@@ -1,0 +1,71 @@
+//! Device memory for the inputs and outputs of a caller who has those on the host.
+
+use std::ops::Range;
+
+use anabranch_core::BufferId;
+
+use super::engine::Engine;
+use crate::device::accelerator::{Allocation, Pinned, Rows, Stream};
+use crate::error::{Result, ensure};
+
+/// As a driver's own allocations are, so that a run takes the same path through its libraries on either.
+const ALIGNMENT: usize = 256;
+
+/// The inputs and then the outputs, alike on the device and in pinned memory, so that each way is one copy.
+pub(super) struct HostPorts {
+    device: Allocation,
+    pinned: Pinned,
+    inputs: Vec<Range<usize>>,
+    outputs: Vec<Range<usize>>,
+    first_output: usize,
+}
+
+impl HostPorts {
+    pub fn new(engine: &Engine, stream: &Stream) -> Result<Self> {
+        let lay_out = |buffers: &[BufferId], mut end: usize| {
+            let range = |buffer: &BufferId| {
+                let range =
+                    end..end + engine.plan.verified().graph().buffers()[buffer.index()].bytes() as usize;
+                end = (end + (engine.padded)(range.len() as u64) as usize).next_multiple_of(ALIGNMENT);
+                range
+            };
+            (buffers.iter().map(range).collect(), end)
+        };
+        let (inputs, first_output) = lay_out(&engine.code.inputs, 0);
+        let (outputs, len) = lay_out(&engine.code.outputs, first_output);
+        let (device, pinned) = (Allocation::new(&engine.runtime, len)?, Pinned::new(&engine.runtime, len)?);
+        stream.fill(device.address, 0, len)?;
+        Ok(Self { device, pinned, inputs, outputs, first_output })
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = u64> {
+        self.inputs.iter().chain(&self.outputs).map(|range| self.device.address + range.start as u64)
+    }
+
+    /// # Safety
+    ///
+    /// The copies of the last launch are over.
+    pub unsafe fn upload(&mut self, stream: &Stream, inputs: &mut dyn Iterator<Item = &[u8]>) -> Result<()> {
+        for range in &self.inputs {
+            let input = inputs.next().unwrap_or_default();
+            ensure!(input.len() == range.len(), "an input takes {} bytes", range.len());
+            // SAFETY: see above.
+            unsafe { self.pinned.bytes()[range.clone()].copy_from_slice(input) };
+        }
+        stream.upload(&self.pinned, 0, self.device.address, Rows::flat(self.first_output))
+    }
+
+    /// Waits for the stream.
+    pub fn download(&mut self, stream: &Stream, outputs: &mut dyn Iterator<Item = &mut [u8]>) -> Result<()> {
+        let (source, rows) =
+            (self.device.address + self.first_output as u64, Rows::flat(self.pinned.len - self.first_output));
+        stream.settle(stream.download(source, &self.pinned, self.first_output, rows))?;
+        for range in &self.outputs {
+            let output = outputs.next().unwrap_or_default();
+            ensure!(output.len() == range.len(), "an output takes {} bytes", range.len());
+            // SAFETY: both copies were on the stream, which is done.
+            output.copy_from_slice(unsafe { &self.pinned.bytes()[range.clone()] });
+        }
+        Ok(())
+    }
+}

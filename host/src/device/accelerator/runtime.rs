@@ -1,0 +1,91 @@
+//! What a vendor supplies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anabranch_core::DeviceInfo;
+
+use super::replay::Native;
+use crate::device::backend::{Raw, Tuning};
+use crate::device::{Code, StreamFlags};
+use crate::error::Result;
+use crate::model::Program;
+use crate::plan::{KernelGraph, Plan};
+
+/// Equal rows at equal distances, alike on both sides of a copy. There is at least one, and it is not empty.
+#[derive(Clone, Copy)]
+pub(in crate::device) struct Rows {
+    pub bytes: usize,
+    pub stride: usize,
+    pub count: usize,
+}
+
+impl Rows {
+    pub fn flat(bytes: usize) -> Self {
+        Self { bytes, stride: bytes, count: 1 }
+    }
+}
+
+/// One device of a vendor's, with calls that any thread can make. Only the owners in `objects` hold its handles.
+///
+/// A wait is for the event's latest record at the time of the call, and for nothing if there is none.
+///
+/// # Safety
+///
+/// Of each unsafe method: the handles are alive, and one that is destroyed or freed is not used again. Host memory
+/// is pinned, and stays so until the copy is over.
+pub(in crate::device) trait Runtime: Send + Sync {
+    /// Runs `call` with the device's context current.
+    fn enter(&self, call: &mut dyn FnMut()) -> Result<()>;
+
+    fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw>;
+    unsafe fn destroy_stream(&self, stream: Raw) -> Result<()>;
+    unsafe fn synchronize(&self, stream: Raw) -> Result<()>;
+    unsafe fn is_stream_done(&self, stream: Raw) -> Result<bool>;
+    /// Sleeps until the stream has got to a callback, if the driver has a way to wake a thread for one.
+    unsafe fn await_callback(&self, _stream: Raw) -> Result<()> {
+        Ok(())
+    }
+
+    fn create_event(&self, is_timed: bool, spins: bool) -> Result<Raw>;
+    unsafe fn destroy_event(&self, event: Raw) -> Result<()>;
+    unsafe fn record(&self, stream: Raw, event: Raw) -> Result<()>;
+    unsafe fn wait(&self, stream: Raw, event: Raw) -> Result<()>;
+    unsafe fn synchronize_event(&self, event: Raw) -> Result<()>;
+    unsafe fn is_event_done(&self, event: Raw) -> Result<bool>;
+    /// `None` unless both have been reached.
+    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>>;
+
+    /// The size is not 0.
+    fn allocate(&self, bytes: usize) -> Result<Raw>;
+    unsafe fn free(&self, address: Raw) -> Result<()>;
+    /// Fails for memory that the device cannot use, as far as the driver tells.
+    fn check_memory(&self, address: Raw, bytes: usize) -> Result<()>;
+    /// The size is not 0. Also gives the address at which kernels see the memory, if they can.
+    fn pin(&self, bytes: usize) -> Result<(*mut u8, Option<Raw>)>;
+    unsafe fn unpin(&self, start: *mut u8) -> Result<()>;
+
+    unsafe fn fill(&self, stream: Raw, target: Raw, value: u8, bytes: usize) -> Result<()>;
+    unsafe fn copy(&self, stream: Raw, source: Raw, target: Raw, bytes: usize) -> Result<()>;
+    unsafe fn upload(&self, stream: Raw, source: *const u8, target: Raw, rows: Rows) -> Result<()>;
+    unsafe fn download(&self, stream: Raw, source: Raw, target: *mut u8, rows: Rows) -> Result<()>;
+}
+
+/// What is known of a device once it is open.
+pub(in crate::device) struct Profile {
+    pub name: String,
+    pub description: String,
+    pub info: DeviceInfo,
+    pub stream_limit: usize,
+    pub event_limit: usize,
+    /// The bytes that kernels may touch in a tensor of so many.
+    pub padded: fn(u64) -> u64,
+}
+
+/// A vendor's kernels and graphs.
+pub(in crate::device) trait Vendor: std::any::Any + Send + Sync {
+    fn runtime(&self) -> Arc<dyn Runtime>;
+    fn profile(&self) -> Result<Profile>;
+    fn lower(&self, program: &Program, tuning: Tuning) -> Result<(KernelGraph, Code)>;
+    fn load(&self, plan: &Plan, code: &Code, tuning: Tuning) -> Result<Box<dyn Native>>;
+}

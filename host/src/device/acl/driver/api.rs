@@ -1,0 +1,142 @@
+//! The loaded CANN: its functions, its errors, and our share in its start and end.
+
+use std::ffi::CStr;
+use std::sync::{Mutex, OnceLock};
+
+use super::loading::Libraries;
+use super::table::*;
+use crate::error::{Result, failure};
+use crate::sync::unpoisoned;
+
+/// Calls a function that needs no context. It is the core's unless a group is given.
+macro_rules! call {
+    ($api:expr, $name:ident $arguments:tt) => {
+        $api.check(stringify!($name), ($api.core.$name) $arguments)
+    };
+    ($api:expr, $group:expr => $name:ident $arguments:tt) => {
+        $api.check(stringify!($name), ($group.$name) $arguments)
+    };
+}
+
+pub(super) use call;
+
+pub(in crate::device) struct Api {
+    pub(super) libraries: Libraries,
+    pub(super) core: Core,
+    pub(super) pools: Option<Pools>,
+    pub(super) control: Result<Control>,
+    pub(super) models: Result<Models>,
+    pub(super) operators: Result<(Descriptors, Executors)>,
+    counted: Option<Counted>,
+    users: Mutex<Users>,
+}
+
+#[derive(Default)]
+struct Users {
+    sessions: usize,
+    /// Whether nobody else in the process had initialised ACL before the first of them.
+    were_first: bool,
+}
+
+/// # Safety
+///
+/// `text` is null, or a C string.
+pub(super) unsafe fn owned(text: *const Char) -> String {
+    // SAFETY: see above.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text.cast()) });
+    text.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+impl Api {
+    /// Loads it on the first call. A failure is not remembered.
+    fn get() -> Result<&'static Self> {
+        static LOADED: OnceLock<Api> = OnceLock::new();
+        LOADED.get().map_or_else(|| Self::load().map(|loaded| LOADED.get_or_init(|| loaded)), Ok)
+    }
+
+    fn load() -> Result<Self> {
+        let libraries = Libraries::load()?;
+        Ok(Self {
+            core: Core::find(&libraries)?,
+            pools: Pools::find(&libraries).ok(),
+            control: Control::find(&libraries),
+            models: Models::find(&libraries),
+            operators: Descriptors::find(&libraries).and_then(|own| Ok((own, Executors::find(&libraries)?))),
+            counted: Counted::find(&libraries).ok(),
+            users: Mutex::default(),
+            libraries,
+        })
+    }
+
+    /// Takes the text of this thread's latest errors. One that is left would turn up in the next.
+    pub(super) fn take_text(&self) -> String {
+        // SAFETY: it is copied before the next call.
+        unsafe { owned((self.core.aclGetRecentErrMsg)()) }
+    }
+
+    pub(super) fn check(&self, call: &str, status: Status) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        let name =
+            ERRORS.iter().find(|(_, code)| *code == status).map_or("an unknown code", |(name, _)| name);
+        let hint = match status {
+            ACLNN_ERR_INNER_OPP_PATH_NOT_FOUND => ", so source CANN's set_env.sh, which sets ASCEND_OPP_PATH",
+            ACLNN_ERR_INNER_FIND_KERNEL_ERROR | ACLNN_ERR_INNER_OPP_KERNEL_PKG_NOT_FOUND => {
+                ", so CANN's kernel package for this chip may be missing"
+            }
+            _ => "",
+        };
+        // The real cause may be on any line.
+        let text = self.take_text();
+        let (text, colon) = (text.trim(), if text.trim().is_empty() { "" } else { ": " });
+        Err(failure!(Device, "{call} failed with {name} ({status}){hint}{colon}{text}"))
+    }
+}
+
+/// Keeps ACL initialised.
+pub(in crate::device) struct Session(pub(super) &'static Api);
+
+impl Session {
+    pub fn start() -> Result<Self> {
+        let api = Api::get()?;
+        let mut users = unpoisoned(api.users.lock());
+        if users.sessions == 0 {
+            // SAFETY: null stands for no configuration file.
+            let status = unsafe { (api.core.aclInit)(std::ptr::null()) };
+            match status {
+                ACL_ERROR_REPEAT_INITIALIZE => drop(api.take_text()),
+                _ => api
+                    .check("aclInit", status)
+                    .map_err(|error| error.about(api.libraries.path().display()))?,
+            }
+            users.were_first = status == 0;
+        }
+        users.sessions += 1;
+        Ok(Self(api))
+    }
+
+    /// There is at least one.
+    pub fn devices(&self) -> Result<u32> {
+        let mut count = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self.0, aclrtGetDeviceCount(&mut count)) }?;
+        if count == 0 {
+            Err(failure!(Device, "{} finds no card", self.0.libraries.path().display()))
+        } else {
+            Ok(count)
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let mut users = unpoisoned(self.0.users.lock());
+        users.sessions -= 1;
+        // Plain `aclFinalize` would end ACL for whoever has started to use it since, so it is never called.
+        if let (0, true, Some(counted)) = (users.sessions, users.were_first, &self.0.counted) {
+            // SAFETY: the pointer is to a temporary.
+            _ = unsafe { call!(self.0, counted => aclFinalizeReference(&mut 0)) };
+        }
+    }
+}

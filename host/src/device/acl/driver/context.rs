@@ -1,0 +1,116 @@
+//! A context of our own on one card. Stop-on-failure extends to a whole context, so we never share one.
+
+use std::cell::Cell;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+
+use super::api::{Api, Session, call};
+use super::table::*;
+use crate::device::accelerator::{from_raw, to_raw};
+use crate::device::backend::Raw;
+use crate::error::{Error, Result, failure};
+
+thread_local! {
+    /// No call leaves a thread without a context, so one that had none keeps ours, which may be destroyed later.
+    static LEFT_BEHIND: Cell<Handle> = const { Cell::new(null_mut()) };
+}
+
+/// Calls a function in a context. It is the core's unless a group is given.
+macro_rules! acl {
+    ($context:expr, $name:ident $arguments:tt) => {
+        acl!($context, $context.api.core => $name $arguments)
+    };
+    ($context:expr, $group:expr => $name:ident $arguments:tt) => {
+        $context.call(stringify!($name), || ($group.$name) $arguments)
+    };
+}
+
+pub(super) use acl;
+
+pub(in crate::device) struct Context {
+    pub(super) api: &'static Api,
+    pub ordinal: u32,
+    handle: Raw,
+    /// The first failure of queued work. Later calls fail with no word of what went wrong where.
+    loss: OnceLock<Error>,
+    _session: Session,
+}
+
+/// Runs `call`, which may select any context, and gives the thread back whichever was its own.
+fn keeping_context<T>(api: &Api, call: impl FnOnce(Handle) -> T) -> T {
+    let current = || {
+        let mut context = null_mut();
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(api, aclrtGetCurrentContext(&mut context)) }.map_or(null_mut(), |()| context)
+    };
+    let (before, left_behind) = (current(), LEFT_BEHIND.replace(null_mut()));
+    let outcome = call(before);
+    let after = current();
+    let is_own = !before.is_null() && before != left_behind;
+    if is_own && after != before {
+        // SAFETY: whoever selected it keeps it alive.
+        _ = unsafe { call!(api, aclrtSetCurrentContext(before)) };
+    }
+    LEFT_BEHIND.set(if is_own { left_behind } else { after });
+    outcome
+}
+
+impl Context {
+    pub fn new(ordinal: u32) -> Result<Self> {
+        let session = Session::start()?;
+        let (api, devices, mut handle) = (session.0, session.devices()?, null_mut());
+        if ordinal >= devices {
+            return Err(failure!(Device, "the driver has {devices} card(s), numbered from 0"));
+        }
+        // SAFETY: the pointer is to a local. Selecting a device is counted, so resetting it harms no other user.
+        keeping_context(api, |_| unsafe {
+            call!(api, aclrtSetDevice(ordinal as i32))?;
+            call!(api, aclrtCreateContext(&mut handle, ordinal as i32))
+                .inspect_err(|_| _ = call!(api, aclrtResetDevice(ordinal as i32)))
+        })?;
+        Ok(Self { api, ordinal, handle: to_raw(handle), loss: OnceLock::new(), _session: session })
+    }
+
+    pub(super) fn bound<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        keeping_context(self.api, |current| {
+            if to_raw(current) != self.handle {
+                // SAFETY: the context is alive.
+                unsafe { call!(self.api, aclrtSetCurrentContext(from_raw(self.handle))) }?;
+            }
+            call()
+        })
+    }
+
+    pub(super) fn call(&self, name: &str, call: impl FnOnce() -> Status) -> Result<()> {
+        self.bound(|| self.check(name, call()))
+    }
+
+    pub(super) fn check(&self, name: &str, status: Status) -> Result<()> {
+        self.api.check(name, status).map_err(|error| {
+            if let ACL_ERROR_RT_LOST_HEARTBEAT
+            | ACL_ERROR_RT_MODEL_EXECUTE
+            | ACL_ERROR_RT_AICORE_TIMEOUT
+            | ACL_ERROR_RT_AICORE_EXCEPTION
+            | ACL_ERROR_RT_AICPU_EXCEPTION
+            | ACL_ERROR_RT_VECTOR_CORE_EXCEPTION = status
+            {
+                _ = self.loss.set(failure!(
+                    Device,
+                    "{error}; acl:{} has stopped, and must be opened again",
+                    self.ordinal
+                ));
+            }
+            self.loss.get().cloned().unwrap_or(error)
+        })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: whatever was made in it held it, and so is gone.
+        _ = self.bound(|| unsafe {
+            let destroyed = call!(self.api, aclrtDestroyContext(from_raw(self.handle)));
+            call!(self.api, aclrtResetDevice(self.ordinal as i32)).and(destroyed)
+        });
+    }
+}

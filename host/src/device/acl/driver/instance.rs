@@ -1,0 +1,138 @@
+//! Work that the driver stores and replays: captured from ordinary streams, or built on streams that are bound to it.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use super::Card;
+use super::context::acl;
+use super::table::*;
+use crate::device::accelerator::{Event, Runtime, Stream, from_raw, to_raw};
+use crate::device::backend::Raw;
+use crate::error::Result;
+
+/// What ACL calls a model's running instance. It must not be dropped while it runs.
+pub(in crate::device) struct Instance {
+    card: Arc<Card>,
+    handle: Raw,
+    bound: Vec<Arc<Stream>>,
+    events: Vec<Arc<Event>>,
+}
+
+impl Instance {
+    /// Stores what `queue` queues on `origin`, and on the streams that it forks from there and joins again.
+    pub fn capture(card: &Arc<Card>, origin: &Stream, queue: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let (stream, mut handle) = (from_raw(origin.raw), null_mut());
+        // SAFETY: the stream is alive. In this mode other threads may go on with blocking copies.
+        unsafe { acl!(card.context, aclmdlRICaptureBegin(stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED)) }?;
+        let queued = queue();
+        // SAFETY: the pointer is to a local.
+        let ended = unsafe { acl!(card.context, aclmdlRICaptureEnd(stream, &mut handle)) };
+        queued.and(ended.map(|()| Self::of(card, handle)))
+    }
+
+    /// Has `describe` bind streams and queue work on them. It returns the stream on which every path ends.
+    pub fn build(
+        card: &Arc<Card>,
+        describe: impl FnOnce(&mut Builder<'_>) -> Result<Arc<Stream>>,
+    ) -> Result<Self> {
+        let (control, mut handle) = (card.context.api.control.as_ref().map_err(Clone::clone)?, null_mut());
+        // SAFETY: the pointer is to a local.
+        unsafe { acl!(card.context, control => aclmdlRIBuildBegin(&mut handle, 0)) }?;
+        let mut this = Self::of(card, handle);
+        let last = describe(&mut Builder { instance: &mut this, control })?;
+        // SAFETY: both are alive.
+        unsafe {
+            acl!(card.context, control => aclmdlRIEndTask(handle, from_raw(last.raw)))?;
+            acl!(card.context, control => aclmdlRIBuildEnd(handle, null_mut())).map(|()| this)
+        }
+    }
+
+    fn of(card: &Arc<Card>, handle: Handle) -> Self {
+        Self { card: Arc::clone(card), handle: to_raw(handle), bound: Vec::new(), events: Vec::new() }
+    }
+
+    /// Runs it in the stream's order. On the older chips this blocks.
+    pub fn launch(&self, stream: &Stream) -> Result<()> {
+        let (context, handle) = (&self.card.context, from_raw(self.handle));
+        match &context.api.control {
+            Ok(control) if !self.card.chip.captures => {
+                // SAFETY: it is alive, and each task was vouched for when it was stored.
+                stream
+                    .synchronize()
+                    .and_then(|()| unsafe { acl!(context, control => aclmdlRIExecute(handle, -1)) })
+            }
+            // SAFETY: likewise.
+            _ => unsafe { acl!(context, aclmdlRIExecuteAsync(handle, from_raw(stream.raw))) },
+        }
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        let (context, handle) = (&self.card.context, from_raw(self.handle));
+        for (stream, control) in self.bound.iter().zip(context.api.control.iter().cycle()) {
+            // SAFETY: both are alive.
+            _ = unsafe { acl!(context, control => aclmdlRIUnbindStream(handle, from_raw(stream.raw))) };
+        }
+        // SAFETY: this is its last use. Its streams are destroyed after it.
+        _ = unsafe { acl!(context, aclmdlRIDestroy(handle)) };
+    }
+}
+
+/// Every stream and event that its methods take is one that it has made.
+pub(in crate::device) struct Builder<'a> {
+    instance: &'a mut Instance,
+    control: &'static Control,
+}
+
+impl Builder<'_> {
+    /// A head starts with each launch. Any other stream waits to be activated.
+    pub fn stream(&mut self, is_head: bool) -> Result<Arc<Stream>> {
+        let (Instance { card, handle, bound, .. }, mut raw) = (&mut *self.instance, null_mut());
+        // SAFETY: the pointer is to a local.
+        unsafe { acl!(card.context, aclrtCreateStreamWithConfig(&mut raw, 0, ACL_STREAM_PERSISTENT)) }?;
+        let stream = Arc::new(Stream::adopt(&(Arc::clone(card) as Arc<dyn Runtime>), to_raw(raw)));
+        let flag = if is_head { ACL_MODEL_STREAM_FLAG_HEAD } else { ACL_MODEL_STREAM_FLAG_DEFAULT };
+        // SAFETY: both are alive.
+        unsafe { acl!(card.context, self.control => aclmdlRIBindStream(from_raw(*handle), raw, flag)) }?;
+        bound.push(Arc::clone(&stream));
+        Ok(stream)
+    }
+
+    /// A classic event, which is the only kind that a bound stream takes.
+    pub fn event(&mut self) -> Result<Arc<Event>> {
+        let (Instance { card, events, .. }, mut raw) = (&mut *self.instance, null_mut());
+        // SAFETY: the pointer is to a local.
+        unsafe { acl!(card.context, aclrtCreateEventWithFlag(&mut raw, ACL_EVENT_SYNC)) }?;
+        let event = Arc::new(Event::adopt(&(Arc::clone(card) as Arc<dyn Runtime>), to_raw(raw)));
+        events.push(Arc::clone(&event));
+        Ok(event)
+    }
+
+    /// Waits for an event and clears it, which is what a wait means in a plan.
+    pub fn take(&self, stream: &Stream, event: &Event) -> Result<()> {
+        stream.wait(event)?;
+        // SAFETY: both are alive.
+        unsafe {
+            acl!(self.instance.card.context, aclrtResetEvent(from_raw(event.raw), from_raw(stream.raw)))
+        }
+    }
+
+    /// Starts `other` from its first task.
+    pub fn activate(&self, stream: &Stream, other: &Stream) -> Result<()> {
+        // SAFETY: both are alive.
+        unsafe {
+            acl!(self.instance.card.context, self.control => aclrtActiveStream(from_raw(other.raw), from_raw(stream.raw)))
+        }
+    }
+
+    /// Leaves `stream` for `other` if the int64 at the first address is below that at the second.
+    pub fn switch_if_less(&self, stream: &Stream, addresses: [Raw; 2], other: &Stream) -> Result<()> {
+        let ([left, right], [stream, other]) =
+            (addresses.map(from_raw), [stream.raw, other.raw].map(from_raw));
+        // SAFETY: the streams are alive, and only device memory is read.
+        unsafe {
+            acl!(self.instance.card.context, self.control => aclrtSwitchStream(left, ACL_RT_LESS, right, ACL_RT_SWITCH_INT64, other, null_mut(), stream))
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! A loaded `.om` file.
+
+use std::ffi::CString;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::api::owned;
+use super::context::acl;
+use super::table::*;
+use super::{Card, padded};
+use crate::device::accelerator::{Runtime, from_raw};
+use crate::device::backend::Raw;
+use crate::error::{Context, Error, Result, failure, invalid, unsupported};
+use crate::signal::poll_until;
+use crate::sync::{Mutex, lock};
+use crate::tensor::TensorType;
+
+pub(in crate::device) struct Port {
+    pub name: String,
+    pub ty: TensorType,
+    /// What the model asks for, which may include the padding.
+    bytes: usize,
+}
+
+pub(in crate::device) struct Offline {
+    pub card: Arc<Card>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    functions: &'static Models,
+    /// A model has one workspace, so whoever runs it holds this.
+    id: Mutex<u32>,
+}
+
+/// An object of the driver's, with the function that destroys it.
+struct Made<T, P>(*mut T, unsafe extern "C" fn(P) -> Status, fn(*mut T) -> P);
+
+impl<T, P> Made<T, P> {
+    fn checked(self) -> Result<Self> {
+        if self.0.is_null() { Err(failure!(Device, "CANN could not make a descriptor")) } else { Ok(self) }
+    }
+}
+
+impl<T, P> Drop for Made<T, P> {
+    fn drop(&mut self) {
+        if !self.0.is_null() {
+            // SAFETY: this is its last use.
+            unsafe { self.1(self.2(self.0)) };
+        }
+    }
+}
+
+/// The functions that describe the inputs, or the outputs.
+struct Side {
+    count: unsafe extern "C" fn(*mut aclmdlDesc) -> usize,
+    bytes: unsafe extern "C" fn(*mut aclmdlDesc, usize) -> usize,
+    name: unsafe extern "C" fn(*const aclmdlDesc, usize) -> *const Char,
+    dtype: unsafe extern "C" fn(*const aclmdlDesc, usize) -> aclDataType,
+    dims: unsafe extern "C" fn(*const aclmdlDesc, usize, *mut aclmdlIODims) -> Status,
+}
+
+fn port_type(dtype: aclDataType, dims: &[i64], bytes: usize) -> Result<TensorType> {
+    let dtype = dtype.dtype().ok_or_else(|| {
+        unsupported!("its type is number {} of ACL's, and not float32, int64, int32 or bool", dtype.0)
+    })?;
+    let shape: Result<Vec<_>, _> = dims.iter().map(|&dim| usize::try_from(dim)).collect();
+    let ty = TensorType::new(
+        dtype,
+        shape.map_err(|_| unsupported!("its shape is {dims:?}; compile the model for a fixed one"))?,
+    )?;
+    let fits = (ty.bytes() as u64..=padded(ty.bytes() as u64)).contains(&(bytes as u64));
+    if fits { Ok(ty) } else { Err(unsupported!("it takes {bytes} bytes, and so is not a plain {ty}")) }
+}
+
+impl Offline {
+    pub fn load(card: &Arc<Card>, path: &Path) -> Result<Self> {
+        // The driver would not say what is wrong with a path.
+        std::fs::File::open(path).map_err(Error::io)?;
+        let (functions, mut id) = (card.context.api.models.as_ref().map_err(Clone::clone)?, 0);
+        let path = CString::new(path.as_os_str().as_encoded_bytes())
+            .map_err(|_| invalid!("the path holds a zero byte"))?;
+        // SAFETY: the path ends in a zero, and the other pointer is to a local.
+        unsafe { acl!(card.context, functions => aclmdlLoadFromFile(path.as_ptr().cast(), &mut id)) }?;
+        let mut this = Self {
+            card: Arc::clone(card),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            functions,
+            id: Mutex::new(id),
+        };
+
+        // SAFETY: it takes nothing.
+        let description =
+            Made(unsafe { (functions.aclmdlCreateDesc)() }, functions.aclmdlDestroyDesc, |own| own)
+                .checked()?;
+        // SAFETY: both are alive.
+        unsafe { acl!(card.context, functions => aclmdlGetDesc(description.0, id)) }?;
+        let inputs = Side {
+            count: functions.aclmdlGetNumInputs,
+            bytes: functions.aclmdlGetInputSizeByIndex,
+            name: functions.aclmdlGetInputNameByIndex,
+            dtype: functions.aclmdlGetInputDataType,
+            dims: functions.aclmdlGetInputDims,
+        };
+        let outputs = Side {
+            count: functions.aclmdlGetNumOutputs,
+            bytes: functions.aclmdlGetOutputSizeByIndex,
+            name: functions.aclmdlGetOutputNameByIndex,
+            dtype: functions.aclmdlGetOutputDataType,
+            dims: functions.aclmdlGetOutputDims,
+        };
+        // SAFETY: the description is alive.
+        (this.inputs, this.outputs) =
+            unsafe { (this.ports(description.0, &inputs)?, this.ports(description.0, &outputs)?) };
+        Ok(this)
+    }
+
+    /// # Safety
+    ///
+    /// The description is alive.
+    #[allow(unsafe_op_in_unsafe_fn, reason = "each call reads the description, within its count")]
+    unsafe fn ports(&self, description: *mut aclmdlDesc, side: &Side) -> Result<Vec<Port>> {
+        let port = |at| {
+            let (name, bytes, mut dims) =
+                (owned((side.name)(description, at)), (side.bytes)(description, at), std::mem::zeroed());
+            self.card.context.call("reading a shape", || (side.dims)(description, at, &mut dims))?;
+            let dims = dims.dims.get(..dims.dimCount).unwrap_or(&dims.dims);
+            let ty = port_type((side.dtype)(description, at), dims, bytes).context(|| format!("{name:?}"))?;
+            Ok(Port { name, ty, bytes })
+        };
+        (0..(side.count)(description)).map(port).collect()
+    }
+
+    /// Runs it in the stream's order, on each input and then each output, and waits for it.
+    ///
+    /// # Safety
+    ///
+    /// The stream is alive.
+    #[allow(unsafe_op_in_unsafe_fn, reason = "each object is made here, and outlives the run")]
+    pub unsafe fn run(&self, stream: Raw, addresses: &[Raw]) -> Result<()> {
+        let (context, functions, id) = (&self.card.context, self.functions, lock(&self.id));
+        let (mut addresses, mut buffers) = (addresses.iter(), Vec::new());
+        let mut dataset = |ports: &[Port]| {
+            let dataset =
+                Made((functions.aclmdlCreateDataset)(), functions.aclmdlDestroyDataset, <*mut _>::cast_const)
+                    .checked()?;
+            for (port, &address) in ports.iter().zip(&mut addresses) {
+                let buffer = (functions.aclCreateDataBuffer)(from_raw(address), port.bytes);
+                buffers.push(Made(buffer, functions.aclDestroyDataBuffer, <*mut _>::cast_const).checked()?);
+                acl!(context, functions => aclmdlAddDatasetBuffer(dataset.0, buffer))?;
+            }
+            Ok::<_, Error>(dataset)
+        };
+        let (inputs, outputs) = (dataset(&self.inputs)?, dataset(&self.outputs)?);
+        acl!(context, functions => aclmdlExecuteAsync(*id, inputs.0, outputs.0, from_raw(stream)))?;
+        self.card
+            .synchronize(stream)
+            .inspect_err(|_| _ = poll_until(None, || self.card.is_stream_done(stream)))
+    }
+}
+
+impl Drop for Offline {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use, and no run outlasts its call.
+        _ = unsafe { acl!(self.card.context, self.functions => aclmdlUnload(*lock(&self.id))) };
+    }
+}

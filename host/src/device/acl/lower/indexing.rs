@@ -1,0 +1,62 @@
+//! Joining and picking. A bad index would stop the whole context, so none ever reaches an operator.
+
+use super::Term;
+use super::term::ONE;
+use crate::device::Routine;
+use crate::device::acl::driver::{ACL_FLOAT, ACL_INT64, Call};
+use crate::device::acl::operation::{Check, Operation};
+use crate::ops::View;
+use crate::tensor::Tensor;
+
+pub(super) fn concat<'a>(parts: &[Term<'a>], axis: usize, shape: &[usize]) -> Term<'a> {
+    let (joined, mut end) = (parts[0].out.feature(parts[0].dtype(), shape), 0);
+    for part in parts.iter().filter(|part| part.elements() > 0) {
+        let start = end;
+        end += part.shape()[axis];
+        let target = joined.view(&View::Slice { axis, span: (start..end).into() }).place();
+        joined.out.call(Call::InplaceCopy(target.clone(), part.place()), &target, 0);
+    }
+    joined
+}
+
+/// `indices` and `weights` are `[outputs, taps]`.
+pub(super) fn interpolate<'a>(x: Term<'a>, axis: usize, indices: Term<'a>, weights: Term<'a>) -> Term<'a> {
+    let (mut shape, picks) = (x.shape(), indices.shape());
+    let (before, after) = (shape[..axis].iter().product(), shape[axis + 1..].iter().product());
+    let taps = x.select(axis, indices).reshaped(&[before, picks[0], picks[1], after]);
+    shape[axis] = picks[0];
+    (taps * weights.reshaped(&[picks[0], picks[1], 1])).sum(2).reshaped(&shape)
+}
+
+/// The same indices as int64 that count from the start, unless one is out of range.
+pub(super) fn from_the_start(indices: &Tensor, len: i64) -> Option<Tensor> {
+    let narrow = || indices.values::<i32>().map(|values| values.iter().copied().map(i64::from).collect());
+    let values: Vec<_> = indices.values::<i64>().map(<[_]>::to_vec).or_else(|_| narrow()).ok()?;
+    let places = values.iter().map(|index| (-len..len).contains(index).then(|| index.rem_euclid(len)));
+    Tensor::new(indices.shape(), places.collect::<Option<Vec<_>>>()?).ok()
+}
+
+impl Term<'_> {
+    /// The same at run time, where one that is out of range is reported.
+    pub fn checked_indices(self, len: i64) -> Self {
+        let indices = self.cast(ACL_INT64);
+        let wrapped = indices.map(|x, out| Call::Adds(x, len.into(), ONE, out));
+        indices.below(0i64).choose(wrapped, indices).kept_below(len, indices, Check::Index(len))
+    }
+
+    /// Puts 0 for each that is outside `0..len`, and reports the first such as it is in `given`.
+    pub fn kept_below(self, len: i64, given: Self, check: Check) -> Self {
+        let is_negative = self.below(0i64);
+        let is_bad = is_negative.choose(is_negative, self.above(len - 1));
+        given.report_first(is_bad, check);
+        is_bad.choose(self.out.literal(0i64), self)
+    }
+
+    /// Shows the host the first element that `is_bad`, or any if none is.
+    pub fn report_first(self, is_bad: Self, check: Check) {
+        let flat = [self.elements()];
+        let first = is_bad.cast(ACL_FLOAT).reshaped(&flat).index_of_largest(0);
+        let witness = self.cast(ACL_INT64).reshaped(&flat).select(0, first);
+        self.out.add(0, &[witness], &[], Routine::Native(Box::new(Operation::Report(check))));
+    }
+}

@@ -1,0 +1,66 @@
+//! Huawei's Ascend cards.
+
+mod driver;
+mod lower;
+mod offline;
+mod operation;
+mod replay;
+
+use std::sync::Arc;
+
+use driver::{Card, Session};
+pub use offline::OfflineModel;
+
+use super::Code;
+use super::accelerator::{Native, Profile, Runtime, Vendor};
+use super::backend::Tuning;
+use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
+use crate::error::Result;
+use crate::model::Program;
+use crate::plan::{KernelGraph, Plan};
+
+/// The streams that are not counted as ours: captures, copies and CANN's own operators take some.
+const SPARE_STREAMS: usize = 40;
+
+/// Of the driver's events, one of ours takes two, and queued work takes more.
+const EVENTS_FOR_ONE: usize = 4;
+
+pub(super) struct Ascend(Arc<Card>);
+
+impl Ascend {
+    /// Each card, of which there is at least one.
+    pub fn open_all() -> Result<Vec<Result<Self>>> {
+        let session = Session::start()?;
+        Ok((0..session.devices()?).map(Self::open).collect())
+    }
+
+    pub fn open(ordinal: u32) -> Result<Self> {
+        Card::open(ordinal).map(|card| Self(Arc::new(card)))
+    }
+}
+
+impl Vendor for Ascend {
+    fn runtime(&self) -> Arc<dyn Runtime> {
+        Arc::clone(&self.0) as _
+    }
+
+    fn profile(&self) -> Result<Profile> {
+        let [streams, events] = self.0.available()?;
+        Ok(Profile {
+            name: format!("acl:{}", self.0.context.ordinal),
+            description: self.0.description()?,
+            info: self.0.info.clone(),
+            stream_limit: STREAM_LIMIT.min(streams - SPARE_STREAMS.min(streams / 2)),
+            event_limit: EVENT_LIMIT.min(events / EVENTS_FOR_ONE),
+            padded: driver::padded,
+        })
+    }
+
+    fn lower(&self, program: &Program, tuning: Tuning) -> Result<(KernelGraph, Code)> {
+        lower::lower(program, &self.0, tuning)
+    }
+
+    fn load(&self, _: &Plan, code: &Code, tuning: Tuning) -> Result<Box<dyn Native>> {
+        Ok(Box::new(replay::Kernels::new(&self.0, code, tuning)?))
+    }
+}

@@ -1,0 +1,100 @@
+//! Launches a plan's kernels, and chooses its form.
+
+mod boxes;
+mod chunks;
+mod replayed;
+mod reports;
+mod switched;
+
+use std::sync::Arc;
+
+use anabranch_core::{BufferId, KernelId, StreamId};
+use chunks::Chunked;
+use replayed::Replayed;
+use reports::Reports;
+use switched::Switched;
+
+use super::driver::{Card, Workspace};
+use super::operation::Operation;
+use crate::device::accelerator::{Captured, Engine, Feed, Native, RingNeeds, Stream};
+use crate::device::backend::Tuning;
+use crate::device::{Code, LoopForm};
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+
+/// A batch this large is uploaded beside the step before, and not in its own.
+const UPLOADED_BYTES: usize = 256 << 10;
+
+pub(super) struct Kernels {
+    card: Arc<Card>,
+    reports: Arc<Reports>,
+    wants_switch: bool,
+}
+
+impl Kernels {
+    pub fn new(card: &Arc<Card>, code: &Code, tuning: Tuning) -> Result<Self> {
+        let reports = Arc::new(Reports::new(&(Arc::clone(card) as _), code)?);
+        Ok(Self { card: Arc::clone(card), reports, wants_switch: tuning.uses_device_loop.unwrap_or(false) })
+    }
+}
+
+impl Native for Kernels {
+    fn issue(&self, engine: &Engine, target: &Stream, _: StreamId, kernel: KernelId) -> Result<()> {
+        let (accesses, addresses) = (engine.accesses(kernel), engine.addresses(kernel));
+        match engine.code.native(kernel).expect("the kernel was lowered for this device") {
+            Operation::Operator { call, buffers, workspace } => {
+                let address_of = |buffer: BufferId| {
+                    addresses[buffers.iter().position(|&own| own == buffer).expect("it was declared")]
+                };
+                let (address, bytes) =
+                    workspace.map_or((0, 0), |at| (addresses[at], accesses[at].region().bytes()));
+                call.queue(&self.card.context, target, &address_of, Workspace { address, bytes })
+            }
+            Operation::Report(_) => self.reports.send(target, kernel, addresses[0]),
+        }
+    }
+
+    fn reset(&self, _: &Stream, _: bool) -> Result<()> {
+        self.reports.clear();
+        Ok(())
+    }
+
+    fn fault(&self, plan: &Plan) -> Option<Error> {
+        self.reports.latest_fault(plan)
+    }
+
+    fn forms(&self, plan: &Plan) -> (Vec<LoopForm>, Option<String>) {
+        let no_capture =
+            (!self.card.chip.captures).then(|| format!("{} cannot capture", self.card.info.name()));
+        let no_switch = (plan.is_loop() && self.wants_switch).then(|| self.card.lack_of_switch());
+        match (no_switch, no_capture) {
+            (Some(None), None) => (vec![LoopForm::StreamSwitch, LoopForm::GraphReplay], None),
+            (Some(None), Some(_)) => (vec![LoopForm::StreamSwitch], None),
+            (no_switch, None) => (vec![LoopForm::GraphReplay], no_switch.flatten()),
+            (_, no_capture) => (Vec::new(), no_capture),
+        }
+    }
+
+    fn ring_needs(&self) -> RingNeeds {
+        // A loop on the device can read only the device's memory.
+        RingNeeds {
+            uploaded_bytes: if self.wants_switch { 0 } else { UPLOADED_BYTES },
+            header_bytes: self.reports.bytes(),
+        }
+    }
+
+    fn capture(
+        &self,
+        engine: &Arc<Engine>,
+        feed: Option<&Feed>,
+        form: LoopForm,
+    ) -> Result<Box<dyn Captured>> {
+        let (card, reports) = (&self.card, Arc::clone(&self.reports));
+        Ok(match (form, feed) {
+            (LoopForm::StreamSwitch, Some(feed)) => {
+                Box::new(Chunked::new(Switched::build(card, feed, &reports)?, engine, reports)?)
+            }
+            _ => Box::new(Chunked::new(Replayed::capture(card, engine, feed, &reports)?, engine, reports)?),
+        })
+    }
+}

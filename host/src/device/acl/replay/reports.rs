@@ -1,0 +1,79 @@
+//! The values that a plan's checks show the host. Each has an aligned word, in a header that is laid out alike
+//! wherever it is kept.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use anabranch_core::{KernelId, Names};
+
+use crate::device::Code;
+use crate::device::accelerator::{Pinned, Rows, Runtime, Stream};
+use crate::device::acl::driver::ALIGNMENT;
+use crate::device::acl::operation::{Check, Operation};
+use crate::device::backend::Raw;
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+
+const STRIDE: usize = ALIGNMENT as usize;
+
+pub(super) const WORD_BYTES: usize = size_of::<i64>();
+
+pub(super) struct Reports {
+    /// In the graph's order.
+    checks: Vec<(KernelId, Check)>,
+    /// The header of a step that no feed carries.
+    latest: Pinned,
+}
+
+fn word(memory: &Pinned, offset: usize) -> &AtomicI64 {
+    assert!(offset + WORD_BYTES <= memory.len && offset.is_multiple_of(STRIDE));
+    // SAFETY: it is aligned and in bounds, and the host's every use of it is atomic.
+    unsafe { AtomicI64::from_ptr(memory.start().add(offset).cast()) }
+}
+
+impl Reports {
+    pub fn new(runtime: &Arc<dyn Runtime>, code: &Code) -> Result<Self> {
+        let check = |kernel| {
+            if let Some(&Operation::Report(check)) = code.native(kernel) {
+                Some((kernel, check))
+            } else {
+                None
+            }
+        };
+        let checks: Vec<_> = (0..code.routines.len() as u32).map(KernelId::new).filter_map(check).collect();
+        Ok(Self { latest: Pinned::new(runtime, checks.len() * STRIDE)?, checks })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.latest.len
+    }
+
+    /// Where in a header the word of `kernel` is, if it reports one.
+    pub fn offset_of(&self, kernel: KernelId) -> Option<usize> {
+        self.checks.binary_search_by_key(&kernel, |(own, _)| *own).ok().map(|at| at * STRIDE)
+    }
+
+    pub fn send(&self, stream: &Stream, kernel: KernelId, source: Raw) -> Result<()> {
+        self.offset_of(kernel)
+            .map_or(Ok(()), |offset| stream.download(source, &self.latest, offset, Rows::flat(WORD_BYTES)))
+    }
+
+    pub fn clear(&self) {
+        (0..self.bytes())
+            .step_by(STRIDE)
+            .for_each(|offset| word(&self.latest, offset).store(0, Ordering::Relaxed));
+    }
+
+    pub fn latest_fault(&self, plan: &Plan) -> Option<Error> {
+        self.fault(plan, &self.latest, 0)
+    }
+
+    /// The first bad value in the header at `start`.
+    pub fn fault(&self, plan: &Plan, memory: &Pinned, start: usize) -> Option<Error> {
+        self.checks.iter().zip((start..).step_by(STRIDE)).find_map(|(&(kernel, check), offset)| {
+            Some(
+                check.fault(word(memory, offset).load(Ordering::Relaxed))?.about(plan.graph().kernel(kernel)),
+            )
+        })
+    }
+}

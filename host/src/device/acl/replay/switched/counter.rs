@@ -1,0 +1,141 @@
+//! The number of a step's slot, and the operators that move slots by it. A copy's addresses would be built in.
+
+use std::ops::Range;
+
+use anabranch_core::BufferId;
+
+use crate::device::accelerator::{Allocation, Feed, Pinned, Rows, Stream};
+use crate::device::acl::driver::{
+    ACL_BOOL, ACL_INT32, ACL_INT64, Call, Card, Element, Place, Scalar, Workspace,
+};
+use crate::device::acl::replay::boxes::Boxes;
+use crate::device::acl::replay::chunks::LANES;
+use crate::device::backend::Raw;
+use crate::error::Result;
+
+/// The slot is at 0 and its end here, beyond the padding that counting may overwrite.
+const END_OFFSET: usize = 64;
+const RANGE_BYTES: usize = 2 * END_OFFSET;
+
+pub(super) struct Counter {
+    range: Allocation,
+    /// A range for each lane, and then the number of each slot.
+    pinned: Pinned,
+    /// The ring of results on the device.
+    results: Allocation,
+    workspace: Allocation,
+    workspace_bytes: u64,
+    /// Of the buffers that the calls know.
+    addresses: Vec<Raw>,
+    before: Vec<Call>,
+    after: Vec<Call>,
+    _scratch: [Allocation; 2],
+}
+
+impl Counter {
+    pub fn new(card: &Card, feed: &Feed, boxes: &Boxes) -> Result<Self> {
+        let (runtime, slots, mut addresses) = (&feed.engine.runtime, feed.slots as usize, Vec::new());
+        let mut place = |address, dtype: Element, shape: &[usize]| {
+            addresses.push(address);
+            Place::whole(BufferId::new(addresses.len() as u32 - 1), dtype, shape)
+        };
+        let [batch, result] =
+            [&feed.batches, &feed.results].map(|ring| ring.as_ref().map_or(0, |ring| ring.slot_bytes));
+        let (range, results) =
+            (Allocation::new(runtime, RANGE_BYTES)?, Allocation::new(runtime, slots * result)?);
+        let [numbers, is_own] = [Allocation::new(runtime, slots * 8)?, Allocation::new(runtime, slots)?];
+
+        let (slot, mut before, mut after) = (place(range.address, ACL_INT64, &[1]), Vec::new(), Vec::new());
+        if let Some(batches) = feed.batches.as_ref().and_then(|ring| ring.address()).filter(|_| batch > 0) {
+            let (ring, inbox) = (
+                place(batches, ACL_INT32, &[slots, batch / 4]),
+                place(boxes.inbox.address, ACL_INT32, &[1, batch / 4]),
+            );
+            before.push(Call::IndexSelect(ring, 0, slot.clone(), inbox));
+        }
+        if result > 0 {
+            let (ring, outbox) = (
+                place(results.address, ACL_INT32, &[slots, result / 4]),
+                place(boxes.outbox.address, ACL_INT32, &[1, result / 4]),
+            );
+            let (numbers, is_own) = (
+                place(numbers.address, ACL_INT64, &[slots, 1]),
+                place(is_own.address, ACL_BOOL, &[slots, 1]),
+            );
+            after.extend([
+                Call::EqTensor(numbers, slot.clone(), is_own.clone()),
+                Call::SWhere(is_own, outbox, ring.clone(), ring),
+            ]);
+        }
+        after.push(Call::Adds(slot.clone(), Scalar::Integer(1), Scalar::Integer(1), slot));
+
+        let sizes = before.iter().chain(&after).map(|call| call.workspace_bytes(&card.context));
+        let workspace_bytes = sizes.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(0);
+        let (workspace, mut pinned) = (
+            Allocation::new(runtime, workspace_bytes as usize)?,
+            Pinned::new(runtime, LANES * RANGE_BYTES + slots * 8)?,
+        );
+        // SAFETY: it is new.
+        unsafe { &mut pinned.bytes()[LANES * RANGE_BYTES..] }
+            .chunks_mut(8)
+            .zip(0i64..)
+            .for_each(|(word, slot)| word.copy_from_slice(&slot.to_ne_bytes()));
+        let stream = feed.engine.stream(anabranch_core::StreamId::new(0));
+        stream.settle(stream.upload(&pinned, LANES * RANGE_BYTES, numbers.address, Rows::flat(slots * 8)))?;
+        Ok(Self {
+            range,
+            pinned,
+            results,
+            workspace,
+            workspace_bytes,
+            addresses,
+            before,
+            after,
+            _scratch: [numbers, is_own],
+        })
+    }
+
+    /// Of the slot, and of the slot to stop at.
+    pub fn addresses(&self) -> [Raw; 2] {
+        [self.range.address, self.range.address + END_OFFSET as u64]
+    }
+
+    pub fn start_step(&self, card: &Card, stream: &Stream) -> Result<()> {
+        self.queue(card, stream, &self.before)
+    }
+
+    pub fn end_step(&self, card: &Card, stream: &Stream) -> Result<()> {
+        self.queue(card, stream, &self.after)
+    }
+
+    /// # Safety
+    ///
+    /// The last copy of this lane's range is over.
+    pub unsafe fn set(&self, stream: &Stream, slots: Range<u32>, lane: usize) -> Result<()> {
+        let start = lane % LANES * RANGE_BYTES;
+        for (offset, slot) in [(0, slots.start), (END_OFFSET, slots.end)] {
+            // SAFETY: the word is aligned and in bounds, and nothing else uses it.
+            unsafe { self.pinned.start().add(start + offset).cast::<i64>().write(slot.into()) };
+        }
+        stream.upload(&self.pinned, start, self.range.address, Rows::flat(RANGE_BYTES))
+    }
+
+    pub fn bring_results(&self, feed: &Feed, stream: &Stream, slots: Range<u32>) -> Result<()> {
+        feed.results.iter().try_for_each(|ring| {
+            let offset = ring.offset_of(slots.start);
+            stream.download(
+                self.results.address + offset as u64,
+                &ring.pinned,
+                offset,
+                Rows::flat(slots.len() * ring.slot_bytes),
+            )
+        })
+    }
+
+    fn queue(&self, card: &Card, stream: &Stream, calls: &[Call]) -> Result<()> {
+        let workspace = Workspace { address: self.workspace.address, bytes: self.workspace_bytes };
+        calls.iter().try_for_each(|call| {
+            call.queue(&card.context, stream, &|buffer| self.addresses[buffer.index()], workspace)
+        })
+    }
+}

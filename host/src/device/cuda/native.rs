@@ -1,0 +1,103 @@
+//! Launches a plan's kernels, and chooses its form.
+
+use std::sync::Arc;
+
+use anabranch_core::{Action, KernelId, StreamId};
+
+use super::Operation;
+use super::driver::{Blas, Gpu, Module};
+use super::graph::StepGraph;
+use super::mailbox::Mailbox;
+use crate::device::accelerator::{Captured, Engine, Feed, Native, RingNeeds, Stream};
+use crate::device::backend::Tuning;
+use crate::device::{Code, LoopForm};
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::sync::{Mutex, lock};
+
+const LOOP_SOURCE: &str = concat!(include_str!("kernels/launch.cu"), include_str!("kernels/loop.cu"));
+
+const REPEAT_SOURCE: &str = include_str!("kernels/repeat.cu");
+
+/// A batch this large is uploaded beside the step before, and not read across the bus within its own.
+const UPLOADED_BYTES: usize = 256 << 10;
+
+pub(super) struct Kernels {
+    gpu: Arc<Gpu>,
+    mailbox: Arc<Mailbox>,
+    /// For each stream that multiplies.
+    blas: Vec<Option<Mutex<Blas>>>,
+    /// Without and with the kernel for a WHILE node.
+    loop_modules: Mutex<[Option<Arc<Module>>; 2]>,
+    uses_device_loop: bool,
+}
+
+impl Kernels {
+    pub fn new(gpu: &Arc<Gpu>, plan: &Plan, code: &Code, tuning: Tuning) -> Result<Self> {
+        let multiplies = |action| matches!(action, Action::Launch(kernel) if matches!(code.native(kernel), Some(Operation::Product(_))));
+        let blas = (0..plan.streams() as u32).map(|stream| {
+            let is_needed = plan.verified().plan().actions(StreamId::new(stream)).any(multiplies);
+            is_needed.then(|| Blas::new(gpu, tuning.allows_tf32).map(Mutex::new)).transpose()
+        });
+        Ok(Self {
+            blas: blas.collect::<Result<_>>()?,
+            mailbox: Arc::new(Mailbox::new(&(Arc::clone(gpu) as _))?),
+            gpu: Arc::clone(gpu),
+            loop_modules: Mutex::default(),
+            uses_device_loop: tuning.uses_device_loop.unwrap_or(true),
+        })
+    }
+
+    fn loop_module(&self, repeats: bool) -> Result<Arc<Module>> {
+        let module = &mut lock(&self.loop_modules)[usize::from(repeats)];
+        let source = [LOOP_SOURCE, if repeats { REPEAT_SOURCE } else { "" }];
+        let compiled = module.take().map_or_else(|| Module::compile(&self.gpu, &source.concat()), Ok)?;
+        Ok(Arc::clone(module.insert(compiled)))
+    }
+}
+
+impl Native for Kernels {
+    fn issue(&self, engine: &Engine, target: &Stream, stream: StreamId, kernel: KernelId) -> Result<()> {
+        let addresses = engine.addresses(kernel);
+        match engine.code.native(kernel).expect("the kernel was lowered for this device") {
+            Operation::Generated(function, geometry) => {
+                let site = self.mailbox.site(kernel);
+                let arguments = addresses.iter().map(bytemuck::bytes_of).chain([bytemuck::bytes_of(&site)]);
+                // SAFETY: its parameters were written from its accesses, and of pinned memory it uses only atomics.
+                unsafe { function.launch(target.raw, *geometry, arguments) }
+            }
+            Operation::Product(gemm) => {
+                let blas = self.blas[stream.index()].as_ref().expect("its stream has a handle");
+                lock(blas).multiply(target, gemm, addresses.try_into().expect("a product has four accesses"))
+            }
+        }
+    }
+
+    fn reset(&self, stream: &Stream, has_feed: bool) -> Result<()> {
+        self.mailbox.reset(stream, has_feed)
+    }
+
+    fn fault(&self, plan: &Plan) -> Option<Error> {
+        self.mailbox.fault(plan)
+    }
+
+    fn forms(&self, plan: &Plan) -> (Vec<LoopForm>, Option<String>) {
+        let looped = (plan.is_loop() && self.uses_device_loop).then_some(LoopForm::WhileNode);
+        (looped.into_iter().chain([LoopForm::GraphReplay]).collect(), None)
+    }
+
+    fn ring_needs(&self) -> RingNeeds {
+        RingNeeds { uploaded_bytes: UPLOADED_BYTES, header_bytes: 0 }
+    }
+
+    fn capture(
+        &self,
+        engine: &Arc<Engine>,
+        feed: Option<&Feed>,
+        form: LoopForm,
+    ) -> Result<Box<dyn Captured>> {
+        let repeats = form == LoopForm::WhileNode;
+        let feed = feed.map(|feed| self.loop_module(repeats).map(|module| (feed, module))).transpose()?;
+        Ok(Box::new(StepGraph::capture(&self.gpu, engine, &self.mailbox, feed, repeats)?))
+    }
+}

@@ -1,0 +1,67 @@
+//! Which devices there are, and why others are missing.
+
+use std::sync::Arc;
+
+use super::accelerator::{Accelerator, Vendor};
+use super::acl::Ascend;
+use super::cuda::Cuda;
+use super::{Device, Simulation};
+use crate::error::{Result, failure, invalid};
+
+/// A device, or a whole kind, that cannot be used here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unavailable {
+    /// Its name, such as `cuda` or `acl:1`.
+    pub name: String,
+    /// Why not.
+    pub reason: String,
+}
+
+fn accelerator(vendor: Result<impl Vendor>) -> Result<Device> {
+    Ok(Device::new(Arc::new(Accelerator::new(vendor?)?)))
+}
+
+fn all_of(kind: &str, found: Result<Vec<Result<impl Vendor>>>) -> Vec<Result<Device, Unavailable>> {
+    let missing = |name, cause: crate::Error| Unavailable { name, reason: cause.to_string() };
+    let open =
+        |(number, vendor)| accelerator(vendor).map_err(|cause| missing(format!("{kind}:{number}"), cause));
+    found.map_or_else(
+        |cause| vec![Err(missing(kind.to_owned(), cause))],
+        |all| all.into_iter().enumerate().map(open).collect(),
+    )
+}
+
+/// Best first. Ascend comes after the CPU, as it lacks some operators.
+fn survey() -> impl Iterator<Item = Result<Device, Unavailable>> {
+    let (gpus, cards) = (all_of("cuda", Cuda::open_all()), all_of("acl", Ascend::open_all()));
+    gpus.into_iter().chain([Ok(Device::cpu())]).chain(cards).chain([Ok(Simulation::new().start().device())])
+}
+
+impl Device {
+    /// The device of this name, in any letter case: `cpu`, `cuda:N`, `acl:N`, or `sim`, which is a [`Simulation`]
+    /// with seed 0. `auto` is `cuda:0` if that can be used, and otherwise the CPU.
+    pub fn open(name: &str) -> Result<Self> {
+        let wanted = name.trim().to_ascii_lowercase();
+        let unavailable = |cause| failure!(Device, "device {wanted} is unavailable: {cause}");
+        let (kind, number) = wanted.split_once(':').unwrap_or((&wanted, "0"));
+        match (kind, number.parse()) {
+            ("auto", Ok(0)) => Ok(accelerator(Cuda::open(0)).unwrap_or_else(|_| Self::cpu())),
+            ("cpu", Ok(0)) => Ok(Self::cpu()),
+            ("sim", Ok(0)) => Ok(Simulation::new().start().device()),
+            ("cuda", Ok(number)) => accelerator(Cuda::open(number)).map_err(unavailable),
+            ("acl", Ok(number)) => accelerator(Ascend::open(number)).map_err(unavailable),
+            _ => Err(invalid!("there is no device {name:?}; try auto, cpu, cuda:0, acl:0 or sim")),
+        }
+    }
+
+    /// The devices that can be used here, best first.
+    pub fn available() -> Vec<Self> {
+        survey().flatten().collect()
+    }
+
+    /// Those that cannot.
+    pub fn unavailable() -> Vec<Unavailable> {
+        survey().filter_map(Result::err).collect()
+    }
+}
