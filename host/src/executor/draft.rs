@@ -130,7 +130,7 @@ impl Draft {
             .map(|points| points.locate(&self.graph, self.backward_end.as_deref(), &mut spans))
             .transpose()?;
         // Fewer streams need fewer events. Only a device with very few can run short, so only then is the graph copied.
-        let (fewest, events) = (self.graph.streams_needed().max(2), driver.event_limit());
+        let (fewest, events) = (self.graph.streams_needed(), driver.event_limit());
         while streams > fewest && self.graph.kernels() * streams > events {
             let plan = self.graph.clone().plan_with(streams, is_sunk, points)?;
             if plan.events() <= events {

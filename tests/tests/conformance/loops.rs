@@ -21,7 +21,7 @@ on_every_device!(
 );
 
 /// So long that fetching it is worth a stream.
-const WIDE: usize = 8192;
+const WIDE: usize = 20_000;
 
 /// Adds each batch to `sum`, and gives the old sum's first element over that of the batch.
 fn summing(len: usize) -> Model {

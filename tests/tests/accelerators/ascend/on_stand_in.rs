@@ -136,8 +136,11 @@ fn running_out_of_streams_is_an_error_or_a_slower_form(stand_in: &StandIn) {
         .build()
         .unwrap();
     let x = Tensors::from([("x", random(&[8], 0))]);
-    stand_in.check(0, |device| {
-        let expected = model.compile(&on(device)).unwrap().run(&x).unwrap().clone();
+    stand_in.watch(0, || {
+        // As the first to start ACL, the other library is also the one to end it.
+        acl!(stand_in, aclInit(null_mut() => Handle));
+        let device = Device::open("acl:0").unwrap();
+        let expected = model.compile(&on(&device)).unwrap().run(&x).unwrap().clone();
         let (mut taken, mut stream) = (Vec::new(), null_mut());
         assert_eq!(acl!(stand_in, aclrtSetDevice(0 => i32)), Some(0));
         while acl!(stand_in, aclrtCreateStream(&mut stream => *mut Handle)) == Some(0) {
@@ -151,11 +154,11 @@ fn running_out_of_streams_is_an_error_or_a_slower_form(stand_in: &StandIn) {
 
         give_back(2);
         assert_fails(
-            model.compile(&on(device)),
+            model.compile(&on(&device)),
             ErrorKind::Device,
             "ACL_ERROR_RT_NO_STREAM_RESOURCE (207008)",
         );
-        let mut folded = model.compile(&on(device).streams(2)).unwrap();
+        let mut folded = model.compile(&on(&device).streams(2)).unwrap();
         assert_eq!(*folded.run(&x).unwrap(), expected);
         assert!(
             folded.loop_form() == LoopForm::StreamReplay && folded.fallback().unwrap().contains("207008")
@@ -171,7 +174,8 @@ fn running_out_of_streams_is_an_error_or_a_slower_form(stand_in: &StandIn) {
             assert_fails(scarce.create_stream(), ErrorKind::Device, "3 needed");
         }
         give_back(usize::MAX);
-        assert_eq!(acl!(stand_in, aclrtResetDevice(0 => i32)), Some(0));
+        drop(device);
+        assert_eq!([acl!(stand_in, aclrtResetDevice(0 => i32)), acl!(stand_in, aclFinalize())], [Some(0); 2]);
     });
 }
 

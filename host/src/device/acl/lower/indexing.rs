@@ -1,7 +1,7 @@
 //! Joining and picking. A bad index would stop the whole context, so none ever reaches an operator.
 
 use super::Term;
-use super::term::ONE;
+use super::term::{ONE, indices};
 use crate::device::Routine;
 use crate::device::acl::driver::{ACL_FLOAT, ACL_INT64, Call};
 use crate::device::acl::operation::{Check, Operation};
@@ -17,6 +17,21 @@ pub(super) fn concat<'a>(parts: &[Term<'a>], axis: usize, shape: &[usize]) -> Te
         joined.out.call(Call::InplaceCopy(target.clone(), part.place()), &target, 0);
     }
     joined
+}
+
+/// GatherND, as a list of slices. Each tuple becomes one index into the axes that it and the batch span.
+pub(super) fn gather_tuples<'a>(x: Term<'a>, tuples: Term<'a>, batch_dims: usize) -> Term<'a> {
+    let (shape, depth) = (x.shape(), tuples.shape().pop().unwrap_or(1));
+    let (batches, spanned) = (shape[..batch_dims].iter().product(), &shape[batch_dims..batch_dims + depth]);
+    let tuples = tuples.reshaped(&[batches, tuples.elements() / batches / depth, depth]);
+    let batch = x.out.constant(indices(batches, |batch| batch)).reshaped(&[batches, 1, 1]);
+    let flat = spanned.iter().enumerate().fold(batch, |outer, (at, &len)| {
+        let own =
+            tuples.view(&View::Slice { axis: 2, span: (at..at + 1).into() }).checked_indices(len as i64);
+        own.zip(outer, |own, outer, out| Call::Add(own, outer, (len as i64).into(), out))
+    });
+    let slices = batches * spanned.iter().product::<usize>();
+    x.reshaped(&[slices, x.elements() / slices]).select(0, flat)
 }
 
 /// `indices` and `weights` are `[outputs, taps]`.

@@ -94,7 +94,9 @@ impl<'a> Lowering<'a> {
             Op::Interpolate { axis } => {
                 Ok(indexing::interpolate(inputs[0], *axis, self.indices(step, *axis), inputs[2]))
             }
-            Op::GatherNd { .. } => Err("GatherND".into()),
+            Op::GatherNd { batch_dims } => {
+                Ok(indexing::gather_tuples(inputs[0], inputs[1], *batch_dims).reshaped(ty.shape()))
+            }
             Op::ScatterNd(_) => Err("ScatterND, which is also a gather's gradient".into()),
             Op::ConvTranspose { .. } => Err("ConvTranspose, which is also a convolution's gradient".into()),
             Op::Taps { .. } | Op::Correlate(_) => Err("the gradient of a convolution or a pooling".into()),
