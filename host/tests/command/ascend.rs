@@ -89,10 +89,13 @@ fn a_broken_card_is_told_of_in_the_drivers_full_words() {
 fn older_chips_say_what_they_lack() {
     for (chip, form) in [("Ascend910B", "stream replay"), ("Ascend310P3", "graph replay")] {
         let folder = with_stand_in("split", &[("STAND_IN_SOC", chip)]);
-        folder.assert_bad_input("run digits.onnx --dim batch=1 --device acl", &[chip, "fp32", "tf32"]);
+        folder.assert_bad_input(
+            "run digits.onnx --dim batch=1 --device acl",
+            &[chip, "fp32", "tf32", "aclnnMaxPool"],
+        );
         assert_eq!(train(&folder, " --tf32").0["loop_form"], form);
     }
-    let report = classify(&with_stand_in("split", &[("STAND_IN_SOC", "Ascend310B1")]), "--device acl --tf32");
+    let (report, _) = train(&with_stand_in("split", &[("STAND_IN_SOC", "Ascend310B1")]), " --tf32");
     assert_eq!(
         (&report["loop_form"], &report["fallback"]),
         (&"stream replay".into(), &"Ascend310B1 cannot capture".into())
@@ -193,7 +196,7 @@ fn an_offline_model_runs_or_the_error_names_the_cause() {
     for layout in ["split", "classic"] {
         let folder = with_stand_in(layout, &[]);
         // Its output is its input plus 1.
-        folder.write("model.OM", "stand-in model\ninput x float32 1 3\noutput y float32 1 3\n");
+        folder.write("model.OM", "stand-in model\ninput x float32 1 3\noutput Add_0:0:y float32 1 3\n");
         Tensors::from([("x", Tensor::new([1, 3], vec![1, 2, 3]).unwrap())])
             .save(folder.path("x.npz"))
             .unwrap();

@@ -117,7 +117,7 @@ void plan_convolution(Executor &plan, In self, In filters, In shifts, Ints strid
 void plan_max_pool(Executor &plan, In self, Ints kernel, Ints strides, int64_t auto_pad, Ints padding,
                    Ints dilations, int64_t round_up, In result) {
     View input = plan.float_input(self);
-    need_support(chip().family != Family::First910, "MaxPool of f32");
+    need_support(chip().recent(), "MaxPool of f32");
     expect(input.rank() == 3 || input.rank() == 4, "the input needs 3 or 4 dimensions");
     expect(auto_pad == 0, "autoPad must be 0");
     for (int64_t dilation : ints_of(dilations)) expect(dilation == 1, "dilations must be 1");

@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::time::Instant;
 
-use anabranch::{CompileOptions, Device, Executable, LoopForm, Model, ModelBuilder, OfflineModel, Trace};
+use anabranch::{
+    CompileOptions, Device, Executable, LoopForm, Model, ModelBuilder, OfflineModel, Tensor, Trace,
+};
 use cpu_time::ProcessTime;
 
 use crate::report::{Failure, Report, counted};
@@ -22,9 +24,11 @@ impl Source {
         }
         let device = if place.device.trim().eq_ignore_ascii_case("auto") { "acl:0" } else { &place.device };
         let offline = OfflineModel::load(&Device::open(device)?, path)?;
-        let model = offline.inputs().fold(ModelBuilder::new(20), |model, (name, ty)| {
-            model.input(name, ty.dtype(), ty.shape().to_vec()).output(name)
-        });
+        // A model needs an output.
+        let blank = ModelBuilder::new(20).weight("\0", Tensor::scalar(0)).output("\0");
+        let model = offline
+            .inputs()
+            .fold(blank, |model, (name, ty)| model.input(name, ty.dtype(), ty.shape().to_vec()));
         Ok(Self { model: model.build()?, offline: Some(offline) })
     }
 

@@ -12,7 +12,7 @@ use crate::common::on_stand_in::recurrence;
 crate::tests_for!([acl], stand_in:
     a_warm_run_is_one_replay_and_a_loop_never_synchronises,
     a_callback_waits_on_a_subscribed_thread,
-    acl_is_finalised_only_by_count_and_only_if_we_were_first,
+    acl_is_finalised_only_by_count_and_outlives_us_for_others,
     everything_is_dropped_under_its_own_context,
     no_staging_block_is_refilled_before_its_upload_has_run,
     running_out_of_streams_is_an_error_or_a_slower_form,
@@ -69,13 +69,12 @@ fn a_callback_waits_on_a_subscribed_thread(stand_in: &StandIn) {
     });
 }
 
-fn acl_is_finalised_only_by_count_and_only_if_we_were_first(stand_in: &StandIn) {
-    let ends = |work: &dyn Fn()| stand_in.count(["aclFinalize", "aclFinalizeReference"], work);
+fn acl_is_finalised_only_by_count_and_outlives_us_for_others(stand_in: &StandIn) {
     let open_both = || drop(["acl:0", "acl:1"].map(|name| Device::open(name).unwrap()));
     stand_in.watch(0, || {
-        assert_eq!(ends(&open_both), [0, is_recent(stand_in).into()]);
         acl!(stand_in, aclInit(null_mut() => Handle));
-        assert_eq!(ends(&open_both), [0, 0]);
+        let counts = stand_in.count(["aclInit", "aclFinalizeReference", "aclFinalize"], open_both);
+        assert_eq!(counts, [2, if is_recent(stand_in) { 2 } else { 0 }, 0]);
         assert_eq!(acl!(stand_in, aclrtSetDevice(0 => i32)), Some(0), "the other library can go on");
         assert_eq!([acl!(stand_in, aclrtResetDevice(0 => i32)), acl!(stand_in, aclFinalize())], [Some(0); 2]);
     });

@@ -63,6 +63,12 @@ fn integers_and_extremes_keep_their_meanings(device: &Device) -> Result<()> {
     ] {
         assert_table_agrees(device, &model, &inputs)?;
     }
+    // The second of each pair magnifies what the first must not lose.
+    let x = Tensors::from([("x", Tensor::new([6], vec![-0f32, -40., -17., -8., -3.9, -3.8])?)]);
+    for [first, second] in [["Softplus", "Log"], ["Abs", "Reciprocal"]] {
+        let model = ModelBuilder::new(20).input("x", DType::F32, [6]).node(Node::new(first, &["x"], &["t"]));
+        assert_table_agrees(device, &model.node(Node::new(second, &["t"], &["y"])).output("y").build()?, &x)?;
+    }
     Ok(())
 }
 

@@ -1,12 +1,11 @@
 //! The loaded CANN: its functions, its errors, and our share in its start and end.
 
 use std::ffi::CStr;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use super::loading::Libraries;
 use super::table::*;
 use crate::error::{Result, failure};
-use crate::sync::unpoisoned;
 
 /// Calls a function that needs no context. It is the core's unless a group is given.
 macro_rules! call {
@@ -28,14 +27,6 @@ pub(in crate::device) struct Api {
     pub(super) models: Result<Models>,
     pub(super) operators: Result<(Descriptors, Executors)>,
     counted: Option<Counted>,
-    users: Mutex<Users>,
-}
-
-#[derive(Default)]
-struct Users {
-    sessions: usize,
-    /// Whether nobody else in the process had initialised ACL before the first of them.
-    were_first: bool,
 }
 
 /// # Safety
@@ -63,7 +54,7 @@ impl Api {
             models: Models::find(&libraries),
             operators: Descriptors::find(&libraries).and_then(|own| Ok((own, Executors::find(&libraries)?))),
             counted: Counted::find(&libraries).ok(),
-            users: Mutex::default(),
+
             libraries,
         })
     }
@@ -100,19 +91,13 @@ pub(in crate::device) struct Session(pub(super) &'static Api);
 impl Session {
     pub fn start() -> Result<Self> {
         let api = Api::get()?;
-        let mut users = unpoisoned(api.users.lock());
-        if users.sessions == 0 {
-            // SAFETY: null stands for no configuration file.
-            let status = unsafe { (api.core.aclInit)(std::ptr::null()) };
-            match status {
-                ACL_ERROR_REPEAT_INITIALIZE => drop(api.take_text()),
-                _ => api
-                    .check("aclInit", status)
-                    .map_err(|error| error.about(api.libraries.path().display()))?,
+        // SAFETY: null stands for no configuration file.
+        match unsafe { (api.core.aclInit)(std::ptr::null()) } {
+            ACL_ERROR_REPEAT_INITIALIZE => drop(api.take_text()),
+            status => {
+                api.check("aclInit", status).map_err(|error| error.about(api.libraries.path().display()))?
             }
-            users.were_first = status == 0;
         }
-        users.sessions += 1;
         Ok(Self(api))
     }
 
@@ -131,10 +116,8 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let mut users = unpoisoned(self.0.users.lock());
-        users.sessions -= 1;
-        // Plain `aclFinalize` would end ACL for whoever has started to use it since, so it is never called.
-        if let (0, true, Some(counted)) = (users.sessions, users.were_first, &self.0.counted) {
+        // A release that has this counts every `aclInit`, repeats too. Plain `aclFinalize` would end ACL for others.
+        if let Some(counted) = &self.0.counted {
             // SAFETY: the pointer is to a temporary.
             _ = unsafe { call!(self.0, counted => aclFinalizeReference(&mut 0)) };
         }

@@ -89,10 +89,8 @@ impl Context {
         self.api.check(name, status).map_err(|error| {
             if let ACL_ERROR_RT_LOST_HEARTBEAT
             | ACL_ERROR_RT_MODEL_EXECUTE
-            | ACL_ERROR_RT_AICORE_TIMEOUT
-            | ACL_ERROR_RT_AICORE_EXCEPTION
-            | ACL_ERROR_RT_AICPU_EXCEPTION
-            | ACL_ERROR_RT_VECTOR_CORE_EXCEPTION = status
+            | ACL_ERROR_RT_SYS_DMA..=ACL_ERROR_RT_AICPU_EXCEPTION
+            | ACL_ERROR_RT_VECTOR_CORE_TIMEOUT..=ACL_ERROR_RT_VECTOR_CORE_TRAP_EXCEPTION = status
             {
                 _ = self.loss.set(failure!(
                     Device,

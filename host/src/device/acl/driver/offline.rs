@@ -1,5 +1,6 @@
 //! A loaded `.om` file.
 
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::path::Path;
 use std::sync::Arc;
@@ -71,6 +72,17 @@ fn port_type(dtype: aclDataType, dims: &[i64], bytes: usize) -> Result<TensorTyp
     if fits { Ok(ty) } else { Err(unsupported!("it takes {bytes} bytes, and so is not a plain {ty}")) }
 }
 
+/// `atc` calls an ONNX output `node:number:name`. The prefixes go, unless they alone tell two apart.
+fn shorten_names(outputs: &mut [Port]) {
+    let short = |name: &str| match name.splitn(3, ':').collect::<Vec<_>>()[..] {
+        [_, number, own] if number.parse::<u32>().is_ok() => own.to_owned(),
+        _ => name.to_owned(),
+    };
+    if outputs.iter().map(|port| short(&port.name)).collect::<HashSet<_>>().len() == outputs.len() {
+        outputs.iter_mut().for_each(|port| port.name = short(&port.name));
+    }
+}
+
 impl Offline {
     pub fn load(card: &Arc<Card>, path: &Path) -> Result<Self> {
         // The driver would not say what is wrong with a path.
@@ -111,6 +123,7 @@ impl Offline {
         // SAFETY: the description is alive.
         (this.inputs, this.outputs) =
             unsafe { (this.ports(description.0, &inputs)?, this.ports(description.0, &outputs)?) };
+        shorten_names(&mut this.outputs);
         Ok(this)
     }
 

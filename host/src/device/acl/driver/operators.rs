@@ -18,6 +18,15 @@ pub(in crate::device) const ALLOW_DOWN_PRECISION: i8 = 1;
 /// The first phase never looks at memory, so sizes are asked for before there is an arena.
 const NOWHERE: Raw = 1 << 40;
 
+/// What a first phase answers when it cannot do this call, though it may do others.
+const REFUSALS: [Status; 5] = [
+    ACLNN_ERR_PARAM_INVALID,
+    ACLNN_ERR_INNER,
+    ACLNN_ERR_INNER_TILING_ERROR,
+    ACLNN_ERR_INNER_FIND_KERNEL_ERROR,
+    ACLNN_ERR_INNER_NULLPTR,
+];
+
 macro_rules! operators {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
         /// An operator with its arguments, as its first phase takes them.
@@ -56,7 +65,7 @@ let symbol = context.api.libraries.symbol(&name).map_err(refusal)?;
                     })*
                 };
                 match context.check(&name, status) {
-                    Err(cause) if status == ACLNN_ERR_PARAM_INVALID => Err(refusal(cause)),
+                    Err(cause) if REFUSALS.contains(&status) => Err(refusal(cause)),
                     checked => checked.map(|()| (bytes, executor)),
                 }
             }
@@ -130,9 +139,12 @@ impl Call {
     /// This also has the driver check the arguments. An operator that it lacks or refuses is unsupported.
     pub fn workspace_bytes(&self, context: &Context) -> Result<u64> {
         let (descriptors, executors) = context.api.operators.as_ref().map_err(Clone::clone)?;
+        // Operators compare addresses, so each buffer has its own.
+        let places = self.places();
+        let address_of =
+            |buffer| NOWHERE * (1 + places.iter().take_while(|place| place.buffer != buffer).count() as u64);
         context.bound(|| {
-            let mut described =
-                Described::new(descriptors, &|buffer| NOWHERE * (1 + buffer.index() as u64 % 64));
+            let mut described = Described::new(descriptors, &address_of);
             let (bytes, executor) = self.first_phase(context, &mut described)?;
             discard(context, executors, executor);
             Ok(bytes)

@@ -32,6 +32,12 @@ impl Term<'_> {
         half * 2.0 / (1.0 - half)
     }
 
+    /// `ln(1 + self)` for what is not negative, likewise.
+    fn ln_1p(self) -> Self {
+        self.below(0.02f32)
+            .choose(self * (self * (self * (1.0 / 3.0) + -0.5) + 1.0), (self + 1.0).map(Call::Log))
+    }
+
     fn clip(self, min: f32, max: f32) -> Self {
         let raised = match min {
             0.0 => self.map(Call::Relu),
@@ -57,7 +63,7 @@ impl Term<'_> {
 
 pub(super) fn unary(function: Unary, x: Term<'_>) -> Lowered<'_> {
     Ok(match function {
-        Unary::Abs => x.below(0f32).choose(-x, x),
+        Unary::Abs => x.above(0f32).choose(x, 0.0 - x),
         Unary::Clip { min, max } => x.clip(min, max),
         Unary::Elu { alpha } => x.below(0f32).choose(x.exp_m1() * alpha, x),
         Unary::Erf => x.map(Call::Erf),
@@ -72,7 +78,7 @@ pub(super) fn unary(function: Unary, x: Term<'_>) -> Lowered<'_> {
         Unary::Reciprocal => 1.0 / x,
         Unary::Sigmoid => x.map(Call::Sigmoid),
         Unary::Silu => x * x.map(Call::Sigmoid),
-        Unary::Softplus => x.map(Call::Relu) + (x.below(0f32).choose(x, -x).exp() + 1.0).map(Call::Log),
+        Unary::Softplus => x.map(Call::Relu) + x.below(0f32).choose(x, -x).exp().ln_1p(),
         Unary::Sqrt => x.map(Call::Sqrt),
         Unary::Tanh => x.map(Call::Tanh),
         Unary::Ceil | Unary::Floor | Unary::Round | Unary::Sin | Unary::Cos => {
