@@ -6,6 +6,7 @@ macro_rules! id {
     ($(#[$doc:meta])* $name:ident, $noun:literal) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
         pub struct $name(pub(crate) u32);
 
         impl $name {
@@ -53,7 +54,8 @@ id!(
 
 /// The streams that a kernel may run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StreamSet(u64);
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct StreamSet(pub(crate) u64);
 
 impl StreamSet {
     /// The most streams that a plan can have.
@@ -76,9 +78,12 @@ impl StreamSet {
 
     /// The streams in ascending order.
     pub fn iter(self) -> impl Iterator<Item = StreamId> {
-        (self.0.trailing_zeros()..u64::BITS - self.0.leading_zeros())
-            .map(StreamId)
-            .filter(move |&stream| self.contains(stream))
+        let mut bits = self.0;
+        core::iter::from_fn(move || {
+            let lowest = StreamId(bits.trailing_zeros());
+            bits &= bits.checked_sub(1)?;
+            Some(lowest)
+        })
     }
 
     /// Streams 0 to `count - 1`, where `count` is from 1 to the limit.

@@ -42,6 +42,9 @@
 //! A graph with a [fetch](GraphBuilder::fetch) becomes a loop: pass it through the [`Adjuster`], plan it, and give
 //! the executor the [number of steps](Executor::set_steps).
 //!
+//! A plan can also be made beforehand and kept in flash, as a [`PlanFile`]. Loading, verifying and running it cannot
+//! panic.
+//!
 //! Beside the planner are the services of a runtime: [`Counters`], a [`HandleTable`], a [`StreamTable`],
 //! [`TensorArray`], [`TensorQueue`] and [`DeviceInfo`]. Each has a `const` constructor, and a [`SpinLock`]
 //! makes it a `static`. The [`sim`] module is a device to test on.
@@ -49,9 +52,12 @@
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
 
+// Each `inline(never)` in this crate saves flash or stack on a microcontroller, as `.ci/firmware` measures them.
+
 mod adjust;
 mod arena;
 mod containers;
+mod divide;
 mod graph;
 mod ids;
 mod list;
@@ -62,19 +68,22 @@ mod resources;
 mod run;
 mod schedule;
 pub mod sim;
+mod sort;
 mod storage;
 mod verify;
 
 pub use adjust::{AdjustError, Adjuster, Origin, TracePoints};
-pub use containers::{ArrayError, QueueError, TensorArray, TensorQueue};
+pub use containers::{ArrayError, ArraySlot, QueueError, TensorArray, TensorQueue};
 pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelRole, Region};
 pub use ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId, StreamSet};
 pub use list::{Fixed, List, Storage};
-pub use plan::{Action, Command, MalformedPlan, Plan, TracePoint};
+pub use plan::{Action, Command, MalformedPlan, Plan, PlanFile, PlanFileError, TracePoint};
 pub use planner::{PlanError, Planned, Planner};
+#[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
+pub use resources::{Busy, SpinLock};
 pub use resources::{
-    Busy, Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, Role, Selection,
-    SpinLock, StaleHandle, StreamTable, TableFull,
+    Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, Role, Selection, StaleHandle,
+    StreamTable, TableFull, TableSlot,
 };
 pub use run::{Arena, Controls, Cursor, Driver, Executor, Flag, Step};
 pub use storage::CapacityError;

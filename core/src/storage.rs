@@ -4,6 +4,7 @@ use bytemuck::Pod;
 
 /// Something lent to the core is too small.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[error("too little room for {what}: {needed} needed, {available} available")]
 #[non_exhaustive]
 pub struct CapacityError {
@@ -29,7 +30,10 @@ const ALIGNMENT: usize = 8;
 /// reported size cannot drift from the real one. Tables come with whatever the storage held.
 pub(crate) struct Carver<'a> {
     rest: &'a mut [u8],
+    available: usize,
     needed: usize,
+    spare: &'a mut [u8],
+    spare_bytes: usize,
 }
 
 impl<'a> Carver<'a> {
@@ -40,36 +44,51 @@ impl<'a> Carver<'a> {
         carver.needed
     }
 
-    /// Runs `carve` over `storage`, which must be as long as [`measure`](Self::measure) says.
-    pub fn cut<T>(
-        what: &'static str,
-        storage: &'a mut [u8],
-        carve: impl FnOnce(&mut Self) -> T,
-    ) -> Result<T, CapacityError> {
-        let available = storage.len();
-        let mut carver = Self::new(storage);
-        let tables = carve(&mut carver);
-        CapacityError::check(what, carver.needed as u64, available).map(|()| tables)
+    /// `storage` must be as long as [`measure`](Self::measure) says; [`check`](Self::check) tells if it was.
+    #[inline(never)]
+    pub fn new(storage: &'a mut [u8]) -> Self {
+        let padding = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
+        Self {
+            available: storage.len(),
+            rest: storage.get_mut(padding..).unwrap_or_default(),
+            needed: ALIGNMENT - 1,
+            spare: &mut [],
+            spare_bytes: 0,
+        }
     }
 
-    fn new(storage: &'a mut [u8]) -> Self {
-        let padding = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        Self { rest: storage.get_mut(padding..).unwrap_or_default(), needed: ALIGNMENT - 1 }
+    /// Fails if a table did not fit.
+    pub fn check(&self, what: &'static str) -> Result<(), CapacityError> {
+        CapacityError::check(what, self.needed as u64, self.available)
+    }
+
+    /// Offers a table that is idle for now, from which later tables are cut while they fit. When measuring, it is
+    /// empty and only its `len` counts.
+    pub fn offer<T: Pod>(&mut self, spare: &'a mut [T], len: usize) {
+        self.spare = bytemuck::try_cast_slice_mut(spare).unwrap_or_default();
+        self.spare_bytes = len.saturating_mul(size_of::<T>());
     }
 
     /// A table of `len` entries, or an empty one once the storage has run out.
     pub fn table<T: Pod>(&mut self, len: usize) -> &'a mut [T] {
         const { assert!(align_of::<T>() <= ALIGNMENT) };
-        let bytes = len.saturating_mul(size_of::<T>());
-        let padded = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
-        self.needed = self.needed.saturating_add(padded);
-        let Some((table, rest)) = core::mem::take(&mut self.rest).split_at_mut_checked(padded) else {
-            return &mut [];
-        };
-        self.rest = rest;
-        bytemuck::try_cast_slice_mut(&mut table[..bytes]).unwrap_or_default()
+        bytemuck::try_cast_slice_mut(self.take(len, size_of::<T>())).unwrap_or_default()
     }
 
+    fn take(&mut self, len: usize, size: usize) -> &'a mut [u8] {
+        let bytes = len.saturating_mul(size);
+        let padded = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        let source = if let Some(left) = self.spare_bytes.checked_sub(padded) {
+            self.spare_bytes = left;
+            &mut self.spare
+        } else {
+            self.needed = self.needed.saturating_add(padded);
+            &mut self.rest
+        };
+        source.split_off_mut(..padded).and_then(|table| table.get_mut(..bytes)).unwrap_or_default()
+    }
+
+    #[inline(never)]
     pub fn grid(&mut self, rows: usize, width: usize) -> Grid<'a> {
         Grid { cells: self.table(rows.saturating_mul(width)), width }
     }
@@ -82,6 +101,14 @@ pub(crate) struct Grid<'a> {
 }
 
 impl Grid<'_> {
+    pub fn get(&self, row: usize) -> Option<&[u32]> {
+        self.cells.get(row * self.width..)?.get(..self.width)
+    }
+
+    pub fn get_mut(&mut self, row: usize) -> Option<&mut [u32]> {
+        self.cells.get_mut(row * self.width..)?.get_mut(..self.width)
+    }
+
     pub fn row(&self, row: usize) -> &[u32] {
         &self.cells[row * self.width..][..self.width]
     }
@@ -91,12 +118,12 @@ impl Grid<'_> {
     }
 
     pub fn fill(&mut self, value: u32) {
-        self.cells.fill(value);
+        fill(self.cells, value);
     }
 }
 
-/// Fills `table` with its own indices and sorts them by `key`, ties in ascending order.
-pub(crate) fn sort_indices<K: Ord>(table: &mut [u32], key: impl Fn(usize) -> K) {
-    table.iter_mut().zip(0..).for_each(|(slot, index)| *slot = index);
-    table.sort_unstable_by_key(|&index| (key(index as usize), index));
+/// Sets every entry. Inlined, this would bring several variants of `memset` into flash.
+#[inline(never)]
+pub(crate) fn fill(table: &mut [u32], value: u32) {
+    table.fill(value);
 }

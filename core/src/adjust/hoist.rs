@@ -4,12 +4,14 @@ use core::fmt;
 
 use crate::graph::{Access, Graph, GraphBuilder, GraphError, KernelRole, Region};
 use crate::ids::{BufferId, KernelId, Names, Numbered, StreamId, StreamSet};
+use crate::storage::CapacityError;
 
 /// The most accesses that a graph's fetches can have in all.
 const FETCH_ACCESS_LIMIT: usize = 64;
 
 /// Why a graph's fetches cannot be hoisted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text explains its fields")]
 pub enum AdjustError {
@@ -46,6 +48,7 @@ impl core::error::Error for AdjustError {}
 
 /// What a kernel of the adjusted graph is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Origin {
     /// This kernel of the original graph.
@@ -68,41 +71,15 @@ pub struct Adjuster<'g> {
 impl<'g> Adjuster<'g> {
     /// An adjuster that prefetches if the fetches share nothing with the step but the features that they write,
     /// and either cost more than the two waits that it takes or may not run on stream 0.
+    #[inline(never)]
     pub fn new(graph: Graph<'g>) -> Result<Self, AdjustError> {
-        let (mut staged, mut can_prefetch) =
-            (heapless::Vec::new(), graph.with_role(KernelRole::Take).next().is_none());
-        let fetches = || graph.with_role(KernelRole::Fetch);
-        let accesses =
-            || fetches().flat_map(|fetch| graph.accesses(fetch).iter().map(move |&access| (fetch, access)));
-        if accesses().count() > FETCH_ACCESS_LIMIT {
-            return Err(AdjustError::TooManyAccesses);
+        let prefetches = can_prefetch(&graph)? && wants_prefetch(&graph);
+        // Filled where it will stay, since a second copy would double the stack that this takes.
+        let mut adjuster = Ok(Self { graph, staged: heapless::Vec::new() });
+        if prefetches && let Ok(Self { graph, staged }) = &mut adjuster {
+            list_fetched_features(graph, staged);
         }
-        for buffer in accesses().filter(|(_, access)| access.is_write()).map(|(_, access)| access.buffer()) {
-            if graph.buffers()[buffer.index()].is_feature() && !staged.contains(&buffer) {
-                staged.push(buffer).map_err(|_| AdjustError::TooManyAccesses)?;
-            }
-        }
-        for (fetch, access) in accesses() {
-            let buffer = access.buffer();
-            let conflicts =
-                |other: &Access| other.buffer() == buffer && (other.is_write() || access.is_write());
-            match graph
-                .with_role(KernelRole::Step)
-                .find(|&kernel| graph.accesses(kernel).iter().any(conflicts))
-            {
-                Some(kernel) if kernel < fetch => {
-                    return Err(AdjustError::NotFirst { fetch, kernel, buffer });
-                }
-                Some(_) => can_prefetch &= staged.contains(&buffer),
-                None => (),
-            }
-        }
-        let kernels = || fetches().map(|fetch| graph.kernels()[fetch.index()]);
-        let pays = kernels().map(|fetch| fetch.cost()).sum::<u64>() > graph.wait_cost().saturating_mul(2);
-        if !can_prefetch || (!pays && kernels().all(|fetch| fetch.streams().contains(StreamId(0)))) {
-            staged.clear();
-        }
-        Ok(Self { graph, staged })
+        adjuster
     }
 
     /// Only hoists, for a loop that has no stream to spare.
@@ -124,40 +101,98 @@ impl<'g> Adjuster<'g> {
 
     /// What each kernel of the adjusted graph is, in order.
     pub fn origins(&self) -> impl Iterator<Item = Origin> {
-        let is_fetch = |kernel: &KernelId| self.graph.kernels()[kernel.index()].role() == KernelRole::Fetch;
-        let rest = self.graph.kernel_ids().filter(move |kernel| !is_fetch(kernel));
-        let fetches = self.graph.kernel_ids().filter(is_fetch).map(Origin::Kernel);
-        fetches.chain(self.staged.iter().copied().map(Origin::Take)).chain(rest.map(Origin::Kernel))
+        let mut fetches = self.graph.with_role(KernelRole::Fetch);
+        let (mut takes, mut all) = (self.staged.iter(), self.graph.kernel_ids());
+        let is_other = |kernel: &KernelId| self.graph.kernels()[kernel.index()].role() != KernelRole::Fetch;
+        core::iter::from_fn(move || {
+            (fetches.next().map(Origin::Kernel))
+                .or_else(|| takes.next().copied().map(Origin::Take))
+                .or_else(|| all.find(is_other).map(Origin::Kernel))
+        })
     }
 
     /// Fills `builder`, which is empty, with the adjusted graph.
     pub fn adjust<'a>(&self, mut builder: GraphBuilder<'a>) -> Result<Graph<'a>, GraphError> {
-        let (graph, buffers) = (self.graph, self.graph.buffers());
+        self.fill(&mut builder)?;
+        builder.finish_with(self.graph.alignment(), self.graph.wait_cost())
+    }
+
+    #[inline(never)]
+    fn fill(&self, builder: &mut GraphBuilder<'_>) -> Result<(), CapacityError> {
+        let (graph, buffers) = (&self.graph, self.graph.buffers());
         for &buffer in buffers.iter().chain(self.staged.iter().map(|buffer| &buffers[buffer.index()])) {
             builder.buffer(buffer)?;
         }
         for origin in self.origins() {
             match origin {
                 Origin::Kernel(id) => {
-                    let kernel = graph.kernels()[id.index()];
-                    let accesses = graph.accesses(id).iter().map(|&access| match kernel.role() {
-                        KernelRole::Fetch => access.moved_to(self.staging(access.buffer())),
-                        _ => access,
-                    });
-                    builder.add(kernel.role(), kernel.cost(), kernel.streams(), accesses)?
+                    let kernel = &graph.kernels()[id.index()];
+                    builder.add(kernel.role(), kernel.cost(), kernel.streams(), graph.accesses(id))?;
+                    if kernel.role() == KernelRole::Fetch {
+                        for access in builder.last_accesses() {
+                            *access = access.moved_to(self.staging(access.buffer()));
+                        }
+                    }
                 }
                 Origin::Take(buffer) => {
                     let all = Region::new(0, buffers[buffer.index()].bytes());
                     let accesses = [Access::read(self.staging(buffer), all), Access::write(buffer, all)];
-                    builder.add(KernelRole::Take, 1, StreamSet::first(1), accesses.into_iter())?
+                    builder.add(KernelRole::Take, 1, StreamSet::first(1), &accesses)?;
                 }
-            };
+            }
         }
-        builder.finish()?.with_alignment(graph.alignment())?.with_wait_cost(graph.wait_cost())
+        Ok(())
     }
 
     fn staging(&self, buffer: BufferId) -> BufferId {
         let position = self.staged.iter().position(|&staged| staged == buffer);
         position.map_or(buffer, |position| BufferId((self.graph.buffers().len() + position) as u32))
     }
+}
+
+/// Fails unless the fetches can be hoisted, and says whether staging the features that they write parts them from
+/// the step.
+fn can_prefetch(graph: &Graph<'_>) -> Result<bool, AdjustError> {
+    let fetches = || graph.with_role(KernelRole::Fetch);
+    if fetches().map(|fetch| graph.accesses(fetch).len()).sum::<usize>() > FETCH_ACCESS_LIMIT {
+        return Err(AdjustError::TooManyAccesses);
+    }
+    let mut can_prefetch = graph.with_role(KernelRole::Take).next().is_none();
+    for fetch in fetches() {
+        for access in graph.accesses(fetch) {
+            let (buffer, Some(kernel)) = (access.buffer(), graph.first_step_against(access)) else {
+                continue;
+            };
+            if kernel < fetch {
+                return Err(AdjustError::NotFirst { fetch, kernel, buffer });
+            }
+            let stages = |other: &Access| other.buffer() == buffer && is_feature_write(graph, other);
+            can_prefetch &= fetches().any(|fetch| graph.accesses(fetch).iter().any(stages));
+        }
+    }
+    Ok(can_prefetch)
+}
+
+fn list_fetched_features(graph: &Graph<'_>, features: &mut heapless::Vec<BufferId, FETCH_ACCESS_LIMIT>) {
+    for fetch in graph.with_role(KernelRole::Fetch) {
+        for access in graph.accesses(fetch) {
+            if is_feature_write(graph, access) && !features.contains(&access.buffer()) {
+                // The limit on accesses leaves room.
+                _ = features.push(access.buffer());
+            }
+        }
+    }
+}
+
+fn wants_prefetch(graph: &Graph<'_>) -> bool {
+    let (mut cost, mut is_pinned_away) = (0, false);
+    for fetch in graph.kernels().iter().filter(|kernel| kernel.role() == KernelRole::Fetch) {
+        cost += fetch.cost();
+        is_pinned_away |= !fetch.streams().contains(StreamId(0));
+    }
+    is_pinned_away || cost > graph.wait_cost().saturating_mul(2)
+}
+
+fn is_feature_write(graph: &Graph<'_>, access: &Access) -> bool {
+    access.is_write() && graph.buffers()[access.buffer().index()].is_feature()
 }

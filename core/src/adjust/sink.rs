@@ -15,7 +15,6 @@ use super::TracePoints;
 use crate::graph::{Graph, KernelRole};
 use crate::ids::{EventId, KernelId, StreamId, StreamSet};
 use crate::plan::{Action, Command, Plan};
-use crate::resources::Counters;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Form {
@@ -27,7 +26,7 @@ pub(crate) enum Form {
 
 impl Form {
     /// The most commands that are added to a step on at most `streams` streams.
-    pub fn added_commands(self, graph: Graph<'_>, streams: usize) -> usize {
+    pub fn added_commands(self, graph: &Graph<'_>, streams: usize) -> usize {
         if self == Self::Once { 0 } else { 7 * streams + graph.with_role(KernelRole::Fetch).count() }
     }
 }
@@ -40,29 +39,21 @@ struct Handshake {
 }
 
 pub(crate) struct Assembler<'a, 'g> {
-    pub graph: Graph<'g>,
-    pub points: TracePoints<'g>,
-    pub counters: Counters,
+    pub graph: &'a Graph<'g>,
+    pub points: &'a TracePoints<'g>,
     pub commands: &'a mut [Command],
     pub stream_ends: &'a mut [u32],
     pub len: usize,
 }
 
 impl Assembler<'_, '_> {
-    /// Fills the tables with the commands of `step` in `form`, and takes what numbers that needs.
-    pub fn assemble(&mut self, step: Plan<'_>, form: Form) {
+    /// Fills the tables with the commands of `step` in `form`, and returns the number of streams.
+    pub fn assemble(&mut self, step: &Plan<'_>, form: Form) -> usize {
         let fetch_stream =
             if let Form::Prefetch(reserved) = form { Some(self.lowest_free(step, reserved)) } else { None };
         let streams = fetch_stream.map_or(0, |stream| stream.index() + 1).max(step.streams());
-        while self.counters.streams.count() < streams {
-            self.counters.streams.apply().expect("the planner was offered no more than the limit");
-        }
-        let first_event = self.counters.events.count() as u32;
-        for _ in (2..2 * streams).filter(|_| form != Form::Once) {
-            self.counters.events.apply().expect("a graph's limits leave a number for every wait");
-        }
         let handshake = |stream: StreamId| {
-            let forward = first_event + 2 * (stream.0 - 1);
+            let forward = step.events() as u32 + 2 * (stream.0 - 1);
             Handshake { forward: EventId(forward), back: EventId(forward + 1) }
         };
 
@@ -81,9 +72,10 @@ impl Assembler<'_, '_> {
             self.push([Action::Increment, Action::Activate].into_iter().filter(|_| form != Form::Once));
             self.stream_ends[stream.index()] = self.len as u32;
         }
+        streams
     }
 
-    fn lowest_free(&self, step: Plan<'_>, reserved: StreamId) -> StreamId {
+    fn lowest_free(&self, step: &Plan<'_>, reserved: StreamId) -> StreamId {
         let next = StreamId(step.streams() as u32);
         let is_allowed = |fetch: KernelId| self.graph.kernels()[fetch.index()].streams().contains(next);
         if self.graph.with_role(KernelRole::Fetch).all(is_allowed) { next.min(reserved) } else { reserved }
@@ -97,7 +89,7 @@ impl Assembler<'_, '_> {
 
     fn leader<I: Iterator<Item = Handshake>>(
         &mut self,
-        step: Plan<'_>,
+        step: &Plan<'_>,
         fetcher: Option<Handshake>,
         followers: impl Fn() -> I,
     ) {
@@ -113,7 +105,7 @@ impl Assembler<'_, '_> {
 
     fn follower(
         &mut self,
-        step: Plan<'_>,
+        step: &Plan<'_>,
         stream: StreamId,
         Handshake { forward: go, back: done }: Handshake,
     ) {
@@ -130,7 +122,7 @@ impl Assembler<'_, '_> {
     }
 
     /// The stream's own commands but for the fetches, with a record of `taken` after the last take.
-    fn body(&mut self, step: Plan<'_>, stream: StreamId, taken: Option<EventId>) {
+    fn body(&mut self, step: &Plan<'_>, stream: StreamId, taken: Option<EventId>) {
         let mut takes_left = self.graph.with_role(KernelRole::Take).count();
         for action in step.actions(stream) {
             let Action::Launch(kernel) = action else {

@@ -5,7 +5,8 @@ use core::cmp::Reverse;
 use super::lifetimes::{Life, Lifetimes};
 use crate::max_tree::MaxTree;
 use crate::schedule::Timeline;
-use crate::storage::{Carver, sort_indices};
+use crate::sort::{sort_by_key, sort_indices};
+use crate::storage::Carver;
 
 /// The pairs of buffers that one pass may compare. A buffer with more than its share of neighbours goes
 /// on top of the arena unexamined, so a very large and wide graph costs memory and not quadratic time.
@@ -47,8 +48,8 @@ impl BufferIndex<'_> {
 
 pub(super) struct Packer<'a> {
     pub index: BufferIndex<'a>,
-    /// The byte ranges that the buffer being placed must avoid.
-    obstacles: &'a mut [[u64; 2]],
+    /// The buffers that the one being placed must avoid.
+    obstacles: &'a mut [u32],
 }
 
 impl<'a> Packer<'a> {
@@ -73,34 +74,33 @@ impl<'a> Packer<'a> {
         let orders = if lifetimes.lives.len() > MANY_BUFFERS { 1 } else { ORDERS.len() };
         self.index.sort_slots(|buffer| lifetimes.lives[buffer].birth.into());
         let mut best = (u64::MAX, 0);
-        for order in 0..orders {
-            let bytes = self.first_fit(order, lifetimes, timeline, offsets);
+        for (order, &key) in ORDERS[..orders].iter().enumerate() {
+            self.take_turns(key, lifetimes.lives);
+            let bytes = self.first_fit(lifetimes, timeline, offsets);
             if bytes == bound || (order + 1 == orders && bytes <= best.0) {
                 return bytes;
             }
             best = best.min((bytes, order));
         }
-        self.first_fit(best.1, lifetimes, timeline, offsets)
+        self.take_turns(ORDERS[best.1], lifetimes.lives);
+        self.first_fit(lifetimes, timeline, offsets)
     }
 
-    fn first_fit(
-        &mut self,
-        order: usize,
-        lifetimes: &Lifetimes<'_>,
-        timeline: &Timeline<'_>,
-        offsets: &mut [u64],
-    ) -> u64 {
-        sort_indices(self.index.turns, |buffer| Reverse(ORDERS[order](&lifetimes.lives[buffer])));
+    fn take_turns(&mut self, order: Order, lives: &[Life]) {
+        sort_indices(self.index.turns, |buffer| Reverse(order(&lives[buffer])));
+    }
+
+    fn first_fit(&mut self, lifetimes: &Lifetimes<'_>, timeline: &Timeline<'_>, offsets: &mut [u64]) -> u64 {
         self.index.ends.clear();
         offsets.fill(0);
         let mut arena_bytes = 0;
         for turn in 0..offsets.len() {
             let buffer = self.index.turns[turn] as usize;
-            let life = lifetimes.lives[buffer];
+            let life = &lifetimes.lives[buffer];
             if life.is_used() {
                 offsets[buffer] =
                     self.lowest_gap(buffer, lifetimes, timeline, offsets).unwrap_or(arena_bytes);
-                self.index.ends.set(self.index.slot_of[buffer] as usize, life.release.into());
+                self.index.ends.insert(self.index.slot_of[buffer] as usize, life.release.into());
             }
             arena_bytes = arena_bytes.max(offsets[buffer] + life.bytes);
         }
@@ -116,28 +116,30 @@ impl<'a> Packer<'a> {
         offsets: &[u64],
     ) -> Option<u64> {
         let (lives, index) = (&*lifetimes.lives, &self.index);
-        let life = lives[buffer];
+        let life = &lives[buffer];
         let mut slots = 0..index.slots.partition_point(|&other| lives[other as usize].birth < life.release);
         let (mut examined, mut found) = (0, 0);
-        while let Some(slot) = index.ends.next_above(&mut slots, life.birth.into()) {
+        let release_at = |slot: usize| lives[index.slots[slot] as usize].release.into();
+        while let Some(slot) = index.ends.next_above(&mut slots, life.birth.into(), &release_at) {
             examined += 1;
             if examined > self.obstacles.len() {
                 return None;
             }
             let other = index.slots[slot] as usize;
             if lifetimes.conflict(timeline, buffer, other) {
-                self.obstacles[found] = [offsets[other], offsets[other] + lives[other].bytes];
+                self.obstacles[found] = other as u32;
                 found += 1;
             }
         }
         let obstacles = &mut self.obstacles[..found];
-        obstacles.sort_unstable_by_key(|&[start, _]| start);
+        sort_by_key(obstacles, |&other| offsets[other as usize]);
         let mut offset = 0;
-        for &[start, end] in obstacles.iter() {
+        for &other in obstacles.iter() {
+            let start = offsets[other as usize];
             if offset + life.bytes <= start {
                 break;
             }
-            offset = offset.max(end);
+            offset = offset.max(start + lives[other as usize].bytes);
         }
         Some(offset)
     }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::graph::{Graph, KernelRole};
-use crate::schedule::{Synchroniser, Timeline};
+use crate::schedule::{Clocks, Timeline};
 use crate::storage::{Carver, Grid};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -23,13 +23,18 @@ impl Life {
     }
 }
 
-/// The features that fetches use, perhaps with repeats. They are alive throughout a loop, and are not packed.
-pub(super) fn fetched<'a>(graph: Graph<'a>) -> impl Iterator<Item = usize> + use<'a> {
-    graph.with_role(KernelRole::Fetch).flat_map(move |fetch| graph.features_used(fetch))
+/// Visits the features that fetches use, perhaps with repeats. They are alive throughout a loop, and are not packed.
+pub(super) fn each_fetched(graph: &Graph<'_>, visit: &mut dyn FnMut(usize)) {
+    graph.with_role(KernelRole::Fetch).for_each(|fetch| graph.features_used(fetch).for_each(&mut *visit));
+}
+
+/// `bytes`, rounded up to the graph's alignment.
+pub(super) fn padded(graph: &Graph<'_>, bytes: u64) -> u64 {
+    (bytes + graph.alignment() - 1) & graph.alignment().wrapping_neg()
 }
 
 pub(super) struct Lifetimes<'a> {
-    graph: Graph<'a>,
+    graph: &'a Graph<'a>,
     pub lives: &'a mut [Life],
     /// For each buffer and stream, the mark of the last access there.
     pub last_use: Grid<'a>,
@@ -37,14 +42,12 @@ pub(super) struct Lifetimes<'a> {
     pub preceded_by: Grid<'a>,
     /// For each position, the first position from which every kernel happens after it.
     settled: &'a mut [u32],
-    /// For each position, the change in live bytes.
-    growth: &'a mut [u64],
     /// How long before a buffer's birth an access must be predicted to end for a wait to be added.
     slack: u64,
 }
 
 impl<'a> Lifetimes<'a> {
-    pub fn carve(carver: &mut Carver<'a>, graph: Graph<'a>, streams: usize) -> Self {
+    pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>, streams: usize) -> Self {
         let (buffers, kernels) = (graph.buffers().len(), graph.kernels().len());
         Self {
             graph,
@@ -52,15 +55,14 @@ impl<'a> Lifetimes<'a> {
             last_use: carver.grid(buffers, streams),
             preceded_by: carver.grid(buffers, streams),
             settled: carver.table(kernels),
-            growth: carver.table(kernels + 1),
             slack: u64::MAX,
         }
     }
 
-    pub fn measure(&mut self, timeline: &Timeline<'_>, synchroniser: &Synchroniser<'_>) {
+    #[inline(never)]
+    pub fn measure(&mut self, timeline: &Timeline<'_>, clocks: &Clocks<'_>) {
         for (life, buffer) in self.lives.iter_mut().zip(self.graph.buffers()) {
-            let bytes =
-                if buffer.is_feature() { buffer.bytes().next_multiple_of(self.graph.alignment()) } else { 0 };
+            let bytes = if buffer.is_feature() { padded(self.graph, buffer.bytes()) } else { 0 };
             *life = Life { bytes, birth: u32::MAX, release: 0 };
         }
         self.last_use.fill(0);
@@ -69,19 +71,19 @@ impl<'a> Lifetimes<'a> {
             for buffer in self.graph.features_used(placed.kernel()) {
                 self.lives[buffer].birth = self.lives[buffer].birth.min(position as u32);
                 self.last_use.row_mut(buffer)[placed.stream()] = position as u32 + 1;
-                let known = self.preceded_by.row_mut(buffer).iter_mut().zip(synchroniser.clock(position));
+                let known = self.preceded_by.row_mut(buffer).iter_mut().zip(clocks.clock(position));
                 known.for_each(|(all, &this)| *all = this.min(*all));
             }
         }
-        for buffer in fetched(self.graph) {
-            self.lives[buffer] = Life { bytes: 0, birth: u32::MAX, release: 0 };
-        }
+        each_fetched(self.graph, &mut |buffer| {
+            self.lives[buffer] = Life { bytes: 0, birth: u32::MAX, release: 0 }
+        });
         for stream in 0..timeline.streams() {
             let mut settled = timeline.placements.len();
             let own = timeline.placements.iter().enumerate().rev().filter(|(_, p)| p.stream() == stream);
             for (position, _) in own {
                 // This stops at `position` at the latest, since no kernel happens after itself.
-                while synchroniser.clock(settled - 1)[stream] as usize > position {
+                while clocks.clock(settled - 1)[stream] as usize > position {
                     settled -= 1;
                 }
                 self.settled[position] = settled as u32;
@@ -100,23 +102,8 @@ impl<'a> Lifetimes<'a> {
         }
     }
 
-    /// The most bytes alive at once on the timeline. No arena for this schedule is smaller.
-    pub fn peak_bytes(&mut self, timeline: &Timeline<'_>) -> u64 {
-        self.set_slack(timeline, 0);
-        self.growth.fill(0);
-        for life in self.lives.iter().filter(|life| life.is_used()) {
-            let (birth, release) = (life.birth as usize, life.release as usize);
-            self.growth[birth] = self.growth[birth].wrapping_add(life.bytes);
-            self.growth[release] = self.growth[release].wrapping_sub(life.bytes);
-        }
-        let live = self.growth.iter().scan(0u64, |live, &growth| {
-            *live = live.wrapping_add(growth);
-            Some(*live)
-        });
-        live.chain(self.lives.iter().map(|life| life.bytes)).max().unwrap_or(0)
-    }
-
     /// Whether two used buffers need separate bytes.
+    #[inline(never)]
     pub fn conflict(&self, timeline: &Timeline<'_>, a: usize, b: usize) -> bool {
         let (first, second) = if self.lives[a].birth <= self.lives[b].birth { (a, b) } else { (b, a) };
         let birth = self.lives[second].birth;

@@ -7,6 +7,7 @@ use crate::storage::CapacityError;
 
 /// Why an array cannot do something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text explains its fields")]
 pub enum ArrayError {
@@ -21,7 +22,8 @@ pub enum ArrayError {
     Closed,
 }
 
-struct Element<T> {
+/// What a [`TensorArray`] keeps in its list. Only its size is of use to others.
+pub struct ArraySlot<T> {
     /// Kept through a clear, and never shared with another index.
     memory: Option<T>,
     is_written: bool,
@@ -39,14 +41,14 @@ struct Element<T> {
 /// # Ok::<(), ArrayError>(())
 /// ```
 pub struct TensorArray<T, S: Storage> {
-    elements: S::List<Element<T>>,
+    elements: S::List<ArraySlot<T>>,
     len: usize,
     fixed_size: Option<usize>,
     is_closed: bool,
 }
 
 impl<T, S: Storage> TensorArray<T, S> {
-    const CAPACITY: usize = <S::List<Element<T>> as List<_>>::CAPACITY;
+    const CAPACITY: usize = <S::List<ArraySlot<T>> as List<_>>::CAPACITY;
 
     /// An empty array that grows as far as its storage lets it.
     pub const fn growable() -> Self {
@@ -59,6 +61,12 @@ impl<T, S: Storage> TensorArray<T, S> {
             return Err(Self::too_small(size as u64, Self::CAPACITY));
         }
         Ok(Self { elements: List::EMPTY, len: 0, fixed_size: Some(size), is_closed: false })
+    }
+
+    /// An empty array in a list that the caller has made, for a storage whose lists are lent their memory. It is
+    /// [`fixed`](Self::fixed) if there is a `fixed_size`.
+    pub fn in_list(fixed_size: Option<usize>, elements: S::List<ArraySlot<T>>) -> Self {
+        Self { elements, len: 0, fixed_size, is_closed: false }
     }
 
     const fn too_small(needed: u64, available: usize) -> CapacityError {
@@ -79,7 +87,7 @@ impl<T, S: Storage> TensorArray<T, S> {
             return Err(full(limit).into());
         }
         while self.elements.len() <= index {
-            let element = Element { memory: None, is_written: false };
+            let element = ArraySlot { memory: None, is_written: false };
             self.elements.try_push(element).map_err(|_| full(self.elements.len()))?;
         }
         let element = &mut self.elements[index];

@@ -4,5 +4,5 @@
 mod array;
 mod queue;
 
-pub use array::{ArrayError, TensorArray};
+pub use array::{ArrayError, ArraySlot, TensorArray};
 pub use queue::{QueueError, TensorQueue};

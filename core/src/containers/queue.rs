@@ -4,6 +4,7 @@ use core::marker::PhantomData;
 
 /// Why a queue cannot do something now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum QueueError {
     /// Every slot holds an item.
@@ -21,7 +22,7 @@ pub enum QueueError {
 }
 
 /// Items in the order that they were put, each a `T` in one of the slots `S`: an array, a slice or a vector.
-/// As many items fit as there are slots. Nothing blocks, so an interrupt handler can use it through
+/// As many items fit as there are slots. Nothing blocks or panics, so an interrupt handler can use it through
 /// [`SpinLock::try_lock`](crate::SpinLock::try_lock).
 ///
 /// ```
@@ -54,38 +55,43 @@ impl<T, S: AsRef<[T]> + AsMut<[T]>> TensorQueue<T, S> {
     pub fn try_put(&mut self) -> Result<&mut T, QueueError> {
         let tail = self.tail()?;
         self.len += 1;
-        Ok(&mut self.slots.as_mut()[tail])
+        self.slots.as_mut().get_mut(tail).ok_or(QueueError::Full)
     }
 
     /// The oldest item, which stays.
     pub fn try_get(&self) -> Result<&T, QueueError> {
-        self.head().map(|head| &self.slots.as_ref()[head])
+        self.slots.as_ref().get(self.head()?).ok_or(QueueError::Empty)
     }
 
     /// Removes the oldest item, and returns its slot to be read.
     pub fn try_pop(&mut self) -> Result<&T, QueueError> {
         let oldest = self.head()?;
-        self.head = (oldest + 1) % self.capacity();
+        self.head = self.after_head(1);
         self.len -= 1;
-        Ok(&self.slots.as_ref()[oldest])
+        self.slots.as_ref().get(oldest).ok_or(QueueError::Empty)
     }
 
     /// The slot that [`try_put`](Self::try_put) would give, for a copy that may fail or take time.
     pub fn tail_mut(&mut self) -> Result<&mut T, QueueError> {
-        self.tail().map(|tail| &mut self.slots.as_mut()[tail])
+        self.tail().and_then(|tail| self.slots.as_mut().get_mut(tail).ok_or(QueueError::Full))
     }
 
     /// The slot that [`try_pop`](Self::try_pop) would give.
     pub fn head_mut(&mut self) -> Result<&mut T, QueueError> {
-        self.head().map(|head| &mut self.slots.as_mut()[head])
+        self.head().and_then(|head| self.slots.as_mut().get_mut(head).ok_or(QueueError::Empty))
     }
 
     fn tail(&self) -> Result<usize, QueueError> {
         match self.end {
             Some(end) => Err(end),
             None if self.len >= self.capacity() => Err(QueueError::Full),
-            None => Ok((self.head + self.len) % self.capacity()),
+            None => Ok(self.after_head(self.len)),
         }
+    }
+
+    fn after_head(&self, slots: usize) -> usize {
+        let slot = self.head + slots;
+        slot.checked_sub(self.capacity()).unwrap_or(slot)
     }
 
     fn head(&self) -> Result<usize, QueueError> {

@@ -28,7 +28,7 @@ impl<'a> GraphBuilder<'a> {
 
     /// Adds a buffer.
     pub fn buffer(&mut self, buffer: Buffer) -> Result<BufferId, CapacityError> {
-        self.buffers.extend([buffer].into_iter()).map(BufferId)
+        self.buffers.extend(&[buffer]).map(BufferId)
     }
 
     /// Adds a kernel, which in effect runs after all that were added before it.
@@ -38,7 +38,7 @@ impl<'a> GraphBuilder<'a> {
         streams: StreamSet,
         accesses: &[Access],
     ) -> Result<KernelId, CapacityError> {
-        self.add(KernelRole::Step, cost, streams, accesses.iter().copied())
+        self.add(KernelRole::Step, cost, streams, accesses)
     }
 
     /// Adds a kernel that brings in a batch; see [`KernelRole::Fetch`].
@@ -48,7 +48,7 @@ impl<'a> GraphBuilder<'a> {
         streams: StreamSet,
         accesses: &[Access],
     ) -> Result<KernelId, CapacityError> {
-        self.add(KernelRole::Fetch, cost, streams, accesses.iter().copied())
+        self.add(KernelRole::Fetch, cost, streams, accesses)
     }
 
     pub(crate) fn add(
@@ -56,17 +56,33 @@ impl<'a> GraphBuilder<'a> {
         role: KernelRole,
         cost: u64,
         streams: StreamSet,
-        accesses: impl ExactSizeIterator<Item = Access>,
+        accesses: &[Access],
     ) -> Result<KernelId, CapacityError> {
         self.kernels.check_room(1)?;
         let first = self.accesses.extend(accesses)?;
         let kernel = Kernel::new(cost, streams, first..self.accesses.len as u32).with_role(role);
-        self.kernels.extend([kernel].into_iter()).map(KernelId)
+        self.kernels.extend(&[kernel]).map(KernelId)
+    }
+
+    /// The accesses of the kernel that was added last.
+    pub(crate) fn last_accesses(&mut self) -> &mut [Access] {
+        &mut self.accesses.slots[self.kernels.slots[self.kernels.len - 1].accesses()]
     }
 
     /// Checks what was added.
     pub fn finish(self) -> Result<Graph<'a>, GraphError> {
-        Graph::new(self.buffers.into_filled(), self.kernels.into_filled(), self.accesses.into_filled())
+        self.finish_with(Graph::DEFAULT_ALIGNMENT, 0)
+    }
+
+    pub(crate) fn finish_with(self, alignment: u64, wait_cost: u64) -> Result<Graph<'a>, GraphError> {
+        let Self { buffers, kernels, accesses } = self;
+        Graph::checked(
+            buffers.into_filled(),
+            kernels.into_filled(),
+            accesses.into_filled(),
+            alignment,
+            wait_cost,
+        )
     }
 }
 
@@ -83,11 +99,11 @@ impl<'a, T: Copy> Slots<'a, T> {
     }
 
     /// Returns the position of the first new entry.
-    fn extend(&mut self, entries: impl ExactSizeIterator<Item = T>) -> Result<u32, CapacityError> {
+    fn extend(&mut self, entries: &[T]) -> Result<u32, CapacityError> {
         self.check_room(entries.len())?;
         let first = self.len;
         self.len += entries.len();
-        self.slots[first..].iter_mut().zip(entries).for_each(|(slot, entry)| *slot = entry);
+        self.slots[first..self.len].copy_from_slice(entries);
         Ok(first as u32)
     }
 

@@ -7,6 +7,7 @@ use crate::storage::CapacityError;
 
 /// Why tables do not make a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text explains its fields")]
 pub enum GraphError {
@@ -14,6 +15,8 @@ pub enum GraphError {
     Full(CapacityError),
     /// The kernels' ranges do not cut the access table into consecutive parts.
     AccessRanges,
+    /// An entry that was made from bytes has an unknown kind or role, or a region that no constructor gives.
+    InvalidEntry,
     /// `kernel` uses a `buffer` that the graph lacks.
     UnknownBuffer { kernel: KernelId, buffer: BufferId },
     /// `kernel` uses bytes up to `end` of a `buffer` that has only `bytes`.
@@ -36,6 +39,7 @@ impl GraphError {
         fmt::from_fn(move |f| match self {
             Self::Full(error) => write!(f, "{error}"),
             Self::AccessRanges => write!(f, "the kernels' ranges of accesses are not consecutive"),
+            Self::InvalidEntry => write!(f, "a buffer, kernel or access is not validly encoded"),
             Self::UnknownBuffer { kernel, buffer } => {
                 write!(f, "{} uses {buffer}, which is not in the graph", names.kernel(kernel))
             }

@@ -1,9 +1,12 @@
 //! Finds each kernel's dependencies on demand. Storing them could take quadratic room.
 
+use core::ops::Range;
+
 use super::{Access, Graph};
 use crate::ids::KernelId;
 use crate::max_tree::MaxTree;
-use crate::storage::{Carver, sort_indices};
+use crate::sort::sort_indices;
+use crate::storage::Carver;
 
 /// The accesses of visited kernels that no later write has covered.
 ///
@@ -11,7 +14,7 @@ use crate::storage::{Carver, sort_indices};
 /// predecessors; visit them in the reverse of one, and it reports successors. What it leaves out follows
 /// by transitivity.
 pub(crate) struct Frontier<'a> {
-    graph: Graph<'a>,
+    graph: &'a Graph<'a>,
     /// For each slot, its access; sorted by buffer, then reads before writes, then start.
     access_at: &'a mut [u32],
     slot_of: &'a mut [u32],
@@ -22,12 +25,12 @@ pub(crate) struct Frontier<'a> {
     ends: MaxTree<'a>,
 }
 
-fn section(access: Access) -> usize {
+fn section(access: &Access) -> usize {
     2 * access.buffer().index() + usize::from(access.is_write())
 }
 
 impl<'a> Frontier<'a> {
-    pub fn carve(carver: &mut Carver<'a>, graph: Graph<'a>) -> Self {
+    pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>) -> Self {
         let accesses = graph.all_accesses().len();
         Self {
             graph,
@@ -42,11 +45,13 @@ impl<'a> Frontier<'a> {
     /// Sorts the accesses; needed once.
     pub fn index(&mut self) {
         let accesses = self.graph.all_accesses();
-        sort_indices(self.access_at, |access| (section(accesses[access]), accesses[access].region().start()));
+        sort_indices(self.access_at, |access| {
+            (section(&accesses[access]), accesses[access].region().start())
+        });
         self.sections.fill(0);
         for (&access, slot) in self.access_at.iter().zip(0..) {
             self.slot_of[access as usize] = slot;
-            self.sections[section(accesses[access as usize]) + 1] = slot + 1;
+            self.sections[section(&accesses[access as usize]) + 1] = slot + 1;
         }
         for section in 1..self.sections.len() {
             self.sections[section] = self.sections[section].max(self.sections[section - 1]);
@@ -59,39 +64,43 @@ impl<'a> Frontier<'a> {
     }
 
     /// Reports the visited kernels that conflict with `kernel`, perhaps more than once, and adds it.
-    pub fn visit(&mut self, kernel: KernelId, mut conflict: impl FnMut(usize)) {
-        let accesses = self.graph.all_accesses();
-        let own = self.graph.kernels()[kernel.index()].accesses();
-        let own = own.filter(|&access| !accesses[access].region().is_empty());
-        for access in own.clone().map(|access| accesses[access]) {
-            let reads = 2 * access.buffer().index();
-            self.search(reads + 1, access, &mut conflict);
-            if access.is_write() {
-                self.search(reads, access, &mut conflict);
+    pub fn visit(&mut self, kernel: KernelId, conflict: &mut dyn FnMut(usize)) {
+        let (accesses, own) = (self.graph.all_accesses(), self.graph.kernels()[kernel.index()].accesses());
+        for access in self.graph.accesses(kernel).iter().filter(|access| !access.region().is_empty()) {
+            // Everything conflicts with writes, and a write with reads too.
+            let writes = section(access) | 1;
+            for section in writes - usize::from(access.is_write())..writes + 1 {
+                self.search(section, access, conflict);
             }
         }
-        for access in own {
+        for access in own.filter(|&access| !accesses[access].region().is_empty()) {
             let slot = self.slot_of[access] as usize;
             self.kernel_at[slot] = kernel.0;
-            self.ends.set(slot, accesses[access].region().end());
+            self.ends.insert(slot, accesses[access].end());
         }
     }
 
-    fn search(&mut self, section: usize, access: Access, conflict: &mut impl FnMut(usize)) {
-        let region = access.region();
-        let region_of = |access: u32| self.graph.all_accesses()[access as usize].region();
-        let first = self.sections[section] as usize;
-        let candidates = &self.access_at[first..self.sections[section + 1] as usize];
-        let mut slots =
-            first..first + candidates.partition_point(|&other| region_of(other).start() < region.end());
-        while let Some(slot) = self.ends.next_above(&mut slots, region.start()) {
-            let other = region_of(self.access_at[slot]);
-            if region.overlaps(other) {
+    fn search(&mut self, section: usize, access: &Access, conflict: &mut dyn FnMut(usize)) {
+        let mut slots = self.starting_before(access.end(), section);
+        let (accesses, access_at) = (self.graph.all_accesses(), &*self.access_at);
+        let at = move |slot: usize| &accesses[access_at[slot] as usize];
+        let end_at = move |slot: usize| at(slot).end();
+        while let Some(slot) = self.ends.next_above(&mut slots, access.region().start(), &end_at) {
+            let other = at(slot);
+            if access.overlaps(other) {
                 conflict(self.kernel_at[slot] as usize);
-                if access.is_write() && region.covers(other) {
-                    self.ends.set(slot, 0);
+                if access.is_write() && access.covers(other) {
+                    self.ends.remove(slot, &end_at);
                 }
             }
         }
+    }
+
+    #[inline(never)]
+    fn starting_before(&self, end: u64, section: usize) -> Range<usize> {
+        let first = self.sections[section] as usize;
+        let candidates = &self.access_at[first..self.sections[section + 1] as usize];
+        let start = |access: u32| self.graph.all_accesses()[access as usize].region().start();
+        first..first + candidates.partition_point(|&other| start(other) < end)
     }
 }

@@ -1,6 +1,7 @@
 //! Kernels, buffers, accesses, and the dependencies that follow from them.
 
 mod builder;
+mod check;
 mod error;
 mod frontier;
 mod parts;
@@ -12,8 +13,7 @@ pub(crate) use frontier::Frontier;
 pub use parts::{Access, Buffer, BufferKind, Kernel, KernelRole};
 pub use region::Region;
 
-use crate::ids::{BufferId, KernelId, StreamSet};
-use crate::storage::CapacityError;
+use crate::ids::{BufferId, KernelId};
 
 /// Kernels and the buffers that they use, in the order that gives them their meaning.
 ///
@@ -40,35 +40,33 @@ impl<'a> Graph<'a> {
         kernels: &'a [Kernel],
         accesses: &'a [Access],
     ) -> Result<Self, GraphError> {
-        for (what, len) in
-            [("buffers", buffers.len()), ("kernels", kernels.len()), ("accesses", accesses.len())]
-        {
-            CapacityError::check(what, len as u64, Self::ENTRY_LIMIT)?;
-        }
-        let end = kernels
-            .iter()
-            .map(|kernel| kernel.accesses())
-            .try_fold(0, |end, range| (range.start == end && range.end >= end).then_some(range.end));
-        if end != Some(accesses.len()) {
-            return Err(GraphError::AccessRanges);
-        }
-        let graph = Self { buffers, kernels, accesses, alignment: Self::DEFAULT_ALIGNMENT, wait_cost: 0 };
-        let graph = graph.check_totals()?;
-        graph.kernel_ids().try_for_each(|kernel| graph.check_kernel(kernel))?;
+        Self::checked(buffers, kernels, accesses, Self::DEFAULT_ALIGNMENT, 0)
+    }
+
+    pub(crate) fn checked(
+        buffers: &'a [Buffer],
+        kernels: &'a [Kernel],
+        accesses: &'a [Access],
+        alignment: u64,
+        wait_cost: u64,
+    ) -> Result<Self, GraphError> {
+        let graph = Self { buffers, kernels, accesses, alignment, wait_cost };
+        graph.check_tables()?;
+        graph.check_totals()?;
+        graph.check_kernels()?;
         Ok(graph)
     }
 
     /// Sets the power of two to which feature buffers are aligned and padded.
     pub fn with_alignment(self, alignment: u64) -> Result<Self, GraphError> {
-        if !alignment.is_power_of_two() {
-            return Err(GraphError::Alignment { alignment });
-        }
-        Self { alignment, ..self }.check_totals()
+        let graph = Self { alignment, ..self };
+        graph.check_totals().map(|()| graph)
     }
 
     /// Sets the delay between a kernel's end and the start of one that waits for it on another stream.
     pub fn with_wait_cost(self, wait_cost: u64) -> Result<Self, GraphError> {
-        Self { wait_cost, ..self }.check_totals()
+        let graph = Self { wait_cost, ..self };
+        graph.check_totals().map(|()| graph)
     }
 
     /// The buffers, indexed by [`BufferId`].
@@ -84,7 +82,10 @@ impl<'a> Graph<'a> {
     /// What `kernel` reads and writes; nothing, if the graph has no such kernel.
     #[inline]
     pub fn accesses(&self, kernel: KernelId) -> &'a [Access] {
-        self.kernels.get(kernel.index()).map_or(&[], |kernel| &self.accesses[kernel.accesses()])
+        self.kernels
+            .get(kernel.index())
+            .and_then(|kernel| self.accesses.get(kernel.accesses()))
+            .unwrap_or_default()
     }
 
     /// A buffer of which `kernel` writes some bytes and also declares them a second time, as an update in
@@ -94,7 +95,7 @@ impl<'a> Graph<'a> {
         accesses.clone().filter(|(_, access)| access.is_write()).find_map(|(at, write)| {
             let mut others = accesses.clone().filter(|&(other, _)| other != at);
             others
-                .any(|(_, other)| other.buffer() == write.buffer() && write.region().overlaps(other.region()))
+                .any(|(_, other)| other.buffer() == write.buffer() && write.overlaps(other))
                 .then_some(write.buffer())
         })
     }
@@ -119,6 +120,13 @@ impl<'a> Graph<'a> {
         self.kernel_ids().filter(move |kernel| kernels[kernel.index()].role() == role)
     }
 
+    /// The first ordinary kernel that uses the same buffer as `access`, one of the two writing.
+    pub(crate) fn first_step_against(&self, access: &Access) -> Option<KernelId> {
+        let conflicts =
+            |other: &Access| other.buffer() == access.buffer() && (other.is_write() || access.is_write());
+        self.with_role(KernelRole::Step).find(|&kernel| self.accesses(kernel).iter().any(conflicts))
+    }
+
     pub(crate) fn kernel_ids(&self) -> impl DoubleEndedIterator<Item = KernelId> + use<> {
         (0..self.kernels.len() as u32).map(KernelId)
     }
@@ -131,47 +139,7 @@ impl<'a> Graph<'a> {
     pub(crate) fn features_used(&self, kernel: KernelId) -> impl Iterator<Item = usize> + use<'a> {
         let buffers = self.buffers;
         let used = self.accesses(kernel).iter().filter(|access| !access.region().is_empty());
-        used.map(|access| access.buffer().index()).filter(move |&buffer| buffers[buffer].is_feature())
+        used.map(|access| access.buffer().index())
+            .filter(move |&buffer| buffers.get(buffer).is_some_and(|entry| entry.is_feature()))
     }
-
-    fn check_kernel(&self, kernel: KernelId) -> Result<(), GraphError> {
-        if self.kernels[kernel.index()].streams() == StreamSet::NONE {
-            return Err(GraphError::NoStream { kernel });
-        }
-        for access in self.accesses(kernel) {
-            let (buffer, end) = (access.buffer(), access.region().end());
-            let target =
-                self.buffers.get(buffer.index()).ok_or(GraphError::UnknownBuffer { kernel, buffer })?;
-            if end > target.bytes() {
-                return Err(GraphError::OutOfBounds { kernel, buffer, end, bytes: target.bytes() });
-            }
-            if access.is_write() && matches!(target.kind(), BufferKind::Input | BufferKind::Constant) {
-                return Err(GraphError::ReadOnly { kernel, buffer });
-            }
-        }
-        Ok(())
-    }
-
-    fn check_totals(self) -> Result<Self, GraphError> {
-        if let Some(at) =
-            first_overflow(self.buffers.iter().map(|b| b.bytes().saturating_add(self.alignment)))
-        {
-            return Err(GraphError::SizeOverflow { buffer: BufferId(at) });
-        }
-        if let Some(at) = first_overflow(self.kernels.iter().map(|k| k.cost().saturating_add(self.wait_cost)))
-        {
-            return Err(GraphError::CostOverflow { kernel: KernelId(at) });
-        }
-        Ok(self)
-    }
-}
-
-/// The position at which the running sum leaves 63 bits, so that any two such sums can still be added.
-fn first_overflow(mut terms: impl Iterator<Item = u64>) -> Option<u32> {
-    let mut total = 0u64;
-    let at = terms.position(|term| {
-        total = total.saturating_add(term);
-        total >> 63 == 1
-    });
-    at.map(|at| at as u32)
 }

@@ -8,6 +8,7 @@ use crate::ids::{EventId, KernelId};
 
 /// What a [`Command`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Action {
     /// Runs the kernel.
@@ -33,6 +34,7 @@ pub enum Action {
 
 /// A place in a step that a profiler wants to see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum TracePoint {
     /// The forward pass starts.
@@ -80,10 +82,10 @@ impl fmt::Display for Action {
     }
 }
 
-/// An [`Action`] packed into four bytes.
+/// An [`Action`] packed into four bytes, as a `.plan` file holds it.
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub struct Command(u32);
+pub struct Command([u8; 4]);
 
 const OPERAND_BITS: u32 = 28;
 const OPERAND_MASK: u32 = (1 << OPERAND_BITS) - 1;
@@ -105,18 +107,32 @@ impl Command {
             Action::Activate => (7, 0),
             Action::Trace(point) => (8, point.number()),
         };
-        Self(code << OPERAND_BITS | if number < OPERAND_MASK { number } else { OPERAND_MASK })
+        Self((code << OPERAND_BITS | if number < OPERAND_MASK { number } else { OPERAND_MASK }).to_le_bytes())
+    }
+
+    const fn bits(self) -> u32 {
+        u32::from_le_bytes(self.0)
+    }
+
+    /// The event that it records or waits for.
+    pub(crate) const fn event(self) -> Option<EventId> {
+        if let 1..=3 = self.bits() >> OPERAND_BITS { Some(EventId(self.bits() & OPERAND_MASK)) } else { None }
+    }
+
+    /// Whether only a loop has it.
+    pub(super) const fn is_of_loop(self) -> bool {
+        matches!(self.bits() >> OPERAND_BITS, 3..=7)
     }
 
     pub(super) const fn is_valid(self) -> bool {
-        self.0 >> OPERAND_BITS <= 8 && self.0 & OPERAND_MASK < Self::NUMBER_LIMIT
+        self.bits() >> OPERAND_BITS <= 8 && self.bits() & OPERAND_MASK < Self::NUMBER_LIMIT
     }
 
     /// Unpacks a valid command.
     #[inline]
     pub(crate) const fn action(self) -> Action {
-        let number = self.0 & OPERAND_MASK;
-        match self.0 >> OPERAND_BITS {
+        let number = self.bits() & OPERAND_MASK;
+        match self.bits() >> OPERAND_BITS {
             0 => Action::Launch(KernelId(number)),
             1 => Action::Record(EventId(number)),
             2 => Action::Wait(EventId(number)),
@@ -132,6 +148,6 @@ impl Command {
 
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_valid() { self.action().fmt(f) } else { write!(f, "Invalid({:#x})", self.0) }
+        if self.is_valid() { self.action().fmt(f) } else { write!(f, "Invalid({:#x})", self.bits()) }
     }
 }

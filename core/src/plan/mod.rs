@@ -1,13 +1,16 @@
 //! A plan: a list of commands for each stream, and a place for each feature buffer.
 
 mod command;
+mod file;
 
 pub use command::{Action, Command, TracePoint};
+pub use file::{PlanFile, PlanFileError};
 
 use crate::ids::{StreamId, StreamSet};
 
 /// Why tables do not make a plan. Whether a plan is *safe* is the [`Verifier`](crate::Verifier)'s question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum MalformedPlan {
     /// There are this many streams, which is past [`StreamSet::LIMIT`].
@@ -28,9 +31,8 @@ pub struct Plan<'a> {
     stream_ends: &'a [u32],
     offsets: &'a [u64],
     arena_bytes: u64,
-    events: usize,
-    waits: usize,
-    is_loop: bool,
+    events: u32,
+    loop_commands: u32,
 }
 
 impl<'a> Plan<'a> {
@@ -45,7 +47,8 @@ impl<'a> Plan<'a> {
         if stream_ends.len() > StreamSet::LIMIT {
             return Err(MalformedPlan::TooManyStreams(stream_ends.len()));
         }
-        if !stream_ends.is_sorted() || stream_ends.last().map_or(0, |&end| end as usize) != commands.len() {
+        let last = stream_ends.iter().try_fold(0, |start, &end| (start <= end).then_some(end));
+        if last.is_none_or(|last| last as usize != commands.len()) {
             return Err(MalformedPlan::StreamEnds);
         }
         match commands.iter().position(|command| !command.is_valid()) {
@@ -60,21 +63,17 @@ impl<'a> Plan<'a> {
         offsets: &'a [u64],
         arena_bytes: u64,
     ) -> Self {
-        let (mut events, mut waits, mut is_loop) = (0, 0, false);
-        for action in commands.iter().map(|command| command.action()) {
-            if let Action::Record(event) | Action::Wait(event) | Action::WaitCarried(event) = action {
-                events = events.max(event.index() + 1);
-            }
-            waits += usize::from(matches!(action, Action::Wait(_) | Action::WaitCarried(_)));
-            is_loop |=
-                !matches!(action, Action::Launch(_) | Action::Record(_) | Action::Wait(_) | Action::Trace(_));
+        let (mut events, mut loop_commands) = (0, 0);
+        for command in commands {
+            events = command.event().map_or(events, |event| events.max(event.0 + 1));
+            loop_commands += u32::from(command.is_of_loop());
         }
-        Self { commands, stream_ends, offsets, arena_bytes, events, waits, is_loop }
+        Self { commands, stream_ends, offsets, arena_bytes, events, loop_commands }
     }
 
     /// Whether it has any of a loop's commands.
     pub fn is_loop(&self) -> bool {
-        self.is_loop
+        self.loop_commands > 0
     }
 
     /// The number of streams.
@@ -99,12 +98,15 @@ impl<'a> Plan<'a> {
 
     /// One more than the highest event number: the flags that a run needs.
     pub fn events(&self) -> usize {
-        self.events
+        self.events as usize
     }
 
     /// The number of waits.
     pub fn waits(&self) -> usize {
-        self.waits
+        self.commands
+            .iter()
+            .filter(|command| matches!(command.action(), Action::Wait(_) | Action::WaitCarried(_)))
+            .count()
     }
 
     pub(crate) fn stream_ids(&self) -> impl Iterator<Item = StreamId> + use<> {
@@ -117,7 +119,7 @@ impl<'a> Plan<'a> {
 
     pub(crate) fn commands(&self, stream: StreamId) -> &'a [Command] {
         let Some(&end) = self.stream_ends.get(stream.index()) else { return &[] };
-        let start = stream.index().checked_sub(1).map_or(0, |before| self.stream_ends[before]);
-        &self.commands[start as usize..end as usize]
+        let start = self.stream_ends.get(stream.index().wrapping_sub(1)).map_or(0, |&start| start);
+        self.commands.get(start as usize..end as usize).unwrap_or_default()
     }
 }

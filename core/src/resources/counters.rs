@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use crate::ids::{EventId, StreamId, StreamSet};
-use crate::plan::Command;
+use crate::plan::{Command, Plan};
 use crate::storage::CapacityError;
 
 /// Hands out numbers from 0, with no gaps, up to a limit.
@@ -61,6 +61,13 @@ impl Counters {
             streams: Counter::new("stream numbers", StreamSet::LIMIT as u32),
             events: Counter::new("event numbers", Command::NUMBER_LIMIT),
         }
+    }
+
+    /// With the numbers taken that `plan` uses.
+    pub(crate) fn of(plan: &Plan<'_>) -> Self {
+        let mut counters = Self::new();
+        (counters.streams.count, counters.events.count) = (plan.streams() as u32, plan.events() as u32);
+        counters
     }
 
     /// Gives every number back.

@@ -6,6 +6,7 @@ use crate::list::{List, Storage};
 
 /// A version of a device's instruction set, such as CUDA's compute capability. Later ones compare greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Capability {
     major: u16,
     minor: u16,

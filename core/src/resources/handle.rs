@@ -15,6 +15,7 @@ pub struct Handle<T> {
 
 /// The entry was removed, or never existed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[error("the handle is stale: what it named was closed, or never existed")]
 #[non_exhaustive]
 pub struct StaleHandle;

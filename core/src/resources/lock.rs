@@ -7,11 +7,14 @@ use core::ops::DerefMut;
 /// Hold it only for a table's own methods, none of which blocks. An interrupt handler must use
 /// [`try_lock`](Self::try_lock): the code that it interrupted may hold the lock, and cannot go on until the
 /// handler returns.
+///
+/// On a chip with no compare-and-swap it takes the feature `portable-atomic`.
 #[derive(Debug, Default)]
 pub struct SpinLock<T>(spin::mutex::SpinMutex<T>);
 
 /// Someone else holds the lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[error("the table is in use")]
 #[non_exhaustive]
 pub struct Busy;

@@ -3,6 +3,7 @@
 mod counters;
 mod device_info;
 mod handle;
+#[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
 mod lock;
 mod streams;
 mod table;
@@ -10,6 +11,7 @@ mod table;
 pub use counters::{Counter, Counters};
 pub use device_info::{Capability, DeviceInfo, InfoCache};
 pub use handle::{Handle, StaleHandle};
+#[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
 pub use lock::{Busy, SpinLock};
 pub use streams::{Role, Selection, StreamTable};
-pub use table::{HandleTable, TableFull};
+pub use table::{HandleTable, TableFull, TableSlot};

@@ -6,6 +6,7 @@ use crate::storage::CapacityError;
 
 /// A purpose for which one stream is selected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Role {
     /// Takes work for which nobody names a stream.

@@ -11,7 +11,8 @@ enum Content<T> {
     Vacant { next: Option<u32> },
 }
 
-struct Slot<T> {
+/// What a [`HandleTable`] keeps in its list. Only its size is of use to others.
+pub struct TableSlot<T> {
     generation: u32,
     content: Content<T>,
 }
@@ -31,7 +32,7 @@ struct Slot<T> {
 /// ```
 pub struct HandleTable<T, S: Storage> {
     what: &'static str,
-    slots: S::List<Slot<T>>,
+    slots: S::List<TableSlot<T>>,
     first_vacant: Option<u32>,
     len: usize,
     limit: usize,
@@ -69,10 +70,15 @@ impl<T, S: Storage> HandleTable<T, S> {
 
     /// An empty table that takes at most `limit` entries, or as many as its storage does.
     pub const fn with_limit(what: &'static str, limit: usize) -> Self {
-        let capacity = <S::List<Slot<T>> as List<_>>::CAPACITY;
+        let capacity = <S::List<TableSlot<T>> as List<_>>::CAPACITY;
         let limit = if limit < capacity { limit } else { capacity };
         let limit = if limit as u64 <= u32::MAX as u64 { limit } else { u32::MAX as usize };
         Self { what, slots: List::EMPTY, first_vacant: None, len: 0, limit, insertions: 0 }
+    }
+
+    /// An empty table in a list that the caller has made, for a storage whose lists are lent their memory.
+    pub fn in_list(what: &'static str, limit: usize, slots: S::List<TableSlot<T>>) -> Self {
+        Self { slots, ..Self::with_limit(what, limit) }
     }
 
     /// Adds `item`, and returns its handle.
@@ -96,7 +102,7 @@ impl<T, S: Storage> HandleTable<T, S> {
             return Ok(index);
         }
         let index = self.slots.len();
-        let slot = Slot { generation: 0, content: Content::Vacant { next: None } };
+        let slot = TableSlot { generation: 0, content: Content::Vacant { next: None } };
         if index < self.limit && self.slots.try_push(slot).is_ok() {
             return Ok(index as u32);
         }
@@ -106,7 +112,9 @@ impl<T, S: Storage> HandleTable<T, S> {
     /// The entry that `handle` names.
     pub fn get(&self, handle: Handle<T>) -> Result<&T, StaleHandle> {
         match self.slots.get(handle.index()) {
-            Some(Slot { generation, content: Content::Taken(item) }) if *generation == handle.generation => {
+            Some(TableSlot { generation, content: Content::Taken(item) })
+                if *generation == handle.generation =>
+            {
                 Ok(item)
             }
             _ => Err(StaleHandle),
@@ -116,7 +124,9 @@ impl<T, S: Storage> HandleTable<T, S> {
     /// The entry that `handle` names, to change.
     pub fn get_mut(&mut self, handle: Handle<T>) -> Result<&mut T, StaleHandle> {
         match self.slots.get_mut(handle.index()) {
-            Some(Slot { generation, content: Content::Taken(item) }) if *generation == handle.generation => {
+            Some(TableSlot { generation, content: Content::Taken(item) })
+                if *generation == handle.generation =>
+            {
                 Ok(item)
             }
             _ => Err(StaleHandle),

@@ -25,10 +25,12 @@ impl<'a> Arena<'a> {
     /// Starts the arena at the first aligned address in `memory`.
     pub fn new(verified: Verified<'a>, memory: &'a mut [u8]) -> Result<Self, CapacityError> {
         let bytes = verified.plan().arena_bytes();
-        let misalignment = (memory.as_ptr().addr() as u64).wrapping_neg() % verified.graph().alignment();
+        let misalignment =
+            (memory.as_ptr().addr() as u64).wrapping_neg() & (verified.graph().alignment() - 1);
         let padding = if bytes == 0 { 0 } else { misalignment };
         CapacityError::check("the arena's bytes", bytes.saturating_add(padding), memory.len())?;
-        Ok(Self { verified, bytes: &mut memory[padding as usize..][..bytes as usize] })
+        let bytes = memory.get_mut(padding as usize..(padding + bytes) as usize).unwrap_or_default();
+        Ok(Self { verified, bytes })
     }
 
     /// The bytes of several buffers at once; `None` unless they are feature buffers that do not overlap.
@@ -44,8 +46,11 @@ impl<'a> Arena<'a> {
     fn range(&self, buffer: BufferId) -> Option<Range<usize>> {
         let entry = self.verified.graph().buffers().get(buffer.index()).filter(|entry| entry.is_feature())?;
         // An empty buffer may lie inside another, where it would count as overlapping.
-        let offset =
-            if entry.bytes() == 0 { 0 } else { self.verified.plan().offsets()[buffer.index()] as usize };
+        let offset = if entry.bytes() == 0 {
+            0
+        } else {
+            *self.verified.plan().offsets().get(buffer.index())? as usize
+        };
         Some(offset..offset + entry.bytes() as usize)
     }
 }

@@ -29,8 +29,10 @@ impl Controls {
         self.launches.store(self.launches.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
         flags.iter().for_each(Flag::lower);
         for command in if plan.is_loop() { plan.all_commands() } else { &[] } {
-            if let Action::WaitCarried(event) = command.action() {
-                flags.get(event.index()).into_iter().for_each(Flag::raise);
+            if let Action::WaitCarried(event) = command.action()
+                && let Some(flag) = flags.get(event.index())
+            {
+                flag.raise();
             }
         }
     }

@@ -37,6 +37,7 @@ impl Flag {
 
 /// What came of one [`Cursor::step`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Step {
     /// A command was issued.
@@ -60,11 +61,17 @@ pub(super) struct Position {
 /// controls; on one thread, [`Executor`](super::Executor) does this for you.
 #[derive(Debug)]
 pub struct Cursor<'a> {
-    stream: StreamId,
-    commands: &'a [Command],
-    flags: &'a [Flag],
-    controls: &'a Controls,
-    pub(super) at: Position,
+    lane: Lane<'a>,
+    at: Position,
+}
+
+/// All of a cursor that does not change.
+#[derive(Debug)]
+pub(super) struct Lane<'a> {
+    pub stream: StreamId,
+    pub commands: &'a [Command],
+    pub flags: &'a [Flag],
+    pub controls: &'a Controls,
 }
 
 impl<'a> Cursor<'a> {
@@ -76,17 +83,8 @@ impl<'a> Cursor<'a> {
         controls: &'a Controls,
     ) -> Result<Self, CapacityError> {
         check_flags(verified, flags)?;
-        Ok(Self::resume(verified, stream, flags, controls, Position::default()))
-    }
-
-    pub(super) fn resume(
-        verified: &Verified<'a>,
-        stream: StreamId,
-        flags: &'a [Flag],
-        controls: &'a Controls,
-        at: Position,
-    ) -> Self {
-        Self { stream, commands: verified.plan().commands(stream), flags, controls, at }
+        let lane = Lane { stream, commands: verified.plan().commands(stream), flags, controls };
+        Ok(Self { lane, at: Position::default() })
     }
 
     /// How many steps of a loop the stream has finished.
@@ -97,23 +95,32 @@ impl<'a> Cursor<'a> {
     /// Issues the next command, if it can go now. After an error the run is over.
     #[inline]
     pub fn step<D: Driver>(&mut self, driver: &mut D) -> Result<Step, D::Error> {
-        let (stream, at) = (self.stream, &mut self.at);
+        self.lane.step(&mut self.at, driver)
+    }
+}
+
+impl Lane<'_> {
+    #[inline]
+    pub fn step<D: Driver>(&self, at: &mut Position, driver: &mut D) -> Result<Step, D::Error> {
+        let stream = self.stream;
         if driver.poll(stream)? == Poll::Pending {
             return Ok(Step::Busy);
         }
         let Some(command) = self.commands.get(at.next as usize) else { return Ok(Step::Finished) };
         match command.action() {
             Action::Record(event) => {
-                self.flags[event.index()].raise();
+                if let Some(flag) = self.flags.get(event.index()) {
+                    flag.raise();
+                }
                 driver.record(stream, event)?;
             }
             action @ (Action::Wait(event) | Action::WaitCarried(event)) => {
-                if !self.flags[event.index()].is_raised() {
+                let Some(flag) = self.flags.get(event.index()).filter(|flag| flag.is_raised()) else {
                     return Ok(Step::Blocked(event));
-                }
+                };
                 // The proof leaves this stream alone with the flag, so no compare-and-swap is needed.
-                self.flags[event.index()].lower();
-                if at.count > 0 || action == Action::Wait(event) {
+                flag.lower();
+                if at.count > 0 || matches!(action, Action::Wait(_)) {
                     driver.wait(stream, event)?;
                 }
             }

@@ -2,19 +2,21 @@
 
 use core::task::Poll;
 
-use super::cursor::{Cursor, Flag, Position, Step, check_flags};
+use super::cursor::{Flag, Lane, Position, Step, check_flags};
 use super::{Controls, Driver};
 use crate::ids::StreamSet;
 use crate::storage::CapacityError;
 use crate::verify::Verified;
 
 /// Replays a plan without ever blocking: call [`poll`](Self::poll) whenever a kernel may have finished.
+///
+/// It holds twelve bytes for each of `STREAMS` streams. Where the stack is small, make it [`sized`](Self::sized).
 #[derive(Debug)]
-pub struct Executor<'a> {
+pub struct Executor<'a, const STREAMS: usize = { StreamSet::LIMIT }> {
     verified: Verified<'a>,
     flags: &'a [Flag],
     controls: Controls,
-    positions: [Position; StreamSet::LIMIT],
+    positions: [Position; STREAMS],
     steps: u32,
     is_running: bool,
 }
@@ -22,8 +24,16 @@ pub struct Executor<'a> {
 impl<'a> Executor<'a> {
     /// An executor before its first launch. `flags` has one for each of the plan's events.
     pub fn new(verified: Verified<'a>, flags: &'a mut [Flag]) -> Result<Self, CapacityError> {
+        Self::sized(verified, flags)
+    }
+}
+
+impl<'a, const STREAMS: usize> Executor<'a, STREAMS> {
+    /// As [`new`](Executor::new), for a plan of at most `STREAMS` streams: `Executor::<2>::sized(verified, flags)`.
+    pub fn sized(verified: Verified<'a>, flags: &'a mut [Flag]) -> Result<Self, CapacityError> {
+        CapacityError::check("the executor's streams", verified.plan().streams() as u64, STREAMS)?;
         check_flags(&verified, flags)?;
-        let positions = [Position::default(); StreamSet::LIMIT];
+        let positions = [Position::default(); STREAMS];
         Ok(Self { verified, flags, controls: Controls::new(), positions, steps: 1, is_running: false })
     }
 
@@ -58,15 +68,15 @@ impl<'a> Executor<'a> {
         loop {
             let (mut has_advanced, mut has_finished) = (false, true);
             for (stream, at) in self.verified.plan().stream_ids().zip(&mut self.positions) {
-                let mut cursor = Cursor::resume(&self.verified, stream, self.flags, &self.controls, *at);
+                let commands = self.verified.plan().commands(stream);
+                let lane = Lane { stream, commands, flags: self.flags, controls: &self.controls };
                 let stop = loop {
-                    match cursor.step(driver)? {
+                    match lane.step(at, driver)? {
                         Step::Advanced => has_advanced = true,
                         stop => break stop,
                     }
                 };
-                *at = cursor.at;
-                has_finished &= stop == Step::Finished;
+                has_finished &= matches!(stop, Step::Finished);
             }
             if has_finished {
                 return Poll::Ready(Ok(()));

@@ -1,4 +1,6 @@
-//! Replays a verified plan on a [`Driver`].
+//! Replays a verified plan on a [`Driver`]. Nothing here can panic.
+
+#![deny(clippy::indexing_slicing)]
 
 mod arena;
 mod controls;

@@ -1,20 +1,23 @@
 //! List scheduling: each kernel goes to the stream on which it would start first.
 
 use core::cmp::Reverse;
+use core::num::NonZeroU64;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::timeline::{Placement, Timeline};
+use crate::divide::divide;
 use crate::graph::{Frontier, Graph, KernelRole};
 use crate::ids::{KernelId, StreamId, StreamSet};
-use crate::storage::{Carver, sort_indices};
+use crate::sort::sort_indices;
+use crate::storage::Carver;
 
 /// The idle spans that a stream remembers. Keeping all of them would take quadratic time.
 const GAPS: usize = 8;
 
 /// The graph's own order usually keeps the least memory alive, so the critical path's order has to beat
 /// it by more than one part in this many.
-const WORTHWHILE_GAIN: u64 = 200;
+const WORTHWHILE_GAIN: NonZeroU64 = NonZeroU64::new(200).unwrap();
 
 /// When one stream is free.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,11 +32,20 @@ struct Calendar {
 impl Calendar {
     /// The earliest start at or after `ready`, and the gap that it falls in.
     fn earliest(&self, ready: u64, cost: u64) -> (u64, Option<usize>) {
-        let in_gaps = self.gaps.iter().enumerate().filter_map(|(gap, &[from, to])| {
+        let mut best = (self.free_from.max(ready), None);
+        for (gap, &[from, to]) in self.gaps.iter().enumerate() {
             let start = from.max(ready);
-            (start + cost <= to && from < to).then_some((start, Some(gap)))
-        });
-        in_gaps.min().unwrap_or((self.free_from.max(ready), None))
+            if start + cost <= to && from < to && (best.1.is_none() || start < best.0) {
+                best = (start, Some(gap));
+            }
+        }
+        best
+    }
+
+    /// Among streams that start a kernel equally early, the better follows the latest input, which saves a wait, and
+    /// then leaves the least idle time.
+    fn is_better_than(&self, other: &Self) -> bool {
+        (self.input_mark, self.free_from) > (other.input_mark, other.free_from)
     }
 
     fn book(&mut self, start: u64, finish: u64, gap: Option<usize>) {
@@ -41,15 +53,19 @@ impl Calendar {
             Some(gap) => core::mem::replace(&mut self.gaps[gap][0], finish),
             None => core::mem::replace(&mut self.free_from, finish),
         };
-        let stalest = self.gaps.iter_mut().min_by_key(|&&mut [from, to]| (from < to, to));
+        let staleness = |&[from, to]: &[u64; 2]| if from < to { to } else { 0 };
+        let stalest = self
+            .gaps
+            .iter_mut()
+            .reduce(|best, gap| if staleness(gap) < staleness(best) { gap } else { best });
         if let Some(slot) = stalest.filter(|_| idle_from < start) {
             *slot = [idle_from, start];
         }
     }
 }
 
-pub(crate) struct Assigner<'a> {
-    graph: Graph<'a>,
+pub(super) struct Assigner<'a> {
+    graph: &'a Graph<'a>,
     /// The stream that is kept for the fetches.
     reserved: Option<StreamId>,
     calendars: &'a mut [Calendar],
@@ -61,7 +77,7 @@ pub(crate) struct Assigner<'a> {
 impl<'a> Assigner<'a> {
     pub fn carve(
         carver: &mut Carver<'a>,
-        graph: Graph<'a>,
+        graph: &'a Graph<'a>,
         streams: usize,
         reserved: Option<StreamId>,
     ) -> Self {
@@ -78,25 +94,31 @@ impl<'a> Assigner<'a> {
     /// Fills `timeline` with the best of three schedules: one stream, the graph's order, and longest
     /// path first (HEFT). Every kernel must be allowed on one of the streams.
     pub fn assign(&mut self, frontier: &mut Frontier<'_>, timeline: &mut Timeline<'_>) {
-        let common =
-            self.graph.kernel_ids().fold(StreamSet::ALL, |common, kernel| common.and(self.allowed(kernel)));
         if self.calendars.len() > 1 {
             self.rank(frontier);
             let ranked = self.schedule(true, frontier, timeline);
-            if ranked + ranked / WORTHWHILE_GAIN < self.schedule(false, frontier, timeline) {
+            if ranked + divide(ranked, WORTHWHILE_GAIN).0 < self.schedule(false, frontier, timeline) {
                 self.schedule(true, frontier, timeline);
             }
         }
-        let work: u64 = self.graph.kernel_ids().map(|kernel| self.cost(kernel)).sum();
+        self.prefer_one_stream(timeline);
+        timeline.sort();
+    }
+
+    fn prefer_one_stream(&self, timeline: &mut Timeline<'_>) {
+        let (mut common, mut work) = (StreamSet::ALL, 0);
+        for kernel in self.graph.kernel_ids() {
+            (common, work) = (common.and(self.allowed(kernel)), work + self.cost(kernel));
+        }
         let streams_pay = self.calendars.len() > 1 && timeline.makespan() < work;
         if let Some(StreamId(stream)) = common.iter().next().filter(|_| !streams_pay) {
             let mut now = 0;
-            for (kernel, placed) in (0..).zip(timeline.placements.iter_mut()) {
+            for (kernel, placed) in timeline.placements.iter_mut().enumerate() {
+                let kernel = kernel as u32;
                 *placed = Placement { start: now, finish: now + self.cost(KernelId(kernel)), kernel, stream };
                 now = placed.finish;
             }
         }
-        timeline.sort();
     }
 
     /// Fetches stand in the step as its first kernels on stream 0, until the loop moves them out.
@@ -115,7 +137,7 @@ impl<'a> Assigner<'a> {
         frontier.restart();
         for kernel in self.graph.kernel_ids().rev() {
             let mut tail = 0;
-            frontier.visit(kernel, |successor| tail = tail.max(self.ranks[successor]));
+            frontier.visit(kernel, &mut |successor| tail = tail.max(self.ranks[successor]));
             self.ranks[kernel.index()] = tail + self.cost(kernel);
         }
         sort_indices(self.by_rank, |kernel| Reverse(self.ranks[kernel]));
@@ -128,7 +150,7 @@ impl<'a> Assigner<'a> {
         for turn in self.graph.kernel_ids() {
             let kernel = if by_rank { KernelId(self.by_rank[turn.index()]) } else { turn };
             self.calendars.iter_mut().for_each(|calendar| calendar.input_mark = 0);
-            frontier.visit(kernel, |predecessor| {
+            frontier.visit(kernel, &mut |predecessor| {
                 let placed = timeline.placements[predecessor];
                 let mark = &mut self.calendars[placed.stream()].input_mark;
                 *mark = (placed.finish + 1).max(*mark);
@@ -138,6 +160,7 @@ impl<'a> Assigner<'a> {
         timeline.makespan()
     }
 
+    #[inline(never)]
     fn place(&mut self, id: KernelId) -> Placement {
         let cost = self.cost(id);
         // The two latest inputs settle every stream's ready time: its own needs no wait.
@@ -145,15 +168,18 @@ impl<'a> Assigner<'a> {
         for mark in self.calendars.iter().map(|calendar| calendar.input_mark) {
             (latest, runner_up) = (latest.max(mark), runner_up.max(latest.min(mark)));
         }
-        let offers = self.allowed(id).iter().map(|stream| {
-            let calendar = &self.calendars[stream.index()];
+        let (mut start, mut stream, mut gap) = (u64::MAX, 0, None);
+        for offered in self.allowed(id).iter() {
+            let calendar = &self.calendars[offered.index()];
             let remote = if calendar.input_mark == latest { runner_up } else { latest };
             let waited = remote.checked_sub(1).map_or(0, |finish| finish + self.graph.wait_cost());
-            let (start, gap) = calendar.earliest(waited.max(calendar.input_mark.saturating_sub(1)), cost);
-            // Among equals, follow the latest input, which saves a wait, then leave the least idle time.
-            (start, Reverse(calendar.input_mark), Reverse(calendar.free_from), stream.0, gap)
-        });
-        let (start, _, _, stream, gap) = offers.min().unwrap_or_default();
+            let offer = calendar.earliest(waited.max(calendar.input_mark.saturating_sub(1)), cost);
+            if offer.0 < start
+                || (offer.0 == start && calendar.is_better_than(&self.calendars[stream as usize]))
+            {
+                (start, stream, gap) = (offer.0, offered.0, offer.1);
+            }
+        }
         let finish = start + cost;
         self.calendars[stream as usize].book(start, finish, gap);
         Placement { start, finish, kernel: id.0, stream }

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::ids::KernelId;
+use crate::sort::sort_by_key;
 use crate::storage::Carver;
 
 /// Where and when a kernel is expected to run.
@@ -30,24 +31,16 @@ impl Placement {
 pub(crate) struct Timeline<'a> {
     /// By kernel while streams are being assigned, and by position after [`sort`](Self::sort).
     pub placements: &'a mut [Placement],
-    position_of: &'a mut [u32],
 }
 
 impl<'a> Timeline<'a> {
     pub fn carve(carver: &mut Carver<'a>, kernels: usize) -> Self {
-        Self { placements: carver.table(kernels), position_of: carver.table(kernels) }
+        Self { placements: carver.table(kernels) }
     }
 
     pub fn sort(&mut self) {
         // The last two keys keep a kernel that costs nothing ahead of its successors.
-        self.placements.sort_unstable_by_key(|placed| (placed.start, placed.finish, placed.kernel));
-        for (placed, position) in self.placements.iter().zip(0..) {
-            self.position_of[placed.kernel as usize] = position;
-        }
-    }
-
-    pub fn position_of(&self, kernel: usize) -> usize {
-        self.position_of[kernel] as usize
+        sort_by_key(self.placements, |placed| (placed.start, placed.finish, placed.kernel));
     }
 
     /// The first later position that starts at least `slack` after the one at `position` finishes.

@@ -4,31 +4,34 @@
 //! group, and precedes the nearest later one, is in order with the whole group, because the same rule
 //! chains the group's own writes. In a loop, the nearest write may be in the step before or after.
 
+use core::cmp::Ordering;
+
 use bytemuck::{Pod, Zeroable};
 
-use super::replay::Order;
-use super::{Fault, Report};
+use super::order::Order;
+use super::{Fault, Found, Report};
 use crate::graph::{Access, Graph};
-use crate::ids::KernelId;
-use crate::storage::Carver;
+use crate::ids::{BufferId, KernelId};
+use crate::sort::sort_by;
+use crate::storage::{Carver, fill};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Use {
     access: u32,
     kernel: u32,
-    /// Where the next group starts.
-    group_end: u32,
+    /// How many uses of its group there are from this one on.
+    group_len: u32,
 }
 
 pub(super) struct AccessChecker<'a> {
-    graph: Graph<'a>,
+    graph: &'a Graph<'a>,
     uses: &'a mut [Use],
-    is_written: &'a mut [u8],
+    is_written: &'a mut [u32],
 }
 
 impl<'a> AccessChecker<'a> {
-    pub fn carve(carver: &mut Carver<'a>, graph: Graph<'a>) -> Self {
+    pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>) -> Self {
         Self {
             graph,
             uses: carver.table(graph.all_accesses().len()),
@@ -36,95 +39,108 @@ impl<'a> AccessChecker<'a> {
         }
     }
 
-    pub fn check(&mut self, order: &Order<'_>, report: Report<'_>) {
-        self.check_written_first(report);
-        self.sort_into_groups();
-        for (start, group, access) in
-            self.groups_from(0).filter(|(_, _, access)| self.is_written[access.buffer().index()] == 1)
-        {
-            let nearby = self.groups_from(start).take_while(|(_, _, other)| {
-                other.buffer() == access.buffer() && other.region().start() < access.region().end()
-            });
-            for (other_start, other_group, other) in nearby {
-                if (access.is_write() || other.is_write()) && access.region().overlaps(other.region()) {
-                    let mut require = |first: &Use, second: &Use, is_next_step: bool| {
-                        let (first, second, buffer) =
-                            (KernelId(first.kernel), KernelId(second.kernel), access.buffer());
-                        match is_next_step {
-                            false if !order.before(first, second) => {
-                                report(Fault::Race { first, second, buffer })
-                            }
-                            true if !order.before_next(first, second) => {
-                                report(Fault::RaceAcrossSteps { first, second, buffer })
-                            }
-                            _ => (),
-                        }
-                    };
+    pub fn check(&mut self, order: &Order<'_>, report: Report<'_>) -> Found {
+        self.check_written_first(report)?;
+        self.sort_into_groups()?;
+        let mut rest = &*self.uses;
+        while !rest.is_empty() {
+            let mut nearby = rest;
+            let (group, access) = self.take_group(&mut rest)?;
+            let buffer = access.buffer();
+            while !nearby.is_empty() && *self.is_written.get(buffer.index())? == 1 {
+                let (other_group, other) = self.take_group(&mut nearby)?;
+                if other.buffer() != buffer || other.region().start() >= access.end() {
+                    break;
+                }
+                if (access.is_write() || other.is_write()) && access.overlaps(other) {
                     if access.is_write() {
-                        neighbouring_writes(other_group, group, &mut require);
+                        check_neighbours(other_group, group, buffer, order, report)?;
                     }
-                    if other.is_write() && other_start != start {
-                        neighbouring_writes(group, other_group, &mut require);
+                    if other.is_write() && nearby.len() != rest.len() {
+                        check_neighbours(group, other_group, buffer, order, report)?;
                     }
                 }
             }
         }
+        Some(())
     }
 
-    fn check_written_first(&mut self, report: Report<'_>) {
-        self.is_written.fill(0);
+    fn check_written_first(&mut self, report: Report<'_>) -> Found {
+        fill(self.is_written, 0);
         for kernel in self.graph.kernel_ids() {
-            let accesses = self.graph.accesses(kernel).iter().filter(|access| !access.region().is_empty());
-            for buffer in accesses.clone().filter(|access| !access.is_write()).map(|access| access.buffer()) {
-                if self.graph.buffers()[buffer.index()].is_feature() && self.is_written[buffer.index()] == 0 {
-                    report(Fault::Unwritten { kernel, buffer });
+            for is_write in [false, true] {
+                for access in self.graph.accesses(kernel) {
+                    if access.is_write() != is_write || access.region().is_empty() {
+                        continue;
+                    }
+                    let buffer = access.buffer();
+                    let is_written = self.is_written.get_mut(buffer.index())?;
+                    *is_written |= u32::from(is_write);
+                    if *is_written == 0 && self.graph.buffers().get(buffer.index())?.is_feature() {
+                        report(Fault::Unwritten { kernel, buffer });
+                    }
                 }
             }
-            accesses
-                .filter(|access| access.is_write())
-                .for_each(|access| self.is_written[access.buffer().index()] = 1);
         }
+        Some(())
     }
 
-    fn sort_into_groups(&mut self) {
-        for (kernel, entry) in (0..).zip(self.graph.kernels()) {
-            entry.accesses().for_each(|at| self.uses[at] = Use { access: at as u32, kernel, group_end: 0 });
+    fn sort_into_groups(&mut self) -> Found {
+        for (entry, kernel) in self.graph.kernels().iter().zip(0..) {
+            for at in entry.accesses() {
+                *self.uses.get_mut(at)? = Use { access: at as u32, kernel, group_len: 1 };
+            }
         }
-        let accesses = self.graph.all_accesses();
-        self.uses.sort_unstable_by_key(|entry| {
-            let access = accesses[entry.access as usize];
-            (access.buffer(), access.region(), access.is_write(), entry.kernel)
-        });
-        let mut end = 0;
-        for group in self.uses.chunk_by_mut(|a, b| accesses[a.access as usize] == accesses[b.access as usize])
-        {
-            end += group.len() as u32;
-            group[0].group_end = end;
+        let graph = self.graph;
+        sort_by(self.uses, |a, b| compare_accesses(graph, a, b).then(a.kernel.cmp(&b.kernel)));
+        let mut next: Option<&Use> = None;
+        for entry in self.uses.iter_mut().rev() {
+            let same = next.filter(|next| compare_accesses(graph, next, entry).is_eq());
+            entry.group_len += same.map_or(0, |next| next.group_len);
+            next = Some(entry);
         }
+        Some(())
     }
 
-    /// Each group's start, members and access.
-    fn groups_from(&self, mut start: usize) -> impl Iterator<Item = (usize, &[Use], Access)> {
-        core::iter::from_fn(move || {
-            let first = self.uses.get(start)?;
-            let group = (
-                start,
-                &self.uses[start..first.group_end as usize],
-                self.graph.all_accesses()[first.access as usize],
-            );
-            start = first.group_end as usize;
-            Some(group)
-        })
+    /// Takes the first group off `uses`, and returns it with its access.
+    fn take_group<'u>(&self, uses: &mut &'u [Use]) -> Found<(&'u [Use], &'a Access)> {
+        let first = uses.first()?;
+        let (group, rest) = uses.split_at_checked(first.group_len as usize)?;
+        *uses = rest;
+        Some((group, self.graph.all_accesses().get(first.access as usize)?))
     }
 }
 
-/// Pairs each of `uses` with the nearest of `writes` on either side of it, in the graph's order, and says whether
-/// the second of the pair is in the next step.
-fn neighbouring_writes(uses: &[Use], writes: &[Use], require: &mut impl FnMut(&Use, &Use, bool)) {
+/// By buffer and start, then by anything that brings equal accesses together.
+fn compare_accesses(graph: &Graph<'_>, first: &Use, second: &Use) -> Ordering {
+    let access = |entry: &Use| graph.all_accesses().get(entry.access as usize);
+    let Some((a, b)) = access(first).zip(access(second)) else { return first.access.cmp(&second.access) };
+    let place = |access: &Access| (access.buffer(), access.region().start());
+    place(a).cmp(&place(b)).then_with(|| bytemuck::bytes_of(a).cmp(bytemuck::bytes_of(b)))
+}
+
+/// Requires each of `uses` to be in order with the nearest of `writes` on either side of it.
+fn check_neighbours(
+    uses: &[Use],
+    writes: &[Use],
+    buffer: BufferId,
+    order: &Order<'_>,
+    report: Report<'_>,
+) -> Found {
+    let mut require = |first: &Use, second: &Use, is_next_step| {
+        let (first, second) = (KernelId(first.kernel), KernelId(second.kernel));
+        match is_next_step {
+            _ if order.is_before(first, second, is_next_step) => (),
+            false => report(Fault::Race { first, second, buffer }),
+            true => report(Fault::RaceAcrossSteps { first, second, buffer }),
+        }
+    };
+    let writes_before = |kernel| writes.partition_point(|write| write.kernel < kernel);
     for entry in uses {
-        let earlier = writes[..writes.partition_point(|write| write.kernel < entry.kernel)].last();
-        require(earlier.unwrap_or(&writes[writes.len() - 1]), entry, earlier.is_none());
-        let later = writes.get(writes.partition_point(|write| write.kernel <= entry.kernel));
-        require(entry, later.unwrap_or(&writes[0]), later.is_none());
+        let earlier = writes.get(..writes_before(entry.kernel))?.last();
+        require(earlier.or(writes.last())?, entry, earlier.is_none());
+        let later = writes.get(writes_before(entry.kernel + 1));
+        require(entry, later.or(writes.first())?, later.is_none());
     }
+    Some(())
 }

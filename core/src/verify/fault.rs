@@ -6,6 +6,7 @@ use crate::ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId};
 
 /// One reason why a plan is unsafe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text explains its fields")]
 pub enum Fault {

@@ -6,11 +6,35 @@
 
 use super::{Fault, Report};
 use crate::graph::{Graph, KernelRole};
-use crate::ids::{KernelId, StreamId};
+use crate::ids::KernelId;
 use crate::plan::{Action, Plan};
 
+/// How far a stream's list has got through the form of a loop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    BeforeSwitch,
+    Body,
+    Counted,
+    Ended,
+    Broken,
+}
+
+impl Part {
+    fn after(self, action: Action) -> Self {
+        match (self, action) {
+            (Self::BeforeSwitch, Action::Record(_) | Action::Wait(_) | Action::WaitCarried(_)) => self,
+            (Self::BeforeSwitch, Action::Switch) => Self::Body,
+            (Self::Body, Action::Increment) => Self::Counted,
+            (Self::Body, Action::Switch | Action::Activate) => Self::Broken,
+            (Self::Body, _) => self,
+            (Self::Counted, Action::Activate) => Self::Ended,
+            _ => Self::Broken,
+        }
+    }
+}
+
 /// Returns whether the plan is well formed.
-pub(super) fn check(graph: Graph<'_>, plan: Plan<'_>, report: Report<'_>) -> bool {
+pub(super) fn check(graph: &Graph<'_>, plan: &Plan<'_>, report: Report<'_>) -> bool {
     let (mut is_sound, mut fetch_stream) = (true, None);
     let mut fail = |fault| {
         is_sound = false;
@@ -20,37 +44,32 @@ pub(super) fn check(graph: Graph<'_>, plan: Plan<'_>, report: Report<'_>) -> boo
         graph.kernels().get(kernel.index()).is_some_and(|kernel| kernel.role() == KernelRole::Fetch)
     };
     for stream in plan.stream_ids() {
-        if plan.is_loop() && !has_loop_form(plan, stream) {
-            fail(Fault::LoopForm { stream });
-        }
-        let mut actions =
-            plan.actions(stream).filter(|action| !matches!(action, Action::Trace(_))).peekable();
-        let mut has_computed = false;
-        while let Some(action) = actions.next() {
+        let (mut part, mut has_computed, mut unchecked_fetch) = (Part::BeforeSwitch, false, None);
+        for action in plan.actions(stream) {
+            part = part.after(action);
+            match (action, unchecked_fetch.take()) {
+                (Action::Trace(_), fetch) => unchecked_fetch = fetch,
+                (Action::EndOfSequence, None) => part = Part::Broken,
+                (Action::EndOfSequence, Some(_)) | (_, None) => (),
+                (_, Some(kernel)) => fail(Fault::MisplacedFetch { kernel }),
+            }
             match action {
                 Action::Launch(kernel) if is_fetch(kernel) => {
-                    let is_checked = actions.next_if_eq(&Action::EndOfSequence).is_some();
-                    if !is_checked || has_computed || *fetch_stream.get_or_insert(stream) != stream {
+                    unchecked_fetch = Some(kernel);
+                    if has_computed || *fetch_stream.get_or_insert(stream) != stream {
                         fail(Fault::MisplacedFetch { kernel });
                     }
                 }
                 Action::Launch(_) => has_computed = true,
-                Action::EndOfSequence => fail(Fault::LoopForm { stream }),
                 _ => (),
             }
         }
+        if let Some(kernel) = unchecked_fetch {
+            fail(Fault::MisplacedFetch { kernel });
+        }
+        if plan.is_loop() && part != Part::Ended {
+            fail(Fault::LoopForm { stream });
+        }
     }
     is_sound
-}
-
-fn has_loop_form(plan: Plan<'_>, stream: StreamId) -> bool {
-    let controls = plan
-        .actions(stream)
-        .filter(|action| matches!(action, Action::Switch | Action::Increment | Action::Activate));
-    let mut before_switch = plan.actions(stream).take_while(|&action| action != Action::Switch);
-    let last_two = plan.actions(stream).skip(plan.commands(stream).len().saturating_sub(2));
-    controls.eq([Action::Switch, Action::Increment, Action::Activate])
-        && before_switch
-            .all(|action| matches!(action, Action::Record(_) | Action::Wait(_) | Action::WaitCarried(_)))
-        && last_two.eq([Action::Increment, Action::Activate])
 }

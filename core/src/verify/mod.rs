@@ -1,9 +1,14 @@
 //! The independent checker. It takes nothing from the planner but the commands and offsets, and uses none
 //! of its code: only the graph's own definitions, such as which regions overlap.
+//!
+//! It cannot panic. It indexes no table unchecked, and a lookup that fails refuses the plan.
+
+#![deny(clippy::indexing_slicing)]
 
 mod accesses;
 mod fault;
 mod form;
+mod order;
 mod replay;
 mod sharing;
 
@@ -14,11 +19,13 @@ use crate::ids::BufferId;
 use crate::plan::Plan;
 use crate::storage::{CapacityError, Carver};
 use accesses::AccessChecker;
+use order::Order;
 use replay::Replay;
 use sharing::SharingChecker;
 
 /// Why a plan was not accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum VerifyError {
     /// The scratch is too small, so nothing is known about the plan.
@@ -27,6 +34,9 @@ pub enum VerifyError {
     /// The first fault found.
     #[error(transparent)]
     Unsafe(#[from] Fault),
+    /// The verifier found its own tables inconsistent. That is a bug in it, and nothing is known about the plan.
+    #[error("the verifier's own tables are inconsistent")]
+    Internal,
 }
 
 /// A plan that can run. Only the [`Verifier`] makes one.
@@ -73,6 +83,11 @@ pub struct Verifier<'a> {
 
 type Report<'r> = &'r mut dyn FnMut(Fault);
 
+/// `None` if a table lacks an entry that it must have, which ends in [`VerifyError::Internal`].
+type Found<T = ()> = Option<T>;
+
+const SCRATCH: &str = "the verifier's scratch bytes";
+
 impl<'a> Verifier<'a> {
     /// A verifier for `plan`, from whatever source.
     pub fn new(graph: Graph<'a>, plan: Plan<'a>) -> Self {
@@ -96,33 +111,62 @@ impl<'a> Verifier<'a> {
         scratch: &mut [u8],
         mut on_fault: impl FnMut(Fault),
     ) -> Result<Verified<'a>, VerifyError> {
-        let (mut replay, mut accesses, mut sharing) =
-            Carver::cut("the verifier's scratch bytes", scratch, |carver| self.carve(carver))?;
         let mut first = None;
-        let report: Report<'_> = &mut |fault| {
+        let outcome = self.check(scratch, &mut |fault| {
             first.get_or_insert(fault);
             on_fault(fault);
-        };
-        let has_offsets = self.check_offsets(report);
-        if let Some(order) = form::check(self.graph, self.plan, report).then(|| replay.run(report)).flatten()
-        {
-            accesses.check(order, report);
-            if has_offsets {
-                sharing.check(order, report);
-            }
-        }
-        first.map_or(Ok(Verified { graph: self.graph, plan: self.plan }), |fault| Err(fault.into()))
+        });
+        first.map_or(outcome, |fault| Err(fault.into()))?;
+        Ok(Verified { graph: self.graph, plan: self.plan })
     }
 
-    fn carve<'s>(&self, carver: &mut Carver<'s>) -> (Replay<'s>, AccessChecker<'s>, SharingChecker<'s>)
-    where
-        'a: 's,
-    {
-        (
-            Replay::carve(carver, self.graph, self.plan),
-            AccessChecker::carve(carver, self.graph),
-            SharingChecker::carve(carver, self.graph, self.plan),
-        )
+    fn check(&self, scratch: &mut [u8], report: Report<'_>) -> Result<(), VerifyError> {
+        let mut carver = Carver::new(scratch);
+        let (mut order, room) = self.carve(&mut carver);
+        carver.check(SCRATCH)?;
+        self.run_checks(&mut order, room, report).ok_or(VerifyError::Internal)
+    }
+
+    fn run_checks(&self, order: &mut Order<'_>, room: &mut [u8], report: Report<'_>) -> Found {
+        let has_offsets = self.check_offsets(report);
+        if form::check(&self.graph, &self.plan, report) && self.replay(order, room, report)? {
+            self.check_accesses(order, room, report)?;
+            if has_offsets {
+                self.check_sharing(order, room, report)?;
+            }
+        }
+        Some(())
+    }
+
+    fn replay(&self, order: &mut Order<'_>, room: &mut [u8], report: Report<'_>) -> Found<bool> {
+        let mut carver = Carver::new(room);
+        let mut replay = Replay::carve(&mut carver, &self.graph, &self.plan);
+        carver.check(SCRATCH).ok()?;
+        replay.run(order, report)
+    }
+
+    #[inline(never)]
+    fn check_accesses(&self, order: &Order<'_>, room: &mut [u8], report: Report<'_>) -> Found {
+        let mut carver = Carver::new(room);
+        let mut checker = AccessChecker::carve(&mut carver, &self.graph);
+        carver.check(SCRATCH).ok()?;
+        checker.check(order, report)
+    }
+
+    fn check_sharing(&self, order: &Order<'_>, room: &mut [u8], report: Report<'_>) -> Found {
+        let mut carver = Carver::new(room);
+        let mut checker = SharingChecker::carve(&mut carver, &self.graph, &self.plan);
+        carver.check(SCRATCH).ok()?;
+        checker.check(order, report)
+    }
+
+    /// The order, and room that serves each check in turn.
+    fn carve<'s>(&self, carver: &mut Carver<'s>) -> (Order<'s>, &'s mut [u8]) {
+        let Self { graph, plan } = self;
+        let room = Carver::measure(|carver| Replay::carve(carver, graph, plan))
+            .max(Carver::measure(|carver| AccessChecker::carve(carver, graph)))
+            .max(Carver::measure(|carver| SharingChecker::carve(carver, graph, plan)));
+        (Order::carve(carver, graph.kernels().len(), plan), carver.table(room))
     }
 
     /// Returns whether there is an offset for every buffer.
@@ -134,10 +178,13 @@ impl<'a> Verifier<'a> {
         }
         let (alignment, arena_bytes) = (self.graph.alignment(), self.plan.arena_bytes());
         for ((entry, &offset), buffer) in buffers.iter().zip(offsets).zip((0..).map(BufferId)) {
-            if entry.is_feature() && offset % alignment != 0 {
+            if !entry.is_feature() {
+                continue;
+            }
+            if offset & (alignment - 1) != 0 {
                 report(Fault::Misaligned { buffer, offset, alignment });
             }
-            if entry.is_feature() && offset.checked_add(entry.bytes()).is_none_or(|end| end > arena_bytes) {
+            if arena_bytes.checked_sub(offset).is_none_or(|room| room < entry.bytes()) {
                 report(Fault::OutsideArena {
                     buffer,
                     end: offset.saturating_add(entry.bytes()),

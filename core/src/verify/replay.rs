@@ -9,25 +9,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Fault, Report};
+use super::order::{Order, Point};
+use super::{Fault, Found, Report};
 use crate::graph::Graph;
 use crate::ids::{EventId, KernelId, StreamId};
 use crate::plan::{Action, Plan};
-use crate::storage::{Carver, Grid};
-
-/// A command: its stream, and how many of that stream's commands are done once it is. Step 0 is "none".
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Point {
-    stream: u32,
-    step: u32,
-}
-
-impl Point {
-    fn is_known_to(self, clock: &[u32]) -> bool {
-        self.step <= clock[self.stream as usize]
-    }
-}
+use crate::sort::sort_by_key;
+use crate::storage::{Carver, Grid, fill};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -37,45 +25,9 @@ struct EventState {
     last_wait: Point,
 }
 
-/// Which kernels happen before which.
-pub(super) struct Order<'a> {
-    launches: &'a mut [Point],
-    /// For each kernel, how many commands of each stream are certainly done when it starts.
-    clocks: Grid<'a>,
-    /// In a loop, the same for its launch in the second step.
-    next_clocks: Option<Grid<'a>>,
-    /// The kernels in the order of one legal run.
-    sequence: &'a mut [u32],
-}
-
-impl Order<'_> {
-    pub fn before(&self, first: KernelId, second: KernelId) -> bool {
-        self.launches[first.index()].is_known_to(self.clocks.row(second.index()))
-    }
-
-    pub fn is_loop(&self) -> bool {
-        self.next_clocks.is_some()
-    }
-
-    /// Whether `first` in any step is before `second` in the next, if there is a next.
-    pub fn before_next(&self, first: KernelId, second: KernelId) -> bool {
-        let launch = self.launches[first.index()];
-        self.next_clocks.as_ref().is_none_or(|clocks| launch.is_known_to(clocks.row(second.index())))
-    }
-
-    pub fn stream(&self, kernel: KernelId) -> usize {
-        self.launches[kernel.index()].stream as usize
-    }
-
-    pub fn sequence(&self) -> impl Iterator<Item = KernelId> {
-        self.sequence.iter().map(|&kernel| KernelId(kernel))
-    }
-}
-
 pub(super) struct Replay<'a> {
-    graph: Graph<'a>,
-    plan: Plan<'a>,
-    order: Order<'a>,
+    graph: &'a Graph<'a>,
+    plan: &'a Plan<'a>,
     launched: usize,
     /// The step being run: 0, and in a loop then 1.
     step: usize,
@@ -86,29 +38,17 @@ pub(super) struct Replay<'a> {
     event_clocks: Grid<'a>,
 }
 
-fn event_numbers(plan: Plan<'_>) -> impl Iterator<Item = u32> {
-    plan.all_commands().iter().filter_map(|command| match command.action() {
-        Action::Record(event) | Action::Wait(event) | Action::WaitCarried(event) => Some(event.0),
-        _ => None,
-    })
+fn event_numbers<'a>(plan: &Plan<'a>) -> impl Iterator<Item = u32> + use<'a> {
+    plan.all_commands().iter().filter_map(|command| command.event()).map(|event| event.0)
 }
 
 impl<'a> Replay<'a> {
-    pub fn carve(carver: &mut Carver<'a>, graph: Graph<'a>, plan: Plan<'a>) -> Self {
-        let kernels = graph.kernels().len();
-        let streams = plan.streams();
-        let uses = event_numbers(plan).count();
+    pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>, plan: &'a Plan<'a>) -> Self {
+        let (streams, uses) = (plan.streams(), event_numbers(plan).count());
         let events = plan.events().min(uses);
-        let order = Order {
-            launches: carver.table(kernels),
-            clocks: carver.grid(kernels, streams),
-            next_clocks: plan.is_loop().then(|| carver.grid(kernels, streams)),
-            sequence: carver.table(kernels),
-        };
         Self {
             graph,
             plan,
-            order,
             launched: 0,
             step: 0,
             stream_clocks: carver.grid(streams, streams),
@@ -118,72 +58,75 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// Returns the order, if every kernel ran exactly once.
-    pub fn run(&mut self, report: Report<'_>) -> Option<&Order<'a>> {
-        if !self.locate_launches(report) {
-            return None;
+    /// Fills `order`, and returns whether every kernel ran exactly once.
+    #[inline(never)]
+    pub fn run(&mut self, order: &mut Order<'_>, report: Report<'_>) -> Found<bool> {
+        if !self.locate_launches(order, report)? {
+            return Some(false);
         }
-        self.sparse_numbers
-            .iter_mut()
-            .zip(event_numbers(self.plan))
-            .for_each(|(slot, number)| *slot = number);
-        self.sparse_numbers.sort_unstable();
+        for (slot, number) in self.sparse_numbers.iter_mut().zip(event_numbers(self.plan)) {
+            *slot = number;
+        }
+        sort_by_key(self.sparse_numbers, |&number| number);
         self.stream_clocks.fill(0);
-        self.events.fill(EventState::zeroed());
+        fill(bytemuck::must_cast_slice_mut(self.events), 0u32);
         self.event_clocks.fill(0);
         for command in self.plan.all_commands() {
             if let Action::WaitCarried(event) = command.action() {
-                self.events[self.slot(event)] =
-                    EventState { is_raised: 1, is_carried: 1, ..EventState::zeroed() };
+                let state = self.events.get_mut(self.slot(event))?;
+                (state.is_raised, state.is_carried) = (1, 1);
             }
         }
-        let is_restored = self.run_step(report);
-        if self.plan.is_loop() {
-            self.step = 1;
-            (is_restored && self.run_step(report)).then_some(())?;
+        for step in 0..if self.plan.is_loop() { 2 } else { 1 } {
+            self.step = step;
+            if !self.run_step(order, report)? && self.plan.is_loop() {
+                return Some(false);
+            }
         }
-        (self.launched == self.graph.kernels().len()).then_some(&self.order)
+        Some(self.launched == self.graph.kernels().len())
     }
 
     /// Returns whether every stream has reached its end, and every event is as it began.
-    fn run_step(&mut self, report: Report<'_>) -> bool {
-        while self.plan.stream_ids().map(|stream| self.advance(stream, report)).sum::<usize>() > 0 {}
+    fn run_step(&mut self, order: &mut Order<'_>, report: Report<'_>) -> Found<bool> {
+        let mut has_advanced = true;
+        while core::mem::take(&mut has_advanced) {
+            for stream in self.plan.stream_ids() {
+                while self.advance(stream, order, report)? {
+                    has_advanced = true;
+                }
+            }
+        }
 
-        let (mut is_stuck, mut is_restored) = (false, true);
+        let mut is_sound = true;
         for stream in self.plan.stream_ids() {
-            if let Some(Action::Wait(event) | Action::WaitCarried(event)) = self.next_action(stream) {
-                is_stuck = true;
+            if let Some(Action::Wait(event) | Action::WaitCarried(event)) = self.next_action(stream)? {
+                is_sound = false;
                 report(Fault::Deadlock { stream, event });
             }
         }
-        for (slot, state) in self
-            .events
-            .iter()
-            .enumerate()
-            .filter(|(_, state)| state.is_raised != state.is_carried && !is_stuck)
-        {
+        for (slot, state) in if is_sound { &*self.events } else { &[] }.iter().enumerate() {
             let event = EventId(self.sparse_numbers.get(slot).copied().unwrap_or(slot as u32));
-            report(if state.is_raised == 1 {
-                Fault::LeftRaised { event }
-            } else {
-                Fault::NotCarried { event }
-            });
-            is_restored = false;
+            match (state.is_carried, state.is_raised) {
+                (0, 1) => report(Fault::LeftRaised { event }),
+                (1, 0) => report(Fault::NotCarried { event }),
+                _ => continue,
+            }
+            is_sound = false;
         }
-        is_restored && !is_stuck
+        Some(is_sound)
     }
 
     /// Returns whether the launches are exactly the graph's kernels.
-    fn locate_launches(&mut self, report: Report<'_>) -> bool {
+    fn locate_launches(&self, order: &mut Order<'_>, report: Report<'_>) -> Found<bool> {
         let mut is_exact = true;
-        self.order.launches.fill(Point::zeroed());
+        fill(bytemuck::must_cast_slice_mut(order.launches), 0u32);
         for stream in self.plan.stream_ids() {
             for (action, step) in self.plan.actions(stream).zip(1..) {
                 let Action::Launch(kernel) = action else { continue };
-                match self.order.launches.get_mut(kernel.index()) {
+                match order.launches.get_mut(kernel.index()) {
                     Some(launch) if launch.step == 0 => {
                         *launch = Point { stream: stream.0, step };
-                        if !self.graph.kernels()[kernel.index()].streams().contains(stream) {
+                        if !self.graph.kernels().get(kernel.index())?.streams().contains(stream) {
                             report(Fault::WrongStream { kernel, stream });
                         }
                         continue;
@@ -194,59 +137,65 @@ impl<'a> Replay<'a> {
                 is_exact = false;
             }
         }
-        for kernel in self.graph.kernel_ids().filter(|kernel| self.order.launches[kernel.index()].step == 0) {
-            is_exact = false;
-            report(Fault::NeverLaunched { kernel });
-        }
-        is_exact
-    }
-
-    fn next_action(&self, stream: StreamId) -> Option<Action> {
-        let done = self.stream_clocks.row(stream.index())[stream.index()];
-        let commands = self.plan.commands(stream);
-        commands.get(done as usize - self.step * commands.len()).map(|command| command.action())
-    }
-
-    /// Runs `stream` until it ends or blocks, and returns how many commands that was.
-    fn advance(&mut self, stream: StreamId, report: Report<'_>) -> usize {
-        let mut steps = 0;
-        while let Some(action) = self.next_action(stream) {
-            match action {
-                Action::Launch(kernel) => self.launch(stream, kernel),
-                Action::Record(event) => self.record(stream, event, report),
-                Action::Wait(event) | Action::WaitCarried(event) => {
-                    if self.events[self.slot(event)].is_raised == 0 {
-                        break;
-                    }
-                    self.wait(stream, event, action == Action::WaitCarried(event), report);
-                }
-                Action::Switch if self.step == 0 => self.check_switch(stream, report),
-                _ => (),
+        for kernel in self.graph.kernel_ids() {
+            if order.launches.get(kernel.index())?.step == 0 {
+                is_exact = false;
+                report(Fault::NeverLaunched { kernel });
             }
-            self.stream_clocks.row_mut(stream.index())[stream.index()] += 1;
-            steps += 1;
         }
-        steps
+        Some(is_exact)
     }
 
-    fn launch(&mut self, stream: StreamId, kernel: KernelId) {
-        let clock = self.stream_clocks.row(stream.index());
-        if let (1, Some(next_clocks)) = (self.step, &mut self.order.next_clocks) {
-            return next_clocks.row_mut(kernel.index()).copy_from_slice(clock);
+    /// How many commands of `other` are certainly done before the next of `stream`.
+    fn known(&self, stream: StreamId, other: StreamId) -> Found<usize> {
+        Some(*self.stream_clocks.get(stream.index())?.get(other.index())? as usize)
+    }
+
+    fn next_action(&self, stream: StreamId) -> Found<Option<Action>> {
+        let commands = self.plan.commands(stream);
+        let next = self.known(stream, stream)? - self.step * commands.len();
+        Some(commands.get(next).map(|command| command.action()))
+    }
+
+    /// Runs the next command of `stream`, and returns `false` if it has ended or is blocked.
+    fn advance(&mut self, stream: StreamId, order: &mut Order<'_>, report: Report<'_>) -> Found<bool> {
+        match self.next_action(stream)? {
+            None => return Some(false),
+            Some(Action::Launch(kernel)) => self.launch(stream, kernel, order)?,
+            Some(Action::Record(event)) => self.record(stream, event, report)?,
+            Some(action @ (Action::Wait(event) | Action::WaitCarried(event))) => {
+                if self.events.get(self.slot(event))?.is_raised == 0 {
+                    return Some(false);
+                }
+                self.wait(stream, event, matches!(action, Action::WaitCarried(_)), report)?;
+            }
+            Some(Action::Switch) if self.step == 0 => self.check_switch(stream, report)?,
+            Some(_) => (),
         }
-        self.order.clocks.row_mut(kernel.index()).copy_from_slice(clock);
-        self.order.sequence[self.launched] = kernel.0;
-        self.launched += 1;
+        *self.stream_clocks.get_mut(stream.index())?.get_mut(stream.index())? += 1;
+        Some(true)
+    }
+
+    fn launch(&mut self, stream: StreamId, kernel: KernelId, order: &mut Order<'_>) -> Found {
+        let clocks = if self.step == 0 { &mut order.clocks } else { order.next_clocks.as_mut()? };
+        let clock = self.stream_clocks.get(stream.index())?;
+        clocks.get_mut(kernel.index())?.iter_mut().zip(clock).for_each(|(noted, &known)| *noted = known);
+        if self.step == 0 {
+            *order.sequence.get_mut(self.launched)? = kernel.0;
+            self.launched += 1;
+        }
+        Some(())
     }
 
     /// A stream must not decide on a step until the last end of sequence has had its say.
-    fn check_switch(&self, stream: StreamId, report: Report<'_>) {
+    fn check_switch(&self, stream: StreamId, report: Report<'_>) -> Found {
         for fetcher in self.plan.stream_ids().filter(|&fetcher| fetcher != stream) {
-            let known = self.stream_clocks.row(stream.index())[fetcher.index()] as usize;
-            if self.plan.actions(fetcher).skip(known).any(|action| action == Action::EndOfSequence) {
+            let unknown = self.plan.commands(fetcher).get(self.known(stream, fetcher)?..)?;
+            if unknown.iter().any(|command| matches!(command.action(), Action::EndOfSequence)) {
                 report(Fault::EarlySwitch { stream });
             }
         }
+        Some(())
     }
 
     fn slot(&self, event: EventId) -> usize {
@@ -256,34 +205,33 @@ impl<'a> Replay<'a> {
         self.sparse_numbers.partition_point(|&number| number < event.0)
     }
 
-    fn record(&mut self, stream: StreamId, event: EventId, report: Report<'_>) {
+    fn record(&mut self, stream: StreamId, event: EventId, report: Report<'_>) -> Found {
         let slot = self.slot(event);
-        let (state, clock) = (&mut self.events[slot], self.stream_clocks.row(stream.index()));
+        let (state, clock) = (self.events.get_mut(slot)?, self.stream_clocks.get(stream.index())?);
         if state.is_raised == 1 || !state.last_wait.is_known_to(clock) {
             report(Fault::RecordedAgain { stream, event });
         }
-        for (carried, &known) in self.event_clocks.row_mut(slot).iter_mut().zip(clock) {
+        for (carried, &known) in self.event_clocks.get_mut(slot)?.iter_mut().zip(clock) {
             // A wait that may take either of two records learns only what both know.
             *carried = if state.is_raised == 1 { known.min(*carried) } else { known };
         }
         state.is_raised = 1;
+        Some(())
     }
 
-    fn wait(&mut self, stream: StreamId, event: EventId, is_carried: bool, report: Report<'_>) {
+    fn wait(&mut self, stream: StreamId, event: EventId, is_carried: bool, report: Report<'_>) -> Found {
         let slot = self.slot(event);
-        let clock = self.stream_clocks.row_mut(stream.index());
-        if !self.events[slot].last_wait.is_known_to(clock) {
-            report(Fault::ContestedWait { stream, event });
-        }
+        let (state, clock) = (self.events.get_mut(slot)?, self.stream_clocks.get_mut(stream.index())?);
         // A driver skips its own wait just where a carried one takes the flag that starts raised.
-        let state = self.events[slot];
-        if self.step == 0 && is_carried != (state.is_carried == 1 && state.last_wait.step == 0) {
+        let takes_first_flag = state.is_carried == 1 && state.last_wait.step == 0;
+        if !state.last_wait.is_known_to(clock) || (self.step == 0 && is_carried != takes_first_flag) {
             report(Fault::ContestedWait { stream, event });
         }
-        let last_wait = Point { stream: stream.0, step: clock[stream.index()] + 1 };
-        self.events[slot] = EventState { is_raised: 0, last_wait, ..state };
-        for (known, &carried) in clock.iter_mut().zip(self.event_clocks.row(slot)) {
+        state.is_raised = 0;
+        state.last_wait = Point { stream: stream.0, step: clock.get(stream.index())? + 1 };
+        for (known, &carried) in clock.iter_mut().zip(self.event_clocks.get(slot)?) {
             *known = carried.max(*known);
         }
+        Some(())
     }
 }

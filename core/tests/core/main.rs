@@ -3,6 +3,7 @@
 mod brute_force;
 mod containers;
 mod executor;
+mod file;
 mod fixtures;
 mod loops;
 mod planner;

@@ -1,18 +1,21 @@
-//! Runs the passes that turn a graph into a plan.
+//! Turns a graph into a plan.
+
+mod passes;
 
 use core::fmt;
 
-use crate::adjust::{Assembler, Form, TracePoints};
-use crate::arena::ArenaPlanner;
-use crate::graph::{Access, Frontier, Graph, KernelRole};
+use passes::{Scratch, Tables};
+
+use crate::adjust::{Form, TracePoints};
+use crate::graph::{Graph, KernelRole};
 use crate::ids::{KernelId, Names, Numbered, StreamId, StreamSet};
-use crate::plan::{Command, Plan};
+use crate::plan::Plan;
 use crate::resources::Counters;
-use crate::schedule::{Assigner, Synchroniser, Timeline, emit_commands};
 use crate::storage::{CapacityError, Carver};
 
 /// Why a graph cannot be planned on some number of streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's text explains its fields")]
 pub enum PlanError {
@@ -64,7 +67,6 @@ impl core::error::Error for PlanError {}
 #[derive(Clone, Copy, Debug)]
 pub struct Planned<'a> {
     plan: Plan<'a>,
-    counters: Counters,
     makespan: u64,
     lower_bound_bytes: u64,
 }
@@ -77,7 +79,7 @@ impl<'a> Planned<'a> {
 
     /// The counters that numbered the plan's streams and events, from which others can be numbered.
     pub fn counters(&self) -> Counters {
-        self.counters
+        Counters::of(&self.plan)
     }
 
     /// How long a run, or one step of a loop, takes if the costs are right.
@@ -114,7 +116,7 @@ impl<'g> Planner<'g> {
                 return Err(PlanError::Pinned { kernel, needed: stream.index() + 1, limit: streams });
             }
         }
-        let form = loop_form(graph, StreamSet::first(streams))?;
+        let form = loop_form(&graph, StreamSet::first(streams))?;
         Ok(Self { graph, streams, min_saving_bytes: 64 << 10, form, points: TracePoints::new() })
     }
 
@@ -139,67 +141,32 @@ impl<'g> Planner<'g> {
 
     /// The size of the storage in which [`plan`](Self::plan) leaves its result, at any address.
     pub fn storage_bytes(&self) -> usize {
-        Carver::measure(|carver| self.carve_result(carver))
+        Carver::measure(|carver| Tables::carve(carver, self))
     }
 
     /// The size of the scratch that [`plan`](Self::plan) works in, at any address.
     pub fn scratch_bytes(&self) -> usize {
-        Carver::measure(|carver| Passes::carve(carver, self))
+        Carver::measure(|carver| Scratch::carve(carver, self))
     }
 
     /// Makes the plan. It borrows `storage`; `scratch` is free again on return.
     pub fn plan<'a>(&self, storage: &'a mut [u8], scratch: &mut [u8]) -> Result<Planned<'a>, CapacityError> {
-        let (commands, stream_ends, offsets) =
-            Carver::cut("the plan's bytes", storage, |carver| self.carve_result(carver))?;
-        let Passes { mut frontier, mut timeline, mut assigner, mut synchroniser, mut arena, slots, step } =
-            Carver::cut("the planner's scratch bytes", scratch, |carver| Passes::carve(carver, self))?;
-
-        frontier.index();
-        assigner.assign(&mut frontier, &mut timeline);
-        synchroniser.order(&mut frontier, &timeline, |_, _| ());
-        let packing =
-            arena.place(&mut frontier, &timeline, &mut synchroniser, self.min_saving_bytes, offsets);
-
-        let packing = arena.add_fetched(packing, offsets);
-
-        let mut counters = synchroniser.counters();
-        let (mut streams, mut len) =
-            (counters.streams.count().max(1), slots.len() + 2 * synchroniser.waits().len());
-        if self.added_commands() == 0 {
-            emit_commands(&timeline, synchroniser.waits(), slots, commands, &mut stream_ends[..streams]);
-        } else {
-            let (step_commands, step_ends) = (&mut step.0[..len], &mut step.1[..streams]);
-            emit_commands(&timeline, synchroniser.waits(), slots, step_commands, step_ends);
-            let mut assembler =
-                Assembler { graph: self.graph, points: self.points, counters, commands, stream_ends, len: 0 };
-            assembler.assemble(Plan::well_formed(step_commands, step_ends, &[], 0), self.form);
-            (counters, streams, len) =
-                (assembler.counters, assembler.counters.streams.count(), assembler.len);
-        }
+        let mut carver = Carver::new(storage);
+        let mut tables = Tables::carve(&mut carver, self);
+        carver.check("the plan's bytes")?;
+        let mut carver = Carver::new(scratch);
+        let mut scratch = Scratch::carve(&mut carver, self);
+        carver.check("the planner's scratch bytes")?;
+        let packing = scratch.run_passes(&mut tables);
         Ok(Planned {
-            plan: Plan::well_formed(&commands[..len], &stream_ends[..streams], offsets, packing.arena_bytes),
-            counters,
-            makespan: timeline.makespan(),
+            plan: tables.into_plan(packing.arena_bytes),
+            makespan: scratch.timeline.makespan(),
             lower_bound_bytes: packing.lower_bound_bytes,
         })
     }
-
-    fn step_commands(&self) -> usize {
-        let kernels = self.graph.kernels().len();
-        kernels + 2 * Synchroniser::wait_limit(kernels, self.streams)
-    }
-
-    fn added_commands(&self) -> usize {
-        self.form.added_commands(self.graph, self.streams) + self.points.len()
-    }
-
-    fn carve_result<'a>(&self, carver: &mut Carver<'a>) -> (&'a mut [Command], &'a mut [u32], &'a mut [u64]) {
-        let commands = self.step_commands() + self.added_commands();
-        (carver.table(commands), carver.table(self.streams), carver.table(self.graph.buffers().len()))
-    }
 }
 
-fn loop_form(graph: Graph<'_>, offered: StreamSet) -> Result<Form, PlanError> {
+fn loop_form(graph: &Graph<'_>, offered: StreamSet) -> Result<Form, PlanError> {
     let Some(kernel) = graph.with_role(KernelRole::Fetch).next() else { return Ok(Form::Once) };
     let pins =
         |role| graph.with_role(role).map(|kernel| graph.kernels()[kernel.index()].streams().and(offered));
@@ -214,38 +181,8 @@ fn loop_form(graph: Graph<'_>, offered: StreamSet) -> Result<Form, PlanError> {
 }
 
 /// Whether takes stand between the fetches and the rest of the step, so that a fetch can run beside that.
-fn is_staged(graph: Graph<'_>) -> bool {
-    let accesses = |role| graph.with_role(role).flat_map(move |kernel| graph.accesses(kernel));
-    let conflict = |a: &Access, b: &Access| a.buffer() == b.buffer() && (a.is_write() || b.is_write());
-    graph.with_role(KernelRole::Take).next().is_some()
-        && !accesses(KernelRole::Fetch)
-            .any(|fetch| accesses(KernelRole::Step).any(|step| conflict(fetch, step)))
-}
-
-struct Passes<'a> {
-    frontier: Frontier<'a>,
-    timeline: Timeline<'a>,
-    assigner: Assigner<'a>,
-    synchroniser: Synchroniser<'a>,
-    arena: ArenaPlanner<'a>,
-    slots: &'a mut [u32],
-    /// The commands and stream ends of one step, if more are to be added around them.
-    step: (&'a mut [Command], &'a mut [u32]),
-}
-
-impl<'a> Passes<'a> {
-    fn carve(carver: &mut Carver<'a>, planner: &Planner<'a>) -> Self {
-        let Planner { graph, streams, form, .. } = *planner;
-        let (kernels, copies) = (graph.kernels().len(), usize::from(planner.added_commands() > 0));
-        let reserved = if let Form::Prefetch(stream) = form { Some(stream) } else { None };
-        Self {
-            frontier: Frontier::carve(carver, graph),
-            timeline: Timeline::carve(carver, kernels),
-            assigner: Assigner::carve(carver, graph, streams, reserved),
-            synchroniser: Synchroniser::carve(carver, kernels, streams),
-            arena: ArenaPlanner::carve(carver, graph, streams),
-            slots: carver.table(kernels),
-            step: (carver.table(copies * planner.step_commands()), carver.table(copies * streams)),
-        }
-    }
+fn is_staged(graph: &Graph<'_>) -> bool {
+    let is_apart =
+        |fetch| graph.accesses(fetch).iter().all(|access| graph.first_step_against(access).is_none());
+    graph.with_role(KernelRole::Take).next().is_some() && graph.with_role(KernelRole::Fetch).all(is_apart)
 }

@@ -1,0 +1,133 @@
+//! Runs the planner's passes in the memory that it is lent.
+//!
+//! They take turns in one room. The first two also borrow the table of commands, which is not yet written.
+
+use super::Planner;
+use crate::adjust::{Assembler, Form};
+use crate::arena::{ArenaPlanner, Packing};
+use crate::plan::{Command, Plan};
+use crate::schedule::{Clocks, Emitter, Scheduler, Timeline};
+use crate::storage::Carver;
+
+/// The result.
+pub(super) struct Tables<'a> {
+    commands: &'a mut [Command],
+    stream_ends: &'a mut [u32],
+    offsets: &'a mut [u64],
+}
+
+impl<'a> Tables<'a> {
+    pub fn carve(carver: &mut Carver<'a>, planner: &Planner<'_>) -> Self {
+        Self {
+            commands: carver.table(planner.commands()),
+            stream_ends: carver.table(planner.streams),
+            offsets: carver.table(planner.graph.buffers().len()),
+        }
+    }
+
+    pub fn into_plan(self, arena_bytes: u64) -> Plan<'a> {
+        let len = self.stream_ends.last().map_or(0, |&end| end as usize);
+        Plan::well_formed(&self.commands[..len], self.stream_ends, self.offsets, arena_bytes)
+    }
+
+    fn keep_streams(&mut self, streams: usize) {
+        self.stream_ends = &mut core::mem::take(&mut self.stream_ends)[..streams];
+    }
+}
+
+pub(super) struct Scratch<'a> {
+    planner: &'a Planner<'a>,
+    pub timeline: Timeline<'a>,
+    clocks: Clocks<'a>,
+    room: &'a mut [u8],
+}
+
+impl<'a> Scratch<'a> {
+    pub fn carve(carver: &mut Carver<'a>, planner: &'a Planner<'a>) -> Self {
+        let room = Carver::measure(|carver| planner.scheduler(carver, &mut []))
+            .max(Carver::measure(|carver| planner.arena_planner(carver, &mut [])))
+            .max(Carver::measure(|carver| planner.emitter(carver)))
+            .max(Carver::measure(|carver| planner.step(carver)));
+        let kernels = planner.graph.kernels().len();
+        let (timeline, clocks) =
+            (Timeline::carve(carver, kernels), Clocks::carve(carver, kernels, planner.streams));
+        Self { planner, timeline, clocks, room: carver.table(room) }
+    }
+
+    pub fn run_passes(&mut self, tables: &mut Tables<'_>) -> Packing {
+        self.schedule(tables);
+        let packing = self.place(tables);
+        self.emit(tables);
+        self.wrap(tables);
+        packing
+    }
+
+    #[inline(never)]
+    fn schedule(&mut self, tables: &mut Tables<'_>) {
+        let mut scheduler = self.planner.scheduler(&mut Carver::new(self.room), tables.commands);
+        scheduler.schedule(&mut self.timeline, &mut self.clocks);
+    }
+
+    #[inline(never)]
+    fn place(&mut self, tables: &mut Tables<'_>) -> Packing {
+        let mut arena = self.planner.arena_planner(&mut Carver::new(self.room), tables.commands);
+        arena.plan(&self.timeline, &mut self.clocks, self.planner.min_saving_bytes, tables.offsets)
+    }
+
+    #[inline(never)]
+    fn emit(&mut self, tables: &mut Tables<'_>) {
+        let stream_ends = &mut tables.stream_ends[..self.timeline.streams()];
+        let mut emitter = self.planner.emitter(&mut Carver::new(self.room));
+        emitter.emit(&self.timeline, &mut self.clocks, tables.commands, stream_ends);
+    }
+
+    /// Adds the loop's commands and the trace points around a copy of the step.
+    #[inline(never)]
+    fn wrap(&mut self, tables: &mut Tables<'_>) {
+        let (Planner { graph, points, form, .. }, mut streams) = (self.planner, self.timeline.streams());
+        if self.planner.added_commands() > 0 {
+            let mut step = self.planner.step(&mut Carver::new(self.room));
+            let Tables { commands, stream_ends, .. } = tables;
+            step.commands.iter_mut().zip(&**commands).for_each(|(copy, &command)| *copy = command);
+            step.stream_ends.iter_mut().zip(&**stream_ends).for_each(|(copy, &end)| *copy = end);
+            step.keep_streams(streams);
+            streams = Assembler { graph, points, commands, stream_ends, len: 0 }
+                .assemble(&step.into_plan(0), *form);
+        }
+        tables.keep_streams(streams);
+    }
+}
+
+impl Planner<'_> {
+    fn step_commands(&self) -> usize {
+        Emitter::command_limit(self.graph.kernels().len(), self.streams)
+    }
+
+    fn added_commands(&self) -> usize {
+        self.form.added_commands(&self.graph, self.streams) + self.points.len()
+    }
+
+    fn commands(&self) -> usize {
+        self.step_commands() + self.added_commands()
+    }
+
+    fn scheduler<'a>(&'a self, carver: &mut Carver<'a>, commands: &'a mut [Command]) -> Scheduler<'a> {
+        let reserved = if let Form::Prefetch(stream) = self.form { Some(stream) } else { None };
+        carver.offer(commands, self.commands());
+        Scheduler::carve(carver, &self.graph, self.streams, reserved)
+    }
+
+    fn arena_planner<'a>(&'a self, carver: &mut Carver<'a>, commands: &'a mut [Command]) -> ArenaPlanner<'a> {
+        carver.offer(commands, self.commands());
+        ArenaPlanner::carve(carver, &self.graph, self.streams)
+    }
+
+    fn emitter<'a>(&self, carver: &mut Carver<'a>) -> Emitter<'a> {
+        Emitter::carve(carver, self.graph.kernels().len(), self.streams)
+    }
+
+    fn step<'a>(&self, carver: &mut Carver<'a>) -> Tables<'a> {
+        let commands = if self.added_commands() > 0 { self.step_commands() } else { 0 };
+        Tables { commands: carver.table(commands), stream_ends: carver.table(self.streams), offsets: &mut [] }
+    }
+}
