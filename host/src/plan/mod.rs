@@ -1,5 +1,8 @@
 //! The core's graphs and plans, owned and with names.
 
+mod binary;
+mod bindings;
+mod file;
 mod graph;
 mod json;
 
@@ -63,28 +66,30 @@ impl KernelGraph {
         let planned = planner
             .plan(&mut storage, &mut zeroed(planner.scratch_bytes())?)
             .map_err(|error| invalid!("{error}"))?;
-        let plan = planned.plan();
-        let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
-        for stream in (0..plan.streams() as u32).map(StreamId::new) {
-            commands.extend(plan.actions(stream).map(Command::new));
-            stream_ends.push(commands.len() as u32);
-        }
-        let tables = Tables {
-            graph: self,
-            commands,
-            stream_ends,
-            offsets: plan.offsets().to_vec(),
-            arena_bytes: plan.arena_bytes(),
-        };
         Ok(Plan {
             makespan: Some(planned.makespan()),
             lower_bound_bytes: Some(planned.lower_bound_bytes()),
-            ..tables.prove()?
+            ..Tables::copy_of(self, planned.plan()).prove()?
         })
     }
 }
 
 impl Tables {
+    fn copy_of(graph: KernelGraph, plan: core::Plan<'_>) -> Self {
+        let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
+        for stream in (0..plan.streams() as u32).map(StreamId::new) {
+            commands.extend(plan.actions(stream).map(Command::new));
+            stream_ends.push(commands.len() as u32);
+        }
+        Self {
+            graph,
+            commands,
+            stream_ends,
+            offsets: plan.offsets().to_vec(),
+            arena_bytes: plan.arena_bytes(),
+        }
+    }
+
     fn prove(self) -> Result<Plan> {
         Ok(Plan { proof: Proof::try_new(self, Self::verify)?, makespan: None, lower_bound_bytes: None })
     }

@@ -4,6 +4,7 @@
 mod ascend;
 #[cfg(target_os = "linux")]
 mod cuda;
+mod firmware;
 mod inputs;
 mod models;
 mod plans;

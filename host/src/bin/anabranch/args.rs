@@ -31,7 +31,7 @@ pub enum Command {
     Train(Box<Train>),
     /// Prove a plan safe, or list its faults
     Verify {
-        /// A plan in JSON
+        /// A plan, in JSON or as a .plan file
         plan: PathBuf,
     },
 }
@@ -180,9 +180,9 @@ pub struct Plan {
     pub source: PathBuf,
     #[command(flatten)]
     pub target: Target,
-    /// Write the plan, or the folded and fused model that is planned
-    #[arg(long, value_name = "FILE.json|FILE.onnx")]
-    pub output: Option<PathBuf>,
+    /// Write the plan (.json, .plan), its ids (.h, .rs), or the folded and fused model (.onnx); may be repeated
+    #[arg(long = "output", value_name = "FILE")]
+    pub outputs: Vec<PathBuf>,
 }
 
 /// Dimensions' names are opaque, and may hold `=` themselves.

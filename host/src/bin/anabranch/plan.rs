@@ -9,13 +9,8 @@ use crate::inputs::{self, has_extension};
 use crate::report::{ANSWER_IS_NO, Failure, Report, counted};
 
 pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
-    let is_model = !has_extension(&arguments.source, "json");
-    let export = arguments.output.as_deref().filter(|path| is_model && has_extension(path, "onnx"));
-    inputs::check_output(
-        arguments.output.as_deref(),
-        "plans are",
-        if export.is_some() { "onnx" } else { "json" },
-    )?;
+    let is_model = !["json", "plan"].iter().any(|extension| has_extension(&arguments.source, extension));
+    arguments.outputs.iter().try_for_each(|path| check_output(path, is_model))?;
     let (target, mut report) = (&arguments.target, Report::default());
     if !is_model {
         if !target.dims.is_empty() || !target.inputs.is_empty() {
@@ -32,19 +27,30 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     let device = executable.device();
     report.line("device", format_args!("{} ({})", device.name(), device.description()));
     report.field("device", device.name());
-    if let Some(path) = export {
+    for path in arguments.outputs.iter().filter(|path| has_extension(path, "onnx")) {
         let dims: Vec<_> = target.dims.iter().map(|(name, len)| (name.as_str(), *len)).collect();
         model.with_dims(&dims)?.simplified()?.save(path)?;
     }
     finish(report, executable.plan(), "ns, roughly estimated", arguments)
 }
 
+fn check_output(path: &Path, is_model: bool) -> Result<(), Failure> {
+    let mut extensions = ["json", "plan", "h", "rs"].into_iter().chain(is_model.then_some("onnx"));
+    let Some(extension) = extensions.find(|extension| has_extension(path, extension)) else {
+        return Err(Failure::usage(format_args!(
+            "plans are written as .json or .plan, their ids as .h or .rs, and models as .onnx; not as {}",
+            path.display()
+        )));
+    };
+    inputs::check_output(Some(path), "plans are", extension)
+}
+
 fn finish(mut report: Report, plan: &Plan, unit: &str, arguments: &args::Plan) -> Result<Report, Failure> {
     report.describe(plan);
     report.line("makespan", format_args!("{} {unit}", plan.makespan().unwrap_or(0)));
     report.field("makespan", plan.makespan());
-    if let Some(path) = &arguments.output {
-        if has_extension(path, "json") {
+    for path in &arguments.outputs {
+        if !has_extension(path, "onnx") {
             plan.save(path)?;
         }
         report.line("wrote", path.display());

@@ -1,7 +1,5 @@
 //! From JSON to a graph or a plan.
 
-use std::path::Path;
-
 use anabranch_core::{
     Access, Action, Buffer, BufferId, BufferKind, Command, EventId, Graph, KernelId, Region, StreamId,
     StreamSet, TracePoint,
@@ -10,15 +8,9 @@ use anabranch_core::{
 use super::schema::{self, Point, Whole};
 use super::{KINDS, ROLES, VERSION};
 use crate::error::{Context, Result, ensure, invalid, unsupported};
-use crate::files;
 use crate::plan::{KernelGraph, Plan, Tables};
 
 impl KernelGraph {
-    /// Reads a kernel graph from a JSON file. Of a plan, it reads the graph.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        read_text(path.as_ref(), Self::from_json)
-    }
-
     /// Reads a kernel graph from JSON.
     pub fn from_json(json: &str) -> Result<Self> {
         graph(&parse(json)?)
@@ -26,11 +18,6 @@ impl KernelGraph {
 }
 
 impl Plan {
-    /// Reads a plan from a JSON file, and verifies it.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        read_text(path.as_ref(), Self::from_json)
-    }
-
     /// Reads a plan from JSON, and verifies it.
     pub fn from_json(json: &str) -> Result<Self> {
         let file = parse(json)?;
@@ -73,14 +60,6 @@ impl Plan {
         }
         Tables { graph, commands, stream_ends, offsets, arena_bytes }.prove()
     }
-}
-
-fn read_text<T>(path: &Path, parse: fn(&str) -> Result<T>) -> Result<T> {
-    files::read(path, |bytes| {
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!is_malformed, "not JSON: the text is neither UTF-8 nor UTF-16 with a byte order mark");
-        parse(&text)
-    })
 }
 
 fn parse(json: &str) -> Result<schema::File> {

@@ -1,27 +1,17 @@
 //! From a plan to JSON.
 
-use std::io::Write;
-use std::path::Path;
-
 use anabranch_core::{
     Access, Action, BufferId, BufferKind, KernelId, Region, StreamId, StreamSet, TracePoint,
 };
 
 use super::schema::{self, Point, Whole};
 use super::{KINDS, ROLES, VERSION};
-use crate::error::Result;
-use crate::files;
 use crate::plan::Plan;
 
 impl Plan {
     /// The plan and its graph as JSON.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(&self.file()).expect("the schema has only strings, numbers and lists")
-    }
-
-    /// Writes the plan as a JSON file, whole or not at all.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        files::write(path.as_ref(), |file| writeln!(file, "{}", self.to_json()))
     }
 
     fn file(&self) -> schema::File {

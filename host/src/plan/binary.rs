@@ -1,0 +1,59 @@
+//! Graphs and plans as `.plan` files. The core reads and writes the tables; the names are read and written here.
+
+use anabranch_core::{BufferId, KernelId, PlanFile, PlanFileError};
+
+use super::{KernelGraph, Plan, Tables};
+use crate::error::{Error, Result, ensure, invalid, unsupported, zeroed};
+
+/// The file, and its checksum.
+pub(super) fn write(plan: &Plan) -> Result<(Vec<u8>, u32)> {
+    let (graph, mut names, mut bytes) = (plan.graph(), Vec::new(), Vec::new());
+    for name in graph.buffer_names.names.iter().chain(&graph.kernel_names.names) {
+        names.extend((name.len() as u32).to_le_bytes());
+        names.extend(name.as_bytes());
+    }
+    let verified = plan.verified();
+    let checksum = PlanFile::write(verified.graph(), verified.plan(), &names, |piece| bytes.extend(piece));
+    Ok((bytes, checksum.map_err(|error| invalid!("{error}"))?))
+}
+
+pub(super) fn read_plan(bytes: &[u8]) -> Result<Plan> {
+    let file = PlanFile::new(bytes).map_err(refusal)?;
+    let mut storage = zeroed(file.storage_bytes())?;
+    Tables::copy_of(graph(&file)?, file.plan(&mut storage).map_err(refusal)?).prove()
+}
+
+pub(super) fn read_graph(bytes: &[u8]) -> Result<KernelGraph> {
+    graph(&PlanFile::new(bytes).map_err(refusal)?)
+}
+
+fn refusal(error: PlanFileError) -> Error {
+    if let PlanFileError::Version(_) = error { unsupported!("{error}") } else { invalid!("{error}") }
+}
+
+fn graph(file: &PlanFile<'_>) -> Result<KernelGraph> {
+    let (stored, mut names) = (file.graph(), file.names());
+    let mut next_name = |number: u32| match file.names() {
+        [] => Ok(number.to_string()),
+        _ => take_name(&mut names).ok_or_else(|| invalid!("a name is missing, or is not UTF-8")),
+    };
+    let mut graph = KernelGraph::new(stored.alignment(), stored.wait_cost());
+    for (&buffer, number) in stored.buffers().iter().zip(0..) {
+        let name = next_name(number)?;
+        graph.add_buffer(&name, buffer);
+        ensure!(graph.buffer_name(BufferId::new(number)) == Some(&name), "two buffers are named {name:?}");
+    }
+    for (kernel, number) in stored.kernels().iter().zip(0..) {
+        let (name, id) = (next_name(number)?, KernelId::new(number));
+        graph.add_kernel(&name, kernel.cost(), kernel.streams(), stored.accesses(id).iter().copied());
+        graph.set_last_role(kernel.role());
+        ensure!(graph.kernel_name(id) == Some(&name), "two kernels are named {name:?}");
+    }
+    ensure!(names.is_empty(), "there are more names than buffers and kernels");
+    Ok(graph)
+}
+
+fn take_name(names: &mut &[u8]) -> Option<String> {
+    let len = u32::from_le_bytes(names.split_off(..size_of::<u32>())?.try_into().ok()?);
+    String::from_utf8(names.split_off(..len as usize)?.to_vec()).ok()
+}

@@ -1,0 +1,100 @@
+//! A plan's ids and sizes as source code, so that firmware can bind its functions by name.
+
+use std::collections::HashMap;
+
+use anabranch_core::{PlanFile, Verifier};
+
+use super::{Plan, binary};
+use crate::error::{Result, invalid};
+
+const NOTICE: &str = "// The ids and sizes of a plan. Written by `anabranch plan`; do not edit.\n";
+
+/// A buffer's or kernel's number, and what to call it.
+struct Id {
+    identifier: String,
+    number: usize,
+    /// The user's name, quoted and in printable ASCII, so that it cannot leave a comment.
+    quoted: String,
+}
+
+pub(super) struct Bindings {
+    checksum: u32,
+    storage_bytes: usize,
+    sizes: [(&'static str, u64); 7],
+    buffers: Vec<Id>,
+    kernels: Vec<Id>,
+}
+
+impl Bindings {
+    pub fn of(plan: &Plan) -> Result<Self> {
+        let (graph, (bytes, checksum)) = (plan.verified().graph(), binary::write(plan)?);
+        Ok(Self {
+            checksum,
+            storage_bytes: PlanFile::new(&bytes).map_err(|error| invalid!("{error}"))?.storage_bytes(),
+            sizes: [
+                ("BUFFERS", graph.buffers().len() as u64),
+                ("KERNELS", plan.kernels() as u64),
+                ("STREAMS", plan.streams() as u64),
+                ("EVENTS", plan.events() as u64),
+                ("ALIGNMENT", graph.alignment()),
+                ("ARENA_BYTES", plan.arena_bytes()),
+                ("SCRATCH_BYTES", Verifier::new(graph, plan.verified().plan()).scratch_bytes() as u64),
+            ],
+            buffers: ids("BUFFER", &plan.graph().buffer_names.names),
+            kernels: ids("KERNEL", &plan.graph().kernel_names.names),
+        })
+    }
+
+    /// Every macro starts with the file's `stem`, so that a program can have several plans.
+    pub fn c_header(&self, stem: &str) -> String {
+        let prefix = match capitals(stem) {
+            stem if stem.starts_with(char::is_alphabetic) => stem,
+            stem => capitals(&format!("plan {stem}")),
+        };
+        let mut text = format!("{NOTICE}\n#ifndef {prefix}_PLAN_IDS\n#define {prefix}_PLAN_IDS\n\n");
+        text += &format!("#define {prefix}_CHECKSUM {:#010x}u\n", self.checksum);
+        text.extend(self.sizes.iter().map(|(name, size)| format!("#define {prefix}_{name} {size}u\n")));
+        for ids in [&self.buffers, &self.kernels] {
+            text.push('\n');
+            for Id { identifier, number, quoted } in ids {
+                text += &format!("#define {prefix}_{identifier} {number}u // {quoted}\n");
+            }
+        }
+        text + "\n#endif\n"
+    }
+
+    pub fn rust_module(&self) -> String {
+        let mut text = format!("{NOTICE}\npub const CHECKSUM: u32 = {:#010x};\n", self.checksum);
+        let sizes = self.sizes.into_iter().chain([("STORAGE_BYTES", self.storage_bytes as u64)]);
+        text.extend(sizes.map(|(name, size)| format!("pub const {name}: usize = {size};\n")));
+        for (ids, ty) in
+            [(&self.buffers, "anabranch_core::BufferId"), (&self.kernels, "anabranch_core::KernelId")]
+        {
+            text.push('\n');
+            for Id { identifier, number, quoted } in ids {
+                text += &format!("pub const {identifier}: {ty} = {ty}::new({number}); // {quoted}\n");
+            }
+        }
+        text
+    }
+}
+
+/// The runs of ASCII letters and digits in `name`, in capitals and joined by underscores.
+fn capitals(name: &str) -> String {
+    let words = name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("_").to_ascii_uppercase()
+}
+
+/// Where names come out alike, none gets the plain identifier, which could bind a function to the wrong one. Each
+/// gets its number and a last underscore, which no plain identifier has.
+fn ids(noun: &str, names: &[String]) -> Vec<Id> {
+    let plain: Vec<_> = names.iter().map(|name| capitals(&format!("{noun} {name}"))).collect();
+    let mut claims = HashMap::from([(noun, 1)]);
+    plain.iter().for_each(|identifier| *claims.entry(identifier).or_default() += 1);
+    let id = |(number, (name, plain)): (usize, (&String, &String))| Id {
+        identifier: if claims[plain.as_str()] == 1 { plain.clone() } else { format!("{plain}_{number}_") },
+        number,
+        quoted: format!("\"{}\"", name.escape_default()),
+    };
+    names.iter().zip(&plain).enumerate().map(id).collect()
+}

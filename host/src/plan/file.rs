@@ -1,0 +1,54 @@
+//! Chooses the form in which a graph or a plan is read or written.
+
+use std::io::Write;
+use std::path::Path;
+
+use anabranch_core::PlanFile;
+
+use super::bindings::Bindings;
+use super::{KernelGraph, Plan, binary};
+use crate::error::{Result, ensure};
+use crate::files;
+
+impl KernelGraph {
+    /// Reads a kernel graph from a JSON file. Of a plan, in JSON or as a `.plan` file, it reads the graph.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        read(path.as_ref(), binary::read_graph, Self::from_json)
+    }
+}
+
+impl Plan {
+    /// Reads a plan from a JSON or `.plan` file, and verifies it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        read(path.as_ref(), binary::read_plan, Self::from_json)
+    }
+
+    /// Writes a file, whole or not at all. Its extension chooses what: `.plan` is the binary form for firmware, `.h`
+    /// and `.rs` are that form's ids and sizes as C and Rust constants, and any other is JSON.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let bytes = match extension(path).as_str() {
+            "plan" => binary::write(self)?.0,
+            "h" => Bindings::of(self)?.c_header(&stem).into(),
+            "rs" => Bindings::of(self)?.rust_module().into(),
+            _ => (self.to_json() + "\n").into(),
+        };
+        files::write(path, |file| file.write_all(&bytes))
+    }
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+fn read<T>(path: &Path, from_binary: fn(&[u8]) -> Result<T>, from_json: fn(&str) -> Result<T>) -> Result<T> {
+    files::read(path, |bytes| {
+        if bytes.starts_with(&PlanFile::MAGIC) || extension(path) == "plan" {
+            return from_binary(&bytes);
+        }
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        ensure!(!is_malformed, "not JSON: the text is neither UTF-8 nor UTF-16 with a byte order mark");
+        from_json(&text)
+    })
+}
