@@ -1,0 +1,619 @@
+/* The C interface of Anabranch. Its conventions are in docs/c.md. */
+
+#ifndef ANABRANCH_H
+#define ANABRANCH_H
+
+/* Written by cbindgen from ffi/src; do not edit. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// The alignment of lent memory.
+#define ANB_ALIGNMENT 8
+
+// The counter of stream numbers.
+#define ANB_COUNTER_STREAMS 0
+
+// The counter of event numbers.
+#define ANB_COUNTER_EVENTS 1
+
+// A buffer for an intermediate result, which the planner places in the arena.
+#define ANB_KIND_FEATURE 0
+
+// A buffer of the caller's data, which no kernel may write.
+#define ANB_KIND_INPUT 1
+
+// A buffer for a result, in the caller's memory.
+#define ANB_KIND_OUTPUT 2
+
+// A buffer of state that kernels may update, in the caller's memory.
+#define ANB_KIND_PARAMETER 3
+
+// A buffer of data that no kernel may write.
+#define ANB_KIND_CONSTANT 4
+
+// A kernel that does ordinary work.
+#define ANB_ROLE_STEP 0
+
+// A kernel that brings in a batch, or finds that the data has ended. It makes the graph a loop.
+#define ANB_ROLE_FETCH 1
+
+// A kernel that hoisting adds. It copies its first operand, a staging buffer, to its second.
+#define ANB_ROLE_TAKE 2
+
+// For a kernel that may run on any stream.
+#define ANB_ANY_STREAM 18446744073709551615ull
+
+// The number of a take that `anb_graph_hoist` has added.
+#define ANB_NO_KERNEL 4294967295
+
+// The timeout of a wait that has none.
+#define ANB_FOREVER 18446744073709551615ull
+
+// Elements of type `float`. Types have ONNX's numbers.
+#define ANB_TYPE_FLOAT32 1
+
+// Elements of type `int32_t`.
+#define ANB_TYPE_INT32 6
+
+// Elements of type `int64_t`.
+#define ANB_TYPE_INT64 7
+
+// Elements of type `bool`, each a byte that is 0 or 1.
+#define ANB_TYPE_BOOL 9
+
+// The outcome of a call. Later releases may add values.
+enum anb_status
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // Done.
+    ANB_OK = 0,
+    // Not finished yet; this is no failure.
+    ANB_PENDING = 1,
+    // A pointer that must not be null is.
+    ANB_NULL = 10,
+    // A pointer is not aligned for its type.
+    ANB_MISALIGNED = 11,
+    // An object or handle was freed, never existed, or is of another type.
+    ANB_STALE = 12,
+    // Another call, or another object, is using the object.
+    ANB_BUSY = 13,
+    // An argument is out of range, has the wrong size, or overlaps another.
+    ANB_INVALID = 14,
+    // Lent memory is too small; its `needed` says what would do.
+    ANB_TOO_SMALL = 15,
+    // A counter, table, array, queue or graph is at its limit.
+    ANB_FULL = 20,
+    // There is nothing to take, for now.
+    ANB_EMPTY = 21,
+    // The data has ended.
+    ANB_ENDED = 22,
+    // The graph cannot be planned; `anb_graph_explain` says why.
+    ANB_BAD_GRAPH = 30,
+    // The bytes are no `.plan` file.
+    ANB_NOT_A_PLAN = 31,
+    // The `.plan` file is cut short, fails its checksum, or is malformed.
+    ANB_DAMAGED = 32,
+    // A file's version, an operator or a type is not supported.
+    ANB_UNSUPPORTED = 33,
+    // The verifier rejected the plan; `anb_plan_explain` says why.
+    ANB_UNSAFE_PLAN = 34,
+    // The plan has not passed `anb_plan_verify`.
+    ANB_UNVERIFIED = 35,
+    // A buffer outside the arena has no memory; see `anb_executor_bind`.
+    ANB_UNBOUND = 36,
+    // A driver's callback, a kernel or the device failed.
+    ANB_FAILED = 40,
+    // A file could not be read.
+    ANB_IO = 41,
+    // A wait reached its timeout.
+    ANB_TIMEOUT = 42,
+    // The library found a bug in itself.
+    ANB_INTERNAL = 50,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum anb_status anb_status;
+#else
+typedef uint32_t anb_status;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// Elements of one size, which are written in any order. One that a write has skipped reads as zeros.
+typedef struct anb_array anb_array;
+
+// Two counters, which hand out numbers from 0 with no gaps.
+typedef struct anb_counters anb_counters;
+
+// Replays a verified plan on a driver, without ever blocking.
+typedef struct anb_executor anb_executor;
+
+// Kernels and their buffers. Every plan is equivalent to running the kernels in the order that they were added.
+typedef struct anb_graph anb_graph;
+
+// Commands for each stream, and a place for each feature buffer. It runs only after `anb_plan_verify`.
+typedef struct anb_plan anb_plan;
+
+// Items of one size, first in and first out. No call blocks, so an interrupt handler may make any; it gets
+// `ANB_BUSY` if it has interrupted another call on the queue.
+typedef struct anb_queue anb_queue;
+
+// A table of the caller's pointers, each behind a handle that is never 0 and never given twice.
+typedef struct anb_table anb_table;
+
+// Memory that is lent to a call. The call sets `needed`, and returns `ANB_TOO_SMALL` if that is over `bytes`; so
+// memory that is all zeros asks for the size.
+typedef struct anb_memory {
+    // A multiple of `ANB_ALIGNMENT`.
+    void *start;
+    // How much is lent.
+    size_t bytes;
+    // The least that the call can work with.
+    size_t needed;
+} anb_memory;
+
+// The memory of one of a kernel's accesses. The proof covers these bytes and no others.
+typedef struct anb_operand {
+    // The first byte. It stays valid until the kernel has finished.
+    void *data;
+    // The length of each row.
+    size_t bytes;
+    // The distance between the starts of rows.
+    size_t stride;
+    // The number of rows.
+    size_t count;
+} anb_operand;
+
+// A kernel to start. This and its `operands` are valid only during the callback.
+typedef struct anb_launch {
+    // The stream that runs it.
+    uint32_t stream;
+    // The number that it was added with, or that the ids of its file give it.
+    uint32_t kernel;
+    // Its `ANB_ROLE_`.
+    uint32_t role;
+    // One for each access, in their order. In a graph from JSON, the reads come first.
+    const struct anb_operand *operands;
+    // How many there are.
+    size_t operand_count;
+} anb_launch;
+
+// Whatever runs kernels. No callback may block on another stream, and all but `launch` may be null. Each returns
+// `ANB_OK`, or anything else for a failure, which ends the run.
+typedef struct anb_driver {
+    // The first argument of every callback.
+    void *context;
+    // Starts a kernel, and may also run it to its end.
+    uint32_t (*launch)(void *context, const struct anb_launch *launch);
+    // Returns `ANB_PENDING` while the stream's kernel is still running.
+    uint32_t (*poll)(void *context, uint32_t stream);
+    // Returns `ANB_ENDED` if the fetch that the stream has just run found no batch.
+    uint32_t (*has_ended)(void *context, uint32_t stream);
+    // Says that the stream enters this step of a loop.
+    uint32_t (*begin_step)(void *context, uint32_t stream, uint32_t step);
+    // For engines with queues and events of their own: queues a record. It comes before its wait.
+    uint32_t (*record)(void *context, uint32_t stream, uint32_t event);
+    // Queues the wait.
+    uint32_t (*wait)(void *context, uint32_t stream, uint32_t event);
+} anb_driver;
+
+// A kernel's declaration that it reads or writes some bytes. An update in place declares both.
+typedef struct anb_access {
+    // The buffer's number.
+    uint32_t buffer;
+    // Whether the bytes are written.
+    bool is_write;
+    // The first byte.
+    size_t start;
+    // The length of each row.
+    size_t bytes;
+    // The distance between the starts of rows.
+    size_t stride;
+    // The number of rows; 0 means one.
+    size_t count;
+} anb_access;
+
+// A CPU, an accelerator or the simulator.
+typedef uint64_t anb_device;
+
+// Orders one stream after another, or the host after a stream.
+typedef uint64_t anb_event;
+
+// A model that is planned, proved and loaded for one set of shapes. It serves one run at a time.
+typedef uint64_t anb_executable;
+
+// An executable's input or output. Its pointers are valid until the executable is freed.
+typedef struct anb_port {
+    // Its name in the model.
+    const char *name;
+    // The `ANB_TYPE_` of its elements.
+    uint32_t element_type;
+    // The number of dimensions.
+    size_t rank;
+    // The dimensions, outermost first.
+    const size_t *shape;
+    // The size of all its elements.
+    size_t bytes;
+} anb_port;
+
+// An input's elements, in row-major order and aligned for their type.
+typedef struct anb_input {
+    // The first element.
+    const void *data;
+    // The size of all of them.
+    size_t bytes;
+} anb_input;
+
+// Room for an output's elements, aligned for their type.
+typedef struct anb_output {
+    // The first element.
+    void *data;
+    // The size of all of them.
+    size_t bytes;
+} anb_output;
+
+// A queue of work that runs in order. After a failure it skips its work until `anb_stream_recover`.
+typedef uint64_t anb_stream;
+
+// Elements in row-major order, in a device's memory.
+typedef uint64_t anb_tensor;
+
+// An ONNX model, bound to no device and no shapes.
+typedef uint64_t anb_model;
+
+// The length of a symbolic dimension.
+typedef struct anb_dim {
+    // The dimension's name. One that the model leaves unnamed is `INPUT.AXIS`, as in `image.0`.
+    const char *name;
+    // Its length.
+    size_t len;
+} anb_dim;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The library's version, as a static string such as `"0.1.0"`.
+const char *anb_version(void);
+
+// On bare metal, the firmware defines this if the linker asks for it. It is called if the library finds a bug in
+// itself, and must not return. Loading, verifying and running a plan never ask for it.
+extern void anb_panic(void);
+
+// Makes an empty array that takes indices below `capacity`. If it `is_fixed`, it always stacks to that many.
+anb_status anb_array_new(size_t element_bytes,
+                         size_t capacity,
+                         bool is_fixed,
+                         struct anb_memory *memory,
+                         struct anb_array **array);
+
+// Copies one element in, and makes the array at least `index + 1` long.
+anb_status anb_array_write(struct anb_array *array, size_t index, const void *element, size_t bytes);
+
+// Copies out the element at an `index` below the length.
+anb_status anb_array_read(const struct anb_array *array, size_t index, void *element, size_t bytes);
+
+// Copies out as many elements as the length, or as a fixed array's capacity. `bytes` is the size of just those.
+anb_status anb_array_stack(const struct anb_array *array,
+                           void *elements,
+                           size_t bytes);
+
+// One more than the highest index written since the last clear.
+anb_status anb_array_len(const struct anb_array *array, size_t *len);
+
+// Makes the length 0.
+anb_status anb_array_clear(struct anb_array *array);
+
+// Ends the array's use of its memory.
+anb_status anb_array_free(struct anb_array *array);
+
+// Makes both counters, at zero.
+anb_status anb_counters_new(struct anb_memory *memory, struct anb_counters **counters);
+
+// Takes the next number of the `ANB_COUNTER_` that `which` is.
+anb_status anb_counters_apply(struct anb_counters *counters, uint32_t which, uint32_t *number);
+
+// Gives the newest number back, and says which it was; `ANB_EMPTY` if none is taken.
+anb_status anb_counters_delete(struct anb_counters *counters, uint32_t which, uint32_t *number);
+
+// How many numbers are taken. The newest is one less.
+anb_status anb_counters_count(const struct anb_counters *counters, uint32_t which, size_t *count);
+
+// Gives every number of both counters back.
+anb_status anb_counters_reset(struct anb_counters *counters);
+
+// Ends the counters' use of their memory.
+anb_status anb_counters_free(struct anb_counters *counters);
+
+// Makes an executor for a verified plan, with a copy of `driver`. The feature buffers lie in `arena`, from its first
+// address that has the graph's alignment. On bare metal, a plan of over 16 streams is `ANB_UNSUPPORTED`.
+anb_status anb_executor_new(const struct anb_plan *plan,
+                            const struct anb_driver *driver,
+                            struct anb_memory *memory,
+                            struct anb_memory *arena,
+                            struct anb_executor **executor);
+
+// Gives a buffer that is no feature its memory, of at least its size, for the runs that follow. It may overlap
+// another buffer only if both are inputs or constants. Null unbinds it, as is needed to swap two.
+anb_status anb_executor_bind(struct anb_executor *executor,
+                             uint32_t buffer,
+                             void *data,
+                             size_t bytes);
+
+// Sets the most steps that each later run of a loop takes; at first 1.
+anb_status anb_executor_set_steps(struct anb_executor *executor, uint32_t steps);
+
+// Issues every command that can go now. On `ANB_PENDING`, call it again once a kernel may have finished. After
+// `ANB_OK` or `ANB_FAILED` the next call starts a new run; after a failure, let the other streams come to rest first.
+anb_status anb_executor_poll(struct anb_executor *executor);
+
+// How many steps the run that has just succeeded took; fewer than were asked for if the data ended.
+anb_status anb_executor_steps_run(const struct anb_executor *executor, uint32_t *steps);
+
+// Abandons the run in progress.
+anb_status anb_executor_restart(struct anb_executor *executor);
+
+// Ends the executor's use of its memory, its arena and its plan.
+anb_status anb_executor_free(struct anb_executor *executor);
+
+// Makes an empty graph with room for so many buffers, kernels and accesses, each up to 4,194,304.
+anb_status anb_graph_new(size_t buffers,
+                         size_t kernels,
+                         size_t accesses,
+                         struct anb_memory *memory,
+                         struct anb_graph **graph);
+
+// Sets the power of two to which feature buffers are aligned; at first 64.
+anb_status anb_graph_set_alignment(struct anb_graph *graph, size_t alignment);
+
+// Sets the delay that a wait adds, in the unit of the kernels' costs; at first 0.
+anb_status anb_graph_set_wait_cost(struct anb_graph *graph, uint64_t cost);
+
+// Adds a buffer of an `ANB_KIND_`. Buffers are numbered from 0.
+anb_status anb_graph_add_buffer(struct anb_graph *graph, uint32_t kind, size_t bytes, uint32_t *buffer);
+
+// Adds a step or a fetch that takes `cost`, in any unit. Bit n of `streams` lets it run on stream n. Kernels are
+// numbered from 0. The accesses are checked when the graph is hoisted or planned.
+anb_status anb_graph_add_kernel(struct anb_graph *graph,
+                                uint32_t role,
+                                uint64_t cost,
+                                uint64_t streams,
+                                const struct anb_access *accesses,
+                                size_t access_count,
+                                uint32_t *kernel);
+
+// Makes the graph that a sunk loop runs, with its fetches first. If it `may_prefetch` and that pays, they write
+// staging buffers, so that on a stream of their own they can run a step ahead. Buffers keep their numbers, and a
+// driver still sees each kernel's. `graph` may be freed afterwards.
+anb_status anb_graph_hoist(const struct anb_graph *graph,
+                           bool may_prefetch,
+                           struct anb_memory *memory,
+                           struct anb_graph **hoisted);
+
+// Writes why the graph cannot be hoisted, or planned on `streams` streams; an empty string if it can. The text is
+// cut to fit.
+anb_status anb_graph_explain(const struct anb_graph *graph,
+                             size_t streams,
+                             char *text,
+                             size_t bytes);
+
+// Ends the graph's use of its memory; `ANB_BUSY` until its plans are freed.
+anb_status anb_graph_free(struct anb_graph *graph);
+
+// Writes the names of the devices that can be used here, best first, each followed by a newline. The text is cut to
+// fit.
+anb_status anb_device_list(char *text,
+                           size_t bytes);
+
+// Opens the device of this name, such as `"cpu"`, `"cuda:0"` or `"sim"`. `"auto"` is the best that there is.
+anb_status anb_device_open(const char *name, anb_device *device);
+
+// Writes the device's name. The text is cut to fit.
+anb_status anb_device_name(anb_device device, char *text, size_t bytes);
+
+// Gives up the handle. What was made on the device goes on working.
+anb_status anb_device_free(anb_device device);
+
+// Makes an event. One that `is_timed` notes when it is reached.
+anb_status anb_event_new(anb_device device, bool is_timed, anb_event *event);
+
+// Waits for the event's latest record, of which there must be one, and returns the failure of any work before it.
+anb_status anb_event_sync(anb_event event,
+                          uint64_t timeout_ns);
+
+// Whether the latest record has been reached. This does not block.
+anb_status anb_event_is_done(anb_event event, bool *is_done);
+
+// Waits for two timed events, and gives the time from `start` to `end`.
+anb_status anb_event_elapsed(anb_event start, anb_event end, uint64_t *nanoseconds);
+
+// Gives up the handle. Records and waits that are queued still hold.
+anb_status anb_event_free(anb_event event);
+
+// The numbers of the executable's inputs and outputs.
+anb_status anb_executable_ports(anb_executable executable, size_t *inputs, size_t *outputs);
+
+// Describes an input.
+anb_status anb_executable_input(anb_executable executable, size_t index, struct anb_port *port);
+
+// Describes an output.
+anb_status anb_executable_output(anb_executable executable, size_t index, struct anb_port *port);
+
+// Runs the model on the caller's buffers, which come in the order of the ports and have just their sizes. After a
+// failure the outputs are unspecified.
+anb_status anb_executable_run(anb_executable executable,
+                              const struct anb_input *inputs,
+                              size_t input_count,
+                              const struct anb_output *outputs,
+                              size_t output_count);
+
+// Runs the model on tensors in the device's memory. The run follows what `stream` has queued, and is followed by
+// what it is given later.
+anb_status anb_executable_run_on_device(anb_executable executable,
+                                        anb_stream stream,
+                                        const anb_tensor *inputs,
+                                        size_t input_count,
+                                        const anb_tensor *outputs,
+                                        size_t output_count);
+
+// Ends the executable's threads, and frees its memory.
+anb_status anb_executable_free(anb_executable executable);
+
+// The cause of this thread's latest failure in a call on a device, stream, event, tensor, model or executable. It is
+// valid until the next.
+const char *anb_last_error(void);
+
+// Reads an ONNX file. External data must lie in its folder or below it.
+anb_status anb_model_load(const char *path, anb_model *model);
+
+// Reads a copy of an ONNX model that has no external data.
+anb_status anb_model_from_bytes(const void *data, size_t bytes, anb_model *model);
+
+// Plans, proves and loads the model for the shapes that `dims` give. It uses at most `streams` streams, or with 0,
+// the device's default number.
+anb_status anb_model_compile(anb_model model,
+                             anb_device device,
+                             size_t streams,
+                             const struct anb_dim *dims,
+                             size_t dim_count,
+                             anb_executable *executable);
+
+// Gives up the handle. Its executables go on working.
+anb_status anb_model_free(anb_model model);
+
+// Makes a stream.
+anb_status anb_stream_new(anb_device device, anb_stream *stream);
+
+// Queues the filling of `target` with the `bytes` that `data` has now.
+anb_status anb_stream_upload(anb_stream stream, const void *data, size_t bytes, anb_tensor target);
+
+// Waits for the stream's work, and copies `source` to the host.
+anb_status anb_stream_read(anb_stream stream, anb_tensor source, void *data, size_t bytes);
+
+// Queues a call of `callback`, with `ANB_OK` or the stream's failure. Later work waits until it returns. It may come
+// on another thread, and cannot call the device.
+anb_status anb_stream_callback(anb_stream stream,
+                               void (*callback)(void *context, anb_status status),
+                               void *context);
+
+// Records `event`: it is reached when all that has been queued here is done.
+anb_status anb_stream_record(anb_stream stream, anb_event event);
+
+// Holds later work until the latest record of `event` is reached, or if it has none yet, the first.
+anb_status anb_stream_wait(anb_stream stream, anb_event event);
+
+// Waits for all that has been queued.
+anb_status anb_stream_sync(anb_stream stream, uint64_t timeout_ns);
+
+// Whether all that has been queued is done. This does not block.
+anb_status anb_stream_is_done(anb_stream stream, bool *is_done);
+
+// Waits for all that has been queued, and lets a failed stream work again.
+anb_status anb_stream_recover(anb_stream stream);
+
+// Finishes the stream's work, and destroys it.
+anb_status anb_stream_free(anb_stream stream);
+
+// Makes a tensor of zeros, with elements of an `ANB_TYPE_` and `rank` dimensions.
+anb_status anb_tensor_new(anb_device device,
+                          uint32_t element_type,
+                          const size_t *shape,
+                          size_t rank,
+                          anb_tensor *tensor);
+
+// Gives up the handle. Work that is queued keeps the tensor.
+anb_status anb_tensor_free(anb_tensor tensor);
+
+// Plans `graph` on at most `streams` streams, from 1 to 64. A graph with a fetch becomes a loop, and so does any
+// that `is_sunk`. `scratch` is free again on return. The graph cannot change until the plan is freed.
+anb_status anb_plan_new(const struct anb_graph *graph,
+                        size_t streams,
+                        bool is_sunk,
+                        struct anb_memory *memory,
+                        struct anb_memory *scratch,
+                        struct anb_plan **plan);
+
+// Reads the `.plan` file at `file`, which may have any address and be followed by other bytes. It is used in place,
+// and must not change until the plan is freed.
+anb_status anb_plan_load(const void *file,
+                         size_t bytes,
+                         struct anb_memory *memory,
+                         struct anb_plan **plan);
+
+// Proves the plan free of races and deadlocks, or returns `ANB_UNSAFE_PLAN`. `scratch` is free again on return.
+anb_status anb_plan_verify(struct anb_plan *plan,
+                           struct anb_memory *scratch);
+
+// Writes the first fault that `anb_plan_verify` found; an empty string if none. The text is cut to fit.
+anb_status anb_plan_explain(const struct anb_plan *plan, char *text, size_t bytes);
+
+// The number of streams that the plan uses.
+anb_status anb_plan_streams(const struct anb_plan *plan, size_t *streams);
+
+// The number of events that it uses.
+anb_status anb_plan_events(const struct anb_plan *plan, size_t *events);
+
+// The checksum of the file that it was loaded from, to compare with the one among its ids; otherwise 0.
+anb_status anb_plan_checksum(const struct anb_plan *plan, uint32_t *checksum);
+
+// Ends the plan's use of its memory, and of its graph or file; `ANB_BUSY` until its executors are freed.
+anb_status anb_plan_free(struct anb_plan *plan);
+
+// Makes an empty queue for `capacity` items.
+anb_status anb_queue_new(size_t item_bytes,
+                         size_t capacity,
+                         struct anb_memory *memory,
+                         struct anb_queue **queue);
+
+// Copies an item in; `ANB_FULL` if there is no room, and `ANB_ENDED` after `anb_queue_finish`.
+anb_status anb_queue_put(struct anb_queue *queue, const void *item, size_t bytes);
+
+// Copies out the oldest item, which stays; `ANB_EMPTY` if there is none yet, and `ANB_ENDED` if none will come.
+anb_status anb_queue_get(const struct anb_queue *queue,
+                         void *item,
+                         size_t bytes);
+
+// As `anb_queue_get`, and removes the item.
+anb_status anb_queue_pop(struct anb_queue *queue, void *item, size_t bytes);
+
+// The number of items.
+anb_status anb_queue_len(const struct anb_queue *queue, size_t *len);
+
+// Removes every item.
+anb_status anb_queue_clear(struct anb_queue *queue);
+
+// Says that no more items will come. Those that are there can still be taken.
+anb_status anb_queue_finish(struct anb_queue *queue);
+
+// Ends the queue's use of its memory.
+anb_status anb_queue_free(struct anb_queue *queue);
+
+// What a status means, as a static string. Any number may be passed.
+const char *anb_status_message(uint32_t status);
+
+// Makes an empty table for `capacity` items.
+anb_status anb_table_new(size_t capacity, struct anb_memory *memory, struct anb_table **table);
+
+// Adds `item`, which the table never follows.
+anb_status anb_table_insert(struct anb_table *table, void *item, uint64_t *handle);
+
+// Finds the item that `handle` names.
+anb_status anb_table_get(const struct anb_table *table, uint64_t handle, void **item);
+
+// Takes the item out. The handle is stale from then on.
+anb_status anb_table_remove(struct anb_table *table, uint64_t handle, void **item);
+
+// The number of items.
+anb_status anb_table_len(const struct anb_table *table, size_t *len);
+
+// Ends the table's use of its memory.
+anb_status anb_table_free(struct anb_table *table);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* ANABRANCH_H */

@@ -1,0 +1,190 @@
+//! Binding a verified plan to memory, and running it.
+
+use core::ffi::c_void;
+use core::ops::Range;
+use core::task::Poll;
+
+use anabranch_core::{Buffer, BufferKind, Executor, Flag, KernelId, StreamSet, Verified};
+
+use crate::boundary::{
+    ANB_ALIGNMENT, Exclusive, Lender, Object, Out, Shared, anb_memory, are_apart, check, guard, reference,
+};
+use crate::driver::{Callbacks, anb_driver, anb_operand};
+use crate::plan::anb_plan;
+use crate::status::*;
+
+/// An executor passes through the stack, of which firmware has little.
+const STREAMS: usize = if cfg!(target_os = "none") { 16 } else { StreamSet::LIMIT };
+
+/// Replays a verified plan on a driver, without ever blocking.
+pub struct anb_executor {
+    executor: Executor<'static, STREAMS>,
+    plan: Shared<anb_plan>,
+    driver: anb_driver,
+    /// Where each buffer starts; null until it is bound.
+    homes: &'static mut [*mut u8],
+    operands: &'static mut [anb_operand],
+    is_running: bool,
+}
+
+impl Object for anb_executor {
+    const TAG: [u8; 4] = *b"exec";
+}
+
+/// Where the arena starts in `lender`. Memory that only asks for the size is told what suffices at any address.
+fn claim_arena(verified: &Verified<'_>, lender: &mut Lender) -> *mut u8 {
+    let size = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
+    let (bytes, mask) = (size(verified.plan().arena_bytes()), size(verified.graph().alignment() - 1));
+    let padding = match lender.span().start {
+        _ if bytes == 0 => 0,
+        0 => mask.saturating_sub(ANB_ALIGNMENT - 1),
+        start => start.wrapping_neg() & mask,
+    };
+    lender.bytes(bytes.saturating_add(padding)).as_mut_ptr().wrapping_add(padding)
+}
+
+fn span(home: *mut u8, buffer: &Buffer) -> Range<usize> {
+    home.addr()..home.addr().saturating_add(buffer.bytes() as usize)
+}
+
+fn is_read_only(buffer: &Buffer) -> bool {
+    matches!(buffer.kind(), BufferKind::Input | BufferKind::Constant)
+}
+
+/// Makes an executor for a verified plan, with a copy of `driver`. The feature buffers lie in `arena`, from its first
+/// address that has the graph's alignment. On bare metal, a plan of over 16 streams is `ANB_UNSUPPORTED`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executor_new(
+    plan: *const anb_plan,
+    driver: *const anb_driver,
+    memory: *mut anb_memory,
+    arena: *mut anb_memory,
+    executor: *mut *mut anb_executor,
+) -> anb_status {
+    guard(|| {
+        // SAFETY: the caller keeps the conventions.
+        let (source, driver, (mut lender, mut arena), out) = unsafe {
+            (Shared::new(plan)?, *reference(driver)?, Lender::pair(memory, arena)?, Out::new(executor)?)
+        };
+        require(![&lender, &arena].iter().any(|lent| lent.span().contains(&plan.addr())), ANB_INVALID)?;
+        require(driver.launch.is_some(), ANB_NULL)?;
+        let verified = source.verified()?;
+        let (graph, plan) = (verified.graph(), verified.plan());
+        let widest =
+            (0..graph.kernels().len() as u32).map(|kernel| graph.accesses(KernelId::new(kernel)).len()).max();
+        let vacancy = lender.object();
+        let homes = lender.table(graph.buffers().len(), core::ptr::null_mut);
+        let operands = lender.table(widest.unwrap_or(0), anb_operand::default);
+        let flags = lender.table(plan.events(), Flag::new);
+        let features = claim_arena(verified, &mut arena);
+        lender.check().and(arena.check())?;
+
+        for ((home, buffer), &offset) in homes.iter_mut().zip(graph.buffers()).zip(plan.offsets()) {
+            if buffer.kind() == BufferKind::Feature {
+                *home = features.wrapping_add(offset as usize);
+            }
+        }
+        let executor = Executor::sized(*verified, flags).map_err(|_| ANB_UNSUPPORTED)?;
+        out.give(vacancy.fill(anb_executor {
+            executor,
+            plan: source,
+            driver,
+            homes,
+            operands,
+            is_running: false,
+        })?)
+    })
+}
+
+/// Gives a buffer that is no feature its memory, of at least its size, for the runs that follow. It may overlap
+/// another buffer only if both are inputs or constants. Null unbinds it, as is needed to swap two.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executor_bind(
+    executor: *mut anb_executor,
+    buffer: u32,
+    data: *mut c_void,
+    bytes: usize,
+) -> anb_status {
+    guard(|| {
+        // SAFETY: the caller keeps the conventions.
+        let mut executor = unsafe { Exclusive::new(executor)? };
+        let (buffers, data) = (executor.plan.verified()?.graph().buffers(), data.cast::<u8>());
+        let entry = buffers
+            .get(buffer as usize)
+            .filter(|entry| entry.kind() != BufferKind::Feature)
+            .ok_or(ANB_INVALID)?;
+        require(!executor.is_running, ANB_BUSY)?;
+        if !data.is_null() || bytes > 0 {
+            check(data, bytes)?;
+            let mut others =
+                buffers.iter().zip(&*executor.homes).zip(0..).filter(|&(_, number)| number != buffer);
+            let is_clear = |((other, &home), _): ((&Buffer, &*mut u8), u32)| {
+                home.is_null()
+                    || (is_read_only(entry) && is_read_only(other))
+                    || are_apart(&span(data, entry), &span(home, other))
+            };
+            require(entry.bytes() <= bytes as u64 && others.all(is_clear), ANB_INVALID)?;
+        }
+        executor.homes.get_mut(buffer as usize).map(|home| *home = data).ok_or(ANB_INVALID)
+    })
+}
+
+/// Sets the most steps that each later run of a loop takes; at first 1.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executor_set_steps(executor: *mut anb_executor, steps: u32) -> anb_status {
+    guard(|| {
+        // SAFETY: the caller keeps the conventions.
+        let mut executor = unsafe { Exclusive::new(executor)? };
+        executor.executor.set_steps(steps);
+        Ok(())
+    })
+}
+
+/// Issues every command that can go now. On `ANB_PENDING`, call it again once a kernel may have finished. After
+/// `ANB_OK` or `ANB_FAILED` the next call starts a new run; after a failure, let the other streams come to rest first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executor_poll(executor: *mut anb_executor) -> anb_status {
+    guard(|| {
+        // SAFETY: the caller keeps the conventions.
+        let mut own = unsafe { Exclusive::new(executor)? };
+        let anb_executor { executor, plan, driver, homes, operands, is_running } = &mut *own;
+        let graph = plan.verified()?.graph();
+        let is_bound = |(home, buffer): (&*mut u8, &Buffer)| !home.is_null() || buffer.bytes() == 0;
+        require(*is_running || homes.iter().zip(graph.buffers()).all(is_bound), ANB_UNBOUND)?;
+        let progress = executor.poll(&mut Callbacks { table: driver, plan, graph, homes, operands });
+        *is_running = progress.is_pending();
+        if let Poll::Ready(outcome) = progress { outcome } else { Err(ANB_PENDING) }
+    })
+}
+
+/// How many steps the run that has just succeeded took; fewer than were asked for if the data ended.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executor_steps_run(
+    executor: *const anb_executor,
+    steps: *mut u32,
+) -> anb_status {
+    guard(|| {
+        // SAFETY: the caller keeps the conventions.
+        let (executor, out) = unsafe { (Shared::new(executor)?, Out::new(steps)?) };
+        out.give(executor.executor.controls().limit())
+    })
+}
+
+/// Abandons the run in progress.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executor_restart(executor: *mut anb_executor) -> anb_status {
+    guard(|| {
+        // SAFETY: the caller keeps the conventions.
+        let mut executor = unsafe { Exclusive::new(executor)? };
+        executor.executor.restart();
+        executor.is_running = false;
+        Ok(())
+    })
+}
+
+/// Ends the executor's use of its memory, its arena and its plan.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executor_free(executor: *mut anb_executor) -> anb_status {
+    // SAFETY: the caller keeps the conventions.
+    guard(|| unsafe { Exclusive::new(executor) }.map(Exclusive::free))
+}
