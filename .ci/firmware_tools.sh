@@ -1,0 +1,59 @@
+# Installs what .ci/firmware needs, with no root. Source it after tools.sh.
+
+chips=(thumbv6m-none-eabi thumbv7em-none-eabihf riscv32imac-unknown-none-elf)
+debian_packages=(qemu-system-arm gcc-arm-none-eabi cmake make pkg-config)
+crates=(cbindgen@0.29.4 defmt-print@1.2.0)
+
+rust_version=$(rustc --version | cut -d' ' -f2)
+debian=$(folder_for debian <(echo "${debian_packages[@]}"))
+cargo_tools=$(folder_for cargo-tools <(echo "${crates[@]}"))
+sysroot=$(folder_for sysroot <(rustc --version; echo "${chips[@]}"))
+
+# Unpacks the packages that the machine lacks, and whatever they need.
+unpack_debian() {
+    mkdir -p "$debian"/apt/{lists,archives}/partial
+    local options=(-qq -o Dir::State::Lists="$debian/apt/lists" -o Dir::Cache="$debian/apt"
+        -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)")
+    apt-get "${options[@]}" update
+    apt-get "${options[@]}" install -y --download-only --no-install-recommends "${debian_packages[@]}" >/dev/null
+    find "$debian/apt/archives" -name '*.deb' -exec dpkg-deb --extract {} "$debian" \;
+    rm -r "$debian/apt"
+}
+
+# Unoptimised, since they run for less time than optimising would take.
+build_cargo_tools() {
+    CARGO_PROFILE_DEV_DEBUG=false cargo install -q --locked --debug --root "$cargo_tools" \
+        --target-dir "$cargo_tools/build" "${crates[@]}"
+    rm -r "$cargo_tools/build"
+}
+
+# Compiles `core` for the chips once, optimised for speed as rustup's is, so that every build can share it.
+# `alloc` is there to show that the check for an allocator can fail.
+build_sysroot() {
+    local source=$cache/rust-src-$rust_version package=$sysroot/package chip
+    once "$source" micromamba create -y -q -p "$source" -c conda-forge --no-deps "rust-src=$rust_version"
+    cargo new -q --lib --vcs none --name empty "$package"
+    echo '#![no_std]' >"$package/src/lib.rs"
+    RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$source/lib/rustlib/src/rust/library \
+        RUSTFLAGS="-Cembed-bitcode=yes -Zforce-unstable-if-unmarked" cargo build -q --release -Zbuild-std=core,alloc \
+        --manifest-path "$package/Cargo.toml" --target-dir "$package/target" "${chips[@]/#/--target=}"
+    for chip in "${chips[@]}"; do
+        install -D -t "$sysroot/lib/rustlib/$chip/lib" "$package/target/$chip"/release/deps/lib{core,alloc,compiler_builtins}-*.rlib
+    done
+    rm -r "$package"
+}
+
+install_firmware_tools() {
+    once "$debian" unpack_debian
+    once "$cargo_tools" build_cargo_tools
+    local chip libraries
+    for chip in "${chips[@]}"; do
+        if [[ ! -d $(rustc --print target-libdir --target "$chip") ]]; then
+            once "$sysroot" build_sysroot
+            export "CARGO_TARGET_$(tr a-z- A-Z_ <<<"$chip")_RUSTFLAGS=--sysroot=$sysroot"
+        fi
+    done
+    libraries=lib/$(gcc -print-multiarch)
+    export PATH=$cargo_tools/bin:$debian/usr/bin:$PATH
+    export LD_LIBRARY_PATH=$debian/usr/$libraries:$debian/$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}

@@ -1,0 +1,1 @@
+/* The board has no generated crate; its interrupt table is in src/board.rs. */
