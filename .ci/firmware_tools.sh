@@ -38,7 +38,8 @@ build_sysroot() {
         RUSTFLAGS="-Cembed-bitcode=yes -Zforce-unstable-if-unmarked" cargo build -q --release -Zbuild-std=core,alloc \
         --manifest-path "$package/Cargo.toml" --target-dir "$package/target" "${chips[@]/#/--target=}"
     for chip in "${chips[@]}"; do
-        install -D -t "$sysroot/lib/rustlib/$chip/lib" "$package/target/$chip"/release/deps/lib{core,alloc,compiler_builtins}-*.rlib
+        install -D -t "$sysroot/lib/rustlib/$chip/lib" \
+            "$package/target/$chip"/release/deps/lib{core,alloc,compiler_builtins}-*.rlib
     done
     rm -r "$package"
 }

@@ -138,7 +138,8 @@ int main(void) {
         ports_are_described(executable);
         bad_buffers_are_refused(executable);
         OK(anb_executable_run(executable, &INPUT, 1, OUTPUTS, 2));
-        for (int at = 0; at < BATCH * 10; at++) CHECK(logits[at / 10][at % 10] <= logits[at / 10][digits[at / 10]]);
+        for (int at = 0; at < BATCH * 10; at++)
+            CHECK(logits[at / 10][at % 10] <= logits[at / 10][digits[at / 10]]);
         streams_give_the_results_of_a_plain_run(device, executable);
         OK(anb_executable_free(executable));
         OK(anb_device_free(device));

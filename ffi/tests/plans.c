@@ -180,7 +180,8 @@ static void a_loop_stops_at_its_limit_and_where_the_data_ends(bool may_prefetch)
 
     state self = {.batches_left = 5};
     anb_plan *plan = new_plan(graph);
-    anb_executor *executor = new_executor(plan, (anb_driver){&self, launch_loop, NULL, has_ended, begin_step, NULL, NULL});
+    anb_executor *executor =
+        new_executor(plan, (anb_driver){&self, launch_loop, NULL, has_ended, begin_step, NULL, NULL});
     uint32_t x, y, steps;
     OK(anb_executor_bind(executor, X, &x, 4));
     OK(anb_executor_bind(executor, Y, &y, 4));

@@ -1,6 +1,24 @@
-//! Links `measure` for the board of the example firmware.
+//! Links `measure` for the board of the example firmware, and tells it what plans the host makes.
 
-fn main() {
+#[path = "src/bin/measure/lattice.rs"]
+mod lattice;
+
+use anabranch_core::{Adjuster, GraphBuilder, PlanFile, Planner};
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+fn checksum(is_loop: bool) -> Outcome<u32> {
+    let (mut built, mut adjusted) = (lattice::EMPTY, lattice::EMPTY);
+    let builder = GraphBuilder::new(&mut adjusted.0, &mut adjusted.1, &mut adjusted.2);
+    let graph = Adjuster::new(lattice::lattice(&mut built, is_loop))?.adjust(builder)?;
+    let (mut storage, mut scratch) = ([0; 8192], [0; 8192]);
+    let planned = Planner::new(graph, 4)?.plan(&mut storage, &mut scratch)?;
+    Ok(PlanFile::write(graph, planned.plan(), &[], |_| ())?)
+}
+
+fn main() -> Outcome<()> {
     println!("cargo::rustc-link-search={}/../../examples/firmware", env!("CARGO_MANIFEST_DIR"));
     println!("cargo::rustc-link-arg-bin=measure=-Tlink.x");
+    let checksums = [checksum(false)?, checksum(true)?];
+    Ok(std::fs::write(std::env::var("OUT_DIR")? + "/host_checksums.rs", format!("{checksums:?}"))?)
 }

@@ -1,5 +1,6 @@
-// Runs the pipeline of examples/firmware from its .plan file, with a queue that an interrupt fills, and checks the
-// result against a plain loop. With PLAN_ON_CHIP it then builds and plans the same graph itself, and runs that.
+// Runs the pipeline of examples/firmware from its .plan file, with a queue that an interrupt fills, and
+// checks the result against a plain loop. With PLAN_ON_CHIP it then builds and plans the same graph itself,
+// and runs that.
 
 #include <anabranch.h>
 
@@ -10,9 +11,16 @@
 #define CHECK(call) check(call, #call)
 #define MEMORY(bytes) (&(anb_memory){(uint64_t[((bytes) + 7) / 8]){0}, bytes, 0})
 
-typedef struct { int16_t at[32]; } block;
-typedef struct { int16_t at[3]; } history;
-typedef struct { int32_t sum, peak; uint32_t digest; } totals;
+typedef struct {
+    int16_t at[32];
+} block;
+typedef struct {
+    int16_t at[3];
+} history;
+typedef struct {
+    int32_t sum, peak;
+    uint32_t digest;
+} totals;
 
 extern const char plan_file[], plan_file_end[];
 
@@ -148,7 +156,8 @@ static void run_from_flash(void) {
     CHECK(anb_plan_checksum(plan, &checksum));
     CHECK(checksum == PIPELINE_CHECKSUM ? ANB_OK : ANB_INVALID);
     CHECK(anb_plan_verify(plan, MEMORY(PIPELINE_SCRATCH_BYTES)));
-    run("a plan read from flash", plan, (pipeline){.filter = PIPELINE_KERNEL_FILTER, .reduce = PIPELINE_KERNEL_REDUCE});
+    run("a plan read from flash", plan,
+        (pipeline){.filter = PIPELINE_KERNEL_FILTER, .reduce = PIPELINE_KERNEL_REDUCE});
 }
 
 #ifdef PLAN_ON_CHIP
@@ -169,7 +178,8 @@ static void plan_and_run(void) {
     CHECK(anb_graph_add_buffer(graph, ANB_KIND_PARAMETER, sizeof(totals), &sums));
 
     const anb_access sampling[] = {WRITE(samples, block)};
-    const anb_access filtering[] = {READ(samples, block), READ(before, history), WRITE(smooth, block), WRITE(before, history)};
+    const anb_access filtering[] = {READ(samples, block), READ(before, history), WRITE(smooth, block),
+                                    WRITE(before, history)};
     const anb_access reducing[] = {READ(smooth, block), READ(sums, totals), WRITE(sums, totals)};
     pipeline self = {0};
     CHECK(anb_graph_add_kernel(graph, ANB_ROLE_FETCH, 200, 1 << 1, sampling, 1, &fetch));
