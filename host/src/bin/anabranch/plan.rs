@@ -38,7 +38,7 @@ fn check_output(path: &Path, is_model: bool) -> Result<(), Failure> {
     let mut extensions = ["json", "plan", "h", "rs"].into_iter().chain(is_model.then_some("onnx"));
     let Some(extension) = extensions.find(|extension| has_extension(path, extension)) else {
         return Err(Failure::usage(format_args!(
-            "plans are written as .json or .plan, their ids as .h or .rs, and models as .onnx; not as {}",
+            "cannot write {}: a plan is .json or .plan, its ids are .h or .rs, and only a model gives .onnx",
             path.display()
         )));
     };
