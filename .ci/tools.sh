@@ -41,17 +41,3 @@ prepare_test_data() {
     install_python
     once "$data" create_test_data
 }
-
-# Uses rustup's library for the target if it is installed, and otherwise compiles `core` from source.
-build_for_bare_metal() {
-    if [[ -d $(rustc --print target-libdir --target "$1") ]]; then
-        cargo build --locked --target "$@"
-        return
-    fi
-    local version source
-    version=$(rustc --version | cut -d' ' -f2)
-    source=$cache/rust-src-$version
-    once "$source" micromamba create -y -q -p "$source" -c conda-forge --no-deps "rust-src=$version"
-    RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$source/lib/rustlib/src/rust/library \
-        cargo build --locked -Zbuild-std=core --target "$@"
-}
