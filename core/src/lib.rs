@@ -42,6 +42,9 @@
 //! A graph with a [fetch](GraphBuilder::fetch) becomes a loop: pass it through the [`Adjuster`], plan it, and give
 //! the executor the [number of steps](Executor::set_steps).
 //!
+//! A [`Tuner`] makes better plans than the planner, also within a memory limit, and a [`Packer`] packs buffers that have
+//! no graph.
+//!
 //! A plan can also be made beforehand and kept in flash, as a [`PlanFile`]. Loading, verifying and running it cannot
 //! panic.
 //!
@@ -62,6 +65,7 @@ mod graph;
 mod ids;
 mod list;
 mod max_tree;
+mod pack;
 mod plan;
 mod planner;
 mod resources;
@@ -77,8 +81,9 @@ pub use containers::{ArrayError, ArraySlot, QueueError, TensorArray, TensorQueue
 pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelRole, Region};
 pub use ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId, StreamSet};
 pub use list::{Fixed, List, Storage};
+pub use pack::{Interval, PackError, Packer, Packing};
 pub use plan::{Action, Command, MalformedPlan, Plan, PlanFile, PlanFileError, TracePoint};
-pub use planner::{PlanError, Planned, Planner};
+pub use planner::{PlanError, Planned, Planner, TuneError, Tuner};
 #[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
 pub use resources::{Busy, SpinLock};
 pub use resources::{

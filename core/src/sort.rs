@@ -22,6 +22,12 @@ pub(crate) fn sort_indices<K: Ord>(table: &mut [u32], key: impl Fn(usize) -> K) 
     sort_by_key(table, |&index| (key(index as usize), index));
 }
 
+/// 32 bits that look random, for shaking an order in a way that can be repeated.
+pub(crate) fn scramble(seed: u64) -> u64 {
+    let mixed = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32
+}
+
 type IsLess<'a, T> = &'a dyn Fn(&T, &T) -> bool;
 
 fn heapsort<T>(mut items: &mut [T], is_less: IsLess<'_, T>) {

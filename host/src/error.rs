@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Unsupported,
     /// The verifier rejected a plan; see [`Error::faults`].
     UnsafePlan,
+    /// No plan fits the memory limit; see [`Error::smallest_arena_bytes`].
+    DoesNotFit,
     /// The device is missing, is out of memory, streams or events, or failed.
     Device,
     /// A user's kernel or callback returned an error or panicked.
@@ -51,6 +53,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     faults: Vec<String>,
+    smallest_arena_bytes: Option<u64>,
 }
 
 /// The result of anything that can fail with an [`Error`].
@@ -71,8 +74,17 @@ impl Error {
         &self.faults
     }
 
+    /// For [`ErrorKind::DoesNotFit`], the smallest arena that was found. A limit of that many bytes is met.
+    pub fn smallest_arena_bytes(&self) -> Option<u64> {
+        self.smallest_arena_bytes
+    }
+
+    pub(crate) fn does_not_fit(message: impl Display, smallest: u64) -> Self {
+        Self { smallest_arena_bytes: Some(smallest), ..Self::new(ErrorKind::DoesNotFit, message) }
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), faults: Vec::new() }
+        Self { kind, message: message.to_string(), faults: Vec::new(), smallest_arena_bytes: None }
     }
 
     /// Puts `subject` in front of the message.
@@ -91,11 +103,9 @@ impl Error {
     }
 
     pub(crate) fn unsafe_plan(faults: Vec<String>) -> Self {
-        Self {
-            kind: ErrorKind::UnsafePlan,
-            message: format!("the plan is unsafe: {}", faults.join("; ")),
-            faults,
-        }
+        let error =
+            Self::new(ErrorKind::UnsafePlan, format_args!("the plan is unsafe: {}", faults.join("; ")));
+        Self { faults, ..error }
     }
 }
 

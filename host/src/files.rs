@@ -1,14 +1,21 @@
 //! Reading and writing whole files, with the path in every error.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, ensure};
 
 /// Passes the file's bytes to `parse`.
 pub(crate) fn read<T>(path: &Path, parse: impl FnOnce(Vec<u8>) -> Result<T>) -> Result<T> {
     std::fs::read(path).map_err(Error::io).and_then(parse).context(|| path.display())
+}
+
+pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!is_malformed, "the text is neither UTF-8 nor UTF-16 with a byte order mark; save it as UTF-8");
+    Ok(text)
 }
 
 fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {

@@ -37,7 +37,7 @@ mod tensor;
 mod train;
 
 pub use anabranch_core::sim::Census;
-pub use anabranch_core::{Capability, DeviceInfo, Handle};
+pub use anabranch_core::{Capability, DeviceInfo, Handle, Packing};
 pub use containers::{TensorArray, TensorQueue};
 pub use device::{
     CudaKernel, CudaModule, Device, DeviceTensor, Download, Event, EventFlags, LoopForm, OfflineModel,
@@ -51,7 +51,7 @@ pub use executor::{
 pub use model::{Dim, Loss, Model, ModelBuilder, ModelInput, Node, Optimizer, Recipe, TrainingStep};
 pub use ops::catalog::{Attribute, operators};
 pub use ops::{CustomKernel, CustomNode, CustomOperator};
-pub use plan::{KernelGraph, Plan};
+pub use plan::{BufferList, KernelGraph, PackedList, Plan};
 pub use report::Trace;
 pub use tensor::{DType, Element, Tensor, TensorType, Tensors, View, ViewMut};
 pub use train::{Batches, Dataset, Progress, TrainOptions, Trained};

@@ -1,7 +1,7 @@
 //! The order that a packing demands: a buffer's accesses follow those of whatever held its bytes before.
 
-use super::greedy::BufferIndex;
 use super::lifetimes::Lifetimes;
+use crate::pack::BufferIndex;
 use crate::schedule::raise;
 use crate::sort::sort_indices;
 use crate::storage::Grid;

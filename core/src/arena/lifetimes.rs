@@ -1,35 +1,17 @@
 //! When each feature buffer is in use, and which pairs can therefore share bytes.
 
-use bytemuck::{Pod, Zeroable};
-
 use crate::graph::{Graph, KernelRole};
+use crate::pack::{Demands, Life};
 use crate::schedule::{Clocks, Timeline};
 use crate::storage::{Carver, Grid};
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct Life {
-    /// The padded size; 0 for a buffer outside the arena.
-    pub bytes: u64,
-    /// The position of the first access; `u32::MAX` if there is none.
-    pub birth: u32,
-    /// The position from which any new buffer may take these bytes. Some may do so sooner.
-    pub release: u32,
-}
-
-impl Life {
-    pub fn is_used(&self) -> bool {
-        self.birth != u32::MAX
-    }
-}
-
 /// Visits the features that fetches use, perhaps with repeats. They are alive throughout a loop, and are not packed.
-pub(super) fn each_fetched(graph: &Graph<'_>, visit: &mut dyn FnMut(usize)) {
+pub(crate) fn each_fetched(graph: &Graph<'_>, visit: &mut dyn FnMut(usize)) {
     graph.with_role(KernelRole::Fetch).for_each(|fetch| graph.features_used(fetch).for_each(&mut *visit));
 }
 
 /// `bytes`, rounded up to the graph's alignment.
-pub(super) fn padded(graph: &Graph<'_>, bytes: u64) -> u64 {
+pub(crate) fn padded(graph: &Graph<'_>, bytes: u64) -> u64 {
     (bytes + graph.alignment() - 1) & graph.alignment().wrapping_neg()
 }
 
@@ -63,7 +45,7 @@ impl<'a> Lifetimes<'a> {
     pub fn measure(&mut self, timeline: &Timeline<'_>, clocks: &Clocks<'_>) {
         for (life, buffer) in self.lives.iter_mut().zip(self.graph.buffers()) {
             let bytes = if buffer.is_feature() { padded(self.graph, buffer.bytes()) } else { 0 };
-            *life = Life { bytes, birth: u32::MAX, release: 0 };
+            *life = Life { bytes, ..Life::UNUSED };
         }
         self.last_use.fill(0);
         self.preceded_by.fill(u32::MAX);
@@ -75,9 +57,7 @@ impl<'a> Lifetimes<'a> {
                 known.for_each(|(all, &this)| *all = this.min(*all));
             }
         }
-        each_fetched(self.graph, &mut |buffer| {
-            self.lives[buffer] = Life { bytes: 0, birth: u32::MAX, release: 0 }
-        });
+        each_fetched(self.graph, &mut |buffer| self.lives[buffer] = Life::UNUSED);
         for stream in 0..timeline.streams() {
             let mut settled = timeline.placements.len();
             let own = timeline.placements.iter().enumerate().rev().filter(|(_, p)| p.stream() == stream);
@@ -94,17 +74,20 @@ impl<'a> Lifetimes<'a> {
     /// Recomputes the releases. With `u64::MAX`, only the existing order counts.
     pub fn set_slack(&mut self, timeline: &Timeline<'_>, slack: u64) {
         self.slack = slack;
-        for (buffer, life) in self.lives.iter_mut().enumerate() {
-            let last_uses =
-                self.last_use.row(buffer).iter().filter_map(|&mark| (mark as usize).checked_sub(1));
-            let releases = last_uses.map(|at| self.settled[at].min(timeline.first_clear_of(at, slack)));
-            life.release = releases.max().unwrap_or(0);
+        for buffer in 0..self.lives.len() {
+            self.lives[buffer].release = self.release(timeline, buffer, slack);
         }
+    }
+
+    #[inline(never)]
+    fn release(&self, timeline: &Timeline<'_>, buffer: usize, slack: u64) -> u32 {
+        let last_uses = self.last_use.row(buffer).iter().filter_map(|&mark| (mark as usize).checked_sub(1));
+        last_uses.map(|at| self.settled[at].min(timeline.first_clear_of(at, slack))).max().unwrap_or(0)
     }
 
     /// Whether two used buffers need separate bytes.
     #[inline(never)]
-    pub fn conflict(&self, timeline: &Timeline<'_>, a: usize, b: usize) -> bool {
+    fn conflict(&self, timeline: &Timeline<'_>, a: usize, b: usize) -> bool {
         let (first, second) = if self.lives[a].birth <= self.lives[b].birth { (a, b) } else { (b, a) };
         let birth = self.lives[second].birth;
         let born_at = timeline.placements[birth as usize].start;
@@ -114,5 +97,19 @@ impl<'a> Lifetimes<'a> {
         };
         let mut streams = self.last_use.row(first).iter().zip(self.preceded_by.row(second));
         streams.any(|(&last, &known)| last > known && !long_over(last))
+    }
+}
+
+impl Demands for (&Lifetimes<'_>, &Timeline<'_>) {
+    fn lives(&self) -> &[Life] {
+        self.0.lives
+    }
+
+    fn conflict(&self, a: usize, b: usize) -> bool {
+        self.0.conflict(self.1, a, b)
+    }
+
+    fn held_until(&self, buffer: usize) -> u32 {
+        self.0.release(self.1, buffer, 0)
     }
 }

@@ -1,42 +1,44 @@
 //! Places feature buffers in one arena. Two share bytes only if every access to one happens before every
 //! access to the other.
 
-mod bound;
-mod greedy;
 mod handover;
 mod lifetimes;
+mod thorough;
 
 use core::num::NonZeroU64;
 
-use greedy::Packer;
 use lifetimes::Lifetimes;
+pub(crate) use lifetimes::{each_fetched, padded};
+pub(crate) use thorough::{Thorough, Wish};
 
 use crate::divide::divide;
 use crate::graph::Graph;
+use crate::pack::{FirstFit, Packing, peak_bytes};
 use crate::schedule::{Clocks, Timeline, raise};
 use crate::storage::Carver;
 
 /// An arena within one part in this many of the tightest is not worth further waits.
 const TOLERATED_EXCESS: u64 = 8;
 
-pub(crate) struct Packing {
-    pub arena_bytes: u64,
-    pub lower_bound_bytes: u64,
-}
+/// The pairs of buffers that one pass of first-fit may compare.
+const PAIR_BUDGET: usize = 1 << 26;
+
+/// The slack with which buffers share bytes only where the streams are ordered already.
+const UNORDERED: u64 = u64::MAX;
 
 pub(crate) struct ArenaPlanner<'a> {
     graph: &'a Graph<'a>,
     lifetimes: Lifetimes<'a>,
-    packer: Packer<'a>,
+    first_fit: FirstFit<'a>,
 }
 
 impl<'a> ArenaPlanner<'a> {
     pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>, streams: usize) -> Self {
-        let packer = Packer::carve(carver, graph.buffers().len());
-        Self { graph, lifetimes: Lifetimes::carve(carver, graph, streams), packer }
+        let first_fit = FirstFit::carve(carver, graph.buffers().len(), PAIR_BUDGET);
+        Self { graph, lifetimes: Lifetimes::carve(carver, graph, streams), first_fit }
     }
 
-    /// Fills `offsets`, and may tighten `clocks`; see [`place`](Self::place).
+    /// Fills `offsets`, and may tighten `clocks`; see [`choose_slack`](Self::choose_slack).
     pub fn plan(
         &mut self,
         timeline: &Timeline<'_>,
@@ -44,7 +46,16 @@ impl<'a> ArenaPlanner<'a> {
         min_saving_bytes: u64,
         offsets: &mut [u64],
     ) -> Packing {
-        let mut packing = self.place(timeline, clocks, min_saving_bytes, offsets);
+        let lower_bound_bytes = self.measure(timeline, clocks);
+        let (arena_bytes, slack) = self.choose_slack(timeline, lower_bound_bytes, min_saving_bytes, offsets);
+        if slack != UNORDERED {
+            let (graph, needs) =
+                (self.graph, handover::needs(&mut self.lifetimes, &mut self.first_fit.index, offsets));
+            clocks.tighten(timeline, &mut |kernel, marks| {
+                graph.features_used(kernel).for_each(|buffer| raise(marks, needs.row(buffer)))
+            });
+        }
+        let mut packing = Packing { arena_bytes, lower_bound_bytes };
         self.add_fetched(&mut packing, offsets);
         packing
     }
@@ -64,52 +75,57 @@ impl<'a> ArenaPlanner<'a> {
         });
     }
 
-    /// Packs the other features. Streams that never meet can share nothing, so where that would cost at least
-    /// `min_saving_bytes`, this orders them further, only in ways that the timeline already predicts.
-    fn place(
-        &mut self,
-        timeline: &Timeline<'_>,
-        clocks: &mut Clocks<'_>,
-        min_saving_bytes: u64,
-        offsets: &mut [u64],
-    ) -> Packing {
+    /// Returns the most bytes alive at once.
+    fn measure(&mut self, timeline: &Timeline<'_>, clocks: &Clocks<'_>) -> u64 {
         self.lifetimes.measure(timeline, clocks);
-        self.lifetimes.set_slack(timeline, 0);
-        let lower_bound_bytes = bound::peak_bytes(self.lifetimes.lives, &mut self.packer.index);
-        let mut pack = |slack| {
-            self.lifetimes.set_slack(timeline, slack);
-            self.packer.pack(&self.lifetimes, timeline, lower_bound_bytes, offsets)
-        };
-        let unordered = pack(u64::MAX);
-        let worth_ordering = |tight: u64| {
-            unordered > tight + tight / TOLERATED_EXCESS && unordered - tight >= min_saving_bytes
-        };
-        if timeline.streams() == 1 || !worth_ordering(lower_bound_bytes) {
-            return Packing { arena_bytes: unordered, lower_bound_bytes };
-        }
-        let wait_cost = self.graph.wait_cost();
-        let tight = pack(wait_cost);
-        if !worth_ordering(tight) {
-            return Packing { arena_bytes: pack(u64::MAX), lower_bound_bytes };
-        }
+        self.peak(timeline)
+    }
 
-        // Costs are estimates. The more slack a wait has, the less likely it is to stall in a real run.
+    fn peak(&mut self, timeline: &Timeline<'_>) -> u64 {
+        self.lifetimes.set_slack(timeline, 0);
+        peak_bytes(self.lifetimes.lives, &mut self.first_fit.index)
+    }
+
+    #[inline(never)]
+    fn pack(&mut self, timeline: &Timeline<'_>, slack: u64, bound: u64, offsets: &mut [u64]) -> u64 {
+        self.lifetimes.set_slack(timeline, slack);
+        self.first_fit.pack(&(&self.lifetimes, timeline), bound, offsets)
+    }
+
+    /// Costs are estimates. The more slack a wait has, the less likely it is to stall in a real run.
+    fn slacks(&self) -> [u64; 3] {
         let work: u64 = self.graph.kernels().iter().map(|kernel| kernel.cost()).sum();
         let typical_cost =
             NonZeroU64::new(self.graph.kernels().len() as u64).map_or(0, |kernels| divide(work, kernels).0);
-        let tolerated = tight + tight / TOLERATED_EXCESS;
-        let mut arena_bytes = pack(wait_cost + typical_cost);
-        if arena_bytes > tolerated {
-            arena_bytes = pack(wait_cost + typical_cost / 8);
-        }
-        if arena_bytes > tolerated {
-            arena_bytes = pack(wait_cost);
-        }
+        let wait_cost = self.graph.wait_cost();
+        [wait_cost + typical_cost, wait_cost + typical_cost / 8, wait_cost]
+    }
 
-        let needs = handover::needs(&mut self.lifetimes, &mut self.packer.index, offsets);
-        clocks.tighten(timeline, &mut |kernel, marks| {
-            self.graph.features_used(kernel).for_each(|buffer| raise(marks, needs.row(buffer)));
-        });
-        Packing { arena_bytes, lower_bound_bytes }
+    /// Packs the other features, and returns the size and the slack. Streams that never meet can share nothing, so
+    /// where that would cost at least `min_saving_bytes`, they are to be ordered further, only in ways that the timeline
+    /// already predicts.
+    fn choose_slack(
+        &mut self,
+        timeline: &Timeline<'_>,
+        bound: u64,
+        min_saving_bytes: u64,
+        offsets: &mut [u64],
+    ) -> (u64, u64) {
+        let unordered = self.pack(timeline, UNORDERED, bound, offsets);
+        let worth_ordering = |tight: u64| {
+            unordered > tight + tight / TOLERATED_EXCESS && unordered - tight >= min_saving_bytes
+        };
+        if timeline.streams() == 1 || !worth_ordering(bound) {
+            return (unordered, UNORDERED);
+        }
+        let tight = self.pack(timeline, self.graph.wait_cost(), bound, offsets);
+        let mut chosen = (0, 0);
+        for slack in if worth_ordering(tight) { self.slacks() } else { [UNORDERED; 3] } {
+            chosen = (self.pack(timeline, slack, bound, offsets), slack);
+            if slack == UNORDERED || chosen.0 <= tight + tight / TOLERATED_EXCESS {
+                break;
+            }
+        }
+        chosen
     }
 }

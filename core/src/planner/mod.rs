@@ -1,10 +1,12 @@
 //! Turns a graph into a plan.
 
 mod passes;
+mod tuner;
 
 use core::fmt;
 
 use passes::{Scratch, Tables};
+pub use tuner::{TuneError, Tuner};
 
 use crate::adjust::{Form, TracePoints};
 use crate::graph::{Graph, KernelRole};
@@ -94,6 +96,8 @@ impl<'a> Planned<'a> {
 }
 
 /// Assigns streams, inserts waits and packs the arena. The same request always gives the same plan.
+///
+/// It is small enough for a microcontroller. A [`Tuner`] makes better plans, with more code, memory and time.
 #[derive(Clone, Copy, Debug)]
 pub struct Planner<'g> {
     graph: Graph<'g>,

@@ -4,7 +4,9 @@
 
 use super::Planner;
 use crate::adjust::{Assembler, Form};
-use crate::arena::{ArenaPlanner, Packing};
+use crate::arena::ArenaPlanner;
+use crate::ids::StreamId;
+use crate::pack::Packing;
 use crate::plan::{Command, Plan};
 use crate::schedule::{Clocks, Emitter, Scheduler, Timeline};
 use crate::storage::Carver;
@@ -13,7 +15,7 @@ use crate::storage::Carver;
 pub(super) struct Tables<'a> {
     commands: &'a mut [Command],
     stream_ends: &'a mut [u32],
-    offsets: &'a mut [u64],
+    pub offsets: &'a mut [u64],
 }
 
 impl<'a> Tables<'a> {
@@ -38,7 +40,7 @@ impl<'a> Tables<'a> {
 pub(super) struct Scratch<'a> {
     planner: &'a Planner<'a>,
     pub timeline: Timeline<'a>,
-    clocks: Clocks<'a>,
+    pub clocks: Clocks<'a>,
     room: &'a mut [u8],
 }
 
@@ -75,7 +77,7 @@ impl<'a> Scratch<'a> {
     }
 
     #[inline(never)]
-    fn emit(&mut self, tables: &mut Tables<'_>) {
+    pub fn emit(&mut self, tables: &mut Tables<'_>) {
         let stream_ends = &mut tables.stream_ends[..self.timeline.streams()];
         let mut emitter = self.planner.emitter(&mut Carver::new(self.room));
         emitter.emit(&self.timeline, &mut self.clocks, tables.commands, stream_ends);
@@ -83,7 +85,7 @@ impl<'a> Scratch<'a> {
 
     /// Adds the loop's commands and the trace points around a copy of the step.
     #[inline(never)]
-    fn wrap(&mut self, tables: &mut Tables<'_>) {
+    pub fn wrap(&mut self, tables: &mut Tables<'_>) {
         let (Planner { graph, points, form, .. }, mut streams) = (self.planner, self.timeline.streams());
         if self.planner.added_commands() > 0 {
             let mut step = self.planner.step(&mut Carver::new(self.room));
@@ -112,9 +114,12 @@ impl Planner<'_> {
     }
 
     fn scheduler<'a>(&'a self, carver: &mut Carver<'a>, commands: &'a mut [Command]) -> Scheduler<'a> {
-        let reserved = if let Form::Prefetch(stream) = self.form { Some(stream) } else { None };
         carver.offer(commands, self.commands());
-        Scheduler::carve(carver, &self.graph, self.streams, reserved)
+        Scheduler::carve(carver, &self.graph, self.streams, self.fetch_stream())
+    }
+
+    pub(super) fn fetch_stream(&self) -> Option<StreamId> {
+        if let Form::Prefetch(stream) = self.form { Some(stream) } else { None }
     }
 
     fn arena_planner<'a>(&'a self, carver: &mut Carver<'a>, commands: &'a mut [Command]) -> ArenaPlanner<'a> {

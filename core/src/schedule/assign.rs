@@ -17,7 +17,7 @@ const GAPS: usize = 8;
 
 /// The graph's own order usually keeps the least memory alive, so the critical path's order has to beat
 /// it by more than one part in this many.
-const WORTHWHILE_GAIN: NonZeroU64 = NonZeroU64::new(200).unwrap();
+pub(super) const WORTHWHILE_GAIN: NonZeroU64 = NonZeroU64::new(200).unwrap();
 
 /// When one stream is free.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -65,13 +65,13 @@ impl Calendar {
 }
 
 pub(super) struct Assigner<'a> {
-    graph: &'a Graph<'a>,
+    pub graph: &'a Graph<'a>,
     /// The stream that is kept for the fetches.
     reserved: Option<StreamId>,
     calendars: &'a mut [Calendar],
     /// For each kernel, the cost of the longest path that starts with it.
     ranks: &'a mut [u64],
-    by_rank: &'a mut [u32],
+    pub by_rank: &'a mut [u32],
 }
 
 impl<'a> Assigner<'a> {
@@ -106,12 +106,9 @@ impl<'a> Assigner<'a> {
     }
 
     fn prefer_one_stream(&self, timeline: &mut Timeline<'_>) {
-        let (mut common, mut work) = (StreamSet::ALL, 0);
-        for kernel in self.graph.kernel_ids() {
-            (common, work) = (common.and(self.allowed(kernel)), work + self.cost(kernel));
-        }
+        let (common, work) = self.serial();
         let streams_pay = self.calendars.len() > 1 && timeline.makespan() < work;
-        if let Some(StreamId(stream)) = common.iter().next().filter(|_| !streams_pay) {
+        if let Some(StreamId(stream)) = common.filter(|_| !streams_pay) {
             let mut now = 0;
             for (kernel, placed) in timeline.placements.iter_mut().enumerate() {
                 let kernel = kernel as u32;
@@ -121,6 +118,24 @@ impl<'a> Assigner<'a> {
         }
     }
 
+    /// A stream that every kernel may run on, and how long they would take there.
+    pub fn serial(&self) -> (Option<StreamId>, u64) {
+        let (mut common, mut work) = (StreamSet::ALL, 0);
+        for kernel in self.graph.kernel_ids() {
+            (common, work) = (common.and(self.allowed(kernel)), work + self.cost(kernel));
+        }
+        (common.iter().next(), work)
+    }
+
+    pub fn streams(&self) -> usize {
+        self.calendars.len()
+    }
+
+    /// The length of the longest path, once the kernels are ranked.
+    pub fn critical_path(&self) -> u64 {
+        self.by_rank.first().map_or(0, |&kernel| self.ranks[kernel as usize])
+    }
+
     /// Fetches stand in the step as its first kernels on stream 0, until the loop moves them out.
     fn allowed(&self, id: KernelId) -> StreamSet {
         let (kernel, offered) = (self.graph.kernels()[id.index()], StreamSet::first(self.calendars.len()));
@@ -128,12 +143,12 @@ impl<'a> Assigner<'a> {
         if kernel.role() == KernelRole::Step { kernel.streams().and(offered) } else { StreamSet::first(1) }
     }
 
-    fn cost(&self, id: KernelId) -> u64 {
+    pub fn cost(&self, id: KernelId) -> u64 {
         let kernel = self.graph.kernels()[id.index()];
         if kernel.role() == KernelRole::Fetch && self.reserved.is_some() { 0 } else { kernel.cost() }
     }
 
-    fn rank(&mut self, frontier: &mut Frontier<'_>) {
+    pub fn rank(&mut self, frontier: &mut Frontier<'_>) {
         frontier.restart();
         for kernel in self.graph.kernel_ids().rev() {
             let mut tail = 0;
@@ -145,23 +160,38 @@ impl<'a> Assigner<'a> {
 
     /// Returns the makespan.
     fn schedule(&mut self, by_rank: bool, frontier: &mut Frontier<'_>, timeline: &mut Timeline<'_>) -> u64 {
-        frontier.restart();
-        self.calendars.fill(Calendar::zeroed());
+        self.begin(frontier);
         for turn in self.graph.kernel_ids() {
             let kernel = if by_rank { KernelId(self.by_rank[turn.index()]) } else { turn };
-            self.calendars.iter_mut().for_each(|calendar| calendar.input_mark = 0);
-            frontier.visit(kernel, &mut |predecessor| {
-                let placed = timeline.placements[predecessor];
-                let mark = &mut self.calendars[placed.stream()].input_mark;
-                *mark = (placed.finish + 1).max(*mark);
-            });
-            timeline.placements[kernel.index()] = self.place(kernel);
+            self.add(kernel, 0, frontier, timeline);
         }
         timeline.makespan()
     }
 
+    pub fn begin(&mut self, frontier: &mut Frontier<'_>) {
+        frontier.restart();
+        self.calendars.fill(Calendar::zeroed());
+    }
+
+    /// Places a kernel whose predecessors are placed. Given the kernels backwards, this plans a run that ends at time 0.
+    pub fn add(
+        &mut self,
+        kernel: KernelId,
+        not_before: u64,
+        frontier: &mut Frontier<'_>,
+        timeline: &mut Timeline<'_>,
+    ) {
+        self.calendars.iter_mut().for_each(|calendar| calendar.input_mark = 0);
+        frontier.visit(kernel, &mut |predecessor| {
+            let placed = timeline.placements[predecessor];
+            let mark = &mut self.calendars[placed.stream()].input_mark;
+            *mark = (placed.finish + 1).max(*mark);
+        });
+        timeline.placements[kernel.index()] = self.place(kernel, not_before);
+    }
+
     #[inline(never)]
-    fn place(&mut self, id: KernelId) -> Placement {
+    fn place(&mut self, id: KernelId, not_before: u64) -> Placement {
         let cost = self.cost(id);
         // The two latest inputs settle every stream's ready time: its own needs no wait.
         let (mut latest, mut runner_up) = (0, 0);
@@ -173,7 +203,8 @@ impl<'a> Assigner<'a> {
             let calendar = &self.calendars[offered.index()];
             let remote = if calendar.input_mark == latest { runner_up } else { latest };
             let waited = remote.checked_sub(1).map_or(0, |finish| finish + self.graph.wait_cost());
-            let offer = calendar.earliest(waited.max(calendar.input_mark.saturating_sub(1)), cost);
+            let offer =
+                calendar.earliest(waited.max(calendar.input_mark.saturating_sub(1)).max(not_before), cost);
             if offer.0 < start
                 || (offer.0 == start && calendar.is_better_than(&self.calendars[stream as usize]))
             {

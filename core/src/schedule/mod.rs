@@ -4,11 +4,15 @@ mod assign;
 mod clocks;
 mod commands;
 mod events;
+mod memory;
+mod order;
+mod thorough;
 mod timeline;
 
 use assign::Assigner;
 pub(crate) use clocks::{Clocks, raise};
 pub(crate) use commands::Emitter;
+pub(crate) use thorough::Thorough;
 pub(crate) use timeline::Timeline;
 
 use crate::graph::{Frontier, Graph};
@@ -40,6 +44,11 @@ impl<'a> Scheduler<'a> {
     pub fn schedule(&mut self, timeline: &mut Timeline<'_>, clocks: &mut Clocks<'_>) {
         self.frontier.index();
         self.assigner.assign(&mut self.frontier, timeline);
+        self.synchronise(timeline, clocks);
+    }
+
+    /// The timeline is sorted.
+    fn synchronise(&mut self, timeline: &Timeline<'_>, clocks: &mut Clocks<'_>) {
         for (position, placed) in timeline.placements.iter().enumerate() {
             self.position_of[placed.kernel().index()] = position as u32;
         }

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::ids::KernelId;
+use super::Clocks;
+use crate::ids::{KernelId, StreamSet};
 use crate::sort::sort_by_key;
 use crate::storage::Carver;
 
@@ -48,6 +49,23 @@ impl<'a> Timeline<'a> {
         let clear = self.placements[position].finish.saturating_add(slack);
         let later = &self.placements[position + 1..];
         (position + 1 + later.partition_point(|placed| placed.start < clear)) as u32
+    }
+
+    /// Moves each kernel to the time at which its waits let it start. The positions stay, and so are no longer by start.
+    pub fn follow(&mut self, clocks: &Clocks<'_>, wait_cost: u64) {
+        let mut free_from = [0; StreamSet::LIMIT];
+        for position in 0..self.placements.len() {
+            let placed = self.placements[position];
+            let others = clocks
+                .clock(position)
+                .iter()
+                .enumerate()
+                .filter(|&(stream, &mark)| stream != placed.stream() && mark > 0);
+            let waited = others.map(|(_, &mark)| self.placements[mark as usize - 1].finish + wait_cost);
+            let start = waited.fold(free_from[placed.stream()], u64::max);
+            free_from[placed.stream()] = start + (placed.finish - placed.start);
+            self.placements[position] = Placement { start, finish: free_from[placed.stream()], ..placed };
+        }
     }
 
     pub fn makespan(&self) -> u64 {

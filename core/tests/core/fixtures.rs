@@ -144,7 +144,26 @@ impl OwnedPlan {
 
     pub fn made_by(planner: Planner<'_>) -> Self {
         let mut storage = dirty(planner.storage_bytes());
-        let planned = planner.plan(&mut storage, &mut dirty(planner.scratch_bytes())).unwrap();
+        Self::of(planner.plan(&mut storage, &mut dirty(planner.scratch_bytes())).unwrap())
+    }
+
+    pub fn tuned_by(tuner: Tuner<'_>) -> Result<Self, TuneError> {
+        tuner.plan(&mut dirty(tuner.storage_bytes()), &mut dirty(tuner.scratch_bytes())).map(Self::of)
+    }
+
+    /// By the planner, by the tuner, or by the tuner within the least memory that it can manage.
+    pub fn made_in_some_way(planner: Planner<'_>, way: u64) -> Self {
+        let tuner = Tuner::new(planner).effort(1 << 17);
+        match Self::tuned_by(tuner.memory_limit(if way % 3 == 1 { u64::MAX } else { 0 })) {
+            _ if way.is_multiple_of(3) => Self::made_by(planner),
+            Err(TuneError::DoesNotFit { smallest, .. }) => {
+                Self::tuned_by(tuner.memory_limit(smallest)).unwrap()
+            }
+            tuned => tuned.unwrap(),
+        }
+    }
+
+    fn of(planned: Planned<'_>) -> Self {
         let plan = planned.plan();
         Self {
             streams: (0..plan.streams() as u32)

@@ -41,7 +41,10 @@ impl OwnedGraph {
     }
 
     fn sunk(&self, streams: usize) -> OwnedPlan {
-        OwnedPlan::made_by(Planner::new(self.graph(), streams).unwrap().wait_to_save(0).sunk())
+        OwnedPlan::made_in_some_way(
+            Planner::new(self.graph(), streams).unwrap().wait_to_save(0).sunk(),
+            self.kernels.len() as u64,
+        )
     }
 }
 

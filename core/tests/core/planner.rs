@@ -11,7 +11,8 @@ fn random_plan(seed: u64, max_kernels: usize) -> (OwnedGraph, OwnedPlan, usize) 
     let (kernels, streams) = (rng.usize(..=max_kernels), rng.usize(1..=6));
     let graph = OwnedGraph::random(&mut rng, kernels, streams);
     let saving = if seed.is_multiple_of(2) { 0 } else { u64::MAX };
-    let plan = OwnedPlan::made_by(Planner::new(graph.graph(), streams).unwrap().wait_to_save(saving));
+    let plan =
+        OwnedPlan::made_in_some_way(Planner::new(graph.graph(), streams).unwrap().wait_to_save(saving), seed);
     (graph, plan, streams)
 }
 
@@ -167,11 +168,13 @@ fn very_large_graphs_of_awkward_shapes_are_planned_and_verified() {
     slices.kernel(1, StreamSet::ALL, &[joined], &[]);
     wide.kernel(1, StreamSet::ALL, &alive, &[]);
     for (graph, makespan) in [(in_place, KERNELS), (slices, KERNELS / 4 + 1), (wide, KERNELS / 4 + 1)] {
-        let plan = graph.plan(4);
-        assert_eq!(
-            (plan.faults(&graph), plan.makespan, plan.arena_bytes),
-            (vec![], makespan, plan.lower_bound_bytes)
-        );
+        let tuned = OwnedPlan::tuned_by(Tuner::new(Planner::new(graph.graph(), 4).unwrap())).unwrap();
+        for plan in [graph.plan(4), tuned] {
+            assert_eq!(
+                (plan.faults(&graph), plan.makespan, plan.arena_bytes),
+                (vec![], makespan, plan.lower_bound_bytes)
+            );
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! From a model and its options to an executable.
 
-use super::draft::Draft;
+use super::draft::{Draft, halving};
 use super::launch::check_sink_size;
 use super::plans::Plans;
 use super::state::State;
@@ -8,6 +8,7 @@ use super::{CompileOptions, Executable};
 use crate::device::{Arena, Device};
 use crate::error::{Context, Result, ensure};
 use crate::model::{Dim, Model};
+use crate::plan::first_that_fits;
 use crate::tensor::{Tensor, Tensors};
 
 impl Model {
@@ -25,14 +26,22 @@ impl Model {
                 examples.insert(name, Tensor::zeros(ty)?);
             }
         }
-        let draft =
-            Draft::lower(&model, &options.bindings, &options, &device, options.stream_limit(&device, 1)?)?;
+        let streams = options.stream_limit(&device, 1)?;
+        if options.memory_limit == u64::MAX {
+            return model.compile_for(streams, options, device);
+        }
+        first_that_fits(halving(streams), |streams| {
+            model.clone().compile_for(streams, options.clone(), device.clone())
+        })
+    }
 
+    fn compile_for(self, streams: usize, options: CompileOptions, device: Device) -> Result<Executable> {
+        let draft = Draft::lower(&self, &options.bindings, &options, &device, streams)?;
         let is_fixed = |dims: &[Dim]| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
-        let can_vary = !model.inputs().iter().all(|input| input.dims().is_some_and(is_fixed))
+        let can_vary = !self.inputs().iter().all(|input| input.dims().is_some_and(is_fixed))
             || draft.signature.pinned.iter().len() > 0
             || options.sink.as_ref().is_some_and(|sink| sink.adds_kernels());
-        let model = (can_vary && options.further_plans > 0).then_some(model);
+        let model = (can_vary && options.further_plans > 0).then_some(self);
         Executable::new(device, draft, Tensors::new(), model, options)
     }
 }

@@ -2,8 +2,8 @@
 
 use anabranch_core::{Access, BufferId, BufferKind, KernelId, Origin, Region, StreamSet};
 
+use super::CompileOptions;
 use super::signature::{Signature, position_in};
-use super::{CompileOptions, TracePoints};
 use crate::device::{Code, Device, Home, Routine};
 use crate::error::{Result, ensure};
 use crate::model::{Bindings, Model};
@@ -31,6 +31,11 @@ pub(super) fn whole(ty: &TensorType) -> Region {
 
 pub(super) fn copy_cost<'a>(types: impl IntoIterator<Item = &'a TensorType>) -> u64 {
     1 + types.into_iter().map(|ty| ty.bytes() as u64).sum::<u64>() / BYTES_PER_NANOSECOND
+}
+
+/// The stream limits to lower for in turn, until a plan fits its memory limit. Fewer tiles and no prefetch take less.
+pub(super) fn halving(streams: usize) -> impl Iterator<Item = usize> {
+    std::iter::successors(Some(streams), |&streams| (streams > 1).then_some(streams / 2))
 }
 
 impl Draft {
@@ -111,7 +116,7 @@ impl Draft {
         mut self,
         device: &Device,
         steps: u32,
-        points: Option<&TracePoints>,
+        options: &CompileOptions,
     ) -> Result<(Plan, Code, Signature)> {
         let (is_sunk, mut streams) =
             (self.graph.core()?.needs_loop(steps), self.streams.min(self.useful_streams));
@@ -126,19 +131,21 @@ impl Draft {
         let driver = device.driver()?;
         self.graph.pad_features(|bytes| driver.padded(bytes));
         let mut spans = Vec::new();
-        let points = points
+        let points = options
+            .trace_points
+            .as_ref()
             .map(|points| points.locate(&self.graph, self.backward_end.as_deref(), &mut spans))
             .transpose()?;
         // Fewer streams need fewer events. Only a device with very few can run short, so only then is the graph copied.
         let (fewest, events) = (self.graph.streams_needed(), driver.event_limit());
         while streams > fewest && self.graph.kernels() * streams > events {
-            let plan = self.graph.clone().plan_with(streams, is_sunk, points)?;
+            let plan = self.graph.clone().plan_with(streams, options.memory_limit, is_sunk, points)?;
             if plan.events() <= events {
                 return Ok((plan, self.code, self.signature));
             }
             streams = fewest.max(streams / 2);
         }
-        Ok((self.graph.plan_with(streams, is_sunk, points)?, self.code, self.signature))
+        Ok((self.graph.plan_with(streams, options.memory_limit, is_sunk, points)?, self.code, self.signature))
     }
 
     pub fn set_kind(&mut self, buffer: BufferId, kind: BufferKind) {

@@ -279,6 +279,15 @@ impl KernelGraphBuilder {
         self.streams = stream.map_or(StreamSet::ALL, |stream| StreamSet::NONE.with(StreamId::new(stream)));
     }
 
+    /// Lays these features one after another in the arena, each padded to the alignment, so that one collective can cover
+    /// them all.
+    pub fn adjacent(&mut self, features: &[Operand]) {
+        match features.iter().all(|feature| feature.builder == self.number) {
+            true => self.draft.graph.adjacent.push(features.iter().map(|feature| feature.buffer).collect()),
+            false => self.note(invalid!("an adjacent buffer is another graph's")),
+        }
+    }
+
     /// Plans, verifies and loads the kernels. Options about a model's dimensions, constants, fusion and other
     /// shapes have nothing to apply to.
     pub fn compile(self, options: &CompileOptions) -> Result<Executable> {

@@ -14,6 +14,7 @@ use crate::tensor::{Tensor, Tensors};
 pub struct CompileOptions {
     pub(super) device: Option<Device>,
     pub(super) streams: Option<usize>,
+    pub(super) memory_limit: u64,
     pub(super) bindings: Bindings,
     pub(super) skips_fusion: bool,
     /// Each piece of state's input and output.
@@ -38,6 +39,7 @@ impl CompileOptions {
         Self {
             device: None,
             streams: None,
+            memory_limit: u64::MAX,
             bindings: Bindings::default(),
             skips_fusion: false,
             pairs: Vec::new(),
@@ -58,6 +60,12 @@ impl CompileOptions {
     /// Uses at most this many streams, and never over 64 or what the device has left. On the CPU that is also the limit on threads.
     pub fn streams(self, streams: usize) -> Self {
         Self { streams: Some(streams), ..self }
+    }
+
+    /// Gives up concurrency, as little as it can, until each plan's arena has at most this many bytes. Weights, inputs,
+    /// outputs and state are not in the arena.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: bytes, ..self }
     }
 
     /// Binds a symbolic dimension for the first plan.

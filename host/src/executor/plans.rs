@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use super::CompileOptions;
-use super::draft::Draft;
+use super::draft::{Draft, halving};
 use super::signature::{Given, Signature};
 use super::sink::Ending;
 use super::state::State;
@@ -12,6 +12,7 @@ use crate::device::{Code, Device, Home, Loaded};
 use crate::error::{Context, Result, ensure, invalid};
 use crate::model::{Bindings, Model};
 use crate::plan::Plan;
+use crate::plan::first_that_fits;
 use crate::tensor::{Tensor, TensorType, Tensors};
 
 pub(super) struct Variant {
@@ -83,8 +84,11 @@ impl Plans {
         };
         let bindings = self.bindings(model, given, state)?;
         let streams = self.streams.min(self.device.available_streams() + self.spare_streams()).max(1);
-        let draft = Draft::lower(model, &bindings, &self.options, &self.device, streams)?;
-        self.add(draft, false, Some(state)).map(drop).context(|| "planning for other inputs")
+        let model = model.clone();
+        first_that_fits(halving(streams), |streams| {
+            let draft = Draft::lower(&model, &bindings, &self.options, &self.device, streams)?;
+            self.add(draft, false, Some(state)).map(drop).context(|| "planning for other inputs")
+        })
     }
 
     /// Makes the plan for these inputs the latest, if there is one already.
@@ -137,8 +141,7 @@ impl Plans {
         );
         attached.map_or(Ok(()), |sink| sink.add_fetch(&mut draft, &self.device, &self.ending))?;
         let steps = sink.filter(|sink| sink.adds_kernels() == is_attached).map_or(1, |sink| sink.size);
-        let (plan, mut code, signature) =
-            draft.plan(&self.device, steps, self.options.trace_points.as_ref())?;
+        let (plan, mut code, signature) = draft.plan(&self.device, steps, &self.options)?;
 
         self.constants.share(&mut code, self.model.is_some());
         while let Some(stalest) = self.stalest().filter(|_| plan.streams() > self.device.available_streams())

@@ -7,7 +7,7 @@ use anabranch_core::PlanFile;
 
 use super::bindings::Bindings;
 use super::{KernelGraph, Plan, binary};
-use crate::error::{Result, ensure};
+use crate::error::{Context, Result};
 use crate::files;
 
 impl KernelGraph {
@@ -24,13 +24,14 @@ impl Plan {
     }
 
     /// Writes a file, whole or not at all. Its extension chooses what: `.plan` is the binary form for firmware, `.h`
-    /// and `.rs` are that form's ids and sizes as C and Rust constants, and any other is JSON.
+    /// and `.rs` are that form's ids and sizes as C and Rust constants, `.svg` is a picture, and any other is JSON.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let bytes = match extension(path).as_str() {
             "plan" => binary::write(self)?.0,
             "h" => Bindings::of(self)?.c_header(&stem).into(),
+            "svg" => self.to_svg().into(),
             "rs" => Bindings::of(self)?.rust_module().into(),
             _ => (self.to_json() + "\n").into(),
         };
@@ -47,8 +48,6 @@ fn read<T>(path: &Path, from_binary: fn(&[u8]) -> Result<T>, from_json: fn(&str)
         if bytes.starts_with(&PlanFile::MAGIC) || extension(path) == "plan" {
             return from_binary(&bytes);
         }
-        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-        ensure!(!is_malformed, "not JSON: the text is neither UTF-8 nor UTF-16 with a byte order mark");
-        from_json(&text)
+        from_json(&files::text(&bytes).context(|| "not JSON")?)
     })
 }

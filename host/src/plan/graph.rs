@@ -45,6 +45,8 @@ pub struct KernelGraph {
     buffers: Vec<Buffer>,
     kernels: Vec<Kernel>,
     accesses: Vec<Access>,
+    /// Groups of features that lie one after another.
+    pub(crate) adjacent: Vec<Vec<BufferId>>,
     alignment: u64,
     wait_cost: u64,
 }
@@ -58,6 +60,7 @@ impl KernelGraph {
             buffers: Vec::new(),
             kernels: Vec::new(),
             accesses: Vec::new(),
+            adjacent: Vec::new(),
             alignment,
             wait_cost,
         }
@@ -143,6 +146,7 @@ impl KernelGraph {
     pub(crate) fn reordered(&self, order: &[KernelId]) -> Result<Self> {
         let (old, mut new) = (self.core()?, Self::new(self.alignment, self.wait_cost));
         (new.buffers, new.buffer_names) = (self.buffers.clone(), self.buffer_names.clone());
+        new.adjacent.clone_from(&self.adjacent);
         for &id in order {
             let (kernel, name) = (self.kernels[id.index()], &self.kernel_names.names[id.index()]);
             new.add_kernel(name, kernel.cost(), kernel.streams(), old.accesses(id).iter().copied());
@@ -162,6 +166,7 @@ impl KernelGraph {
             buffers: vec![Buffer::EMPTY; buffers],
             kernels: vec![Kernel::EMPTY; kernels],
             accesses: vec![Access::EMPTY; accesses],
+            adjacent: self.adjacent.clone(),
             ..*self
         };
         let builder = GraphBuilder::new(&mut new.buffers, &mut new.kernels, &mut new.accesses);

@@ -2,16 +2,20 @@
 
 mod binary;
 mod bindings;
+mod buffer_list;
 mod file;
 mod graph;
 mod json;
+mod picture;
+mod steps;
 
 use std::collections::HashSet;
 
 use anabranch_core::{
-    self as core, Action, BufferKind, Command, KernelId, Planner, StreamId, StreamSet, TracePoints, Verified,
-    Verifier, VerifyError,
+    self as core, Action, BufferKind, Command, KernelId, Planner, StreamId, StreamSet, TracePoints,
+    TuneError, Tuner, Verified, Verifier, VerifyError,
 };
+pub use buffer_list::{BufferList, PackedList};
 pub use graph::KernelGraph;
 
 use crate::error::{Error, Result, invalid, zeroed};
@@ -47,14 +51,25 @@ impl KernelGraph {
     /// Plans the graph on at most `streams` streams, never over 64, and verifies the result. A graph with fetches
     /// becomes a loop, in which they may take one of those streams.
     pub fn plan(self, streams: usize) -> Result<Plan> {
-        let graph = if self.core()?.needs_loop(1) { self.adjusted(streams > 1)?.0 } else { self };
-        graph.plan_with(streams, false, None)
+        self.plan_within(streams, u64::MAX)
+    }
+
+    /// The same, but gives up concurrency, as little as it can, until the arena has at most `bytes` bytes. Any limit that
+    /// one stream meets is met.
+    pub fn plan_within(self, streams: usize, bytes: u64) -> Result<Plan> {
+        if !self.core()?.needs_loop(1) {
+            return self.plan_with(streams, bytes, false, None);
+        }
+        // Fetching ahead takes a second buffer for the batch.
+        let plan = |prefetches| self.adjusted(prefetches)?.0.plan_with(streams, bytes, false, None);
+        first_that_fits([true, false].into_iter().skip(usize::from(streams < 2)), plan)
     }
 
     /// Plans a graph that is adjusted already.
     pub(crate) fn plan_with(
         self,
         streams: usize,
+        memory_limit: u64,
         is_sunk: bool,
         points: Option<TracePoints<'_>>,
     ) -> Result<Plan> {
@@ -62,16 +77,36 @@ impl KernelGraph {
             .map(|planner| if is_sunk { planner.sunk() } else { planner })
             .and_then(|planner| points.map_or(Ok(planner), |points| planner.traced(points)))
             .map_err(|error| invalid!("{}", error.named(&self)))?;
-        let mut storage = zeroed(planner.storage_bytes())?;
-        let planned = planner
-            .plan(&mut storage, &mut zeroed(planner.scratch_bytes())?)
-            .map_err(|error| invalid!("{error}"))?;
+        let groups: Vec<_> = self.adjacent.iter().map(Vec::as_slice).collect();
+        let tuner = Tuner::new(planner).memory_limit(memory_limit).adjacent(&groups);
+        let mut storage = zeroed(tuner.storage_bytes())?;
+        let planned =
+            tuner.plan(&mut storage, &mut zeroed(tuner.scratch_bytes())?).map_err(|error| match error {
+                TuneError::DoesNotFit { smallest, .. } => Error::does_not_fit(error, smallest),
+                _ => invalid!("{}", error.named(&self)),
+            })?;
         Ok(Plan {
             makespan: Some(planned.makespan()),
             lower_bound_bytes: Some(planned.lower_bound_bytes()),
             ..Tables::copy_of(self, planned.plan()).prove()?
         })
     }
+}
+
+/// Tries each choice, of which there is at least one, until one fits the memory limit. If none does, the error is that of
+/// the closest.
+pub(crate) fn first_that_fits<C, T>(
+    choices: impl IntoIterator<Item = C>,
+    mut attempt: impl FnMut(C) -> Result<T>,
+) -> Result<T> {
+    let mut refusals = Vec::new();
+    for choice in choices {
+        match attempt(choice) {
+            Err(error) if error.smallest_arena_bytes().is_some() => refusals.push(error),
+            outcome => return outcome,
+        }
+    }
+    Err(refusals.into_iter().min_by_key(Error::smallest_arena_bytes).expect("there was a choice"))
 }
 
 impl Tables {
@@ -161,6 +196,11 @@ impl Plan {
     /// A size below which no arena serves these streams and waits; `None` for a plan that was read.
     pub fn lower_bound_bytes(&self) -> Option<u64> {
         self.lower_bound_bytes
+    }
+
+    /// Whether the arena is proved to be the smallest for these streams and waits.
+    pub fn is_optimal(&self) -> bool {
+        self.lower_bound_bytes == Some(self.arena_bytes())
     }
 
     /// The predicted length of a run or step, in the unit of the kernels' costs; `None` for a plan that was read.

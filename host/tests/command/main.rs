@@ -7,6 +7,7 @@ mod cuda;
 mod firmware;
 mod inputs;
 mod models;
+mod packing;
 mod plans;
 mod support;
 mod training;

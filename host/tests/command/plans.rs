@@ -20,7 +20,7 @@ fn a_kernel_graph_is_planned_as_documented() {
     let folder = Folder::new();
     folder.write("g.json", fork().to_string());
     let report = folder.json("plan g.json --streams 4 --output p.json", 0);
-    let expected = json!({"kernels": 3, "streams": 2, "events": 1, "waits": 1, "makespan": 11, "arena_bytes": 128, "lower_bound_bytes": 128});
+    let expected = json!({"kernels": 3, "streams": 2, "events": 1, "waits": 1, "makespan": 11, "arena_bytes": 128, "lower_bound_bytes": 128, "optimal": true});
     assert_eq!(report, expected);
     let written: Value = serde_json::from_slice(&folder.read("p.json")).unwrap();
     assert_eq!(

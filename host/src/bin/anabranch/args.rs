@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use anabranch::{CompileOptions, Device, Simulation, TracePoints};
+use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 /// Runs and trains ONNX models on a multi-stream plan that is proved free of races and deadlocks
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 done, 1 the plan is unsafe, 2 bad usage or input, 3 the device or the run failed"
+    after_help = "Exit status: 0 done, 1 the plan is unsafe or nothing fits, 2 bad usage or input, 3 the device or the run failed"
 )]
 pub struct Arguments {
     #[command(subcommand)]
@@ -27,6 +28,8 @@ pub enum Command {
     Run(Run),
     /// Plan an ONNX model or a kernel graph without running it
     Plan(Plan),
+    /// Pack a list of buffers with lifetimes into one arena
+    Pack(Pack),
     /// Train an ONNX model
     Train(Box<Train>),
     /// Prove a plan safe, or list its faults
@@ -56,6 +59,9 @@ pub struct Place {
     /// The most streams to use; on the CPU also the most threads [default: the CPU's cores, or 4 on an accelerator]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub streams: Option<u16>,
+    /// Give up concurrency until the arena fits, as in 4000000, 4MB or 4MiB
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub memory_limit: Option<u64>,
     /// On CUDA or Ascend, round the factors of matrix products, which is faster and less exact
     #[arg(long)]
     pub tf32: bool,
@@ -180,9 +186,38 @@ pub struct Plan {
     pub source: PathBuf,
     #[command(flatten)]
     pub target: Target,
-    /// Write the plan (.json, .plan), its ids (.h, .rs), or the folded and fused model (.onnx); may be repeated
+    /// Write the plan (.json, .plan), its ids (.h, .rs), a picture (.svg), or the folded and fused model (.onnx); may be repeated
     #[arg(long = "output", value_name = "FILE")]
     pub outputs: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Pack {
+    /// A table with the columns id, lower, upper and size, and perhaps alignment
+    #[arg(value_name = "BUFFERS.csv")]
+    pub buffers: PathBuf,
+    /// Stop at the first packing within this, as in 1048576 or 1MiB [default: look for the smallest]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub capacity: Option<u64>,
+    /// How long to search, where 1 is a few seconds and 0 is no search [default: 1, or 10 with --capacity]
+    #[arg(long, value_name = "FACTOR", value_parser = parse_effort)]
+    pub effort: Option<f64>,
+    /// Write the list with its offsets, even if it does not fit
+    #[arg(long, value_name = "FILE.csv")]
+    pub output: Option<PathBuf>,
+}
+
+fn parse_bytes(text: &str) -> Result<u64, String> {
+    let bytes = text.trim().parse::<ByteSize>().ok().filter(|_| !text.contains('-'));
+    bytes.map(|bytes| bytes.0).ok_or_else(|| "expected bytes, as in 1048576, 1MB or 1MiB".to_owned())
+}
+
+fn parse_effort(text: &str) -> Result<f64, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&factor| factor >= 0.0)
+        .ok_or_else(|| "expected a number from 0 up".to_owned())
 }
 
 /// Dimensions' names are opaque, and may hold `=` themselves.
@@ -198,7 +233,9 @@ impl Place {
         let device =
             if device.name() == "sim" { Simulation::new().seed(seed).start().device() } else { device };
         let streams = self.streams.map_or(device.default_streams(), usize::from);
-        Ok((CompileOptions::new().streams(streams).tf32(self.tf32).device(device.clone()), device))
+        let options =
+            CompileOptions::new().streams(streams).memory_limit(self.memory_limit.unwrap_or(u64::MAX));
+        Ok((options.tf32(self.tf32).device(device.clone()), device))
     }
 }
 

@@ -4,6 +4,7 @@ mod args;
 mod data;
 mod devices;
 mod inputs;
+mod pack;
 mod plan;
 mod report;
 mod run;
@@ -30,6 +31,7 @@ fn main() -> ExitCode {
         Command::Devices => Ok(devices::list()),
         Command::Run(options) => run::run(options),
         Command::Plan(options) => plan::plan(options),
+        Command::Pack(options) => pack::pack(options),
         Command::Train(options) => train::train(options),
         Command::Verify { plan } => plan::verify(plan),
     };

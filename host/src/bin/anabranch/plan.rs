@@ -20,7 +20,12 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
         let graph = KernelGraph::load(&arguments.source)?;
         let streams =
             target.place.streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
-        return finish(report, &graph.plan(streams)?, "in the graph's units of cost", arguments);
+        return finish(
+            report,
+            &graph.plan_within(streams, target.place.memory_limit.unwrap_or(u64::MAX))?,
+            "in the graph's units of cost",
+            arguments,
+        );
     }
     let (options, model) = (target.options(0)?, Model::load(&arguments.source)?);
     let executable = model.compile(&options.inputs(&inputs::read(&model, &target.inputs)?))?;
@@ -35,10 +40,10 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
 }
 
 fn check_output(path: &Path, is_model: bool) -> Result<(), Failure> {
-    let mut extensions = ["json", "plan", "h", "rs"].into_iter().chain(is_model.then_some("onnx"));
+    let mut extensions = ["json", "plan", "h", "rs", "svg"].into_iter().chain(is_model.then_some("onnx"));
     let Some(extension) = extensions.find(|extension| has_extension(path, extension)) else {
         return Err(Failure::usage(format_args!(
-            "cannot write {}: a plan is .json or .plan, its ids are .h or .rs, and only a model gives .onnx",
+            "cannot write {}: a plan is .json or .plan, its ids are .h or .rs, its picture is .svg, and only a model gives .onnx",
             path.display()
         )));
     };

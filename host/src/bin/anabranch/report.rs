@@ -64,6 +64,7 @@ impl Report {
         self.field("arena_bytes", plan.arena_bytes());
         if let Some(bound) = plan.lower_bound_bytes() {
             self.field("lower_bound_bytes", bound);
+            self.field("optimal", plan.is_optimal());
         }
     }
 
@@ -74,10 +75,11 @@ impl Report {
             false => self.lines.iter().map(|(label, text)| format!("{label:width$}  {text}\n")).collect(),
         };
         match std::io::stdout().write_all(text.as_bytes()) {
-            Err(cause) if cause.kind() != IoErrorKind::BrokenPipe => {
-                Failure { status: RUN_FAILED, message: format!("cannot print the result: {cause}") }
-                    .print(false)
+            Err(cause) if cause.kind() != IoErrorKind::BrokenPipe => Failure {
+                status: RUN_FAILED,
+                ..Failure::usage(format_args!("cannot print the result: {cause}"))
             }
+            .print(false),
             _ => self.status.into(),
         }
     }
@@ -91,17 +93,20 @@ pub fn tell(message: impl Display) {
 pub struct Failure {
     status: u8,
     message: String,
+    smallest_arena_bytes: Option<u64>,
 }
 
 impl Failure {
     pub fn usage(message: impl Display) -> Self {
-        Self { status: BAD_INPUT, message: message.to_string() }
+        Self { status: BAD_INPUT, message: message.to_string(), smallest_arena_bytes: None }
     }
 
     pub fn print(self, as_json: bool) -> ExitCode {
         tell(format_args!("error: {}", self.message));
         if as_json {
-            _ = writeln!(std::io::stdout(), "{}", json!({ "error": self.message }));
+            let mut fields = json!({ "error": self.message });
+            self.smallest_arena_bytes.inspect(|&bytes| fields["arena_bytes"] = bytes.into());
+            _ = writeln!(std::io::stdout(), "{fields}");
         }
         self.status.into()
     }
@@ -114,9 +119,11 @@ impl From<Error> for Failure {
                 ErrorKind::Io | ErrorKind::Invalid | ErrorKind::Unsupported | ErrorKind::UnsafePlan => {
                     BAD_INPUT
                 }
+                ErrorKind::DoesNotFit => ANSWER_IS_NO,
                 _ => RUN_FAILED,
             },
             message: error.to_string(),
+            smallest_arena_bytes: error.smallest_arena_bytes(),
         }
     }
 }

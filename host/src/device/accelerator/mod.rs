@@ -19,7 +19,7 @@ use anabranch_core::DeviceInfo;
 pub(super) use foreign::Foreign;
 pub(super) use objects::{Allocation, Event, Pinned, Stream};
 use queue::Queue;
-pub(super) use replay::{Captured, Engine, Feed, Native, Recorder, Ring, RingNeeds, step_commands};
+pub(super) use replay::{Captured, Engine, Feed, Native, Recorder, Ring, RingNeeds};
 pub(super) use runtime::{Profile, Rows, Runtime, Vendor};
 use transfer::Transfers;
 

@@ -19,7 +19,7 @@ fn assert_tiles_agree(case: &Case, seed: u64) -> usize {
 
 #[test]
 fn tuned_tiles_agree_with_the_plain_evaluation_in_any_legal_order() {
-    let spread: usize = (0..600).map(|seed| assert_tiles_agree(&Case::inference(seed), seed)).sum();
+    let spread: usize = (0..700).map(|seed| assert_tiles_agree(&Case::inference(seed), seed)).sum();
     assert!(spread > 200, "only {spread} plans had several streams");
 }
 

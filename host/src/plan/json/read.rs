@@ -36,7 +36,19 @@ impl Plan {
                 buffer.name
             )),
         });
-        let offsets = offsets.collect::<Result<_>>()?;
+        let (offsets, alignment) = (offsets.collect::<Result<Vec<_>>>()?, graph.core()?.alignment());
+        for [first, next] in graph
+            .adjacent
+            .iter()
+            .flat_map(|group| group.windows(2))
+            .map(|pair| [pair[0].index(), pair[1].index()])
+        {
+            let (end, names) = (
+                offsets[first].saturating_add(file.buffers[first].bytes.0.next_multiple_of(alignment)),
+                [first, next].map(|at| &file.buffers[at].name),
+            );
+            ensure!(offsets[next] == end, "{names:?} are to be adjacent, so the second must be at {end}");
+        }
         let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
         for (number, stream) in streams.iter().enumerate() {
             for command in stream {
@@ -110,6 +122,15 @@ fn graph(file: &schema::File) -> Result<KernelGraph> {
         ensure!(graph.kernel_names.find(&kernel.name).is_none(), "two kernels are named {:?}", kernel.name);
         add_kernel(&mut graph, file, kernel).context(|| format!("kernel {:?}", kernel.name))?;
     }
+    let find = |name: &String| {
+        graph
+            .buffer_names
+            .find(name)
+            .map(BufferId::new)
+            .ok_or_else(|| invalid!("\"adjacent\": there is no buffer {name:?}"))
+    };
+    graph.adjacent =
+        file.adjacent.iter().map(|group| group.iter().map(find).collect()).collect::<Result<_>>()?;
     graph.core()?;
     Ok(graph)
 }

@@ -14,6 +14,8 @@ pub struct File {
     pub wait_cost: Option<Whole>,
     pub arena_bytes: Option<Whole>,
     pub buffers: Vec<Buffer>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adjacent: Vec<Vec<String>>,
     pub kernels: Vec<Kernel>,
     pub streams: Option<Vec<Vec<Command>>>,
 }

@@ -23,6 +23,12 @@ impl Plan {
             wait_cost: Some(Whole(graph.wait_cost())),
             arena_bytes: Some(Whole(plan.arena_bytes())),
             buffers: (0..graph.buffers().len() as u32).map(|id| self.buffer(BufferId::new(id))).collect(),
+            adjacent: self
+                .graph()
+                .adjacent
+                .iter()
+                .map(|group| group.iter().map(|&id| self.buffer(id).name).collect())
+                .collect(),
             kernels: (0..graph.kernels().len() as u32).map(|id| self.kernel(KernelId::new(id))).collect(),
             streams: Some((0..plan.streams() as u32).map(StreamId::new).map(commands).collect()),
         }

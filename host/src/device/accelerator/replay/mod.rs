@@ -14,7 +14,7 @@ use anabranch_core::StreamId;
 pub(super) use constants::Constants;
 pub(in crate::device) use engine::Engine;
 pub(in crate::device) use feed::Feed;
-pub(in crate::device) use native::{Captured, Native, Recorder, RingNeeds, step_commands};
+pub(in crate::device) use native::{Captured, Native, Recorder, RingNeeds};
 use ports::HostPorts;
 pub(in crate::device) use ring::Ring;
 

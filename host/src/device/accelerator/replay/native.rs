@@ -1,9 +1,8 @@
 //! A vendor's share of a loaded plan.
 
 use std::sync::Arc;
-use std::task::Poll;
 
-use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId};
+use anabranch_core::{Action, KernelId, StreamId};
 
 use super::{Engine, Feed};
 use crate::device::LoopForm;
@@ -48,44 +47,6 @@ pub(in crate::device) trait Captured: Send + Sync {
     fn runs_unattended(&self) -> bool;
 }
 
-/// One step's launches, records and waits, with each record before its wait. No record is left without one.
-pub(in crate::device) fn step_commands(plan: &Plan) -> Vec<(StreamId, Action)> {
-    struct Lister(Vec<(StreamId, Action)>);
-    impl Driver for Lister {
-        type Error = std::convert::Infallible;
-
-        fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<(), Self::Error> {
-            self.0.push((stream, Action::Launch(kernel)));
-            Ok(())
-        }
-
-        fn record(&mut self, stream: StreamId, event: EventId) -> Result<(), Self::Error> {
-            self.0.push((stream, Action::Record(event)));
-            Ok(())
-        }
-
-        fn wait(&mut self, stream: StreamId, event: EventId) -> Result<(), Self::Error> {
-            self.0.push((stream, Action::Wait(event)));
-            Ok(())
-        }
-    }
-    let (mut flags, mut lister): (Vec<_>, _) =
-        ((0..plan.events()).map(|_| Flag::new()).collect(), Lister(Vec::new()));
-    let mut executor = Executor::new(plan.verified(), &mut flags).expect("there is a flag for each event");
-    assert_eq!(executor.poll(&mut lister), Poll::Ready(Ok(())), "a proved plan cannot block");
-
-    // A loop's last records are for the next step, which follows this one whole.
-    let mut is_awaited = vec![false; plan.events()];
-    lister.0.reverse();
-    lister.0.retain(|(_, action)| match action {
-        Action::Wait(event) => !std::mem::replace(&mut is_awaited[event.index()], true),
-        Action::Record(event) => std::mem::take(&mut is_awaited[event.index()]),
-        _ => true,
-    });
-    lister.0.reverse();
-    lister.0
-}
-
 /// Streams and events to capture a step on. They are not the plan's own, which another thread may wait for at any
 /// time, and so spoil the capture.
 pub(in crate::device) struct Recorder {
@@ -116,7 +77,7 @@ impl Recorder {
         others
             .iter()
             .try_for_each(|other| origin.record(&self.link).and_then(|()| other.wait(&self.link)))?;
-        let queued = step_commands(plan).into_iter().try_for_each(|(stream, action)| {
+        let queued = plan.step_commands().into_iter().try_for_each(|(stream, action)| {
             let target = &self.streams[stream.index()];
             match action {
                 Action::Launch(kernel) => issue(target, stream, kernel),

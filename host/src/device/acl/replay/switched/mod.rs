@@ -20,7 +20,7 @@ use tracks::Track;
 use super::Reports;
 use super::boxes::Boxes;
 use super::chunks::Stored;
-use crate::device::accelerator::{Feed, Stream, step_commands};
+use crate::device::accelerator::{Feed, Stream};
 use crate::device::acl::driver::{Builder, Card, Instance};
 use crate::error::Result;
 
@@ -56,7 +56,7 @@ fn queue_step(builder: &mut Builder<'_>, feed: &Feed, boxes: &Boxes, first: Trac
         tracks.push(other);
     }
     let events = (0..plan.events()).map(|_| builder.event()).collect::<Result<Vec<_>>>()?;
-    for (stream, action) in step_commands(plan) {
+    for (stream, action) in plan.step_commands() {
         // A kernel of the feed's is a copy for each of its accesses.
         let operations = match action {
             Action::Launch(kernel) if feed.engine.is_fed(kernel) => feed.engine.accesses(kernel).len(),

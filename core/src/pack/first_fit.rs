@@ -2,15 +2,10 @@
 
 use core::cmp::Reverse;
 
-use super::lifetimes::{Life, Lifetimes};
+use super::{Demands, Life};
 use crate::max_tree::MaxTree;
-use crate::schedule::Timeline;
 use crate::sort::{sort_by_key, sort_indices};
 use crate::storage::Carver;
-
-/// The pairs of buffers that one pass may compare. A buffer with more than its share of neighbours goes
-/// on top of the arena unexamined, so a very large and wide graph costs memory and not quadratic time.
-const PAIR_BUDGET: usize = 1 << 26;
 
 /// With more buffers than this, only the first order is tried.
 const MANY_BUFFERS: usize = 4096;
@@ -18,9 +13,9 @@ const MANY_BUFFERS: usize = 4096;
 /// The buffer with the greatest key is placed first.
 type Order = fn(&Life) -> (u64, u64);
 
-/// Largest first, largest area first, and earliest first.
+/// Largest first, largest area first, and earliest first. Ties go by birth, which keeps a pass within the caches.
 const ORDERS: [Order; 3] = [
-    |life| (life.bytes, span(life)),
+    |life| (life.bytes, u64::from(!life.birth)),
     |life| (life.bytes.saturating_mul(span(life)), life.bytes),
     |life| (u64::from(!life.birth), life.bytes),
 ];
@@ -30,7 +25,7 @@ fn span(life: &Life) -> u64 {
 }
 
 /// Buffers in two orders, with a search tree over the second.
-pub(super) struct BufferIndex<'a> {
+pub(crate) struct BufferIndex<'a> {
     pub turns: &'a mut [u32],
     pub slots: &'a mut [u32],
     pub slot_of: &'a mut [u32],
@@ -46,76 +41,73 @@ impl BufferIndex<'_> {
     }
 }
 
-pub(super) struct Packer<'a> {
+pub(crate) struct FirstFit<'a> {
     pub index: BufferIndex<'a>,
     /// The buffers that the one being placed must avoid.
     obstacles: &'a mut [u32],
 }
 
-impl<'a> Packer<'a> {
-    pub fn carve(carver: &mut Carver<'a>, buffers: usize) -> Self {
+impl<'a> FirstFit<'a> {
+    /// One pass compares at most so many `pairs`. A buffer with more than its share of neighbours goes on top of the
+    /// arena unexamined, so a very large and wide graph costs memory and not quadratic time.
+    pub fn carve(carver: &mut Carver<'a>, buffers: usize, pairs: usize) -> Self {
         let index = BufferIndex {
             turns: carver.table(buffers),
             slots: carver.table(buffers),
             slot_of: carver.table(buffers),
             ends: MaxTree::carve(carver, buffers),
         };
-        Self { index, obstacles: carver.table(buffers.min(PAIR_BUDGET / buffers.max(1))) }
+        Self { index, obstacles: carver.table(buffers.min(pairs / buffers.max(1))) }
     }
 
     /// Leaves the best packing found in `offsets`, and returns its size.
-    pub fn pack(
-        &mut self,
-        lifetimes: &Lifetimes<'_>,
-        timeline: &Timeline<'_>,
-        bound: u64,
-        offsets: &mut [u64],
-    ) -> u64 {
-        let orders = if lifetimes.lives.len() > MANY_BUFFERS { 1 } else { ORDERS.len() };
-        self.index.sort_slots(|buffer| lifetimes.lives[buffer].birth.into());
+    pub fn pack(&mut self, demands: &impl Demands, bound: u64, offsets: &mut [u64]) -> u64 {
+        let lives = demands.lives();
+        let orders = if lives.len() > MANY_BUFFERS { 1 } else { ORDERS.len() };
+        self.index.sort_slots(|buffer| lives[buffer].birth.into());
         let mut best = (u64::MAX, 0);
         for (order, &key) in ORDERS[..orders].iter().enumerate() {
-            self.take_turns(key, lifetimes.lives);
-            let bytes = self.first_fit(lifetimes, timeline, offsets);
+            self.take_turns(key, lives);
+            let bytes = self.first_fit(demands, offsets);
             if bytes == bound || (order + 1 == orders && bytes <= best.0) {
                 return bytes;
             }
             best = best.min((bytes, order));
         }
-        self.take_turns(ORDERS[best.1], lifetimes.lives);
-        self.first_fit(lifetimes, timeline, offsets)
+        self.take_turns(ORDERS[best.1], lives);
+        self.first_fit(demands, offsets)
     }
 
     fn take_turns(&mut self, order: Order, lives: &[Life]) {
         sort_indices(self.index.turns, |buffer| Reverse(order(&lives[buffer])));
     }
 
-    fn first_fit(&mut self, lifetimes: &Lifetimes<'_>, timeline: &Timeline<'_>, offsets: &mut [u64]) -> u64 {
+    fn first_fit(&mut self, demands: &impl Demands, offsets: &mut [u64]) -> u64 {
+        self.begin(offsets);
+        (0..offsets.len())
+            .fold(0, |top, turn| self.place(self.index.turns[turn] as usize, demands, offsets, top))
+    }
+
+    /// Starts a pass. The slots must be sorted by birth.
+    pub fn begin(&mut self, offsets: &mut [u64]) {
         self.index.ends.clear();
         offsets.fill(0);
-        let mut arena_bytes = 0;
-        for turn in 0..offsets.len() {
-            let buffer = self.index.turns[turn] as usize;
-            let life = &lifetimes.lives[buffer];
-            if life.is_used() {
-                offsets[buffer] =
-                    self.lowest_gap(buffer, lifetimes, timeline, offsets).unwrap_or(arena_bytes);
-                self.index.ends.insert(self.index.slot_of[buffer] as usize, life.release.into());
-            }
-            arena_bytes = arena_bytes.max(offsets[buffer] + life.bytes);
+    }
+
+    /// Takes the top of the arena, and returns the new one.
+    pub fn place(&mut self, buffer: usize, demands: &impl Demands, offsets: &mut [u64], top: u64) -> u64 {
+        let life = &demands.lives()[buffer];
+        if life.is_used() {
+            offsets[buffer] =
+                self.lowest_gap(buffer, demands, offsets).unwrap_or(demands.aligned(buffer, top));
+            self.index.ends.insert(self.index.slot_of[buffer] as usize, life.release.into());
         }
-        arena_bytes
+        top.max(offsets[buffer] + life.bytes)
     }
 
     /// The lowest offset clear of placed buffers that conflict, unless there are too many to examine.
-    fn lowest_gap(
-        &mut self,
-        buffer: usize,
-        lifetimes: &Lifetimes<'_>,
-        timeline: &Timeline<'_>,
-        offsets: &[u64],
-    ) -> Option<u64> {
-        let (lives, index) = (&*lifetimes.lives, &self.index);
+    fn lowest_gap(&mut self, buffer: usize, demands: &impl Demands, offsets: &[u64]) -> Option<u64> {
+        let (lives, index) = (demands.lives(), &self.index);
         let life = &lives[buffer];
         let mut slots = 0..index.slots.partition_point(|&other| lives[other as usize].birth < life.release);
         let (mut examined, mut found) = (0, 0);
@@ -126,7 +118,7 @@ impl<'a> Packer<'a> {
                 return None;
             }
             let other = index.slots[slot] as usize;
-            if lifetimes.conflict(timeline, buffer, other) {
+            if demands.conflict(buffer, other) {
                 self.obstacles[found] = other as u32;
                 found += 1;
             }
@@ -139,7 +131,7 @@ impl<'a> Packer<'a> {
             if offset + life.bytes <= start {
                 break;
             }
-            offset = offset.max(start + lives[other as usize].bytes);
+            offset = demands.aligned(buffer, offset.max(start + lives[other as usize].bytes));
         }
         Some(offset)
     }

@@ -1,0 +1,160 @@
+//! Packs with search, within a limit, and with some buffers side by side.
+
+use super::{ArenaPlanner, UNORDERED, each_fetched, handover, padded};
+use crate::graph::Graph;
+use crate::ids::BufferId;
+use crate::pack::{Goal, Life, Packing, Solver};
+use crate::schedule::{Clocks, Timeline, raise};
+use crate::storage::Carver;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Wish {
+    /// As small as it gets, with further waits only if they save so many bytes and cost no time.
+    Small { min_saving_bytes: u64 },
+    /// Within so many bytes, with waits that are as lax as can be.
+    Within(u64),
+    /// As small as it gets, whatever the waits.
+    Smallest,
+}
+
+pub(crate) struct Thorough<'a> {
+    arena: ArenaPlanner<'a>,
+    solver: Solver<'a>,
+    effort: u64,
+    adjacent: &'a [&'a [BufferId]],
+    /// For each buffer, the first of those that it lies beside, as which they are all packed.
+    leaders: &'a mut [u32],
+    /// The most packed bytes alive at once in the latest timeline.
+    pub peak_bytes: u64,
+}
+
+impl<'a> Thorough<'a> {
+    pub fn carve(
+        carver: &mut Carver<'a>,
+        graph: &'a Graph<'a>,
+        streams: usize,
+        effort: u64,
+        adjacent: &'a [&'a [BufferId]],
+    ) -> Self {
+        let (arena, buffers) = (ArenaPlanner::carve(carver, graph, streams), graph.buffers().len());
+        Self {
+            arena,
+            solver: Solver::carve(carver, buffers, effort),
+            effort,
+            adjacent,
+            leaders: carver.table(buffers),
+            peak_bytes: 0,
+        }
+    }
+
+    /// Fails with a buffer that cannot lie beside others.
+    pub fn find_leaders(&mut self) -> Result<(), BufferId> {
+        const FREE: u32 = u32::MAX;
+        let (graph, leaders) = (self.arena.graph, &mut *self.leaders);
+        leaders
+            .iter_mut()
+            .zip(graph.buffers())
+            .zip(0..)
+            .for_each(|((leader, buffer), own)| *leader = if buffer.is_feature() { FREE } else { own });
+        each_fetched(graph, &mut |buffer| leaders[buffer] = buffer as u32);
+        for (group, &member) in
+            self.adjacent.iter().flat_map(|group| group.iter().map(move |member| (group, member)))
+        {
+            *leaders.get_mut(member.index()).filter(|leader| **leader == FREE).ok_or(member)? = group[0].0;
+        }
+        leaders
+            .iter_mut()
+            .zip(0..)
+            .filter(|(leader, _)| **leader == FREE)
+            .for_each(|(leader, own)| *leader = own);
+        Ok(())
+    }
+
+    /// The bytes of the features that are not packed, which a limit must leave room for.
+    pub fn fetched_bytes(&self, offsets: &mut [u64]) -> u64 {
+        let mut packing = Packing { arena_bytes: 0, lower_bound_bytes: 0 };
+        self.arena.add_fetched(&mut packing, offsets);
+        packing.arena_bytes
+    }
+
+    /// Fills `offsets`, and tightens `clocks` as they demand. The wish does not count the fetched bytes.
+    pub fn plan(
+        &mut self,
+        timeline: &Timeline<'_>,
+        clocks: &mut Clocks<'_>,
+        wish: Wish,
+        offsets: &mut [u64],
+    ) -> Packing {
+        let lower_bound_bytes = self.arena.measure(timeline, clocks);
+        let bound = if self.adjacent.is_empty() { lower_bound_bytes } else { self.merge_groups(timeline) };
+        self.peak_bytes = bound;
+        let arena = &mut self.arena;
+        let (arena_bytes, slack, capacity) = match wish {
+            Wish::Small { min_saving_bytes } => {
+                let (bytes, slack) = arena.choose_slack(timeline, bound, min_saving_bytes, offsets);
+                (bytes, slack, 0)
+            }
+            Wish::Within(limit) => {
+                let lax = [UNORDERED].into_iter().chain(arena.slacks()).filter(|_| bound <= limit);
+                let fit = lax
+                    .map(|slack| (arena.pack(timeline, slack, bound, offsets), slack, limit))
+                    .find(|fit| fit.0 <= limit);
+                fit.unwrap_or_else(|| (arena.pack(timeline, 0, bound, offsets), 0, limit.max(bound)))
+            }
+            Wish::Smallest => (arena.pack(timeline, 0, bound, offsets), 0, 0),
+        };
+        let (goal, start) =
+            (Goal { capacity, effort: self.effort }, Packing { arena_bytes, lower_bound_bytes: bound });
+        let mut packing = self.solver.improve(
+            &mut arena.first_fit,
+            &(&arena.lifetimes, timeline),
+            goal,
+            (start, offsets),
+            &mut |_, _| (),
+        );
+        // What a search rules out holds only for the conflicts that it was given, and waits or merging change those.
+        let needs_waits = slack != UNORDERED && timeline.streams() > 1;
+        if needs_waits || !self.adjacent.is_empty() {
+            packing.lower_bound_bytes = lower_bound_bytes;
+        }
+        if needs_waits {
+            let (graph, needs) =
+                (arena.graph, handover::needs(&mut arena.lifetimes, &mut arena.first_fit.index, offsets));
+            clocks.tighten(timeline, &mut |kernel, marks| {
+                graph
+                    .features_used(kernel)
+                    .for_each(|buffer| raise(marks, needs.row(self.leaders[buffer] as usize)));
+            });
+        }
+        for pair in self.adjacent.iter().flat_map(|group| group.windows(2)) {
+            offsets[pair[1].index()] = offsets[pair[0].index()]
+                + padded(arena.graph, arena.graph.buffers()[pair[0].index()].bytes());
+        }
+        arena.add_fetched(&mut packing, offsets);
+        packing
+    }
+
+    /// Gives each leader the bytes and the accesses of its whole group. Returns the most bytes that are then alive at once.
+    fn merge_groups(&mut self, timeline: &Timeline<'_>) -> u64 {
+        let lifetimes = &mut self.arena.lifetimes;
+        for group in self.adjacent {
+            for (leader, member) in group.iter().skip(1).map(|member| (group[0].index(), member.index())) {
+                let (own, all) = (
+                    core::mem::replace(&mut lifetimes.lives[member], Life::UNUSED),
+                    &mut lifetimes.lives[leader],
+                );
+                (all.bytes, all.birth) = (all.bytes + own.bytes, all.birth.min(own.birth));
+                for stream in 0..lifetimes.last_use.row(member).len() {
+                    let (last, known) = (
+                        core::mem::take(&mut lifetimes.last_use.row_mut(member)[stream]),
+                        lifetimes.preceded_by.row(member)[stream],
+                    );
+                    raise(&mut lifetimes.last_use.row_mut(leader)[stream..], &[last]);
+                    let all = &mut lifetimes.preceded_by.row_mut(leader)[stream];
+                    *all = known.min(*all);
+                }
+            }
+        }
+        self.arena.peak(timeline)
+    }
+}

@@ -1,0 +1,211 @@
+//! Plans with search, and within a memory limit.
+
+use core::fmt;
+
+use super::passes::{Scratch, Tables};
+use super::{Planned, Planner};
+use crate::arena::{self, Wish};
+use crate::ids::{BufferId, Names, Numbered};
+use crate::pack::Packing;
+use crate::schedule::{self, Clocks, Timeline};
+use crate::storage::{CapacityError, Carver};
+
+/// By default a search may do this much work for each pair of buffers, which is a few dozen descents, up to a ceiling.
+const EFFORT_PER_PAIR: u64 = 256;
+const MOST_EFFORT: u64 = 1 << 25;
+
+/// How often the budget is lowered because a schedule within it could not be packed within the limit.
+const RETRIES: usize = 8;
+
+/// Why a [`Tuner`] made no plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's text explains its fields")]
+pub enum TuneError {
+    /// The storage or the scratch is too small.
+    Capacity(CapacityError),
+    /// No arena within the `limit` was found, and the best has `smallest` bytes.
+    DoesNotFit { limit: u64, smallest: u64 },
+    /// `buffer` is to lie beside others, but is no feature, is fetched, or is listed twice.
+    NotAdjacent { buffer: BufferId },
+}
+
+impl TuneError {
+    /// The message, with buffers called by `names`.
+    pub fn named(self, names: &impl Names) -> impl fmt::Display {
+        fmt::from_fn(move |f| match self {
+            Self::Capacity(error) => write!(f, "{error}"),
+            Self::DoesNotFit { limit, smallest } => {
+                write!(
+                    f,
+                    "no arena fits the memory limit of {limit} bytes; the smallest that was found has {smallest}"
+                )
+            }
+            Self::NotAdjacent { buffer } => {
+                write!(
+                    f,
+                    "{} cannot be adjacent to others, as it is no feature, is fetched, or is listed twice",
+                    names.buffer(buffer)
+                )
+            }
+        })
+    }
+}
+
+impl fmt::Display for TuneError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.named(&Numbered).fmt(f)
+    }
+}
+
+impl core::error::Error for TuneError {}
+
+/// A [`Planner`] that also chooses the kernels' order for memory, improves the schedule, and searches for the smallest
+/// arena. The same request always gives the same plan. Firmware that never names it links none of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuner<'g> {
+    planner: Planner<'g>,
+    limit: u64,
+    effort: u64,
+    adjacent: &'g [&'g [BufferId]],
+}
+
+impl<'g> Tuner<'g> {
+    /// Takes over the planner's graph and settings.
+    pub fn new(planner: Planner<'g>) -> Self {
+        let features = planner.graph.buffers().iter().filter(|buffer| buffer.is_feature()).count() as u64;
+        Self {
+            planner,
+            limit: u64::MAX,
+            effort: features.pow(2).saturating_mul(EFFORT_PER_PAIR).min(MOST_EFFORT),
+            adjacent: &[],
+        }
+    }
+
+    /// Gives up concurrency, as little as it can, until the arena fits. Any limit that the same graph meets on one
+    /// stream is met.
+    #[must_use]
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { limit: bytes, ..self }
+    }
+
+    /// Limits the work of each search, for a schedule or a packing, as [`Packer::effort`](crate::Packer::effort) does. The default
+    /// grows with the graph, up to some tens of milliseconds.
+    #[must_use]
+    pub fn effort(self, effort: u64) -> Self {
+        Self { effort, ..self }
+    }
+
+    /// Lays the features of each group one after another, each padded to the alignment, as a collective needs its
+    /// operands. A group takes its bytes from the first use of any of them to the last.
+    #[must_use]
+    pub fn adjacent(self, groups: &'g [&'g [BufferId]]) -> Self {
+        Self { adjacent: groups, ..self }
+    }
+
+    /// The size of the storage in which [`plan`](Self::plan) leaves its result, at any address.
+    pub fn storage_bytes(&self) -> usize {
+        self.planner.storage_bytes()
+    }
+
+    /// The size of the scratch that [`plan`](Self::plan) works in, at any address.
+    pub fn scratch_bytes(&self) -> usize {
+        Carver::measure(|carver| self.carve(carver))
+    }
+
+    /// Makes the plan. It borrows `storage`; `scratch` is free again on return.
+    pub fn plan<'a>(&self, storage: &'a mut [u8], scratch: &mut [u8]) -> Result<Planned<'a>, TuneError> {
+        let mut carver = Carver::new(storage);
+        let mut tables = Tables::carve(&mut carver, &self.planner);
+        carver.check("the plan's bytes").map_err(TuneError::Capacity)?;
+        let mut carver = Carver::new(scratch);
+        let (mut scratch, mut scheduler, mut arena) = self.carve(&mut carver);
+        carver.check("the tuner's scratch bytes").map_err(TuneError::Capacity)?;
+        arena.find_leaders().map_err(|buffer| TuneError::NotAdjacent { buffer })?;
+
+        let packing = self.fit(&mut scratch, &mut scheduler, &mut arena, tables.offsets)?;
+        scratch.emit(&mut tables);
+        scratch.wrap(&mut tables);
+        let (makespan, lower_bound_bytes) = (scratch.timeline.makespan(), packing.lower_bound_bytes);
+        Ok(Planned { plan: tables.into_plan(packing.arena_bytes), makespan, lower_bound_bytes })
+    }
+
+    fn carve<'a>(
+        &'a self,
+        carver: &mut Carver<'a>,
+    ) -> (Scratch<'a>, schedule::Thorough<'a>, arena::Thorough<'a>) {
+        let Planner { graph, streams, .. } = &self.planner;
+        let scheduler =
+            schedule::Thorough::carve(carver, graph, *streams, self.planner.fetch_stream(), self.effort);
+        (
+            Scratch::carve(carver, &self.planner),
+            scheduler,
+            arena::Thorough::carve(carver, graph, *streams, self.effort, self.adjacent),
+        )
+    }
+
+    /// Tries the fastest schedule, then the fastest within ever smaller budgets, and last the leanest.
+    fn fit(
+        &self,
+        Scratch { timeline, clocks, .. }: &mut Scratch<'_>,
+        scheduler: &mut schedule::Thorough<'_>,
+        arena: &mut arena::Thorough<'_>,
+        offsets: &mut [u64],
+    ) -> Result<Packing, TuneError> {
+        let fetched = arena.fetched_bytes(offsets);
+        // Waits that only hand bytes over may stall, so the times are worked out again once they are known.
+        let mut place = |timeline: &mut Timeline<'_>, clocks: &mut Clocks<'_>, wish| {
+            let packing = arena.plan(timeline, clocks, wish, offsets);
+            timeline.follow(clocks, self.planner.graph.wait_cost());
+            (packing, arena.peak_bytes)
+        };
+        scheduler.fastest(timeline, clocks);
+        let (mut packing, mut peak) =
+            place(timeline, clocks, Wish::Small { min_saving_bytes: self.planner.min_saving_bytes });
+        if packing.arena_bytes <= self.limit {
+            return Ok(packing);
+        }
+        let (room, is_serial) = (self.limit.saturating_sub(fetched), timeline.streams() == 1);
+        let (mut budget, mut smallest, mut fitting) = (room, packing.arena_bytes, None);
+        for retry in 0..RETRIES {
+            if budget < scheduler.lean_bytes || is_serial {
+                break;
+            }
+            let keeps_pace = retry == 0 && peak <= room;
+            let schedule = move |scheduler: &mut schedule::Thorough<'_>,
+                                 timeline: &mut Timeline<'_>,
+                                 clocks: &mut Clocks<'_>| {
+                if keeps_pace {
+                    scheduler.fastest(timeline, clocks)
+                } else {
+                    scheduler.within(budget, timeline, clocks)
+                }
+            };
+            schedule(scheduler, timeline, clocks);
+            (packing, peak) = place(timeline, clocks, Wish::Within(room));
+            if packing.arena_bytes <= self.limit {
+                if scheduler.beats_one_stream(timeline) {
+                    return Ok(packing);
+                }
+                fitting = Some(schedule);
+                break;
+            }
+            smallest = smallest.min(packing.arena_bytes);
+            let step = (budget - scheduler.lean_bytes).div_ceil((RETRIES - retry) as u64).max(1);
+            budget = budget.min(peak).saturating_sub(step.min(packing.arena_bytes - self.limit));
+        }
+        scheduler.leanest(timeline, clocks);
+        packing = place(timeline, clocks, Wish::Smallest).0;
+        match fitting {
+            _ if packing.arena_bytes <= self.limit => Ok(packing),
+            Some(schedule) => {
+                schedule(scheduler, timeline, clocks);
+                Ok(place(timeline, clocks, Wish::Within(room)).0)
+            }
+            None => {
+                Err(TuneError::DoesNotFit { limit: self.limit, smallest: smallest.min(packing.arena_bytes) })
+            }
+        }
+    }
+}

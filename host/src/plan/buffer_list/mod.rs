@@ -1,0 +1,156 @@
+//! A list of buffers with their lifetimes, in MiniMalloc's CSV.
+
+mod cells;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anabranch_core::{Interval, Packer, Packing};
+use cells::{Columns, as_text, from_text, whole_number};
+
+use crate::error::{Context, Result, ensure, invalid, zeroed};
+use crate::files;
+
+struct Row {
+    id: String,
+    lower: i64,
+    upper: i64,
+    size: u64,
+    alignment: Option<u64>,
+}
+
+/// Buffers on one time line, to be packed into an arena with no graph. See `docs/formats.md` for the file.
+pub struct BufferList {
+    rows: Vec<Row>,
+}
+
+/// A [`BufferList`] with an offset for each buffer.
+pub struct PackedList<'a> {
+    list: &'a BufferList,
+    offsets: Vec<u64>,
+    packing: Packing,
+}
+
+impl BufferList {
+    /// Reads a CSV file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        files::read(path.as_ref(), |bytes| Self::from_csv(&files::text(&bytes)?))
+    }
+
+    /// Reads CSV, with the columns `id`, `lower`, `upper` and `size`, and perhaps `alignment`.
+    pub fn from_csv(text: &str) -> Result<Self> {
+        let (columns, records) = Columns::find(text)?;
+        let (mut rows, mut ids) = (Vec::new(), HashSet::new());
+        for record in records {
+            let record = record.map_err(|cause| invalid!("{cause}"))?;
+            if record.iter().any(|cell| !cell.is_empty()) {
+                let line = || format!("line {}", record.position().map_or(0, csv::Position::line));
+                let row = Row::read(&columns, &record).context(line)?;
+                ensure!(ids.insert(row.id.clone()), "{}: the id {:?} is used twice", line(), row.id);
+                ensure!(rows.len() < Packer::BUFFER_LIMIT, "there are over {} buffers", Packer::BUFFER_LIMIT);
+                rows.push(row);
+            }
+        }
+        Ok(Self { rows })
+    }
+
+    /// Looks for the smallest arena, or with a `capacity` for any within that. `effort` and `progress` are as for the
+    /// core's [`Packer`], whose default is a few seconds' worth.
+    pub fn pack(
+        &self,
+        capacity: Option<u64>,
+        effort: u64,
+        progress: impl FnMut(u64, Packing),
+    ) -> Result<PackedList<'_>> {
+        let interval =
+            |row: &Row| Interval::new(row.lower, row.upper, row.size).aligned(row.alignment.unwrap_or(1));
+        let intervals: Vec<_> = self.rows.iter().map(interval).collect();
+        let packer = Packer::new(&intervals)
+            .map_err(|error| invalid!("{error}"))?
+            .capacity(capacity.unwrap_or(0))
+            .effort(effort);
+        let mut offsets = zeroed(intervals.len())?;
+        let packing = packer.pack_reporting(&mut offsets, &mut zeroed(packer.scratch_bytes())?, progress);
+        Ok(PackedList { list: self, offsets, packing: packing.map_err(|error| invalid!("{error}"))? })
+    }
+}
+
+impl Row {
+    fn read(columns: &Columns, record: &csv::StringRecord) -> Result<Self> {
+        columns.check_width(record)?;
+        let cell = |column: usize| record.get(column).unwrap_or_default();
+        let number = |name: &str, column| {
+            whole_number(cell(column), columns.is_comma_separated).context(|| name.to_owned())
+        };
+        let amount = |name, column| {
+            number(name, column).and_then(|value| {
+                u64::try_from(value).map_err(|_| invalid!("{name} is {value}, which is negative"))
+            })
+        };
+        let (lower, upper) = (number("lower", columns.lower)?, number("upper", columns.upper)?);
+        ensure!(lower <= upper, "upper is {upper}, which is before lower, {lower}");
+        let alignment = columns
+            .alignment
+            .map(|column| if cell(column).is_empty() { Ok(1) } else { amount("alignment", column) });
+        let alignment = alignment.transpose()?;
+        ensure!(alignment != Some(0), "alignment is 0, and must be at least 1");
+        Ok(Self {
+            id: from_text(cell(columns.id)).to_owned(),
+            lower,
+            upper,
+            size: amount("size", columns.size)?,
+            alignment,
+        })
+    }
+}
+
+impl PackedList<'_> {
+    /// The arena's size, and how good that is.
+    pub fn packing(&self) -> Packing {
+        self.packing
+    }
+
+    /// Each buffer's id and offset, in the list's order.
+    pub fn offsets(&self) -> impl ExactSizeIterator<Item = (&str, u64)> {
+        self.list.rows.iter().zip(&self.offsets).map(|(row, &offset)| (row.id.as_str(), offset))
+    }
+
+    /// Writes the list with a further column, `offset`, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let has_alignments = self.list.rows.iter().any(|row| row.alignment.is_some());
+        files::write(path.as_ref(), |file| {
+            let mut writer = csv::Writer::from_writer(file);
+            writer.write_record(
+                ["id", "lower", "upper", "size"]
+                    .into_iter()
+                    .chain(has_alignments.then_some("alignment"))
+                    .chain(["offset"]),
+            )?;
+            for (row, &offset) in self.list.rows.iter().zip(&self.offsets) {
+                let amounts = [row.size]
+                    .into_iter()
+                    .chain(row.alignment)
+                    .chain([offset])
+                    .map(|amount| amount.to_string());
+                writer.write_record(
+                    [as_text(&row.id), row.lower.to_string(), row.upper.to_string()]
+                        .into_iter()
+                        .chain(amounts),
+                )?;
+            }
+            writer.flush()
+        })
+    }
+}
+
+impl std::fmt::Debug for BufferList {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "BufferList({} buffers)", self.rows.len())
+    }
+}
+
+impl std::fmt::Debug for PackedList<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("PackedList").field(self.list).field(&self.packing).finish()
+    }
+}

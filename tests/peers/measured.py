@@ -1,0 +1,36 @@
+"""Run the command, and measure its process."""
+
+import json
+import resource
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Measured(NamedTuple):
+    report: dict[str, Any]
+    cpu_seconds: float
+    peak_mb: float
+
+
+def measure(*command: object) -> Measured:
+    """The command's JSON, whatever its status."""
+    # A child of this interpreter would inherit its peak memory; one of GNU time starts small.
+    with tempfile.NamedTemporaryFile() as peak:
+        timed = ["time", "--quiet", "--format=%M", f"--output={peak.name}", *map(str, command), "--json"]
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        report = json.loads(subprocess.run(timed, stdout=subprocess.PIPE, check=False).stdout)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+        return Measured(report, seconds, int(Path(peak.name).read_text()) * 1024 / 1e6)
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
