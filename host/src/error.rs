@@ -48,8 +48,12 @@ pub enum ErrorKind {
 
 /// A failure, with a message that names its cause.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
-pub struct Error {
+#[error("{}", .0.message)]
+pub struct Error(Box<Details>);
+
+/// Boxed, so that a kernel's `Result` is one register.
+#[derive(Clone, Debug)]
+struct Details {
     kind: ErrorKind,
     message: String,
     faults: Vec<String>,
@@ -66,31 +70,40 @@ pub type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 impl Error {
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// For [`ErrorKind::UnsafePlan`], a sentence for each of the first hundred faults.
     pub fn faults(&self) -> &[String] {
-        &self.faults
+        &self.0.faults
     }
 
     /// For [`ErrorKind::DoesNotFit`], the smallest arena that was found. A limit of that many bytes is met.
     pub fn smallest_arena_bytes(&self) -> Option<u64> {
-        self.smallest_arena_bytes
+        self.0.smallest_arena_bytes
     }
 
     pub(crate) fn does_not_fit(message: impl Display, smallest: u64) -> Self {
-        Self { smallest_arena_bytes: Some(smallest), ..Self::new(ErrorKind::DoesNotFit, message) }
+        Self(Box::new(Details {
+            smallest_arena_bytes: Some(smallest),
+            ..*Self::new(ErrorKind::DoesNotFit, message).0
+        }))
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string(), faults: Vec::new(), smallest_arena_bytes: None }
+        Self(Box::new(Details {
+            kind,
+            message: message.to_string(),
+            faults: Vec::new(),
+            smallest_arena_bytes: None,
+        }))
     }
 
     /// Puts `subject` in front of the message.
     #[cold]
-    pub(crate) fn about(self, subject: impl Display) -> Self {
-        Self { message: format!("{subject}: {}", self.message), ..self }
+    pub(crate) fn about(mut self, subject: impl Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
     }
 
     pub(crate) fn io(cause: impl Display) -> Self {
@@ -105,12 +118,12 @@ impl Error {
     pub(crate) fn unsafe_plan(faults: Vec<String>) -> Self {
         let error =
             Self::new(ErrorKind::UnsafePlan, format_args!("the plan is unsafe: {}", faults.join("; ")));
-        Self { faults, ..error }
+        Self(Box::new(Details { faults, ..*error.0 }))
     }
 }
 
 /// Turns a panic in `work` into an error.
-#[inline]
+#[inline(always)]
 pub(crate) fn catching_panics<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());

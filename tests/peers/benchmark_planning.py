@@ -11,10 +11,10 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
+from benchmark import MODELS
 from measured import Measured, header, measure, row
 from schedules import Graph, heft, makespan_bound, spare_waits
 
-MODELS = ["minilm", "resnet18", "squeezenet1_1", "mobilenet_v2", "googlenet", "inception_v3"]
 WIDTHS, STREAMS = [4, 8, 12], [2, 4, 8]
 MIB = 1 << 20
 

@@ -106,6 +106,7 @@ impl Access {
     }
 
     /// The bytes used.
+    #[inline]
     pub const fn region(self) -> Region {
         let (start, bytes) = (u64::from_le(self.start), u64::from_le(self.bytes));
         Region::stored(start, bytes, u64::from_le(self.stride), u64::from_le(self.count))
@@ -206,6 +207,7 @@ impl Kernel {
         StreamSet(u64::from_le(self.streams))
     }
 
+    #[inline]
     pub(crate) fn accesses(self) -> Range<usize> {
         u32::from_le(self.first_access) as usize..u32::from_le(self.end_access) as usize
     }

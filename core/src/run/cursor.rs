@@ -93,14 +93,14 @@ impl<'a> Cursor<'a> {
     }
 
     /// Issues the next command, if it can go now. After an error the run is over.
-    #[inline]
+    #[inline(always)]
     pub fn step<D: Driver>(&mut self, driver: &mut D) -> Result<Step, D::Error> {
         self.lane.step(&mut self.at, driver)
     }
 }
 
 impl Lane<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn step<D: Driver>(&self, at: &mut Position, driver: &mut D) -> Result<Step, D::Error> {
         let stream = self.stream;
         if driver.poll(stream)? == Poll::Pending {

@@ -10,7 +10,7 @@ use super::{CompileOptions, Executable};
 use crate::device::{ALIGNMENT, CudaKernel, Home, OfflineModel, Operands, Routine};
 use crate::error::{BoxedError, Error, Result, invalid};
 use crate::plan::KernelGraph;
-use crate::tensor::{DType, Form, Lender, Tensor, TensorType, Tensors, View, ViewMut};
+use crate::tensor::{DType, Form, Tensor, TensorType, Tensors, View, ViewMut, lend};
 
 /// A wait between threads, in nanoseconds.
 const WAIT_COST: u64 = 500;
@@ -241,9 +241,9 @@ impl KernelGraphBuilder {
         + Sync
         + 'static,
     ) {
+        let forms = (reads.map(Operand::form), writes.map(Operand::form));
         let routine = Routine::general(move |operands| {
-            let reads = reads.map(|read| operands.read(read.form()));
-            let writes = writes.map(|write| operands.write(write.form()));
+            let (reads, writes) = lend(operands, &forms);
             kernel(reads, writes, operands).map_err(Error::from_user)
         });
         self.add_routine(name, nanoseconds, &reads, &writes, routine);

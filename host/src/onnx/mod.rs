@@ -4,6 +4,7 @@ mod export;
 mod facts;
 mod node;
 mod simplify;
+mod stream;
 mod symbolic;
 mod tensor;
 mod versions;
@@ -13,12 +14,15 @@ mod proto {
 }
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
+use stream::Stream;
+use tensor::Stores;
 
-use crate::error::{Context, Result, invalid, unsupported};
+use crate::error::{Context, Error, Result, invalid, unsupported};
 use crate::files;
 use crate::model::{Dim, Model, ModelBuilder, ModelInput, Node, check_operators};
 use crate::ops::CustomOperator;
@@ -39,7 +43,21 @@ impl Model {
     /// As [`load`](Self::load), for a model that uses operators of one's own.
     pub fn load_with(path: impl AsRef<Path>, operators: &[CustomOperator]) -> Result<Self> {
         let path = path.as_ref();
-        files::read(path, |bytes| import(bytes.into(), path.parent(), operators))
+        let folder = path.parent();
+        // Only a regular file's length is known ahead, which the decoder needs.
+        let Some(len) = path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len() as usize)
+        else {
+            let stores = Stores { folder, ..Stores::default() };
+            return files::read(path, |bytes| {
+                import(proto::Model::decode(Bytes::from(bytes)), &stores, operators)
+            });
+        };
+        let load = |file| {
+            let mut stream = Stream::new(file, len);
+            let model = proto::Model::decode(&mut stream);
+            import(model, &Stores { folder, blocks: stream.finish()? }, operators)
+        };
+        File::open(path).map_err(Error::io).and_then(load).context(|| path.display())
     }
 
     /// Reads an ONNX model that has no external data.
@@ -49,7 +67,7 @@ impl Model {
 
     /// As [`from_onnx`](Self::from_onnx), for a model that uses operators of one's own.
     pub fn from_onnx_with(bytes: impl Into<Vec<u8>>, operators: &[CustomOperator]) -> Result<Self> {
-        import(bytes.into().into(), None, operators)
+        import(proto::Model::decode(Bytes::from(bytes.into())), &Stores::default(), operators)
     }
 }
 
@@ -58,13 +76,16 @@ impl Tensor {
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
         let tensor = proto::Tensor::decode(bytes)
             .map_err(|cause| invalid!("not an ONNX tensor, or a truncated one ({cause})"))?;
-        tensor::import(&tensor, None)
+        tensor::import(&tensor, &Stores::default())
     }
 }
 
-fn import(bytes: Bytes, folder: Option<&Path>, operators: &[CustomOperator]) -> Result<Model> {
-    let model = proto::Model::decode(bytes)
-        .map_err(|cause| invalid!("not an ONNX model, or a truncated one ({cause})"))?;
+fn import(
+    decoded: Result<proto::Model, prost::DecodeError>,
+    stores: &Stores<'_>,
+    operators: &[CustomOperator],
+) -> Result<Model> {
+    let model = decoded.map_err(|cause| invalid!("not an ONNX model, or a truncated one ({cause})"))?;
     let first_producer = model.metadata_props.iter().find(|entry| entry.key() == FIRST_PRODUCER);
     let is_from_pytorch = first_producer.map_or(model.producer_name(), proto::Entry::value) == PYTORCH;
     let graph =
@@ -92,7 +113,7 @@ fn import(bytes: Bytes, folder: Option<&Path>, operators: &[CustomOperator]) -> 
     for weight in &graph.initializer {
         builder = builder.weight(
             weight.name(),
-            tensor::import(weight, folder).context(|| format!("weight {:?}", weight.name()))?,
+            tensor::import(weight, stores).context(|| format!("weight {:?}", weight.name()))?,
         );
     }
     for (node, op_type) in graph.node.into_iter().zip(op_types) {
@@ -107,7 +128,7 @@ fn import(bytes: Bytes, folder: Option<&Path>, operators: &[CustomOperator]) -> 
         };
         for attribute in &node.attribute {
             let subject = || format!("{}: attribute {:?}", imported.describe(), attribute.name());
-            let value = import_attribute(attribute, folder).context(subject)?;
+            let value = import_attribute(attribute, stores).context(subject)?;
             imported.attributes.push((attribute.name().to_owned(), value));
         }
         builder = builder.node(imported);
@@ -141,12 +162,12 @@ fn import_input(input: &proto::ValueInfo) -> Result<ModelInput> {
     Ok(ModelInput { name: input.name().to_owned(), dtype: DType::from_onnx(ty.elem_type().into())?, dims })
 }
 
-fn import_attribute(attribute: &proto::Attribute, folder: Option<&Path>) -> Result<Attribute> {
+fn import_attribute(attribute: &proto::Attribute, stores: &Stores<'_>) -> Result<Attribute> {
     Ok(match (attribute.r#type(), &attribute.t) {
         (1, _) => attribute.f().into(),
         (2, _) => attribute.i().into(),
         (3, _) => String::from_utf8_lossy(attribute.s()).into_owned().into(),
-        (4, Some(tensor)) => tensor::import(tensor, folder)?.into(),
+        (4, Some(tensor)) => tensor::import(tensor, stores)?.into(),
         (6, _) => attribute.floats.clone().into(),
         (7, _) => attribute.ints.clone().into(),
         _ => {

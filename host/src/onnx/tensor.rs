@@ -5,6 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path};
 
 use super::proto;
+use super::stream::Blocks;
 use crate::error::{Context, Error, Result, ensure, invalid};
 use crate::tensor::{DType, Tensor, TensorType};
 
@@ -12,20 +13,28 @@ const _: () = assert!(cfg!(target_endian = "little"), "raw ONNX data is copied a
 
 const EXTERNAL: i32 = 1;
 
-pub(super) fn import(tensor: &proto::Tensor, folder: Option<&Path>) -> Result<Tensor> {
+/// Where elements are, other than in the message itself.
+#[derive(Default)]
+pub(super) struct Stores<'a> {
+    pub folder: Option<&'a Path>,
+    pub blocks: Blocks,
+}
+
+pub(super) fn import(tensor: &proto::Tensor, stores: &Stores<'_>) -> Result<Tensor> {
     let shape: Result<Vec<_>, _> = tensor.dims.iter().map(|&dim| usize::try_from(dim)).collect();
     let shape = shape.map_err(|_| invalid!("the shape {:?} has a negative dimension", tensor.dims))?;
     let ty = TensorType::new(DType::from_onnx(tensor.data_type().into())?, shape)?;
     if tensor.data_location() == EXTERNAL {
         let location = external_field(tensor, "location")
             .ok_or_else(|| invalid!("its external data has no location"))?;
-        return import_external(tensor, &ty, folder, location)
+        return import_external(tensor, &ty, stores.folder, location)
             .context(|| format!("external data {location:?}"));
     }
     match (&tensor.raw_data, ty.dtype()) {
         (Some(raw), _) => {
             ensure!(raw.len() == ty.bytes(), "{ty} takes {} bytes, not {}", ty.bytes(), raw.len());
-            read_raw(&ty, &raw[..])
+            let floats = stores.blocks.find(raw).filter(|_| ty.dtype() == DType::F32);
+            floats.map_or_else(|| read_raw(&ty, &raw[..]), |floats| floats.reshaped(ty.shape()))
         }
         (None, DType::F32) => Tensor::new(ty.shape(), tensor.float_data.clone()),
         (None, DType::I64) => Tensor::new(ty.shape(), tensor.int64_data.clone()),

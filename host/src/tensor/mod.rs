@@ -15,7 +15,7 @@ pub(crate) use layout::{Layout, Span, inverse};
 pub use named::Tensors;
 pub use ty::TensorType;
 pub(crate) use ty::{ELEMENT_LIMIT, RANK_LIMIT};
-pub(crate) use view::{Form, Lender, Strip};
+pub(crate) use view::{Form, Lender, Strip, lend};
 pub use view::{View, ViewMut};
 
 use crate::error::{Result, ensure, invalid, zeroed};

@@ -25,6 +25,23 @@ pub(crate) trait Lender<'a> {
     fn write(&mut self, form: Form) -> ViewMut<'a>;
 }
 
+/// Lends a kernel's reads and then its writes. `array::map` would not be inlined, and cost more than the launch.
+#[inline(always)]
+pub(crate) fn lend<'a, const R: usize, const W: usize>(
+    lender: &mut impl Lender<'a>,
+    (read_forms, write_forms): &([Form; R], [Form; W]),
+) -> ([View<'a>; R], [ViewMut<'a>; W]) {
+    let (mut reads, mut writes) =
+        ([View(Strip::EMPTY, PhantomData); R], [const { ViewMut(Strip::EMPTY, PhantomData) }; W]);
+    for at in 0..R {
+        reads[at] = lender.read(read_forms[at]);
+    }
+    for at in 0..W {
+        writes[at] = lender.write(write_forms[at]);
+    }
+    (reads, writes)
+}
+
 /// Equal rows at equal distances. The gaps may be another thread's, which is why this is not a slice.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Strip {
@@ -36,8 +53,12 @@ pub(crate) struct Strip {
 }
 
 impl Strip {
+    const EMPTY: Self =
+        Self { dtype: DType::F32, start: std::ptr::dangling_mut(), len: 0, stride: 0, count: 0 };
+
+    #[inline]
     pub fn new(form: Form, start: *mut u8, [len, stride, count]: [usize; 3]) -> Self {
-        let row = len.checked_div(form.rows).unwrap_or(0);
+        let row = if form.rows <= 1 { len * form.rows } else { len / form.rows };
         let [len, stride, count] = if count == 1 { [row, row, form.rows] } else { [len, stride, count] };
         Self { dtype: form.dtype, start, len, stride, count }
     }

@@ -54,7 +54,7 @@ impl Backend for Cpu {
 
     fn description(&self) -> String {
         let cores = self.cores();
-        format!("{cores} core{}, {}", if cores == 1 { "" } else { "s" }, self.simd.name())
+        format!("{cores} core{}, {}", if cores == 1 { "" } else { "s" }, self.simd.name)
     }
 
     fn default_streams(&self) -> usize {
@@ -75,7 +75,7 @@ impl Backend for Cpu {
             let cores = std::thread::available_parallelism()
                 .map_err(|cause| failure!(Device, "cannot count the CPU's cores: {cause}"))?;
             let simd = Simd::detect();
-            let name = format!("{} with {}", std::env::consts::ARCH, simd.name());
+            let name = format!("{} with {}", std::env::consts::ARCH, simd.name);
             Ok(DeviceInfo::new(&name, cores.get() as u32, simd.lanes as u32))
         })
     }
@@ -137,6 +137,7 @@ impl Backend for Cpu {
     }
 
     fn lower(&self, program: &Program, streams: usize, _: Tuning) -> Result<(KernelGraph, Code)> {
+        Simd::requested()?;
         lower::lower(program, self.simd, streams)
     }
 

@@ -53,7 +53,7 @@ impl Kernels for Memory {
         &self.status
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn launch(&self, _: StreamId, kernel: KernelId, _: bool) -> Result<()> {
         // SAFETY: the conditions are the same.
         unsafe { self.launch(kernel) }

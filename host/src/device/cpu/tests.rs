@@ -4,22 +4,43 @@ use std::sync::Arc;
 
 use super::Cpu;
 use super::kernels::{Activate, Simd};
+use crate::Executable;
 use crate::device::Device;
 use crate::device::random_models::Case;
 use crate::ops::Unary;
 
+/// Runs each instruction set that the processor has, and gives the executables.
+fn assert_all_agree(case: &Case, seed: u64) -> impl Iterator<Item = Executable> {
+    let widest = Simd::available().take(1).map(|simd| (simd, 1));
+    let settings = widest.chain(Simd::available().zip([2 + seed as usize % 6, 3, 2]));
+    settings.map(|(simd, streams)| case.assert_agrees(Device::new(Arc::new(Cpu::with(simd))), streams))
+}
+
 /// Returns how many of the plans had several streams.
 fn assert_tiles_agree(case: &Case, seed: u64) -> usize {
-    let settings = [(Simd::detect(), 1), (Simd::detect(), 2 + seed as usize % 6), (Simd::portable(), 3)];
-    let is_spread = |&(simd, streams): &(Simd, usize)| {
-        case.assert_agrees(Device::new(Arc::new(Cpu::with(simd))), streams)
-    };
-    settings.into_iter().filter(is_spread).count()
+    assert_all_agree(case, seed).filter(|executable| executable.plan().streams() > 1).count()
+}
+
+#[test]
+fn winograd_agrees_with_the_plain_evaluation_for_every_kernel() {
+    for kernel in [&[3, 3][..], &[5, 5], &[3, 5], &[1, 7], &[7, 1], &[7, 3], &[3, 1], &[3], &[5], &[7]] {
+        let (mut chosen, mut tiled) = (0, 0);
+        for seed in 0..12 {
+            for executable in assert_all_agree(&Case::filter(seed, kernel), seed) {
+                let scratches = executable.plan().to_json().matches(" scratch\"").count();
+                (chosen, tiled) = (chosen + usize::from(scratches > 0), tiled + usize::from(scratches > 2));
+            }
+        }
+        assert!(
+            chosen >= 8 && tiled > 0,
+            "{kernel:?} took the method {chosen} times, {tiled} in several tiles"
+        );
+    }
 }
 
 #[test]
 fn tuned_tiles_agree_with_the_plain_evaluation_in_any_legal_order() {
-    let spread: usize = (0..700).map(|seed| assert_tiles_agree(&Case::inference(seed), seed)).sum();
+    let spread: usize = (0..600).map(|seed| assert_tiles_agree(&Case::inference(seed), seed)).sum();
     assert!(spread > 200, "only {spread} plans had several streams");
 }
 

@@ -5,7 +5,7 @@ use crate::device::random_models::Case;
 
 fn assert_all_agree(cases: impl Iterator<Item = Case>) {
     let device = Device::open("cuda:0").unwrap();
-    let spread = cases.filter(|case| case.assert_agrees(device.clone(), 3)).count();
+    let spread = cases.filter(|case| case.assert_agrees(device.clone(), 3).plan().streams() > 1).count();
     assert!(spread > 0, "no plan had several streams");
 }
 

@@ -62,6 +62,7 @@ impl Memory {
         &self.plan
     }
 
+    #[inline]
     pub fn verified(&self) -> Verified<'_> {
         self.plan.verified()
     }
@@ -116,7 +117,7 @@ impl Memory {
     /// 1. The buffers last passed to [`bind`](Self::bind) are still borrowed.
     /// 2. The plan's commands allow `kernel` to run now.
     /// 3. If it [updates the state](Plan::updates_state), nothing else is reading that.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn launch(&self, kernel: KernelId) -> Result<()> {
         let accesses = self.verified().graph().accesses(kernel);
         // SAFETY: see above.

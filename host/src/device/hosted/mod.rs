@@ -16,6 +16,6 @@ pub(crate) use locks::Locks;
 pub(super) use memory::Memory;
 pub(crate) use operands::Operands;
 pub(super) use poison::{POISON, Poisoner};
-pub(super) use rows::{Kernel, Rows};
+pub(super) use rows::{Kernel, READ_LIMIT, Rows};
 pub(super) use status::Status;
 pub(super) use task::{Mark, Records, Task};

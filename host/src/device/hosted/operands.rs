@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use anabranch_core::Access;
 
-use super::Status;
+use super::{Rows, Status};
 use crate::tensor::{Form, Lender, Strip, View, ViewMut};
 
 /// A running kernel's accesses, and its say in the launch.
@@ -37,39 +37,59 @@ impl<'a> Operands<'a> {
         self.status.has_failed()
     }
 
-    /// Copies the one read to the one write.
-    pub(super) fn copy(&mut self) {
+    /// The next access, which reads a plain range.
+    pub(in crate::device) fn bytes(&mut self) -> &'a [u8] {
         // Only the bytes are looked at, so any type will do.
-        let form = Form::flat(crate::tensor::DType::I32);
-        let source = self.read(form).bytes();
-        self.write(form).bytes().copy_from_slice(source);
+        self.read(Form::flat(crate::tensor::DType::I32)).bytes()
     }
 
-    fn next(&mut self, form: Form, is_write: bool) -> Strip {
+    /// The next access, which is a write.
+    pub(in crate::device) fn rows(&mut self) -> Rows<'a, u8> {
+        let access = self.next_access(true);
+        let [len, stride, count] = extents(access);
+        // SAFETY: `new` was promised this, and each access is lent once.
+        unsafe { Rows::from_raw(address(self.buffers, access), len, stride, count) }
+    }
+
+    /// Copies the one read to the one write.
+    pub(super) fn copy(&mut self) {
+        let source = self.bytes();
+        self.write(Form::flat(crate::tensor::DType::I32)).bytes().copy_from_slice(source);
+    }
+
+    #[inline(always)]
+    fn next_access(&mut self, is_write: bool) -> &'a Access {
         let access = self.accesses.next().filter(|access| access.is_write() == is_write);
-        let access = access.expect("a routine asks for what its kernel declared");
+        access.expect("a routine asks for what its kernel declared")
+    }
+
+    #[inline(always)]
+    fn next(&mut self, form: Form, is_write: bool) -> Strip {
+        let access = self.next_access(is_write);
         Strip::new(form, address(self.buffers, access), extents(access))
     }
 }
 
 impl<'a> Lender<'a> for Operands<'a> {
+    #[inline(always)]
     fn read(&mut self, form: Form) -> View<'a> {
         // SAFETY: `new` was promised this, and each access is lent once.
         unsafe { View::from_strip(self.next(form, false)) }
     }
 
+    #[inline(always)]
     fn write(&mut self, form: Form) -> ViewMut<'a> {
         // SAFETY: likewise.
         unsafe { ViewMut::from_strip(self.next(form, true)) }
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn address(buffers: &[AtomicPtr<u8>], access: &Access) -> *mut u8 {
     buffers[access.buffer().index()].load(Ordering::Relaxed).wrapping_add(access.region().start() as usize)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn extents(access: &Access) -> [usize; 3] {
     let region = access.region();
     [region.bytes(), region.stride(), region.count()].map(|extent| extent as usize)

@@ -13,14 +13,40 @@ pub(super) struct Draft {
 }
 
 impl Draft {
+    fn new(seed: u64) -> Self {
+        Self { rng: Rng::with_seed(seed), builder: ModelBuilder::new(20), inputs: Tensors::new(), names: 0 }
+    }
+
+    /// One convolution of constant weights and unit strides, among the neighbours that it may be fused with.
+    pub fn of_filter(seed: u64, kernel: &[usize]) -> (Self, [String; 2]) {
+        let (mut draft, plain) = (Self::new(seed), |node| node);
+        let (channels, filters) = (draft.pick(&[13, 16, 35]), draft.pick(&[7, 16, 41, 70]));
+        let mut shape = vec![draft.pick(&[1, 1, 2]), channels];
+        let side = if kernel.len() == 1 { 200 } else { draft.pick(&[12, 28]) };
+        shape.extend(kernel.iter().map(|&taps| draft.rng.usize(taps.max(side / 3)..side)));
+        let x = draft.random(&shape, 1.0);
+        let x = draft.input(x);
+        let scale = (3.0 / (channels * kernel.iter().product::<usize>()) as f32).sqrt();
+        let weights = draft.random(&[&[filters, channels], kernel].concat(), scale);
+        let (weights, bias) = (draft.weight(weights), draft.operand(&[filters], 1.0));
+        let pads: Vec<_> = kernel.iter().chain(kernel).map(|&taps| draft.rng.i64(0..=taps as i64)).collect();
+        let inputs = [&x[..], &weights, if draft.rng.bool() { &bias } else { "" }];
+        let mut y = draft.node("Conv", &inputs, |node| node.attribute("pads", pads));
+        let other = draft.operand(&draft.shape(&y), 1.0);
+        if draft.rng.bool() {
+            y = draft.node("Add", &[&y, &other], plain);
+        }
+        let activation = draft.pick(&["Identity", "Relu", "Tanh"]);
+        y = draft.node(activation, &[&y], plain);
+        if draft.rng.bool() {
+            y = draft.node("Concat", &[&y, &other], |node| node.attribute("axis", 1));
+        }
+        (draft, [y, x])
+    }
+
     /// A chain of operators, with the names of its last value and of any one.
     pub fn of(seed: u64) -> (Self, [String; 2]) {
-        let mut draft = Self {
-            rng: Rng::with_seed(seed),
-            builder: ModelBuilder::new(20),
-            inputs: Tensors::new(),
-            names: 0,
-        };
+        let mut draft = Self::new(seed);
         let mut shape = vec![draft.pick(&[1, 1, 3]), draft.pick(&[1, 3, 8, 22, 37])];
         let (axes, side) = draft.pick(&[(1, 90), (2, 24), (2, 24), (3, 7)]);
         shape.extend((0..axes).map(|_| draft.rng.usize(1..side)));

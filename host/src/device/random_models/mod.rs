@@ -10,7 +10,7 @@ use super::Device;
 use crate::model::{Bindings, Program};
 use crate::ops::catalog::Value;
 use crate::ops::{Op, plain};
-use crate::{CompileOptions, Loss, Model, Optimizer, Recipe, Tensor, Tensors, TrainingStep};
+use crate::{CompileOptions, Executable, Loss, Model, Optimizer, Recipe, Tensor, Tensors, TrainingStep};
 
 pub(super) struct Case {
     seed: u64,
@@ -21,7 +21,14 @@ pub(super) struct Case {
 
 impl Case {
     pub fn inference(seed: u64) -> Self {
-        let (draft, outputs) = Draft::of(seed);
+        Self::evaluated(seed, Draft::of(seed))
+    }
+
+    pub fn filter(seed: u64, kernel: &[usize]) -> Self {
+        Self::evaluated(seed, Draft::of_filter(seed, kernel))
+    }
+
+    fn evaluated(seed: u64, (draft, outputs): (Draft, [String; 2])) -> Self {
         let model = draft.builder.output(&outputs[0]).output(&outputs[1]).build().unwrap();
         // Folding is the plain evaluation.
         let options = CompileOptions::new().device(Device::cpu());
@@ -60,8 +67,7 @@ impl Case {
         Some(Self { seed, model: step.model().clone(), inputs, expected })
     }
 
-    /// Returns whether the plan had several streams.
-    pub fn assert_agrees(&self, device: Device, streams: usize) -> bool {
+    pub fn assert_agrees(&self, device: Device, streams: usize) -> Executable {
         let Self { seed, model, inputs, expected } = self;
         let case = format!("seed {seed}, {}, {streams} streams", device.description());
         let mut executable =
@@ -72,7 +78,7 @@ impl Case {
             .zip(expected.iter())
             .for_each(|((_, actual), (_, expected))| assert_close(actual, expected, &case));
         assert_eq!(executable.run_shuffled(inputs, *seed).unwrap(), &actual, "{case}");
-        executable.plan().streams() > 1
+        executable
     }
 }
 

@@ -127,7 +127,10 @@ impl<K: Kernels> Shared<K> {
     }
 
     fn launcher(&self) -> Launcher<'_, K> {
-        Launcher { shared: self, launch: lock(&self.launch).clone(), poisoner: None }
+        let launch = lock(&self.launch).clone();
+        let is_watched =
+            launch.before_update.is_some() || launch.tracer.is_some() || launch.shuffle.is_some();
+        Launcher { shared: self, launch, poisoner: None, is_watched }
     }
 }
 
@@ -159,13 +162,13 @@ struct Launcher<'a, K> {
     shared: &'a Shared<K>,
     launch: Launch,
     poisoner: Option<Poisoner>,
+    /// Whether a launch may have to wait for a copy, be traced, or be poisoned.
+    is_watched: bool,
 }
 
-impl<K: Kernels> Driver for Launcher<'_, K> {
-    type Error = Error;
-
-    #[inline]
-    fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
+impl<K: Kernels> Launcher<'_, K> {
+    #[inline(never)]
+    fn launch_watched(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
         let (kernels, plan) = (&self.shared.kernels, self.shared.kernels.plan());
         if let Some(copied) = self.launch.before_update.take_if(|_| plan.updates_state(kernel)) {
             Identity::excused(|| copied.outlast(None))?;
@@ -183,6 +186,19 @@ impl<K: Kernels> Driver for Launcher<'_, K> {
             tracer.note(plan, stream, Action::Launch(kernel), start, tracer.epoch.elapsed());
         }
         Ok(())
+    }
+}
+
+impl<K: Kernels> Driver for Launcher<'_, K> {
+    type Error = Error;
+
+    #[inline(always)]
+    fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
+        if self.is_watched {
+            return self.launch_watched(stream, kernel);
+        }
+        // SAFETY: as in `launch_watched`, with no copy of the state under way.
+        unsafe { self.shared.kernels.launch(stream, kernel, false) }
     }
 
     fn record(&mut self, _: StreamId, _: EventId) -> Result<()> {

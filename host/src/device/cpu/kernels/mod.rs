@@ -2,6 +2,8 @@
 //! channels-last.
 
 mod activation;
+mod border;
+mod dense;
 mod pack;
 mod patches;
 mod product;
@@ -11,8 +13,10 @@ mod strided;
 mod taps;
 mod training;
 mod window;
+mod winograd;
 
 pub(super) use activation::Activate;
+pub(super) use border::Border;
 pub(super) use pack::Packing;
 pub(super) use patches::Patches;
 pub(super) use product::{Part, Product, TILE_ROWS};
@@ -22,3 +26,4 @@ pub(super) use strided::{Factor, StridedProduct};
 pub(super) use taps::{Taps, TapsKernel};
 pub(super) use training::{Chain, CrossEntropyGradient, UpdateKernel};
 pub(super) use window::{Combine, WindowKernel, overlap_add};
+pub(super) use winograd::{Filters, Form, GRID_LIMIT, Winograd};

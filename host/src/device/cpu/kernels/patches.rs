@@ -9,6 +9,9 @@ use crate::tensor::Layout;
 /// Windows of fewer dimensions get unit axes in front.
 const AXES: usize = 3;
 
+/// Fewer adjacent elements than this are not worth a loop of their own.
+const SHALLOW: usize = 32;
+
 /// A tap's distance from the first, in pixels and in elements.
 pub struct Tap {
     steps: [isize; AXES],
@@ -34,6 +37,8 @@ pub struct Patches {
     pub depth: usize,
     /// How many taps in a row are adjacent in memory.
     pub adjacent_taps: usize,
+    elements: Vec<usize>,
+    span: usize,
 }
 
 impl Patches {
@@ -52,14 +57,39 @@ impl Patches {
         let last = axes[AXES - 1];
         let adjacent_taps =
             if last.dilation == 1 && strides[AXES - 1] == depth as isize { last.kernel } else { 1 };
+        let taps: Vec<_> = (0..window.taps()).map(tap).collect();
+        let is_shallow = taps.len() > adjacent_taps && adjacent_taps * depth < SHALLOW;
+        let elements: Vec<_> =
+            taps.iter().filter(|_| is_shallow).flat_map(|tap| tap.offset..tap.offset + depth).collect();
+        let span = elements.iter().max().map_or(0, |last| last + 1);
         Self {
             axes,
             strides,
             image_stride: image.strides[0] as usize,
-            taps: (0..window.taps()).map(tap).collect(),
+            taps,
             depth,
             adjacent_taps,
+            elements,
+            span,
         }
+    }
+
+    /// If few of a patch's elements are adjacent, the offset of each; otherwise nothing.
+    #[inline(always)]
+    pub fn elements(&self) -> &[usize] {
+        &self.elements
+    }
+
+    /// One more than the greatest of [`elements`](Self::elements).
+    #[inline(always)]
+    pub fn span(&self) -> usize {
+        self.span
+    }
+
+    /// From one patch to the next along the last axis.
+    #[inline(always)]
+    pub fn step(&self) -> usize {
+        self.axes[AXES - 1].stride.wrapping_mul(self.strides[AXES - 1] as usize)
     }
 
     pub fn of_matrix(rows: usize, depth: usize, row_stride: isize) -> Self {
@@ -122,6 +152,17 @@ pub struct Origins<'a> {
 }
 
 impl Origins<'_> {
+    /// Skips the `more` patches after `origin`, the latest, if they all see padding at just the taps where it does.
+    #[inline(always)]
+    pub fn skip_alike(&mut self, origin: &Origin, more: usize) -> bool {
+        let (axis, first) = (&self.patches.axes[AXES - 1], origin.place[AXES - 1]);
+        let are_alike = self.output + more <= axis.output
+            && first >= 0
+            && axis.is_inside(first + (more * axis.stride) as isize);
+        self.output += if are_alike { more } else { 0 };
+        are_alike
+    }
+
     #[inline(always)]
     pub fn advance(&mut self) -> Origin {
         let axis = &self.patches.axes[AXES - 1];

@@ -10,8 +10,9 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use super::activation::{Activate, Finish};
+use super::dense::UNROLL;
 use super::patches::{Origin, Patches};
-use super::simd::{Simd, load, store};
+use super::simd::{LINE, Simd, load, store};
 use crate::device::hosted::Rows;
 use crate::ops::Epilogue;
 use crate::ops::plain::typed;
@@ -24,12 +25,6 @@ const BLOCK_ROWS: usize = 32 * TILE_ROWS;
 
 /// What a block's rows may take up, so that they stay in the second-level cache beside a panel.
 const BLOCK_BYTES: usize = 192 << 10;
-
-/// The steps of depth in one turn of the innermost loop.
-const UNROLL: usize = 4;
-
-/// The elements in a cache line.
-const LINE: usize = 16;
 
 /// One matrix product within a kernel: a group of a convolution, or a matrix of a stack.
 pub struct Part {
@@ -203,6 +198,9 @@ fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
 ) {
     let (ops, patches, zeros) = (isa.f32(), &*pass.product.patches, &pass.product.zeros[..]);
     let is_inside = origins.iter().all(|origin| origin.is_inside);
+    if is_inside && !patches.elements().is_empty() {
+        return accumulate_shallow(isa, pass, origins, sums);
+    }
     let taps_at_once = if is_inside { patches.adjacent_taps } else { 1 };
     let (depth, width) = (taps_at_once * patches.depth, 2 * ops.len());
     let (mut panel, mut tap) = (pass.panel, 0);
@@ -223,24 +221,45 @@ fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
             ahead.next = ahead.next.wrapping_add(ahead.step);
             for k in k..k + UNROLL {
                 // SAFETY: `k` is below `depth`, and the rows and the weights were cut to that depth.
-                unsafe { multiply_add(isa, rows, weights.as_ptr(), k, sums) };
+                unsafe { multiply_add(isa, rows, k, weights.as_ptr(), k, sums) };
             }
             k += UNROLL;
         }
         for k in k..depth {
             // SAFETY: as above.
-            unsafe { multiply_add(isa, rows, weights.as_ptr(), k, sums) };
+            unsafe { multiply_add(isa, rows, k, weights.as_ptr(), k, sums) };
         }
+    }
+}
+
+/// With only a few elements at each tap, a list of them all spares a loop for each.
+#[inline(always)]
+fn accumulate_shallow<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: I,
+    pass: &Pass<'_>,
+    origins: &[Origin; ROWS],
+    sums: &mut [[I::F32; VECTORS]; ROWS],
+) {
+    let patches = &*pass.product.patches;
+    let weights = &pass.panel[..patches.elements().len() * 2 * isa.f32().len()];
+    let mut rows = [pass.lhs.as_ptr(); ROWS];
+    for (row, origin) in rows.iter_mut().zip(origins) {
+        *row = pass.lhs[origin.offset..][..patches.span()].as_ptr();
+    }
+    for (k, &at) in patches.elements().iter().enumerate() {
+        // SAFETY: each element lies within the span, to which the rows were cut, and has a pair of weights.
+        unsafe { multiply_add(isa, rows, at, weights.as_ptr(), k, sums) };
     }
 }
 
 /// # Safety
 ///
-/// Each row has more than `k` elements, and `weights` more than `k` pairs of vectors.
+/// Each row has more than `at` elements, and `weights` more than `k` pairs of vectors.
 #[inline(always)]
 unsafe fn multiply_add<I: Isa, const ROWS: usize, const VECTORS: usize>(
     isa: I,
     rows: [*const f32; ROWS],
+    at: usize,
     weights: *const f32,
     k: usize,
     sums: &mut [[I::F32; VECTORS]; ROWS],
@@ -248,13 +267,13 @@ unsafe fn multiply_add<I: Isa, const ROWS: usize, const VECTORS: usize>(
     const { assert!(VECTORS <= 2) };
     let ops = isa.f32();
     let mut vectors = [ops.zero(); VECTORS];
-    for (at, vector) in vectors.iter_mut().enumerate() {
+    for (half, vector) in vectors.iter_mut().enumerate() {
         // SAFETY: this is one of pair `k`.
-        *vector = unsafe { ops.load_ptr(weights.add((2 * k + at) * ops.len())) };
+        *vector = unsafe { ops.load_ptr(weights.add((2 * k + half) * ops.len())) };
     }
     for (sums, row) in sums.iter_mut().zip(rows) {
-        // SAFETY: the row has an element `k`.
-        let value = ops.splat(unsafe { *row.add(k) });
+        // SAFETY: the row has an element `at`.
+        let value = ops.splat(unsafe { *row.add(at) });
         for (sum, vector) in sums.iter_mut().zip(vectors) {
             *sum = ops.mul_add(value, vector, *sum);
         }

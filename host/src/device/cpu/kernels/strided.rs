@@ -12,6 +12,7 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use super::activation::{Activate, Finish};
+use super::dense::{Panel, multiply};
 use super::pack::pack_panel;
 use super::product::TILE_ROWS;
 use super::simd::{LANE_LIMIT, Simd, load, store};
@@ -31,9 +32,6 @@ const IN_PLACE_ROWS: usize = 64;
 
 /// Rows that are a multiple of this many elements apart evict each other from the first-level cache.
 const CLASHING_STRIDE: usize = 256;
-
-/// The depths in one pass of the innermost loop.
-const UNROLL: usize = 4;
 
 #[repr(align(64))]
 struct Scratch([MaybeUninit<f32>; BLOCK_DEPTH * 2 * LANE_LIMIT]);
@@ -87,10 +85,9 @@ struct Work<'a> {
     out: Rows<'a, f32>,
 }
 
-/// A part of the right-hand side, whose rows are two vectors wide.
-struct Panel<'a> {
-    values: &'a [f32],
-    stride: usize,
+/// A panel, and where in the right-hand side it is from.
+struct Block<'a> {
+    panel: Panel<'a>,
     depths: Range<usize>,
     columns: Range<usize>,
 }
@@ -127,11 +124,15 @@ impl SimdOp for &mut Work<'_> {
                             width,
                         ),
                     };
-                    let panel = Panel { values, stride, depths: depths.clone(), columns };
-                    if panel.columns.len() > lanes {
-                        self.pass::<I, 2>(isa, &panel, rows.clone());
+                    let block = Block {
+                        panel: Panel { values, stride, depth: depths.len() },
+                        depths: depths.clone(),
+                        columns,
+                    };
+                    if block.columns.len() > lanes {
+                        self.pass::<I, 2>(isa, &block, rows.clone());
                     } else {
-                        self.pass::<I, 1>(isa, &panel, rows.clone());
+                        self.pass::<I, 1>(isa, &block, rows.clone());
                     }
                 }
             }
@@ -162,14 +163,14 @@ impl Work<'_> {
     }
 
     #[inline(always)]
-    fn pass<I: Isa, const VECTORS: usize>(&mut self, isa: I, panel: &Panel<'_>, mut rows: Range<usize>) {
+    fn pass<I: Isa, const VECTORS: usize>(&mut self, isa: I, block: &Block<'_>, mut rows: Range<usize>) {
         // A tile of few rows cannot hide the latency of its additions, so eight rows go as four and four.
         while !rows.is_empty() {
             rows.start += match rows.len() {
-                1 => self.tile::<I, 1, VECTORS>(isa, panel, rows.start),
-                2 | 3 => self.tile::<I, 2, VECTORS>(isa, panel, rows.start),
-                4 | 5 | 8 | 9 => self.tile::<I, 4, VECTORS>(isa, panel, rows.start),
-                _ => self.tile::<I, TILE_ROWS, VECTORS>(isa, panel, rows.start),
+                1 => self.tile::<I, 1, VECTORS>(isa, block, rows.start),
+                2 | 3 => self.tile::<I, 2, VECTORS>(isa, block, rows.start),
+                4 | 5 | 8 | 9 => self.tile::<I, 4, VECTORS>(isa, block, rows.start),
+                _ => self.tile::<I, TILE_ROWS, VECTORS>(isa, block, rows.start),
             };
         }
     }
@@ -179,23 +180,23 @@ impl Work<'_> {
     fn tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
         &mut self,
         isa: I,
-        panel: &Panel<'_>,
+        block: &Block<'_>,
         first_row: usize,
     ) -> usize {
         let (ops, strides) = (isa.f32(), self.product.lhs);
-        let lhs = &self.lhs[first_row * strides[0] + panel.depths.start * strides[1]..];
+        let lhs = &self.lhs[first_row * strides[0] + block.depths.start * strides[1]..];
         // With a stride of 1 as a constant, most addresses are offsets that cost no instruction.
         let sums = match strides {
-            [row_stride, 1] => multiply::<I, ROWS, VECTORS>(isa, lhs, [row_stride, 1], panel),
-            [1, depth_stride] if ROWS > 2 => multiply(isa, lhs, [1, depth_stride], panel),
-            _ => multiply(isa, lhs, strides, panel),
+            [row_stride, 1] => multiply::<I, ROWS, VECTORS>(isa, lhs, [row_stride, 1], &block.panel, || ()),
+            [1, depth_stride] if ROWS > 2 => multiply(isa, lhs, [1, depth_stride], &block.panel, || ()),
+            _ => multiply(isa, lhs, strides, &block.panel, || ()),
         };
         // With the usual width a constant, the loads and stores need neither masks nor checks.
-        match panel.columns.len() {
+        match block.columns.len() {
             width if width == VECTORS * ops.len() => {
-                self.store(isa, panel, sums, first_row, VECTORS * ops.len())
+                self.store(isa, block, sums, first_row, VECTORS * ops.len())
             }
-            width => self.store(isa, panel, sums, first_row, width),
+            width => self.store(isa, block, sums, first_row, width),
         }
         ROWS
     }
@@ -205,20 +206,20 @@ impl Work<'_> {
     fn store<I: Isa, const ROWS: usize, const VECTORS: usize>(
         &mut self,
         isa: I,
-        panel: &Panel<'_>,
+        block: &Block<'_>,
         mut sums: [[I::F32; VECTORS]; ROWS],
         first_row: usize,
         width: usize,
     ) {
-        let column = panel.columns.start;
+        let column = block.columns.start;
         // One check for the tile spares one for each row.
         assert!(first_row < self.out.count() && ROWS <= self.out.count() - first_row);
-        if panel.depths.start > 0 {
+        if block.depths.start > 0 {
             for (row, sums) in sums.iter_mut().enumerate() {
                 add(isa, sums, &self.out.row(first_row + row)[column..][..width]);
             }
         }
-        if panel.depths.end == self.product.depth {
+        if block.depths.end == self.product.depth {
             if let Some(bias) = self.bias {
                 for sums in &mut sums {
                     add(isa, sums, &bias[column..][..width]);
@@ -246,47 +247,6 @@ impl Work<'_> {
             }
         }
     }
-}
-
-/// The product of the first `ROWS` rows of `lhs`, which has these strides, and `panel`.
-#[inline(always)]
-fn multiply<I: Isa, const ROWS: usize, const VECTORS: usize>(
-    isa: I,
-    lhs: &[f32],
-    [row_stride, depth_stride]: [usize; 2],
-    panel: &Panel<'_>,
-) -> [[I::F32; VECTORS]; ROWS] {
-    const { assert!(VECTORS <= 2) };
-    let (ops, depth) = (isa.f32(), panel.depths.len());
-    let mut lhs = lhs[..=(ROWS - 1) * row_stride + (depth - 1) * depth_stride].as_ptr();
-    let mut rhs = panel.values[..(depth - 1) * panel.stride + 2 * ops.len()].as_ptr();
-    let mut sums = [[ops.zero(); VECTORS]; ROWS];
-    macro_rules! add_next_depth {
-        () => {
-            let mut vectors = [ops.zero(); VECTORS];
-            for (at, vector) in vectors.iter_mut().enumerate() {
-                // SAFETY: `rhs` was cut to hold `depth` rows of two vectors, and has passed fewer than that.
-                *vector = unsafe { ops.load_ptr(rhs.add(at * ops.len())) };
-            }
-            for (row, sums) in sums.iter_mut().enumerate() {
-                // SAFETY: `lhs` was cut to hold `ROWS` rows of `depth` values, and has passed fewer than that.
-                let value = ops.splat(unsafe { *lhs.add(row * row_stride) });
-                for (sum, vector) in sums.iter_mut().zip(vectors) {
-                    *sum = ops.mul_add(value, vector, *sum);
-                }
-            }
-            (lhs, rhs) = (lhs.wrapping_add(depth_stride), rhs.wrapping_add(panel.stride));
-        };
-    }
-    for _ in 0..depth / UNROLL {
-        for _ in 0..UNROLL {
-            add_next_depth!();
-        }
-    }
-    for _ in 0..depth % UNROLL {
-        add_next_depth!();
-    }
-    sums
 }
 
 #[inline(always)]

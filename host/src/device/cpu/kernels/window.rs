@@ -12,8 +12,8 @@ use crate::device::hosted::Rows;
 use crate::ops::plain::typed;
 use crate::ops::{Epilogue, Window};
 
-/// The vectors of channels that are worked on together.
-const VECTORS: usize = 4;
+/// The outputs in a line that are worked on together, so that they share each tap's weights and checks.
+const PIXELS: usize = 4;
 
 #[derive(Clone)]
 pub enum Combine {
@@ -61,14 +61,16 @@ impl WindowKernel {
 
 /// How the taps at one vector of channels become an output.
 trait Rule {
+    #[inline(always)]
     fn start<I: Isa>(&self, isa: I, _channel: usize) -> I::F32 {
         isa.f32().zero()
     }
-    fn take<I: Isa>(&self, isa: I, so_far: I::F32, value: I::F32, weight: impl Fn() -> I::F32) -> I::F32;
+    fn take<I: Isa>(&self, isa: I, so_far: I::F32, value: I::F32, weight: I::F32) -> I::F32;
     fn end<I: Isa>(&self, isa: I, result: I::F32, row: usize, channel: usize) -> I::F32;
     /// The `len` weights of `tap` from `channel` on.
-    fn weights(&self, _tap: usize, _channel: usize, _len: usize) -> &[f32] {
-        &[]
+    #[inline(always)]
+    fn weights(&self, _tap: usize, _channel: usize, _len: usize) -> Option<&[f32]> {
+        None
     }
     fn end_row(&self, _simd: Simd, _row: &mut [f32]) {}
 }
@@ -82,7 +84,7 @@ impl Rule for Max {
     }
 
     #[inline(always)]
-    fn take<I: Isa>(&self, isa: I, so_far: I::F32, value: I::F32, _: impl Fn() -> I::F32) -> I::F32 {
+    fn take<I: Isa>(&self, isa: I, so_far: I::F32, value: I::F32, _: I::F32) -> I::F32 {
         isa.f32().max(value, so_far)
     }
 
@@ -96,7 +98,7 @@ struct Average<'a>(&'a [f32], usize);
 
 impl Rule for Average<'_> {
     #[inline(always)]
-    fn take<I: Isa>(&self, isa: I, so_far: I::F32, value: I::F32, _: impl Fn() -> I::F32) -> I::F32 {
+    fn take<I: Isa>(&self, isa: I, so_far: I::F32, value: I::F32, _: I::F32) -> I::F32 {
         isa.f32().add(so_far, value)
     }
 
@@ -122,8 +124,8 @@ impl Rule for Weighted<'_> {
     }
 
     #[inline(always)]
-    fn take<I: Isa>(&self, isa: I, so_far: I::F32, value: I::F32, weight: impl Fn() -> I::F32) -> I::F32 {
-        isa.f32().mul_add(value, weight(), so_far)
+    fn take<I: Isa>(&self, isa: I, so_far: I::F32, value: I::F32, weight: I::F32) -> I::F32 {
+        isa.f32().mul_add(value, weight, so_far)
     }
 
     #[inline(always)]
@@ -135,8 +137,8 @@ impl Rule for Weighted<'_> {
     }
 
     #[inline(always)]
-    fn weights(&self, tap: usize, channel: usize, len: usize) -> &[f32] {
-        &self.weights[tap * self.channels + channel..][..len]
+    fn weights(&self, tap: usize, channel: usize, len: usize) -> Option<&[f32]> {
+        Some(&self.weights[tap * self.channels + channel..][..len])
     }
 
     #[inline(always)]
@@ -159,61 +161,92 @@ impl<R: Rule> SimdOp for Sweep<'_, R> {
 
     #[inline(always)]
     fn eval<I: Isa>(mut self, isa: I) {
-        let (kernel, lanes) = (self.kernel, isa.f32().len());
-        let channels = kernel.patches.depth;
+        let (kernel, mut row) = (self.kernel, 0);
         let mut origins = kernel.patches.origins(kernel.first_patch);
-        for row in 0..self.out.count() {
+        while row < self.out.count() {
             let mut origin = origins.advance();
             origin.offset = origin.offset.wrapping_add(kernel.offset);
-            let mut channel = 0;
-            while channel + VECTORS * lanes <= channels {
-                self.vectors::<I, VECTORS>(isa, &origin, row, channel, VECTORS * lanes);
-                channel += VECTORS * lanes;
-            }
-            while channel < channels {
-                self.vectors::<I, 1>(isa, &origin, row, channel, lanes.min(channels - channel));
-                channel += lanes;
-            }
-            self.rule.end_row(kernel.simd, self.out.row(row));
+            row += if row + PIXELS <= self.out.count() && origins.skip_alike(&origin, PIXELS - 1) {
+                self.pixels::<I, PIXELS, 2>(isa, &origin, row)
+            } else {
+                self.pixels::<I, 1, 4>(isa, &origin, row)
+            };
         }
     }
 }
 
 impl<R: Rule> Sweep<'_, R> {
-    /// Computes `len` channels of one output, which take `N` vectors.
+    /// Computes `ROWS` outputs, `VECTORS` vectors of channels at a time, and returns that number.
     #[inline(always)]
-    fn vectors<I: Isa, const N: usize>(
+    fn pixels<I: Isa, const ROWS: usize, const VECTORS: usize>(
         &mut self,
         isa: I,
         origin: &Origin,
         row: usize,
+    ) -> usize {
+        let (channels, lanes, mut channel) = (self.kernel.patches.depth, isa.f32().len(), 0);
+        while channel + VECTORS * lanes <= channels {
+            self.tile::<I, ROWS, VECTORS>(isa, origin, row, channel, VECTORS * lanes);
+            channel += VECTORS * lanes;
+        }
+        while channel + lanes <= channels {
+            self.tile::<I, ROWS, 1>(isa, origin, row, channel, lanes);
+            channel += lanes;
+        }
+        if channel < channels {
+            self.tile::<I, ROWS, 1>(isa, origin, row, channel, channels - channel);
+        }
+        for row in row..row + ROWS {
+            self.rule.end_row(self.kernel.simd, self.out.row(row));
+        }
+        ROWS
+    }
+
+    /// Computes `len` channels, which take `VECTORS` vectors.
+    #[inline(always)]
+    fn tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        isa: I,
+        origin: &Origin,
+        first_row: usize,
         channel: usize,
         len: usize,
     ) {
-        let (patches, lanes) = (&*self.kernel.patches, isa.f32().len());
-        let mut results = [isa.f32().zero(); N];
-        for (vector, result) in results.iter_mut().enumerate() {
-            *result = self.rule.start(isa, channel + vector * lanes);
+        let (ops, patches, lanes) = (isa.f32(), &*self.kernel.patches, isa.f32().len());
+        let (mut starts, step) = ([ops.zero(); VECTORS], patches.step());
+        for (vector, start) in starts.iter_mut().enumerate() {
+            *start = self.rule.start(isa, channel + vector * lanes);
         }
+        let (mut results, span) = ([starts; ROWS], step.saturating_mul(ROWS - 1).saturating_add(len));
         for (number, tap) in patches.taps.iter().enumerate() {
             if origin.is_inside || patches.sees(origin, tap) {
-                let values = &self.image[origin.offset.wrapping_add(tap.offset) + channel..][..len];
+                let pixels = &self.image[origin.offset.wrapping_add(tap.offset) + channel..][..span];
                 let weights = self.rule.weights(number, channel, len);
-                for (vector, result) in results.iter_mut().enumerate() {
-                    let value = load(isa, &values[vector * lanes..]);
-                    *result = self.rule.take(
-                        isa,
-                        *result,
-                        value,
-                        #[inline(always)]
-                        || load(isa, &weights[vector * lanes..]),
-                    );
+                for vector in 0..VECTORS {
+                    let weight =
+                        if let Some(all) = weights { load(isa, &all[vector * lanes..]) } else { ops.zero() };
+                    for (row, results) in results.iter_mut().enumerate() {
+                        // SAFETY: `pixels` was cut to hold `len` values at each of `ROWS` steps.
+                        let values = unsafe { pixels.get_unchecked(row * step..row * step + len) };
+                        results[vector] = self.rule.take(
+                            isa,
+                            results[vector],
+                            load(isa, &values[vector * lanes..]),
+                            weight,
+                        );
+                    }
                 }
             }
         }
-        let out = &mut self.out.row(row)[channel..][..len];
-        for (vector, result) in results.into_iter().enumerate() {
-            store(isa, self.rule.end(isa, result, row, channel + vector * lanes), &mut out[vector * lanes..]);
+        for (results, row) in results.iter().zip(first_row..) {
+            let out = &mut self.out.row(row)[channel..][..len];
+            for (vector, &result) in results.iter().enumerate() {
+                store(
+                    isa,
+                    self.rule.end(isa, result, row, channel + vector * lanes),
+                    &mut out[vector * lanes..],
+                );
+            }
         }
     }
 }

@@ -16,6 +16,7 @@ mod strided;
 mod tiles;
 mod training;
 mod window;
+mod winograd;
 
 use std::collections::HashMap;
 

@@ -5,12 +5,14 @@ use super::addends::Addends;
 use super::job::{Job, Lhs};
 use super::places::{Place, channels_last, row_major};
 use super::tiles::Tile;
-use crate::device::cpu::kernels::{Patches, overlap_add};
+use crate::device::cpu::kernels::{Border, Patches, overlap_add};
 use crate::error::Result;
 use crate::model::Step;
-use crate::ops::plain::typed;
-use crate::ops::{Epilogue, Window};
+use crate::ops::plain::{typed, typed_mut};
+use crate::ops::{Epilogue, Window, WindowAxis};
 use crate::tensor::{DType, Layout, TensorType};
+
+const FEW_CHANNELS: usize = 8;
 
 /// A stack of matrices as packing takes it, with one tap.
 fn with_one_tap(mut matrices: Place) -> Place {
@@ -22,14 +24,52 @@ fn with_one_tap(mut matrices: Place) -> Place {
 
 impl Lowering<'_> {
     pub fn conv(&mut self, step: &Step, window: &Window, groups: usize, epilogue: Epilogue) -> Result<Place> {
-        let image = self.image(step)?;
+        if let Some(scheme) = self.scheme(step, window).filter(|_| groups == 1) {
+            return self.winograd(step, scheme, epilogue);
+        }
+        let (image, window) = self.bordered_image(step, window)?;
         let order = channels_last(image.rank());
         let weights = self.grouped_weights(step, groups)?;
-        let patches = Patches::of_image(window, &image.layout, weights.layout.shape[2]);
+        let patches = Patches::of_image(&window, &image.layout, weights.layout.shape[2]);
         let rhs = self.pack(&weights.transposed(&[0, 3, 2, 1]))?;
         let addends = self.addends(step, epilogue, &order)?;
         let (target, out) = self.output_rows(step, &order);
         self.multiply(&Job { lhs: Lhs::new(image, patches), rhs, groups, addends, out }).map(|()| target)
+    }
+
+    /// The step's image and its window. One of few channels gets its padding as a [`Border`].
+    fn bordered_image(&mut self, step: &Step, window: &Window) -> Result<(Place, Window)> {
+        let x = self.place(step.inputs[0]);
+        let unpadded = |axis: &WindowAxis| {
+            let input = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+            WindowAxis { input, pad_before: 0, pad_after: 0, ..*axis }
+        };
+        let inner = Window(window.0.iter().map(unpadded).collect());
+        let shape: Vec<_> =
+            x.layout.shape[..2].iter().copied().chain(inner.0.iter().map(|axis| axis.input)).collect();
+        let is_modest =
+            TensorType::new(DType::F32, &shape[..]).is_ok_and(|ty| ty.elements() <= 4 * x.layout.elements());
+        let is_ready =
+            x.runs_along(1) && window.0.iter().all(|axis| axis.pad_before <= 0 && axis.pad_after <= 0);
+        if shape[1] >= FEW_CHANNELS || !is_modest || is_ready {
+            return Ok((self.image(step)?, window.clone()));
+        }
+        let order = channels_last(x.rank());
+        let axes = window.0.iter().zip(&shape[2..]).map(|(axis, &len)| (axis.pad_before, len));
+        let border = Border {
+            source: x.layout.rebased(x.layout.extent().start).transposed(&order),
+            axes: [(0, shape[0])].into_iter().chain(axes).collect(),
+        };
+        let (target, line_len) =
+            (self.fresh(DType::F32, Layout::dense_in(&shape, &order)), border.line_len());
+        self.stretches(&target.transposed(&order), line_len, target.layout.elements() as u64 / 4, |_| {
+            let border = border.clone();
+            (vec![x.read_all()], move |reads: &[&[u8]], out: &mut [u8], first: usize| {
+                border.run(typed(reads[0]), typed_mut(out), first / line_len);
+                Ok(())
+            })
+        })?;
+        Ok((target, inner))
     }
 
     pub fn matmul(&mut self, step: &Step, transposed_rhs: bool, epilogue: Epilogue) -> Result<Place> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
 
 use crate::device::hosted::{ALIGNMENT, Code, Home, Routine};
-use crate::device::hosted::{Kernel, Rows};
+use crate::device::hosted::{Kernel, READ_LIMIT, Rows};
 use crate::error::Result;
 use crate::plan::KernelGraph;
 
@@ -46,6 +46,15 @@ struct Pending {
 
 fn region(bytes: Range<usize>) -> Region {
     Region::new(bytes.start as u64, bytes.len() as u64)
+}
+
+/// Part `number` of `0..len`, cut evenly in `count`.
+pub fn even_part(len: usize, number: usize, count: usize) -> Range<usize> {
+    (len * number + count / 2) / count..(len * (number + 1) + count / 2) / count
+}
+
+fn tile_name((name, number, count): (&str, usize, usize)) -> String {
+    if count == 1 { name.to_owned() } else { format!("{name} [{}/{count}]", number + 1) }
 }
 
 pub struct Tiles {
@@ -95,19 +104,17 @@ impl Tiles {
     ) -> Result<()> {
         let granules = len.div_ceil(granule);
         let count = self.count_for(cost).min(granules);
-        let edge = |tile: usize| ((granules * tile + count / 2) / count * granule).min(len);
         for number in 0..count {
-            let part = edge(number)..edge(number + 1);
+            let part = even_part(granules, number, count);
+            let part = part.start * granule..len.min(part.end * granule);
             let share = (cost as f64 * part.len() as f64 / len as f64) as u64 + 1;
             let tile = make(part);
             if self.is_constant(tile.write.0) {
                 self.run_now(&tile)?;
             } else {
-                let name =
-                    if count == 1 { name.to_owned() } else { format!("{name} [{}/{count}]", number + 1) };
                 let Tile { reads, write, kernel } = tile;
                 self.kernels.push(Pending {
-                    name,
+                    name: tile_name((name, number, count)),
                     cost: share,
                     reads,
                     writes: vec![write],
@@ -116,6 +123,34 @@ impl Tiles {
             }
         }
         Ok(())
+    }
+
+    /// Adds one tile of several, which is lent so many floats of the arena to work in.
+    pub fn add_with_scratch(
+        &mut self,
+        name_number_count: (&str, usize, usize),
+        cost: Nanoseconds,
+        reads: Reads,
+        scratch_len: usize,
+        write: (Slot, Region),
+        kernel: impl Fn(&[&[u8]], &mut [f32], Rows<'_, u8>) + Send + Sync + 'static,
+    ) {
+        let (name, bytes, count) =
+            (tile_name(name_number_count), scratch_len * size_of::<f32>(), reads.len());
+        let scratch = self.add_slot(&format!("{name} scratch"), bytes, Home::Arena);
+        let routine = Routine::general(move |operands| {
+            let mut reads: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
+            reads[..count].fill_with(|| operands.bytes());
+            kernel(&reads[..count], operands.rows().of(scratch_len).row(0), operands.rows());
+            Ok(())
+        });
+        self.kernels.push(Pending {
+            name,
+            cost,
+            reads,
+            writes: vec![(scratch, region(0..bytes)), write],
+            routine,
+        });
     }
 
     /// Adds a kernel that cannot be cut into tiles.

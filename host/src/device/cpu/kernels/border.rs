@@ -1,0 +1,52 @@
+//! Copies an image of few channels to channels-last, inside a border of zeros. A patch in padding is read tap by tap,
+//! which is slow when a tap is only a few elements.
+
+use crate::tensor::Layout;
+
+#[derive(Clone)]
+pub struct Border {
+    /// As `[batch, …, channels]`.
+    pub source: Layout,
+    /// For each axis before the channels, the zeros in front, and the length with the border.
+    pub axes: Vec<(isize, usize)>,
+}
+
+impl Border {
+    /// The elements in a line of pixels along the last axis.
+    pub fn line_len(&self) -> usize {
+        self.axes[self.axes.len() - 1].1 * self.source.shape[self.axes.len()]
+    }
+
+    /// Fills `out` with the lines from number `first` on.
+    pub fn run(&self, image: &[f32], out: &mut [f32], first: usize) {
+        let (Layout { shape, strides, .. }, last) = (&self.source, self.axes.len() - 1);
+        let ((before, len), channels) = (self.axes[last], shape[last + 1]);
+        let seen = [before, before + shape[last] as isize].map(|x| x.clamp(0, len as isize) as usize);
+        for (out, line) in out.chunks_exact_mut(len * channels).zip(first..) {
+            out.fill(0.0);
+            let Some(start) = self.line_start(line) else { continue };
+            for channel in 0..channels {
+                let mut at = start
+                    + channel as isize * strides[last + 1]
+                    + (seen[0] as isize - before) * strides[last];
+                for x in seen[0]..seen[1] {
+                    out[x * channels + channel] = image[at as usize];
+                    at += strides[last];
+                }
+            }
+        }
+    }
+
+    /// `None` for a line of the border.
+    fn line_start(&self, mut line: usize) -> Option<isize> {
+        let mut start = self.source.offset as isize;
+        for (axis, &(before, len)) in self.axes[..self.axes.len() - 1].iter().enumerate().rev() {
+            let index = (line % len) as isize - before;
+            start += (0..self.source.shape[axis] as isize)
+                .contains(&index)
+                .then(|| index * self.source.strides[axis])?;
+            line /= len;
+        }
+        Some(start)
+    }
+}
