@@ -128,6 +128,12 @@ impl Command {
         self.bits() >> OPERAND_BITS <= 8 && self.bits() & OPERAND_MASK < Self::NUMBER_LIMIT
     }
 
+    /// The kernel, if this is a launch. It needs no table of jumps.
+    #[inline]
+    pub(crate) fn launched(self) -> Option<KernelId> {
+        (self.bits() >> OPERAND_BITS == 0).then_some(KernelId(self.bits()))
+    }
+
     /// Unpacks a valid command.
     #[inline]
     pub(crate) const fn action(self) -> Action {

@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicBool, Ordering};
 use core::task::Poll;
 
 use super::{Controls, Driver};
-use crate::ids::{EventId, StreamId};
+use crate::ids::{EventId, KernelId, StreamId};
 use crate::plan::{Action, Command};
 use crate::storage::CapacityError;
 use crate::verify::Verified;
@@ -92,15 +92,23 @@ impl<'a> Cursor<'a> {
         self.at.count
     }
 
+    /// Passes the launches that come next, for the caller to run in place of a driver. Each must have ended before
+    /// the next is taken, and before the next [`step`](Self::step).
+    #[inline]
+    pub fn launches(&mut self) -> impl Iterator<Item = KernelId> {
+        let rest = self.lane.commands.get(self.at.next as usize..).filter(|_| !self.at.has_left);
+        rest.unwrap_or_default().iter().map_while(|command| command.launched()).inspect(|_| self.at.next += 1)
+    }
+
     /// Issues the next command, if it can go now. After an error the run is over.
-    #[inline(always)]
+    #[inline]
     pub fn step<D: Driver>(&mut self, driver: &mut D) -> Result<Step, D::Error> {
         self.lane.step(&mut self.at, driver)
     }
 }
 
 impl Lane<'_> {
-    #[inline(always)]
+    #[inline]
     pub fn step<D: Driver>(&self, at: &mut Position, driver: &mut D) -> Result<Step, D::Error> {
         let stream = self.stream;
         if driver.poll(stream)? == Poll::Pending {

@@ -53,10 +53,14 @@ impl Kernels for Memory {
         &self.status
     }
 
-    #[inline(always)]
     unsafe fn launch(&self, _: StreamId, kernel: KernelId, _: bool) -> Result<()> {
         // SAFETY: the conditions are the same.
         unsafe { self.launch(kernel) }
+    }
+
+    unsafe fn launch_all(&self, kernels: impl Iterator<Item = KernelId>) -> Result<()> {
+        // SAFETY: the conditions are the same.
+        unsafe { self.launch_all(kernels) }
     }
 
     unsafe fn poison(&self, _: StreamId, buffer: BufferId) -> Result<()> {

@@ -117,12 +117,49 @@ impl Memory {
     /// 1. The buffers last passed to [`bind`](Self::bind) are still borrowed.
     /// 2. The plan's commands allow `kernel` to run now.
     /// 3. If it [updates the state](Plan::updates_state), nothing else is reading that.
-    #[inline(always)]
     pub unsafe fn launch(&self, kernel: KernelId) -> Result<()> {
-        let accesses = self.verified().graph().accesses(kernel);
-        // SAFETY: see above.
+        // SAFETY: the conditions are the same.
+        unsafe { self.launch_all(std::iter::once(kernel)) }
+    }
+
+    /// Runs one kernel after another, until one fails or another stream has.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), of each as it is taken.
+    pub unsafe fn launch_all(&self, kernels: impl Iterator<Item = KernelId>) -> Result<()> {
+        let mut latest = KernelId::new(0);
+        let outcome = catching_panics(|| {
+            let (graph, routines) = (self.verified().graph(), &self.code.routines[..]);
+            for kernel in kernels {
+                latest = kernel;
+                match (&routines[kernel.index()], graph.accesses(kernel)) {
+                    (Routine::General(routine), accesses) => {
+                        // SAFETY: see `launch`.
+                        routine(&mut unsafe { Operands::new(&self.status, &self.addresses, accesses) })?
+                    }
+                    // SAFETY: the conditions are the same.
+                    (routine, accesses) => unsafe { self.run(routine, accesses)? },
+                }
+                if self.status.has_failed() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        outcome.context(|| self.plan.graph().kernel(latest))
+    }
+
+    /// This stays out of line, as its table of jumps would slow the shortest kernels.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch) of the kernel that has this routine and these accesses.
+    #[inline(never)]
+    unsafe fn run(&self, routine: &Routine, accesses: &[Access]) -> Result<()> {
+        // SAFETY: see `launch`.
         let operands = || unsafe { Operands::new(&self.status, &self.addresses, accesses) };
-        let outcome = catching_panics(|| match (&self.code.routines[kernel.index()], accesses) {
+        match (routine, accesses) {
             (Routine::General(routine) | Routine::Blocking(routine), _) => routine(&mut operands()),
             (Routine::Copy, _) => {
                 operands().copy();
@@ -133,19 +170,18 @@ impl Memory {
             (Routine::Tile(tile), [reads @ .., write]) => {
                 let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
                 for (view, read) in views.iter_mut().zip(reads) {
-                    // SAFETY: see above.
+                    // SAFETY: see `launch`.
                     *view = unsafe {
                         std::slice::from_raw_parts(address(&self.addresses, read), extents(read)[0])
                     };
                 }
                 let [len, stride, count] = extents(write);
-                // SAFETY: see above.
+                // SAFETY: see `launch`.
                 tile(&views[..reads.len()], unsafe {
                     Rows::from_raw(address(&self.addresses, write), len, stride, count)
                 })
             }
-        });
-        outcome.context(|| self.plan.graph().kernel(kernel))
+        }
     }
 
     /// # Safety

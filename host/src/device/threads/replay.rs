@@ -30,6 +30,15 @@ pub(in crate::device) trait Kernels: Send + Sync + 'static {
     /// 3. If it updates the state, nothing else is reading that.
     unsafe fn launch(&self, stream: StreamId, kernel: KernelId, must_end: bool) -> Result<()>;
 
+    /// Runs as many of `kernels` as it can faster than one by one, each to its end.
+    ///
+    /// # Safety
+    ///
+    /// As for `launch`, of each as it is taken.
+    unsafe fn launch_all(&self, _kernels: impl Iterator<Item = KernelId>) -> Result<()> {
+        Ok(())
+    }
+
     /// # Safety
     ///
     /// As for `launch` of the kernel that first uses this feature, and no other is running.
@@ -127,10 +136,7 @@ impl<K: Kernels> Shared<K> {
     }
 
     fn launcher(&self) -> Launcher<'_, K> {
-        let launch = lock(&self.launch).clone();
-        let is_watched =
-            launch.before_update.is_some() || launch.tracer.is_some() || launch.shuffle.is_some();
-        Launcher { shared: self, launch, poisoner: None, is_watched }
+        Launcher { shared: self, launch: lock(&self.launch).clone(), poisoner: None }
     }
 }
 
@@ -139,7 +145,7 @@ impl<K: Kernels> Replayable for Shared<K> {
     fn run_stream(&self, stream: StreamId) {
         let (mut cursor, mut launcher) = (self.cursor(stream), self.launcher());
         while !self.kernels.status().has_failed() {
-            match cursor.step(&mut launcher) {
+            match launcher.hurry(&mut cursor).and_then(|()| cursor.step(&mut launcher)) {
                 Ok(Step::Finished) => break,
                 Ok(Step::Blocked(event)) => self.signal.wait_until(|| {
                     self.flags[event.index()].is_raised() || self.kernels.status().has_failed()
@@ -162,13 +168,24 @@ struct Launcher<'a, K> {
     shared: &'a Shared<K>,
     launch: Launch,
     poisoner: Option<Poisoner>,
-    /// Whether a launch may have to wait for a copy, be traced, or be poisoned.
-    is_watched: bool,
 }
 
 impl<K: Kernels> Launcher<'_, K> {
-    #[inline(never)]
-    fn launch_watched(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
+    /// Runs the launches that come next in one go, unless they are to be traced or may have to wait for a copy.
+    fn hurry(&self, cursor: &mut Cursor<'_>) -> Result<()> {
+        if self.launch.before_update.is_some() || self.launch.tracer.is_some() {
+            return Ok(());
+        }
+        // SAFETY: as in `launch`, with no copy of the state under way.
+        unsafe { self.shared.kernels.launch_all(cursor.launches()) }
+    }
+}
+
+impl<K: Kernels> Driver for Launcher<'_, K> {
+    type Error = Error;
+
+    #[inline]
+    fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
         let (kernels, plan) = (&self.shared.kernels, self.shared.kernels.plan());
         if let Some(copied) = self.launch.before_update.take_if(|_| plan.updates_state(kernel)) {
             Identity::excused(|| copied.outlast(None))?;
@@ -186,19 +203,6 @@ impl<K: Kernels> Launcher<'_, K> {
             tracer.note(plan, stream, Action::Launch(kernel), start, tracer.epoch.elapsed());
         }
         Ok(())
-    }
-}
-
-impl<K: Kernels> Driver for Launcher<'_, K> {
-    type Error = Error;
-
-    #[inline(always)]
-    fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
-        if self.is_watched {
-            return self.launch_watched(stream, kernel);
-        }
-        // SAFETY: as in `launch_watched`, with no copy of the state under way.
-        unsafe { self.shared.kernels.launch(stream, kernel, false) }
     }
 
     fn record(&mut self, _: StreamId, _: EventId) -> Result<()> {

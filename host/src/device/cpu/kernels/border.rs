@@ -25,6 +25,14 @@ impl Border {
         for (out, line) in out.chunks_exact_mut(len * channels).zip(first..) {
             out.fill(0.0);
             let Some(start) = self.line_start(line) else { continue };
+            if strides[last..] == [channels as isize, 1] && seen[0] < seen[1] {
+                let (out, start) = (
+                    &mut out[seen[0] * channels..seen[1] * channels],
+                    start + (seen[0] as isize - before) * strides[last],
+                );
+                out.copy_from_slice(&image[start as usize..][..out.len()]);
+                continue;
+            }
             for channel in 0..channels {
                 let mut at = start
                     + channel as isize * strides[last + 1]

@@ -27,6 +27,14 @@ pub struct Origin {
     pub is_inside: bool,
 }
 
+impl Origin {
+    /// Where it is along the last axis.
+    #[inline(always)]
+    pub fn column(&self) -> isize {
+        self.place[AXES - 1]
+    }
+}
+
 /// Patches are numbered by image and then by output.
 pub struct Patches {
     axes: [WindowAxis; AXES],
@@ -84,6 +92,20 @@ impl Patches {
     #[inline(always)]
     pub fn span(&self) -> usize {
         self.span
+    }
+
+    /// The last axis, with the distance between its pixels, if the window is three by three and that axis has a stride
+    /// of 1 or 2 and no dilation.
+    pub fn sliding_axis(&self) -> Option<(WindowAxis, usize)> {
+        let last = self.axes[AXES - 1];
+        let slides = self.axes.map(|axis| axis.kernel) == [1, 3, 3] && last.dilation == 1 && last.stride <= 2;
+        slides.then_some((last, self.strides[AXES - 1] as usize))
+    }
+
+    /// Whether the tap falls within the image along every axis but the last.
+    #[inline(always)]
+    pub fn sees_line(&self, origin: &Origin, tap: &Tap) -> bool {
+        (0..AXES - 1).all(|at| ((origin.place[at] + tap.steps[at]) as usize) < self.axes[at].input)
     }
 
     /// From one patch to the next along the last axis.
@@ -152,6 +174,15 @@ pub struct Origins<'a> {
 }
 
 impl Origins<'_> {
+    /// The next origin, and the number of patches from there to the end of its line or else `most`, all of which it passes.
+    #[inline(always)]
+    pub fn advance_line(&mut self, most: usize) -> (Origin, usize) {
+        let origin = self.advance();
+        let more = (self.patches.axes[AXES - 1].output - self.output).min(most - 1);
+        self.output += more;
+        (origin, 1 + more)
+    }
+
     /// Skips the `more` patches after `origin`, the latest, if they all see padding at just the taps where it does.
     #[inline(always)]
     pub fn skip_alike(&mut self, origin: &Origin, more: usize) -> bool {

@@ -12,7 +12,7 @@ use crate::ops::plain::{typed, typed_mut};
 use crate::ops::{Epilogue, Window, WindowAxis};
 use crate::tensor::{DType, Layout, TensorType};
 
-const FEW_CHANNELS: usize = 8;
+const FEW_CHANNELS: usize = 16;
 
 /// A stack of matrices as packing takes it, with one tap.
 fn with_one_tap(mut matrices: Place) -> Place {
@@ -30,11 +30,19 @@ impl Lowering<'_> {
         let (image, window) = self.bordered_image(step, window)?;
         let order = channels_last(image.rank());
         let weights = self.grouped_weights(step, groups)?;
-        let patches = Patches::of_image(&window, &image.layout, weights.layout.shape[2]);
+        let depth = weights.layout.shape[2];
+        let is_pointwise = window
+            .0
+            .iter()
+            .all(|axis| (axis.kernel, axis.stride, axis.pad_before, axis.output) == (1, 1, 0, axis.input));
+        let lhs = match image.as_rows(&order).filter(|_| is_pointwise) {
+            Some(pixels) => Lhs::matrix(pixels, depth),
+            None => Lhs::new(image.clone(), Patches::of_image(&window, &image.layout, depth)),
+        };
         let rhs = self.pack(&weights.transposed(&[0, 3, 2, 1]))?;
         let addends = self.addends(step, epilogue, &order)?;
         let (target, out) = self.output_rows(step, &order);
-        self.multiply(&Job { lhs: Lhs::new(image, patches), rhs, groups, addends, out }).map(|()| target)
+        self.multiply(&Job { lhs, rhs, groups, addends, out }).map(|()| target)
     }
 
     /// The step's image and its window. One of few channels gets its padding as a [`Border`].
@@ -51,7 +59,7 @@ impl Lowering<'_> {
             TensorType::new(DType::F32, &shape[..]).is_ok_and(|ty| ty.elements() <= 4 * x.layout.elements());
         let is_ready =
             x.runs_along(1) && window.0.iter().all(|axis| axis.pad_before <= 0 && axis.pad_after <= 0);
-        if shape[1] >= FEW_CHANNELS || !is_modest || is_ready {
+        if shape[1] > FEW_CHANNELS || !is_modest || is_ready {
             return Ok((self.image(step)?, window.clone()));
         }
         let order = channels_last(x.rank());
