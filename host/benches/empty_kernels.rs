@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::time::Instant;
 
-use anabranch::{CompileOptions, DType, Device, KernelGraphBuilder, Operand, TensorType};
+use anabranch::{CompileOptions, DType, Device, KernelGraphBuilder, Operand, Tensor, TensorType};
 
 const BATCHES: usize = 300;
 const RUNS: usize = 10;
@@ -15,19 +15,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     };
     let (mut graph, ty) = (KernelGraphBuilder::new(), TensorType::new(DType::F32, [1])?);
-    let mut results: Vec<Operand> = Vec::new();
+    let (start, mut results) = (graph.constant("start", &Tensor::zeros(&ty)?), Vec::<Operand>::new());
     for line in std::io::stdin().lines() {
         let name = format!("k{}", results.len());
         let before: Result<Vec<_>, _> =
             line?.split_whitespace().map(|at| at.parse().map(|at: usize| results[at])).collect();
         let result = graph.feature(&name, &ty);
-        match before?[..] {
-            [] => graph.kernel(&name, 1, [], [result], |_, _| Ok(())),
-            [a] => graph.kernel(&name, 1, [a], [result], |_, _| Ok(())),
-            [a, b] => graph.kernel(&name, 1, [a, b], [result], |_, _| Ok(())),
-            [a, b, c] => graph.kernel(&name, 1, [a, b, c], [result], |_, _| Ok(())),
-            _ => return Err("a kernel follows over three others".into()),
-        }
+        // As in the peer, all kernels have one body. One that follows fewer than three reads a buffer again.
+        let before = before?;
+        let reads = [0, 1, 2].map(|at| *before.get(at).or(before.first()).unwrap_or(&start));
+        graph.kernel(&name, 1, reads, [result], |_, _| Ok(()));
         results.push(result);
     }
     let mut executable = graph.compile(&CompileOptions::new().device(Device::cpu()).streams(streams))?;

@@ -12,9 +12,16 @@ const SPINS: u32 = 64;
 /// Waking a parked thread takes tens of microseconds, longer than most waits within a run.
 const PATIENCE: Duration = Duration::from_millis(1);
 
+/// An offer that takes this long was taken up by a thread that kept the core for its whole turn. A parked thread would
+/// have had it back on waking, so for a number of waits no offer is made, and the patience is short.
+const LOST_TURN: Duration = Duration::from_millis(1);
+const WARY_WAITS: usize = 256;
+const WARY_PATIENCE: Duration = Duration::from_micros(30);
+
 /// Lets threads wait for a condition on atomics. Whoever changes those calls [`notify`](Self::notify).
 pub(crate) struct Signal {
     spins: bool,
+    wary_waits: AtomicUsize,
     sleepers: AtomicUsize,
     lock: Mutex<()>,
     wake: Condvar,
@@ -29,7 +36,13 @@ impl Signal {
     pub fn new(spins: bool) -> Self {
         // Spinning reads the clock, which a model checker cannot replay.
         let spins = spins && !cfg!(shuttle);
-        Self { spins, sleepers: AtomicUsize::new(0), lock: Mutex::new(()), wake: Condvar::new() }
+        Self {
+            spins,
+            wary_waits: AtomicUsize::new(0),
+            sleepers: AtomicUsize::new(0),
+            lock: Mutex::new(()),
+            wake: Condvar::new(),
+        }
     }
 
     pub fn wait_until(&self, is_met: impl Fn() -> bool) {
@@ -38,7 +51,7 @@ impl Signal {
 
     /// Returns whether the condition was met before the deadline.
     pub fn wait_for(&self, deadline: Option<Instant>, is_met: impl Fn() -> bool) -> bool {
-        if is_met() || (self.spins && spin(deadline, &is_met)) {
+        if is_met() || (self.spins && self.spin(deadline, &is_met)) {
             return true;
         }
         let mut guard = lock(&self.lock);
@@ -65,22 +78,34 @@ impl Signal {
             self.wake.notify_all();
         }
     }
-}
 
-fn spin(deadline: Option<Instant>, is_met: impl Fn() -> bool) -> bool {
-    let mut started = None;
-    loop {
-        for _ in 0..SPINS {
-            if is_met() {
-                return true;
+    fn spin(&self, deadline: Option<Instant>, is_met: impl Fn() -> bool) -> bool {
+        let mut first = None;
+        loop {
+            for _ in 0..SPINS {
+                if is_met() {
+                    return true;
+                }
+                hint::spin_loop();
             }
-            hint::spin_loop();
+            let now = Instant::now();
+            let count_wait = || {
+                self.wary_waits.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
+            };
+            let (started, is_wary) = *first.get_or_insert_with(|| (now, count_wait().is_ok()));
+            if now - started > if is_wary { WARY_PATIENCE } else { PATIENCE }
+                || deadline.is_some_and(|deadline| now >= deadline)
+            {
+                return false;
+            }
+            if !is_wary {
+                thread::yield_now();
+                if now.elapsed() > LOST_TURN {
+                    self.wary_waits.store(WARY_WAITS, Ordering::Relaxed);
+                    return false;
+                }
+            }
         }
-        let now = Instant::now();
-        if now - *started.get_or_insert(now) > PATIENCE || deadline.is_some_and(|deadline| now >= deadline) {
-            return false;
-        }
-        thread::yield_now();
     }
 }
 

@@ -102,7 +102,9 @@ def main() -> None:
 
     peers = ["onnxruntime", "OpenVINO"][: 1 + arguments.openvino]
     print(*(f"{peer} {importlib.metadata.version(peer)}" for peer in peers), sep=", ")
-    header("Model", "Threads", "Anabranch, ms", *(cell for peer in peers for cell in (f"{peer}, ms", "Ratio")))
+    header(
+        "Model", "Threads", "Anabranch, ms", *(cell for peer in peers for cell in (f"{peer}, ms", "Ratio"))
+    )
     with busy_processes(arguments.busy):
         for threads in arguments.threads:
             ratios = []

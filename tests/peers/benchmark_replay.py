@@ -1,4 +1,4 @@
-"""Time 1,000 empty kernels in turns with oneTBB's flow graph, and print a Markdown table. Needs libtbb-dev."""
+"""Time 1,000 empty kernels in turns with oneTBB's flow graph, which needs libtbb-dev."""
 
 import json
 import random
@@ -37,7 +37,9 @@ def main() -> None:
             text = "".join(" ".join(map(str, before)) + "\n" for before in graph).encode()
             for threads in "12":
                 commands = [[ours, threads], [peer, threads], [peer, threads, "lightweight"]]
-                turns = [[float(subprocess.check_output(c, input=text)) for c in commands] for _ in range(ROUNDS)]
+                turns = [
+                    [float(subprocess.check_output(c, input=text)) for c in commands] for _ in range(ROUNDS)
+                ]
                 times = [median(side) for side in zip(*turns, strict=True)]
                 row(name, threads, *(f"{time:.1f}" for time in times), f"{times[0] / min(times[1:]):.2f}")
 

@@ -32,7 +32,12 @@ def turn(binary: Path, model: Path) -> tuple[float, float, float, float]:
     inputs = model.with_suffix(".inputs.npz")
     ours, _, our_mb = measure(binary, "run", model, "--device", "cpu", "--streams", 1, "--input", inputs)
     theirs, _, their_mb = measure(sys.executable, __file__, model)
-    return ours["load_ms"] + ours["compile_ms"], theirs["creation_ms"], our_mb, their_mb - theirs["imported_mb"]
+    return (
+        ours["load_ms"] + ours["compile_ms"],
+        theirs["creation_ms"],
+        our_mb,
+        their_mb - theirs["imported_mb"],
+    )
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use anabranch_core::{
     Access, Adjuster, Buffer, BufferId, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelId,
-    KernelRole, Names, Origin, StreamSet,
+    KernelRole, Names, Origin, StreamId, StreamSet,
 };
 
 use crate::error::{Result, invalid};
@@ -47,6 +47,9 @@ pub struct KernelGraph {
     accesses: Vec<Access>,
     /// Groups of features that lie one after another.
     pub(crate) adjacent: Vec<Vec<BufferId>>,
+    /// For the first few kernels, a stream that is better for reasons that the costs do not show. Unlike a pin, it may
+    /// be ignored, and is not saved.
+    pub(crate) favourites: Vec<Option<StreamId>>,
     alignment: u64,
     wait_cost: u64,
 }
@@ -61,6 +64,7 @@ impl KernelGraph {
             kernels: Vec::new(),
             accesses: Vec::new(),
             adjacent: Vec::new(),
+            favourites: Vec::new(),
             alignment,
             wait_cost,
         }
@@ -167,6 +171,7 @@ impl KernelGraph {
             kernels: vec![Kernel::EMPTY; kernels],
             accesses: vec![Access::EMPTY; accesses],
             adjacent: self.adjacent.clone(),
+            favourites: Vec::new(),
             ..*self
         };
         let builder = GraphBuilder::new(&mut new.buffers, &mut new.kernels, &mut new.accesses);
@@ -186,8 +191,31 @@ impl KernelGraph {
         Ok((new, adjuster.origins().collect()))
     }
 
+    /// The kernels, pinned to their favourites if those are just so many `streams`.
+    pub(super) fn favoured_kernels(&self, streams: usize) -> Option<Vec<Kernel>> {
+        self.favourites
+            .iter()
+            .flatten()
+            .map(|stream| stream.index() + 1)
+            .max()
+            .filter(|&most| most == streams && most > 1)?;
+        let (graph, mut first) = (self.core().ok()?, 0);
+        let favour = |(kernel, id): (&Kernel, u32)| {
+            let accesses = first..first + graph.accesses(KernelId::new(id)).len() as u32;
+            first = accesses.end;
+            let favourite = self.favourites.get(id as usize).copied().flatten();
+            favourite
+                .map_or(*kernel, |stream| Kernel::new(kernel.cost(), StreamSet::NONE.with(stream), accesses))
+        };
+        Some(self.kernels.iter().zip(0..).map(favour).collect())
+    }
+
     pub(crate) fn core(&self) -> Result<Graph<'_>> {
-        let graph = Graph::new(&self.buffers, &self.kernels, &self.accesses);
+        self.core_with(&self.kernels)
+    }
+
+    pub(super) fn core_with<'a>(&'a self, kernels: &'a [Kernel]) -> Result<Graph<'a>> {
+        let graph = Graph::new(&self.buffers, kernels, &self.accesses);
         let graph =
             graph.and_then(|graph| graph.with_alignment(self.alignment)?.with_wait_cost(self.wait_cost));
         graph.map_err(|error: GraphError| invalid!("{}", error.named(self)))

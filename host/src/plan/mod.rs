@@ -73,7 +73,10 @@ impl KernelGraph {
         is_sunk: bool,
         points: Option<TracePoints<'_>>,
     ) -> Result<Plan> {
-        let planner = Planner::new(self.core()?, streams.min(StreamSet::LIMIT))
+        // Pins would keep the planner from giving up streams for memory.
+        let favoured = self.favoured_kernels(streams).filter(|_| memory_limit == u64::MAX);
+        let graph = favoured.as_ref().map_or_else(|| self.core(), |kernels| self.core_with(kernels))?;
+        let planner = Planner::new(graph, streams.min(StreamSet::LIMIT))
             .map(|planner| if is_sunk { planner.sunk() } else { planner })
             .and_then(|planner| points.map_or(Ok(planner), |points| planner.traced(points)))
             .map_err(|error| invalid!("{}", error.named(&self)))?;

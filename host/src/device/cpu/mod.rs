@@ -2,6 +2,7 @@
 
 mod kernels;
 mod lower;
+mod pace;
 mod replay;
 #[cfg(test)]
 mod tests;
@@ -146,6 +147,13 @@ impl Backend for Cpu {
     }
 
     fn load(&self, device: &Device, plan: Arc<Plan>, code: Code, _: Tuning) -> Result<Box<dyn Loaded>> {
-        Ok(Box::new(replay::LoadedPlan::new(device, &self.threads, Identity::of(self), plan, code)?))
+        Ok(Box::new(replay::LoadedPlan::new(
+            device,
+            &self.threads,
+            Identity::of(self),
+            plan,
+            code,
+            self.cores(),
+        )?))
     }
 }

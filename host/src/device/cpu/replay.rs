@@ -1,9 +1,11 @@
 //! A plan whose streams' threads run the kernels themselves.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anabranch_core::{BufferId, KernelId, StreamId};
 
+use super::pace::Pace;
 use crate::device::Device;
 use crate::device::backend::{Buffers, Identity, Launch, Loaded, Ports};
 use crate::device::hosted::{Code, Memory, Status};
@@ -15,6 +17,9 @@ use crate::plan::Plan;
 pub(super) struct LoadedPlan {
     replayer: Replayer<Memory>,
     device: Identity,
+    /// `None` unless the streams may share threads.
+    pace: Option<Pace>,
+    cores: usize,
     _reservation: Reservation,
 }
 
@@ -25,13 +30,18 @@ impl LoadedPlan {
         identity: Identity,
         plan: Arc<Plan>,
         code: Code,
+        cores: usize,
     ) -> Result<Self> {
         let streams = plan.streams().max(1);
-        let memory = Memory::new(plan, code)?;
+        let (is_pure, estimate) = (code.is_pure, Duration::from_nanos(plan.graph().total_cost()));
+        let (memory, mut kernels) = (Memory::new(Arc::clone(&plan), code)?, 0..plan.kernels() as u32);
+        let may_share =
+            is_pure && !plan.is_loop() && !kernels.any(|kernel| memory.needs_host(KernelId::new(kernel)));
+        let pace = (may_share && streams > 1).then(|| Pace::new(estimate));
         // The caller's own thread is stream 0.
         let reservation = Reservation::new(device, streams, streams - 1)?;
         let replayer = Replayer::new(memory, threads.lanes_of(&reservation.streams)?, identity);
-        Ok(Self { replayer, device: identity, _reservation: reservation })
+        Ok(Self { replayer, device: identity, pace, cores, _reservation: reservation })
     }
 }
 
@@ -39,8 +49,15 @@ impl Loaded for LoadedPlan {
     unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32> {
         self.device.check_caller()?;
         self.replayer.kernels().bind(ports, buffers)?;
-        // SAFETY: the buffers are borrowed for all of this call, and the caller vouches for the state.
-        unsafe { self.replayer.run(launch) }
+        // A trace is to show each stream on its own.
+        let Some(pace) = self.pace.as_mut().filter(|_| launch.tracer.is_none() && launch.shuffle.is_none())
+        else {
+            // SAFETY: the buffers are borrowed for all of this call, and the caller vouches for the state.
+            return unsafe { self.replayer.run(launch) };
+        };
+        let (start, threads) = (Instant::now(), if pace.is_alone { 1 } else { self.cores });
+        // SAFETY: likewise.
+        unsafe { self.replayer.run_on(threads, launch) }.inspect(|_| pace.note(start.elapsed()))
     }
 }
 

@@ -27,7 +27,7 @@ fn winograd_agrees_with_the_plain_evaluation_for_every_kernel() {
         let (mut chosen, mut tiled) = (0, 0);
         for seed in 0..12 {
             for executable in assert_all_agree(&Case::filter(seed, kernel), seed) {
-                let scratches = executable.plan().to_json().matches(" scratch\"").count();
+                let scratches = executable.plan().to_json().matches(" scratch").count();
                 (chosen, tiled) = (chosen + usize::from(scratches > 0), tiled + usize::from(scratches > 2));
             }
         }

@@ -72,6 +72,8 @@ pub(crate) struct Code {
     pub state: Vec<BufferId>,
     /// Buffers whose tiles can update in place: given an empty first read, they take it from what they write.
     pub updatable: Vec<BufferId>,
+    /// Whether no routine is a user's, which might count on running beside another.
+    pub is_pure: bool,
 }
 
 impl Code {

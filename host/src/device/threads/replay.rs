@@ -1,9 +1,10 @@
-//! Replays a plan with a thread for each stream. The caller's own thread runs stream 0.
+//! Replays a plan with a thread for each stream, or for every few. The caller's own thread runs stream 0.
 
 use std::sync::Arc;
 
 use anabranch_core::{
-    Action, BufferId, Controls, Cursor, Driver, EventId, Flag, KernelId, Step, StreamId, TracePoint,
+    Action, BufferId, Controls, Cursor, Driver, EventId, Flag, KernelId, Step, StreamId, StreamSet,
+    TracePoint,
 };
 
 use super::lane::{Job, Lane, Replayable};
@@ -51,7 +52,8 @@ struct Shared<K> {
     controls: Controls,
     launch: Mutex<Launch>,
     signal: Signal,
-    /// How many streams have yet to finish this launch.
+    /// How many threads share this launch's streams, and how many of them have yet to finish.
+    threads: AtomicUsize,
     working: AtomicUsize,
     failure: Mutex<Option<Error>>,
 }
@@ -71,6 +73,7 @@ impl<K: Kernels> Replayer<K> {
             controls: Controls::new(),
             launch: Mutex::default(),
             signal: Signal::new(true),
+            threads: AtomicUsize::new(0),
             working: AtomicUsize::new(0),
             failure: Mutex::new(None),
         });
@@ -87,21 +90,32 @@ impl<K: Kernels> Replayer<K> {
     ///
     /// The kernels' buffers stay borrowed until this returns, and the state is as for `Loaded::run`.
     pub unsafe fn run(&mut self, launch: Launch) -> Result<u32> {
+        // SAFETY: the conditions are the same.
+        unsafe { self.run_on(usize::MAX, launch) }
+    }
+
+    /// The same on at most so many threads. Where there are more streams, no kernel may wait for another stream.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    pub unsafe fn run_on(&mut self, threads: usize, launch: Launch) -> Result<u32> {
         let (shared, shuffle) = (&self.shared, launch.shuffle);
         shared.controls.load(&shared.kernels.plan().verified(), &shared.flags, launch.steps);
         *lock(&shared.launch) = launch;
-        let outcome = self
-            .device
-            .employ(|| shuffle.map_or_else(|| self.run_concurrently(), |seed| self.run_shuffled(seed)));
+        let outcome = self.device.employ(|| {
+            shuffle.map_or_else(|| self.run_concurrently(threads), |seed| self.run_shuffled(seed))
+        });
         let ended = std::mem::take(&mut *lock(&shared.launch));
         drop(ended);
         outcome.map(|()| shared.controls.limit())
     }
 
-    fn run_concurrently(&self) -> Result<()> {
-        let shared = &self.shared;
-        shared.working.store(1 + self.lanes.len(), Ordering::Relaxed);
-        for (lane, stream) in self.lanes.iter().zip(1..) {
+    fn run_concurrently(&self, threads: usize) -> Result<()> {
+        let (shared, threads) = (&self.shared, threads.clamp(1, 1 + self.lanes.len()));
+        shared.threads.store(threads, Ordering::Relaxed);
+        shared.working.store(threads, Ordering::Relaxed);
+        for (lane, stream) in self.lanes.iter().zip(1..threads as u32) {
             lane.push(Job::Replay(Arc::clone(shared) as _, StreamId::new(stream)));
         }
         shared.run_stream(StreamId::new(0));
@@ -138,23 +152,46 @@ impl<K: Kernels> Shared<K> {
     fn launcher(&self) -> Launcher<'_, K> {
         Launcher { shared: self, launch: lock(&self.launch).clone(), poisoner: None }
     }
-}
 
-impl<K: Kernels> Replayable for Shared<K> {
-    /// Runs `stream` until it ends or any stream fails.
-    fn run_stream(&self, stream: StreamId) {
-        let (mut cursor, mut launcher) = (self.cursor(stream), self.launcher());
+    /// Returns the event that the stream waits for, unless it has ended or any stream has failed.
+    fn advance(&self, cursor: &mut Cursor<'_>, launcher: &mut Launcher<'_, K>) -> Option<EventId> {
         while !self.kernels.status().has_failed() {
-            match launcher.hurry(&mut cursor).and_then(|()| cursor.step(&mut launcher)) {
+            match launcher.hurry(cursor).and_then(|()| cursor.step(launcher)) {
                 Ok(Step::Finished) => break,
-                Ok(Step::Blocked(event)) => self.signal.wait_until(|| {
-                    self.flags[event.index()].is_raised() || self.kernels.status().has_failed()
-                }),
+                Ok(Step::Blocked(event)) => return Some(event),
                 Ok(_) => (),
                 Err(error) => {
                     lock(&self.failure).get_or_insert(self.kernels.plan().in_step(error, cursor.count()));
                     self.kernels.status().note_failure();
                 }
+            }
+        }
+        None
+    }
+}
+
+impl<K: Kernels> Replayable for Shared<K> {
+    /// Runs the share of the streams that falls to the thread of `stream`, until they end or any stream fails.
+    fn run_stream(&self, stream: StreamId) {
+        // Neighbouring streams tend to work on neighbouring data.
+        let edge =
+            |thread: usize| self.kernels.plan().streams() * thread / self.threads.load(Ordering::Relaxed);
+        let own = edge(stream.index())..edge(stream.index() + 1);
+        let (mut launcher, mut waiting) = (self.launcher(), [const { None }; StreamSet::LIMIT]);
+        let waiting = &mut waiting[..own.len()];
+        for (slot, stream) in waiting.iter_mut().zip(own) {
+            let mut cursor = self.cursor(StreamId::new(stream as u32));
+            *slot = self.advance(&mut cursor, &mut launcher).map(|event| (cursor, event));
+        }
+        while waiting.iter().any(Option::is_some) {
+            self.signal.wait_until(|| {
+                waiting.iter().flatten().any(|(_, event)| self.flags[event.index()].is_raised())
+                    || self.kernels.status().has_failed()
+            });
+            for slot in &mut *waiting {
+                *slot = slot.take().and_then(|(mut cursor, _)| {
+                    self.advance(&mut cursor, &mut launcher).map(|event| (cursor, event))
+                });
             }
         }
         drop(launcher);

@@ -51,7 +51,7 @@ pub(super) fn lower(program: &Program, simd: Simd, streams: usize) -> Result<(Ke
     let mut lowering = Lowering {
         program,
         simd,
-        tiles: Tiles::new(streams),
+        tiles: Tiles::new(streams, program.backward_end.is_some()),
         name: "",
         places,
         joins: concat::joins(program),

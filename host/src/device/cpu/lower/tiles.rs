@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
+use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamId, StreamSet};
 
 use crate::device::hosted::{ALIGNMENT, Code, Home, Routine};
 use crate::device::hosted::{Kernel, READ_LIMIT, Rows};
@@ -16,7 +16,10 @@ pub type Nanoseconds = u64;
 const WAIT_COST: Nanoseconds = 500;
 
 /// Smaller tiles lose more to waits and cold caches than they gain.
-const LEAST_TILE_COST: Nanoseconds = 8_000;
+const LEAST_TILE_COST: Nanoseconds = 2_000;
+
+/// Nearly each of these needs what all the other streams have written.
+const LEAST_TRAINING_TILE_COST: Nanoseconds = 8_000;
 
 /// A buffer that may or may not end up in the graph.
 pub type Slot = usize;
@@ -38,6 +41,8 @@ struct Entry {
 
 struct Pending {
     name: String,
+    /// Its number among the tiles of its operator, and how many those are.
+    part: [usize; 2],
     cost: Nanoseconds,
     reads: Reads,
     writes: Vec<(Slot, Region)>,
@@ -53,21 +58,27 @@ pub fn even_part(len: usize, number: usize, count: usize) -> Range<usize> {
     (len * number + count / 2) / count..(len * (number + 1) + count / 2) / count
 }
 
-fn tile_name((name, number, count): (&str, usize, usize)) -> String {
-    if count == 1 { name.to_owned() } else { format!("{name} [{}/{count}]", number + 1) }
-}
-
 pub struct Tiles {
     streams: usize,
+    least_cost: Nanoseconds,
     slots: Vec<Entry>,
     kernels: Vec<Pending>,
     /// See [`Code::updatable`].
     pub updatable: Vec<Slot>,
+    is_pure: bool,
 }
 
 impl Tiles {
-    pub fn new(streams: usize) -> Self {
-        Self { streams, slots: Vec::new(), kernels: Vec::new(), updatable: Vec::new() }
+    pub fn new(streams: usize, is_training: bool) -> Self {
+        let least_cost = if is_training { LEAST_TRAINING_TILE_COST } else { LEAST_TILE_COST };
+        Self {
+            streams,
+            least_cost,
+            slots: Vec::new(),
+            kernels: Vec::new(),
+            updatable: Vec::new(),
+            is_pure: true,
+        }
     }
 
     pub fn add_slot(&mut self, name: &str, bytes: usize, home: Home) -> Slot {
@@ -90,7 +101,7 @@ impl Tiles {
 
     /// Into how many tiles work of this cost is worth cutting.
     pub fn count_for(&self, cost: Nanoseconds) -> usize {
-        (cost / LEAST_TILE_COST).clamp(1, self.streams as u64) as usize
+        (cost / self.least_cost).clamp(1, self.streams as u64) as usize
     }
 
     /// Cuts `0..len` evenly at multiples of `granule`, and adds the tile that `make` gives for each part.
@@ -114,7 +125,8 @@ impl Tiles {
             } else {
                 let Tile { reads, write, kernel } = tile;
                 self.kernels.push(Pending {
-                    name: tile_name((name, number, count)),
+                    name: name.to_owned(),
+                    part: [number, count],
                     cost: share,
                     reads,
                     writes: vec![write],
@@ -128,15 +140,14 @@ impl Tiles {
     /// Adds one tile of several, which is lent so many floats of the arena to work in.
     pub fn add_with_scratch(
         &mut self,
-        name_number_count: (&str, usize, usize),
+        (name, part): (&str, [usize; 2]),
         cost: Nanoseconds,
         reads: Reads,
         scratch_len: usize,
         write: (Slot, Region),
         kernel: impl Fn(&[&[u8]], &mut [f32], Rows<'_, u8>) + Send + Sync + 'static,
     ) {
-        let (name, bytes, count) =
-            (tile_name(name_number_count), scratch_len * size_of::<f32>(), reads.len());
+        let (name, bytes, count) = (name.to_owned(), scratch_len * size_of::<f32>(), reads.len());
         let scratch = self.add_slot(&format!("{name} scratch"), bytes, Home::Arena);
         let routine = Routine::general(move |operands| {
             let mut reads: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
@@ -146,6 +157,7 @@ impl Tiles {
         });
         self.kernels.push(Pending {
             name,
+            part,
             cost,
             reads,
             writes: vec![(scratch, region(0..bytes)), write],
@@ -153,7 +165,7 @@ impl Tiles {
         });
     }
 
-    /// Adds a kernel that cannot be cut into tiles.
+    /// Adds a user's kernel, which cannot be cut into tiles.
     pub fn add_whole(
         &mut self,
         name: &str,
@@ -163,7 +175,8 @@ impl Tiles {
         routine: Routine,
     ) {
         let writes = writes.into_iter().map(|(slot, bytes)| (slot, region(bytes))).collect();
-        self.kernels.push(Pending { name: name.to_owned(), cost, reads, writes, routine });
+        self.kernels.push(Pending { name: name.to_owned(), part: [0, 1], cost, reads, writes, routine });
+        self.is_pure = false;
     }
 
     fn run_now(&mut self, Tile { reads, write: (target, region), kernel }: &Tile) -> Result<()> {
@@ -181,7 +194,7 @@ impl Tiles {
     /// Leaves out the slots that nothing uses, such as weights that have been packed.
     pub fn finish(self, inputs: &[Slot], outputs: &[Slot]) -> (KernelGraph, Code) {
         let mut graph = KernelGraph::new(ALIGNMENT as u64, WAIT_COST);
-        let mut code = Code::default();
+        let mut code = Code { is_pure: self.is_pure, ..Code::default() };
         let mut ids = vec![BufferId::new(0); self.slots.len()];
         let mut slots: Vec<_> = self.slots.into_iter().map(Some).collect();
         let mut id = |graph: &mut KernelGraph, slot: Slot, callers_kind| {
@@ -198,12 +211,15 @@ impl Tiles {
         };
         code.inputs = inputs.iter().map(|&slot| id(&mut graph, slot, BufferKind::Input)).collect();
         code.outputs = outputs.iter().map(|&slot| id(&mut graph, slot, BufferKind::Output)).collect();
-        for Pending { name, cost, reads, writes, routine } in self.kernels {
+        for Pending { name, part: [number, count], cost, reads, writes, routine } in self.kernels {
             let mut id = |slot| id(&mut graph, slot, BufferKind::Input);
             let mut accesses: Vec<_> =
                 reads.into_iter().map(|(slot, bytes)| Access::read(id(slot), region(bytes))).collect();
             accesses.extend(writes.into_iter().map(|(slot, region)| Access::write(id(slot), region)));
+            let name = if count == 1 { name } else { format!("{name} [{}/{count}]", number + 1) };
             graph.add_kernel(&name, cost, StreamSet::ALL, accesses);
+            // A tile mostly reads what the same tile of the operator before it wrote, which is in that core's cache.
+            graph.favourites.push((count == self.streams).then_some(StreamId::new(number as u32)));
             code.routines.push(routine);
         }
         code.updatable = self.updatable.iter().map(|&slot| ids[slot]).collect();

@@ -166,7 +166,7 @@ impl Lowering<'_> {
             };
             let reads = [seen, filters.read(scaled(&panels, panel_len))];
             self.tiles.add_with_scratch(
-                (self.name, number, down * across),
+                (self.name, [number, down * across]),
                 scheme.costs(lines.len(), panels.len())[0],
                 reads.into_iter().chain(addends.reads(&pixels, &columns)).collect(),
                 kernel.scratch_len(),
