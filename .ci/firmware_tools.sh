@@ -9,17 +9,6 @@ debian=$(folder_for debian <(echo "${debian_packages[@]}"))
 cargo_tools=$(folder_for cargo-tools <(echo "${crates[@]}"))
 sysroot=$(folder_for sysroot <(rustc --version; echo "${chips[@]}"))
 
-# Unpacks the packages that the machine lacks, and whatever they need.
-unpack_debian() {
-    mkdir -p "$debian"/apt/{lists,archives}/partial
-    local options=(-qq -o Dir::State::Lists="$debian/apt/lists" -o Dir::Cache="$debian/apt"
-        -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)")
-    apt-get "${options[@]}" update
-    apt-get "${options[@]}" install -y --download-only --no-install-recommends "${debian_packages[@]}" >/dev/null
-    find "$debian/apt/archives" -name '*.deb' -exec dpkg-deb --extract {} "$debian" \;
-    rm -r "$debian/apt"
-}
-
 # Unoptimised, since they run for less time than optimising would take.
 build_cargo_tools() {
     CARGO_PROFILE_DEV_DEBUG=false cargo install -q --locked --debug --root "$cargo_tools" \
@@ -45,7 +34,7 @@ build_sysroot() {
 }
 
 install_firmware_tools() {
-    once "$debian" unpack_debian
+    once "$debian" unpack_debian "$debian" "${debian_packages[@]}"
     once "$cargo_tools" build_cargo_tools
     local chip libraries
     for chip in "${chips[@]}"; do

@@ -15,6 +15,18 @@ once() {
     fi
 }
 
+# Unpacks into a folder those of the given packages that the machine lacks, and whatever they need.
+unpack_debian() {
+    local debian=$1
+    mkdir -p "$debian"/apt/{lists,archives}/partial
+    local options=(-qq -o Dir::State::Lists="$debian/apt/lists" -o Dir::Cache="$debian/apt"
+        -o Debug::NoLocking=1 -o APT::Sandbox::User="$(id -un)")
+    apt-get "${options[@]}" update
+    apt-get "${options[@]}" install -y --download-only --no-install-recommends "${@:2}" >/dev/null
+    find "$debian/apt/archives" -name '*.deb' -exec dpkg-deb --extract {} "$debian" \;
+    rm -r "$debian/apt"
+}
+
 python_env=$(folder_for python .ci/requirements.txt)
 python=$python_env/bin/python
 

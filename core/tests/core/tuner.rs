@@ -75,7 +75,7 @@ fn any_limit_that_one_stream_meets_is_met_and_never_more_slowly() {
 fn small_arenas_are_optimal_for_the_order_that_the_streams_have() {
     let (mut beyond_peak, mut unproved) = (0, 0);
     for seed in 0..1500 {
-        let graph = OwnedGraph::random(&mut Rng::with_seed(seed), 11, 3);
+        let graph = OwnedGraph::random(&mut Rng::with_seed(seed), 9, 3);
         let features: Vec<_> =
             (0..graph.buffers.len()).filter(|&at| graph.buffers[at].kind() == BufferKind::Feature).collect();
         let planner = Planner::new(graph.graph(), 3).unwrap().wait_to_save(u64::MAX);

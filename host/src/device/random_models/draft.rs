@@ -20,7 +20,7 @@ impl Draft {
     /// One convolution of constant weights and unit strides, among the neighbours that it may be fused with.
     pub fn of_filter(seed: u64, kernel: &[usize]) -> (Self, [String; 2]) {
         let (mut draft, plain) = (Self::new(seed), |node| node);
-        let (channels, filters) = (draft.pick(&[13, 16, 35]), draft.pick(&[7, 16, 41, 70]));
+        let (channels, filters) = (draft.pick(&[13, 32, 75, 99]), draft.pick(&[7, 41, 64, 70]));
         let mut shape = vec![draft.pick(&[1, 1, 2]), channels];
         let side = if kernel.len() == 1 { 200 } else { draft.pick(&[12, 28]) };
         shape.extend(kernel.iter().map(|&taps| draft.rng.usize(taps.max(side / 3)..side)));
