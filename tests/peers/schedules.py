@@ -79,7 +79,8 @@ def conflicts(plan: Graph) -> dict[str, set[str]]:
 def spare_waits(plan: Graph) -> int:
     """The waits without which each two kernels that conflict would still be in order."""
     commands: list[tuple[int, str, Any]] = []
-    left, raised = [stream[::-1] for stream in plan["streams"]], set()
+    left = [stream[::-1] for stream in plan["streams"]]
+    raised: set[int] = set()
     while any(left):
         for stream, rest in enumerate(left):
             while rest and ("wait" not in rest[-1] or rest[-1]["wait"] in raised):
