@@ -30,6 +30,7 @@ mod model;
 mod onnx;
 mod ops;
 mod plan;
+mod ranks;
 mod report;
 mod signal;
 mod sync;
@@ -52,6 +53,9 @@ pub use model::{Dim, Loss, Model, ModelBuilder, ModelInput, Node, Optimizer, Rec
 pub use ops::catalog::{Attribute, operators};
 pub use ops::{CustomKernel, CustomNode, CustomOperator};
 pub use plan::{BufferList, KernelGraph, PackedList, Plan};
+pub use ranks::Communicator;
+#[cfg(feature = "mpi")]
+pub use ranks::Mpi;
 pub use report::Trace;
 pub use tensor::{DType, Element, Tensor, TensorType, Tensors, View, ViewMut};
 pub use train::{Batches, Dataset, Progress, TrainOptions, Trained};

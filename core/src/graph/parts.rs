@@ -188,6 +188,12 @@ impl Kernel {
         Self { role: role as u8, ..self }
     }
 
+    /// The same kernel, allowed on these streams.
+    #[must_use]
+    pub const fn with_streams(self, streams: StreamSet) -> Self {
+        Self { streams: streams.0.to_le(), ..self }
+    }
+
     /// What it is to a loop.
     pub const fn role(self) -> KernelRole {
         match self.role {

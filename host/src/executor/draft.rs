@@ -1,6 +1,6 @@
 //! A kernel graph with its code, on the way from lowering to loading.
 
-use anabranch_core::{Access, BufferId, BufferKind, KernelId, Origin, Region, StreamSet};
+use anabranch_core::{Access, BufferId, BufferKind, KernelId, Origin, Region, StreamId, StreamSet};
 
 use super::CompileOptions;
 use super::signature::{Signature, position_in};
@@ -23,6 +23,8 @@ pub(super) struct Draft {
     pub useful_streams: usize,
     /// The node that ends a training step's backward pass.
     pub backward_end: Option<String>,
+    /// The nodes that talk to other ranks.
+    pub collectives: Vec<String>,
 }
 
 pub(super) fn whole(ty: &TensorType) -> Region {
@@ -47,6 +49,7 @@ impl Draft {
             streams: 1,
             useful_streams: usize::MAX,
             backward_end: None,
+            collectives: Vec::new(),
         }
     }
 
@@ -71,7 +74,15 @@ impl Draft {
         };
         let backward_end = program.backward_end.map(|value| program.name(value).to_owned());
         let useful_streams = device.driver()?.useful_streams(graph.total_cost());
-        Ok(Self { graph, code, signature, streams, useful_streams, backward_end })
+        Ok(Self {
+            graph,
+            code,
+            signature,
+            streams,
+            useful_streams,
+            backward_end,
+            collectives: program.collectives,
+        })
     }
 
     /// Takes an input away from the caller, and makes its buffer one of `kind`.
@@ -120,6 +131,10 @@ impl Draft {
     ) -> Result<(Plan, Code, Signature)> {
         let (is_sunk, mut streams) =
             (self.graph.core()?.needs_loop(steps), self.streams.min(self.useful_streams));
+        if !self.collectives.is_empty() && streams < device.available_streams().min(StreamSet::LIMIT) {
+            self.reserve_for_collectives(streams);
+            streams += 1;
+        }
         if is_sunk {
             let may_prefetch = self.streams > 1 && streams < device.available_streams().min(StreamSet::LIMIT);
             let (graph, origins) = self.graph.adjusted(may_prefetch)?;
@@ -146,6 +161,19 @@ impl Draft {
             streams = fewest.max(streams / 2);
         }
         Ok((self.graph.plan_with(streams, options.memory_limit, is_sunk, points)?, self.code, self.signature))
+    }
+
+    /// Gives the collectives the stream after those that compute.
+    fn reserve_for_collectives(&mut self, computing: usize) {
+        let others = (0..computing as u32).map(StreamId::new).fold(StreamSet::NONE, StreamSet::with);
+        let own = StreamSet::NONE.with(StreamId::new(computing as u32));
+        for (routine, kernel) in self.code.routines.iter().zip((0..).map(KernelId::new)) {
+            // A device may name the copy of an operand after the node too.
+            let node = self.graph.kernel_name(kernel).and_then(|name| name.split('#').next());
+            let is_collective = matches!(routine, Routine::General(_))
+                && self.collectives.iter().any(|name| Some(&name[..]) == node);
+            self.graph.pin(kernel, if is_collective { own } else { others });
+        }
     }
 
     pub fn set_kind(&mut self, buffer: BufferId, kind: BufferKind) {

@@ -19,8 +19,8 @@ pub(crate) use builder::check_operators;
 pub use builder::{ModelBuilder, Node};
 pub use input::{Dim, ModelInput};
 pub(crate) use program::{Program, Step};
-pub(crate) use training::class_axis;
 pub use training::{Loss, Optimizer, Recipe, TrainingStep};
+pub(crate) use training::{SHARE, class_axis};
 
 use crate::error::{Context, Error, Result, invalid};
 use crate::ops::catalog::Dialect;

@@ -30,9 +30,11 @@ pub(crate) struct Program {
     pub outputs: Vec<(String, Value)>,
     /// The inputs that a shape depends on, by position, with the only values that they may have.
     pub pinned: Vec<(usize, Tensor)>,
-    /// In a training step, the output of the backward pass's last step that is not a view. Only updates of the
-    /// state compute anything after it.
+    /// In a training step, the output of the backward pass's last step that is not a view. Only collectives and
+    /// updates of the state compute anything after it.
     pub backward_end: Option<Value>,
+    /// The names of the custom steps that talk to other ranks.
+    pub collectives: Vec<String>,
     /// Whether fusion was asked for, so that a device may fuse further.
     pub is_fused: bool,
 }

@@ -139,6 +139,14 @@ impl KernelGraph {
         self.kernels.iter().map(|kernel| kernel.cost()).fold(0, u64::saturating_add)
     }
 
+    /// A fetch is left to find its own stream.
+    pub(crate) fn pin(&mut self, kernel: KernelId, streams: StreamSet) {
+        let kernel = &mut self.kernels[kernel.index()];
+        if kernel.role() == KernelRole::Step {
+            *kernel = kernel.with_streams(streams);
+        }
+    }
+
     /// Makes the kernel that was added last a fetch or a take.
     pub(crate) fn set_last_role(&mut self, role: KernelRole) {
         if let Some(last) = self.kernels.last_mut() {
@@ -199,15 +207,11 @@ impl KernelGraph {
             .map(|stream| stream.index() + 1)
             .max()
             .filter(|&most| most == streams && most > 1)?;
-        let (graph, mut first) = (self.core().ok()?, 0);
-        let favour = |(kernel, id): (&Kernel, u32)| {
-            let accesses = first..first + graph.accesses(KernelId::new(id)).len() as u32;
-            first = accesses.end;
-            let favourite = self.favourites.get(id as usize).copied().flatten();
-            favourite
-                .map_or(*kernel, |stream| Kernel::new(kernel.cost(), StreamSet::NONE.with(stream), accesses))
-        };
-        Some(self.kernels.iter().zip(0..).map(favour).collect())
+        let mut kernels = self.kernels.clone();
+        for (kernel, favourite) in kernels.iter_mut().zip(&self.favourites) {
+            *kernel = favourite.map_or(*kernel, |stream| kernel.with_streams(StreamSet::NONE.with(stream)));
+        }
+        Some(kernels)
     }
 
     pub(crate) fn core(&self) -> Result<Graph<'_>> {

@@ -116,6 +116,11 @@ impl Iterator for Batches {
         Some(self.data.arrays.iter().map(|(name, array)| Ok((name, gather(array, samples)?))).collect())
     }
 
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let left = usize::try_from(self.end.saturating_sub(self.next)).ok();
+        (left.unwrap_or(usize::MAX), left)
+    }
+
     fn nth(&mut self, skipped: usize) -> Option<Result<Tensors>> {
         self.next = self.next.saturating_add(skipped as u64);
         self.next()

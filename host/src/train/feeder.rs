@@ -5,10 +5,11 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use super::team::Team;
 use crate::containers::{Spare, TensorQueue};
 use crate::error::{BoxedError, Context, Error, Result, catching_panics, failure, invalid};
 use crate::executor::End;
-use crate::tensor::{DType, Tensor, Tensors};
+use crate::tensor::{DType, Tensor, TensorType, Tensors};
 
 /// How often the wait for the first batch looks at the flag to stop.
 const SLICE: Duration = Duration::from_millis(20);
@@ -26,6 +27,10 @@ impl<I: Iterator<Item = Result<Tensors, E>>, E: Into<BoxedError>> Iterator for E
 
     fn next(&mut self) -> Option<Self::Item> {
         self.nth(0)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0.size_hint()
     }
 
     fn nth(&mut self, skipped: usize) -> Option<Self::Item> {
@@ -51,22 +56,35 @@ struct Drawer {
     inputs: Vec<(String, DType)>,
     /// How many batches have been drawn or skipped.
     position: u64,
+    team: Option<Team>,
+    /// The types of the first whole batch, and whether the latest had them. All ranks see the same in these.
+    usual: Vec<TensorType>,
+    is_usual: bool,
 }
 
 impl Drawer {
     fn draw(&mut self, skipped: u64) -> Result<Option<Batch>> {
         self.position += skipped + 1;
-        let arrange = |batch: Tensors, inputs: &[(String, DType)]| {
-            let tensor = |(name, dtype): &(String, DType)| {
-                let tensor = batch.get(name).ok_or_else(|| invalid!("it has no {name:?}"))?;
-                tensor.convert(*dtype).context(|| format!("{name:?}"))
-            };
-            inputs.iter().map(tensor).collect()
-        };
         let drawn = catching_panics(|| self.source.nth(skipped.try_into().unwrap_or(usize::MAX)).transpose());
         drawn
-            .and_then(|batch| batch.map(|batch| arrange(batch, &self.inputs)).transpose())
+            .and_then(|batch| batch.map(|batch| self.arrange(&batch)).transpose())
             .context(|| format!("batch {}", self.position))
+    }
+
+    fn arrange(&mut self, batch: &Tensors) -> Result<Batch> {
+        let tensor = |(name, dtype): &(String, DType)| {
+            let tensor = batch.get(name).ok_or_else(|| invalid!("it has no {name:?}"))?;
+            tensor.convert(*dtype).context(|| format!("{name:?}"))
+        };
+        let whole: Batch = self.inputs.iter().map(tensor).collect::<Result<_>>()?;
+        if self.usual.is_empty() {
+            self.usual.extend(whole.iter().map(Tensor::ty).cloned());
+        }
+        self.is_usual = whole.iter().map(Tensor::ty).eq(&self.usual);
+        match &self.team {
+            Some(team) => team.shard(&whole),
+            None => Ok(whole),
+        }
     }
 
     /// Leaves with an error when the queue is closed, which is how it is told to stop.
@@ -81,7 +99,7 @@ impl Drawer {
         let mut next = if skipped == 0 { Some(first) } else { self.draw(skipped - 1)? };
         while let Some(batch) = next {
             spare.rest_while_full();
-            if batch.iter().map(Tensor::ty).eq(queue.types()) {
+            if self.is_usual {
                 spare.tensors().iter().zip(&batch).try_for_each(|(own, drawn)| own.stage(drawn.bytes()))?;
                 spare.put(None)?;
             } else {
@@ -96,10 +114,15 @@ impl Drawer {
 
 impl Feeder {
     /// Starts drawing. The first `skipped` batches are not fed.
-    pub fn spawn(source: Source, inputs: Vec<(String, DType)>, skipped: u64) -> Result<Self> {
+    pub fn spawn(
+        source: Source,
+        inputs: Vec<(String, DType)>,
+        skipped: u64,
+        team: Option<Team>,
+    ) -> Result<Self> {
         let ((to_loop, aside), (start, started)) = (mpsc::channel(), mpsc::channel::<Spare>());
         let work = move || {
-            let mut drawer = Drawer { source, inputs, position: 0 };
+            let mut drawer = Drawer { source, inputs, position: 0, team, usual: Vec::new(), is_usual: true };
             let Some(first) = drawer.draw(0).transpose() else { return };
             _ = to_loop.send(first.clone());
             if let (Ok(first), Ok(mut spare)) = (first, started.recv()) {

@@ -7,6 +7,7 @@ mod dataset;
 mod feeder;
 mod options;
 mod session;
+mod team;
 mod writer;
 
 use std::path::Path;
@@ -109,7 +110,7 @@ impl Trained {
         self.plan.as_ref()?.fallback.as_deref()
     }
 
-    /// How many streams computed. One that prefetches is not counted.
+    /// How many streams computed. One that prefetches or communicates is not counted.
     pub fn streams(&self) -> usize {
         self.plan.as_ref().map_or(0, |plan| plan.streams)
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use super::team::Team;
 use crate::executor::{CompileOptions, TracePoints, Update};
+use crate::ranks::Communicator;
 
 /// What a launch, or a batch of another shape, has just done.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +28,7 @@ type Observer = Box<dyn FnMut(Progress<'_>) + Send>;
 #[must_use]
 pub struct TrainOptions {
     pub(super) compile: CompileOptions,
+    pub(super) team: Option<Team>,
     pub(super) weight_seed: Option<u64>,
     pub(super) sink_size: Option<u32>,
     pub(super) loss_window: Option<u64>,
@@ -49,6 +52,14 @@ impl TrainOptions {
     /// Compiles the step with these options, such as a device and its streams. Training sets their inputs and sink.
     pub fn compile(self, compile: CompileOptions) -> Self {
         Self { compile, ..self }
+    }
+
+    /// Trains together with other ranks, each of which makes the same call with the same whole batches, and computes on
+    /// its part of each. Rank 0 gives the first weights, and alone reads and writes the checkpoint.
+    ///
+    /// A rank that fails, or whose data fails or stalls, leaves the others waiting for it, so end the job then.
+    pub fn ranks(self, communicator: Arc<dyn Communicator>) -> Self {
+        Self { team: (communicator.ranks() > 1).then_some(Team(communicator)), ..self }
     }
 
     /// Starts from weights drawn with this seed; see [`TrainingStep::random_state`](crate::TrainingStep::random_state).
@@ -97,7 +108,8 @@ impl TrainOptions {
         Self { patience: Some(patience), ..self }
     }
 
-    /// Ends training at the next step boundary once `flag` is set, as a signal handler can do.
+    /// Ends training at the next step boundary once `flag` is set, as a signal handler can do. With other
+    /// ranks it ends on all of them, after the launch.
     pub fn stop_when(self, flag: Arc<AtomicBool>) -> Self {
         Self { stop: flag, ..self }
     }

@@ -1,6 +1,7 @@
 //! One call of `train`: from the checkpoint, through the launches, to the last checkpoint.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::checkpoint::{Checkpoint, Position, diverged, model_id};
@@ -12,7 +13,7 @@ use crate::device::{Event, LoopForm};
 use crate::error::{Context, ErrorKind, Result, ensure};
 use crate::executor::{End, Executable, Sink};
 use crate::files;
-use crate::model::{Model, Recipe, TrainingStep};
+use crate::model::{Model, Recipe, SHARE, TrainingStep};
 use crate::tensor::{DType, TensorType, Tensors};
 
 /// Each step of a launch holds its loss in an element of an array.
@@ -33,21 +34,38 @@ pub(super) fn train(
     model: &Model,
     recipe: &Recipe,
     source: Source,
-    options: TrainOptions,
+    mut options: TrainOptions,
 ) -> Result<Trained> {
-    let step = model.training_step(recipe)?;
+    let step = model.training_step_among(recipe, options.team.clone().map(|team| team.0))?;
+    if options.team.as_ref().is_some_and(|team| !team.is_leader()) {
+        (options.checkpoint, options.checkpoint_every, options.resumes) = (None, None, false);
+    }
     let mut checkpoint = starting_point(model, &step, recipe, &options)?;
+    if let Some(team) = &options.team {
+        let attributes: Vec<_> = model.nodes.iter().map(|node| &node.attributes).collect();
+        team.check_alike(&[
+            ("the loss, the optimiser or what is frozen", checkpoint.recipe.clone()),
+            ("the model", format!("{} {:?} {attributes:?}", checkpoint.model_id, step.model().inputs())),
+            ("the data, the batch size or the seed", checkpoint.data_id.clone()),
+            ("the number of batches", format!("{:?}", source.size_hint())),
+        ])?;
+        team.broadcast(&mut checkpoint)?;
+    }
     let first_step = checkpoint.position.step;
     let fed = step.model().inputs().iter().filter(|input| checkpoint.state.get(input.name()).is_none());
-    let fed: Vec<_> = fed.map(|input| (input.name().to_owned(), input.dtype())).collect();
+    let mut fed: Vec<_> = fed.map(|input| (input.name().to_owned(), input.dtype())).collect();
     let (names, path) = (fed.iter().map(|(name, _)| name.clone()).collect(), options.checkpoint.clone());
 
-    let mut feeder = Feeder::spawn(source, fed, first_step)?;
+    fed.retain(|(name, _)| name != SHARE || options.team.is_none());
+    let mut feeder = Feeder::spawn(source, fed, first_step, options.team.clone())?;
+    // Ranks stop only together, which they settle between launches.
+    let stop = if options.team.is_some() { Arc::default() } else { Arc::clone(&options.stop) };
     let (mut loop_time, mut plan, mut trace) = (Duration::ZERO, None, None);
-    let mut end = match feeder.first(options.patience, &options.stop) {
+    let mut end = match feeder.first(options.patience, &stop) {
         Err(end) => end,
         Ok(first) => {
-            let mut session = Session::new(&step, names, &first, &mut feeder, &mut checkpoint, options)?;
+            let mut session =
+                Session::new(&step, names, &first, &mut feeder, &mut checkpoint, options, stop)?;
             let start = Instant::now();
             let end = session.run(&feeder)?;
             (loop_time, plan) = (start.elapsed(), session.summary.take());
@@ -106,12 +124,12 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    fn of(executable: &Executable) -> Self {
+    fn of(executable: &Executable, has_team: bool) -> Self {
         let (plan, fallback) = (executable.plan(), executable.fallback().map(str::to_owned));
         Self {
             form: executable.loop_form(),
             fallback,
-            streams: plan.streams() - usize::from(plan.prefetches()),
+            streams: (plan.streams() - usize::from(plan.prefetches()) - usize::from(has_team)).max(1),
         }
     }
 }
@@ -138,6 +156,7 @@ impl<'a> Session<'a> {
         feeder: &mut Feeder,
         checkpoint: &'a mut Checkpoint,
         mut options: TrainOptions,
+        stop: Arc<AtomicBool>,
     ) -> Result<Self> {
         let (mut compile, device) = options.compile.on_device()?;
         let types: Vec<_> = first.iter().map(|tensor| tensor.ty().clone()).collect();
@@ -146,8 +165,7 @@ impl<'a> Session<'a> {
         let losses = TensorArray::growable(&device, &TensorType::new(DType::F32, [])?)?;
 
         let inputs: Vec<_> = names.iter().map(String::as_str).collect();
-        let sink =
-            Sink::new(1).feed(&queue, &inputs).collect(LOSS, &losses).stop_when(Arc::clone(&options.stop));
+        let sink = Sink::new(1).feed(&queue, &inputs).collect(LOSS, &losses).stop_when(stop);
         compile = compile
             .with_plan_cache()
             .inputs(&checkpoint.state)
@@ -178,21 +196,23 @@ impl<'a> Session<'a> {
                 self.options.checkpoint_every.map_or(u64::MAX, |every| every - step % every);
             let size = u64::from(self.options.sink_size.unwrap_or(paced_size).min(SINK_LIMIT))
                 .min(until_checkpoint) as u32;
+            let unwritten = self.writer.as_ref().and_then(Writer::failure);
+            let Some(size) = self.agree(unwritten.is_none().then_some(size))? else {
+                return match unwritten {
+                    Some(cause) if cause.kind() == ErrorKind::Diverged => Err(cause),
+                    unwritten => Ok(unwritten.map_or(End::Stopped, End::CheckpointFailed)),
+                };
+            };
             self.executable.set_sink_size(size)?;
             let launched =
                 self.executable.launch(&Tensors::new()).context(|| format!("after {step} steps"))?;
-            self.summary.get_or_insert_with(|| Summary::of(&self.executable));
+            self.summary.get_or_insert_with(|| Summary::of(&self.executable, self.options.team.is_some()));
             let losses = self.losses.stack_to_host()?;
             self.losses.clear()?;
             self.note(losses.values()?)?;
             if launched.steps() > 0 {
                 let fitting = LAUNCH_TIME.div_duration_f64(start.elapsed() / launched.steps());
                 paced_size = (fitting as u32).clamp(1, PACED_LIMIT);
-            }
-            match self.writer.as_ref().and_then(Writer::failure) {
-                Some(cause) if cause.kind() == ErrorKind::Diverged => return Err(cause),
-                Some(cause) => return Ok(End::CheckpointFailed(cause)),
-                None => (),
             }
             match launched.end() {
                 End::Limit => (),
@@ -203,6 +223,13 @@ impl<'a> Session<'a> {
                 end => return Ok(end.clone()),
             }
         }
+    }
+
+    /// The size of the next launch, or `None` to stop.
+    fn agree(&self, size: Option<u32>) -> Result<Option<u32>> {
+        let Some(team) = &self.options.team else { return Ok(size) };
+        let size = size.filter(|_| !self.options.stop.load(Ordering::Relaxed));
+        Ok(team.next_launch(size.map(|size| size as u16))?.map(u32::from))
     }
 
     fn run_other(&mut self, batch: Batch) -> Result<()> {

@@ -9,5 +9,7 @@ mod inputs;
 mod models;
 mod packing;
 mod plans;
+#[cfg(target_os = "linux")]
+mod ranks;
 mod support;
 mod training;

@@ -3,6 +3,7 @@
 mod fusion;
 mod operators;
 mod porting;
+mod ranks;
 mod running;
 mod simulation;
 mod support;

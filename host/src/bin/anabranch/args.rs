@@ -170,6 +170,9 @@ pub struct Train {
     /// Launch each step from the host
     #[arg(long)]
     pub no_device_loop: bool,
+    /// Under mpirun or srun, train a copy of its own rather than one model with the other ranks
+    #[arg(long)]
+    pub alone: bool,
     /// Write the trained model
     #[arg(long, value_name = "FILE.onnx")]
     pub output: Option<PathBuf>,

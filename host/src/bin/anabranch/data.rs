@@ -50,12 +50,18 @@ fn classes(labels: &Tensor) -> Option<Tensor> {
     Tensor::new(labels.shape(), whole.collect::<Option<_>>()?).ok()
 }
 
-/// The batch size: the one asked for, which must suit a model whose batch dimension is fixed.
-pub fn batch_size(model: &Model, data: &Dataset, wanted: Option<usize>) -> Result<usize, Failure> {
+/// The batch size: the one asked for, which must suit a model whose batch dimension is fixed on each of the `ranks`.
+pub fn batch_size(
+    model: &Model,
+    data: &Dataset,
+    wanted: Option<usize>,
+    ranks: usize,
+) -> Result<usize, Failure> {
     let fixed = model.inputs().iter().find_map(|input| match input.dims()?.first()? {
-        Dim::Fixed(len) => Some(*len),
+        Dim::Fixed(len) => Some(len.saturating_mul(ranks)),
         _ => None,
     });
+    let together = if ranks > 1 { format!(" on {ranks} ranks") } else { String::new() };
     match fixed {
         None => Ok(wanted.unwrap_or(32)),
         Some(fixed)
@@ -64,7 +70,7 @@ pub fn batch_size(model: &Model, data: &Dataset, wanted: Option<usize>) -> Resul
             Ok(fixed)
         }
         Some(fixed) => Err(Failure::usage(format_args!(
-            "the model takes batches of exactly {fixed}, which {} samples in batches of {} do not make; export it with a symbolic batch dimension",
+            "the model takes batches of exactly {fixed}{together}, which {} samples in batches of {} do not make; export it with a symbolic batch dimension",
             data.samples(),
             wanted.unwrap_or(fixed)
         ))),

@@ -4,6 +4,7 @@ mod args;
 mod data;
 mod devices;
 mod inputs;
+mod job;
 mod pack;
 mod plan;
 mod report;
@@ -32,7 +33,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(options),
         Command::Plan(options) => plan::plan(options),
         Command::Pack(options) => pack::pack(options),
-        Command::Train(options) => train::train(options),
+        Command::Train(options) => return job::train(options, arguments.json),
         Command::Verify { plan } => plan::verify(plan),
     };
     match outcome {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{ErrorKind as IoErrorKind, Write};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anabranch::{Error, ErrorKind, Plan};
 use bytesize::ByteSize;
@@ -85,13 +86,23 @@ impl Report {
     }
 }
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Keeps a rank from repeating what rank 0 tells.
+#[cfg(feature = "mpi")]
+pub fn set_quiet(is_quiet: bool) {
+    IS_QUIET.store(is_quiet, Ordering::Relaxed);
+}
+
 /// Says something on standard error, if that can be written.
 pub fn tell(message: impl Display) {
-    _ = writeln!(std::io::stderr(), "{message}");
+    if !IS_QUIET.load(Ordering::Relaxed) {
+        _ = writeln!(std::io::stderr(), "{message}");
+    }
 }
 
 pub struct Failure {
-    status: u8,
+    pub status: u8,
     message: String,
     smallest_arena_bytes: Option<u64>,
 }
@@ -99,6 +110,11 @@ pub struct Failure {
 impl Failure {
     pub fn usage(message: impl Display) -> Self {
         Self { status: BAD_INPUT, message: message.to_string(), smallest_arena_bytes: None }
+    }
+
+    #[cfg(feature = "mpi")]
+    pub fn on_rank(self, rank: usize) -> Self {
+        Self { message: format!("rank {rank}: {}", self.message), ..self }
     }
 
     pub fn print(self, as_json: bool) -> ExitCode {

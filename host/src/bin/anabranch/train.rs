@@ -11,22 +11,25 @@ use signal_hook::flag;
 
 use crate::args::{self, LossName, OptimizerName};
 use crate::inputs::check_output;
+use crate::job::Job;
 use crate::report::{Failure, Report, counted, tell};
 use crate::{data, run};
 
 /// A shell reports a signal as its number plus this.
 const SIGNALLED: u8 = 128;
 
-pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
+pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failure> {
     let (stop, signal) = catch_signals()?;
-    check_output(arguments.output.as_deref(), "the trained model is", "onnx")?;
-    check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
-    if arguments.checkpoint.is_some()
-        && [&arguments.output, &arguments.trace.trace].contains(&&arguments.checkpoint)
-    {
-        return Err(Failure::usage("--checkpoint needs a file of its own"));
+    let (is_leader, ranks) =
+        job.map_or((true, 1), |job| (job.communicator.rank() == 0, job.communicator.ranks()));
+    if is_leader {
+        check_files(arguments)?;
     }
-    let (compile, device) = arguments.place.options(arguments.seed)?;
+    let place = job.map(|job| job.place(&arguments.place));
+    let (mut compile, device) = place.as_ref().unwrap_or(&arguments.place).options(arguments.seed)?;
+    if let Some(job) = job.filter(|_| arguments.place.streams.is_none() && device.name() == "cpu") {
+        compile = compile.streams(job.cores().min(device.default_streams()));
+    }
     let compile = if arguments.device_loop || arguments.no_device_loop {
         compile.device_loop(arguments.device_loop)
     } else {
@@ -38,9 +41,13 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
         LossName::Mse => Loss::MeanSquaredError,
     });
     let (samples, loss) = data::read(&model, &arguments.data, loss)?;
-    let batch = data::batch_size(&model, &samples, arguments.batch.map(|batch| batch as usize))?;
-    let held_out =
-        arguments.holdout.as_deref().map(|path| held_out(&model, path, loss, batch)).transpose()?;
+    let batch = data::batch_size(&model, &samples, arguments.batch.map(|batch| batch as usize), ranks)?;
+    let held_out = arguments
+        .holdout
+        .as_deref()
+        .filter(|_| is_leader)
+        .map(|path| held_out(&model, path, loss, batch.div_ceil(ranks)))
+        .transpose()?;
     let (recipe, batches) = (
         recipe(arguments, loss)?,
         samples.batches(batch, arguments.epochs, (!arguments.no_shuffle).then_some(arguments.seed))?,
@@ -52,7 +59,7 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
     }
 
     let total = batches.per_epoch() * arguments.epochs;
-    let bar = progress_bar(total);
+    let bar = if is_leader { progress_bar(total) } else { ProgressBar::hidden() };
     let shown = bar.clone();
     let options =
         options(arguments, &batches).compile(compile.clone()).stop_when(stop).on_progress(move |progress| {
@@ -62,6 +69,7 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
                 progress.losses.iter().sum::<f32>() / progress.losses.len() as f32
             ));
         });
+    let options = job.iter().fold(options, |options, job| options.ranks(Arc::clone(&job.communicator)));
     let trained = model.train(&recipe, batches, options);
     bar.finish_and_clear();
     let trained = trained.map_err(|error| {
@@ -73,17 +81,38 @@ pub fn train(arguments: &args::Train) -> Result<Report, Failure> {
     let mut report = Report::default();
     report.line("device", format_args!("{} ({})", device.name(), device.description()));
     report.field("device", device.name());
+    if ranks > 1 {
+        report.line("ranks", format_args!("{ranks}, sharing batches of {batch}"));
+    }
+    report.field("ranks", ranks);
     describe(&mut report, &trained, &recipe, total);
-    write_files(&mut report, arguments, &trained, trained.steps() >= total)?;
+    if is_leader {
+        write_files(&mut report, arguments, &trained, trained.steps() >= total)?;
+    } else if let End::ProducerFailed(cause) = trained.end() {
+        return Err(cause.clone().into());
+    }
     report.field("interrupted", trained.steps() < total);
     if trained.steps() < total {
-        report.status = SIGNALLED + signal.load(Ordering::Relaxed) as u8;
+        // The signal may have gone to another rank.
+        report.status = SIGNALLED
+            + Some(signal.load(Ordering::Relaxed) as u8).filter(|&own| own > 0).unwrap_or(SIGTERM as u8);
     } else if let Some(batches) = held_out {
         let accuracy = trained.model().accuracy(&recipe, batches, &compile)?;
         report.line("holdout", format_args!("{:.1}% right", 100.0 * accuracy));
         report.field("accuracy", accuracy);
     }
     Ok(report)
+}
+
+fn check_files(arguments: &args::Train) -> Result<(), Failure> {
+    check_output(arguments.output.as_deref(), "the trained model is", "onnx")?;
+    check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
+    if arguments.checkpoint.is_some()
+        && [&arguments.output, &arguments.trace.trace].contains(&&arguments.checkpoint)
+    {
+        return Err(Failure::usage("--checkpoint needs a file of its own"));
+    }
+    Ok(())
 }
 
 /// Tries every file before it tells of a failure, so that one full disk does not lose the training.
@@ -144,7 +173,7 @@ fn held_out(model: &Model, path: &Path, loss: Loss, batch: usize) -> Result<Batc
         ));
     }
     let (samples, _) = data::read(model, path, Some(loss))?;
-    Ok(samples.batches(data::batch_size(model, &samples, Some(batch))?, 1, None)?)
+    Ok(samples.batches(data::batch_size(model, &samples, Some(batch), 1)?, 1, None)?)
 }
 
 fn recipe(arguments: &args::Train, loss: Loss) -> Result<Recipe, Failure> {

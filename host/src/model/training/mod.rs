@@ -4,6 +4,7 @@
 //! added to the program, once the shapes are known.
 
 mod backward;
+mod buckets;
 mod loss;
 mod objective;
 mod optimizer;
@@ -14,6 +15,8 @@ mod recipe;
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use buckets::Buckets;
+pub(crate) use buckets::SHARE;
 pub use loss::Loss;
 pub(crate) use loss::class_axis;
 pub(super) use objective::LABEL;
@@ -23,6 +26,7 @@ pub use recipe::Recipe;
 
 use super::{Dim, Model, ModelInput};
 use crate::error::{Result, ensure};
+use crate::ranks::Communicator;
 use crate::tensor::{DType, Tensor, Tensors};
 
 /// In the order that the model has them.
@@ -90,10 +94,20 @@ impl TrainingStep {
 impl Model {
     /// One step of training by `recipe`. An operator with no gradient is reported when the step is compiled.
     pub fn training_step(&self, recipe: &Recipe) -> Result<TrainingStep> {
+        self.training_step_among(recipe, None)
+    }
+
+    /// With other ranks, the step also takes its [`SHARE`] of the batch.
+    pub(crate) fn training_step_among(
+        &self,
+        recipe: &Recipe,
+        ranks: Option<Arc<dyn Communicator>>,
+    ) -> Result<TrainingStep> {
         let (model, objective, weights) = self.prepare(recipe)?;
+        let buckets = ranks.map(|ranks| Buckets::new(ranks, &model, &weights));
         let weight_count = weights.len();
         let state = [weights.clone(), recipe.optimizer().initial_state(&weights)?].concat();
-        let objective = Objective { optimizer: Some(recipe.optimizer()), ..objective };
+        let objective = Objective { optimizer: Some(recipe.optimizer()), buckets, ..objective };
         let model = model.with_objective(objective, &state, "next")?;
         Ok(TrainingStep { model, state: state.into_iter().collect(), weight_count })
     }
@@ -121,6 +135,7 @@ impl Model {
             prediction: prediction.to_owned(),
             loss: recipe.loss(),
             optimizer: None,
+            buckets: None,
             state: Vec::new(),
             weight_count: weights.len(),
         };
@@ -141,7 +156,8 @@ impl Model {
             dtype: tensor.dtype(),
             dims: Some(tensor.shape().iter().copied().map(Dim::Fixed).collect()),
         });
-        for input in [label].into_iter().chain(pieces) {
+        let share = ModelInput { name: SHARE.to_owned(), dtype: DType::F32, dims: Some(Vec::new()) };
+        for input in [label].into_iter().chain(objective.buckets.as_ref().map(|_| share)).chain(pieces) {
             ensure!(
                 taken.insert(input.name.clone()),
                 "training needs the name {:?}, which the model uses",

@@ -1,0 +1,97 @@
+//! Training as one of the ranks that a launcher has started.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anabranch::{Communicator, Device};
+
+use crate::report::Failure;
+use crate::{args, train};
+
+/// Where Open MPI, MPICH and its relatives, and Slurm's `srun` say how many ranks they have started.
+const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+/// This process's part in a job.
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI makes one"))]
+pub struct Job {
+    pub communicator: Arc<dyn Communicator>,
+    local_rank: usize,
+    local_ranks: usize,
+}
+
+impl Job {
+    /// A kind of accelerator with no number stands for that of the local rank, unless the launcher shows only one.
+    pub fn place(&self, place: &args::Place) -> args::Place {
+        let kind = match &place.device.trim().to_ascii_lowercase()[..] {
+            "auto" | "cuda" => Some("cuda"),
+            "acl" => Some("acl"),
+            _ => None,
+        };
+        let numbered = kind.filter(|kind| self.local_rank > 0 && Device::open(&format!("{kind}:1")).is_ok());
+        args::Place {
+            device: numbered.map_or(place.device.clone(), |kind| format!("{kind}:{}", self.local_rank)),
+            ..*place
+        }
+    }
+
+    /// The most threads that a rank has to itself.
+    pub fn cores(&self) -> usize {
+        // SAFETY: this only reads a setting of the system.
+        #[cfg(unix)]
+        let all = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        #[cfg(not(unix))]
+        let all = Device::cpu().default_streams();
+        (usize::try_from(all).unwrap_or(1) / self.local_ranks).max(1)
+    }
+}
+
+pub fn train(arguments: &args::Train, as_json: bool) -> ExitCode {
+    let launched =
+        SIZE_VARIABLES.into_iter().find_map(|name| Some((name, std::env::var(name).ok()?.parse().ok()?)));
+    let outcome = match launched {
+        Some((variable, ranks @ 2..)) if !arguments.alone => join(arguments, as_json, variable, ranks),
+        _ => train::train(arguments, None).map(|report| report.print(as_json)),
+    };
+    outcome.unwrap_or_else(|failure| failure.print(as_json))
+}
+
+#[cfg(not(feature = "mpi"))]
+fn join(_: &args::Train, _: bool, variable: &str, ranks: usize) -> Result<ExitCode, Failure> {
+    Err(Failure::usage(format_args!(
+        "this is one of {ranks} ranks ({variable}), but the build has no MPI; build it with `--features mpi`, or give --alone to train separate copies"
+    )))
+}
+
+/// Only rank 0 prints, but for a failure that it does not share.
+#[cfg(feature = "mpi")]
+fn join(arguments: &args::Train, as_json: bool, variable: &str, ranks: usize) -> Result<ExitCode, Failure> {
+    /// Time for rank 0 to meet the same failure, tell of it, and end the job.
+    const GRACE: std::time::Duration = std::time::Duration::from_secs(3);
+
+    let mpi = Arc::new(anabranch::Mpi::init()?);
+    if mpi.ranks() != ranks {
+        return Err(Failure::usage(format_args!(
+            "{ranks} ranks were started ({variable}), but MPI has joined {}; use the launcher of the MPI that this was built with, or srun's --mpi option",
+            mpi.ranks()
+        )));
+    }
+    let job = Job {
+        communicator: Arc::clone(&mpi) as _,
+        local_rank: mpi.local_rank(),
+        local_ranks: mpi.local_ranks(),
+    };
+    crate::report::set_quiet(mpi.rank() > 0);
+    let failure = match train::train(arguments, Some(&job)) {
+        Ok(report) if mpi.rank() == 0 => return Ok(report.print(as_json)),
+        Ok(report) => return Ok(report.status.into()),
+        Err(failure) if mpi.rank() == 0 => failure,
+        Err(failure) => {
+            std::thread::sleep(GRACE);
+            crate::report::set_quiet(false);
+            failure.on_rank(mpi.rank())
+        }
+    };
+    let status = failure.status;
+    failure.print(as_json);
+    mpi.abort(status)
+}

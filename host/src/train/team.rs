@@ -1,0 +1,89 @@
+//! What the ranks settle on the host: that they train alike, where they start, and how long each launch is.
+
+use std::sync::Arc;
+
+use super::checkpoint::{Checkpoint, Position};
+use super::feeder::Batch;
+use crate::error::{Context, Error, Result, ensure, invalid};
+use crate::ranks::Communicator;
+use crate::tensor::{Tensor, TensorType};
+
+#[derive(Clone)]
+pub(super) struct Team(pub Arc<dyn Communicator>);
+
+impl Team {
+    pub fn is_leader(&self) -> bool {
+        self.0.rank() == 0
+    }
+
+    /// The sums are exact, as the numbers are small.
+    fn sum(&self, numbers: &[u16]) -> Result<Vec<u32>> {
+        let (values, mut sums) =
+            (Vec::from_iter(numbers.iter().copied().map(f32::from)), vec![0.0; numbers.len()]);
+        self.0
+            .all_reduce(&values, &mut sums)
+            .map_err(Error::from_user)
+            .context(|| "asking the other ranks")?;
+        Ok(sums.into_iter().map(|sum| sum as u32).collect())
+    }
+
+    /// Fails on every rank if any describes one of the subjects otherwise than rank 0 does.
+    pub fn check_alike(&self, subjects: &[(&str, String)]) -> Result<()> {
+        let digests = subjects.iter().map(|(_, description)| crc32fast::hash(description.as_bytes()));
+        let own: Vec<_> = digests.flat_map(|digest| [digest as u16, (digest >> 16) as u16]).collect();
+        let mut all = vec![0; own.len() * self.0.ranks()];
+        all[own.len() * self.0.rank()..][..own.len()].copy_from_slice(&own);
+        let all = self.sum(&all)?;
+        for (rank, theirs) in all.chunks(own.len()).enumerate() {
+            for ((subject, _), (theirs, first)) in subjects.iter().zip(theirs.chunks(2).zip(all.chunks(2))) {
+                ensure!(
+                    theirs == first,
+                    "rank {rank} and rank 0 differ in {subject}; give every rank the same files and options"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives every rank the state and the position of rank 0.
+    pub fn broadcast(&self, checkpoint: &mut Checkpoint) -> Result<()> {
+        let Position { step, loss_sum, loss_steps } = checkpoint.position;
+        let mut position = [step, loss_sum.to_bits(), loss_steps];
+        let state = checkpoint.state.tensors_mut().map(Tensor::bytes_mut);
+        let sent = state
+            .chain([bytemuck::cast_slice_mut(&mut position)])
+            .try_for_each(|bytes| self.0.broadcast(bytes));
+        checkpoint.position =
+            Position { step: position[0], loss_sum: f64::from_bits(position[1]), loss_steps: position[2] };
+        sent.map_err(Error::from_user).context(|| "broadcasting the weights")
+    }
+
+    /// The steps that rank 0 wants in the next launch, or `None` if any rank wants to stop.
+    pub fn next_launch(&self, steps: Option<u16>) -> Result<Option<u16>> {
+        let sums = self.sum(&[steps.is_none().into(), steps.filter(|_| self.is_leader()).unwrap_or(0)])?;
+        Ok((sums[0] == 0).then_some(sums[1] as u16))
+    }
+
+    /// This rank's samples, and then their share of the batch. A rank that is left without any takes the first, at a
+    /// share of 0, so that it still has a part in the reductions.
+    pub fn shard(&self, batch: &Batch) -> Result<Batch> {
+        let samples =
+            batch.first().and_then(|first| first.shape().first().copied()).filter(|&samples| samples > 0);
+        let samples =
+            samples.filter(|samples| batch.iter().all(|tensor| tensor.shape().first() == Some(samples)));
+        let samples = samples.ok_or_else(|| {
+            invalid!("ranks can share it only if each tensor has the same samples along its first axis")
+        })?;
+        let [start, end] =
+            [self.0.rank(), self.0.rank() + 1].map(|rank| (samples * rank).div_ceil(self.0.ranks()));
+        let own = if start < end { start..end } else { 0..1 };
+        let cut = |tensor: &Tensor| {
+            let ty = TensorType::new(tensor.dtype(), [&[own.len()], &tensor.shape()[1..]].concat())?;
+            Tensor::from_bytes(
+                &ty,
+                &tensor.bytes()[own.start * (tensor.bytes().len() / samples)..][..ty.bytes()],
+            )
+        };
+        batch.iter().map(cut).chain([Ok(Tensor::scalar((end - start) as f32 / samples as f32))]).collect()
+    }
+}
