@@ -62,6 +62,7 @@ fn a_bad_list_is_refused_with_its_line() {
     for (contents, words) in [
         ("id,start,upper,size\n", &["lacks lower"][..]),
         ("id,lower,upper,size\na,0,1,8\na,1,2,8\n", &["line 3", "\"a\" is used twice"]),
+        ("id,lower,upper,size\na,0,1,8\nb,1,2,4\nGrand Total,1,3,12\n", &["line 4", "total of the sizes"]),
         ("id,lower,upper,size\na,2,1,8\n", &["line 2", "before lower"]),
         ("id,lower,upper,size\na,0,1,-8\n", &["size is -8"]),
         ("id,lower,upper,size\na,0,1,4,096\n", &["5 cells"]),

@@ -40,7 +40,7 @@ impl BufferList {
     /// Reads CSV, with the columns `id`, `lower`, `upper` and `size`, and perhaps `alignment`.
     pub fn from_csv(text: &str) -> Result<Self> {
         let (columns, records) = Columns::find(text)?;
-        let (mut rows, mut ids) = (Vec::new(), HashSet::new());
+        let (mut rows, mut ids, mut total) = (Vec::new(), HashSet::new(), 0);
         for record in records {
             let record = record.map_err(|cause| invalid!("{cause}"))?;
             if record.iter().any(|cell| !cell.is_empty()) {
@@ -48,6 +48,13 @@ impl BufferList {
                 let row = Row::read(&columns, &record).context(line)?;
                 ensure!(ids.insert(row.id.clone()), "{}: the id {:?} is used twice", line(), row.id);
                 ensure!(rows.len() < Packer::BUFFER_LIMIT, "there are over {} buffers", Packer::BUFFER_LIMIT);
+                ensure!(
+                    !row.is_total(total),
+                    "{}: {:?} looks like the total of the sizes above; delete it, or rename it if it is a buffer",
+                    line(),
+                    row.id
+                );
+                total = total.saturating_add(row.size);
                 rows.push(row);
             }
         }
@@ -76,6 +83,11 @@ impl BufferList {
 }
 
 impl Row {
+    fn is_total(&self, sizes_above: u64) -> bool {
+        let is_label = |word: &str| ["total", "totals", "sum"].contains(&word.to_lowercase().as_str());
+        self.size == sizes_above && self.id.split([' ', ':']).any(is_label)
+    }
+
     fn read(columns: &Columns, record: &csv::StringRecord) -> Result<Self> {
         columns.check_width(record)?;
         let cell = |column: usize| record.get(column).unwrap_or_default();
