@@ -12,7 +12,6 @@ use crate::{args, train};
 const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// This process's part in a job.
-#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI makes one"))]
 pub struct Job {
     pub communicator: Arc<dyn Communicator>,
     local_rank: usize,
