@@ -50,7 +50,8 @@ fn a_list_is_read_as_spreadsheets_save_it() {
         tabs.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("sep=;\nBuffers, by time\n;;;\n{}\n;;;\n", LIST.replace(',', ";").replace("000", " 000,00"))
             .into_bytes(),
-        b"Size , note,ID,Upper,Lower\n\"4,000\",,a,2,0\n2000.0,x,b,3,1\n\n3000,,c,4,2,\n4000,,d,5,3".to_vec(),
+        ("A title\n".repeat(100) + LIST).into_bytes(),
+        b"Size , note,ID,Upper,Lower\n\"4,000\",\"two\nlines\",a,2,0\n2000.0,3\",b,3,1\n\n3000,,c,4,2,\n4000,,d,5,3".to_vec(),
     ] {
         assert_eq!(packed(&folder, contents), expected);
     }
@@ -63,7 +64,12 @@ fn a_bad_list_is_refused_with_its_line() {
         ("id,start,upper,size\n", &["lacks lower"][..]),
         ("id,lower,upper,size\na,0,1,8\na,1,2,8\n", &["line 3", "\"a\" is used twice"]),
         ("id,lower,upper,size\na,0,1,8\nb,1,2,4\nGrand Total,1,3,12\n", &["line 4", "total of the sizes"]),
+        ("id,lower,upper,size\na,0,1,8\nb,1,2,4\n,1,3,12\n", &["line 4", "the id is empty"]),
         ("id,lower,upper,size\na,2,1,8\n", &["line 2", "before lower"]),
+        ("id,lower,upper,size\r\n\r\na,2,1,8\r\n", &["line 3", "before lower"]),
+        ("id,lower,upper,size\ra,2,1,8\r", &["line 2", "before lower"]),
+        ("id,lower,upper,size,note\na,0,1,8,\"big\nb,0,1,8,\n", &["line 2", "never closed"]),
+        ("id,lower,upper,size\na,0,1,64.000\n", &["could be 64 or 64000"]),
         ("id,lower,upper,size\na,0,1,-8\n", &["size is -8"]),
         ("id,lower,upper,size\na,0,1,4,096\n", &["5 cells"]),
         ("id,lower,upper,size\na,0,1,1.57E+10\n", &["size", "rounded"]),
@@ -83,6 +89,8 @@ fn ids_stay_text() {
     let output = packed(&folder, "id,lower,upper,size\n=1+1,0,1,1\n\"a,\"\"b\",1,2,1\n-1,2,3,1\n");
     assert_eq!(output, "id,lower,upper,size,offset\n'=1+1,0,1,1,0\n\"a,\"\"b\",1,2,1,0\n-1,2,3,1,0\n");
     assert_eq!(packed(&folder, &output), output);
+    folder.write("list.csv", "id,lower,upper,size\nx,0,1,8\nsum,0,1,8\nsum:0,0,1,16\n");
+    assert_eq!(folder.json("pack list.csv", 0)["buffers"], 3);
 }
 
 /// Four branches, each of which makes 1,024 bytes and shrinks them to 64.

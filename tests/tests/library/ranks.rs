@@ -149,6 +149,21 @@ fn ranks_that_differ_all_say_in_what() {
 }
 
 #[test]
+fn ranks_notice_another_large_constant() {
+    let outcomes = on_ranks(2, |rank, options| {
+        let model = ModelBuilder::new(20)
+            .input("image", DType::F32, [Dim::from("n"), 1.into(), 8.into(), 8.into()])
+            .weight("w", random(&[64, 10], 0))
+            .node(Node::new("Constant", &[], &["mask"]).attribute("value", random(&[64, 10], rank as u64)))
+            .node(Node::new("Mul", &["w", "mask"], &["masked"]))
+            .node(Node::new("Flatten", &["image"], &["x"]))
+            .node(Node::new("MatMul", &["x", "masked"], &["y"]));
+        model.output("y").build()?.train(&recipe(0.1), batches(16, 8, 1), options)
+    });
+    outcomes.into_iter().for_each(|outcome| assert_refused(outcome, ErrorKind::Invalid, &["the model"]));
+}
+
+#[test]
 fn reductions_keep_their_order_on_a_stream_of_their_own_and_overlap_the_backward_pass() {
     let mut model =
         ModelBuilder::new(20).input("image", DType::F32, [Dim::from("n"), 1.into(), 8.into(), 8.into()]);

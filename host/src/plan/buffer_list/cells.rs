@@ -1,13 +1,13 @@
 //! Headers, numbers and text as spreadsheets write them.
 
-use csv::{ReaderBuilder, StringRecord, StringRecordsIntoIter, Trim};
+use csv::{Position, ReaderBuilder, StringRecord, StringRecordsIntoIter, Trim};
 
 use crate::error::{Result, ensure, invalid};
 
 const REQUIRED: [&str; 4] = ["id", "lower", "upper", "size"];
 
 /// The rows that may stand above the header.
-const MOST_TITLES: usize = 100;
+const MOST_TITLES: u64 = 100;
 
 /// A spreadsheet takes a cell that starts with one of these for a formula, unless an apostrophe comes first.
 const FORMULA_SIGNS: [char; 4] = ['=', '+', '-', '@'];
@@ -31,7 +31,7 @@ impl Columns {
             reader.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
             let mut records = reader.from_reader(text.as_bytes()).into_records();
             while let Some(Ok(header)) =
-                records.next().filter(|_| records.reader().position().record() <= MOST_TITLES as u64)
+                records.next().filter(|_| records.reader().position().record() <= MOST_TITLES + 1)
             {
                 let named = |name: &str| -> Vec<_> {
                     (0..header.len()).filter(|&at| header[at].eq_ignore_ascii_case(name)).collect()
@@ -77,6 +77,26 @@ impl Columns {
     }
 }
 
+fn start_of(record: &StringRecord) -> usize {
+    record.position().map_or(0, |position| position.byte() as usize)
+}
+
+/// The reader's own count stops before the line ends that lead up to a record.
+pub(super) fn line_of(text: &str, record: &StringRecord) -> usize {
+    let (bytes, start) = (text.as_bytes(), start_of(record));
+    let leading = bytes[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+    let lines = |end| bytes[..start + leading].split(|&byte| byte == end).count();
+    lines(b'\n').max(lines(b'\r'))
+}
+
+/// A quote that is never closed would take all later rows for one cell.
+pub(super) fn check_quotes(text: &str, record: &StringRecord, end: &Position) -> Result<()> {
+    let quotes = text.as_bytes()[start_of(record)..end.byte() as usize].iter().filter(|&&byte| byte == b'"');
+    let spans_lines = record.iter().any(|cell| cell.contains(['\r', '\n']));
+    ensure!(!spans_lines || quotes.count().is_multiple_of(2), "a quote is never closed");
+    Ok(())
+}
+
 /// Takes digits in groups, and a fraction of zeros. A file with commas between its cells has points in its numbers.
 pub(super) fn whole_number(cell: &str, has_decimal_points: bool) -> Result<i64> {
     ensure!(!cell.is_empty(), "the cell is empty");
@@ -92,8 +112,8 @@ pub(super) fn whole_number(cell: &str, has_decimal_points: bool) -> Result<i64> 
     let ungrouped = |text: &str| {
         let (groups, mut marks) = (text.split(is_mark).collect::<Vec<_>>(), text.matches(is_mark));
         let is_even = marks.next().is_none_or(|first| {
-            let is_grouping =
-                marks.all(|mark| mark == first) && !(first == "." && has_decimal_points && groups.len() == 2);
+            let is_fraction = first == "." && has_decimal_points && groups.len() == 2 && groups[1] != "000";
+            let is_grouping = marks.all(|mark| mark == first) && !is_fraction;
             let inner_are_short =
                 groups[1..groups.len() - 1].iter().all(|group| (2..=3).contains(&group.len()));
             is_grouping
@@ -155,7 +175,7 @@ fn numbers_are_read_as_they_are_meant_or_refused() {
     let read = |cell| [true, false].map(|points| whole_number(cell, points).ok());
     assert_eq!(
         ["1,000", "1.000", "1.024", "-7", "0.000"].map(read),
-        [[Some(1000), None], [Some(1), None], [None, Some(1024)], [Some(-7); 2], [Some(0); 2]]
+        [[Some(1000), None], [None; 2], [None, Some(1024)], [Some(-7); 2], [Some(0); 2]]
     );
     for cell in [
         "",

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anabranch_core::{Interval, Packer, Packing};
-use cells::{Columns, as_text, from_text, whole_number};
+use cells::{Columns, as_text, check_quotes, from_text, line_of, whole_number};
 
 use crate::error::{Context, Result, ensure, invalid, zeroed};
 use crate::files;
@@ -39,17 +39,18 @@ impl BufferList {
 
     /// Reads CSV, with the columns `id`, `lower`, `upper` and `size`, and perhaps `alignment`.
     pub fn from_csv(text: &str) -> Result<Self> {
-        let (columns, records) = Columns::find(text)?;
+        let (columns, mut records) = Columns::find(text)?;
         let (mut rows, mut ids, mut total) = (Vec::new(), HashSet::new(), 0);
-        for record in records {
+        while let Some(record) = records.next() {
             let record = record.map_err(|cause| invalid!("{cause}"))?;
             if record.iter().any(|cell| !cell.is_empty()) {
-                let line = || format!("line {}", record.position().map_or(0, csv::Position::line));
+                let line = || format!("line {}", line_of(text, &record));
+                check_quotes(text, &record, records.reader().position()).context(line)?;
                 let row = Row::read(&columns, &record).context(line)?;
                 ensure!(ids.insert(row.id.clone()), "{}: the id {:?} is used twice", line(), row.id);
                 ensure!(rows.len() < Packer::BUFFER_LIMIT, "there are over {} buffers", Packer::BUFFER_LIMIT);
                 ensure!(
-                    !row.is_total(total),
+                    rows.len() < 2 || !row.is_total(total),
                     "{}: {:?} looks like the total of the sizes above; delete it, or rename it if it is a buffer",
                     line(),
                     row.id
@@ -84,13 +85,14 @@ impl BufferList {
 
 impl Row {
     fn is_total(&self, sizes_above: u64) -> bool {
-        let is_label = |word: &str| ["total", "totals", "sum"].contains(&word.to_lowercase().as_str());
-        self.size == sizes_above && self.id.split([' ', ':']).any(is_label)
+        let is_label = |word| ["total", "totals", "subtotal", "sum", "summe", "gesamt"].contains(&word);
+        self.size == sizes_above && self.id.to_lowercase().trim_end_matches(':').split(' ').any(is_label)
     }
 
     fn read(columns: &Columns, record: &csv::StringRecord) -> Result<Self> {
         columns.check_width(record)?;
         let cell = |column: usize| record.get(column).unwrap_or_default();
+        ensure!(!cell(columns.id).is_empty(), "the id is empty; name the buffer, or delete a row of totals");
         let number = |name: &str, column| {
             whole_number(cell(column), columns.is_comma_separated).context(|| name.to_owned())
         };
