@@ -92,6 +92,12 @@ def in_anabranch(command: list[str]) -> Timer:
     return timer
 
 
+def in_random_order(timers: list[Timer], seed: int) -> list[tuple[float, float]]:
+    """A turn is affected by the one before it, so none has a fixed place."""
+    results = {at: timers[at]() for at in np.random.default_rng(seed).permutation(len(timers)).tolist()}
+    return [results[at] for at in range(len(timers))]
+
+
 def peak_memory(command: list[str], steps: int) -> int:
     """In KiB, as last seen while the process ran."""
     arguments = [*command, "--epochs", str(-(-steps // BATCHES))]
@@ -132,7 +138,7 @@ def main() -> None:
             f"JAX {jax.__version__}, `lax.scan`": in_jax(x, labels),
             f"PyTorch {torch.__version__}, eager, 20 epochs": in_pytorch(x, labels),
         }
-        rounds = [[timer() for timer in timers.values()] for _ in range(arguments.rounds)]
+        rounds = [in_random_order(list(timers.values()), seed) for seed in range(arguments.rounds)]
         print("| Trainer | µs a step | Of JAX's time | Range | Last loss |\n|---|---|---|---|---|")
         for column, name in enumerate(timers):
             ratios = [turn[column][0] / turn[3][0] for turn in rounds]
