@@ -115,6 +115,6 @@ pub trait Names {
 
 /// [`Names`] that are just the numbers.
 #[derive(Clone, Copy, Debug)]
-pub struct Numbered;
+pub(crate) struct Numbered;
 
 impl Names for Numbered {}

@@ -51,9 +51,12 @@
 //! Beside the planner are the services of a runtime: [`Counters`], a [`HandleTable`], a [`StreamTable`],
 //! [`TensorArray`], [`TensorQueue`] and [`DeviceInfo`]. Each has a `const` constructor, and a [`SpinLock`]
 //! makes it a `static`. The [`sim`] module is a device to test on.
+//!
+//! Items that this reference does not show are for the other Anabranch crates, and may change.
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations)]
 
 // Each `inline(never)` in this crate saves flash or stack on a microcontroller, as `.ci/firmware` measures them.
 
@@ -79,7 +82,7 @@ mod verify;
 pub use adjust::{AdjustError, Adjuster, Origin, TracePoints};
 pub use containers::{ArrayError, ArraySlot, QueueError, TensorArray, TensorQueue};
 pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelRole, Region};
-pub use ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId, StreamSet};
+pub use ids::{BufferId, EventId, KernelId, Names, StreamId, StreamSet};
 pub use list::{Fixed, List, Storage};
 pub use pack::{Interval, PackError, Packer, Packing};
 pub use plan::{Action, Command, MalformedPlan, Plan, PlanFile, PlanFileError, TracePoint};
@@ -87,8 +90,8 @@ pub use planner::{PlanError, Planned, Planner, TuneError, Tuner};
 #[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
 pub use resources::{Busy, SpinLock};
 pub use resources::{
-    Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, Role, Selection, StaleHandle,
-    StreamTable, TableFull, TableSlot,
+    Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, StaleHandle, StreamRole,
+    StreamSelection, StreamTable, TableFull, TableSlot,
 };
 pub use run::{Arena, Controls, Cursor, Driver, Executor, Flag, Step};
 pub use storage::CapacityError;

@@ -2,14 +2,44 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::io::{self, BufWriter, Cursor, Read, Seek, Write};
+use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Error, Result, ensure};
+use crate::limits::{PIPE, SizeLimit};
+
+pub(crate) trait Source: Read + Seek {}
+
+impl<T: Read + Seek> Source for T {}
+
+/// Passes the file, unbuffered, and its length to `parse`.
+pub(crate) fn open<T>(
+    path: &Path,
+    limit: SizeLimit,
+    parse: impl FnOnce(&mut dyn Source, u64) -> Result<T>,
+) -> Result<T> {
+    let attempt = || {
+        let mut file = File::open(path).map_err(Error::io)?;
+        let facts = file.metadata().map_err(Error::io)?;
+        if facts.is_file() {
+            limit.check(facts.len())?;
+            return parse(&mut file, facts.len());
+        }
+        let (mut bytes, limit) = (Vec::new(), if PIPE.bytes < limit.bytes { PIPE } else { limit });
+        let len = file.take(limit.bytes + 1).read_to_end(&mut bytes).map_err(Error::io)? as u64;
+        limit.check(len)?;
+        parse(&mut Cursor::new(bytes), len)
+    };
+    attempt().context(|| path.display())
+}
 
 /// Passes the file's bytes to `parse`.
-pub(crate) fn read<T>(path: &Path, parse: impl FnOnce(Vec<u8>) -> Result<T>) -> Result<T> {
-    std::fs::read(path).map_err(Error::io).and_then(parse).context(|| path.display())
+pub(crate) fn read<T>(path: &Path, limit: SizeLimit, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    open(path, limit, |source, len| {
+        let mut bytes = Vec::new();
+        source.take(len).read_to_end(&mut bytes).map_err(Error::io)?;
+        parse(&bytes)
+    })
 }
 
 pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
@@ -18,16 +48,26 @@ pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
     Ok(text)
 }
 
-fn temporary_beside(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+/// The file that `path` leads to through any links, and a new one beside it with the same permissions.
+fn stand_in_for(path: &Path) -> io::Result<(PathBuf, tempfile::NamedTempFile)> {
+    let old = path.metadata().ok();
+    let path = match &old {
+        Some(old) if old.is_dir() => return Err(io::Error::other("it is a folder")),
+        Some(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
+        Some(_) => path.canonicalize()?,
+        None => path.to_owned(),
+    };
     // `File::create_new` gives the usual permissions, where a temporary file's are private.
-    tempfile::Builder::new().make_in(path.parent().unwrap_or(Path::new("")), |path| File::create_new(path))
+    let new = tempfile::Builder::new()
+        .make_in(path.parent().unwrap_or(Path::new("")), |path| File::create_new(path))?;
+    // Not every file system has permissions.
+    _ = old.map(|old| new.as_file().set_permissions(old.permissions()));
+    Ok((path, new))
 }
 
-/// Fails if [`write`] is bound to, so that long work is not done in vain. It leaves nothing behind.
-pub(crate) fn check_writable(path: &Path) -> Result<()> {
-    let attempt =
-        if path.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { temporary_beside(path) };
-    attempt.map(drop).map_err(Error::io).context(|| format!("cannot write {}", path.display()))
+/// Fails if writing to `path` is bound to, so that long work is not done in vain. It leaves nothing behind.
+pub fn check_writable(path: &Path) -> Result<()> {
+    stand_in_for(path).map(drop).map_err(Error::io).context(|| format!("cannot write {}", path.display()))
 }
 
 /// Replaces the file with what `fill` writes, or leaves it untouched.
@@ -42,13 +82,13 @@ fn replace(
     fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
     mut sync: impl FnMut(&File) -> io::Result<()>,
 ) -> io::Result<()> {
-    let file = temporary_beside(path)?;
+    let (path, file) = stand_in_for(path)?;
     let mut writer = BufWriter::new(file.as_file());
     fill(&mut writer)?;
     writer.flush()?;
     drop(writer);
     sync(file.as_file())?;
-    file.persist(path).map_err(|failure| failure.error)?;
+    file.persist(&path).map_err(|failure| failure.error)?;
     // The rename is durable only once its folder is. Not every system can sync one, and the file is whole anyway.
     _ = File::open(Path::new(".").join(path).with_file_name(".")).and_then(|folder| sync(&folder));
     Ok(())

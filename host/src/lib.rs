@@ -20,12 +20,15 @@
 //! - A [`Device`] gives [`Stream`]s, [`Event`]s, [`DeviceTensor`]s, [`TensorArray`]s and [`TensorQueue`]s for
 //!   work with no plan, and a [`Simulation`] tests such work.
 
+#![warn(missing_debug_implementations)]
+
 mod containers;
 mod device;
 mod error;
 mod executor;
 mod files;
 mod heap;
+mod limits;
 mod model;
 mod onnx;
 mod ops;
@@ -38,7 +41,7 @@ mod tensor;
 mod train;
 
 pub use anabranch_core::sim::Census;
-pub use anabranch_core::{Capability, DeviceInfo, Handle, Packing};
+pub use anabranch_core::{self, BufferId, Capability, DeviceInfo, Handle, KernelId, Packing};
 pub use containers::{TensorArray, TensorQueue};
 pub use device::{
     CudaKernel, CudaModule, Device, DeviceTensor, Download, Event, EventFlags, LoopForm, OfflineModel,
@@ -49,6 +52,8 @@ pub use executor::{
     CompileOptions, End, Executable, FeatureRegion, Input, KernelGraphBuilder, Launched, Loan, MemorySizes,
     Operand, Output, Sink, Snapshot, TracePoints, Update,
 };
+#[doc(hidden)]
+pub use files::check_writable;
 pub use model::{Dim, Loss, Model, ModelBuilder, ModelInput, Node, Optimizer, Recipe, TrainingStep};
 pub use ops::catalog::{Attribute, operators};
 pub use ops::{CustomKernel, CustomNode, CustomOperator};

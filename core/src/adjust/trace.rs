@@ -36,7 +36,7 @@ impl<'a> TracePoints<'a> {
     }
 
     /// Adds a pair of points for each span, numbered from 0: before its first kernel, and after its last.
-    pub const fn custom(self, spans: &'a [[KernelId; 2]]) -> Self {
+    pub const fn around(self, spans: &'a [[KernelId; 2]]) -> Self {
         Self { custom: spans, ..self }
     }
 

@@ -23,6 +23,8 @@ pub enum ArrayError {
 }
 
 /// What a [`TensorArray`] keeps in its list. Only its size is of use to others.
+#[doc(hidden)]
+#[derive(Debug)]
 pub struct ArraySlot<T> {
     /// Kept through a clear, and never shared with another index.
     memory: Option<T>,
@@ -65,6 +67,7 @@ impl<T, S: Storage> TensorArray<T, S> {
 
     /// An empty array in a list that the caller has made, for a storage whose lists are lent their memory. It is
     /// [`fixed`](Self::fixed) if there is a `fixed_size`.
+    #[doc(hidden)]
     pub fn in_list(fixed_size: Option<usize>, elements: S::List<ArraySlot<T>>) -> Self {
         Self { elements, len: 0, fixed_size, is_closed: false }
     }

@@ -72,11 +72,13 @@ impl<T, S: AsRef<[T]> + AsMut<[T]>> TensorQueue<T, S> {
     }
 
     /// The slot that [`try_put`](Self::try_put) would give, for a copy that may fail or take time.
+    #[doc(hidden)]
     pub fn tail_mut(&mut self) -> Result<&mut T, QueueError> {
         self.tail().and_then(|tail| self.slots.as_mut().get_mut(tail).ok_or(QueueError::Full))
     }
 
     /// The slot that [`try_pop`](Self::try_pop) would give.
+    #[doc(hidden)]
     pub fn head_mut(&mut self) -> Result<&mut T, QueueError> {
         self.head().and_then(|head| self.slots.as_mut().get_mut(head).ok_or(QueueError::Empty))
     }

@@ -90,6 +90,7 @@ impl<'a> Graph<'a> {
 
     /// A buffer of which `kernel` writes some bytes and also declares them a second time, as an update in
     /// place does. Such a kernel cannot be given a separate reference for each access.
+    #[doc(hidden)]
     pub fn self_overlap(&self, kernel: KernelId) -> Option<BufferId> {
         let accesses = self.accesses(kernel).iter().enumerate();
         accesses.clone().filter(|(_, access)| access.is_write()).find_map(|(at, write)| {

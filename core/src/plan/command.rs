@@ -92,7 +92,7 @@ const OPERAND_MASK: u32 = (1 << OPERAND_BITS) - 1;
 
 impl Command {
     /// Kernel and event numbers are below this. [`Plan::new`](super::Plan::new) refuses any other.
-    pub const NUMBER_LIMIT: u32 = OPERAND_MASK;
+    pub(crate) const NUMBER_LIMIT: u32 = OPERAND_MASK;
 
     /// Packs `action`.
     pub const fn new(action: Action) -> Self {

@@ -25,8 +25,8 @@ const RETRIES: usize = 8;
 pub enum TuneError {
     /// The storage or the scratch is too small.
     Capacity(CapacityError),
-    /// No arena within the `limit` was found, and the best has `smallest` bytes.
-    DoesNotFit { limit: u64, smallest: u64 },
+    /// No arena within `limit_bytes` was found, and the best has `smallest_bytes`.
+    DoesNotFit { limit_bytes: u64, smallest_bytes: u64 },
     /// `buffer` is to lie beside others, but is no feature, is fetched, or is listed twice.
     NotAdjacent { buffer: BufferId },
 }
@@ -36,7 +36,7 @@ impl TuneError {
     pub fn named(self, names: &impl Names) -> impl fmt::Display {
         fmt::from_fn(move |f| match self {
             Self::Capacity(error) => write!(f, "{error}"),
-            Self::DoesNotFit { limit, smallest } => {
+            Self::DoesNotFit { limit_bytes: limit, smallest_bytes: smallest } => {
                 write!(
                     f,
                     "no arena fits the memory limit of {limit} bytes; the smallest that was found has {smallest}"
@@ -203,9 +203,10 @@ impl<'g> Tuner<'g> {
                 schedule(scheduler, timeline, clocks);
                 Ok(place(timeline, clocks, Wish::Within(room)).0)
             }
-            None => {
-                Err(TuneError::DoesNotFit { limit: self.limit, smallest: smallest.min(packing.arena_bytes) })
-            }
+            None => Err(TuneError::DoesNotFit {
+                limit_bytes: self.limit,
+                smallest_bytes: smallest.min(packing.arena_bytes),
+            }),
         }
     }
 }

@@ -41,6 +41,7 @@ impl<T> Handle<T> {
     }
 
     /// The same handle under another type, for a table whose entries stand for something else.
+    #[doc(hidden)]
     pub const fn cast<U>(self) -> Handle<U> {
         Handle::new(self.index, self.generation)
     }

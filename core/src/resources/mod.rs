@@ -13,5 +13,5 @@ pub use device_info::{Capability, DeviceInfo, InfoCache};
 pub use handle::{Handle, StaleHandle};
 #[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
 pub use lock::{Busy, SpinLock};
-pub use streams::{Role, Selection, StreamTable};
+pub use streams::{StreamRole, StreamSelection, StreamTable};
 pub use table::{HandleTable, TableFull, TableSlot};

@@ -8,7 +8,7 @@ use crate::storage::CapacityError;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-pub enum Role {
+pub enum StreamRole {
     /// Takes work for which nobody names a stream.
     Default,
     /// Takes that work instead, while the multi-stream switch is on. It is the default one unless set.
@@ -20,7 +20,7 @@ pub enum Role {
 /// Some of a table's streams.
 #[derive(Debug)]
 #[non_exhaustive]
-pub enum Selection<'a, T> {
+pub enum StreamSelection<'a, T> {
     /// Every one.
     All,
     /// All but the default one.
@@ -62,6 +62,7 @@ impl<T, S: Storage> StreamTable<T, S> {
     }
 
     /// Adds a stream that an earlier [`reserve`](Self::reserve) has paid for.
+    #[doc(hidden)]
     pub fn insert_reserved(&mut self, stream: T) -> Result<Handle<T>, TableFull<T>> {
         let needed = self.entries.len() - self.unreserved + 1;
         match CapacityError::check("reserved streams", needed as u64, self.busy) {
@@ -94,11 +95,11 @@ impl<T, S: Storage> StreamTable<T, S> {
     }
 
     /// The selected streams, in ascending order of their ids.
-    pub fn iter<'a>(&'a self, selection: Selection<'a, T>) -> impl Iterator<Item = (Handle<T>, &'a T)> {
+    pub fn iter<'a>(&'a self, selection: StreamSelection<'a, T>) -> impl Iterator<Item = (Handle<T>, &'a T)> {
         let left_out = match selection {
-            Selection::All => &[],
-            Selection::NotDefault => self.roles[Role::Default as usize].as_slice(),
-            Selection::Except(ids) => ids,
+            StreamSelection::All => &[],
+            StreamSelection::NotDefault => self.roles[StreamRole::Default as usize].as_slice(),
+            StreamSelection::Except(ids) => ids,
         };
         let all = self.entries.iter().map(|(id, entry)| (id.cast(), &entry.stream));
         all.filter(move |(id, _)| !left_out.contains(id))
@@ -115,18 +116,19 @@ impl<T, S: Storage> StreamTable<T, S> {
     }
 
     /// Gives `role` to a stream, and returns the one that had been given it.
-    pub fn assign(&mut self, role: Role, id: Handle<T>) -> Result<Option<Handle<T>>, StaleHandle> {
+    pub fn assign(&mut self, role: StreamRole, id: Handle<T>) -> Result<Option<Handle<T>>, StaleHandle> {
         self.get(id)?;
         Ok(self.roles[role as usize].replace(id))
     }
 
     /// The stream that has `role`.
-    pub fn holder(&self, role: Role) -> Option<Handle<T>> {
-        let fallback = self.roles[Role::Default as usize].filter(|_| role == Role::Current);
+    pub fn holder(&self, role: StreamRole) -> Option<Handle<T>> {
+        let fallback = self.roles[StreamRole::Default as usize].filter(|_| role == StreamRole::Current);
         self.roles[role as usize].or(fallback)
     }
 
     /// Whether the stream has any role.
+    #[doc(hidden)]
     pub fn has_role(&self, id: Handle<T>) -> bool {
         self.roles.contains(&Some(id))
     }
@@ -142,8 +144,8 @@ impl<T, S: Storage> StreamTable<T, S> {
     }
 
     /// The role whose stream takes a single kernel for which nobody names one.
-    pub const fn single_op_role(&self) -> Role {
-        if self.is_multi_stream { Role::Current } else { Role::Default }
+    pub const fn single_op_role(&self) -> StreamRole {
+        if self.is_multi_stream { StreamRole::Current } else { StreamRole::Default }
     }
 
     /// Sets streams aside for a loaded plan.
@@ -157,6 +159,7 @@ impl<T, S: Storage> StreamTable<T, S> {
     }
 
     /// Whether the stream was added by [`insert_reserved`](Self::insert_reserved).
+    #[doc(hidden)]
     pub fn is_reserved(&self, id: Handle<T>) -> bool {
         self.entries.get(id.cast()).is_ok_and(|entry| entry.is_reserved)
     }
@@ -172,6 +175,7 @@ impl<T, S: Storage> StreamTable<T, S> {
     }
 
     /// Fails unless `more` streams are available.
+    #[doc(hidden)]
     pub fn check_room(&self, more: usize) -> Result<(), CapacityError> {
         let needed = ((self.unreserved + self.busy) as u64).saturating_add(more as u64);
         CapacityError::check("streams", needed, self.limit)
@@ -193,6 +197,6 @@ impl<T, S: Storage> StreamTable<T, S> {
 
 impl<T: core::fmt::Debug, S: Storage> core::fmt::Debug for StreamTable<T, S> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        f.debug_map().entries(self.iter(Selection::All)).finish()
+        f.debug_map().entries(self.iter(StreamSelection::All)).finish()
     }
 }

@@ -6,12 +6,15 @@ use super::{Handle, StaleHandle};
 use crate::list::{List, Storage};
 use crate::storage::CapacityError;
 
+#[derive(Debug)]
 enum Content<T> {
     Taken(T),
     Vacant { next: Option<u32> },
 }
 
 /// What a [`HandleTable`] keeps in its list. Only its size is of use to others.
+#[doc(hidden)]
+#[derive(Debug)]
 pub struct TableSlot<T> {
     generation: u32,
     content: Content<T>,
@@ -77,6 +80,7 @@ impl<T, S: Storage> HandleTable<T, S> {
     }
 
     /// An empty table in a list that the caller has made, for a storage whose lists are lent their memory.
+    #[doc(hidden)]
     pub fn in_list(what: &'static str, limit: usize, slots: S::List<TableSlot<T>>) -> Self {
         Self { slots, ..Self::with_limit(what, limit) }
     }
@@ -156,6 +160,7 @@ impl<T, S: Storage> HandleTable<T, S> {
     }
 
     /// The entries, to change.
+    #[doc(hidden)]
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.slots.iter_mut().filter_map(|slot| match &mut slot.content {
             Content::Taken(item) => Some(item),
@@ -179,11 +184,13 @@ impl<T, S: Storage> HandleTable<T, S> {
     }
 
     /// How many entries have ever been added.
+    #[doc(hidden)]
     pub const fn insertions(&self) -> u64 {
         self.insertions
     }
 
     /// Fails unless `more` entries are within the limit.
+    #[doc(hidden)]
     pub fn check_room(&self, more: usize) -> Result<(), CapacityError> {
         CapacityError::check(self.what, (self.len as u64).saturating_add(more as u64), self.limit)
     }

@@ -95,6 +95,7 @@ impl<'a> Cursor<'a> {
     /// Passes the launches that come next, for the caller to run in place of a driver. Each must have ended before
     /// the next is taken, and before the next [`step`](Self::step).
     #[inline]
+    #[doc(hidden)]
     pub fn launches(&mut self) -> impl Iterator<Item = KernelId> {
         let rest = self.lane.commands.get(self.at.next as usize..).filter(|_| !self.at.has_left);
         rest.unwrap_or_default().iter().map_while(|command| command.launched()).inspect(|_| self.at.next += 1)

@@ -156,7 +156,7 @@ impl OwnedPlan {
         let tuner = Tuner::new(planner).effort(1 << 17);
         match Self::tuned_by(tuner.memory_limit(if way % 3 == 1 { u64::MAX } else { 0 })) {
             _ if way.is_multiple_of(3) => Self::made_by(planner),
-            Err(TuneError::DoesNotFit { smallest, .. }) => {
+            Err(TuneError::DoesNotFit { smallest_bytes: smallest, .. }) => {
                 Self::tuned_by(tuner.memory_limit(smallest)).unwrap()
             }
             tuned => tuned.unwrap(),

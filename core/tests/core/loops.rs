@@ -423,7 +423,7 @@ fn d19_trace_points_surround_their_kernels_and_never_collide() {
     let [a, b, c] = [0, 1, 0].map(|stream| graph.kernel(1, on(stream), &[], &[]));
     let planner = Planner::new(graph.graph(), 2).unwrap();
     let plan =
-        OwnedPlan::made_by(planner.traced(TracePoints::new().backward_end(b).custom(&[[a, b]])).unwrap());
+        OwnedPlan::made_by(planner.traced(TracePoints::new().backward_end(b).around(&[[a, b]])).unwrap());
     let trace = Action::Trace;
     assert_eq!(
         plan.streams[0],
@@ -434,7 +434,7 @@ fn d19_trace_points_surround_their_kernels_and_never_collide() {
         (&[launch(b), trace(After(0)), trace(BackwardEnd)][..], vec![])
     );
 
-    let plan = OwnedPlan::made_by(planner.traced(TracePoints::new().custom(&[[c, c]; 300])).unwrap());
+    let plan = OwnedPlan::made_by(planner.traced(TracePoints::new().around(&[[c, c]; 300])).unwrap());
     let points = plan.streams[0]
         .iter()
         .filter_map(|action| if let Action::Trace(point) = action { Some(point) } else { None });

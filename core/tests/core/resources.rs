@@ -106,7 +106,7 @@ fn d7_threads_that_share_a_table_never_share_an_entry() {
 
 #[test]
 fn a_stream_table_agrees_with_a_plain_model() {
-    const ROLES: [Role; 3] = [Role::Default, Role::Current, Role::Copy];
+    const ROLES: [StreamRole; 3] = [StreamRole::Default, StreamRole::Current, StreamRole::Copy];
     for seed in 0..200 {
         let (mut rng, mut table) = (Rng::with_seed(seed), StreamTable::<u32, Fixed<8>>::new(6));
         let (mut own, mut reserved, mut given) =
@@ -155,10 +155,10 @@ fn a_stream_table_agrees_with_a_plain_model() {
             let all: BTreeMap<_, _> = own.iter().chain(&reserved).map(|(&id, value)| (id, value)).collect();
             let but = |left_out| all.clone().into_iter().filter(move |&(id, _)| Some(id) != left_out);
             assert!(
-                table.iter(Selection::All).eq(but(None))
-                    && table.iter(Selection::NotDefault).eq(but(roles[0]))
+                table.iter(StreamSelection::All).eq(but(None))
+                    && table.iter(StreamSelection::NotDefault).eq(but(roles[0]))
             );
-            assert!(table.iter(Selection::Except(&[id])).eq(but(Some(id))));
+            assert!(table.iter(StreamSelection::Except(&[id])).eq(but(Some(id))));
             assert_eq!(ROLES.map(|role| table.holder(role)), [roles[0], roles[1].or(roles[0]), roles[2]]);
             assert_eq!((table.busy(), table.available()), (busy, limit - busy - own.len()));
             assert_eq!(table.is_reserved(id), reserved.contains_key(&id));

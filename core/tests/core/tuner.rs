@@ -38,7 +38,7 @@ fn a_limit_costs_only_the_concurrency_that_it_must() {
     let graph = wide(8);
     let within = |large: u64| OwnedPlan::tuned_by(tuner(&graph, 8).memory_limit(large * 1024 + 8 * 64));
     assert_eq!([8, 4, 2, 1].map(|large| within(large).unwrap().makespan), [21, 41, 81, 161]);
-    assert_eq!(within(0), Err(TuneError::DoesNotFit { limit: 512, smallest: 1024 + 512 }));
+    assert_eq!(within(0), Err(TuneError::DoesNotFit { limit_bytes: 512, smallest_bytes: 1024 + 512 }));
 }
 
 #[test]
@@ -111,12 +111,13 @@ fn adjacent_buffers_lie_one_after_another() {
         let groups: Vec<_> = features.chunks(3).take(3).collect();
         let tuner = Tuner::new(Planner::new(graph.graph(), 3).unwrap().wait_to_save(seed % 2 * 4096))
             .adjacent(&groups);
-        let smallest =
-            if let Err(TuneError::DoesNotFit { smallest, .. }) = OwnedPlan::tuned_by(tuner.memory_limit(0)) {
-                smallest
-            } else {
-                0
-            };
+        let smallest = if let Err(TuneError::DoesNotFit { smallest_bytes: smallest, .. }) =
+            OwnedPlan::tuned_by(tuner.memory_limit(0))
+        {
+            smallest
+        } else {
+            0
+        };
         for plan in [u64::MAX, smallest].map(|limit| OwnedPlan::tuned_by(tuner.memory_limit(limit)).unwrap())
         {
             assert_eq!(plan.faults(&graph), [], "seed {seed}");

@@ -23,7 +23,7 @@ pub unsafe extern "C" fn anb_event_new(
     guard(|| {
         // SAFETY: the caller keeps the conventions.
         let out = unsafe { Out::new(event)? };
-        let timing = if is_timed { EventFlags::TIMING } else { EventFlags::empty() };
+        let timing = if is_timed { EventFlags::TIMING } else { EventFlags::NONE };
         out.give(anb_event(insert(
             find::<Device>(device.0)?.create_event_with(timing | EventFlags::FAST_SYNC)?,
         )))

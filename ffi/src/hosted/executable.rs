@@ -95,7 +95,7 @@ impl Compiled {
             check_size(&port.ty, bytes)?;
             if bytes > 0 {
                 check(data.cast::<u8>(), bytes)?;
-                require(data.addr() % port.ty.dtype().size() == 0, ANB_MISALIGNED)?;
+                require(data.addr() % port.ty.dtype().bytes() == 0, ANB_MISALIGNED)?;
             }
             let span = data.addr()..data.addr() + bytes;
             if spans.len() >= takes && !spans.iter().all(|other| are_apart(other, &span)) {

@@ -134,8 +134,8 @@ impl TensorArray {
     }
 
     /// Its handle, which no other array or queue of the device ever has.
-    pub fn handle(&self) -> Handle<Self> {
-        self.0.registration.handle()
+    pub fn id(&self) -> Handle<Self> {
+        self.0.registration.id()
     }
 
     /// Where its memory is.
@@ -220,6 +220,6 @@ impl TensorArray {
 
 impl fmt::Debug for TensorArray {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "TensorArray({} of {})", self.handle(), self.0.element)
+        write!(f, "TensorArray({} of {})", self.id(), self.0.element)
     }
 }

@@ -37,7 +37,7 @@ impl Registration {
         found.ok_or_else(|| failure!(Closed, "{what} {handle} has been closed, or never existed"))
     }
 
-    pub fn handle<T>(&self) -> Handle<T> {
+    pub fn id<T>(&self) -> Handle<T> {
         self.handle.cast()
     }
 

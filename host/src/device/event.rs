@@ -6,21 +6,10 @@ use std::time::Duration;
 
 use anabranch_core::Handle;
 
-use super::Device;
 use super::backend::{Owned, Progress, Resource};
+use super::{Device, EventFlags};
 use crate::error::{Error, Result, ensure, failure};
 use crate::sync::atomic::{AtomicBool, Ordering};
-
-bitflags::bitflags! {
-    /// What an event can do beyond ordering.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct EventFlags: u32 {
-        /// It notes when it is reached, for [`Event::elapsed_since`].
-        const TIMING = 1;
-        /// Whoever waits for it polls before sleeping.
-        const FAST_SYNC = 2;
-    }
-}
 
 pub(super) struct Entry {
     native: Arc<Owned>,
@@ -49,7 +38,7 @@ impl Device {
     }
 
     /// How many events there are, those of plans, arrays and queues included.
-    pub fn event_count(&self) -> usize {
+    pub fn live_events(&self) -> usize {
         self.tables().events.len()
     }
 

@@ -34,3 +34,9 @@ impl LoopForm {
         }
     }
 }
+
+impl std::fmt::Display for LoopForm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anabranch_core::{Handle, Role, Selection};
+use anabranch_core::{Handle, StreamRole, StreamSelection};
 
 use super::backend::{Owned, Resource};
 use super::stream::{Entry, destroyed};
@@ -15,7 +15,7 @@ use crate::tensor::{View, ViewMut};
 impl Device {
     /// A stream of priority 0, with every flag.
     pub fn create_stream(&self) -> Result<Stream> {
-        self.create_stream_with(0, StreamFlags::all())
+        self.create_stream_with(0, StreamFlags::USUAL)
     }
 
     /// A stream with these flags. A lower `priority` is more urgent; it is a hint, which only CUDA
@@ -41,9 +41,9 @@ impl Device {
     }
 
     /// The stream whose [`Stream::native_handle`] this is.
-    pub fn stream_with_handle(&self, handle: u64) -> Result<Stream> {
+    pub fn stream_with_native_handle(&self, handle: u64) -> Result<Stream> {
         let found = self
-            .selected(Selection::All)
+            .selected(StreamSelection::All)
             .into_iter()
             .find(|(_, native)| native.native_handle().ok() == Some(handle));
         self.stream(found.ok_or_else(|| invalid!("no stream has the handle {handle:#x}"))?.0)
@@ -51,7 +51,7 @@ impl Device {
 
     /// The ids of all streams, those of loaded plans included, in ascending order.
     pub fn stream_ids(&self) -> Vec<Handle<Stream>> {
-        self.tables().streams.iter(Selection::All).map(|(id, _)| id.cast()).collect()
+        self.tables().streams.iter(StreamSelection::All).map(|(id, _)| id.cast()).collect()
     }
 
     /// Destroys every stream but those of loaded plans. It goes on after a failure, and returns the first.
@@ -59,14 +59,17 @@ impl Device {
         self.driver()?;
         let mut tables = self.tables();
         let streams = &mut tables.streams;
-        let ids: Vec<_> =
-            streams.iter(Selection::All).map(|(id, _)| id).filter(|&id| !streams.is_reserved(id)).collect();
+        let ids: Vec<_> = streams
+            .iter(StreamSelection::All)
+            .map(|(id, _)| id)
+            .filter(|&id| !streams.is_reserved(id))
+            .collect();
         let removed: Vec<_> = ids.into_iter().filter_map(|id| streams.remove(id).ok()).collect();
         drop(tables);
         removed.into_iter().map(|entry| entry.native.release()).fold(Ok(()), Result::and)
     }
 
-    fn selected(&self, selection: Selection<'_, Entry>) -> Vec<(Handle<Stream>, Arc<Owned>)> {
+    fn selected(&self, selection: StreamSelection<'_, Entry>) -> Vec<(Handle<Stream>, Arc<Owned>)> {
         self.tables()
             .streams
             .iter(selection)
@@ -79,27 +82,27 @@ impl Device {
 impl Device {
     /// The stream that [`launch`](Self::launch) uses while the multi-stream switch is off.
     pub fn default_stream(&self) -> Result<Stream> {
-        self.holder(Role::Default)
+        self.holder(StreamRole::Default)
     }
 
     /// The stream that was made current, or else the default one. It is the same for every thread.
     pub fn current_stream(&self) -> Result<Stream> {
-        self.holder(Role::Current)
+        self.holder(StreamRole::Current)
     }
 
     /// Makes `stream` the current one.
     pub fn set_current_stream(&self, stream: &Stream) -> Result<()> {
-        self.assign(Role::Current, stream)
+        self.assign(StreamRole::Current, stream)
     }
 
     /// The stream that is kept for copies, such as those of checkpoints.
     pub fn copy_stream(&self) -> Result<Stream> {
-        self.holder(Role::Copy)
+        self.holder(StreamRole::Copy)
     }
 
     /// Makes `stream` the one for copies.
     pub fn set_copy_stream(&self, stream: &Stream) -> Result<()> {
-        self.assign(Role::Copy, stream)
+        self.assign(StreamRole::Copy, stream)
     }
 
     /// Whether [`launch`](Self::launch) uses the current stream. At first it does not.
@@ -125,14 +128,17 @@ impl Device {
         self.holder(role)?.launch(name, reads, writes, kernel)
     }
 
-    fn holder(&self, role: Role) -> Result<Stream> {
+    fn holder(&self, role: StreamRole) -> Result<Stream> {
         // Of threads that each make one, the first wins, and the others drop theirs.
         let mut made: Option<Stream> = None;
         loop {
             let mut tables = self.tables();
             let streams = &mut tables.streams;
             if let (None, Some(made)) = (streams.holder(role), &made) {
-                _ = streams.assign(if role == Role::Copy { role } else { Role::Default }, made.id().cast());
+                _ = streams.assign(
+                    if role == StreamRole::Copy { role } else { StreamRole::Default },
+                    made.id().cast(),
+                );
             }
             if let Some((id, entry)) =
                 streams.holder(role).and_then(|id| Some((id, streams.get_mut(id).ok()?)))
@@ -145,7 +151,7 @@ impl Device {
         }
     }
 
-    fn assign(&self, role: Role, stream: &Stream) -> Result<()> {
+    fn assign(&self, role: StreamRole, stream: &Stream) -> Result<()> {
         self.check_owns("stream", stream.device())?;
         let before =
             self.tables().streams.assign(role, stream.id().cast()).map_err(|_| destroyed(stream.id()))?;
@@ -160,22 +166,22 @@ impl Device {
 impl Device {
     /// Waits for every stream.
     pub fn sync_all(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
-        self.sync_selected(Selection::All, timeout.into())
+        self.sync_selected(StreamSelection::All, timeout.into())
     }
 
     /// Waits for every stream but the default one.
     pub fn sync_all_but_default(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
-        self.sync_selected(Selection::NotDefault, timeout.into())
+        self.sync_selected(StreamSelection::NotDefault, timeout.into())
     }
 
     /// Waits for every stream but these.
     pub fn sync_all_but(&self, streams: &[&Stream], timeout: impl Into<Option<Duration>>) -> Result<()> {
         streams.iter().try_for_each(|stream| self.check_owns("stream", stream.device()))?;
         let ids: Vec<_> = streams.iter().map(|stream| stream.id().cast()).collect();
-        self.sync_selected(Selection::Except(&ids), timeout.into())
+        self.sync_selected(StreamSelection::Except(&ids), timeout.into())
     }
 
-    fn sync_selected(&self, selection: Selection<'_, Entry>, timeout: Option<Duration>) -> Result<()> {
+    fn sync_selected(&self, selection: StreamSelection<'_, Entry>, timeout: Option<Duration>) -> Result<()> {
         let driver = self.driver()?;
         let deadline = timeout.map(|timeout| driver.now().saturating_add(timeout));
         let sync = |(id, native): (Handle<Stream>, Arc<Owned>)| {

@@ -18,7 +18,7 @@ impl Reservation {
         device.tables().streams.reserve(count).map_err(|full| failure!(Device, "{full}"))?;
         let mut this = Self { device: device.clone(), count, streams: Vec::new() };
         for made in count - created..count {
-            let entry = device.new_stream(0, StreamFlags::all());
+            let entry = device.new_stream(0, StreamFlags::USUAL);
             let entry =
                 entry.context(|| format!("the plan needs {count} streams, and the device gave {made}"))?;
             let added = device.tables().streams.insert_reserved(entry);

@@ -8,21 +8,10 @@ use anabranch_core::Handle;
 
 use super::backend::{Owned, Progress, Raw, Request};
 use super::work::{Label, Name, Work};
-use super::{Device, DeviceTensor, Event};
+use super::{Device, DeviceTensor, Event, StreamFlags};
 use crate::error::{BoxedError, Error, Result, ensure, failure};
 use crate::sync::{Mutex, lock};
 use crate::tensor::{Tensor, View, ViewMut};
-
-bitflags::bitflags! {
-    /// What a stream trades for lower latency. On the CPU each costs up to a millisecond of spinning.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct StreamFlags: u32 {
-        /// The stream stays ready for more work.
-        const FAST_LAUNCH = 1;
-        /// A host that waits for the stream polls before it sleeps.
-        const FAST_SYNC = 2;
-    }
-}
 
 pub(super) struct Entry {
     /// Shared with calls in progress, so that the driver never sees a destroyed handle.

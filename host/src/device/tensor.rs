@@ -66,7 +66,7 @@ impl Device {
         let driver = self.driver()?;
         let remote =
             driver.remote().ok_or_else(|| unsupported!("{} has no memory of its own", self.name()))?;
-        ensure!(address.is_multiple_of(ty.dtype().size() as u64), "{address:#x} is misaligned for {ty}");
+        ensure!(address.is_multiple_of(ty.dtype().bytes() as u64), "{address:#x} is misaligned for {ty}");
         remote.check_memory(address, ty.bytes())?;
         let native = Owned::borrowed(driver, Resource::Memory(address));
         Ok(DeviceTensor::new(ty, native, AlignedBytes::zeroed(0)?, Some(Box::new(owner))))

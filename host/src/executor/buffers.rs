@@ -83,7 +83,7 @@ impl<'a> Input<'a> {
     }
 
     pub(super) fn check(&self, name: &str, ty: &TensorType) -> Result<()> {
-        let flat = [self.bytes.len() / self.dtype.size()];
+        let flat = [self.bytes.len() / self.dtype.bytes()];
         let (dtype, shape) = (self.dtype, self.shape.unwrap_or(&flat));
         ensure!(
             self.fits(ty),
@@ -97,7 +97,7 @@ impl<'a> Input<'a> {
         let ty = match (self.shape, usual) {
             (None, Some(usual)) => self.check(name, usual).map(|()| usual.clone())?,
             (shape, _) => {
-                TensorType::new(self.dtype, shape.unwrap_or(&[self.bytes.len() / self.dtype.size()]))?
+                TensorType::new(self.dtype, shape.unwrap_or(&[self.bytes.len() / self.dtype.bytes()]))?
             }
         };
         Tensor::from_bytes(&ty, self.bytes)

@@ -39,7 +39,7 @@ impl Model {
         let draft = Draft::lower(&self, &options.bindings, &options, &device, streams)?;
         let is_fixed = |dims: &[Dim]| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
         let can_vary = !self.inputs().iter().all(|input| input.dims().is_some_and(is_fixed))
-            || draft.signature.pinned.iter().len() > 0
+            || !draft.signature.pinned.is_empty()
             || options.sink.as_ref().is_some_and(|sink| sink.adds_kernels());
         let model = (can_vary && options.further_plans > 0).then_some(self);
         Executable::new(device, draft, Tensors::new(), model, options)

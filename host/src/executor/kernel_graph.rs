@@ -41,7 +41,7 @@ impl Operand {
     }
 
     fn region(self) -> Region {
-        let bytes = |elements: usize| (elements as u64).saturating_mul(self.dtype.size() as u64);
+        let bytes = |elements: usize| (elements as u64).saturating_mul(self.dtype.bytes() as u64);
         Region::strided(bytes(self.start), bytes(self.len), bytes(self.stride), self.count as u64)
     }
 

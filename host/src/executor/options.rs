@@ -68,6 +68,13 @@ impl CompileOptions {
         Self { memory_limit: bytes, ..self }
     }
 
+    /// Refuses a model whose folding would make more bytes of constants than this, or take over four operations for each
+    /// of them. The default is 2 GiB plus four times the weights.
+    pub fn folding_limit(mut self, bytes: u64) -> Self {
+        self.bindings.folding_limit = Some(bytes);
+        self
+    }
+
     /// Binds a symbolic dimension for the first plan.
     pub fn dim(mut self, name: &str, len: usize) -> Self {
         self.bindings.dims.push((name.to_owned(), len));

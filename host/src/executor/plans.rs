@@ -113,7 +113,7 @@ impl Plans {
                 given.get(position, name).expect("the names were checked").example(name, usual)?,
             );
         }
-        Ok(Bindings { dims: Vec::new(), examples, constants })
+        Ok(Bindings { dims: Vec::new(), examples, constants, ..self.options.bindings })
     }
 
     /// The position of the plan that has gone unused for longest, if one may be dropped.

@@ -11,23 +11,23 @@ use crate::error::{Result, ensure};
 #[non_exhaustive]
 pub struct MemorySizes {
     /// The weights as the device lays them out, once for all its plans.
-    pub constant: u64,
+    pub constant_bytes: u64,
     /// The state.
-    pub parameter: u64,
+    pub parameter_bytes: u64,
     /// The latest plan's arena.
-    pub feature: u64,
+    pub feature_bytes: u64,
     /// The latest plan's outputs.
-    pub output: u64,
+    pub output_bytes: u64,
 }
 
 impl Executable {
     /// How much memory of each class it uses.
     pub fn memory(&self) -> MemorySizes {
         MemorySizes {
-            constant: self.plans.constant_bytes(),
-            parameter: self.state.types().map(|(_, ty)| ty.bytes() as u64).sum(),
-            feature: self.plan().arena_bytes(),
-            output: self.outputs().map(|(_, ty)| ty.bytes() as u64).sum(),
+            constant_bytes: self.plans.constant_bytes(),
+            parameter_bytes: self.state.types().map(|(_, ty)| ty.bytes() as u64).sum(),
+            feature_bytes: self.plan().arena_bytes(),
+            output_bytes: self.outputs().map(|(_, ty)| ty.bytes() as u64).sum(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What one plan takes and gives.
 
+use std::collections::HashSet;
+
 use super::{Input, Output};
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::{Tensor, TensorType, Tensors};
@@ -31,7 +33,7 @@ impl<'a> Given<'a> {
 
     fn len(self) -> usize {
         match self {
-            Self::Named(tensors) => tensors.iter().len(),
+            Self::Named(tensors) => tensors.len(),
             Self::Listed(inputs) => inputs.len(),
         }
     }
@@ -47,9 +49,13 @@ impl<'a> Given<'a> {
             );
             return Ok(());
         };
+        let known: HashSet<_> = names.clone().map(String::as_str).collect();
         for (given, _) in tensors.iter() {
-            let is_input = names.clone().any(|name| name == given);
-            ensure!(is_input, "{given:?} is not an input; the inputs are {:?}", names.collect::<Vec<_>>());
+            ensure!(
+                known.contains(given),
+                "{given:?} is not an input; the inputs are {:?}",
+                names.collect::<Vec<_>>()
+            );
         }
         let missing = names.into_iter().find(|name| tensors.get(name).is_none());
         missing.map_or(Ok(()), |name| Err(invalid!("the input {name:?} is missing")))

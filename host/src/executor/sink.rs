@@ -102,9 +102,9 @@ impl Sink {
 
     pub(super) fn add_collectors(&self, draft: &mut Draft, device: &Device) -> Result<()> {
         // Two kernels that appended to one container would have no order.
-        let handles = self.arrays.iter().map(|(_, array)| array.handle().to_bits());
+        let handles = self.arrays.iter().map(|(_, array)| array.id().to_bits());
         let handles: Vec<_> =
-            handles.chain(self.queues.iter().map(|(_, queue)| queue.handle().to_bits())).collect();
+            handles.chain(self.queues.iter().map(|(_, queue)| queue.id().to_bits())).collect();
         ensure!(
             (0..handles.len()).all(|at| !handles[..at].contains(&handles[at])),
             "a step cannot collect into one array or queue twice"

@@ -69,7 +69,7 @@ impl TracePoints {
             points = points.step_end(last);
         }
         *spans = self.spans.iter().map(find).collect::<Result<_>>()?;
-        Ok(points.custom(spans))
+        Ok(points.around(spans))
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::training::LABEL;
 use super::{Dim, Model, ModelInput};
 use crate::error::{Context, Result, ensure, invalid};
+use crate::limits;
 use crate::tensor::{Tensor, TensorType, Tensors};
 
 /// What the caller says about a model's inputs.
@@ -15,12 +16,20 @@ pub(crate) struct Bindings {
     pub examples: Tensors,
     /// Inputs that become constants.
     pub constants: Tensors,
+    pub folding_limit: Option<u64>,
 }
 
 impl Bindings {
     /// The constant or the example for an input.
     pub(super) fn given(&self, name: &str) -> Option<&Tensor> {
         self.constants.get(name).or(self.examples.get(name))
+    }
+
+    pub(super) fn folding_limit(&self, model: &Model) -> u64 {
+        let weights = model.weights.iter().map(|(_, weight)| weight);
+        let given = weights.chain(self.constants.iter().map(|(_, constant)| constant));
+        self.folding_limit
+            .unwrap_or_else(|| limits::folded_bytes(given.map(|tensor| tensor.ty().bytes() as u64).sum()))
     }
 
     /// The type of each of the model's inputs.
@@ -63,8 +72,9 @@ impl Bindings {
             ensure!(symbols(model).any(|symbol| symbol == name), "no input has a dimension named {name:?}");
             lengths.insert(name.as_str(), (*len, "the options".to_owned()));
         }
+        let find = model.input_finder();
         for (name, tensor) in self.examples.iter().chain(self.constants.iter()) {
-            let input = model.input(name)?;
+            let input = find(name)?;
             ensure!(
                 input.admits(tensor.ty()),
                 "input {name:?} is {}, but the model takes {input}",

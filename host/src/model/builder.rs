@@ -1,7 +1,7 @@
 //! Assembles and checks a model, whether it comes from Rust or from a file.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashMap};
+use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet};
 
 use super::{Dim, Model, ModelInput};
 use crate::error::{Result, ensure, invalid, unsupported};
@@ -139,9 +139,7 @@ impl ModelBuilder {
     }
 
     pub(crate) fn declared_output(mut self, name: &str, dtype: Option<DType>) -> Self {
-        if !self.model.output_names().any(|other| other == name) {
-            self.model.outputs.push((name.to_owned(), dtype));
-        }
+        self.model.outputs.push((name.to_owned(), dtype));
         self
     }
 
@@ -157,6 +155,8 @@ impl ModelBuilder {
         for node in &mut model.nodes {
             node.custom = self.operators.iter().rfind(|operator| operator.name() == node.op_type).cloned();
         }
+        let mut named = HashSet::new();
+        model.outputs.retain(|(name, _)| named.insert(name.clone()));
         ensure!(!model.outputs.is_empty(), "the model has no outputs");
         let order = sorted(&model, &producers(&model)?)?;
         let mut nodes: Vec<_> = model.nodes.into_iter().map(Some).collect();

@@ -18,8 +18,14 @@ pub(super) struct Folder<'a> {
 }
 
 impl<'a> Folder<'a> {
-    pub fn new(dialect: Dialect) -> Self {
-        Self { program: Program::default(), name: String::new(), wanted: None, dialect, ends: Vec::new() }
+    pub fn new(dialect: Dialect, folding_limit: u64) -> Self {
+        Self {
+            program: Program::new(folding_limit),
+            name: String::new(),
+            wanted: None,
+            dialect,
+            ends: Vec::new(),
+        }
     }
 
     /// Spells out `node`, and returns at least as many outputs as it names.
@@ -67,6 +73,10 @@ impl Emitter for Folder<'_> {
             self.wanted = Some(value);
             invalid!("it needs the values of {:?} before the run", self.program.name(value))
         })
+    }
+
+    fn reserve(&mut self, ty: &TensorType) -> Result<()> {
+        self.program.allowance.spend(ty, ty.elements() as u64)
     }
 
     fn constant(&mut self, tensor: Tensor) -> Value {

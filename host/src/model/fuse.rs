@@ -116,7 +116,7 @@ impl Product {
         let elements = tensor.ty().elements();
         let mut axes = tensor.shape().iter().rev().zip((0..self.shape.len()).rev());
         if axes.any(|(&dim, axis)| dim != 1 && axis != self.channel_axis)
-            || !tensor.to_f64().iter().all(|x| x.is_finite())
+            || !tensor.iter_f64().all(f64::is_finite)
         {
             return Ok(None);
         }

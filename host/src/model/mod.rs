@@ -1,5 +1,6 @@
 //! A model as its author wrote it, and the folded, fused program that it becomes for particular shapes.
 
+mod allowance;
 mod bindings;
 mod builder;
 mod folder;
@@ -11,7 +12,7 @@ mod specialize;
 mod training;
 mod weights;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 pub(crate) use bindings::Bindings;
@@ -58,9 +59,9 @@ impl Model {
 
     /// `inputs`, each converted by [`Tensor::convert`] to the type that the model takes.
     pub fn convert_inputs(&self, inputs: &Tensors) -> Result<Tensors> {
+        let find = self.input_finder();
         let convert = |(name, tensor): (&str, &Tensor)| {
-            let converted =
-                tensor.convert(self.input(name)?.dtype()).context(|| format!("input {name:?}"))?;
+            let converted = tensor.convert(find(name)?.dtype()).context(|| format!("input {name:?}"))?;
             Ok((name.to_owned(), converted))
         };
         inputs.iter().map(convert).collect()
@@ -72,8 +73,10 @@ impl Model {
         given.chain(self.nodes.iter().flat_map(|node| &node.outputs)).cloned().collect()
     }
 
-    fn input(&self, name: &str) -> Result<&ModelInput> {
-        self.inputs.iter().find(|input| input.name() == name).ok_or_else(|| self.not_an_input(name))
+    /// A way to find an input by its name.
+    fn input_finder<'a>(&'a self) -> impl Fn(&str) -> Result<&'a ModelInput> {
+        let inputs: HashMap<_, _> = self.inputs.iter().map(|input| (input.name(), input)).collect();
+        move |name| inputs.get(name).copied().ok_or_else(|| self.not_an_input(name))
     }
 
     fn not_an_input(&self, name: &str) -> Error {

@@ -1,5 +1,6 @@
 //! A graph of primitives whose shapes are all known.
 
+use super::allowance::Allowance;
 use crate::error::Result;
 use crate::ops::catalog::Value;
 use crate::ops::{CustomKernel, Function, Op, View, plain};
@@ -22,8 +23,9 @@ struct Entry {
 
 /// The steps are in an order that they can run in. No step has an empty output, and none but a custom
 /// one has only constant inputs.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Program {
+    pub allowance: Allowance,
     values: Vec<Entry>,
     pub steps: Vec<Step>,
     pub inputs: Vec<(String, Value)>,
@@ -40,6 +42,23 @@ pub(crate) struct Program {
 }
 
 impl Program {
+    /// An empty program, in which folding may make so many bytes.
+    pub fn new(folding_limit: u64) -> Self {
+        let (values, steps, inputs, outputs, pinned, collectives) = Default::default();
+        let allowance = Allowance::new(folding_limit);
+        Self {
+            allowance,
+            values,
+            steps,
+            inputs,
+            outputs,
+            pinned,
+            backward_end: None,
+            collectives,
+            is_fused: false,
+        }
+    }
+
     pub fn name(&self, value: Value) -> &str {
         &self.values[value.0].name
     }
@@ -64,7 +83,8 @@ impl Program {
 
     /// Adds a step, unless it changes nothing or its result is already known.
     pub fn apply(&mut self, name: &str, op: Op, inputs: &[Value]) -> Result<Value> {
-        let ty = op.output_type(&inputs.iter().map(|&input| self.ty(input)).collect::<Vec<_>>())?;
+        let types: Vec<_> = inputs.iter().map(|&input| self.ty(input)).collect();
+        let ty = op.output_type(&types)?;
         let keeps_order = match &op {
             Op::View(View::Transpose(order)) => order.is_sorted(),
             Op::View(View::Slice { span, .. }) => span.step > 0,
@@ -77,8 +97,12 @@ impl Program {
         if ty.elements() == 0 {
             return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
         }
-        if let Some(constants) = inputs.iter().map(|&input| self.constant(input)).collect::<Option<Vec<_>>>()
-        {
+        let constants = inputs.iter().map(|input| self.values[input.0].constant.as_ref());
+        if let Some(constants) = constants.collect::<Option<Vec<_>>>() {
+            if !matches!(op, Op::View(View::Reshape(_))) {
+                let operations = op.operations(&types, &ty);
+                self.allowance.spend(&ty, operations)?;
+            }
             let folded = plain::evaluate(&op, &constants)?;
             return Ok(self.add_constant(name, folded));
         }

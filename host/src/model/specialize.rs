@@ -10,15 +10,15 @@ use crate::tensor::{Tensor, TensorType};
 impl Model {
     pub(crate) fn specialize(&self, bindings: &Bindings, with_fusion: bool) -> Result<Program> {
         let types = bindings.input_types(self)?;
-        let mut pinned = Vec::new();
+        let (mut pinned, folding_limit) = (Vec::new(), bindings.folding_limit(self));
         let mut folder = loop {
-            let mut folder = Folder::new(self.dialect);
+            let mut folder = Folder::new(self.dialect, folding_limit);
             let Err(error) = self.expand(&mut folder, &types, bindings, &pinned) else {
                 break folder;
             };
             // A shape depends on the values of some inputs, so fix those to their examples and start again.
             let Some(wanted) = folder.wanted else { return Err(error) };
-            let is_needed = folder.program.ancestry([wanted]);
+            let (is_needed, pinned_before) = (folder.program.ancestry([wanted]), pinned.len());
             for (position, (name, _)) in
                 folder.program.inputs.iter().enumerate().filter(|(_, input)| is_needed[input.1.0])
             {
@@ -27,6 +27,7 @@ impl Model {
                 };
                 pinned.push((position, bindings.examples.get(name).ok_or_else(missing)?.clone()));
             }
+            ensure!(pinned.len() > pinned_before, "{error}, and only a custom operator's kernel makes them");
         };
         (folder.program.pinned, folder.program.is_fused) = (pinned, with_fusion);
         folder.program.prune();

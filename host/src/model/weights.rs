@@ -16,9 +16,10 @@ impl Model {
     /// The model with some of its [`weights`](Self::weights) replaced by others of the same name and type.
     pub fn with_weights(&self, weights: &Tensors) -> Result<Self> {
         let mut model = self.untied();
+        let mut own: HashMap<_, _> =
+            model.weights.iter_mut().map(|(name, tensor)| (&name[..], tensor)).collect();
         for (name, new) in weights.iter() {
-            let entry = model.weights.iter_mut().find(|(other, _)| other == name);
-            let (_, old) = entry.ok_or_else(|| invalid!("the model has no weight {name:?}"))?;
+            let old = own.remove(name).ok_or_else(|| invalid!("the model has no weight {name:?}"))?;
             ensure!(new.ty() == old.ty(), "weight {name:?} is {}, not {}", old.ty(), new.ty());
             *old = new.clone();
         }

@@ -11,13 +11,10 @@ use super::facts::{Fact, Facts, Lengths};
 use super::simplify::prune;
 use super::{FIRST_PRODUCER, PYTORCH, proto, versions};
 use crate::error::{Context, Result, ensure, invalid};
-use crate::files;
 use crate::model::{Dim, Model, ModelInput, Node};
 use crate::ops::catalog::Attribute;
 use crate::tensor::{DType, Tensor};
-
-/// The longest message that protobuf's readers take.
-const BYTE_LIMIT: usize = i32::MAX as usize;
+use crate::{files, limits};
 
 /// Lengths to try for the symbols. With 1, a Squeeze would drop their axes, so that comes last.
 const TRIAL_LENGTHS: [usize; 4] = [2, 32, 224, 1];
@@ -35,8 +32,7 @@ impl Model {
             opset_import: vec![proto::Opset { domain: Some(String::new()), version: Some(opset) }],
             metadata_props: Vec::from_iter(self.dialect.is_from_pytorch.then_some(first_producer)),
         };
-        let bytes = model.encoded_len();
-        ensure!(bytes <= BYTE_LIMIT, "the model takes {bytes} bytes, and an ONNX file holds {BYTE_LIMIT}");
+        limits::ONNX.check(model.encoded_len() as u64).context(|| "the model")?;
         Ok(model.encode_to_vec())
     }
 

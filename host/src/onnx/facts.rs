@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{node, symbolic};
-use crate::error::{Context, ErrorKind, Result, invalid, unsupported};
+use crate::error::{Context, ErrorKind, Result, ensure, invalid, unsupported};
 use crate::model::{Dim, Model, Node, Program};
 use crate::ops::Op;
 use crate::ops::catalog::{self, Call, Dialect, Emitter, Value};
@@ -11,6 +11,12 @@ use crate::tensor::{DType, Tensor, TensorType};
 
 /// Folding makes no tensor of more elements than this, unless the node's own constants have as many.
 const GROWTH_LIMIT: usize = 1 << 14;
+
+/// Nor does it take more operations than this for each element that it may make.
+const OPERATION_LIMIT: u64 = 256;
+
+/// An operator whose tables, such as those of a Resize, have more elements than this is not looked into.
+const TABLE_LIMIT: usize = 1 << 22;
 
 /// The length of each axis, where it is known as a number or as one of the inputs' symbols.
 pub(super) type Lengths = Vec<Option<Dim>>;
@@ -140,7 +146,7 @@ impl Facts {
 
     /// Spells out a node whose inputs have fixed shapes, unless the catalog cannot tell what it makes.
     fn expand(&self, node: &Node, inputs: &[Option<Fact>]) -> Result<Option<Vec<Fact>>> {
-        let mut folder = Folder { program: Program::default(), element_limit: 0, lacks_values: false };
+        let mut folder = Folder { program: Program::new(u64::MAX), element_limit: 0, lacks_values: false };
         let (mut values, mut counted) = (Vec::new(), HashSet::new());
         for (name, fact) in node.inputs.iter().zip(inputs) {
             values.push(match fact {
@@ -191,13 +197,20 @@ impl Emitter for Folder {
         self.known(value).cloned().ok_or_else(|| invalid!("it needs values that only a run has"))
     }
 
+    fn reserve(&mut self, ty: &TensorType) -> Result<()> {
+        self.lacks_values |= ty.elements() > TABLE_LIMIT;
+        ensure!(ty.elements() <= TABLE_LIMIT, "{ty} is left to the run");
+        Ok(())
+    }
+
     fn constant(&mut self, tensor: Tensor) -> Value {
         self.program.add_constant("", tensor)
     }
 
     fn apply(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
-        let ty = op.output_type(&inputs.iter().map(|&input| self.type_of(input)).collect::<Vec<_>>())?;
-        if ty.elements() > self.element_limit.max(GROWTH_LIMIT) {
+        let types: Vec<_> = inputs.iter().map(|&input| self.type_of(input)).collect();
+        let (ty, limit) = (op.output_type(&types)?, self.element_limit.max(GROWTH_LIMIT));
+        if ty.elements() > limit || op.operations(&types, &ty) > limit as u64 * OPERATION_LIMIT {
             return Ok(self.program.add_variable("", ty));
         }
         self.program.apply("", op, inputs)

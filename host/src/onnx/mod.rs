@@ -1,179 +1,18 @@
 //! Reads and writes ONNX files, and simplifies a model for other tools to read.
 
 mod export;
+mod external;
 mod facts;
+mod import;
 mod node;
+mod parts;
+mod proto;
 mod simplify;
 mod stream;
 mod symbolic;
 mod tensor;
 mod versions;
 
-mod proto {
-    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
-}
-
-use std::collections::HashSet;
-use std::fs::File;
-use std::path::Path;
-
-use prost::Message;
-use prost::bytes::Bytes;
-use stream::Stream;
-use tensor::Stores;
-
-use crate::error::{Context, Error, Result, invalid, unsupported};
-use crate::files;
-use crate::model::{Dim, Model, ModelBuilder, ModelInput, Node, check_operators};
-use crate::ops::CustomOperator;
-use crate::ops::catalog::{Attribute, Dialect, OPSETS};
-use crate::ops::custom::{is_default_domain, qualified};
-use crate::tensor::{DType, Tensor};
-
 const PYTORCH: &str = "pytorch";
 /// The metadata key under which an exported model names the producer whose conventions it follows.
 const FIRST_PRODUCER: &str = "anabranch.first_producer";
-
-impl Model {
-    /// Reads an ONNX file. External data must lie in the file's folder or below it.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_with(path, &[])
-    }
-
-    /// As [`load`](Self::load), for a model that uses operators of one's own.
-    pub fn load_with(path: impl AsRef<Path>, operators: &[CustomOperator]) -> Result<Self> {
-        let path = path.as_ref();
-        let folder = path.parent();
-        // Only a regular file's length is known ahead, which the decoder needs.
-        let Some(len) = path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len() as usize)
-        else {
-            let stores = Stores { folder, ..Stores::default() };
-            return files::read(path, |bytes| {
-                import(proto::Model::decode(Bytes::from(bytes)), &stores, operators)
-            });
-        };
-        let load = |file| {
-            let mut stream = Stream::new(file, len);
-            let model = proto::Model::decode(&mut stream);
-            import(model, &Stores { folder, blocks: stream.finish()? }, operators)
-        };
-        File::open(path).map_err(Error::io).and_then(load).context(|| path.display())
-    }
-
-    /// Reads an ONNX model that has no external data.
-    pub fn from_onnx(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::from_onnx_with(bytes, &[])
-    }
-
-    /// As [`from_onnx`](Self::from_onnx), for a model that uses operators of one's own.
-    pub fn from_onnx_with(bytes: impl Into<Vec<u8>>, operators: &[CustomOperator]) -> Result<Self> {
-        import(proto::Model::decode(Bytes::from(bytes.into())), &Stores::default(), operators)
-    }
-}
-
-impl Tensor {
-    /// Reads a serialised `TensorProto`: the `.pb` files of ONNX's test data and model zoo.
-    pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
-        let tensor = proto::Tensor::decode(bytes)
-            .map_err(|cause| invalid!("not an ONNX tensor, or a truncated one ({cause})"))?;
-        tensor::import(&tensor, &Stores::default())
-    }
-}
-
-fn import(
-    decoded: Result<proto::Model, prost::DecodeError>,
-    stores: &Stores<'_>,
-    operators: &[CustomOperator],
-) -> Result<Model> {
-    let model = decoded.map_err(|cause| invalid!("not an ONNX model, or a truncated one ({cause})"))?;
-    let first_producer = model.metadata_props.iter().find(|entry| entry.key() == FIRST_PRODUCER);
-    let is_from_pytorch = first_producer.map_or(model.producer_name(), proto::Entry::value) == PYTORCH;
-    let graph =
-        model.graph.ok_or_else(|| invalid!("not an ONNX model, or a truncated one (it has no graph)"))?;
-    let opset = model
-        .opset_import
-        .iter()
-        .find(|opset| is_default_domain(opset.domain()))
-        .map(|opset| opset.version());
-    // This goes first, since it tells more than an error about one such operator's weights or attributes.
-    let op_types: Vec<_> = graph.node.iter().map(|node| qualified(node.domain(), node.op_type())).collect();
-    check_operators(opset.unwrap_or(*OPSETS.end()), op_types.iter().map(String::as_str), operators)?;
-    let opset = opset.or((!model.opset_import.is_empty() && !operators.is_empty()).then_some(*OPSETS.end()));
-    let opset = opset.ok_or_else(|| invalid!("not an ONNX model, or a truncated one (it names no opset)"))?;
-    if !graph.sparse_initializer.is_empty() {
-        return Err(unsupported!("sparse weights are not supported"));
-    }
-
-    let mut builder = ModelBuilder::in_dialect(Dialect { opset, is_from_pytorch });
-    let weight_names: HashSet<_> = graph.initializer.iter().map(|weight| weight.name()).collect();
-    for input in graph.input.iter().filter(|input| !weight_names.contains(input.name())) {
-        builder =
-            builder.declared_input(import_input(input).context(|| format!("input {:?}", input.name()))?);
-    }
-    for weight in &graph.initializer {
-        builder = builder.weight(
-            weight.name(),
-            tensor::import(weight, stores).context(|| format!("weight {:?}", weight.name()))?,
-        );
-    }
-    for (node, op_type) in graph.node.into_iter().zip(op_types) {
-        let name = node.name().to_owned();
-        let mut imported = Node {
-            name,
-            op_type,
-            inputs: node.input,
-            outputs: node.output,
-            attributes: Vec::new(),
-            custom: None,
-        };
-        for attribute in &node.attribute {
-            let subject = || format!("{}: attribute {:?}", imported.describe(), attribute.name());
-            let value = import_attribute(attribute, stores).context(subject)?;
-            imported.attributes.push((attribute.name().to_owned(), value));
-        }
-        builder = builder.node(imported);
-    }
-    for output in &graph.output {
-        let code = tensor_type(output).map(|ty| ty.elem_type()).filter(|&code| code != 0);
-        let dtype = code
-            .map(|code| DType::from_onnx(code.into()))
-            .transpose()
-            .context(|| format!("output {:?}", output.name()))?;
-        builder = builder.declared_output(output.name(), dtype);
-    }
-    operators.iter().cloned().fold(builder, ModelBuilder::operator).build()
-}
-
-fn tensor_type(value: &proto::ValueInfo) -> Option<&proto::TensorType> {
-    value.r#type.as_ref()?.tensor_type.as_ref()
-}
-
-fn import_input(input: &proto::ValueInfo) -> Result<ModelInput> {
-    let ty = tensor_type(input)
-        .ok_or_else(|| unsupported!("only tensors are supported, not sequences, maps or optionals"))?;
-    let dim =
-        |(axis, dim): (usize, &proto::Dimension)| match (dim.dim_value.map(usize::try_from), dim.dim_param())
-        {
-            (Some(Ok(len)), _) => Dim::Fixed(len),
-            (_, "" | "?") => Dim::Symbol(format!("{}.{axis}", input.name())),
-            (_, name) => Dim::Symbol(name.to_owned()),
-        };
-    let dims = ty.shape.as_ref().map(|shape| shape.dim.iter().enumerate().map(dim).collect());
-    Ok(ModelInput { name: input.name().to_owned(), dtype: DType::from_onnx(ty.elem_type().into())?, dims })
-}
-
-fn import_attribute(attribute: &proto::Attribute, stores: &Stores<'_>) -> Result<Attribute> {
-    Ok(match (attribute.r#type(), &attribute.t) {
-        (1, _) => attribute.f().into(),
-        (2, _) => attribute.i().into(),
-        (3, _) => String::from_utf8_lossy(attribute.s()).into_owned().into(),
-        (4, Some(tensor)) => tensor::import(tensor, stores)?.into(),
-        (6, _) => attribute.floats.clone().into(),
-        (7, _) => attribute.ints.clone().into(),
-        _ => {
-            return Err(unsupported!(
-                "only numbers, lists of numbers, strings and dense tensors are supported"
-            ));
-        }
-    })
-}

@@ -1,7 +1,7 @@
 //! Feeds a file to the protobuf decoder piece by piece, so that each weight is read once, straight into its tensor.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 
 use prost::bytes::{Buf, Bytes};
 
@@ -38,7 +38,7 @@ pub(super) struct Stream<R> {
     failure: Option<Error>,
 }
 
-impl<R: Read> Stream<R> {
+impl<R: Read + Seek> Stream<R> {
     pub fn new(source: R, len: usize) -> Self {
         let mut this =
             Self { reader: BufReader::new(source), remaining: len, blocks: Blocks::default(), failure: None };
@@ -65,7 +65,7 @@ impl<R: Read> Stream<R> {
     }
 }
 
-impl<R: Read> Buf for Stream<R> {
+impl<R: Read + Seek> Buf for Stream<R> {
     fn remaining(&self) -> usize {
         self.remaining
     }
@@ -76,13 +76,7 @@ impl<R: Read> Buf for Stream<R> {
     }
 
     fn advance(&mut self, len: usize) {
-        self.take_with(len, |reader| {
-            if len <= reader.buffer().len() {
-                reader.consume(len);
-                return Ok(());
-            }
-            io::copy(&mut reader.take(len as u64), &mut io::sink()).map(drop).map_err(Error::io)
-        });
+        self.take_with(len, |reader| reader.seek_relative(len as i64).map_err(Error::io));
     }
 
     fn copy_to_bytes(&mut self, len: usize) -> Bytes {
@@ -115,7 +109,7 @@ fn a_file_that_ends_early_is_a_failure_wherever_it_does() {
         proto::Tensor { name: Some("w".into()), raw_data, float_data: vec![1.5; 3000], ..Default::default() };
     let file = tensor.encode_to_vec();
     for len in (0..file.len()).step_by(97).chain([file.len() - 1, file.len()]) {
-        let mut stream = Stream::new(&file[..len], file.len());
+        let mut stream = Stream::new(io::Cursor::new(&file[..len]), file.len());
         let decoded = proto::Tensor::decode(&mut stream);
         match stream.finish() {
             Ok(blocks) => {

@@ -1,9 +1,8 @@
 //! Reads a tensor's elements from wherever an ONNX file keeps them.
 
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::path::{Component, Path};
+use std::io::Read;
 
+use super::external::Folder;
 use super::proto;
 use super::stream::Blocks;
 use crate::error::{Context, Error, Result, ensure, invalid};
@@ -16,18 +15,19 @@ const EXTERNAL: i32 = 1;
 /// Where elements are, other than in the message itself.
 #[derive(Default)]
 pub(super) struct Stores<'a> {
-    pub folder: Option<&'a Path>,
+    pub folder: Option<Folder<'a>>,
     pub blocks: Blocks,
 }
 
-pub(super) fn import(tensor: &proto::Tensor, stores: &Stores<'_>) -> Result<Tensor> {
-    let shape: Result<Vec<_>, _> = tensor.dims.iter().map(|&dim| usize::try_from(dim)).collect();
-    let shape = shape.map_err(|_| invalid!("the shape {:?} has a negative dimension", tensor.dims))?;
+pub(super) fn import(tensor: &proto::Tensor, stores: &mut Stores<'_>) -> Result<Tensor> {
+    let length =
+        |&dim| usize::try_from(dim).map_err(|_| invalid!("the shape has a negative dimension, {dim}"));
+    let shape = tensor.dims.iter().map(length).collect::<Result<Vec<_>>>()?;
     let ty = TensorType::new(DType::from_onnx(tensor.data_type().into())?, shape)?;
     if tensor.data_location() == EXTERNAL {
         let location = external_field(tensor, "location")
             .ok_or_else(|| invalid!("its external data has no location"))?;
-        return import_external(tensor, &ty, stores.folder, location)
+        return import_external(tensor, &ty, stores.folder.as_mut(), location)
             .context(|| format!("external data {location:?}"));
     }
     match (&tensor.raw_data, ty.dtype()) {
@@ -52,13 +52,10 @@ fn external_field<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
 fn import_external(
     tensor: &proto::Tensor,
     ty: &TensorType,
-    folder: Option<&Path>,
+    folder: Option<&mut Folder<'_>>,
     location: &str,
 ) -> Result<Tensor> {
     let folder = folder.ok_or_else(|| invalid!("a model with external data must be loaded from its file"))?;
-    let stays_inside =
-        Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    ensure!(stays_inside, "the location leaves the model's folder");
     let number = |key, default: u64| {
         external_field(tensor, key).map_or(Ok(default), |text| {
             text.parse().map_err(|_| invalid!("the {key} {text:?} is not a number"))
@@ -66,16 +63,7 @@ fn import_external(
     };
     let (offset, length) = (number("offset", 0)?, number("length", ty.bytes() as u64)?);
     ensure!(length == ty.bytes() as u64, "{ty} takes {} bytes, not {length}", ty.bytes());
-
-    let path = folder.join(location);
-    let size = path.metadata().map_err(Error::io)?.len();
-    ensure!(
-        offset.saturating_add(length) <= size,
-        "the file has {size} bytes, too few for {length} at offset {offset}"
-    );
-    let mut file = File::open(path).map_err(Error::io)?;
-    file.seek(SeekFrom::Start(offset)).map_err(Error::io)?;
-    read_raw(ty, file)
+    folder.tensor(location, offset, ty, read_raw)
 }
 
 fn read_raw(ty: &TensorType, mut source: impl Read) -> Result<Tensor> {

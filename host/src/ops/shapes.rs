@@ -131,6 +131,21 @@ impl Op {
         TensorType::new(dtype, shape)
     }
 
+    /// Roughly how much arithmetic the plain evaluation does.
+    pub fn operations(&self, inputs: &[&TensorType], output: &TensorType) -> u64 {
+        let for_each_element = match self {
+            Self::MatMul { .. } => inputs[0].shape()[inputs[0].rank() - 1],
+            Self::Conv { window, .. } => inputs[1].stride(0).max(window.taps()),
+            Self::ConvTranspose { window, groups } => window.taps() * (inputs[1].shape()[0] / groups).max(1),
+            Self::Pool { window, .. } => window.taps(),
+            Self::Interpolate { .. } => inputs[1].shape()[1],
+            _ => 1,
+        };
+        let read = inputs.iter().map(|input| input.elements()).max().unwrap_or(0);
+        let reads_all = matches!(self, Self::Reduce { .. } | Self::ScatterNd(_) | Self::Correlate(_));
+        (output.elements() as u64 * for_each_element as u64).max(if reads_all { read as u64 } else { 0 })
+    }
+
     fn indexed_shape(&self, inputs: &[&TensorType]) -> Result<Vec<usize>> {
         let (data, indices) = (inputs[0].shape(), inputs[1].shape());
         let tuple_shape = |batch_dims: usize| {

@@ -17,10 +17,18 @@ pub(super) fn write(plan: &Plan) -> Result<(Vec<u8>, u32)> {
     Ok((bytes, checksum.map_err(|error| invalid!("{error}"))?))
 }
 
-pub(super) fn read_plan(bytes: &[u8]) -> Result<Plan> {
-    let file = PlanFile::new(bytes).map_err(refusal)?;
-    let mut storage = zeroed(file.storage_bytes())?;
-    Tables::copy_of(graph(&file)?, file.plan(&mut storage).map_err(refusal)?).prove()
+impl Plan {
+    /// Reads a plan from the bytes of a `.plan` file, and verifies it.
+    pub fn from_binary(bytes: &[u8]) -> Result<Self> {
+        let file = PlanFile::new(bytes).map_err(refusal)?;
+        let mut storage = zeroed(file.storage_bytes())?;
+        Tables::copy_of(graph(&file)?, file.plan(&mut storage).map_err(refusal)?).prove()
+    }
+
+    /// The plan and its graph as the bytes of a `.plan` file.
+    pub fn to_binary(&self) -> Result<Vec<u8>> {
+        write(self).map(|(bytes, _)| bytes)
+    }
 }
 
 pub(super) fn read_graph(bytes: &[u8]) -> Result<KernelGraph> {

@@ -8,7 +8,7 @@ use anabranch_core::PlanFile;
 use super::bindings::Bindings;
 use super::{KernelGraph, Plan, binary};
 use crate::error::{Context, Result};
-use crate::files;
+use crate::{files, limits};
 
 impl KernelGraph {
     /// Reads a kernel graph from a JSON file. Of a plan, in JSON or as a `.plan` file, it reads the graph.
@@ -20,7 +20,7 @@ impl KernelGraph {
 impl Plan {
     /// Reads a plan from a JSON or `.plan` file, and verifies it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        read(path.as_ref(), binary::read_plan, Self::from_json)
+        read(path.as_ref(), Self::from_binary, Self::from_json)
     }
 
     /// Writes a file, whole or not at all. Its extension chooses what: `.plan` is the binary form for firmware, `.h`
@@ -29,7 +29,7 @@ impl Plan {
         let path = path.as_ref();
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let bytes = match extension(path).as_str() {
-            "plan" => binary::write(self)?.0,
+            "plan" => self.to_binary()?,
             "h" => Bindings::of(self)?.c_header(&stem).into(),
             "svg" => self.to_svg().into(),
             "rs" => Bindings::of(self)?.rust_module().into(),
@@ -44,10 +44,10 @@ fn extension(path: &Path) -> String {
 }
 
 fn read<T>(path: &Path, from_binary: fn(&[u8]) -> Result<T>, from_json: fn(&str) -> Result<T>) -> Result<T> {
-    files::read(path, |bytes| {
+    files::read(path, limits::PLAN, |bytes| {
         if bytes.starts_with(&PlanFile::MAGIC) || extension(path) == "plan" {
-            return from_binary(&bytes);
+            return from_binary(bytes);
         }
-        from_json(&files::text(&bytes).context(|| "not JSON")?)
+        from_json(&files::text(bytes).context(|| "not JSON")?)
     })
 }

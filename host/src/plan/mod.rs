@@ -85,7 +85,9 @@ impl KernelGraph {
         let mut storage = zeroed(tuner.storage_bytes())?;
         let planned =
             tuner.plan(&mut storage, &mut zeroed(tuner.scratch_bytes())?).map_err(|error| match error {
-                TuneError::DoesNotFit { smallest, .. } => Error::does_not_fit(error, smallest),
+                TuneError::DoesNotFit { smallest_bytes: smallest, .. } => {
+                    Error::does_not_fit(error, smallest)
+                }
                 _ => invalid!("{}", error.named(&self)),
             })?;
         Ok(Plan {

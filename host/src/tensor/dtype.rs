@@ -21,7 +21,7 @@ pub enum DType {
 
 impl DType {
     /// The size of one element in bytes.
-    pub const fn size(self) -> usize {
+    pub const fn bytes(self) -> usize {
         match self {
             Self::I64 => 8,
             Self::F32 | Self::I32 => 4,

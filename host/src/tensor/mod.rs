@@ -21,7 +21,7 @@ pub use view::{View, ViewMut};
 use crate::error::{Result, ensure, invalid, zeroed};
 
 /// Booleans are bytes here, so that kernels never hold a `bool` that might be neither 0 nor 1.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Storage {
     F32(Vec<f32>),
     I64(Vec<i64>),
@@ -94,14 +94,25 @@ impl Tensor {
             .map_err(|cause| invalid!("the tensor is damaged: {cause}"))
     }
 
+    /// The elements to change, if they are of type `T`. They are copied first if a clone shares them.
+    pub fn values_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.values::<T>()?;
+        Ok(bytemuck::checked::cast_slice_mut(self.bytes_mut()))
+    }
+
     /// The elements as `f64`, whatever their type; for printing and comparing.
     pub fn to_f64(&self) -> Vec<f64> {
-        match &*self.storage {
-            Storage::F32(values) => values.iter().map(|&value| value.into()).collect(),
-            Storage::I64(values) => values.iter().map(|&value| value as f64).collect(),
-            Storage::I32(values) => values.iter().map(|&value| value.into()).collect(),
-            Storage::Bool(values) => values.iter().map(|&value| value.into()).collect(),
-        }
+        self.iter_f64().collect()
+    }
+
+    /// The same one by one, with no copy.
+    pub fn iter_f64(&self) -> impl ExactSizeIterator<Item = f64> {
+        (0..self.ty.elements()).map(|at| match &*self.storage {
+            Storage::F32(values) => values[at].into(),
+            Storage::I64(values) => values[at] as f64,
+            Storage::I32(values) => values[at].into(),
+            Storage::Bool(values) => values[at].into(),
+        })
     }
 
     /// A copy of `bytes`, which are as many as `ty` has.

@@ -1,6 +1,6 @@
 //! NumPy's `.npy` and `.npz` files.
 
-use std::io::{self, Cursor, Read, Write};
+use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::Path;
 
 use npyz::half::f16;
@@ -9,17 +9,20 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{DType, Element, Layout, Storage, Tensor, TensorType, Tensors};
-use crate::error::{Context, Result, ensure, invalid, unsupported};
-use crate::files;
+use crate::error::{Context, Result, ensure, invalid, reserved, unsupported};
+use crate::{files, limits};
 
 /// NumPy itself reads no longer header.
 const HEADER_LIMIT: u64 = 10_000;
+
+/// More than the headers of an array and of its entry in an archive.
+const ENTRY_OVERHEAD: usize = 512;
 
 impl Tensor {
     /// Reads a `.npy` file in either byte order, in C or Fortran order. Floats of any width become
     /// `float32`, and integers `int32` or `int64`, whichever holds their type.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        files::read(path.as_ref(), |bytes| read_array(&bytes[..]))
+        files::open(path.as_ref(), limits::ARRAYS, |file, len| read_array(file, len))
     }
 }
 
@@ -31,33 +34,44 @@ impl Tensors {
 
     /// Reads only the arrays whose names are wanted, so that the others may be of any type and size.
     pub fn load_where(path: impl AsRef<Path>, mut is_wanted: impl FnMut(&str) -> bool) -> Result<Self> {
-        files::read(path.as_ref(), |bytes| {
+        files::open(path.as_ref(), limits::ARRAYS, |file, len| {
             let damaged = |cause| invalid!("not an .npz file, or a truncated one ({cause})");
-            let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
-            let mut tensors = Self::new();
+            let mut archive = ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
+            let (mut wanted, mut total, limit) = (Vec::new(), 0u64, limits::unpacked_bytes(len));
             for index in 0..archive.len() {
-                let mut entry = archive.by_index(index).map_err(damaged)?;
-                let file_name = entry.name().map_err(damaged)?.into_owned();
+                let entry = archive.by_index_raw(index).map_err(damaged)?;
+                let file_name = entry.name().map_err(damaged)?;
                 let name = file_name.strip_suffix(".npy").unwrap_or(&file_name);
-                if !is_wanted(name) {
-                    continue;
+                if is_wanted(name) {
+                    wanted.push((index, name.to_owned(), entry.size()));
+                    total = total.saturating_add(entry.size());
                 }
-                let tensor = read_array(&mut entry).context(|| format!("array {name:?}"))?;
-                // The checksum is compared only at the end of the entry.
+            }
+            ensure!(
+                total <= limit,
+                "it unpacks to {total} bytes, past the limit of {limit} for a file of its size; save it uncompressed"
+            );
+            let read = |(index, name, len): (usize, String, u64)| {
+                // The checksum is compared only on reading past the end.
+                let mut entry = archive.by_index(index).map_err(damaged)?.take(len + 1);
+                let tensor = read_array(&mut entry, len).context(|| format!("array {name:?}"))?;
                 io::copy(&mut entry, &mut io::sink())
                     .map_err(|cause| invalid!("array {name:?} is damaged ({cause})"))?;
-                tensors.insert(name, tensor);
-            }
-            Ok(tensors)
+                ensure!(entry.limit() > 0, "array {name:?} is damaged (it is longer than stated)");
+                Ok((name, tensor))
+            };
+            wanted.into_iter().map(read).collect()
         })
     }
 
     /// Writes an `.npz` file, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        // The archive is made in memory, since its writer would print to standard error if the disk were full.
+        let room = self.iter().map(|(name, tensor)| tensor.bytes().len() + 2 * name.len() + ENTRY_OVERHEAD);
+        let mut archive = ZipWriter::new(Cursor::new(reserved(room.sum::<usize>() + ENTRY_OVERHEAD)?));
+        let options =
+            SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         files::write(path.as_ref(), |file| {
-            let mut archive = ZipWriter::new(file);
-            let options =
-                SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
             for (name, tensor) in self.iter() {
                 archive.start_file(format!("{name}.npy"), options)?;
                 let out = io::BufWriter::new(&mut archive);
@@ -70,7 +84,7 @@ impl Tensors {
                     }
                 }?;
             }
-            archive.finish().map(drop).map_err(io::Error::from)
+            file.write_all(archive.finish()?.get_ref())
         })
     }
 }
@@ -102,7 +116,7 @@ fn check_header(start: &[u8]) -> Result<()> {
     Ok(())
 }
 
-fn read_array(mut reader: impl Read) -> Result<Tensor> {
+fn read_array(mut reader: impl Read, len: u64) -> Result<Tensor> {
     let mut start = Vec::new();
     reader
         .by_ref()
@@ -110,34 +124,36 @@ fn read_array(mut reader: impl Read) -> Result<Tensor> {
         .read_to_end(&mut start)
         .map_err(|cause| invalid!("damaged ({cause})"))?;
     check_header(&start)?;
-    let file = NpyFile::new(io::BufReader::new(start.chain(reader)))
+    let file = NpyFile::new(BufReader::new(start.chain(reader)))
         .map_err(|cause| invalid!("not a .npy array, or a truncated one ({cause})"))?;
     let refuse = || unsupported!("the element type {} is not a number or a bool", file.dtype().descr());
     let npyz::DType::Plain(ty) = file.dtype() else { return Err(refuse()) };
     match (ty.type_char(), ty.size_field()) {
-        (TypeChar::Float, 2) => read_values(file, |value: f16| Some(value.to_f32())),
-        (TypeChar::Float, 4) => read_values(file, Some::<f32>),
-        (TypeChar::Float, 8) => read_values(file, |value: f64| Some(value as f32)),
-        (TypeChar::Int, 1) => read_values(file, |value: i8| Some(i32::from(value))),
-        (TypeChar::Int, 2) => read_values(file, |value: i16| Some(i32::from(value))),
-        (TypeChar::Int, 4) => read_values(file, Some::<i32>),
-        (TypeChar::Int, 8) => read_values(file, Some::<i64>),
-        (TypeChar::Uint, 1) => read_values(file, |value: u8| Some(i32::from(value))),
-        (TypeChar::Uint, 2) => read_values(file, |value: u16| Some(i32::from(value))),
-        (TypeChar::Uint, 4) => read_values(file, |value: u32| Some(i64::from(value))),
-        (TypeChar::Uint, 8) => read_values(file, |value: u64| i64::try_from(value).ok()),
-        (TypeChar::Bool, 1) => read_values(file, Some::<bool>),
+        (TypeChar::Float, 2) => read_values(file, len, |value: f16| Some(value.to_f32())),
+        (TypeChar::Float, 4) => read_values(file, len, Some::<f32>),
+        (TypeChar::Float, 8) => read_values(file, len, |value: f64| Some(value as f32)),
+        (TypeChar::Int, 1) => read_values(file, len, |value: i8| Some(i32::from(value))),
+        (TypeChar::Int, 2) => read_values(file, len, |value: i16| Some(i32::from(value))),
+        (TypeChar::Int, 4) => read_values(file, len, Some::<i32>),
+        (TypeChar::Int, 8) => read_values(file, len, Some::<i64>),
+        (TypeChar::Uint, 1) => read_values(file, len, |value: u8| Some(i32::from(value))),
+        (TypeChar::Uint, 2) => read_values(file, len, |value: u16| Some(i32::from(value))),
+        (TypeChar::Uint, 4) => read_values(file, len, |value: u32| Some(i64::from(value))),
+        (TypeChar::Uint, 8) => read_values(file, len, |value: u64| i64::try_from(value).ok()),
+        (TypeChar::Bool, 1) => read_values(file, len, Some::<bool>),
         _ => Err(refuse()),
     }
 }
 
 fn read_values<S: npyz::Deserialize, T: Element>(
     file: NpyFile<impl Read>,
+    file_bytes: u64,
     convert: impl Fn(S) -> Option<T>,
 ) -> Result<Tensor> {
     let shape: Vec<_> = file.shape().iter().map(|&dim| usize::try_from(dim).unwrap_or(usize::MAX)).collect();
     let (ty, order) = (TensorType::new(T::DTYPE, shape)?, file.order());
-    let mut values = Vec::new();
+    // The shape is only a claim until the values have been read.
+    let mut values = reserved((file_bytes / size_of::<S>() as u64).min(ty.elements() as u64) as usize)?;
     for value in file.data::<S>().map_err(|cause| invalid!("{cause}"))? {
         let value = value.map_err(|cause| {
             invalid!(
@@ -152,7 +168,7 @@ fn read_values<S: npyz::Deserialize, T: Element>(
     }
     if order == Order::Fortran {
         let stored = Layout::dense_in(ty.shape(), &(0..ty.rank()).rev().collect::<Vec<_>>());
-        values = (0..values.len()).map(|number| values[stored.position(number)]).collect();
+        return Tensor::from_fn(ty.shape(), |number| values[stored.position(number)]);
     }
     Tensor::new(ty.shape(), values)
 }

@@ -51,7 +51,7 @@ impl TensorType {
 
     /// The size of the elements in bytes.
     pub fn bytes(&self) -> usize {
-        self.elements() * self.dtype.size()
+        self.elements() * self.dtype.bytes()
     }
 
     pub(crate) fn rank(&self) -> usize {

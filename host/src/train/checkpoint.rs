@@ -9,9 +9,9 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
 use crate::error::{Error, Result, ensure, failure, invalid, unsupported};
-use crate::files;
 use crate::model::Model;
 use crate::tensor::{DType, Tensor, TensorType, Tensors};
+use crate::{files, limits};
 
 const VERSION: u64 = 1;
 
@@ -71,16 +71,21 @@ fn checksum(state: &Tensors, metadata: &HashMap<String, String>) -> String {
     format!("{:08x}", hasher.finalize())
 }
 
-/// Covers the model's operators, how they are joined, and the weights that `state` does not hold.
+/// Covers the model's operators, their attributes, how they are joined, and the weights that `state` does not hold.
 pub(super) fn model_id(model: &Model, state: &Tensors) -> String {
-    let names = model
-        .nodes
-        .iter()
-        .flat_map(|node| [&node.op_type].into_iter().chain(&node.inputs).chain(&node.outputs));
-    let fixed =
-        model.weights.iter().filter(|(name, _)| state.get(name).is_none()).map(|(_, weight)| weight.bytes());
     let mut hasher = crc32fast::Hasher::new();
-    names.map(String::as_bytes).chain(fixed).for_each(|bytes| hasher.update(bytes));
+    for node in &model.nodes {
+        let names = [&node.op_type].into_iter().chain(&node.inputs).chain(&node.outputs);
+        names.for_each(|name| hasher.update(name.as_bytes()));
+        let mut attributes = Vec::from_iter(&node.attributes);
+        attributes.sort_by_key(|(name, _)| name);
+        for (name, value) in attributes {
+            hasher.update(name.as_bytes());
+            hasher.update(value.bytes());
+        }
+    }
+    let fixed = model.weights.iter().filter(|(name, _)| state.get(name).is_none());
+    fixed.for_each(|(_, weight)| hasher.update(weight.bytes()));
     format!("{:08x}", hasher.finalize())
 }
 
@@ -100,7 +105,7 @@ impl Checkpoint {
     }
 
     pub fn load(path: &Path) -> Result<Self> {
-        files::read(path, |bytes| Self::from_bytes(&bytes))
+        files::read(path, limits::CHECKPOINT, Self::from_bytes)
     }
 
     pub fn check_finite(&self) -> Result<()> {

@@ -96,7 +96,7 @@ impl Batches {
 fn gather(array: &Tensor, samples: &[u32]) -> Result<Tensor> {
     let mut batch =
         Tensor::zeros(&TensorType::new(array.dtype(), [&[samples.len()], &array.shape()[1..]].concat())?)?;
-    let (source, len) = (array.bytes(), array.ty().stride(0) * array.dtype().size());
+    let (source, len) = (array.bytes(), array.ty().stride(0) * array.dtype().bytes());
     for (target, &sample) in batch.bytes_mut().chunks_exact_mut(len.max(1)).zip(samples) {
         target.copy_from_slice(&source[sample as usize * len..][..len]);
     }

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use super::checkpoint::{Checkpoint, Position, diverged, model_id};
 use super::feeder::{Batch, Feeder, Source};
-use super::team::attributes_digest;
 use super::writer::Writer;
 use super::{Progress, TrainOptions, Trained};
 use crate::containers::{Spare, TensorArray, TensorQueue};
@@ -43,10 +42,9 @@ pub(super) fn train(
     }
     let mut checkpoint = starting_point(model, &step, recipe, &options)?;
     if let Some(team) = &options.team {
-        let attributes = attributes_digest(model);
         team.check_alike(&[
             ("the loss, the optimiser or what is frozen", checkpoint.recipe.clone()),
-            ("the model", format!("{} {:?} {attributes}", checkpoint.model_id, step.model().inputs())),
+            ("the model", format!("{} {:?}", checkpoint.model_id, step.model().inputs())),
             ("the data, the batch size or the seed", checkpoint.data_id.clone()),
             ("the number of batches", format!("{:?}", source.size_hint())),
         ])?;

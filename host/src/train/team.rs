@@ -5,8 +5,6 @@ use std::sync::Arc;
 use super::checkpoint::{Checkpoint, Position};
 use super::feeder::Batch;
 use crate::error::{Context, Error, Result, ensure, invalid};
-use crate::model::Model;
-use crate::ops::catalog::Attribute;
 use crate::ranks::Communicator;
 use crate::tensor::{Tensor, TensorType};
 
@@ -88,18 +86,4 @@ impl Team {
         };
         batch.iter().map(cut).chain([Ok(Tensor::scalar((end - start) as f32 / samples as f32))]).collect()
     }
-}
-
-pub(super) fn attributes_digest(model: &Model) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    for node in &model.nodes {
-        hasher.update(format!("{:?}", node.attributes).as_bytes());
-        for (_, attribute) in &node.attributes {
-            // `Debug` leaves out the values of a large one.
-            if let Attribute::Tensor(tensor) = attribute {
-                hasher.update(tensor.bytes());
-            }
-        }
-    }
-    hasher.finalize()
 }

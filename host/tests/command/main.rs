@@ -6,7 +6,11 @@ mod ascend;
 mod cuda;
 mod firmware;
 mod inputs;
+#[cfg(target_os = "linux")]
+mod limits;
 mod models;
+#[cfg(target_os = "linux")]
+mod outputs;
 mod packing;
 mod plans;
 #[cfg(target_os = "linux")]

@@ -68,31 +68,38 @@ fn external_data_is_found_beside_the_model_and_nowhere_else() {
     let folder = folder_with_x();
     let data: Vec<_> = [9f32, 10., 20.].into_iter().flat_map(f32::to_le_bytes).collect();
     ["w.data", "sub/w.data"].into_iter().for_each(|file| folder.write(file, &data));
-    let write = |file, location: &str, offset| {
-        let entry =
-            |(key, value): (&str, &str)| proto::Entry { key: Some(key.into()), value: Some(value.into()) };
-        let external_data = [("location", location), ("offset", offset), ("length", "8")].map(entry).to_vec();
-        folder.write_model(
-            file,
-            add(proto::Tensor {
-                external_data,
-                data_location: Some(1),
-                float_data: vec![],
-                ..weight("w", &[0.; 2])
-            }),
-        );
-    };
+    let write =
+        |file, location: &str, offset| folder.write_model(file, add(external("w", 2, location, offset)));
     for file in ["m.onnx", "sub/m.onnx"] {
-        write(file, "w.data", "4");
+        write(file, "w.data", 4);
         assert_eq!(folder.y(&format!("{file} --input x.npz")), floats(&[11., 18.]));
     }
     let absolute = folder.path("w.data");
     for (location, offset) in
-        [("w.data", "8"), ("../w.data", "0"), (absolute.to_str().unwrap(), "0"), ("lost.data", "0")]
+        [("w.data", 8), ("../w.data", 0), (absolute.to_str().unwrap(), 0), ("lost.data", 0), (".", 0)]
     {
         write("sub/m.onnx", location, offset);
         folder.assert_bad_input("run sub/m.onnx", &["weight \"w\"", location]);
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_to_external_data_may_lead_only_to_where_the_model_really_is() {
+    let folder = folder_with_x();
+    let link = |target: &str, name: &str| std::os::unix::fs::symlink(target, folder.path(name)).unwrap();
+    folder.write("blobs/2", [10f32, 20.].map(f32::to_le_bytes).concat());
+    for file in ["blobs/1", "snapshot/copy.onnx"] {
+        folder.write_model(file, add(external("w", 2, "w.data", 0)));
+    }
+    link("../blobs/1", "snapshot/m.onnx");
+    link("../blobs/2", "snapshot/w.data");
+    assert_eq!(folder.y("snapshot/m.onnx --input x.npz"), floats(&[11., 18.]));
+    folder.assert_bad_input("run snapshot/copy.onnx", &["w.data", "link that leaves"]);
+
+    link("../blobs", "snapshot/inner");
+    folder.write_model("snapshot/copy.onnx", add(external("w", 2, "inner/2", 0)));
+    folder.assert_bad_input("run snapshot/copy.onnx", &["link that leaves"]);
 }
 
 #[test]

@@ -8,16 +8,15 @@ use anabranch::{Tensor, Tensors};
 use prost::Message;
 use serde_json::Value;
 
-pub mod proto {
-    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
-}
+#[path = "../../src/onnx/proto.rs"]
+pub mod proto;
 
 pub fn repository_file(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
 }
 
-/// With the environment variables that the command gets.
-pub struct Folder(tempfile::TempDir, Vec<(String, OsString)>);
+/// With the environment variables that the command gets, and the shell's limits on it.
+pub struct Folder(tempfile::TempDir, Vec<(String, OsString)>, String);
 
 pub struct Outcome {
     pub status: i32,
@@ -28,7 +27,7 @@ pub struct Outcome {
 impl Folder {
     pub fn new() -> Self {
         // The machine's own GPUs would change what `auto` is.
-        Self(tempfile::tempdir().unwrap(), Vec::new()).with("CUDA_VISIBLE_DEVICES", "")
+        Self(tempfile::tempdir().unwrap(), Vec::new(), String::new()).with("CUDA_VISIBLE_DEVICES", "")
     }
 
     pub fn with(mut self, variable: &str, value: impl Into<OsString>) -> Self {
@@ -67,17 +66,35 @@ impl Folder {
         );
     }
 
+    /// Runs the command under this limit of the shell's `ulimit`, such as `-v 1000000`.
+    #[cfg(target_os = "linux")]
+    pub fn capped(mut self, limit: &str) -> Self {
+        self.2 += &format!("ulimit {limit} && ");
+        self
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_anabranch"));
+        if !self.2.is_empty() {
+            command = Command::new("sh");
+            command.args(["-c", &format!("{} exec \"$0\" \"$@\"", self.2), env!("CARGO_BIN_EXE_anabranch")]);
+        }
         command.args(arguments.split(' ')).current_dir(&self.0).envs(self.1.iter().cloned());
         command
+    }
+
+    pub fn names(&self) -> Vec<OsString> {
+        let mut names: Vec<_> =
+            self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        names.sort();
+        names
     }
 
     pub fn run(&self, arguments: &str) -> Outcome {
         let output = self.command(arguments).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Outcome {
-            status: output.status.code().unwrap(),
+            status: output.status.code().unwrap_or_else(|| panic!("{arguments}: {}", output.status)),
             stdout: text(output.stdout),
             stderr: text(output.stderr),
         }
@@ -126,6 +143,23 @@ pub fn node(op_type: &str, inputs: &[&str], output: &str) -> proto::Node {
 pub fn weight(name: &str, values: &[f32]) -> proto::Tensor {
     let (name, dims) = (Some(name.into()), vec![values.len() as i64]);
     proto::Tensor { name, dims, data_type: Some(FLOAT), float_data: values.to_vec(), ..Default::default() }
+}
+
+pub fn integers(name: &str, values: &[i64]) -> proto::Tensor {
+    proto::Tensor {
+        data_type: Some(7),
+        int64_data: values.to_vec(),
+        dims: vec![values.len() as i64],
+        ..weight(name, &[])
+    }
+}
+
+/// A weight of `len` floats that are in another file.
+pub fn external(name: &str, len: i64, location: &str, offset: u64) -> proto::Tensor {
+    let entry =
+        |(key, value): (&str, &str)| proto::Entry { key: Some(key.into()), value: Some(value.into()) };
+    let external_data = [("location", location), ("offset", &offset.to_string())].map(entry).to_vec();
+    proto::Tensor { external_data, data_location: Some(1), dims: vec![len], ..weight(name, &[]) }
 }
 
 /// From the float input `x` to the output `y`.

@@ -153,6 +153,23 @@ fn a_damaged_checkpoint_is_refused_by_name_and_left_as_it_is() {
 }
 
 #[test]
+fn a_checkpoint_is_refused_for_a_model_that_differs_only_in_an_attribute() {
+    let folder = with_task();
+    let save = |alpha: f32| {
+        let model = ModelBuilder::new(17)
+            .input("x", DType::F32, [Dim::from("batch"), 3.into()])
+            .weight("w", Tensor::from_fn([3, 3], |at| at as f32).unwrap())
+            .node(Node::new("Gemm", &["x", "w"], &["y"]).attribute("alpha", alpha));
+        model.output("y").build().unwrap().save(folder.path("m.onnx")).unwrap();
+    };
+    let train = format!("{TRAIN} --checkpoint c.safetensors --resume");
+    save(0.5);
+    folder.json(&train, 0);
+    save(0.25);
+    folder.assert_bad_input(&train, &["other nodes"]);
+}
+
+#[test]
 fn a_checkpoint_of_version_1_resumes() {
     let folder = with_task();
     folder.copy("host/tests/command/checkpoints", "version-1.safetensors");

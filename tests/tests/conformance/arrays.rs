@@ -131,16 +131,12 @@ fn d7_containers_are_found_by_handles_that_never_repeat(device: &Device) -> Resu
         let rounds = (0..20).map(|_| {
             let queue = TensorQueue::new(device, &[int_type()], size)?;
             let array = TensorArray::growable(device, &TensorType::new(DType::I32, [size])?)?;
-            assert_eq!(TensorQueue::find(device, queue.handle())?.capacity(), size);
-            assert_eq!(TensorArray::find(device, array.handle())?.element().shape(), [size]);
-            assert_fails(
-                TensorArray::find(device, queue.handle().cast()),
-                ErrorKind::Closed,
-                "never existed",
-            );
+            assert_eq!(TensorQueue::find(device, queue.id())?.capacity(), size);
+            assert_eq!(TensorArray::find(device, array.id())?.element().shape(), [size]);
+            assert_fails(TensorArray::find(device, queue.id().cast()), ErrorKind::Closed, "never existed");
             queue.close()?;
-            assert_fails(TensorQueue::find(device, queue.handle()), ErrorKind::Closed, "has been closed");
-            Ok([queue.handle().to_bits(), array.handle().to_bits()])
+            assert_fails(TensorQueue::find(device, queue.id()), ErrorKind::Closed, "has been closed");
+            Ok([queue.id().to_bits(), array.id().to_bits()])
         });
         rounds.collect::<Result<Vec<_>>>().unwrap().concat()
     };
@@ -168,12 +164,12 @@ fn a_closed_array_refuses_everything(device: &Device) -> Result<()> {
         array.len().map(drop),
         array.stack(&stream).map(drop),
         array.write(&stream, 0, &int(device, 1)?),
-        TensorArray::find(device, array.handle()).map(drop),
+        TensorArray::find(device, array.id()).map(drop),
     ] {
         assert_fails(outcome, ErrorKind::Closed, "closed");
     }
     gate.open()?;
-    assert_eq!((ints(&stream, &still_on_its_way)?, device.event_count()), (vec![1], 0));
+    assert_eq!((ints(&stream, &still_on_its_way)?, device.live_events()), (vec![1], 0));
     Ok(())
 }
 

@@ -91,9 +91,9 @@ fn timed_events_give_the_time_between_them(device: &Device) -> Result<()> {
 fn events_have_ids_and_can_all_be_destroyed(device: &Device) -> Result<()> {
     let (stream, first, second) = (device.create_stream()?, device.create_event()?, device.create_event()?);
     assert!(first.id() != second.id() && first.native_handle()? != second.native_handle()?);
-    assert_eq!(device.event_count(), 2);
+    assert_eq!(device.live_events(), 2);
     device.destroy_all_events()?;
-    assert_eq!(device.event_count(), 0);
+    assert_eq!(device.live_events(), 0);
     let new = [device.create_event()?, device.create_event()?];
     assert!(new.iter().all(|new| ![first.id(), second.id()].contains(&new.id())));
     assert_fails(stream.record(&first), ErrorKind::Closed, "event 0 has been destroyed");

@@ -109,10 +109,10 @@ fn rows(rows: usize, width: usize) -> Tensors {
 fn memory_classes_are_known_before_running(device: &Device) -> Result<()> {
     let plain = layers(32).compile(&on(device).dim("rows", 4))?;
     let sizes = plain.memory();
-    assert_eq!((sizes.constant, sizes.parameter, sizes.output), (4096, 0, 512));
-    assert!(sizes.feature >= 512 && sizes.feature == plain.plan().arena_bytes());
+    assert_eq!((sizes.constant_bytes, sizes.parameter_bytes, sizes.output_bytes), (4096, 0, 512));
+    assert!(sizes.feature_bytes >= 512 && sizes.feature_bytes == plain.plan().arena_bytes());
     let sizes = layers(32).compile(&on(device).dim("rows", 4).pair("x", "y"))?.memory();
-    assert_eq!((sizes.constant, sizes.parameter, sizes.output), (4096, 512, 0));
+    assert_eq!((sizes.constant_bytes, sizes.parameter_bytes, sizes.output_bytes), (4096, 512, 0));
     Ok(())
 }
 
@@ -128,7 +128,7 @@ fn d24_graphs_take_turns_in_one_feature_region(device: &Device) -> Result<()> {
             compile(*width, false)?.run(&rows(4, *width))?
         );
     }
-    assert_eq!(region.bytes(), graphs[1].1.memory().feature);
+    assert_eq!(region.bytes(), graphs[1].1.memory().feature_bytes);
     assert_fails(region.lend(&mut compile(16, false)?), ErrorKind::Invalid, "its own features");
     assert_fails(
         FeatureRegion::new(&Device::cpu()).lend(&mut graphs[0].1),
@@ -179,7 +179,7 @@ fn d22_the_plan_cache_is_bounded_and_shares_its_weights(device: &Device) -> Resu
         let mut alone = layers(32).compile(&on(device).dim("rows", count))?;
         assert_eq!(executable.run(&rows(count, 32))?, alone.run(&rows(count, 32))?);
         assert_eq!(
-            (executable.plans_made(), executable.plans_held(), executable.memory().constant),
+            (executable.plans_made(), executable.plans_held(), executable.memory().constant_bytes),
             (made, held, 4096)
         );
     }

@@ -23,14 +23,17 @@ on_every_device!(
 fn streams_are_found_by_id_and_by_handle(device: &Device) -> Result<()> {
     let [first, second, third] = [device.create_stream()?, device.create_stream()?, device.create_stream()?];
     let (id, handle) = (second.id(), second.native_handle()?);
-    assert_eq!([device.stream(id)?, device.stream_with_handle(handle)?], [second.clone(), second.clone()]);
+    assert_eq!(
+        [device.stream(id)?, device.stream_with_native_handle(handle)?],
+        [second.clone(), second.clone()]
+    );
     drop(second);
     assert_eq!(device.stream_ids(), [first.id(), third.id()]);
     assert_fails(device.stream(id), ErrorKind::Closed, "stream 1");
     assert_fails(device.stream(Handle::from_bits(u64::MAX)), ErrorKind::Closed, "never existed");
-    [handle, 0]
-        .into_iter()
-        .for_each(|handle| assert_fails(device.stream_with_handle(handle), ErrorKind::Invalid, "no stream"));
+    [handle, 0].into_iter().for_each(|handle| {
+        assert_fails(device.stream_with_native_handle(handle), ErrorKind::Invalid, "no stream")
+    });
     Ok(())
 }
 
@@ -69,7 +72,7 @@ fn d1_lookups_and_syncs_are_safe_while_streams_come_and_go(device: &Device) -> R
     std::thread::scope(|scope| {
         [(); 3].map(|()| scope.spawn(churn)).into_iter().try_for_each(|thread| thread.join().unwrap())
     })?;
-    assert_eq!((device.stream_ids().len(), device.event_count()), (0, 0));
+    assert_eq!((device.stream_ids().len(), device.live_events()), (0, 0));
     Ok(())
 }
 
@@ -170,7 +173,7 @@ fn case_4_loaded_plans_share_the_budget_and_fold_to_fit_it(device: &Device) -> R
         assert_eq!(plan.run(&images)?.get("digit").unwrap().values::<i64>()?, labels);
     }
     drop(plans);
-    assert_eq!((device.busy_streams(), device.stream_ids().len(), device.event_count()), (0, 0, 0));
+    assert_eq!((device.busy_streams(), device.stream_ids().len(), device.live_events()), (0, 0, 0));
     Ok(())
 }
 

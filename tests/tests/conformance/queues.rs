@@ -149,9 +149,9 @@ fn d13_types_are_checked(device: &Device) -> Result<()> {
 
 fn d13_close_frees_every_slot(device: &Device) -> Result<()> {
     let queue = queue_of(device, 4, &[1])?;
-    assert_eq!(device.event_count(), 8);
+    assert_eq!(device.live_events(), 8);
     queue.close()?;
-    assert_eq!(device.event_count(), 0);
+    assert_eq!(device.live_events(), 0);
     for outcome in
         [queue.close(), queue.clear(), queue.finish(), queue.len().map(drop), pop(&queue, None).map(drop)]
     {

@@ -24,9 +24,9 @@ on_every_device!(
 );
 
 fn a_stream_keeps_its_priority_and_flags(device: &Device) -> Result<()> {
-    let (usual, special) = (device.create_stream()?, device.create_stream_with(-2, StreamFlags::empty())?);
+    let (usual, special) = (device.create_stream()?, device.create_stream_with(-2, StreamFlags::NONE)?);
     assert_eq!((usual.priority()?, usual.flags()?), (0, StreamFlags::FAST_LAUNCH | StreamFlags::FAST_SYNC));
-    assert_eq!((special.priority()?, special.flags()?), (-2, StreamFlags::empty()));
+    assert_eq!((special.priority()?, special.flags()?), (-2, StreamFlags::NONE));
     assert_eq!(ints(&special, &int(device, 3)?)?, [3]);
     Ok(())
 }

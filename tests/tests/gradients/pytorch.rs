@@ -21,7 +21,7 @@ fn weights_match_pytorch_after_a_hundred_steps() {
                 let case = format!("{network}.{loss}.{}", optimizer.name());
                 let (step, expected) =
                     (model.training_step(&Recipe::new(loss, optimizer)).unwrap(), load(case.clone()));
-                assert_eq!(step.weight_names().len(), expected.iter().len(), "{case}");
+                assert_eq!(step.weight_names().len(), expected.len(), "{case}");
                 let mut state = step.initial_state();
                 train(&step, &mut state, &batches, 100);
                 let [actual, expected] = [&state, &expected].map(|weights| {

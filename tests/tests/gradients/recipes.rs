@@ -95,7 +95,7 @@ fn a_final_softmax_is_not_applied_twice_and_other_outputs_are_ignored() {
         assert_eq!(first_step(&model.build().unwrap(), &recipe, &batch).unwrap(), expected);
     }
     let model = mlp(SIZES).output("y").output("h").build().unwrap();
-    assert_eq!(trained_names(&model, &recipe.output("h")), ["w1", "b1"]);
+    assert_eq!(trained_names(&model, &recipe.prediction("h")), ["w1", "b1"]);
 }
 
 #[test]
@@ -199,7 +199,7 @@ fn bad_input_is_refused_by_name() {
     let too_few = joined(&batch([0, 1]), &[("x", random(&[5, 4], 1))].into());
     assert_refused(first_step(&model, &recipe(), &too_few), "a label of [2]");
     assert_refused(model.training_step(&recipe().freeze("w3")), r#"cannot freeze "w3""#);
-    assert_refused(model.training_step(&recipe().output("z")), r#"no output "z""#);
+    assert_refused(model.training_step(&recipe().prediction("z")), r#"no output "z""#);
     let all_frozen = ["w1", "b1", "w2", "b2"].into_iter().fold(recipe(), Recipe::freeze);
     assert_refused(model.training_step(&all_frozen), "no trainable weight");
     let clashing = mlp(SIZES).input("label", DType::F32, [1]).output("y").build().unwrap();

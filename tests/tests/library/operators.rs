@@ -130,6 +130,20 @@ fn what_we_do_not_honour_is_an_error() {
 }
 
 #[test]
+fn a_shape_that_a_custom_operator_computes_is_refused() {
+    let list = CustomOperator::new("", "List", |node| {
+        Ok(CustomKernel::new([node.input(0)?.clone()], |[_], [_]| Ok(())))
+    });
+    let model = ModelBuilder::new(20)
+        .input("x", DType::I64, [1])
+        .operator(list)
+        .node(Node::new("List", &["x"], &["shape"]))
+        .node(Node::new("Reshape", &["x", "shape"], &["y"]));
+    let inputs = [("x", Tensor::new([1], vec![1i64]).unwrap())].into();
+    assert_refused(run(model, &inputs), ErrorKind::Invalid, &["Reshape", "custom operator"]);
+}
+
+#[test]
 fn the_manual_lists_exactly_the_operators() {
     let table = include_str!("../../../docs/operators.md").split("\n\n").nth(2).unwrap();
     let mut listed: Vec<_> =

@@ -62,6 +62,9 @@ pub struct Place {
     /// Give up concurrency until the arena fits, as in 4000000, 4MB or 4MiB
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     pub memory_limit: Option<u64>,
+    /// The most that folding constants may make [default: 2GiB plus four times the weights]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub folding_limit: Option<u64>,
     /// On CUDA or Ascend, round the factors of matrix products, which is faster and less exact
     #[arg(long)]
     pub tf32: bool,
@@ -238,6 +241,7 @@ impl Place {
         let streams = self.streams.map_or(device.default_streams(), usize::from);
         let options =
             CompileOptions::new().streams(streams).memory_limit(self.memory_limit.unwrap_or(u64::MAX));
+        let options = self.folding_limit.into_iter().fold(options, CompileOptions::folding_limit);
         Ok((options.tf32(self.tf32).device(device.clone()), device))
     }
 }

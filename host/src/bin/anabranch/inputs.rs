@@ -1,5 +1,6 @@
 //! A model's inputs, from `--input` or from a seed.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anabranch::{DType, Executable, Model, Tensor, Tensors};
@@ -19,15 +20,7 @@ pub fn check_output(path: Option<&Path>, what: &str, extension: &str) -> Result<
             path.display()
         )));
     }
-    let unwritable = |cause: &dyn std::fmt::Display| {
-        Failure::usage(format_args!("cannot write {}: {cause}", path.display()))
-    };
-    if path.is_dir() {
-        return Err(unwritable(&"it is a folder"));
-    }
-    tempfile::tempfile_in(Path::new(".").join(path).with_file_name("."))
-        .map(drop)
-        .map_err(|cause| unwritable(&cause))
+    Ok(anabranch::check_writable(path)?)
 }
 
 /// Reads every `--input`, and converts the arrays to the model's types.
@@ -60,15 +53,15 @@ fn read_one(model: &Model, argument: &str) -> Result<Tensors, Failure> {
         return Ok([(only_input.ok_or_else(unnamed)?, Tensor::load(path)?)].into());
     }
     // A weight is kept, to be refused: whoever gave it expects it to be used.
-    let is_known =
-        |name: &str| model.has_weight(name) || model.inputs().iter().any(|input| input.name() == name);
+    let names: HashSet<_> = model.inputs().iter().map(|input| input.name()).collect();
+    let is_known = |name: &str| names.contains(name) || model.has_weight(name);
     let mut others = Vec::new();
     let arrays = Tensors::load_where(path, |name| {
         others.extend((!is_known(name)).then(|| name.to_owned()));
         is_known(name)
     })?;
     // This is the name that `numpy.savez(file, array)` gives.
-    if let (Some(name), 0, true) = (only_input, arrays.iter().len(), others == ["arr_0"]) {
+    if let (Some(name), 0, true) = (only_input, arrays.len(), others == ["arr_0"]) {
         return Ok(Tensors::load(path)?.iter().map(|(_, tensor)| (name, tensor.clone())).collect());
     }
     if !others.is_empty() {

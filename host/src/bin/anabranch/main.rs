@@ -20,6 +20,9 @@ use args::{Arguments, Command};
 use report::{Failure, Report};
 
 fn main() -> ExitCode {
+    // Left alone, a limit on files' sizes kills the process halfway through a write. Caught, it is a full disk.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::default());
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {

@@ -1,7 +1,6 @@
 //! `anabranch pack`
 
 use anabranch::BufferList;
-use anabranch_core::Packer;
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -15,7 +14,7 @@ pub fn pack(arguments: &args::Pack) -> Result<Report, Failure> {
     inputs::check_output(arguments.output.as_deref(), "a packed list is", "csv")?;
     let list = BufferList::load(&arguments.buffers)?;
     let factor = arguments.effort.unwrap_or(if arguments.capacity.is_some() { CAPACITY_EFFORT } else { 1.0 });
-    let effort = (Packer::DEFAULT_EFFORT as f64 * factor) as u64;
+    let effort = (BufferList::DEFAULT_EFFORT as f64 * factor) as u64;
 
     // It shows only on a terminal.
     let style =

@@ -10,22 +10,22 @@ const SHOWN_WHOLE: usize = 16;
 
 /// Adds lines for a person to `report`, and returns the same facts as JSON.
 pub fn add(report: &mut Report, name: &str, tensor: &Tensor) -> Value {
-    let values = tensor.to_f64();
+    let (values, len) = (|| tensor.iter_f64(), tensor.ty().elements());
     let show = |value: f64| match tensor.dtype() {
         DType::Bool => (value != 0.0).to_string(),
         DType::F32 => significant(value),
         _ => value.to_string(),
     };
-    let numbers = || values.iter().copied().filter(|value| !value.is_nan());
+    let numbers = || values().filter(|value| !value.is_nan());
     let min = numbers().reduce(f64::min);
     let max = numbers().reduce(f64::max);
-    let nans = values.len() - numbers().count();
-    let mean = numbers().sum::<f64>() / (values.len() - nans) as f64;
-    let argmax = values.iter().position(|&value| Some(value) == max);
+    let nans = len - numbers().count();
+    let mean = numbers().sum::<f64>() / (len - nans) as f64;
+    let argmax = values().position(|value| Some(value) == max);
 
     let mut facts = Vec::new();
-    if values.len() <= SHOWN_WHOLE {
-        facts.push(format!("[{}]", values.iter().map(|&value| show(value)).collect::<Vec<_>>().join(", ")));
+    if len <= SHOWN_WHOLE {
+        facts.push(format!("[{}]", values().map(show).collect::<Vec<_>>().join(", ")));
     } else if let (Some(min), Some(max), Some(argmax)) = (min, max, argmax) {
         facts.push(format!(
             "min {}, mean {}, max {} at {:?}",

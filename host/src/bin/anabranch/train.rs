@@ -186,7 +186,7 @@ fn recipe(arguments: &args::Train, loss: Loss) -> Result<Recipe, Failure> {
     };
     let recipe =
         arguments.frozen.iter().fold(Recipe::new(loss, optimizer), |recipe, name| recipe.freeze(name));
-    Ok(arguments.prediction.iter().fold(recipe, |recipe, name| recipe.output(name)))
+    Ok(arguments.prediction.iter().fold(recipe, |recipe, name| recipe.prediction(name)))
 }
 
 fn options(arguments: &args::Train, batches: &Batches) -> TrainOptions {

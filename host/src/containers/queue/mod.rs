@@ -181,8 +181,8 @@ impl TensorQueue {
     }
 
     /// Its handle, which no other array or queue of the device ever has.
-    pub fn handle(&self) -> Handle<Self> {
-        self.0.registration.handle()
+    pub fn id(&self) -> Handle<Self> {
+        self.0.registration.id()
     }
 
     fn check_item<'a>(&self, item: impl ExactSizeIterator<Item = &'a TensorType>) -> Result<()> {
@@ -206,6 +206,6 @@ fn allocate(device: &Device, types: &[TensorType]) -> Result<Vec<DeviceTensor>> 
 
 impl fmt::Debug for TensorQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "TensorQueue({} of capacity {})", self.handle(), self.capacity())
+        write!(f, "TensorQueue({} of capacity {})", self.id(), self.capacity())
     }
 }

@@ -1,4 +1,4 @@
-//! Seeded chains of operators on odd shapes.
+//! Seeded graphs of operators on odd shapes.
 
 use fastrand::Rng;
 
@@ -57,6 +57,29 @@ impl Draft {
         }
         let outputs = [values.len() - 1, draft.rng.usize(..values.len())].map(|at| values[at].clone());
         (draft, outputs)
+    }
+
+    /// Branches that part from any earlier value and join others of their shape, with the names of all their ends.
+    pub fn of_branches(seed: u64) -> (Self, Vec<String>) {
+        let mut draft = Self::new(seed);
+        let shape =
+            [draft.pick(&[1, 2]), draft.pick(&[8, 22, 37]), draft.rng.usize(12..24), draft.rng.usize(12..24)];
+        let x = draft.random(&shape, 1.0);
+        let (mut values, mut ends) = (vec![draft.input(x)], Vec::new());
+        for _ in 0..draft.rng.usize(4..12) {
+            let source = values[draft.rng.usize(..values.len())].clone();
+            let value = draft.extend(&source);
+            // Tanh keeps the values of long paths in one range.
+            let mut value = draft.node("Tanh", &[&value], |node| node);
+            let shape = draft.shape(&value);
+            ends.retain(|end| *end != source);
+            if let Some(at) = ends.iter().position(|end| draft.shape(end) == shape) {
+                value = draft.node("Sub", &[&ends.swap_remove(at), &value], |node| node);
+            }
+            values.push(value.clone());
+            ends.push(value);
+        }
+        (draft, ends)
     }
 
     fn name(&mut self) -> String {

@@ -28,6 +28,15 @@ impl Case {
         Self::evaluated(seed, Draft::of_filter(seed, kernel))
     }
 
+    /// Here the simulator's one stream says what is expected.
+    pub fn branching(seed: u64) -> Self {
+        let (draft, ends) = Draft::of_branches(seed);
+        let model = ends.iter().fold(draft.builder, |builder, end| builder.output(end)).build().unwrap();
+        let options = CompileOptions::new().device(Device::open("sim").unwrap()).streams(1);
+        let expected = model.compile(&options).unwrap().run(&draft.inputs).unwrap().clone();
+        Self { seed, model, inputs: draft.inputs, expected }
+    }
+
     fn evaluated(seed: u64, (draft, outputs): (Draft, [String; 2])) -> Self {
         let model = draft.builder.output(&outputs[0]).output(&outputs[1]).build().unwrap();
         // Folding is the plain evaluation.
@@ -65,6 +74,19 @@ impl Case {
         assert_updates_come_last(&step.model().specialize(&bindings, true).unwrap(), &step);
         let expected = evaluate_plainly(&step.model().specialize(&bindings, false).unwrap(), &inputs);
         Some(Self { seed, model: step.model().clone(), inputs, expected })
+    }
+
+    /// Returns how many streams the plan had.
+    pub fn assert_is_exact(&self, device: Device, streams: usize) -> usize {
+        let mut executable =
+            self.model.compile(&CompileOptions::new().device(device).streams(streams)).unwrap();
+        assert_eq!(
+            executable.run(&self.inputs).unwrap(),
+            &self.expected,
+            "seed {}, {streams} streams",
+            self.seed
+        );
+        executable.plan().streams()
     }
 
     pub fn assert_agrees(&self, device: Device, streams: usize) -> Executable {

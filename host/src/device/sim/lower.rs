@@ -114,12 +114,7 @@ impl Lowering<'_> {
 
         let (types, output): (Vec<_>, _) =
             (inputs.iter().map(|&input| program.ty(input)).collect(), program.ty(like));
-        let depth = match op {
-            Op::MatMul { .. } => types[0].shape()[types[0].rank() - 1],
-            Op::Conv { .. } | Op::ConvTranspose { .. } => types[1].stride(0),
-            _ => 1,
-        };
-        let work = (output.elements() as u64 * depth as u64).max(types[0].elements() as u64);
+        let work = op.operations(&types, output);
         self.graph.add_kernel(name, LAUNCH_COST + work / OPERATIONS_PER_NANOSECOND, StreamSet::ALL, accesses);
 
         let routine = plain::Routine::new(op, &types)?;

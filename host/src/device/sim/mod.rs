@@ -5,5 +5,7 @@ mod lower;
 mod replay;
 mod simulation;
 mod state;
+#[cfg(test)]
+mod tests;
 
 pub use simulation::{Simulation, Simulator};

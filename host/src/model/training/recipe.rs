@@ -31,7 +31,7 @@ impl Recipe {
     }
 
     /// Compares this output with the label.
-    pub fn output(self, name: &str) -> Self {
+    pub fn prediction(self, name: &str) -> Self {
         Self { output: Some(name.to_owned()), ..self }
     }
 

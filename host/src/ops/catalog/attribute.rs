@@ -21,6 +21,19 @@ pub enum Attribute {
     Tensor(Tensor),
 }
 
+impl Attribute {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Int(int) => bytemuck::bytes_of(int),
+            Self::Ints(ints) => bytemuck::cast_slice(ints),
+            Self::Float(float) => bytemuck::bytes_of(float),
+            Self::Floats(floats) => bytemuck::cast_slice(floats),
+            Self::Text(text) => text.as_bytes(),
+            Self::Tensor(tensor) => tensor.bytes(),
+        }
+    }
+}
+
 /// The type inside one of [`Attribute`]'s kinds. It cannot be named or implemented outside this crate.
 pub trait AttributeType: Sized {
     #[doc(hidden)]

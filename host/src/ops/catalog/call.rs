@@ -3,8 +3,9 @@
 use super::Definition;
 use super::attribute::{Attribute, AttributeType};
 use crate::error::{Result, ensure, invalid, unsupported};
+use crate::limits::SETTING_ELEMENTS;
 use crate::ops::{Binary, Function, Op, Unary, View};
-use crate::tensor::{DType, ELEMENT_LIMIT, Element, Span, Tensor, TensorType};
+use crate::tensor::{DType, ELEMENT_LIMIT, Element, RANK_LIMIT, Span, Tensor, TensorType};
 
 /// A tensor in a graph of primitives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,6 +18,8 @@ pub(crate) trait Emitter {
     fn known(&self, value: Value) -> Option<&Tensor>;
     /// The elements, which a shape depends on.
     fn require(&mut self, value: Value) -> Result<Tensor>;
+    /// Fails unless there is room for a constant that is about to be made.
+    fn reserve(&mut self, ty: &TensorType) -> Result<()>;
     fn constant(&mut self, tensor: Tensor) -> Value;
     fn apply(&mut self, op: Op, inputs: &[Value]) -> Result<Value>;
 }
@@ -53,6 +56,7 @@ pub(super) fn axis_in(axis: i64, rank: usize) -> Result<usize> {
 
 /// Distinct axes, in the order given.
 pub(super) fn axes_in(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
+    ensure!(axes.len() <= RANK_LIMIT, "{} axes are past the limit of {RANK_LIMIT}", axes.len());
     let mut resolved = Vec::new();
     for &axis in axes {
         let axis = axis_in(axis, rank)?;
@@ -161,12 +165,21 @@ impl Call<'_> {
 
     /// The elements of an optional input that a shape depends on.
     pub fn fixed(&mut self, position: usize) -> Result<Option<Tensor>> {
-        self.optional(position).map(|value| self.graph.require(value)).transpose()
+        self.optional(position).map(|value| self.setting(value)).transpose()
+    }
+
+    fn setting(&mut self, value: Value) -> Result<Tensor> {
+        let ty = self.graph.type_of(value);
+        ensure!(
+            ty.elements() <= SETTING_ELEMENTS,
+            "{ty} is past the limit of {SETTING_ELEMENTS} elements for a setting"
+        );
+        self.graph.require(value)
     }
 
     pub fn integers(&mut self, position: usize) -> Result<Vec<i64>> {
         let value = self.input(position)?;
-        self.graph.require(value)?.integers()
+        self.setting(value)?.integers()
     }
 
     /// A list that was the attribute `name` until it became an input in opset `since`.
@@ -202,7 +215,9 @@ impl Call<'_> {
         shape: impl Into<Vec<usize>>,
         element: impl FnMut(usize) -> T,
     ) -> Result<Value> {
-        Ok(self.graph.constant(Tensor::from_fn(shape, element)?))
+        let ty = TensorType::new(T::DTYPE, shape)?;
+        self.graph.reserve(&ty)?;
+        Ok(self.graph.constant(Tensor::from_fn(ty.shape(), element)?))
     }
 
     /// The integers from 0 to below `len`.

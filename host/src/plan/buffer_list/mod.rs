@@ -9,7 +9,7 @@ use anabranch_core::{Interval, Packer, Packing};
 use cells::{Columns, as_text, check_quotes, from_text, line_of, whole_number};
 
 use crate::error::{Context, Result, ensure, invalid, zeroed};
-use crate::files;
+use crate::{files, limits};
 
 struct Row {
     id: String,
@@ -32,9 +32,12 @@ pub struct PackedList<'a> {
 }
 
 impl BufferList {
+    /// An `effort` for [`pack`](Self::pack) that is a few seconds' worth.
+    pub const DEFAULT_EFFORT: u64 = Packer::DEFAULT_EFFORT;
+
     /// Reads a CSV file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        files::read(path.as_ref(), |bytes| Self::from_csv(&files::text(&bytes)?))
+        files::read(path.as_ref(), limits::BUFFER_LIST, |bytes| Self::from_csv(&files::text(bytes)?))
     }
 
     /// Reads CSV, with the columns `id`, `lower`, `upper` and `size`, and perhaps `alignment`.
@@ -63,7 +66,7 @@ impl BufferList {
     }
 
     /// Looks for the smallest arena, or with a `capacity` for any within that. `effort` and `progress` are as for the
-    /// core's [`Packer`], whose default is a few seconds' worth.
+    /// core's [`Packer`].
     pub fn pack(
         &self,
         capacity: Option<u64>,

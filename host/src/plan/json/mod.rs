@@ -1,5 +1,6 @@
 //! Kernel graphs and plans as JSON.
 
+mod list;
 mod read;
 mod schema;
 mod write;

@@ -8,6 +8,7 @@ use anabranch_core::{
 use super::schema::{self, Point, Whole};
 use super::{KINDS, ROLES, VERSION};
 use crate::error::{Context, Result, ensure, invalid, unsupported};
+use crate::limits;
 use crate::plan::{KernelGraph, Plan, Tables};
 
 impl KernelGraph {
@@ -51,7 +52,7 @@ impl Plan {
         }
         let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
         for (number, stream) in streams.iter().enumerate() {
-            for command in stream {
+            for command in stream.iter() {
                 commands.push(Command::new(match *command {
                     schema::Command::Launch(ref name) => {
                         let unknown =
@@ -79,6 +80,7 @@ fn parse(json: &str) -> Result<schema::File> {
     struct Versioned {
         version: Whole,
     }
+    limits::PLAN.check(json.len() as u64)?;
     // A later version may have fields that we would only call unknown.
     if let Ok(Versioned { version: Whole(version @ (0 | 2..)) }) = serde_json::from_str(json) {
         return Err(unsupported!(
@@ -114,11 +116,11 @@ fn kind(buffer: &schema::Buffer) -> Result<BufferKind> {
 fn graph(file: &schema::File) -> Result<KernelGraph> {
     let Whole(alignment) = file.alignment.unwrap_or(Whole(Graph::DEFAULT_ALIGNMENT));
     let mut graph = KernelGraph::new(alignment, file.wait_cost.unwrap_or_default().0);
-    for buffer in &file.buffers {
+    for buffer in file.buffers.iter() {
         ensure!(graph.buffer_names.find(&buffer.name).is_none(), "two buffers are named {:?}", buffer.name);
         graph.add_buffer(&buffer.name, Buffer::new(kind(buffer)?, buffer.bytes.0));
     }
-    for kernel in &file.kernels {
+    for kernel in file.kernels.iter() {
         ensure!(graph.kernel_names.find(&kernel.name).is_none(), "two kernels are named {:?}", kernel.name);
         add_kernel(&mut graph, file, kernel).context(|| format!("kernel {:?}", kernel.name))?;
     }
@@ -153,13 +155,13 @@ fn locate(graph: &KernelGraph, file: &schema::File, access: &schema::Access) -> 
 fn add_kernel(graph: &mut KernelGraph, file: &schema::File, kernel: &schema::Kernel) -> Result<()> {
     let mut accesses = Vec::new();
     for (list, declare) in [(&kernel.reads, Access::read as fn(_, _) -> _), (&kernel.writes, Access::write)] {
-        for access in list {
+        for access in list.iter() {
             let (buffer, region) = locate(graph, file, access)?;
             accesses.push(declare(buffer, region));
         }
     }
     let mut streams = if kernel.streams.is_some() { StreamSet::NONE } else { StreamSet::ALL };
-    for stream in kernel.streams.iter().flatten().map(|&number| StreamId::new(number.id())) {
+    for stream in kernel.streams.as_deref().into_iter().flatten().map(|&number| StreamId::new(number.id())) {
         ensure!(
             stream.index() < StreamSet::LIMIT,
             "{stream} is past the limit of {} streams",

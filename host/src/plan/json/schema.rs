@@ -6,6 +6,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::list::{Entry, List};
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with buffers and kernels")]
 pub struct File {
@@ -13,11 +15,11 @@ pub struct File {
     pub alignment: Option<Whole>,
     pub wait_cost: Option<Whole>,
     pub arena_bytes: Option<Whole>,
-    pub buffers: Vec<Buffer>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub adjacent: Vec<Vec<String>>,
-    pub kernels: Vec<Kernel>,
-    pub streams: Option<Vec<Vec<Command>>>,
+    pub buffers: List<Buffer>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub adjacent: List<List<String>>,
+    pub kernels: List<Kernel>,
+    pub streams: Option<List<List<Command>>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,12 +38,12 @@ pub struct Buffer {
 pub struct Kernel {
     pub name: String,
     #[serde(default)]
-    pub reads: Vec<Access>,
+    pub reads: List<Access>,
     #[serde(default)]
-    pub writes: Vec<Access>,
+    pub writes: List<Access>,
     pub cost: Option<Whole>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub streams: Option<Vec<Whole>>,
+    pub streams: Option<List<Whole>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
 }
@@ -88,6 +90,35 @@ pub enum Point {
     StepEnd,
     Before(Whole),
     After(Whole),
+}
+
+impl Entry for Buffer {
+    const PLURAL: &str = "buffers";
+}
+
+impl Entry for Kernel {
+    const PLURAL: &str = "kernels";
+
+    fn inner_entries(&self) -> usize {
+        self.reads.len() + self.writes.len()
+    }
+}
+
+impl Entry for Access {
+    const PLURAL: &str = "accesses";
+}
+
+impl Entry for Command {
+    const PLURAL: &str = "commands";
+    const LIMIT: usize = crate::limits::NESTED_ENTRIES;
+}
+
+impl Entry for String {
+    const PLURAL: &str = "names";
+}
+
+impl Entry for Whole {
+    const PLURAL: &str = "streams";
 }
 
 /// Deriving this would lose the reason why a range is wrong.

@@ -13,7 +13,7 @@ use crate::tensor::{DType, Layout};
 
 impl aclDataType {
     pub fn size(self) -> usize {
-        self.dtype().map_or(size_of::<f64>(), DType::size)
+        self.dtype().map_or(size_of::<f64>(), DType::bytes)
     }
 
     pub fn dtype(self) -> Option<DType> {

@@ -71,7 +71,7 @@ impl Place {
 
     /// Declares a read of these positions in the buffer.
     pub fn read(&self, positions: Range<usize>) -> (Slot, Range<usize>) {
-        (self.slot, positions.start * self.dtype.size()..positions.end * self.dtype.size())
+        (self.slot, positions.start * self.dtype.bytes()..positions.end * self.dtype.bytes())
     }
 
     pub fn read_all(&self) -> (Slot, Range<usize>) {
@@ -81,7 +81,7 @@ impl Place {
     /// Declares a write of exactly these rows.
     pub fn write_rows(&self) -> (Slot, Region) {
         let layout = &self.layout;
-        let bytes = |elements: usize| (elements * self.dtype.size()) as u64;
+        let bytes = |elements: usize| (elements * self.dtype.bytes()) as u64;
         let stride = bytes(layout.strides[0] as usize);
         (
             self.slot,
@@ -128,7 +128,7 @@ impl Lowering<'_> {
     /// A new buffer in the arena, for a `layout` with no gaps.
     pub fn fresh(&mut self, dtype: DType, layout: Layout) -> Place {
         Place {
-            slot: self.tiles.add_slot(self.name, layout.elements() * dtype.size(), Home::Arena),
+            slot: self.tiles.add_slot(self.name, layout.elements() * dtype.bytes(), Home::Arena),
             dtype,
             layout,
         }
@@ -139,7 +139,7 @@ impl Lowering<'_> {
         if !self.tiles.is_constant(source.slot) {
             return Ok(self.fresh(source.dtype, layout));
         }
-        let bytes = layout.elements() * source.dtype.size();
+        let bytes = layout.elements() * source.dtype.bytes();
         let slot = self.tiles.add_slot(
             &format!("{} weights", self.name),
             bytes,

@@ -28,7 +28,7 @@ impl Lowering<'_> {
     where
         F: Fn(&[&[u8]], &mut [u8], usize) -> Result<()> + Send + Sync + 'static,
     {
-        let (elements, size) = (target.layout.elements(), target.dtype.size());
+        let (elements, size) = (target.layout.elements(), target.dtype.bytes());
         let (row_len, stride) = match target.layout.runs()[..] {
             [(len, 1), (_, stride)] => (Some(len), stride),
             [(_, stride @ 2..)] => (Some(1), stride),

@@ -137,7 +137,7 @@ impl<'a> Emitter<'a> {
         let layout = Layout::dense(shape);
         self.code.homes.push(home);
         let buffer =
-            self.graph.add_buffer(name, Buffer::new(kind, (layout.elements() * dtype.size()) as u64));
+            self.graph.add_buffer(name, Buffer::new(kind, (layout.elements() * dtype.bytes()) as u64));
         Place { buffer, dtype, layout }
     }
 }

@@ -99,7 +99,7 @@ impl Place {
 
     /// The same, but a slice of a concatenation claims only its own rows, so that others can be written beside it.
     pub fn write(&self) -> Access {
-        let (span, size) = (self.span(), self.dtype.size() as u64);
+        let (span, size) = (self.span(), self.dtype.bytes() as u64);
         Access::write(
             self.buffer,
             match self.layout.runs()[..] {
@@ -115,7 +115,7 @@ impl Place {
     }
 
     fn span(&self) -> Region {
-        let (extent, size) = (self.layout.extent(), self.dtype.size() as u64);
+        let (extent, size) = (self.layout.extent(), self.dtype.bytes() as u64);
         Region::new(extent.start as u64 * size, extent.len() as u64 * size)
     }
 }

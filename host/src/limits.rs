@@ -1,0 +1,52 @@
+//! The limits on input, which docs/limits.md states. Those on graphs and plans are the core's.
+
+use crate::error::{Result, ensure};
+
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+/// The most bytes of one kind of input.
+#[derive(Clone, Copy)]
+pub(crate) struct SizeLimit {
+    what: &'static str,
+    pub bytes: u64,
+}
+
+/// The longest message that protobuf's readers take.
+pub(crate) const ONNX: SizeLimit = SizeLimit { what: "an ONNX file", bytes: 2 * GIB - 1 };
+pub(crate) const PLAN: SizeLimit = SizeLimit { what: "a graph or a plan", bytes: GIB };
+pub(crate) const BUFFER_LIST: SizeLimit = SizeLimit { what: "a buffer list", bytes: 256 * MIB };
+pub(crate) const ARRAYS: SizeLimit = SizeLimit { what: "a NumPy file", bytes: 64 * GIB };
+pub(crate) const CHECKPOINT: SizeLimit = SizeLimit { what: "a checkpoint", bytes: 64 * GIB };
+/// What states no length is read into memory, and may never end.
+pub(crate) const PIPE: SizeLimit = SizeLimit { what: "a pipe or a device", bytes: 512 * MIB };
+
+impl SizeLimit {
+    pub fn check(self, bytes: u64) -> Result<()> {
+        ensure!(bytes <= self.bytes, "it is past the limit of {} bytes for {}", self.bytes, self.what);
+        Ok(())
+    }
+}
+
+/// What the arrays of an `.npz` file of this size may unpack to.
+pub(crate) fn unpacked_bytes(file_bytes: u64) -> u64 {
+    GIB + 200 * file_bytes
+}
+
+/// The nodes, weights, attributes, names and other parts of an ONNX file. Two bytes make one, which takes a hundred
+/// times that once decoded.
+pub(crate) const ONNX_PARTS: usize = 1 << 22;
+
+/// The entries of a JSON list of lists, in all.
+pub(crate) const NESTED_ENTRIES: usize = 1 << 24;
+
+/// The bytes that folding may make from constants of this size, unless the options say otherwise.
+pub(crate) fn folded_bytes(constant_bytes: u64) -> u64 {
+    2 * GIB + 4 * constant_bytes
+}
+
+/// The arithmetic that folding may do, for each byte that it may make.
+pub(crate) const OPERATIONS_PER_FOLDED_BYTE: u64 = 4;
+
+/// The elements of a tensor that an operator reads as a list of settings, such as a shape.
+pub(crate) const SETTING_ELEMENTS: usize = 1 << 20;

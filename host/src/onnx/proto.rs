@@ -1,0 +1,147 @@
+//! The fields of ONNX's messages that Anabranch reads and writes. Decoding skips all others.
+
+use prost::Message;
+use prost::bytes::Bytes;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Model {
+    #[prost(int64, optional, tag = 1)]
+    pub ir_version: Option<i64>,
+    #[prost(string, optional, tag = 2)]
+    pub producer_name: Option<String>,
+    #[prost(string, optional, tag = 3)]
+    pub producer_version: Option<String>,
+    #[prost(message, optional, tag = 7)]
+    pub graph: Option<Graph>,
+    #[prost(message, repeated, tag = 8)]
+    pub opset_import: Vec<Opset>,
+    #[prost(message, repeated, tag = 14)]
+    pub metadata_props: Vec<Entry>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Opset {
+    #[prost(string, optional, tag = 1)]
+    pub domain: Option<String>,
+    #[prost(int64, optional, tag = 2)]
+    pub version: Option<i64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Graph {
+    #[prost(message, repeated, tag = 1)]
+    pub node: Vec<Node>,
+    #[prost(string, optional, tag = 2)]
+    pub name: Option<String>,
+    #[prost(message, repeated, tag = 5)]
+    pub initializer: Vec<Tensor>,
+    #[prost(message, repeated, tag = 11)]
+    pub input: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = 12)]
+    pub output: Vec<ValueInfo>,
+    #[prost(bytes = "bytes", repeated, tag = 15)]
+    pub sparse_initializer: Vec<Bytes>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Node {
+    #[prost(string, repeated, tag = 1)]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = 2)]
+    pub output: Vec<String>,
+    #[prost(string, optional, tag = 3)]
+    pub name: Option<String>,
+    #[prost(string, optional, tag = 4)]
+    pub op_type: Option<String>,
+    #[prost(message, repeated, tag = 5)]
+    pub attribute: Vec<Attribute>,
+    #[prost(string, optional, tag = 7)]
+    pub domain: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Attribute {
+    #[prost(string, optional, tag = 1)]
+    pub name: Option<String>,
+    #[prost(float, optional, tag = 2)]
+    pub f: Option<f32>,
+    #[prost(int64, optional, tag = 3)]
+    pub i: Option<i64>,
+    #[prost(bytes = "bytes", optional, tag = 4)]
+    pub s: Option<Bytes>,
+    #[prost(message, optional, tag = 5)]
+    pub t: Option<Tensor>,
+    #[prost(float, repeated, packed = "false", tag = 7)]
+    pub floats: Vec<f32>,
+    #[prost(int64, repeated, packed = "false", tag = 8)]
+    pub ints: Vec<i64>,
+    #[prost(int32, optional, tag = 20)]
+    pub r#type: Option<i32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Tensor {
+    #[prost(int64, repeated, packed = "false", tag = 1)]
+    pub dims: Vec<i64>,
+    #[prost(int32, optional, tag = 2)]
+    pub data_type: Option<i32>,
+    #[prost(float, repeated, tag = 4)]
+    pub float_data: Vec<f32>,
+    #[prost(int32, repeated, tag = 5)]
+    pub int32_data: Vec<i32>,
+    #[prost(int64, repeated, tag = 7)]
+    pub int64_data: Vec<i64>,
+    #[prost(string, optional, tag = 8)]
+    pub name: Option<String>,
+    /// As `Bytes`, this is a slice of the file and not a copy.
+    #[prost(bytes = "bytes", optional, tag = 9)]
+    pub raw_data: Option<Bytes>,
+    #[prost(message, repeated, tag = 13)]
+    pub external_data: Vec<Entry>,
+    #[prost(int32, optional, tag = 14)]
+    pub data_location: Option<i32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Entry {
+    #[prost(string, optional, tag = 1)]
+    pub key: Option<String>,
+    #[prost(string, optional, tag = 2)]
+    pub value: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ValueInfo {
+    #[prost(string, optional, tag = 1)]
+    pub name: Option<String>,
+    #[prost(message, optional, tag = 2)]
+    pub r#type: Option<Type>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Type {
+    #[prost(message, optional, tag = 1)]
+    pub tensor_type: Option<TensorType>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct TensorType {
+    #[prost(int32, optional, tag = 1)]
+    pub elem_type: Option<i32>,
+    #[prost(message, optional, tag = 2)]
+    pub shape: Option<Shape>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Shape {
+    #[prost(message, repeated, tag = 1)]
+    pub dim: Vec<Dimension>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Dimension {
+    #[prost(int64, optional, tag = 1)]
+    pub dim_value: Option<i64>,
+    #[prost(string, optional, tag = 2)]
+    pub dim_param: Option<String>,
+}
