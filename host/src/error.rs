@@ -173,18 +173,3 @@ macro_rules! ensure {
 }
 
 pub(crate) use {ensure, failure, invalid, unsupported};
-
-fn out_of_memory<T>(len: usize) -> Error {
-    failure!(Device, "out of memory: {} bytes needed", len.saturating_mul(size_of::<T>()))
-}
-
-/// Zeroed memory whose size comes from input, so that running out is an error and not an abort.
-pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
-    bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(len))
-}
-
-/// The same for an empty list with room for `len` items.
-pub(crate) fn reserved<T>(len: usize) -> Result<Vec<T>> {
-    let mut list = Vec::new();
-    list.try_reserve_exact(len).map(|()| list).map_err(|_| out_of_memory::<T>(len))
-}

@@ -22,6 +22,7 @@
 
 #![warn(missing_debug_implementations)]
 
+mod allocate;
 mod containers;
 mod device;
 mod error;

@@ -8,7 +8,7 @@ use anabranch_core::Handle;
 
 use super::backend::{Owned, Progress, Raw, Request};
 use super::work::{Label, Name, Work};
-use super::{Device, DeviceTensor, Event, StreamFlags};
+use super::{Device, DeviceTensor, Download, Event, StreamFlags};
 use crate::error::{BoxedError, Error, Result, ensure, failure};
 use crate::sync::{Mutex, lock};
 use crate::tensor::{Tensor, View, ViewMut};
@@ -310,31 +310,5 @@ impl fmt::Display for Stream {
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Stream({} of {})", self.id, self.device.name())
-    }
-}
-
-/// A copy to the host that may still be on its way.
-#[must_use = "the copy is lost unless it is waited for"]
-pub struct Download {
-    done: Event,
-    tensor: Arc<Mutex<Option<Tensor>>>,
-}
-
-impl Download {
-    /// Waits for the copy. After a timeout it can be waited for again.
-    pub fn wait(&self, timeout: impl Into<Option<Duration>>) -> Result<Tensor> {
-        self.done.sync(timeout)?;
-        lock(&self.tensor).clone().ok_or_else(|| failure!(Device, "the download did not run"))
-    }
-
-    /// The event that is reached with the copy, for streams that must not overwrite its source before then.
-    pub fn event(&self) -> &Event {
-        &self.done
-    }
-}
-
-impl fmt::Debug for Download {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Download").field("event", &self.done).finish_non_exhaustive()
     }
 }

@@ -1,54 +1,18 @@
 //! Plans and loads users' own kernels.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_core::{Access, Buffer, BufferId, BufferKind, KernelRole, Region, StreamId, StreamSet};
+use anabranch_core::{Access, Buffer, BufferKind, KernelRole, StreamId, StreamSet};
 
 use super::draft::Draft;
-use super::{CompileOptions, Executable};
+use super::{CompileOptions, Executable, Operand};
 use crate::device::{ALIGNMENT, CudaKernel, Home, OfflineModel, Operands, Routine};
 use crate::error::{BoxedError, Error, Result, invalid};
 use crate::plan::KernelGraph;
-use crate::tensor::{DType, Form, Tensor, TensorType, Tensors, View, ViewMut, lend};
+use crate::tensor::{Tensor, TensorType, Tensors, View, ViewMut, lend};
 
 /// A wait between threads, in nanoseconds.
 const WAIT_COST: u64 = 500;
-
-/// A buffer of a [`KernelGraphBuilder`], or some of its elements.
-#[derive(Clone, Copy, Debug)]
-pub struct Operand {
-    builder: u64,
-    buffer: BufferId,
-    dtype: DType,
-    start: usize,
-    len: usize,
-    stride: usize,
-    count: usize,
-}
-
-impl Operand {
-    /// These elements of the buffer, by their row-major numbers.
-    #[must_use]
-    pub fn range(self, elements: Range<usize>) -> Self {
-        self.rows(elements, 0, 1)
-    }
-
-    /// `count` rows of the buffer, such as a matrix's columns: `first`, and each next one `stride` elements on.
-    #[must_use]
-    pub fn rows(self, first: Range<usize>, stride: usize, count: usize) -> Self {
-        Self { start: first.start, len: first.len(), stride, count, ..self }
-    }
-
-    fn region(self) -> Region {
-        let bytes = |elements: usize| (elements as u64).saturating_mul(self.dtype.bytes() as u64);
-        Region::strided(bytes(self.start), bytes(self.len), bytes(self.stride), self.count as u64)
-    }
-
-    fn form(self) -> Form {
-        Form { dtype: self.dtype, rows: self.count }
-    }
-}
 
 /// Makes an [`Executable`] of one's own kernels. They mean what they would in the order added; the planner
 /// spreads them over streams, and packs the features into one arena. Mistakes are reported by

@@ -5,6 +5,7 @@ mod compile;
 mod draft;
 mod kernel_graph;
 mod launch;
+mod operand;
 mod options;
 mod pairs;
 mod plans;
@@ -17,8 +18,9 @@ mod trace_points;
 use std::sync::Arc;
 
 pub use buffers::{Input, Output};
-pub use kernel_graph::{KernelGraphBuilder, Operand};
+pub use kernel_graph::KernelGraphBuilder;
 pub use launch::{End, Launched};
+pub use operand::Operand;
 pub use options::CompileOptions;
 pub use region::{FeatureRegion, Loan, MemorySizes};
 pub use sink::Sink;

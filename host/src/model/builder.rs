@@ -1,61 +1,13 @@
 //! Assembles and checks a model, whether it comes from Rust or from a file.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
-use super::{Dim, Model, ModelInput};
-use crate::error::{Result, ensure, invalid, unsupported};
+use super::order::sorted;
+use super::{Dim, Model, ModelInput, Node};
+use crate::error::{Result, ensure, unsupported};
 use crate::ops::CustomOperator;
-use crate::ops::catalog::{self, Attribute, Dialect, OPSETS};
+use crate::ops::catalog::{self, Dialect, OPSETS};
 use crate::tensor::{DType, Tensor};
-
-/// One use of an ONNX operator. Values are joined by name; an empty name leaves an optional one out.
-#[derive(Clone, Debug)]
-pub struct Node {
-    pub(crate) name: String,
-    pub(crate) op_type: String,
-    pub(crate) inputs: Vec<String>,
-    pub(crate) outputs: Vec<String>,
-    pub(crate) attributes: Vec<(String, Attribute)>,
-    pub(crate) custom: Option<CustomOperator>,
-}
-
-impl Node {
-    /// A node with no attributes.
-    pub fn new(op_type: &str, inputs: &[&str], outputs: &[&str]) -> Self {
-        let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
-        Self {
-            name: String::new(),
-            op_type: op_type.to_owned(),
-            inputs: owned(inputs),
-            outputs: owned(outputs),
-            attributes: Vec::new(),
-            custom: None,
-        }
-    }
-
-    /// Sets an attribute.
-    #[must_use]
-    pub fn attribute(mut self, name: &str, value: impl Into<Attribute>) -> Self {
-        self.attributes.retain(|(other, _)| other != name);
-        self.attributes.push((name.to_owned(), value.into()));
-        self
-    }
-
-    /// Sets the name for messages and plans, which is otherwise that of the first output.
-    #[must_use]
-    pub fn named(self, name: &str) -> Self {
-        Self { name: name.to_owned(), ..self }
-    }
-
-    pub(crate) fn label(&self) -> &str {
-        [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
-    }
-
-    pub(crate) fn describe(&self) -> String {
-        format!("node {:?} ({})", self.label(), self.op_type)
-    }
-}
 
 /// Makes a [`Model`] in Rust, from ONNX's operators.
 ///
@@ -158,7 +110,7 @@ impl ModelBuilder {
         let mut named = HashSet::new();
         model.outputs.retain(|(name, _)| named.insert(name.clone()));
         ensure!(!model.outputs.is_empty(), "the model has no outputs");
-        let order = sorted(&model, &producers(&model)?)?;
+        let order = sorted(&model)?;
         let mut nodes: Vec<_> = model.nodes.into_iter().map(Some).collect();
         model.nodes = order.into_iter().filter_map(|node| nodes[node].take()).collect();
         Ok(model)
@@ -191,58 +143,4 @@ pub(crate) fn check_operators<'a>(
         ));
     }
     Ok(())
-}
-
-/// For each value, the node that makes it, if one does.
-fn producers(model: &Model) -> Result<HashMap<&str, Option<usize>>> {
-    let given =
-        model.inputs.iter().map(|input| &input.name).chain(model.weights.iter().map(|(name, _)| name));
-    let made = model
-        .nodes
-        .iter()
-        .enumerate()
-        .flat_map(|(at, node)| node.outputs.iter().map(move |name| (name, Some(at))));
-    let mut producers = HashMap::new();
-    for (name, producer) in given.map(|name| (name, None)).chain(made).filter(|(name, _)| !name.is_empty()) {
-        ensure!(producers.insert(name.as_str(), producer).is_none(), "the value {name:?} is defined twice");
-    }
-    for name in model.output_names() {
-        ensure!(producers.contains_key(name), "nothing produces the output {name:?}");
-    }
-    Ok(producers)
-}
-
-/// The nodes in an order that they can run in, as near to their own as possible.
-fn sorted(model: &Model, producers: &HashMap<&str, Option<usize>>) -> Result<Vec<usize>> {
-    let count = model.nodes.len();
-    let (mut sources, mut readers) = (vec![Vec::new(); count], vec![Vec::new(); count]);
-    for (at, node) in model.nodes.iter().enumerate() {
-        for name in node.inputs.iter().filter(|name| !name.is_empty()) {
-            let producer = producers
-                .get(name.as_str())
-                .ok_or_else(|| invalid!("{} reads {name:?}, which nothing produces", node.describe()))?;
-            if let &Some(producer) = producer {
-                sources[at].push(producer);
-                readers[producer].push(at);
-            }
-        }
-    }
-    let mut unmet: Vec<_> = sources.iter().map(Vec::len).collect();
-    let mut ready: BinaryHeap<_> = (0..count).filter(|&node| unmet[node] == 0).map(Reverse).collect();
-    let mut order = Vec::new();
-    while let Some(Reverse(node)) = ready.pop() {
-        order.push(node);
-        for &reader in &readers[node] {
-            unmet[reader] -= 1;
-            ready.extend((unmet[reader] == 0).then_some(Reverse(reader)));
-        }
-    }
-    // Walking back through blocked nodes for long enough ends on the cycle, and not merely after it.
-    let blocked = |node: &usize| unmet[*node] > 0;
-    let walk =
-        std::iter::successors((0..count).find(blocked), |&node| sources[node].iter().copied().find(blocked));
-    match walk.take(count + 1).last() {
-        Some(node) => Err(invalid!("the graph has a cycle through {}", model.nodes[node].describe())),
-        None => Ok(order),
-    }
 }

@@ -30,7 +30,7 @@ impl<'a> Folder<'a> {
 
     /// Spells out `node`, and returns at least as many outputs as it names.
     pub fn expand(&mut self, node: &'a Node, inputs: &[Option<Value>]) -> Result<Vec<Value>> {
-        let output_count = node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let output_count = node.output_count();
         node.label().clone_into(&mut self.name);
         let outputs = if let Some(operator) = &node.custom {
             let inputs: Vec<_> = inputs.iter().flatten().copied().collect();

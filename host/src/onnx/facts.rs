@@ -158,7 +158,7 @@ impl Facts {
                 _ => None,
             });
         }
-        let output_count = node.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let output_count = node.output_count();
         let definition = catalog::find(&node.op_type).expect("the builder checked every operator");
         match Call::new(&mut folder, self.dialect, &values, &node.attributes, output_count).expand(definition)
         {

@@ -83,7 +83,7 @@ impl<R: Read + Seek> Buf for Stream<R> {
         let is_block = len >= LEAST_BLOCK_BYTES && len.is_multiple_of(size_of::<f32>());
         let Some(ty) = TensorType::new(DType::F32, [len / size_of::<f32>()]).ok().filter(|_| is_block) else {
             return self.take_with(len, |reader| {
-                let mut bytes = crate::error::zeroed(len)?;
+                let mut bytes = crate::allocate::zeroed(len)?;
                 reader.read_exact(&mut bytes).map(|()| bytes.into()).map_err(Error::io)
             });
         };

@@ -3,7 +3,8 @@
 use anabranch_core::{BufferId, KernelId, PlanFile, PlanFileError};
 
 use super::{KernelGraph, Plan, Tables};
-use crate::error::{Error, Result, ensure, invalid, unsupported, zeroed};
+use crate::allocate::zeroed;
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 
 /// The file, and its checksum.
 pub(super) fn write(plan: &Plan) -> Result<(Vec<u8>, u32)> {

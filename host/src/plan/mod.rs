@@ -18,7 +18,8 @@ use anabranch_core::{
 pub use buffer_list::{BufferList, PackedList};
 pub use graph::KernelGraph;
 
-use crate::error::{Error, Result, invalid, zeroed};
+use crate::allocate::zeroed;
+use crate::error::{Error, Result, invalid};
 
 /// How many faults an error lists.
 const FAULT_LIMIT: usize = 100;

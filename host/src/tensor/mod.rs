@@ -18,7 +18,8 @@ pub(crate) use ty::{ELEMENT_LIMIT, RANK_LIMIT};
 pub(crate) use view::{Form, Lender, Strip, lend};
 pub use view::{View, ViewMut};
 
-use crate::error::{Result, ensure, invalid, zeroed};
+use crate::allocate::zeroed;
+use crate::error::{Result, ensure, invalid};
 
 /// Booleans are bytes here, so that kernels never hold a `bool` that might be neither 0 nor 1.
 #[derive(Clone, Debug, PartialEq)]

@@ -9,7 +9,8 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::{DType, Element, Layout, Storage, Tensor, TensorType, Tensors};
-use crate::error::{Context, Result, ensure, invalid, reserved, unsupported};
+use crate::allocate::reserved;
+use crate::error::{Context, Result, ensure, invalid, unsupported};
 use crate::{files, limits};
 
 /// NumPy itself reads no longer header.

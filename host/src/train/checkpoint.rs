@@ -15,6 +15,9 @@ use crate::{files, limits};
 
 const VERSION: u64 = 1;
 
+/// No training gets this far, and counting on from here cannot overflow.
+const STEP_LIMIT: u64 = 1 << 63;
+
 /// The keys of the metadata.
 const FORMAT_VERSION: &str = "format_version";
 const CHECKSUM: &str = "checksum";
@@ -174,6 +177,10 @@ impl Checkpoint {
         );
         let loss_sum = text(LOSS_SUM)?.parse().map_err(|_| unreadable(LOSS_SUM))?;
         let position = Position { step: number(STEP)?, loss_sum, loss_steps: number(LOSS_STEPS)? };
+        ensure!(
+            position.loss_steps <= position.step && position.step < STEP_LIMIT,
+            "the checkpoint is damaged: no training has such counts of steps"
+        );
         Ok(Self {
             state,
             position,
@@ -214,6 +221,17 @@ impl Checkpoint {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn counts_that_would_overflow_are_refused_even_under_a_right_checksum() {
+        for (step, loss_steps, is_sound) in [(1 << 62, 5, true), (u64::MAX, 5, false), (5, u64::MAX, false)] {
+            let position = Position { step, loss_sum: 0.0, loss_steps };
+            let (data_id, model_id, recipe) = Default::default();
+            let bytes =
+                Checkpoint { state: Tensors::new(), position, data_id, model_id, recipe }.to_bytes().unwrap();
+            assert_eq!(Checkpoint::from_bytes(&bytes).is_ok(), is_sound);
+        }
+    }
 
     #[test]
     fn no_changed_bit_or_lost_end_goes_unnoticed() {

@@ -1,6 +1,7 @@
 //! Host memory that suits vector instructions.
 
-use crate::error::{Result, zeroed};
+use crate::allocate::zeroed;
+use crate::error::Result;
 
 /// A cache line, and the widest vector.
 pub(crate) const ALIGNMENT: usize = 64;

@@ -65,7 +65,7 @@ impl Draft {
         let shape =
             [draft.pick(&[1, 2]), draft.pick(&[8, 22, 37]), draft.rng.usize(12..24), draft.rng.usize(12..24)];
         let x = draft.random(&shape, 1.0);
-        let (mut values, mut ends) = (vec![draft.input(x)], Vec::new());
+        let (mut values, mut ends) = (vec![draft.input(x)], Vec::<String>::new());
         for _ in 0..draft.rng.usize(4..12) {
             let source = values[draft.rng.usize(..values.len())].clone();
             let value = draft.extend(&source);

@@ -8,7 +8,8 @@ use std::path::Path;
 use anabranch_core::{Interval, Packer, Packing};
 use cells::{Columns, as_text, check_quotes, from_text, line_of, whole_number};
 
-use crate::error::{Context, Result, ensure, invalid, zeroed};
+use crate::allocate::zeroed;
+use crate::error::{Context, Result, ensure, invalid};
 use crate::{files, limits};
 
 struct Row {

@@ -6,7 +6,8 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
 use super::simd::{load, store};
-use crate::error::{Result, zeroed};
+use crate::allocate::zeroed;
+use crate::error::Result;
 use crate::ops::plain::typed;
 use crate::ops::{Tapping, Window};
 

@@ -1,0 +1,17 @@
+//! Memory whose size comes from input, so that running out is an error and not an abort.
+
+use crate::error::{Error, Result, failure};
+
+fn out_of_memory<T>(len: usize) -> Error {
+    failure!(Device, "out of memory: {} bytes needed", len.saturating_mul(size_of::<T>()))
+}
+
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(len))
+}
+
+/// An empty list with room for `len` items.
+pub(crate) fn reserved<T>(len: usize) -> Result<Vec<T>> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(len).map(|()| list).map_err(|_| out_of_memory::<T>(len))
+}
