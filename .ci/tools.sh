@@ -3,6 +3,16 @@
 cache=${ANABRANCH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/anabranch}
 export PYTHONDONTWRITEBYTECODE=1
 
+step() { printf '\n== %s (%d s)\n' "$1" "$SECONDS"; }
+
+fail() {
+    echo "error: $1" >&2
+    exit 1
+}
+
+# Prints a page's block of code: its language, its number among those, and the page.
+snippet() { awk -v fence='```'"$1" -v wanted="$2" '/^```/ { is_inside = $0 ~ "^" fence "(,|$)" && ++seen == wanted; next } is_inside' "$3"; }
+
 # A folder in the cache whose name changes whenever one of the given files does.
 folder_for() { echo "$cache/$1-$(cat "${@:2}" | sha256sum | cut -c1-12)"; }
 
@@ -37,6 +47,15 @@ create_python() {
 }
 
 install_python() { once "$python_env" create_python; }
+
+# Sets `oldest_rust` to a toolchain of the manifest's rust-version, which can also build for AArch64.
+install_oldest_rust() {
+    local version packages
+    version=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' Cargo.toml)
+    packages=("rust=$version" "rust-std-aarch64-unknown-linux-gnu=$version" gcc_impl_linux-aarch64)
+    oldest_rust=$(folder_for aarch64 <(echo "${packages[@]}"))
+    once "$oldest_rust" micromamba create -y -q -p "$oldest_rust" -c conda-forge "${packages[@]}"
+}
 
 create_test_data() {
     "$python" tests/peers/node_cases.py "$ANABRANCH_ONNX_NODE_TESTS"

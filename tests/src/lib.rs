@@ -8,10 +8,14 @@ use std::path::{Path, PathBuf};
 use anabranch::{ErrorKind, Model, Result, Tensor, Tensors};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/library.md")]
+#[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/ascend.md")]
 #[doc = include_str!("../../docs/cuda.md")]
+#[doc = include_str!("../../docs/devices.md")]
 #[doc = include_str!("../../docs/executor.md")]
+#[doc = include_str!("../../docs/export.md")]
+#[doc = include_str!("../../docs/gradients.md")]
+#[doc = include_str!("../../docs/library.md")]
 #[doc = include_str!("../../docs/simulator.md")]
 #[doc = include_str!("../../docs/streams.md")]
 struct Manual;

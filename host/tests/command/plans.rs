@@ -149,3 +149,11 @@ fn a_take_that_stages_nothing_gets_a_loop_with_no_prefetch() {
         .write("g.json", format!(r#"{{"buffers": [{{"name": "b", "bytes": 64}}], "kernels": [{kernels}]}}"#));
     assert!(folder.run("plan g.json --streams 2").stdout.contains(" sunk\n"));
 }
+
+#[test]
+fn a_plan_of_version_1_opens_whole() {
+    let stored =
+        std::fs::read_to_string(repository_file("host/tests/command/stored/version-1.json")).unwrap();
+    let parse = |json: &str| serde_json::from_str::<serde_json::Value>(json).unwrap();
+    assert_eq!(parse(&anabranch::Plan::from_json(&stored).unwrap().to_json()), parse(&stored));
+}

@@ -172,7 +172,7 @@ fn a_checkpoint_is_refused_for_a_model_that_differs_only_in_an_attribute() {
 #[test]
 fn a_checkpoint_of_version_1_resumes() {
     let folder = with_task();
-    folder.copy("host/tests/command/checkpoints", "version-1.safetensors");
+    folder.copy("host/tests/command/stored", "version-1.safetensors");
     let resumed = folder.json(&format!("{TRAIN} --epochs 3 --checkpoint version-1.safetensors --resume"), 0);
     let loss = |report: &Value| report["loss"].as_f64().unwrap();
     assert_eq!((&resumed["resumed_steps"], &resumed["steps"]), (&14.into(), &21.into()));

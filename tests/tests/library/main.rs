@@ -1,8 +1,8 @@
 //! The library as an application uses it.
 
 mod fusion;
+mod manual;
 mod operators;
-mod porting;
 mod ranks;
 mod running;
 mod simulation;
