@@ -169,8 +169,12 @@ impl Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tensor({}", self.ty)?;
-        if self.ty.elements() <= 64 {
-            write!(f, " = {:?}", self.to_f64())?;
+        match &*self.storage {
+            _ if self.ty.elements() > 64 => (),
+            Storage::F32(values) => write!(f, " = {values:?}")?,
+            Storage::I64(values) => write!(f, " = {values:?}")?,
+            Storage::I32(values) => write!(f, " = {values:?}")?,
+            Storage::Bool(values) => write!(f, " = {values:?}")?,
         }
         write!(f, ")")
     }
