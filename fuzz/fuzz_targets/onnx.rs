@@ -35,16 +35,16 @@ fuzz_target!(|bytes: &[u8]| {
 /// The outputs on the CPU and on the simulator.
 fn run(model: &Model) -> Option<[Tensors; 2]> {
     let options = CompileOptions::new().streams(2).folding_limit(1 << 18);
-    let [tuned, plain] = DEVICES.clone().map(|device| {
-        let compiled = model.compile(&options.clone().device(device));
+    let compile = |device: &Device| {
+        let compiled = model.compile(&options.clone().device(device.clone()));
         compiled.inspect_err(|error| assert_ne!(error.kind(), ErrorKind::UnsafePlan, "{error}")).ok()
-    });
-    let (tuned, plain) = (tuned?, plain?);
-    let memory = plain.memory();
+    };
+    let plain = compile(&DEVICES[1])?;
     let input_bytes: usize = plain.inputs().map(|(_, ty)| ty.bytes()).sum();
-    if input_bytes as u64 + memory.feature_bytes + memory.output_bytes > 1 << 17
-        || plain.plan().makespan()? > 30_000
-    {
+    let bytes = input_bytes as u64 + plain.memory().feature_bytes + plain.memory().output_bytes;
+    // The CPU's tables may grow with the tensors.
+    let tuned = (bytes < 1 << 24).then(|| compile(&DEVICES[0]))??;
+    if bytes > 1 << 17 || plain.plan().makespan()? > 30_000 {
         return None;
     }
     let input = |ty: &TensorType| match ty.dtype() {

@@ -15,3 +15,10 @@ pub(crate) fn reserved<T>(len: usize) -> Result<Vec<T>> {
     let mut list = Vec::new();
     list.try_reserve_exact(len).map(|()| list).map_err(|_| out_of_memory::<T>(len))
 }
+
+/// A list of `item` of each number below `len`.
+pub(crate) fn tabulated<T>(len: usize, item: impl FnMut(usize) -> T) -> Result<Vec<T>> {
+    let mut list = reserved(len)?;
+    list.extend((0..len).map(item));
+    Ok(list)
+}

@@ -137,12 +137,15 @@ impl Op {
             Self::MatMul { .. } => inputs[0].shape()[inputs[0].rank() - 1],
             Self::Conv { window, .. } => inputs[1].stride(0).max(window.taps()),
             Self::ConvTranspose { window, groups } => window.taps() * (inputs[1].shape()[0] / groups).max(1),
-            Self::Pool { window, .. } => window.taps(),
+            Self::Pool { window, .. } | Self::Taps { tapping: Tapping::Fold | Tapping::Unpool, window } => {
+                window.taps()
+            }
+            Self::Correlate(window) => inputs[0].shape()[0] * window.outputs(),
             Self::Interpolate { .. } => inputs[1].shape()[1],
             _ => 1,
         };
         let read = inputs.iter().map(|input| input.elements()).max().unwrap_or(0);
-        let reads_all = matches!(self, Self::Reduce { .. } | Self::ScatterNd(_) | Self::Correlate(_));
+        let reads_all = matches!(self, Self::Reduce { .. } | Self::ScatterNd(_));
         (output.elements() as u64 * for_each_element as u64).max(if reads_all { read as u64 } else { 0 })
     }
 

@@ -78,10 +78,10 @@ impl Window {
         let mut divisor = 1;
         for axis in self.0.iter().rev() {
             let (before, after) = if count_padding { (axis.pad_before, axis.pad_after) } else { (0, 0) };
-            let counted = -before..axis.input as isize + after;
-            divisor *= (0..axis.kernel)
-                .filter(|&tap| counted.contains(&axis.reach(output % axis.output, tap)))
-                .count();
+            let first = axis.reach(output % axis.output, 0);
+            let taps_below =
+                |place: isize| ((place - first).max(0) as usize).div_ceil(axis.dilation).min(axis.kernel);
+            divisor *= taps_below(axis.input as isize + after).saturating_sub(taps_below(-before));
             output /= axis.output;
         }
         divisor

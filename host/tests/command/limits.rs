@@ -152,6 +152,30 @@ fn a_tensor_past_its_limits_is_refused_and_one_past_the_memory_fails_the_run() {
 }
 
 #[test]
+fn planning_a_huge_window_takes_no_table_that_cannot_be_had() {
+    let folder = capped_at(256);
+    let write = |op_type, kernel: i64, pad: i64| {
+        let list = |(name, ints): (&str, Vec<i64>)| proto::Attribute {
+            name: Some(name.into()),
+            ints,
+            r#type: Some(7),
+            ..Default::default()
+        };
+        let attribute = [("kernel_shape", vec![kernel]), ("pads", vec![pad, 0])].map(list).to_vec();
+        folder.write_model(
+            "m.onnx",
+            graph(&["1", "1", "4"], vec![proto::Node { attribute, ..node(op_type, &["x"], "y") }], vec![]),
+        );
+    };
+    for (op_type, kernel) in [("MaxPool", 2), ("MaxPool", 1 << 30), ("AveragePool", 1 << 30)] {
+        write(op_type, kernel, 1 << 30);
+        folder.json("plan m.onnx", 0);
+    }
+    write("AveragePool", 2, 1 << 30);
+    assert!(folder.json("plan m.onnx", 3)["error"].as_str().unwrap().contains("out of memory"));
+}
+
+#[test]
 fn weights_cannot_multiply_their_external_file() {
     let folder = capped_at(256);
     folder.write("w.data", vec![0; 8 << 20]);

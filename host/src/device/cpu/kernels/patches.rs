@@ -50,7 +50,12 @@ pub struct Patches {
 }
 
 impl Patches {
-    pub const AXIS_LIMIT: usize = AXES;
+    /// Each tap takes an entry of a table, and a pooling can ask for any number of them.
+    const TAP_LIMIT: usize = 1 << 16;
+
+    pub fn can_serve(window: &Window) -> bool {
+        window.0.len() <= AXES && window.taps() <= Self::TAP_LIMIT
+    }
 
     /// `image` is `[batch, channels, …]`, with adjacent channels and no negative stride.
     pub fn of_image(window: &Window, image: &Layout, depth: usize) -> Self {
@@ -148,21 +153,23 @@ impl Patches {
 
     /// A range that holds the start of every pixel that these patches see.
     pub fn extent(&self, patches: Range<usize>) -> Range<usize> {
-        let (mut low, mut high) = (usize::MAX, 0);
-        let mut origins = self.origins(patches.start);
-        for origin in patches.map(|_| origins.advance()) {
-            let nearest = |tap: &Tap| {
-                let inside =
-                    |at: usize| (origin.place[at] + tap.steps[at]).clamp(0, self.axes[at].input as isize - 1);
-                origin.offset.wrapping_add(distance(
-                    std::array::from_fn(|at| inside(at) - origin.place[at]),
-                    self.strides,
-                ))
+        let nearest = |patch: usize, tap: &Tap| {
+            let (image, outputs) = digits(patch, self.axes.map(|axis| axis.output));
+            let inside = |at: usize| {
+                let axis = self.axes[at];
+                (axis.reach(outputs[at], 0) + tap.steps[at]).clamp(0, axis.input as isize - 1)
             };
-            (low, high) =
-                (low.min(nearest(&self.taps[0])), high.max(nearest(&self.taps[self.taps.len() - 1])));
-        }
-        low..high + 1
+            distance(std::array::from_fn(inside), self.strides) + image * self.image_stride
+        };
+        // No offset falls as an index rises, so the extremes are where a line, a plane or an image starts or ends.
+        let [planes, lines, columns] = self.axes.map(|axis| axis.output);
+        let blocks = [1, columns, lines * columns, planes * lines * columns].into_iter();
+        let starts = blocks.clone().map(|block| patches.start.next_multiple_of(block));
+        let ends = blocks.map(|block| (patches.end / block * block).wrapping_sub(1));
+        let is_among = |patch: &usize| patches.contains(patch);
+        let low = starts.filter(is_among).map(|patch| nearest(patch, &self.taps[0])).min();
+        let high = ends.filter(is_among).map(|patch| nearest(patch, &self.taps[self.taps.len() - 1])).max();
+        low.unwrap_or(0)..high.map_or(0, |high| high + 1)
     }
 }
 
@@ -222,4 +229,22 @@ fn digits(mut number: usize, lens: [usize; AXES]) -> (usize, [usize; AXES]) {
 #[inline(always)]
 fn distance(steps: [isize; AXES], strides: [isize; AXES]) -> usize {
     (0..AXES).fold(0, |sum: usize, at| sum.wrapping_add_signed(steps[at].wrapping_mul(strides[at])))
+}
+
+#[test]
+fn an_extent_is_just_that_of_its_patches() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    for _ in 0..2000 {
+        let axes = [(); AXES].map(|()| {
+            let [input, output, kernel, stride, dilation] = [(); 5].map(|()| rng.usize(1..4));
+            WindowAxis { input, output, kernel, stride, dilation, pad_before: rng.isize(-1..3), pad_after: 0 }
+        });
+        let (window, strides) = (Window(axes.to_vec()), (0..5).map(|_| rng.isize(0..50)).collect());
+        let patches = Patches::of_image(&window, &Layout { offset: 0, shape: Vec::new(), strides }, 1);
+        let start = rng.usize(..3 * window.outputs());
+        let range = start..rng.usize(start..3 * window.outputs()) + 1;
+        let each = || range.clone().map(|patch| patches.extent(patch..patch + 1));
+        let whole = each().map(|own| own.start).min().unwrap()..each().map(|own| own.end).max().unwrap();
+        assert_eq!(patches.extent(range), whole);
+    }
 }

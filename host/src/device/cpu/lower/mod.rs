@@ -97,7 +97,7 @@ impl Lowering<'_> {
             }
             Op::MatMul { transposed_rhs, epilogue } => self.matmul(step, *transposed_rhs, *epilogue),
             Op::ConvTranspose { window, groups } => self.conv_transpose(step, window, *groups),
-            Op::Conv { window, .. } | Op::Pool { window, .. } if window.0.len() > Patches::AXIS_LIMIT => {
+            Op::Conv { window, .. } | Op::Pool { window, .. } if !Patches::can_serve(window) => {
                 self.plain(step)
             }
             Op::Conv { window, groups, epilogue }

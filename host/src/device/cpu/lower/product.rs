@@ -5,6 +5,7 @@ use super::addends::Addends;
 use super::job::{Job, Lhs};
 use super::places::{Place, channels_last, row_major};
 use super::tiles::Tile;
+use crate::allocate::tabulated;
 use crate::device::cpu::kernels::{Border, Patches, overlap_add};
 use crate::error::Result;
 use crate::model::Step;
@@ -101,8 +102,7 @@ impl Lowering<'_> {
             let starts = a.layout.outer(a.rank() - 2).broadcast(stack);
             let numbers = Layout::dense(b_stack).broadcast(stack);
             let mut lhs = Lhs::matrix(a, depth);
-            lhs.stack =
-                (0..starts.elements()).map(|at| (starts.position(at), numbers.position(at))).collect();
+            lhs.stack = tabulated(starts.elements(), |at| (starts.position(at), numbers.position(at)))?;
             lhs
         };
         let order = row_major(shape.len());

@@ -6,6 +6,7 @@ use super::Lowering;
 use super::addends::Addends;
 use super::places::{Place, channels_last};
 use super::tiles::Tile;
+use crate::allocate::tabulated;
 use crate::device::cpu::kernels::{Combine, Patches, WindowKernel};
 use crate::error::Result;
 use crate::model::Step;
@@ -14,11 +15,10 @@ use crate::ops::{Epilogue, Pooling, Window};
 impl Lowering<'_> {
     pub fn pool(&mut self, step: &Step, window: &Window, pooling: Pooling) -> Result<Place> {
         let combine = match pooling {
-            Pooling::Average { count_padding } => Combine::Average(
-                (0..window.outputs())
-                    .map(|output| 1.0 / window.divisor(output, count_padding) as f32)
-                    .collect(),
-            ),
+            Pooling::Average { count_padding } => {
+                let scale = |output| 1.0 / window.divisor(output, count_padding) as f32;
+                Combine::Average(Arc::new(tabulated(window.outputs(), scale)?))
+            }
             _ => Combine::Max,
         };
         self.sweep(step, window, &combine, None, &Addends::default())

@@ -19,7 +19,7 @@ use sliding::Sliding;
 pub enum Combine {
     Max,
     /// With the reciprocal of each output's divisor.
-    Average(Arc<[f32]>),
+    Average(Arc<Vec<f32>>),
     /// With weights of `[taps, channels]`.
     Weighted {
         epilogue: Epilogue,
