@@ -1,6 +1,6 @@
 //! Where tables that grow and shrink keep their entries.
 
-use core::ops::DerefMut;
+use core::ops::{Deref, DerefMut};
 
 /// A kind of memory for tables. The core brings [`Fixed`]; a host with a heap can bring another, and share
 /// all the logic.
@@ -25,14 +25,32 @@ pub trait List<T>: DerefMut<Target = [T]> {
 pub struct Fixed<const N: usize>;
 
 impl<const N: usize> Storage for Fixed<N> {
-    type List<T> = heapless::Vec<T, N>;
+    type List<T> = FixedList<T, N>;
 }
 
-impl<T, const N: usize> List<T> for heapless::Vec<T, N> {
-    const EMPTY: Self = Self::new();
+/// Wrapped, so that no other crate's type is part of the interface.
+#[derive(Debug)]
+pub struct FixedList<T, const N: usize>(heapless::Vec<T, N>);
+
+impl<T, const N: usize> List<T> for FixedList<T, N> {
+    const EMPTY: Self = Self(heapless::Vec::new());
     const CAPACITY: usize = N;
 
     fn try_push(&mut self, item: T) -> Result<(), T> {
-        self.push(item)
+        self.0.push(item)
+    }
+}
+
+impl<T, const N: usize> Deref for FixedList<T, N> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T, const N: usize> DerefMut for FixedList<T, N> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.0
     }
 }

@@ -26,7 +26,7 @@ pub enum ErrorKind {
     DoesNotFit,
     /// The device is missing, is out of memory, streams or events, or failed.
     Device,
-    /// A user's kernel or callback returned an error or panicked.
+    /// A user's kernel, callback or test returned an error or panicked.
     Kernel,
     /// The loss is no longer a finite number.
     Diverged,
@@ -126,6 +126,31 @@ impl Error {
         let error =
             Self::new(ErrorKind::UnsafePlan, format_args!("the plan is unsafe: {}", faults.join("; ")));
         Self(Box::new(Details { faults, ..*error.0 }))
+    }
+}
+
+/// An error of one's own, as a test on the [simulator](crate::Simulation) may return. Ours keep their kinds.
+impl From<BoxedError> for Error {
+    fn from(cause: BoxedError) -> Self {
+        Self::from_user(cause)
+    }
+}
+
+impl From<&str> for Error {
+    fn from(message: &str) -> Self {
+        Self::new(ErrorKind::Kernel, message)
+    }
+}
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        Self::new(ErrorKind::Kernel, message)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(cause: std::io::Error) -> Self {
+        Self::io(cause)
     }
 }
 

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Error, Result, ensure};
 use crate::limits::{PIPE, SizeLimit};
 
+/// As many as Linux follows.
+const LINK_LIMIT: usize = 40;
+
 pub(crate) trait Source: Read + Seek {}
 
 impl<T: Read + Seek> Source for T {}
@@ -51,12 +54,15 @@ pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
 /// The file that `path` leads to through any links, and a new one beside it with the same permissions.
 fn stand_in_for(path: &Path) -> io::Result<(PathBuf, tempfile::NamedTempFile)> {
     let old = path.metadata().ok();
-    let path = match &old {
+    match &old {
         Some(old) if old.is_dir() => return Err(io::Error::other("it is a folder")),
         Some(old) if !old.is_file() => return Err(io::Error::other("it is not a regular file")),
-        Some(_) => path.canonicalize()?,
-        None => path.to_owned(),
-    };
+        _ => (),
+    }
+    let follow = |link: &PathBuf| link.read_link().ok().map(|target| link.with_file_name(target));
+    let end =
+        std::iter::successors(Some(path.to_owned()), follow).take(LINK_LIMIT).find(|path| !path.is_symlink());
+    let path = end.ok_or_else(|| io::Error::other("its links go round in a circle"))?;
     // `File::create_new` gives the usual permissions, where a temporary file's are private.
     let new = tempfile::Builder::new()
         .make_in(path.parent().unwrap_or(Path::new("")), |path| File::create_new(path))?;

@@ -70,7 +70,7 @@ pub struct Adjuster<'g> {
 
 impl<'g> Adjuster<'g> {
     /// An adjuster that prefetches if the fetches share nothing with the step but the features that they write,
-    /// and either cost more than the two waits that it takes or may not run on stream 0.
+    /// may run on another stream than 0, and either cost more than the two waits that it takes or may not run on 0.
     #[inline(never)]
     pub fn new(graph: Graph<'g>) -> Result<Self, AdjustError> {
         let prefetches = can_prefetch(&graph)? && wants_prefetch(&graph);
@@ -187,6 +187,9 @@ fn list_fetched_features(graph: &Graph<'_>, features: &mut heapless::Vec<BufferI
 fn wants_prefetch(graph: &Graph<'_>) -> bool {
     let (mut cost, mut is_pinned_away) = (0, false);
     for fetch in graph.kernels().iter().filter(|kernel| kernel.role() == KernelRole::Fetch) {
+        if fetch.streams() == StreamSet::first(1) {
+            return false;
+        }
         cost += fetch.cost();
         is_pinned_away |= !fetch.streams().contains(StreamId(0));
     }

@@ -107,6 +107,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()>;
     /// Says that the caller holds none of our locks, so that a device with no threads may run some work.
     fn breathe(&self) {}
+    /// Says that the host has been given this failure of a release, which a drop would have lost.
+    fn note_heard(&self, _: &Error) {}
     /// Says that the host is about to use this memory, which no queued work does.
     fn touch(&self, memory: Raw, label: Label, is_write: bool) -> Result<()>;
     /// Takes a stream, or an event that has been recorded.
@@ -238,7 +240,7 @@ impl Owned {
             Err(_) => return Ok(()),
         };
         owned.is_released = true;
-        owned.backend.release(owned.resource)
+        owned.backend.release(owned.resource).inspect_err(|failure| owned.backend.note_heard(failure))
     }
 }
 

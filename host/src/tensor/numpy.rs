@@ -14,7 +14,10 @@ use crate::error::{Context, Result, ensure, invalid, unsupported};
 use crate::{files, limits};
 
 /// NumPy itself reads no longer header.
-const HEADER_LIMIT: u64 = 10_000;
+const HEADER_LIMIT: usize = 10_000;
+
+/// The most bytes before the header.
+const PREFIX_BYTES: usize = 12;
 
 /// More than the headers of an array and of its entry in an archive.
 const ENTRY_OVERHEAD: usize = 512;
@@ -103,15 +106,18 @@ fn write_array<T: npyz::AutoSerialize>(
 
 /// The parser takes a header's stated length on trust, and time that is exponential in its nesting.
 fn check_header(start: &[u8]) -> Result<()> {
-    let header = match *start {
-        [0x93, _, _, _, _, _, 1, _, a, b, ref rest @ ..] => rest.get(..u16::from_le_bytes([a, b]).into()),
+    let (len, rest) = match *start {
+        [0x93, _, _, _, _, _, 1, _, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]).into(), rest),
         [0x93, _, _, _, _, _, _, _, a, b, c, d, ref rest @ ..] => {
-            rest.get(..u32::from_le_bytes([a, b, c, d]) as usize)
+            (u32::from_le_bytes([a, b, c, d]) as usize, rest)
         }
-        _ => None,
+        [b'P', b'K', ..] => return Err(invalid!("it is an .npz archive, and not one .npy array")),
+        _ => (1, &[][..]),
     };
-    let header =
-        header.ok_or_else(|| invalid!("not a .npy array, or a truncated one (it has no whole header)"))?;
+    ensure!(len <= HEADER_LIMIT, "its header has {len} bytes, past the limit of {HEADER_LIMIT}");
+    let header = rest
+        .get(..len)
+        .ok_or_else(|| invalid!("not a .npy array, or a truncated one (it has no whole header)"))?;
     let brackets = header.iter().filter(|byte| b"{[(".contains(byte)).count();
     ensure!(brackets <= 4, "the header describes nested records, not an array of numbers");
     Ok(())
@@ -121,7 +127,7 @@ fn read_array(mut reader: impl Read, len: u64) -> Result<Tensor> {
     let mut start = Vec::new();
     reader
         .by_ref()
-        .take(HEADER_LIMIT)
+        .take((PREFIX_BYTES + HEADER_LIMIT) as u64)
         .read_to_end(&mut start)
         .map_err(|cause| invalid!("damaged ({cause})"))?;
     check_header(&start)?;

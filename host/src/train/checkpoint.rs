@@ -193,7 +193,7 @@ impl Checkpoint {
     /// Takes the values of `saved`, if that is of the same training.
     pub fn resume_from(&mut self, saved: Self) -> Result<()> {
         ensure!(
-            saved.data_id == self.data_id,
+            saved.data_id == self.data_id || saved.data_id.is_empty() || self.data_id.is_empty(),
             "it was made with other data or in another order ({}), not with {}",
             saved.data_id,
             self.data_id

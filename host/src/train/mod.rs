@@ -10,6 +10,7 @@ mod session;
 mod team;
 mod writer;
 
+use std::any::Any;
 use std::path::Path;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ pub use dataset::{Batches, Dataset};
 pub use options::{Progress, TrainOptions};
 
 use crate::device::LoopForm;
-use crate::error::{BoxedError, Result};
+use crate::error::{BoxedError, Result, failure};
 use crate::executor::End;
 use crate::model::{Model, Recipe};
 use crate::report::Trace;
@@ -39,25 +40,33 @@ impl Model {
     /// let batches = Dataset::new(arrays)?.batches(4, 20, Some(0))?;
     /// let recipe = Recipe::new(Loss::CrossEntropy, Optimizer::adam(0.01)?);
     /// let trained = model.train(&recipe, batches, TrainOptions::new().random_weights(0).loss_window(3))?;
+    /// trained.check()?;
     /// assert!(trained.steps() == 60 && trained.loss() < Some(1.0));
     /// # Ok::<(), anabranch::Error>(())
     /// ```
     ///
     /// Data that fails or stalls, and a checkpoint that cannot be written, are no errors here, since the weights
-    /// are not lost: see [`Trained::end`]. A loss that is no longer finite is one, and
+    /// are not lost: see [`Trained::check`]. A loss that is no longer finite is one, and
     /// leaves the last checkpoint as it was.
     pub fn train<E: Into<BoxedError>>(
         &self,
         recipe: &Recipe,
         batches: impl IntoIterator<Item = Result<Tensors, E>, IntoIter: Send + 'static>,
-        options: TrainOptions,
+        mut options: TrainOptions,
     ) -> Result<Trained> {
-        session::train(self, recipe, Box::new(feeder::Erased(batches.into_iter())), options)
+        let batches = batches.into_iter();
+        if let Some(own) =
+            (&batches as &dyn Any).downcast_ref::<Batches>().filter(|_| options.data_id.is_empty())
+        {
+            options.data_id = own.id();
+        }
+        session::train(self, recipe, Box::new(feeder::Erased(batches)), options)
     }
 }
 
 /// What came of training.
 #[derive(Debug)]
+#[must_use = "the data may have failed; see `check`"]
 pub struct Trained {
     model: Model,
     checkpoint: Checkpoint,
@@ -93,6 +102,15 @@ impl Trained {
     /// Why there were no more steps: [`End::EndOfData`] if every batch was trained on.
     pub fn end(&self) -> &End {
         &self.end
+    }
+
+    /// Fails if training was cut short by its data, or if its checkpoint could not be written.
+    pub fn check(&self) -> Result<()> {
+        match &self.end {
+            End::ProducerFailed(cause) | End::CheckpointFailed(cause) => Err(cause.clone()),
+            End::Stalled => Err(failure!(Timeout, "no batch came after step {}", self.steps())),
+            _ => Ok(()),
+        }
     }
 
     /// The time from the start of the first launch to the end of the last.

@@ -96,8 +96,8 @@ impl TrainOptions {
         Self { resumes, ..self }
     }
 
-    /// Describes the batches and their order, as [`Batches::id`](crate::Batches::id) does. A checkpoint that was
-    /// made with another description is not resumed.
+    /// Describes the batches and their order, which for [`Batches`](crate::Batches) is their `id` by default. A checkpoint
+    /// that was made with another description is not resumed; with none on either side, it is taken on trust.
     pub fn data_id(self, id: &str) -> Self {
         Self { data_id: id.to_owned(), ..self }
     }

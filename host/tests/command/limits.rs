@@ -96,6 +96,7 @@ fn an_archive_that_would_unpack_to_too_much_is_not_unpacked() {
     let start = [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes()].concat();
     folder.write("claim.npy", &start);
     folder.assert_bad_input("run digits.onnx --input claim.npy", &["after 0 of the 512000000 values"]);
+    folder.assert_bad_input("run digits.onnx --input image=images.npz", &["is an .npz archive"]);
 
     let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
     archive.start_file("image.npy", zip::write::SimpleFileOptions::default()).unwrap();

@@ -79,6 +79,29 @@ fn an_output_goes_through_a_link_keeps_its_permissions_and_replaces_no_device() 
     assert!(folder.path("out.npz").is_symlink() && Tensors::load(folder.path("private/real.npz")).is_ok());
     assert_eq!(folder.path("out.npz").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
+    symlink("private/new.npz", folder.path("early.npz")).unwrap();
+    folder.json(&format!("{RUN} --output early.npz"), 0);
+    assert!(folder.path("early.npz").is_symlink() && folder.path("private/new.npz").is_file());
+    symlink("circle.npz", folder.path("circle.npz")).unwrap();
+    folder.assert_bad_input(&format!("{RUN} --output circle.npz"), &["circle.npz", "links"]);
+
     let _socket = std::os::unix::net::UnixListener::bind(folder.path("socket.npz")).unwrap();
     folder.assert_bad_input(&format!("{RUN} --output socket.npz"), &["socket.npz", "not a regular file"]);
+}
+
+#[test]
+fn no_output_replaces_what_it_is_made_from() {
+    let folder = Folder::with_digits();
+    folder.copy("examples", "fork.json");
+    folder.write("list.csv", "id,lower,upper,size,note\na,0,1,1,keep this\n");
+    for (command, file) in [
+        (RUN, "images.npz"),
+        ("plan digits.onnx --dim batch=1", "digits.onnx"),
+        ("plan fork.json", "fork.json"),
+        ("pack list.csv", "list.csv"),
+    ] {
+        let before = folder.read(file);
+        folder.assert_bad_input(&format!("{command} --output ./{file}"), &[file, "also an input"]);
+        assert_eq!(folder.read(file), before);
+    }
 }

@@ -157,3 +157,21 @@ fn a_plan_of_version_1_opens_whole() {
     let parse = |json: &str| serde_json::from_str::<serde_json::Value>(json).unwrap();
     assert_eq!(parse(&anabranch::Plan::from_json(&stored).unwrap().to_json()), parse(&stored));
 }
+
+#[test]
+fn a_fetch_that_is_pinned_to_the_first_stream_pays_for_no_staging() {
+    let folder = Folder::new();
+    let plan = |fetch: u8| {
+        let kernels = [
+            serde_json::json!({"name": "dma", "role": "fetch", "writes": ["a"], "streams": [fetch], "cost": 20}),
+            serde_json::json!({"name": "filter", "reads": ["a"], "streams": [1 - fetch], "cost": 50}),
+        ];
+        folder.write(
+            "g.json",
+            serde_json::json!({"buffers": [{"name": "a", "bytes": 64}], "kernels": kernels}).to_string(),
+        );
+        let report = folder.json("plan g.json", 0);
+        ["kernels", "arena_bytes", "makespan"].map(|field| report[field].as_u64().unwrap())
+    };
+    assert_eq!([plan(0), plan(1)], [[2, 64, 70], [3, 128, 51]]);
+}

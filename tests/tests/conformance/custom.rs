@@ -44,7 +44,7 @@ fn a_custom_operator_is_planned_among_the_others(device: &Device) -> Result<()> 
         .node(Node::new("Concat", &["sum", "kept"], &["y"]).attribute("axis", 0));
     let model = model.output("y").output("mask").output("none").build()?;
     let mut executable = model.compile(&CompileOptions::new().device(device.clone()).streams(2))?;
-    let inputs = |last: f32| Ok(Tensors::from([("x", Tensor::new([2, 2], vec![1., 2., 3., last])?)]));
+    let inputs = |last: f32| Tensor::new([2, 2], vec![1., 2., 3., last]).map(|x| Tensors::from([("x", x)]));
     for count in [0f32, 1.] {
         let outputs = executable.run(&inputs(0.)?)?;
         assert_eq!(

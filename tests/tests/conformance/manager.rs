@@ -66,7 +66,7 @@ fn d1_lookups_and_syncs_are_safe_while_streams_come_and_go(device: &Device) -> R
                 .try_for_each(|other| other.sync(None))?;
             device.sync_all(None)?;
             assert_eq!(ints(&stream, &x)?, [round * 10 + 1]);
-            Ok(())
+            Ok::<_, Error>(())
         })
     };
     std::thread::scope(|scope| {

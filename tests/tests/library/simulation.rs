@@ -183,3 +183,27 @@ fn a_callback_may_close_a_queue_whose_put_the_driver_fails() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_sweep_fails_with_a_kernel_that_nobody_waited_for() {
+    let sweep = |end: fn(Stream)| {
+        Simulation::new().sweep(0..5, |device| {
+            let stream = device.create_stream()?;
+            stream.launch("check", [], [], |[], []| Err("one is not two".into()))?;
+            end(stream);
+            Ok(())
+        })
+    };
+    anabranch_tests::assert_fails(sweep(drop), ErrorKind::Kernel, "one is not two");
+    sweep(|stream| assert!(stream.sync(None).is_err())).unwrap();
+    sweep(|stream| assert!(stream.destroy().is_err())).unwrap();
+    sweep(|stream| assert!(stream.recover().unwrap().is_some())).unwrap();
+}
+
+#[test]
+fn a_sweep_takes_errors_of_ones_own() {
+    let outcome = Simulation::new().sweep(3..5, |_| Err("mine".into()));
+    anabranch_tests::assert_fails(outcome, ErrorKind::Kernel, "seed 3: mine");
+    let outcome = Simulation::new().sweep(0..1, |_| Ok(std::fs::read("no such file").map(drop)?));
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Io);
+}

@@ -205,14 +205,13 @@ fn a_run_that_stops_or_fails_at_any_step_resumes_to_the_same_bits() -> Result<()
 fn a_checkpoint_of_other_training_is_refused() -> Result<()> {
     let path = scratch_file("other");
     let train = |recipe: Recipe, seed| {
-        let batches = samples(4).batches(4, 1, Some(seed))?;
         mlp().train(
             &recipe,
-            batches.clone(),
-            TrainOptions::new().checkpoint(&path).resume(true).data_id(&batches.id()),
+            samples(4).batches(4, 1, Some(seed))?,
+            TrainOptions::new().checkpoint(&path).resume(true),
         )
     };
-    train(recipe(), 0)?;
+    train(recipe(), 0)?.check()?;
     let before = std::fs::read(&path).unwrap();
     assert_refused(train(recipe(), 1), ErrorKind::Invalid, &["other.safetensors", "seed 0", "seed 1"]);
     assert_refused(
@@ -289,6 +288,7 @@ fn a_checkpoint_that_cannot_be_written_does_not_lose_the_weights() -> Result<()>
         .on_progress(move |_| _ = std::fs::remove_dir_all(&folder));
     let train = |options| mlp().train(&recipe(), samples(8).batches(4, 1, None)?, options);
     let trained = train(options)?;
+    assert_eq!(trained.check().unwrap_err().kind(), ErrorKind::Io);
     assert!(matches!(trained.end(), End::CheckpointFailed(cause) if cause.kind() == ErrorKind::Io));
     assert_eq!(result(&trained), result(&train(TrainOptions::new())?));
     Ok(())

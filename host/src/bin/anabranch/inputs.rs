@@ -5,23 +5,8 @@ use std::path::Path;
 
 use anabranch::{DType, Executable, Model, Tensor, Tensors};
 
+use crate::paths::has_extension;
 use crate::report::{Failure, tell};
-
-pub fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
-}
-
-/// Fails before any work is done if `what` cannot be written to `path`.
-pub fn check_output(path: Option<&Path>, what: &str, extension: &str) -> Result<(), Failure> {
-    let Some(path) = path else { return Ok(()) };
-    if !has_extension(path, extension) {
-        return Err(Failure::usage(format_args!(
-            "{what} written as .{extension}, so {} must end in that",
-            path.display()
-        )));
-    }
-    Ok(anabranch::check_writable(path)?)
-}
 
 /// Reads every `--input`, and converts the arrays to the model's types.
 pub fn read(model: &Model, arguments: &[String]) -> Result<Tensors, Failure> {

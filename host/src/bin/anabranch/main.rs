@@ -6,6 +6,7 @@ mod devices;
 mod inputs;
 mod job;
 mod pack;
+mod paths;
 mod plan;
 mod report;
 mod run;

@@ -5,13 +5,14 @@ use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::report::{ANSWER_IS_NO, Failure, Report, counted};
-use crate::{args, inputs};
+use crate::{args, paths};
 
 /// Whoever states a capacity needs it met, and will wait longer for that.
 const CAPACITY_EFFORT: f64 = 10.0;
 
 pub fn pack(arguments: &args::Pack) -> Result<Report, Failure> {
-    inputs::check_output(arguments.output.as_deref(), "a packed list is", "csv")?;
+    paths::check_output(arguments.output.as_deref(), "a packed list is", "csv")?;
+    paths::check_apart(arguments.output.as_deref(), &[&arguments.buffers])?;
     let list = BufferList::load(&arguments.buffers)?;
     let factor = arguments.effort.unwrap_or(if arguments.capacity.is_some() { CAPACITY_EFFORT } else { 1.0 });
     let effort = (BufferList::DEFAULT_EFFORT as f64 * factor) as u64;

@@ -4,13 +4,16 @@ use std::path::Path;
 
 use anabranch::{Device, ErrorKind, KernelGraph, Model, Plan};
 
-use crate::args;
-use crate::inputs::{self, has_extension};
+use crate::paths::{self, has_extension};
 use crate::report::{ANSWER_IS_NO, Failure, Report, counted};
+use crate::{args, inputs};
 
 pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     let is_model = !["json", "plan"].iter().any(|extension| has_extension(&arguments.source, extension));
-    arguments.outputs.iter().try_for_each(|path| check_output(path, is_model))?;
+    for path in &arguments.outputs {
+        check_output(path, is_model)?;
+        paths::check_apart(Some(path), &[&arguments.source])?;
+    }
     let (target, mut report) = (&arguments.target, Report::default());
     if !is_model {
         if !target.dims.is_empty() || !target.inputs.is_empty() {
@@ -47,7 +50,7 @@ fn check_output(path: &Path, is_model: bool) -> Result<(), Failure> {
             path.display()
         )));
     };
-    inputs::check_output(Some(path), "plans are", extension)
+    paths::check_output(Some(path), "plans are", extension)
 }
 
 fn finish(mut report: Report, plan: &Plan, unit: &str, arguments: &args::Plan) -> Result<Report, Failure> {

@@ -9,7 +9,7 @@ use anabranch::{
 use cpu_time::ProcessTime;
 
 use crate::report::{Failure, Report, counted};
-use crate::{args, inputs, summary};
+use crate::{args, inputs, paths, summary};
 
 struct Source {
     /// For an offline model, one with the same inputs, by which to read them.
@@ -19,7 +19,7 @@ struct Source {
 
 impl Source {
     fn load(path: &Path, place: &args::Place) -> anabranch::Result<Self> {
-        if !inputs::has_extension(path, "om") {
+        if !paths::has_extension(path, "om") {
             return Ok(Self { model: Model::load(path)?, offline: None });
         }
         let device = if place.device.trim().eq_ignore_ascii_case("auto") { "acl:0" } else { &place.device };
@@ -53,8 +53,9 @@ pub fn save_trace(report: &mut Report, trace: &Trace, path: &Path) -> Result<(),
 }
 
 pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
-    inputs::check_output(arguments.output.as_deref(), "outputs are", "npz")?;
-    inputs::check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
+    paths::check_output(arguments.output.as_deref(), "outputs are", "npz")?;
+    paths::check_apart(arguments.output.as_deref(), &arguments.target.inputs)?;
+    paths::check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
     let options = arguments
         .trace
         .points()

@@ -4,14 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use anabranch::{Batches, End, Loss, Model, Optimizer, Recipe, TrainOptions, Trained};
+use anabranch::{Batches, Loss, Model, Optimizer, Recipe, TrainOptions, Trained};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::args::{self, LossName, OptimizerName};
-use crate::inputs::check_output;
 use crate::job::Job;
+use crate::paths::check_output;
 use crate::report::{Failure, Report, counted, tell};
 use crate::{data, run};
 
@@ -88,8 +88,8 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
     describe(&mut report, &trained, &recipe, total);
     if is_leader {
         write_files(&mut report, arguments, &trained, trained.steps() >= total)?;
-    } else if let End::ProducerFailed(cause) = trained.end() {
-        return Err(cause.clone().into());
+    } else {
+        trained.check()?;
     }
     report.field("interrupted", trained.steps() < total);
     if trained.steps() < total {
@@ -122,10 +122,7 @@ fn write_files(
     trained: &Trained,
     is_complete: bool,
 ) -> Result<(), Failure> {
-    let mut outcome = match trained.end() {
-        End::ProducerFailed(cause) | End::CheckpointFailed(cause) => Err(cause.clone()),
-        _ => Ok(()),
-    };
+    let mut outcome = trained.check();
     let mut checkpoint = arguments.checkpoint.clone().filter(|_| outcome.is_ok());
     if !is_complete && checkpoint.is_none() {
         let path =
@@ -190,8 +187,7 @@ fn recipe(arguments: &args::Train, loss: Loss) -> Result<Recipe, Failure> {
 }
 
 fn options(arguments: &args::Train, batches: &Batches) -> TrainOptions {
-    let mut options =
-        TrainOptions::new().loss_window(batches.per_epoch()).resume(arguments.resume).data_id(&batches.id());
+    let mut options = TrainOptions::new().loss_window(batches.per_epoch()).resume(arguments.resume);
     options = arguments
         .random_weights
         .then_some(arguments.seed)

@@ -12,7 +12,7 @@ use crate::device::backend::{Backend, Identity, Loaded, Progress, Raw, Request, 
 use crate::device::hosted::Code;
 use crate::device::work::Label;
 use crate::device::{Device, EventFlags, StreamFlags};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::Program;
 use crate::plan::{KernelGraph, Plan};
 use crate::sync::{Mutex, lock};
@@ -36,6 +36,17 @@ impl Sim {
 
     pub fn with_core<T>(&self, look: impl FnOnce(&mut Core) -> T) -> T {
         look(&mut lock(&self.state).core)
+    }
+
+    /// Fails with a failure that a dropped stream took with it.
+    pub fn check_all_heard(&self) -> Result<()> {
+        let state = lock(&self.state);
+        state
+            .buried
+            .iter()
+            .find(|failure| !state.heard.contains(&failure.to_string()))
+            .cloned()
+            .map_or(Ok(()), Err)
     }
 
     fn call<T>(&self, call: impl FnOnce(&mut State) -> Result<T, SimError<Label>>) -> Result<T> {
@@ -65,8 +76,12 @@ impl Sim {
 
     fn destroy(&self, stream: Raw) -> Result<()> {
         let destroyed = self.advance(|core, run| core.destroy_stream(Handle::from_bits(stream), run));
-        let queue = lock(&self.state).queues.remove(&stream);
-        destroyed.map_err(describe).and(queue.and_then(|queue| queue.failure).map_or(Ok(()), Err))
+        let mut state = lock(&self.state);
+        let queue = state.queues.remove(&stream);
+        let failure = queue.as_ref().and_then(|queue| queue.failure.clone());
+        state.buried.extend(failure.clone());
+        drop(state);
+        destroyed.map_err(describe).and(failure.map_or(Ok(()), Err))
     }
 }
 
@@ -143,6 +158,10 @@ impl Backend for Sim {
 
     fn breathe(&self) {
         self.with_floor(|| self.advance(|core, run| core.drift(run)));
+    }
+
+    fn note_heard(&self, failure: &Error) {
+        lock(&self.state).heard.insert(failure.to_string());
     }
 
     fn touch(&self, memory: Raw, label: Label, is_write: bool) -> Result<()> {

@@ -89,7 +89,8 @@ impl Simulation {
     }
 
     /// Runs `test` on a new device for each seed, and waits for what it leaves queued. It stops at the first
-    /// that returns an error, panics, races or deadlocks, and prints that seed on standard error.
+    /// that returns an error, panics, races or deadlocks, or in which work fails and no wait has returned that, and
+    /// prints the seed on standard error.
     pub fn sweep(
         &self,
         seeds: impl IntoIterator<Item = u64>,
@@ -114,27 +115,36 @@ impl Simulation {
         Ok(paths)
     }
 
+    fn as_code(&self) -> String {
+        let settings = [
+            match self.interleaving {
+                Interleaving::Seed(seed) => Some(format!(".seed({seed})")),
+                Interleaving::Path(path) => Some(format!(".path({path})")),
+                _ => None,
+            },
+            (self.stream_limit < StreamSet::LIMIT).then(|| format!(".stream_limit({})", self.stream_limit)),
+            self.failing_call.map(|call| format!(".fail_call({call})")),
+            self.losing_call.map(|call| format!(".lose_device_at({call})")),
+        ];
+        format!("Simulation::new(){}.start()", settings.into_iter().flatten().collect::<String>())
+    }
+
     fn attempt(&self, test: &mut impl FnMut(&Device) -> Result<()>) -> Result<Simulator> {
-        let (simulator, mut blame) = (self.start(), Blame(Some(self.interleaving)));
+        let (simulator, mut blame) = (self.start(), Blame(Some(*self)));
         let outcome = test(&simulator.device).and_then(|()| simulator.device.sync_all(None));
-        // A stream that is dropped cannot return the race that it ran into.
-        let outcome = outcome.and_then(|()| simulator.check());
+        // A stream that is dropped cannot return the race or the failure that it ran into.
+        let outcome = outcome.and_then(|()| simulator.check().and(simulator.backend.check_all_heard()));
         blame.0.take_if(|_| outcome.is_ok());
         outcome.context(|| self.interleaving).map(|()| simulator)
     }
 }
 
-/// Prints the interleaving unless it is cleared, and so also when a test panics.
-struct Blame(Option<Interleaving>);
+/// Prints the settings unless they are cleared, and so also when a test panics.
+struct Blame(Option<Simulation>);
 
 impl Drop for Blame {
     fn drop(&mut self) {
-        let replay = match self.0 {
-            Some(Interleaving::Seed(seed)) => format!("seed({seed})"),
-            Some(Interleaving::Path(path)) => format!("path({path})"),
-            _ => return,
-        };
-        eprintln!("the simulation failed; replay it with Simulation::new().{replay}.start()");
+        self.0.inspect(|settings| eprintln!("the simulation failed; replay it with {}", settings.as_code()));
     }
 }
 
@@ -185,4 +195,13 @@ impl std::fmt::Debug for Simulator {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Simulator").field(&self.device.description()).finish()
     }
+}
+
+#[test]
+fn the_line_to_replay_has_every_setting() {
+    let settings = Simulation::new().lose_device_at(9).fail_call(1).stream_limit(2).seed(7);
+    assert_eq!(
+        settings.as_code(),
+        "Simulation::new().seed(7).stream_limit(2).fail_call(1).lose_device_at(9).start()"
+    );
 }

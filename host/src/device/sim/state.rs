@@ -1,6 +1,6 @@
 //! The core's simulator, with the work that it knows only by its labels.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use anabranch_core::sim::{Goal, Interleaving, SimError, Simulator, Turn, Use};
@@ -31,6 +31,10 @@ pub(super) struct State {
     pub events: HashMap<Raw, Records>,
     /// The streams whose next tasks have had their turns, in order, with when each ends.
     pub turns: VecDeque<(Raw, Duration)>,
+    /// The failures that the host has been told of.
+    pub heard: HashSet<String>,
+    /// Those that streams still had when they were destroyed.
+    pub buried: Vec<Error>,
 }
 
 pub(super) fn describe(error: SimError<Label>) -> Error {
@@ -73,8 +77,8 @@ fn duration_of(work: &Work) -> Duration {
 
 impl State {
     pub fn new(interleaving: Interleaving) -> Self {
-        let (info, queues, events, turns) = Default::default();
-        Self { core: Core::new(interleaving), info, queues, events, turns }
+        let (info, queues, events, turns, heard, buried) = Default::default();
+        Self { core: Core::new(interleaving), info, queues, events, turns, heard, buried }
     }
 
     /// Makes a call in which operations can have their turns, and notes those.
@@ -129,9 +133,13 @@ impl State {
 
     /// How a stream or an event that has been reached ended.
     pub fn outcome(&mut self, resource: Resource) -> Progress {
-        match resource {
+        let progress = match resource {
             Resource::Event(event) => self.records(event).latest.progress(),
             _ => Progress::after(self.queue(resource.raw()).failure.clone()),
+        };
+        if let Progress::Failed(failure) = &progress {
+            self.heard.insert(failure.to_string());
         }
+        progress
     }
 }

@@ -83,9 +83,9 @@ impl TrainingStep {
 
     /// As [`initial_state`](Self::initial_state), but with the weights drawn afresh.
     pub fn random_state(&self, seed: u64) -> Tensors {
-        let (mut state, mut rng) = (self.initial_state(), fastrand::Rng::with_seed(seed));
+        let (mut state, mut drawer) = (self.initial_state(), random::Drawer::new(&self.model, seed));
         for (name, tensor) in self.weight_names().zip(state.tensors_mut()) {
-            random::draw(&self.model, name, tensor, &mut rng);
+            drawer.draw(name, tensor);
         }
         state
     }

@@ -1,5 +1,7 @@
 //! Fresh values for a weight, according to how it is used.
 
+use std::collections::{BTreeSet, HashMap};
+
 use crate::model::{Bindings, Model, Node};
 use crate::ops::catalog::Attribute;
 use crate::ops::plain::typed_mut;
@@ -25,18 +27,54 @@ enum Start {
     Uniform(f32),
 }
 
-/// Overwrites `tensor`, the weight `name` of `model`.
-pub fn draw(model: &Model, name: &str, tensor: &mut Tensor, rng: &mut fastrand::Rng) {
-    let start = start_of(model, name, tensor.shape());
-    typed_mut(tensor.bytes_mut()).fill_with(|| match start {
-        Start::Constant(value) => value,
-        Start::Uniform(bound) => (rng.f32() * 2.0 - 1.0) * bound,
-    });
+/// Draws the weights of one model.
+pub struct Drawer<'a> {
+    model: &'a Model,
+    /// For each value, the nodes that read it, but for the discrete ones, and as which input.
+    readers: HashMap<&'a str, Vec<(usize, usize)>>,
+    rng: fastrand::Rng,
 }
 
-fn start_of(model: &Model, name: &str, own_shape: &[usize]) -> Start {
-    let Some((node, position)) = user(model, name) else { return Start::Constant(0.0) };
-    let shape = shape_of(model, &node.inputs[position]).unwrap_or_else(|| own_shape.to_vec());
+impl<'a> Drawer<'a> {
+    pub fn new(model: &'a Model, seed: u64) -> Self {
+        let mut readers = HashMap::<_, Vec<_>>::new();
+        for (at, node) in model.nodes.iter().enumerate().filter(|(_, node)| !node.is_discrete()) {
+            for (position, input) in node.inputs.iter().enumerate().filter(|(_, input)| !input.is_empty()) {
+                readers.entry(&input[..]).or_default().push((at, position));
+            }
+        }
+        Self { model, readers, rng: fastrand::Rng::with_seed(seed) }
+    }
+
+    /// Overwrites `tensor`, the weight `name`.
+    pub fn draw(&mut self, name: &str, tensor: &mut Tensor) {
+        let start = self.user(name).map_or(Start::Constant(0.0), |(node, position)| {
+            let carried = Some(&node.inputs[position]).filter(|&value| value != name);
+            let shape = carried.and_then(|value| shape_of(self.model, value));
+            start_of(node, position, shape.as_deref().unwrap_or(tensor.shape()))
+        });
+        typed_mut(tensor.bytes_mut()).fill_with(|| match start {
+            Start::Constant(value) => value,
+            Start::Uniform(bound) => (self.rng.f32() * 2.0 - 1.0) * bound,
+        });
+    }
+
+    /// The first node that computes with the weight, and which of its inputs that is.
+    fn user(&self, name: &str) -> Option<(&'a Node, usize)> {
+        let readers = |name: &str| self.readers.get(name).into_iter().flatten().copied();
+        let mut pending: BTreeSet<_> = readers(name).collect();
+        loop {
+            let (at, position) = pending.pop_first()?;
+            let node = &self.model.nodes[at];
+            if !CARRIERS.contains(&&node.op_type[..]) {
+                return Some((node, position));
+            }
+            pending.extend(node.outputs.iter().flat_map(|output| readers(output)));
+        }
+    }
+}
+
+fn start_of(node: &Node, position: usize, shape: &[usize]) -> Start {
     let from_end = |back: usize| shape.iter().rev().nth(back).or(shape.first()).copied().unwrap_or(1);
     let is_set = |flag: &str| {
         node.attributes.iter().any(|(name, value)| name == flag && !matches!(value, Attribute::Int(0)))
@@ -54,21 +92,6 @@ fn start_of(model: &Model, name: &str, own_shape: &[usize]) -> Start {
         _ => from_end(0),
     };
     Start::Uniform(1.0 / (fan_in.max(1) as f32).sqrt())
-}
-
-/// The first node that computes with the weight, and which of its inputs that is.
-fn user<'a>(model: &'a Model, name: &'a str) -> Option<(&'a Node, usize)> {
-    let mut forms = vec![name];
-    for node in model.nodes.iter().filter(|node| !node.is_discrete()) {
-        let Some(position) = node.inputs.iter().position(|input| forms.contains(&input.as_str())) else {
-            continue;
-        };
-        if !CARRIERS.contains(&&node.op_type[..]) {
-            return Some((node, position));
-        }
-        forms.extend(node.outputs.iter().map(String::as_str).filter(|name| !name.is_empty()));
-    }
-    None
 }
 
 /// The shape of `value`, unless it depends on a symbolic dimension.

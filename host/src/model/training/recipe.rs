@@ -51,7 +51,11 @@ impl Recipe {
 
     pub(super) fn check_frozen(&self, model: &Model) -> Result<()> {
         for name in &self.frozen {
-            ensure!(model.has_weight(name), "cannot freeze {name:?}: the model has no weight of that name");
+            ensure!(
+                model.has_weight(name),
+                "cannot freeze {name:?}: the model has no weight of that name; its first are {:?}",
+                model.weights.iter().map(|(name, _)| name).take(20).collect::<Vec<_>>()
+            );
         }
         Ok(())
     }
