@@ -78,7 +78,7 @@ impl OwnedGraph {
         graph
     }
 
-    /// Kernels with whole, partial, strided and empty accesses, updates in place, pins and zero costs.
+    /// Kernels with whole, partial, strided and empty accesses, empty buffers, updates in place, pins and zero costs.
     pub fn random(rng: &mut Rng, kernels: usize, streams: usize) -> Self {
         let mut graph = Self { wait_cost: rng.choice([0, 0, 3, 40]).unwrap(), ..Self::default() };
         let mut readable = vec![graph.buffer(BufferKind::Input, 64), graph.buffer(BufferKind::Parameter, 64)];
@@ -97,10 +97,10 @@ impl OwnedGraph {
                 accesses.push(Access::write(buffer, graph.random_region(rng, buffer)));
             } else {
                 let kind = if rng.u8(..10) == 0 { BufferKind::Output } else { BufferKind::Feature };
-                let bytes = rng.choice([8, 40, 64, 100, 128, 320]).unwrap();
+                let bytes = rng.choice([0, 8, 8, 40, 40, 64, 64, 100, 100, 128, 128, 320, 320]).unwrap();
                 readable.push(graph.buffer(kind, bytes));
-                accesses
-                    .push(Access::write(readable[readable.len() - 1], Region::new(0, rng.u64(1..=bytes))));
+                let written = Region::new(0, rng.u64(bytes.min(1)..=bytes));
+                accesses.push(Access::write(readable[readable.len() - 1], written));
             }
             let pin = if rng.f64() < pin_odds { on(rng.u32(..streams as u32)) } else { StreamSet::ALL };
             graph.kernel_with(rng.choice([0, 1, 5, 20, 90]).unwrap(), pin, &accesses);
@@ -108,8 +108,47 @@ impl OwnedGraph {
         graph
     }
 
+    pub fn fetch(&mut self, streams: StreamSet, reads: &[BufferId], writes: &[BufferId]) -> KernelId {
+        let fetch = self.kernel(50, streams, reads, writes);
+        self.kernels[fetch.index()] = self.kernels[fetch.index()].with_role(KernelRole::Fetch);
+        fetch
+    }
+
+    /// A random step with up to two fetches in the middle, whose batches are then mixed into the parameter. The
+    /// fetches may keep a position in their data, and may be pinned to the stream after the step's `streams`.
+    pub fn random_loop(rng: &mut Rng, kernels: usize, streams: usize) -> Self {
+        let mut graph = Self::random(rng, kernels, streams);
+        let pin = if rng.u8(..5) == 0 { on(streams as u32) } else { StreamSet::ALL };
+        let position = Vec::from_iter(rng.bool().then(|| graph.buffer(BufferKind::Parameter, 8)));
+        for _ in 0..rng.usize(..3) {
+            let bytes = if rng.u8(..10) == 0 { 0 } else { rng.u64(1..200) };
+            let (batch, mixed, parameter) = (graph.feature(bytes), graph.feature(64), BufferId::new(1));
+            graph.fetch(pin, &position, &[&[batch], &position[..]].concat());
+            let part = Access::read(batch, graph.random_region(rng, batch));
+            graph.kernel_with(20, StreamSet::ALL, &[part, Access::write(mixed, Region::new(0, 64))]);
+            graph.kernel(5, StreamSet::ALL, &[batch, mixed, parameter], &[parameter]);
+        }
+        graph
+    }
+
+    pub fn adjusted(&self) -> (Self, Vec<Origin>) {
+        let adjuster = Adjuster::new(self.graph()).unwrap();
+        let [buffers, kernels, accesses] = adjuster.slots_needed();
+        let mut new = Self {
+            buffers: vec![Buffer::EMPTY; buffers],
+            kernels: vec![Kernel::EMPTY; kernels],
+            accesses: vec![Access::EMPTY; accesses],
+            wait_cost: self.wait_cost,
+        };
+        adjuster.adjust(GraphBuilder::new(&mut new.buffers, &mut new.kernels, &mut new.accesses)).unwrap();
+        (new, adjuster.origins().collect())
+    }
+
     fn random_region(&self, rng: &mut Rng, buffer: BufferId) -> Region {
         let size = self.buffers[buffer.index()].bytes();
+        if size == 0 {
+            return Region::new(0, 0);
+        }
         let start = rng.u64(..size);
         match rng.u8(..3) {
             0 => Region::new(0, size),
@@ -151,15 +190,24 @@ impl OwnedPlan {
         tuner.plan(&mut dirty(tuner.storage_bytes()), &mut dirty(tuner.scratch_bytes())).map(Self::of)
     }
 
+    /// By the tuner within `limit`, or else within the least memory that it can manage.
+    pub fn squeezed(planner: Planner<'_>, limit: u64) -> Self {
+        let within = |limit| {
+            Self::tuned_by(Tuner::new(planner).effort(1 << 17).memory_limit(limit))
+                .inspect(|plan| assert!(plan.arena_bytes <= limit))
+        };
+        match within(limit) {
+            Err(TuneError::DoesNotFit { smallest_bytes, .. }) => within(smallest_bytes).unwrap(),
+            tuned => tuned.unwrap(),
+        }
+    }
+
     /// By the planner, by the tuner, or by the tuner within the least memory that it can manage.
     pub fn made_in_some_way(planner: Planner<'_>, way: u64) -> Self {
-        let tuner = Tuner::new(planner).effort(1 << 17);
-        match Self::tuned_by(tuner.memory_limit(if way % 3 == 1 { u64::MAX } else { 0 })) {
-            _ if way.is_multiple_of(3) => Self::made_by(planner),
-            Err(TuneError::DoesNotFit { smallest_bytes: smallest, .. }) => {
-                Self::tuned_by(tuner.memory_limit(smallest)).unwrap()
-            }
-            tuned => tuned.unwrap(),
+        match way % 3 {
+            0 => Self::made_by(planner),
+            1 => Self::squeezed(planner, u64::MAX),
+            _ => Self::squeezed(planner, 0),
         }
     }
 

@@ -6,40 +6,9 @@ use anabranch_core::*;
 use fastrand::Rng;
 
 use crate::fixtures::*;
+use crate::memory::Memory;
 
 impl OwnedGraph {
-    fn fetch(&mut self, streams: StreamSet, reads: &[BufferId], writes: &[BufferId]) -> KernelId {
-        let fetch = self.kernel(50, streams, reads, writes);
-        self.kernels[fetch.index()] = self.kernels[fetch.index()].with_role(KernelRole::Fetch);
-        fetch
-    }
-
-    /// A random step with up to two fetches in the middle, whose batches are then mixed into the parameter.
-    fn random_loop(rng: &mut Rng, kernels: usize, streams: usize) -> Self {
-        let mut graph = Self::random(rng, kernels, streams);
-        for _ in 0..rng.usize(..3) {
-            let (batch, parameter) = (graph.feature(rng.u64(1..200)), BufferId::new(1));
-            graph.fetch(StreamSet::ALL, &[], &[batch]);
-            let mixed = graph.feature(64);
-            graph.kernel(20, StreamSet::ALL, &[batch], &[mixed]);
-            graph.kernel(5, StreamSet::ALL, &[batch, mixed, parameter], &[parameter]);
-        }
-        graph
-    }
-
-    fn adjusted(&self) -> (Self, Vec<Origin>) {
-        let adjuster = Adjuster::new(self.graph()).unwrap();
-        let [buffers, kernels, accesses] = adjuster.slots_needed();
-        let mut new = Self {
-            buffers: vec![Buffer::EMPTY; buffers],
-            kernels: vec![Kernel::EMPTY; kernels],
-            accesses: vec![Access::EMPTY; accesses],
-            wait_cost: self.wait_cost,
-        };
-        adjuster.adjust(GraphBuilder::new(&mut new.buffers, &mut new.kernels, &mut new.accesses)).unwrap();
-        (new, adjuster.origins().collect())
-    }
-
     fn sunk(&self, streams: usize) -> OwnedPlan {
         OwnedPlan::made_in_some_way(
             Planner::new(self.graph(), streams).unwrap().wait_to_save(0).sunk(),
@@ -136,50 +105,12 @@ fn a_pinned_fetch_keeps_its_engine() {
     );
 }
 
-/// Each kernel writes a hash of what it reads, and a fetch one of its batch's number.
 struct Engines<'a> {
-    graph: Graph<'a>,
-    origins: &'a [Origin],
-    /// Every buffer's place in `memory`.
-    offsets: Vec<usize>,
-    memory: Vec<u8>,
-    /// For each buffer and byte, the step that last wrote it, plus one.
-    written: Vec<Vec<u32>>,
-    running: Vec<Option<KernelId>>,
-    steps: Vec<u32>,
+    memory: Memory<'a>,
+    running: [Option<KernelId>; 4],
+    steps: [u32; 4],
     batches: u32,
-    /// Each original kernel's hash in each step.
-    log: Vec<(u32, KernelId, u8)>,
     rng: Rng,
-}
-
-impl Engines<'_> {
-    fn compute(&mut self, stream: StreamId, kernel: KernelId) {
-        let (step, accesses) = (self.steps[stream.index()], self.graph.accesses(kernel));
-        let Origin::Kernel(original) = self.origins[kernel.index()] else {
-            let [from, to] = [0, 1].map(|access| accesses[access].buffer().index());
-            self.written[to] = self.written[from].clone();
-            return self.memory.copy_within(
-                self.offsets[from]..self.offsets[from] + self.written[to].len(),
-                self.offsets[to],
-            );
-        };
-        let mut hash = (original.index() as u32 + 7 * step) as u8;
-        for access in accesses {
-            let (buffer, region) = (access.buffer().index(), access.region());
-            let is_feature = self.graph.buffers()[buffer].kind() == BufferKind::Feature;
-            let rows = (0..region.count()).map(|row| region.start() + row * region.stride());
-            for byte in rows.flat_map(|start| start..start + region.bytes()).map(|byte| byte as usize) {
-                let value = &mut self.memory[self.offsets[buffer] + byte];
-                if access.is_write() {
-                    (*value, self.written[buffer][byte]) = (hash, step + 1);
-                } else if !is_feature || self.written[buffer][byte] == step + 1 {
-                    hash = hash.wrapping_mul(31).wrapping_add(*value);
-                }
-            }
-        }
-        self.log.push((step, original, hash));
-    }
 }
 
 impl Driver for Engines<'_> {
@@ -192,7 +123,7 @@ impl Driver for Engines<'_> {
 
     fn poll(&mut self, stream: StreamId) -> Poll<Result<(), ()>> {
         if let Some(kernel) = self.running[stream.index()].take_if(|_| self.rng.u8(..4) == 0) {
-            self.compute(stream, kernel);
+            self.memory.compute(self.steps[stream.index()], kernel);
         }
         if self.running[stream.index()].is_some() { Poll::Pending } else { Poll::Ready(Ok(())) }
     }
@@ -207,48 +138,24 @@ impl Driver for Engines<'_> {
     }
 }
 
-impl<'a> Engines<'a> {
-    fn new(
-        graph: Graph<'a>,
-        origins: &'a [Origin],
-        plan: Option<&OwnedPlan>,
-        batches: u32,
-        seed: u64,
-    ) -> Self {
-        let arena = plan.map_or(0, |plan| plan.arena_bytes as usize);
-        let place = |(number, buffer): (usize, &Buffer)| match plan
-            .filter(|_| buffer.kind() == BufferKind::Feature)
-        {
-            Some(plan) => plan.offsets[number] as usize,
-            None => arena + 320 * number,
-        };
-        Self {
-            graph,
-            origins,
-            offsets: graph.buffers().iter().enumerate().map(place).collect(),
-            memory: vec![0; arena + 320 * graph.buffers().len()],
-            written: graph.buffers().iter().map(|buffer| vec![0; buffer.bytes() as usize]).collect(),
-            running: vec![None; 8],
-            steps: vec![0; 8],
-            batches,
-            log: Vec::new(),
-            rng: Rng::with_seed(seed),
-        }
-    }
-}
-
 #[test]
 fn d18_any_timing_any_length_and_any_end_of_data_give_the_graphs_results() {
     let mut prefetching = 0;
     for seed in 0..400 {
         let mut rng = Rng::with_seed(seed);
         let graph = OwnedGraph::random_loop(&mut rng, 20, 3);
-        let ((adjusted, origins), fetch) =
-            (graph.adjusted(), graph.kernels.iter().position(|k| k.role() == KernelRole::Fetch));
+        let (adjusted, origins) = graph.adjusted();
         let plan = adjusted.sunk(4);
         prefetching += usize::from(
             plan.streams.last().unwrap()[0] != Action::Switch && origins.len() > graph.kernels.len(),
         );
+        let engines = |batches| Engines {
+            memory: Memory::new(adjusted.graph(), &origins, Some(&plan)),
+            running: [None; 4],
+            steps: [0; 4],
+            batches,
+            rng: Rng::with_seed(seed),
+        };
         plan.with_verified(&adjusted, |verified| {
             let mut flags: Vec<_> = (0..plan.events()).map(|_| Flag::new()).collect();
             let mut executor = Executor::new(verified, &mut flags).unwrap();
@@ -257,38 +164,17 @@ fn d18_any_timing_any_length_and_any_end_of_data_give_the_graphs_results() {
             {
                 // A launch that is abandoned halfway must leave nothing behind.
                 executor.set_steps(steps);
-                _ = executor.poll(&mut Engines::new(verified.graph(), &origins, Some(&plan), 9, seed));
+                _ = executor.poll(&mut engines(9));
                 executor.restart();
 
-                let mut engines = Engines::new(verified.graph(), &origins, Some(&plan), batches, seed);
+                let mut engines = engines(batches);
                 while executor.poll(&mut engines).is_pending() {}
-                let done = if fetch.is_some() { steps.min(batches) } else { steps };
+                let (done, expected) = Memory::run_in_order(graph.graph(), steps, batches);
                 assert_eq!(
                     (executor.controls().limit(), executor.controls().epoch()),
                     (done, 2 * epoch as u32 + 1)
                 );
-
-                let own: Vec<_> =
-                    (0..graph.kernels.len() as u32).map(KernelId::new).map(Origin::Kernel).collect();
-                let mut plain = Engines::new(graph.graph(), &own, None, batches, seed);
-                for (step, kernel) in
-                    (0..done).flat_map(|step| (0..own.len() as u32).map(move |kernel| (step, kernel)))
-                {
-                    plain.steps[0] = step;
-                    plain.compute(StreamId::new(0), KernelId::new(kernel));
-                }
-                engines.log.sort();
-                let surplus: Vec<_> = engines
-                    .log
-                    .split_off(plain.log.len())
-                    .iter()
-                    .map(|&(_, kernel, _)| kernel.index())
-                    .collect();
-                assert_eq!(
-                    (engines.log, surplus),
-                    (plain.log, Vec::from_iter(fetch.filter(|_| done < steps))),
-                    "seed {seed}"
-                );
+                assert_eq!(engines.memory.results(), expected, "seed {seed}");
             }
         });
     }

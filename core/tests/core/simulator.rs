@@ -211,9 +211,9 @@ fn the_host_may_use_a_buffer_only_once_it_knows_the_streams_are_done() -> Result
 }
 
 /// A whole plan's operations are too many for the stack.
-struct Heap;
+pub struct Heap;
 
-struct HeapList<T>(Vec<T>);
+pub struct HeapList<T>(Vec<T>);
 
 impl Storage for Heap {
     type List<T> = HeapList<T>;
