@@ -39,7 +39,7 @@ impl<'a> Events<'a> {
     }
 
     pub fn number(&mut self, wait: &Wait<'_>, timeline: &Timeline<'_>) -> EventId {
-        let event = self.reuse(wait, timeline.placements[wait.from].stream()).unwrap_or(self.count);
+        let event = self.reuse(wait).unwrap_or(self.count);
         self.count = self.count.max(event + 1);
         self.last_waits[event as usize] = LastWait { position: wait.to as u32, next: NONE };
         let spent = &mut self.spent[timeline.placements[wait.to].stream()];
@@ -53,12 +53,10 @@ impl<'a> Events<'a> {
 
     /// An event whose last wait happens before the new record. It must also happen before the new waiter
     /// arrives, which could otherwise take the old record.
-    fn reuse(&mut self, wait: &Wait<'_>, recorder: usize) -> Option<u32> {
+    fn reuse(&mut self, wait: &Wait<'_>) -> Option<u32> {
         self.spent.iter_mut().enumerate().find_map(|(stream, spent)| {
             let old = self.last_waits.get(spent.oldest as usize)?;
-            let recorder_mark =
-                if stream == recorder { wait.from as u32 + 1 } else { wait.recorder_clock[stream] };
-            (old.position < recorder_mark.min(wait.waiter_clock[stream]))
+            (old.position < wait.recorder_clock[stream].min(wait.waiter_clock[stream]))
                 .then(|| core::mem::replace(&mut spent.oldest, old.next))
         })
     }
