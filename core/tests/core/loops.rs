@@ -285,6 +285,8 @@ fn each_break_of_the_form_is_named() {
     for broken in [
         &[wait(0), launch(step), Switch, record(1), Increment, Activate][..],
         &[wait(0), Switch, launch(step), record(1), Activate],
+        &[wait(0), Switch, launch(step), Switch, record(1), Increment, Activate],
+        &[wait(0), Switch, launch(step), Activate, record(1), Increment, Activate],
         &[wait(0), Switch, launch(step), Increment, Activate, record(1)],
         &[wait(0), Switch, launch(step), EndOfSequence, record(1), Increment, Activate],
         &[wait(0), launch(step), record(1)],

@@ -108,6 +108,22 @@ fn event_numbers_are_reused() {
     assert_eq!((plan.waits(), plan.events()), (99, 2));
 }
 
+/// The most waits that a plan can have. A round's events are free again only once the next round is over.
+#[test]
+fn every_kernel_can_wait_for_every_other_stream() {
+    let mut graph = OwnedGraph::default();
+    (0..10).fold(Vec::new(), |sources, _| {
+        let targets: Vec<_> = (0..4).map(|_| graph.feature(64)).collect();
+        targets
+            .iter()
+            .zip(0..)
+            .for_each(|(&target, stream)| _ = graph.kernel(1, on(stream), &sources, &[target]));
+        targets
+    });
+    let plan = graph.plan(4);
+    assert_eq!((plan.waits(), plan.events(), plan.faults(&graph)), (9 * 4 * 3, 2 * 4 * 3, vec![]));
+}
+
 #[test]
 fn a_pin_past_the_limit_states_need_and_limit() {
     let mut graph = OwnedGraph::default();

@@ -81,6 +81,15 @@ fn each_fault_is_named() {
 }
 
 #[test]
+fn a_races_message_names_both_kernels_and_the_buffer() {
+    let race = Fault::Race { first: KernelId::new(1), second: KernelId::new(2), buffer: BufferId::new(3) };
+    assert_eq!(
+        VerifyError::Unsafe(race).to_string(),
+        "race on buffer 3: kernel 1 must finish before kernel 2 starts, and nothing ensures it"
+    );
+}
+
+#[test]
 fn a_read_before_any_write_is_rejected() {
     let mut graph = OwnedGraph::default();
     let buffer = graph.feature(64);
