@@ -76,6 +76,15 @@ fn d16_every_fetch_is_hoisted_and_staged() {
 }
 
 #[test]
+fn each_of_many_fetches_has_its_end_of_sequence() {
+    use Action::{Activate, EndOfSequence, Increment, Switch};
+    let mut graph = OwnedGraph::default();
+    let fetches: Vec<_> =
+        (0..20).flat_map(|_| [launch(graph.fetch(on(0), &[], &[])), EndOfSequence]).collect();
+    assert_eq!(graph.plan(1).streams, [[&[Switch][..], &fetches, &[Increment, Activate]].concat()]);
+}
+
+#[test]
 fn a_fetch_runs_ahead_only_where_that_is_safe_and_pays() {
     let staged = |wait_cost, shares_state: bool| {
         let mut graph = OwnedGraph { wait_cost, ..OwnedGraph::default() };
