@@ -25,7 +25,7 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
 
 static GENUINE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let path = file_with(&[]);
-    train(1, TrainOptions::new().checkpoint(&path)).unwrap();
+    train(1, TrainOptions::new().checkpoint(&path)).unwrap().check().unwrap();
     std::fs::read(path).unwrap()
 });
 

@@ -194,7 +194,7 @@ fn what_cannot_be_valid_onnx_is_refused_and_no_file_is_written() {
     let mismatched =
         ModelBuilder::new(17).input("x", DType::F32, [2, 3]).node(node("MatMul", &["x", "x"], "y"));
     for (builder, cause) in [
-        (huge.output("x"), "an bytes for an ONNX file 2147483647"),
+        (huge.output("x"), "limit of 2147483647 bytes for an ONNX file"),
         (batch_of(&[]).node(node("Gelu", &["x"], "y")).output("y"), "from opset 20, and the model uses 17"),
         (batch_of(&[usize::MAX]).output("x"), "past ONNX's limit"),
         (mismatched.output("y"), "node \"y\" (MatMul)"),

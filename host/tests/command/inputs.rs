@@ -84,7 +84,7 @@ fn a_damaged_archive_is_refused() {
 fn a_header_that_is_huge_or_deeply_nested_is_refused_at_once() {
     let folder = folder_with(&[]);
     folder.write("x.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\xff{");
-    folder.assert_bad_input("run m.onnx --input x.npy", &["no whole header"]);
+    folder.assert_bad_input("run m.onnx --input x.npy", &["limit of 10000"]);
     folder.write("x.npy", [&b"\x93NUMPY\x01\x00\x40\x00"[..], &[b'['; 64]].concat());
     folder.assert_bad_input("run m.onnx --input x.npy", &["nested"]);
 }
