@@ -184,7 +184,6 @@ impl<T, S: Storage> HandleTable<T, S> {
     }
 
     /// How many entries have ever been added.
-    #[doc(hidden)]
     pub const fn insertions(&self) -> u64 {
         self.insertions
     }

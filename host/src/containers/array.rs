@@ -52,9 +52,9 @@ impl TensorArray {
         Self::new(device, element, Elements::fixed(size).map_err(|full| invalid!("{full}"))?)
     }
 
-    /// The array with this handle, unless it has been closed or all its clones dropped.
-    pub fn find(device: &Device, handle: Handle<Self>) -> Result<Self> {
-        Registration::find(device, "array", handle).map(Self)
+    /// The array with this id, unless it has been closed or all its clones dropped.
+    pub fn find(device: &Device, id: Handle<Self>) -> Result<Self> {
+        Registration::find(device, "array", id).map(Self)
     }
 
     /// Copies `value` to `index`. Elements that this skips become zeros.
@@ -133,7 +133,7 @@ impl TensorArray {
         &self.0.element
     }
 
-    /// Its handle, which no other array or queue of the device ever has.
+    /// Its id, which no other array or queue of the device ever has.
     pub fn id(&self) -> Handle<Self> {
         self.0.registration.id()
     }

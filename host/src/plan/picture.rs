@@ -1,5 +1,6 @@
 //! Draws a plan as SVG: its streams against time with their waits, above its arena as offset against time.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 
 use anabranch_core::{Action, BufferId, BufferKind, KernelId};
@@ -81,7 +82,7 @@ impl<'a> Picture<'a> {
             lives: vec![None; graph.buffers().len()],
             makespan: 0,
         };
-        let (mut clocks, mut records) = (vec![0u64; plan.streams()], vec![None; plan.events()]);
+        let (mut clocks, mut records) = (vec![0u64; plan.streams()], HashMap::new());
         for (stream, action) in plan.step_commands() {
             let (clock, stream) = (&mut clocks[stream.index()], stream.index());
             let now = Spot { stream, time: *clock };
@@ -95,9 +96,9 @@ impl<'a> Picture<'a> {
                         (*first, *end) = (if now.time < first.time { now } else { *first }, *clock.max(end));
                     }
                 }
-                Action::Record(event) => records[event.index()] = Some(now),
+                Action::Record(event) => _ = records.insert(event, now),
                 Action::Wait(event) => {
-                    let Some(record) = records[event.index()].take() else { continue };
+                    let Some(record) = records.remove(&event) else { continue };
                     *clock = record.time.saturating_add(graph.wait_cost()).max(*clock);
                     this.waits.push((event.index(), [record, Spot { stream, time: *clock }]));
                 }

@@ -2,13 +2,38 @@
 
 use std::task::Poll;
 
-use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId};
+use anabranch_core::{Action, Command, Driver, EventId, Executor, Flag, KernelId, StreamId};
+use indexmap::IndexSet;
 
-use super::Plan;
+use super::{Plan, Tables};
+
+fn renumbered(action: Action, number: impl FnOnce(EventId) -> EventId) -> Action {
+    match action {
+        Action::Record(event) => Action::Record(number(event)),
+        Action::Wait(event) => Action::Wait(number(event)),
+        Action::WaitCarried(event) => Action::WaitCarried(number(event)),
+        other => other,
+    }
+}
 
 impl Plan {
     /// One step's launches, records and waits, with each record before its wait. No record is left without one.
     pub(crate) fn step_commands(&self) -> Vec<(StreamId, Action)> {
+        if self.events() <= self.waits() {
+            return self.replayed();
+        }
+        // A file may number its events sparsely, and replaying takes a flag for each number.
+        let (mut tables, mut events) =
+            (Tables::copy_of(self.graph().clone(), self.verified().plan()), IndexSet::new());
+        let plan = self.verified().plan();
+        let actions = (0..plan.streams() as u32).flat_map(|stream| plan.actions(StreamId::new(stream)));
+        let mut dense = |event| EventId::new(events.insert_full(event).0 as u32);
+        tables.commands = actions.map(|action| Command::new(renumbered(action, &mut dense))).collect();
+        let commands = tables.prove().expect("only the events' numbers differ").replayed().into_iter();
+        commands.map(|(stream, action)| (stream, renumbered(action, |event| events[event.index()]))).collect()
+    }
+
+    fn replayed(&self) -> Vec<(StreamId, Action)> {
         struct Lister(Vec<(StreamId, Action)>);
         impl Driver for Lister {
             type Error = std::convert::Infallible;

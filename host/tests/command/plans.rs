@@ -175,3 +175,15 @@ fn a_fetch_that_is_pinned_to_the_first_stream_pays_for_no_staging() {
     };
     assert_eq!([plan(0), plan(1)], [[2, 64, 70], [3, 128, 51]]);
 }
+
+#[test]
+fn a_plan_with_a_huge_event_number_is_drawn_like_any_other() {
+    let draw = |event: u32| {
+        let json = serde_json::json!({
+            "buffers": [], "kernels": [{"name": "a"}, {"name": "b"}], "arena_bytes": 0,
+            "streams": [[{"launch": "a"}, {"record": event}], [{"wait": event}, {"launch": "b"}]],
+        });
+        anabranch::Plan::from_json(&json.to_string()).unwrap().to_svg()
+    };
+    assert_eq!(draw(268_000_000), draw(0).replace("by event 0", "by event 268000000"));
+}

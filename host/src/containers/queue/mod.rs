@@ -59,9 +59,9 @@ impl TensorQueue {
         Registration::add(device, shared).map(Self)
     }
 
-    /// The queue with this handle, unless it has been closed or all its clones dropped.
-    pub fn find(device: &Device, handle: Handle<Self>) -> Result<Self> {
-        Registration::find(device, "queue", handle).map(Self)
+    /// The queue with this id, unless it has been closed or all its clones dropped.
+    pub fn find(device: &Device, id: Handle<Self>) -> Result<Self> {
+        Registration::find(device, "queue", id).map(Self)
     }
 
     /// Appends a copy of `item`, made in the order of `stream`.
@@ -180,7 +180,7 @@ impl TensorQueue {
         &self.0.registration.device
     }
 
-    /// Its handle, which no other array or queue of the device ever has.
+    /// Its id, which no other array or queue of the device ever has.
     pub fn id(&self) -> Handle<Self> {
         self.0.registration.id()
     }
