@@ -45,6 +45,19 @@ fn it_learns_and_reports_and_writes_the_model() {
 }
 
 #[test]
+fn one_hot_labels_get_a_note_that_their_loss_is_mse() {
+    let folder = with_task();
+    let mut data = Tensors::load(folder.path("d.npz")).unwrap();
+    for (hot, option, has_note) in [(1.0, "", true), (1.0, " --loss mse", false), (0.9, "", false)] {
+        let row = |at: usize| hot * f32::from(at / 3 % 3 == at % 3);
+        data.insert("label", Tensor::from_fn([50, 3], row).unwrap());
+        data.save(folder.path("d.npz")).unwrap();
+        let Outcome { status, stderr, .. } = folder.run(&format!("{TRAIN}{option}"));
+        assert_eq!((status, stderr.contains("the loss is mse")), (0, has_note), "{stderr}");
+    }
+}
+
+#[test]
 fn bad_data_and_options_are_refused_before_any_work() {
     let folder = with_task();
     let x = Tensors::load(folder.path("d.npz")).unwrap().get("x").unwrap().clone();

@@ -25,11 +25,7 @@ pub fn read(model: &Model, path: &Path, loss: Option<Loss>) -> Result<(Dataset, 
     if !others.is_empty() {
         tell(format_args!("note: the arrays {others:?} in {} are not used", path.display()));
     }
-    let loss = loss.unwrap_or(if labels.dtype() == DType::F32 {
-        Loss::MeanSquaredError
-    } else {
-        Loss::CrossEntropy
-    });
+    let loss = loss.unwrap_or_else(|| loss_for(labels));
     let inputs =
         arrays.iter().filter(|&(name, _)| name != LABEL).map(|(name, array)| (name, array.clone())).collect();
     let mut converted = model.convert_inputs(&inputs).map_err(|cause| in_file(&cause))?;
@@ -41,6 +37,16 @@ pub fn read(model: &Model, path: &Path, loss: Option<Loss>) -> Result<(Dataset, 
         })?,
     );
     Ok((Dataset::new(converted).map_err(|cause| in_file(&cause))?, loss))
+}
+
+fn loss_for(labels: &Tensor) -> Loss {
+    let Ok(floats) = labels.values::<f32>() else { return Loss::CrossEntropy };
+    if floats.iter().all(|label| label.fract() == 0.0) {
+        tell(
+            "note: the labels are floats, so the loss is mse; for classes, give their numbers and --loss cross-entropy",
+        );
+    }
+    Loss::MeanSquaredError
 }
 
 /// Class numbers, which people also save as floats.
