@@ -50,7 +50,7 @@ impl<Id: From<u32>> Counter<Id> {
 pub struct Counters {
     /// Up to [`StreamSet::LIMIT`].
     pub streams: Counter<StreamId>,
-    /// Up to [`Command::NUMBER_LIMIT`].
+    /// Up to 268,435,455, which is what a command can name.
     pub events: Counter<EventId>,
 }
 
