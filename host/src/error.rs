@@ -245,4 +245,7 @@ macro_rules! ensure {
     };
 }
 
-pub(crate) use {ensure, failure, invalid, unsupported};
+pub(crate) use ensure;
+pub(crate) use failure;
+pub(crate) use invalid;
+pub(crate) use unsupported;

@@ -23,48 +23,53 @@
 #![warn(missing_debug_implementations)]
 
 mod allocate;
-mod containers;
+mod compile;
 mod device;
 mod error;
-mod executor;
 mod files;
+mod frontend;
 mod heap;
+mod ir;
+mod kernels;
 mod limits;
-mod model;
-mod onnx;
-mod ops;
+mod lower;
+mod passes;
 mod plan;
 mod ranks;
 mod report;
+mod runtime;
 mod signal;
 mod sync;
+mod targets;
 mod tensor;
 mod train;
 
 pub use anabranch_core::sim::Census;
 pub use anabranch_core::{self, BufferId, Capability, DeviceInfo, Handle, KernelId, Packing};
-pub use containers::{TensorArray, TensorQueue};
+pub use compile::TracePoints;
+pub use device::containers::{TensorArray, TensorQueue};
 pub use device::{
     CudaKernel, CudaModule, Device, DeviceTensor, Download, Event, EventFlags, LoopForm, OfflineModel,
     Simulation, Simulator, Stream, StreamFlags, Unavailable,
 };
 pub use error::{BoxedError, Error, ErrorKind, Result};
-pub use executor::{
-    CompileOptions, End, Executable, FeatureRegion, Input, KernelGraphBuilder, Launched, Loan, MemorySizes,
-    Operand, Output, Sink, Snapshot, TracePoints, Update,
-};
 #[doc(hidden)]
 pub use files::{check_writable, is_same_file};
-pub use model::{Dim, Loss, Model, ModelBuilder, ModelInput, Node, Optimizer, Recipe, TrainingStep};
 #[doc(hidden)]
-pub use onnx::{Inspection, ValueSummary, WeightSummary};
-pub use ops::catalog::{Attribute, operators};
-pub use ops::{CustomKernel, CustomNode, CustomOperator};
+pub use frontend::onnx::{Inspection, ValueSummary, WeightSummary};
+pub use frontend::operators::{Attribute, operators};
+pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelInput, Node};
+pub use ir::CustomKernel;
+pub use passes::training::{Loss, Optimizer, Recipe, TrainingStep};
 pub use plan::{BufferList, KernelGraph, PackedList, Plan};
 pub use ranks::Communicator;
 #[cfg(feature = "mpi")]
 pub use ranks::Mpi;
 pub use report::Trace;
+pub use runtime::{
+    CompileOptions, End, Executable, FeatureRegion, Input, KernelGraphBuilder, Launched, Loan, MemorySizes,
+    Operand, Output, Sink, Snapshot, Update,
+};
 pub use tensor::{DType, Element, Tensor, TensorType, Tensors, View, ViewMut};
 pub use train::{Batches, Dataset, Progress, TrainOptions, Trained};
 #[doc(hidden)]

@@ -1,10 +1,10 @@
 //! Threads and locks: the standard library's, or under `--cfg shuttle`, those of the model checker.
 
-#[cfg(shuttle)]
-use shuttle as source;
 #[cfg(not(shuttle))]
 use std as source;
 
+#[cfg(shuttle)]
+use shuttle as source;
 pub(crate) use source::sync::{
     Condvar, Mutex, MutexGuard, RwLock, RwLockReadGuard, RwLockWriteGuard, atomic,
 };

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Device;
 use super::backend::{Identity, Owned, Resource};
-use super::hosted::AlignedBytes;
 use crate::allocate::zeroed;
 use crate::error::Result;
+use crate::tensor::AlignedBytes;
 
 static ARENAS: AtomicU64 = AtomicU64::new(1);
 

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use anabranch_core::DeviceInfo;
 
-use super::hosted::Code;
 use super::work::{Label, Work};
 use super::{Arena, Device, DeviceTensor, Event, EventFlags, LoopForm, StreamFlags, Tracer};
 use crate::error::{Error, Result, ensure, failure};
-use crate::model::Program;
+use crate::ir::Program;
+use crate::lower::Code;
 use crate::plan::{KernelGraph, Plan};
 use crate::sync::thread_local;
 

@@ -7,9 +7,10 @@ use std::time::Duration;
 use super::backend::{Progress, Raw, Request, Resource, Tuning};
 use super::cpu::Cpu;
 use super::work::Label;
-use super::{Backend, Code, Loaded};
+use super::{Backend, Loaded};
 use crate::error::failure;
-use crate::model::Program;
+use crate::ir::Program;
+use crate::lower::Code;
 use crate::*;
 
 /// Uses every service, and leaves at the first error with work still queued.

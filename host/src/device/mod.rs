@@ -1,11 +1,12 @@
 //! The things that run work: their streams, events and memory, and the back ends behind those.
 
 mod accelerator;
-mod acl;
+pub(crate) mod acl;
 mod arena;
-mod backend;
+pub(crate) mod backend;
+pub(crate) mod containers;
 mod cpu;
-mod cuda;
+pub(crate) mod cuda;
 mod discovery;
 mod download;
 mod event;
@@ -40,7 +41,7 @@ pub use download::Download;
 pub use event::Event;
 pub use flags::{EventFlags, StreamFlags};
 pub use form::LoopForm;
-pub(crate) use hosted::{ALIGNMENT, Code, Home, Locks, Operands, Routine, mend_bools};
+pub(crate) use hosted::Locks;
 pub use sim::{Simulation, Simulator};
 pub use stream::Stream;
 pub use tensor::DeviceTensor;

@@ -7,12 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use super::Device;
 use super::backend::{Identity, Owned, Raw, Remote, Resource};
-use super::hosted::{AlignedBytes, mend_bools};
 use super::work::{Label, Name};
 use crate::error::{Result, ensure, failure, unsupported};
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, unpoisoned};
-use crate::tensor::{Tensor, TensorType};
+use crate::tensor::{AlignedBytes, Tensor, TensorType, mend_bools};
 
 /// A tensor in a device's memory. Clones are the same memory, which is freed once they and all queued work
 /// that uses it are gone.

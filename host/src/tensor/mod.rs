@@ -1,5 +1,6 @@
 //! Element types, shapes, tensors, and NumPy's files.
 
+mod aligned;
 mod array;
 mod dtype;
 mod layout;
@@ -11,6 +12,7 @@ mod view;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use aligned::{ALIGNMENT, AlignedBytes, mend_bools};
 pub(crate) use array::Array;
 pub(crate) use dtype::onnx_type_name;
 pub use dtype::{DType, Element};

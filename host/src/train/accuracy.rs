@@ -1,8 +1,9 @@
 //! How often a classifier is right.
 
 use crate::error::{Context, Result, ensure, invalid};
-use crate::executor::CompileOptions;
-use crate::model::{LABEL, Model, Recipe, Targets, rows};
+use crate::frontend::Model;
+use crate::passes::training::{LABEL, Recipe, Targets, rows};
+use crate::runtime::CompileOptions;
 use crate::tensor::{Tensor, Tensors};
 
 impl Model {

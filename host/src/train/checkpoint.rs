@@ -9,7 +9,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
 use crate::error::{Error, Result, ensure, failure, invalid, unsupported};
-use crate::model::Model;
+use crate::frontend::Model;
 use crate::tensor::{DType, Tensor, TensorType, Tensors};
 use crate::{files, limits};
 
@@ -96,7 +96,7 @@ pub(super) fn model_id(model: &Model, state: &Tensors) -> String {
         }
     }
     let fixed = model.weights.iter().filter(|(name, _)| state.get(name).is_none());
-    fixed.for_each(|(_, weight)| hasher.update(weight.bytes()));
+    fixed.for_each(|(_, weight)| hasher.update(weight.values().bytes()));
     format!("{:08x}", hasher.finalize())
 }
 

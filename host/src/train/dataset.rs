@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::labels::{self, LabelKind};
 use crate::error::{Context, Result, ensure, invalid};
-use crate::model::{LABEL, Loss, Model};
+use crate::frontend::Model;
+use crate::passes::training::{LABEL, Loss};
 use crate::tensor::{Array, Tensors, read_archive};
 
 /// Arrays whose first axis runs over the same samples.

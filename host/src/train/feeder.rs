@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use super::checkpoint::Position;
 use super::team::Team;
-use crate::containers::{Spare, TensorQueue};
+use crate::device::containers::{Spare, TensorQueue};
 use crate::error::{BoxedError, Context, Error, Result, catching_panics, ensure, failure, invalid};
-use crate::executor::End;
-use crate::model::LABEL;
+use crate::passes::training::LABEL;
+use crate::runtime::End;
 use crate::tensor::{DType, Tensor, Tensors};
 
 /// How often the wait for the first batch looks at the flag to stop.

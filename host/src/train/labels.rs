@@ -1,7 +1,7 @@
 //! What a dataset's labels look like, and their conversion for a loss.
 
 use crate::error::{Result, invalid};
-use crate::model::{Loss, RowKind, row_kinds};
+use crate::passes::training::{Loss, RowKind, row_kinds};
 use crate::tensor::{Array, DType, Tensor, TensorType};
 
 /// What labels look like, by which the command picks a loss.

@@ -17,18 +17,19 @@ use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use checkpoint::Checkpoint;
 pub use dataset::{Batches, Dataset};
 pub use labels::LabelKind;
 pub use options::{Progress, TrainOptions};
+use start::CheckpointFile;
 
 use crate::device::LoopForm;
 use crate::error::{BoxedError, Error, Result, failure};
-use crate::executor::End;
-use crate::model::{Model, Recipe};
+use crate::frontend::Model;
+use crate::passes::training::Recipe;
 use crate::report::Trace;
+use crate::runtime::End;
 use crate::tensor::Tensors;
-use checkpoint::Checkpoint;
-use start::CheckpointFile;
 
 impl Model {
     /// Takes one step of `recipe` for each of `batches`, which hold the model's inputs and `label` by name. They are

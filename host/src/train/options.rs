@@ -6,9 +6,10 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::team::Team;
+use crate::compile::TracePoints;
 use crate::error::{Result, ensure};
-use crate::executor::{CompileOptions, TracePoints, Update};
 use crate::ranks::Communicator;
+use crate::runtime::{CompileOptions, Update};
 
 /// What a launch, or a batch of another shape, has just done.
 #[derive(Clone, Copy, Debug)]

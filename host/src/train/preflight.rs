@@ -6,8 +6,9 @@ use super::Dataset;
 use super::labels::check_one_hot;
 use crate::device::Device;
 use crate::error::{Context, Result, ensure, invalid};
-use crate::executor::{CompileOptions, Executable};
-use crate::model::{LABEL, Loss, Model, Recipe, Targets};
+use crate::frontend::Model;
+use crate::passes::training::{LABEL, Loss, Recipe, Targets};
+use crate::runtime::{CompileOptions, Executable};
 use crate::tensor::{Array, DType, Tensors};
 
 impl Model {

@@ -10,12 +10,13 @@ use super::feeder::{Batch, Feeder, Layout, Source};
 use super::start::Start;
 use super::writer::Writer;
 use super::{Batches, Progress, TrainOptions, Trained};
-use crate::containers::{Spare, TensorArray, TensorQueue};
+use crate::device::containers::{Spare, TensorArray, TensorQueue};
 use crate::device::{Event, LoopForm};
 use crate::error::{Context, ErrorKind, Result};
-use crate::executor::{End, Executable, Sink};
-use crate::model::{LABEL, Model, Recipe, TrainingStep};
+use crate::frontend::Model;
+use crate::passes::training::{LABEL, Recipe, TrainingStep};
 use crate::report::Trace;
+use crate::runtime::{End, Executable, Sink};
 use crate::tensor::{DType, TensorType, Tensors};
 
 /// Each step of a launch holds its loss in an element of an array.

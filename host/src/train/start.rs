@@ -7,7 +7,8 @@ use super::TrainOptions;
 use super::checkpoint::{Checkpoint, Position, model_id};
 use crate::error::{Context, Error, Result, ensure, failure, invalid};
 use crate::files::{self, LockFile};
-use crate::model::{Model, Recipe, TrainingStep};
+use crate::frontend::Model;
+use crate::passes::training::{Recipe, TrainingStep};
 use crate::tensor::Tensor;
 
 /// A checkpoint's file, which no other trainer can take until this is dropped.

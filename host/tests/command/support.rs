@@ -8,7 +8,7 @@ use anabranch::{Tensor, Tensors};
 use prost::Message;
 use serde_json::Value;
 
-#[path = "../../src/onnx/proto.rs"]
+#[path = "../../src/frontend/onnx/proto.rs"]
 pub mod proto;
 
 pub fn repository_file(path: &str) -> PathBuf {

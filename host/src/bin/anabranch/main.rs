@@ -17,9 +17,8 @@ mod train;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 use args::{Arguments, Command};
+use clap::Parser;
 use report::{Failure, Report};
 
 fn main() -> ExitCode {

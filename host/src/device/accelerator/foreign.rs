@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::{Accelerator, Runtime};
 use crate::device::backend::Raw;
 use crate::device::work::{Body, Launcher, Name, Work};
-use crate::device::{Device, DeviceTensor, Routine, Stream};
+use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{BoxedError, Error, Result, catching_panics, unsupported};
+use crate::lower::Routine;
 
 /// A node of a plan.
 #[derive(Clone)]

@@ -24,12 +24,12 @@ pub(super) use runtime::{Profile, Rows, Runtime, Vendor};
 use transfer::Transfers;
 
 use super::backend::{Backend, Identity, Loaded, Progress, Raw, Remote, Request, Resource, Tuning};
-use super::hosted::Code;
 use super::threads::Threads;
 use super::work::Label;
 use super::{Device, EventFlags, StreamFlags};
 use crate::error::{Result, failure};
-use crate::model::Program;
+use crate::ir::Program;
+use crate::lower::Code;
 use crate::plan::{KernelGraph, Plan};
 use crate::signal::deadline_after;
 use crate::sync::{Mutex, lock};

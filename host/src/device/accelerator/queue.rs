@@ -8,13 +8,12 @@ use super::foreign::launch_in_context;
 use super::transfer::{LARGEST_BLOCK, Transfers};
 use super::{Event, Pinned, Rows, Stream};
 use crate::device::StreamFlags;
-use crate::device::hosted::AlignedBytes;
 use crate::device::tensor::Claim;
 use crate::device::work::{Body, Kernel, Launcher, Work};
 use crate::error::{Error, Result, catching_panics};
 use crate::signal::poll_until;
 use crate::sync::{Mutex, lock, thread};
-use crate::tensor::{View, ViewMut};
+use crate::tensor::{AlignedBytes, View, ViewMut};
 
 pub(super) struct Queue {
     pub stream: Stream,

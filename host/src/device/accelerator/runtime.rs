@@ -6,10 +6,11 @@ use std::time::Duration;
 use anabranch_core::DeviceInfo;
 
 use super::replay::Native;
+use crate::device::StreamFlags;
 use crate::device::backend::{Raw, Tuning};
-use crate::device::{Code, StreamFlags};
 use crate::error::Result;
-use crate::model::Program;
+use crate::ir::Program;
+use crate::lower::Code;
 use crate::plan::{KernelGraph, Plan};
 
 /// Equal rows at equal distances, alike on both sides of a copy. There is at least one, and it is not empty.

@@ -1,9 +1,8 @@
 //! Huawei's Ascend cards.
 
-mod driver;
-mod lower;
+pub(crate) mod driver;
 mod offline;
-mod operation;
+pub(crate) mod operation;
 mod replay;
 
 use std::sync::Arc;
@@ -11,12 +10,12 @@ use std::sync::Arc;
 use driver::{Card, Session};
 pub use offline::OfflineModel;
 
-use super::Code;
 use super::accelerator::{Native, Profile, Runtime, Vendor};
 use super::backend::Tuning;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::error::Result;
-use crate::model::Program;
+use crate::ir::Program;
+use crate::lower::Code;
 use crate::plan::{KernelGraph, Plan};
 
 /// The streams that are not counted as ours: captures, copies and CANN's own operators take some.
@@ -57,7 +56,7 @@ impl Vendor for Ascend {
     }
 
     fn lower(&self, program: &Program, tuning: Tuning) -> Result<(KernelGraph, Code)> {
-        lower::lower(program, &self.0, tuning)
+        crate::targets::acl::lower(program, &self.0, tuning)
     }
 
     fn load(&self, _: &Plan, code: &Code, tuning: Tuning) -> Result<Box<dyn Native>> {

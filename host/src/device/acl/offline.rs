@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::Ascend;
 use super::driver::{Offline, Port};
+use crate::device::Device;
 use crate::device::accelerator::{Accelerator, Foreign};
 use crate::device::work::Launcher;
-use crate::device::{Device, Routine};
 use crate::error::{Context, Result, unsupported};
+use crate::lower::Routine;
 use crate::tensor::TensorType;
 
 /// An `.om` file, as `atc` writes them, loaded on an Ascend card. It runs [by itself](Self::compile), or as

@@ -4,9 +4,9 @@ use anabranch_core::BufferId;
 
 use super::driver::Call;
 use crate::error::{Error, failure, invalid};
-use crate::ops::bad_value;
+use crate::ir::bad_value;
 
-pub(super) enum Operation {
+pub(crate) enum Operation {
     /// Each access is of a whole buffer, which the call knows by the number that it had when it was lowered.
     Operator { call: Box<Call>, buffers: Vec<BufferId>, workspace: Option<usize> },
     /// Shows the host its one read: an int64 that is a bad value if any was. Operators have no way to fail.
@@ -15,7 +15,7 @@ pub(super) enum Operation {
 
 /// What a reported value must be. Each allows 0.
 #[derive(Clone, Copy)]
-pub(super) enum Check {
+pub(crate) enum Check {
     /// Along an axis of this length, counting from either end.
     Index(i64),
     /// One of so many classes.

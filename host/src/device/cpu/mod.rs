@@ -1,7 +1,5 @@
 //! The CPU. A stream is a thread, a kernel is one tile of an operator, and the plan is the only scheduler.
 
-mod kernels;
-mod lower;
 mod pace;
 mod replay;
 #[cfg(test)]
@@ -13,16 +11,16 @@ use std::time::Duration;
 use anabranch_core::{DeviceInfo, Fixed, InfoCache, StreamSet};
 
 use super::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource, Tuning};
-use super::hosted::Code;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT, Threads};
 use super::work::Label;
 use super::{Device, EventFlags, StreamFlags};
 use crate::error::{Result, failure};
-use crate::model::Program;
+use crate::ir::Program;
+use crate::kernels::Simd;
+use crate::lower::Code;
 use crate::plan::{KernelGraph, Plan};
 use crate::signal::deadline_after;
 use crate::sync::unpoisoned;
-use kernels::Simd;
 
 /// With fewer nanoseconds of work than this, a thread loses more to moving data between cores than it gains.
 const LEAST_STREAM_COST: u64 = 12_000;
@@ -139,7 +137,7 @@ impl Backend for Cpu {
 
     fn lower(&self, program: &Program, streams: usize, _: Tuning) -> Result<(KernelGraph, Code)> {
         Simd::requested()?;
-        lower::lower(program, self.simd, streams)
+        crate::targets::cpu::lower(program, self.simd, streams)
     }
 
     fn useful_streams(&self, cost: u64) -> usize {

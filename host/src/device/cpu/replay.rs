@@ -8,10 +8,11 @@ use anabranch_core::{BufferId, KernelId, StreamId};
 use super::pace::Pace;
 use crate::device::Device;
 use crate::device::backend::{Buffers, Identity, Launch, Loaded, Ports};
-use crate::device::hosted::{Code, Memory, Status};
+use crate::device::hosted::Memory;
 use crate::device::reservation::Reservation;
 use crate::device::threads::{Kernels, Replayer, Threads};
 use crate::error::Result;
+use crate::lower::{Code, Status};
 use crate::plan::Plan;
 
 pub(super) struct LoadedPlan {

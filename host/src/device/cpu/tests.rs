@@ -5,11 +5,11 @@ mod extremes;
 use std::sync::Arc;
 
 use super::Cpu;
-use super::kernels::{Activate, Simd};
 use crate::Executable;
 use crate::device::Device;
 use crate::device::random_models::Case;
-use crate::ops::Unary;
+use crate::ir::Unary;
+use crate::kernels::{Activate, Simd};
 
 /// Runs each instruction set that the processor has, and gives the executables.
 fn assert_all_agree(case: &Case, seed: u64) -> impl Iterator<Item = Executable> {

@@ -1,4 +1,4 @@
-//! One step of a plan as a CUDA graph, perhaps inside a WHILE node. The loop's own kernels are in `kernels/loop.cu`.
+//! One step of a plan as a CUDA graph, perhaps inside a WHILE node. The loop's own kernels are in `loop.cu`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;

@@ -7,7 +7,7 @@ use anabranch_core::{KernelId, Names};
 
 use crate::device::accelerator::{Allocation, Pinned, Runtime, Stream};
 use crate::error::{Error, Result};
-use crate::ops::bad_value;
+use crate::ir::bad_value;
 use crate::plan::Plan;
 
 const COUNTERS_BYTES: usize = 12;

@@ -1,8 +1,7 @@
 //! NVIDIA's GPUs.
 
-mod driver;
+pub(crate) mod driver;
 mod graph;
-mod lower;
 mod mailbox;
 mod native;
 #[cfg(test)]
@@ -14,22 +13,22 @@ use std::sync::Arc;
 use driver::{Function, Gemm, Geometry, Gpu, Libraries};
 pub use user::{CudaKernel, CudaModule};
 
-use super::Code;
 use super::accelerator::{Native, Profile, Runtime, Vendor};
 use super::backend::Tuning;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::error::Result;
-use crate::model::Program;
+use crate::ir::Program;
+use crate::lower::Code;
 use crate::plan::{KernelGraph, Plan};
 
 /// Of the arena's buffers, as cuBLAS asks of a workspace.
-const ALIGNMENT: usize = 256;
+pub(crate) const ALIGNMENT: usize = 256;
 
 /// The threads in a block of one of our kernels, as in `kernels/launch.cu`.
-const BLOCK: u32 = 256;
+pub(crate) const BLOCK: u32 = 256;
 
 /// One of our own kernels in a plan. It is given the address of each of its accesses.
-enum Operation {
+pub(crate) enum Operation {
     /// Its last parameter says where to report a bad value.
     Generated(Function, Geometry),
     Product(Gemm),
@@ -71,7 +70,7 @@ impl Vendor for Cuda {
     }
 
     fn lower(&self, program: &Program, _: Tuning) -> Result<(KernelGraph, Code)> {
-        lower::lower(program, &self.0)
+        crate::targets::cuda::lower(program, &self.0)
     }
 
     fn load(&self, plan: &Plan, code: &Code, tuning: Tuning) -> Result<Box<dyn Native>> {

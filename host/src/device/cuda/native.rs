@@ -10,16 +10,18 @@ use super::Operation;
 use super::driver::{Blas, Gemm, Gpu, Module};
 use super::graph::StepGraph;
 use super::mailbox::Mailbox;
+use crate::device::LoopForm;
 use crate::device::accelerator::{Allocation, Captured, Engine, Feed, Native, RingNeeds, Stream};
 use crate::device::backend::Tuning;
-use crate::device::{Code, LoopForm};
 use crate::error::{Error, Result, catching_panics};
+use crate::lower::Code;
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
 
-const LOOP_SOURCE: &str = concat!(include_str!("kernels/launch.cu"), include_str!("kernels/loop.cu"));
+const LOOP_SOURCE: &str =
+    concat!(include_str!("../../targets/cuda/kernels/launch.cu"), include_str!("loop.cu"));
 
-const REPEAT_SOURCE: &str = include_str!("kernels/repeat.cu");
+const REPEAT_SOURCE: &str = include_str!("repeat.cu");
 
 /// A batch this large is uploaded beside the step before, and not read across the bus within its own.
 const UPLOADED_BYTES: usize = 256 << 10;

@@ -8,9 +8,10 @@ use super::Cuda;
 use super::driver::{Function, Geometry, Gpu, Module};
 use crate::device::accelerator::{Accelerator, Foreign};
 use crate::device::work::{Body, Launcher, Name, Work};
-use crate::device::{Device, DeviceTensor, Routine, Stream};
+use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{Context, Result, ensure, unsupported};
-use crate::ops::CustomKernel;
+use crate::ir::CustomKernel;
+use crate::lower::Routine;
 
 /// A block's size unless one is set.
 const THREADS: u32 = 256;

@@ -1,8 +1,8 @@
 //! Holds several tensors' bytes at once.
 
 use crate::device::DeviceTensor;
-use crate::device::hosted::AlignedBytes;
 use crate::sync::{RwLockReadGuard, RwLockWriteGuard};
+use crate::tensor::AlignedBytes;
 
 /// Makes a race in users' code harmless to memory. Locks are taken in one order, so they cannot deadlock.
 pub(crate) struct Locks<'a> {

@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use anabranch_core::{Access, BufferId, BufferKind, KernelId, KernelRole, Names, Verified};
 
-use super::operands::{address, extents};
-use super::rows::READ_LIMIT;
-use super::{Code, Home, Operands, POISON, Routine, Rows, Status};
+use super::POISON;
 use crate::device::backend::{Buffers, Ports};
 use crate::error::{Context, Result, catching_panics, ensure, unsupported};
+use crate::kernels::{READ_LIMIT, Rows};
+use crate::lower::{Code, Home, Operands, Routine, Status, address, extents};
 use crate::plan::Plan;
 
 pub(in crate::device) struct Memory {

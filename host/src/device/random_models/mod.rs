@@ -7,9 +7,8 @@ use std::collections::HashMap;
 use draft::Draft;
 
 use super::Device;
-use crate::model::{Bindings, Program};
-use crate::ops::catalog::Value;
-use crate::ops::{Op, plain};
+use crate::frontend::Bindings;
+use crate::ir::{Op, Program, Value, reference};
 use crate::{CompileOptions, Executable, Loss, Model, Optimizer, Recipe, Tensor, Tensors, TrainingStep};
 
 pub(super) struct Case {
@@ -119,10 +118,10 @@ fn assert_close(actual: &Tensor, expected: &Tensor, case: &str) {
 fn evaluate_plainly(program: &Program, inputs: &Tensors) -> Tensors {
     let given = program.inputs.iter().map(|(name, value)| (*value, inputs.get(name).unwrap().clone()));
     let mut values: HashMap<_, _> = given.collect();
-    for step in &program.steps {
-        let operand = |input| program.constant(input).unwrap_or_else(|| &values[&input]);
+    for step in &program.instructions {
+        let operand = |input| program.known(input).unwrap_or_else(|| &values[&input]);
         let operands: Vec<_> = step.inputs.iter().copied().map(operand).collect();
-        values.insert(step.output, plain::evaluate(&step.op, &operands).unwrap());
+        values.insert(step.output, reference::evaluate(&step.op, &operands).unwrap());
     }
     program.outputs.iter().map(|(name, value)| (name, values[value].clone())).collect()
 }
@@ -131,13 +130,14 @@ fn evaluate_plainly(program: &Program, inputs: &Tensors) -> Tensors {
 fn assert_updates_come_last(program: &Program, step: &TrainingStep) {
     let find = |values: &[(String, Value)], name| values.iter().find(|(other, _)| other == name).unwrap().1;
     let backward_end = program.producer(program.backward_end.unwrap()).unwrap();
-    let computing = program.steps[backward_end..].iter().filter(|step| !matches!(step.op, Op::View(_)));
+    let computing =
+        program.instructions[backward_end..].iter().filter(|step| !matches!(step.op, Op::View(_)));
     assert_eq!(computing.count(), 1 + step.pairs().len());
     for (input, output) in step.pairs() {
         let (old, new) = (find(&program.inputs, input), find(&program.outputs, output));
         let at = program.producer(new).unwrap();
-        assert!(at > backward_end && matches!(program.steps[at].op, Op::Map(_)));
-        assert!(program.steps[at].inputs[0] == old && program.ty(old) == program.ty(new));
-        assert!(program.steps[at + 1..].iter().all(|later| !later.inputs.contains(&old)));
+        assert!(at > backward_end && matches!(program.instructions[at].op, Op::Map(_)));
+        assert!(program.instructions[at].inputs[0] == old && program.ty(old) == program.ty(new));
+        assert!(program.instructions[at + 1..].iter().all(|later| !later.inputs.contains(&old)));
     }
 }

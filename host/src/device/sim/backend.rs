@@ -9,11 +9,11 @@ use anabranch_core::{Capability, DeviceInfo, Handle};
 
 use super::state::{Core, State, declare, describe, goal, nanoseconds};
 use crate::device::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource, Tuning};
-use crate::device::hosted::Code;
 use crate::device::work::Label;
 use crate::device::{Device, EventFlags, StreamFlags};
 use crate::error::{Error, Result};
-use crate::model::Program;
+use crate::ir::Program;
+use crate::lower::Code;
 use crate::plan::{KernelGraph, Plan};
 use crate::sync::{Mutex, lock};
 
@@ -194,7 +194,7 @@ impl Backend for Sim {
     }
 
     fn lower(&self, program: &Program, _: usize, _: Tuning) -> Result<(KernelGraph, Code)> {
-        super::lower::lower(program)
+        crate::targets::reference::lower(program)
     }
 
     fn load(&self, device: &Device, plan: Arc<Plan>, code: Code, _: Tuning) -> Result<Box<dyn Loaded>> {

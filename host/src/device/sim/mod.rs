@@ -1,7 +1,6 @@
 //! The core's simulator as a device: real values are computed, in an order that can be replayed.
 
 mod backend;
-mod lower;
 mod replay;
 mod simulation;
 mod state;

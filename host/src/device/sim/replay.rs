@@ -8,11 +8,12 @@ use std::time::Duration;
 use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId, StreamSet, TracePoint};
 
 use crate::device::backend::{Buffers, Launch, Loaded, Ports};
-use crate::device::hosted::{Code, Memory, Poisoner};
+use crate::device::hosted::{Memory, Poisoner};
 use crate::device::reservation::Reservation;
 use crate::device::work::{Body, Name, Work};
 use crate::device::{Device, Event, Stream};
 use crate::error::{Context, Error, Result};
+use crate::lower::Code;
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
 

@@ -9,8 +9,9 @@ use anabranch_core::{
 
 use super::lane::{Job, Lane, Replayable};
 use crate::device::backend::{Identity, Launch};
-use crate::device::hosted::{Poisoner, Status};
+use crate::device::hosted::Poisoner;
 use crate::error::{Error, Result, catching_panics};
+use crate::lower::Status;
 use crate::plan::Plan;
 use crate::signal::Signal;
 use crate::sync::atomic::{AtomicUsize, Ordering};

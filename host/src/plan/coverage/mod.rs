@@ -12,10 +12,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anabranch_core::{Access, BufferId, BufferKind, Graph, KernelId, KernelRole, Names, Region};
+use merged::MergedWrites;
 
 use super::{FAULT_LIMIT, KernelGraph};
 use crate::error::{Error, Result, invalid};
-use merged::MergedWrites;
 
 /// How many pieces the sweeps may cut a graph's accesses into: so many, and so many more for each access.
 const PIECE_LIMIT: u64 = 1 << 18;

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use crate::device::Home;
 use crate::device::accelerator::Allocation;
 use crate::device::accelerator::transfer::Transfers;
 use crate::error::Result;
+use crate::lower::Home;
 use crate::sync::{Mutex, lock};
 
 pub(super) struct Constant {

@@ -13,10 +13,10 @@ use crate::device::accelerator::foreign::launch_in_context;
 use crate::device::accelerator::queue::Queue;
 use crate::device::accelerator::{Accelerator, Foreign, Pinned, Runtime, Stream};
 use crate::device::backend::Tuning;
-use crate::device::hosted::{POISON, Status};
+use crate::device::hosted::POISON;
 use crate::device::threads::Kernels;
-use crate::device::{Code, Home, Routine};
 use crate::error::{Context, Result, catching_panics, ensure};
+use crate::lower::{Code, Home, Routine, Status};
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
 

@@ -24,8 +24,9 @@ use super::Accelerator;
 use crate::device::backend::{Buffers, Identity, Launch, Loaded, Ports, Tuning};
 use crate::device::reservation::Reservation;
 use crate::device::threads::{Lane, Replayer};
-use crate::device::{Code, Device, LoopForm};
+use crate::device::{Device, LoopForm};
 use crate::error::{Result, catching_panics};
+use crate::lower::Code;
 use crate::plan::Plan;
 
 pub(super) struct LoadedPlan {

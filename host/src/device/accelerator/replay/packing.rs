@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicPtr;
 use anabranch_core::{Access, BufferId, KernelId, Names, Region};
 
 use crate::device::accelerator::{Pinned, Rows};
-use crate::device::hosted::Status;
-use crate::device::{ALIGNMENT, Operands, Routine};
 use crate::error::{Context, Result, catching_panics};
+use crate::lower::{Operands, Routine, Status};
 use crate::plan::Plan;
+use crate::tensor::ALIGNMENT;
 
 /// A kernel's accesses, laid one after another. Their rows keep their gaps.
 pub(super) struct Packing {

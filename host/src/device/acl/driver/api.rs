@@ -21,7 +21,7 @@ pub(super) use call;
 
 pub(super) const NEEDS_KERNELS: &str = ", so CANN's kernel package for this chip may be missing";
 
-pub(in crate::device) struct Api {
+pub(crate) struct Api {
     pub(super) libraries: Libraries,
     pub(super) core: Core,
     pub(super) version: Option<Version>,
@@ -94,7 +94,7 @@ impl Api {
 }
 
 /// Keeps ACL initialised.
-pub(in crate::device) struct Session(pub(super) &'static Api);
+pub(crate) struct Session(pub(super) &'static Api);
 
 impl Session {
     pub fn start() -> Result<Self> {

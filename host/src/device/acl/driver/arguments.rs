@@ -34,7 +34,7 @@ impl From<DType> for aclDataType {
 
 /// Some of a buffer's elements. No stride is negative.
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::device) struct Place {
+pub(crate) struct Place {
     pub buffer: BufferId,
     /// How many elements the buffer has.
     pub storage: usize,
@@ -56,7 +56,7 @@ impl Place {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::device) enum Scalar {
+pub(crate) enum Scalar {
     Float(f32),
     Integer(i64),
 }

@@ -14,7 +14,7 @@ use crate::sync::unpoisoned;
 
 static INFO: Mutex<InfoCache<Heap>> = Mutex::new(InfoCache::new());
 
-pub(in crate::device) struct Card {
+pub(crate) struct Card {
     pub context: Context,
     pub info: DeviceInfo,
     pub chip: Chip,

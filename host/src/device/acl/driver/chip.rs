@@ -1,7 +1,7 @@
 //! What each family of chips can do.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::device) struct Chip {
+pub(crate) struct Chip {
     /// Per device, for a driver that cannot be asked.
     pub streams: u32,
     pub events: u32,

@@ -27,7 +27,7 @@ macro_rules! acl {
 
 pub(super) use acl;
 
-pub(in crate::device) struct Context {
+pub(crate) struct Context {
     pub(super) api: &'static Api,
     pub ordinal: u32,
     handle: Raw,

@@ -68,4 +68,8 @@ macro_rules! errors {
     };
 }
 
-pub(super) use {constants, enums, errors, functions, opaque};
+pub(super) use constants;
+pub(super) use enums;
+pub(super) use errors;
+pub(super) use functions;
+pub(super) use opaque;

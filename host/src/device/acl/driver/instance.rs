@@ -12,7 +12,7 @@ use crate::device::backend::Raw;
 use crate::error::Result;
 
 /// What ACL calls a model's running instance.
-pub(in crate::device) struct Instance {
+pub(crate) struct Instance {
     card: Arc<Card>,
     handle: Raw,
     bound: Vec<Arc<Stream>>,
@@ -95,7 +95,7 @@ impl Drop for Instance {
 }
 
 /// Its methods take only streams that it has made.
-pub(in crate::device) struct Builder<'a> {
+pub(crate) struct Builder<'a> {
     instance: &'a mut Instance,
     control: &'static Control,
 }

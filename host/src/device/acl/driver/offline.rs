@@ -16,14 +16,14 @@ use crate::signal::poll_until;
 use crate::sync::{Mutex, lock};
 use crate::tensor::TensorType;
 
-pub(in crate::device) struct Port {
+pub(crate) struct Port {
     pub name: String,
     pub ty: TensorType,
     /// What the model asks for, which may include the padding.
     bytes: usize,
 }
 
-pub(in crate::device) struct Offline {
+pub(crate) struct Offline {
     pub card: Arc<Card>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,

@@ -8,14 +8,14 @@ use crate::device::library::Symbol;
 use crate::error::Result;
 
 /// `cubeMathType`
-pub(in crate::device) const KEEP_DTYPE: i8 = 0;
-pub(in crate::device) const ALLOW_DOWN_PRECISION: i8 = 1;
+pub(crate) const KEEP_DTYPE: i8 = 0;
+pub(crate) const ALLOW_DOWN_PRECISION: i8 = 1;
 
 macro_rules! operators {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
         /// An operator with its arguments, as its first phase takes them.
         #[derive(Clone, Debug)]
-        pub(in crate::device) enum Call {
+        pub(crate) enum Call {
             $($name($($type),*),)*
         }
 

@@ -24,7 +24,7 @@ const REFUSALS: [Status; 3] = [ACLNN_ERR_PARAM_INVALID, ACLNN_ERR_INNER, ACLNN_E
 
 /// Device memory that an operator may use as it likes.
 #[derive(Clone, Copy)]
-pub(in crate::device) struct Workspace {
+pub(crate) struct Workspace {
     pub address: Raw,
     pub bytes: u64,
 }

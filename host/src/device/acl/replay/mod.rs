@@ -16,10 +16,11 @@ use switched::Switched;
 
 use super::driver::{Card, Workspace};
 use super::operation::Operation;
+use crate::device::LoopForm;
 use crate::device::accelerator::{Captured, Engine, Feed, Native, RingNeeds, Stream};
 use crate::device::backend::Tuning;
-use crate::device::{Code, LoopForm};
 use crate::error::{Error, Result};
+use crate::lower::Code;
 use crate::plan::Plan;
 
 /// A batch this large is uploaded beside the step before, and not in its own.

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use anabranch_core::{KernelId, Names};
 
-use crate::device::Code;
 use crate::device::accelerator::{Pinned, Rows, Runtime, Stream};
 use crate::device::acl::driver::ALIGNMENT;
 use crate::device::acl::operation::{Check, Operation};
 use crate::device::backend::Raw;
 use crate::error::{Error, Result};
+use crate::lower::Code;
 use crate::plan::Plan;
 
 const STRIDE: usize = ALIGNMENT as usize;

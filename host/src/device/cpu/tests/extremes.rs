@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
 
 use crate::device::cpu::Cpu;
-use crate::device::cpu::kernels::{Activate, Chain, Simd, Taps, TapsKernel};
-use crate::ops::{Op, Tapping, Unary, Window, WindowAxis, plain};
+use crate::ir::{Op, PatchOp, Unary, Window, WindowAxis, reference};
+use crate::kernels::{Activate, Simd, Taps, TapsKernel, UnaryGrad};
 use crate::{CompileOptions, DType, Device, Executable, Model, ModelBuilder, Node, Tensor, Tensors};
 
 /// Sizes from 1e-30 to 80 on either side of 0, closely spaced where the functions bend.
@@ -67,7 +67,7 @@ fn gelus_slope_keeps_its_digits_in_the_lower_tail() {
     let at: Vec<_> = (20..120).map(|tenths| tenths as f32 / -10.0).collect();
     let (gradient, mut slopes) = (vec![1.0; at.len()], vec![0.0; at.len()]);
     for simd in Simd::available() {
-        simd.run(Chain { unary: Unary::Gelu, gradient: &gradient, at: &at, out: &mut slopes });
+        simd.run(UnaryGrad { unary: Unary::Gelu, gradient: &gradient, at: &at, out: &mut slopes });
         for (&x, &tuned) in at.iter().zip(&slopes) {
             let wide = f64::from(x);
             let exact = cdf(wide) + wide * 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (-0.5 * wide * wide).exp();
@@ -153,13 +153,13 @@ fn a_poolings_gradient_goes_to_the_last_nan_or_the_first_maximum() {
         [&[1., nan, nan, 3., low, low, low, low, 0., 2., 2., 1.][..], &[nan, low, 2.], &[5., 6., 7.]]
             .map(|values| Tensor::new([1, 1, values.len()], values.to_vec()).unwrap());
     let expected = [0f32, 0., 5., 0., 6., 0., 0., 0., 0., 7., 0., 0.];
-    let (tapping, taps) = (Tapping::Unpool, &Taps::new(&window, 1).unwrap());
+    let (patch_op, taps) = (PatchOp::MaxPoolGrad, &Taps::new(&window, 1).unwrap());
     for simd in Simd::available() {
         let mut out = [0.0; 12];
-        simd.run(TapsKernel { tapping, taps, reads: &inputs.each_ref().map(Tensor::bytes), out: &mut out });
+        simd.run(TapsKernel { patch_op, taps, reads: &inputs.each_ref().map(Tensor::bytes), out: &mut out });
         assert_eq!(out, expected, "{}", simd.name);
     }
-    let plain = plain::evaluate(&Op::Taps { tapping, window }, &inputs.each_ref()).unwrap();
+    let plain = reference::evaluate(&Op::Patch { patch_op, window }, &inputs.each_ref()).unwrap();
     assert_eq!(plain.values::<f32>().unwrap(), expected);
 }
 

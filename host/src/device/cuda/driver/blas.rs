@@ -22,7 +22,7 @@ macro_rules! cublas {
 
 /// A stack of row-major matrices, or of their transposes. Distances are in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::device) struct Matrices {
+pub(crate) struct Matrices {
     pub is_transposed: bool,
     pub pitch: i32,
     pub stride: i64,
@@ -36,7 +36,7 @@ impl Matrices {
 
 /// `count` products, whose results lie densely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::device) struct Gemm {
+pub(crate) struct Gemm {
     pub count: i32,
     pub rows: i32,
     pub columns: i32,
@@ -52,7 +52,7 @@ impl Gemm {
     }
 }
 
-pub(in crate::device) struct Blas {
+pub(crate) struct Blas {
     gpu: Arc<Gpu>,
     handle: Handle<cublasContext>,
 }

@@ -41,7 +41,7 @@ macro_rules! cu {
 
 pub(super) use cu;
 
-pub(in crate::device) struct Gpu {
+pub(crate) struct Gpu {
     pub libraries: &'static Libraries,
     pub ordinal: u32,
     pub info: DeviceInfo,

@@ -18,9 +18,9 @@ use crate::sync::unpoisoned;
 pub(super) static CAPTURES: RwLock<()> = RwLock::new(());
 
 /// What a kernel passes to `cudaGraphSetConditional`.
-pub(in crate::device) type Condition = u64;
+pub(crate) type Condition = u64;
 
-pub(in crate::device) struct Graph {
+pub(crate) struct Graph {
     gpu: Arc<Gpu>,
     handle: Handle<sys::CUgraph_st>,
     /// The body of its WHILE node, which the driver owns.
@@ -125,7 +125,7 @@ impl Drop for Graph {
     }
 }
 
-pub(in crate::device) struct GraphExec {
+pub(crate) struct GraphExec {
     handle: Handle<sys::CUgraphExec_st>,
     /// A condition belongs to this.
     source: Graph,

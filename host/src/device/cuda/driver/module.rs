@@ -17,7 +17,7 @@ use crate::sync::{Mutex, lock};
 const INVALID_VALUE: u32 = 1;
 const NOT_FOUND: u32 = 500;
 
-pub(in crate::device) struct Module {
+pub(crate) struct Module {
     pub gpu: Arc<Gpu>,
     handle: Handle<CUmod_st>,
     /// The dynamic shared memory that each function has been allowed.
@@ -25,13 +25,13 @@ pub(in crate::device) struct Module {
 }
 
 #[derive(Clone)]
-pub(in crate::device) struct Function {
+pub(crate) struct Function {
     pub module: Arc<Module>,
     handle: Arc<Handle<CUfunc_st>>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(in crate::device) struct Geometry {
+pub(crate) struct Geometry {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,

@@ -1,0 +1,87 @@
+//! Trace points, by the names of nodes and kernels.
+
+use anabranch_core::KernelId;
+
+use crate::error::{Result, invalid};
+use crate::plan::KernelGraph;
+
+/// The places in a step that a [`Trace`](crate::Trace) marks. A name is that of a node or a kernel, as a plan
+/// shows it; one that matches nothing is an error when compiling.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct TracePoints {
+    forward_start: Option<String>,
+    backward_end: Option<String>,
+    step_end: Option<String>,
+    pub(crate) spans: Vec<String>,
+}
+
+impl TracePoints {
+    /// The forward pass starts with the step's first kernel, and the step ends with its last. So does the backward
+    /// pass, but in a training step, where it ends with the last gradient.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts the forward pass just before `name`.
+    pub fn forward_start(self, name: &str) -> Self {
+        Self { forward_start: Some(name.to_owned()), ..self }
+    }
+
+    /// Ends the backward pass just after `name`.
+    pub fn backward_end(self, name: &str) -> Self {
+        Self { backward_end: Some(name.to_owned()), ..self }
+    }
+
+    /// Ends the step just after `name`.
+    pub fn step_end(self, name: &str) -> Self {
+        Self { step_end: Some(name.to_owned()), ..self }
+    }
+
+    /// Adds a point on each side of `name`.
+    pub fn around(mut self, name: &str) -> Self {
+        self.spans.push(name.to_owned());
+        self
+    }
+
+    pub(crate) fn locate<'a>(
+        &self,
+        graph: &KernelGraph,
+        last_gradient: Option<&str>,
+        spans: &'a mut Vec<[KernelId; 2]>,
+    ) -> Result<anabranch_core::TracePoints<'a>> {
+        let find = |name: &String| {
+            span_of(graph, name).ok_or_else(|| {
+                invalid!(
+                    "the trace point {name:?} names no kernel; it may be misspelt, or folded or fused away"
+                )
+            })
+        };
+        let mut points = anabranch_core::TracePoints::new();
+        if let Some([first, _]) = self.forward_start.as_ref().map(find).transpose()? {
+            points = points.forward_start(first);
+        }
+        let backward_end = self.backward_end.as_ref().map(find).transpose()?;
+        if let Some([_, last]) = backward_end.or_else(|| span_of(graph, last_gradient?)) {
+            points = points.backward_end(last);
+        }
+        if let Some([_, last]) = self.step_end.as_ref().map(find).transpose()? {
+            points = points.step_end(last);
+        }
+        *spans = self.spans.iter().map(find).collect::<Result<_>>()?;
+        Ok(points.around(spans))
+    }
+}
+
+/// The first and the last kernel that is `name`, a tile of it or a repeat.
+fn span_of(graph: &KernelGraph, name: &str) -> Option<[KernelId; 2]> {
+    let is_part = |&kernel: &KernelId| {
+        let suffix = graph.kernel_name(kernel).and_then(|own| own.strip_prefix(name));
+        suffix.is_some_and(|suffix| {
+            let is_counts = suffix.chars().all(|c| c.is_ascii_digit() || " [/]#".contains(c));
+            suffix.is_empty() || (is_counts && (suffix.starts_with(" [") || suffix.starts_with('#')))
+        })
+    };
+    let mut parts = (0..graph.kernels() as u32).map(KernelId::new).filter(is_part);
+    parts.next().map(|first| [first, parts.next_back().unwrap_or(first)])
+}

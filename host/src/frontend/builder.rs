@@ -1,0 +1,137 @@
+//! Assembles and checks a model, whether it comes from Rust or from a file.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::order::sorted;
+use super::{Dim, Model, ModelInput, Node};
+use crate::error::{Result, ensure, unsupported};
+use crate::frontend::operators::{Dialect, OPSETS};
+use crate::frontend::{CustomOperator, operators};
+use crate::tensor::{DType, Tensor};
+
+/// Makes a [`Model`] in Rust, from ONNX's operators.
+///
+/// ```
+/// use anabranch::{CompileOptions, DType, ModelBuilder, Node, Tensor};
+///
+/// let model = ModelBuilder::new(20)
+///     .input("x", DType::F32, [1, 2])
+///     .weight("w", Tensor::new([2, 2], vec![1f32, 0., 0., -1.])?)
+///     .node(Node::new("MatMul", &["x", "w"], &["h"]))
+///     .node(Node::new("LeakyRelu", &["h"], &["y"]).attribute("alpha", 0.5))
+///     .output("y")
+///     .build()?;
+/// let mut y = [0f32; 2];
+/// model.compile(&CompileOptions::new())?.run_into(&[(&[3f32, 4.]).into()], &mut [(&mut y).into()])?;
+/// assert_eq!(y, [3., -2.]);
+/// # Ok::<(), anabranch::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ModelBuilder {
+    model: Model,
+    operators: Vec<CustomOperator>,
+}
+
+impl ModelBuilder {
+    /// An empty model whose operators mean what they do in this version of ONNX's operator set.
+    pub fn new(opset: i64) -> Self {
+        Self::in_dialect(Dialect { opset, is_from_pytorch: false })
+    }
+
+    pub(crate) fn in_dialect(dialect: Dialect) -> Self {
+        Self { model: Model::empty(dialect), operators: Vec::new() }
+    }
+
+    /// Adds an input.
+    pub fn input<D: Into<Dim>>(self, name: &str, dtype: DType, dims: impl IntoIterator<Item = D>) -> Self {
+        self.declared_input(ModelInput {
+            name: name.to_owned(),
+            dtype,
+            dims: Some(dims.into_iter().map(D::into).collect()),
+        })
+    }
+
+    /// Adds a constant.
+    pub fn weight(mut self, name: &str, tensor: Tensor) -> Self {
+        self.model.weights.push((name.to_owned(), tensor.into()));
+        self
+    }
+
+    /// Adds a node. Nodes may come in any order.
+    pub fn node(mut self, node: Node) -> Self {
+        self.model.nodes.push(node);
+        self
+    }
+
+    /// Makes an operator of one's own known. Of two with one name, the later counts.
+    pub fn operator(mut self, operator: CustomOperator) -> Self {
+        self.operators.push(operator);
+        self
+    }
+
+    /// Makes a value an output.
+    pub fn output(self, name: &str) -> Self {
+        self.declared_output(name, None)
+    }
+
+    pub(crate) fn declared_input(mut self, input: ModelInput) -> Self {
+        self.model.inputs.push(input);
+        self
+    }
+
+    pub(crate) fn declared_output(mut self, name: &str, dtype: Option<DType>) -> Self {
+        self.model.outputs.push((name.to_owned(), dtype));
+        self
+    }
+
+    /// Checks that the operators exist and that the values join up with no cycle. Shapes and attributes are
+    /// checked when the model is compiled.
+    pub fn build(self) -> Result<Model> {
+        let mut model = self.model;
+        check_operators(
+            model.dialect.opset,
+            model.nodes.iter().map(|node| node.op_type.as_str()),
+            &self.operators,
+        )?;
+        for node in &mut model.nodes {
+            node.custom = self.operators.iter().rfind(|operator| operator.name() == node.op_type).cloned();
+        }
+        let mut named = HashSet::new();
+        model.outputs.retain(|(name, _)| named.insert(name.clone()));
+        ensure!(!model.outputs.is_empty(), "the model has no outputs");
+        let order = sorted(&model)?;
+        let mut nodes: Vec<_> = model.nodes.into_iter().map(Some).collect();
+        model.nodes = order.into_iter().filter_map(|node| nodes[node].take()).collect();
+        Ok(model)
+    }
+}
+
+/// One error lists every missing operator.
+pub(crate) fn check_operators<'a>(
+    opset: i64,
+    op_types: impl Iterator<Item = &'a str>,
+    custom: &[CustomOperator],
+) -> Result<()> {
+    let op_types: BTreeSet<_> =
+        op_types.filter(|&op_type| custom.iter().all(|own| own.name() != op_type)).collect();
+    let missing: Vec<_> =
+        op_types.iter().copied().filter(|op_type| operators::find(op_type).is_none()).collect();
+    if !missing.is_empty() {
+        let is_quantised = missing
+            .iter()
+            .any(|name| ["uantize", "QLinear", "Integer", "NBits"].iter().any(|part| name.contains(part)));
+        let note =
+            if is_quantised { "; quantised models are not supported yet, so export as float32" } else { "" };
+        return Err(unsupported!("unsupported operators: {}{note}", missing.join(", ").escape_debug()));
+    }
+    if opset > *OPSETS.end() || (opset < *OPSETS.start() && !op_types.into_iter().all(operators::is_timeless))
+    {
+        return Err(unsupported!(
+            "the model uses opset {opset}; opsets {} to {} are supported",
+            OPSETS.start(),
+            OPSETS.end()
+        ));
+    }
+    Ok(())
+}

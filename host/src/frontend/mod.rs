@@ -1,0 +1,27 @@
+//! Models as their authors wrote them: reading, writing, and spelling their operators out in the IR.
+
+mod bindings;
+mod builder;
+pub(crate) mod custom;
+mod description;
+pub(crate) mod emitter;
+mod input;
+mod model;
+mod names;
+mod node;
+pub(crate) mod onnx;
+pub(crate) mod operators;
+mod order;
+pub(crate) mod parameters;
+mod weights;
+
+pub(crate) use bindings::Bindings;
+pub use builder::ModelBuilder;
+pub(crate) use builder::check_operators;
+pub use custom::{CustomNode, CustomOperator};
+pub(crate) use description::Description;
+pub use input::{Dim, ModelInput};
+pub use model::Model;
+pub(crate) use names::Names;
+pub use node::Node;
+pub(crate) use parameters::{Annotations, Doubt, ExportedProgram, Kind, Provenance, Role, VIEWS};

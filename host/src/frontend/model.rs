@@ -1,0 +1,95 @@
+//! A model as its author wrote it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::operators::Dialect;
+use super::{Description, ModelInput, Node, Provenance};
+use crate::error::{Context, Error, Result, invalid};
+use crate::ir::Constant;
+use crate::passes::training;
+use crate::tensor::{DType, Tensor, Tensors};
+
+/// A graph of ONNX operators with its weights. It is tied to no device and, where it has symbolic
+/// dimensions, to no shape.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub(crate) dialect: Dialect,
+    pub(crate) inputs: Vec<ModelInput>,
+    pub(crate) weights: Vec<(String, Constant)>,
+    /// Each node comes after those whose outputs it reads.
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) outputs: Vec<(String, Option<DType>)>,
+    /// In a training step, this makes the outputs; the nodes are only the forward pass.
+    pub(crate) objective: Option<Arc<training::Objective>>,
+    pub(crate) provenance: Provenance,
+    pub(crate) description: Arc<Description>,
+}
+
+impl Model {
+    /// What a run must be given. Weights are not among them, even if the file lists them as inputs.
+    pub fn inputs(&self) -> &[ModelInput] {
+        &self.inputs
+    }
+
+    /// The names of the outputs.
+    pub fn output_names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.outputs.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Whether the model has a weight of this name.
+    pub fn has_weight(&self, name: &str) -> bool {
+        self.weights.iter().any(|(weight, _)| weight == name)
+    }
+
+    /// The files that its external data was read from.
+    #[doc(hidden)]
+    pub fn data_files(&self) -> &[std::path::PathBuf] {
+        &self.description.data_files
+    }
+
+    /// `inputs`, each converted by [`Tensor::convert`] to the type that the model takes.
+    pub fn convert_inputs(&self, inputs: &Tensors) -> Result<Tensors> {
+        let find = self.input_finder();
+        let convert = |(name, tensor): (&str, &Tensor)| {
+            let converted = tensor.convert(find(name)?.dtype()).context(|| format!("input {name:?}"))?;
+            Ok((name.to_owned(), converted))
+        };
+        inputs.iter().map(convert).collect()
+    }
+
+    pub(crate) fn empty(dialect: Dialect) -> Self {
+        Self {
+            dialect,
+            inputs: Vec::new(),
+            weights: Vec::new(),
+            nodes: Vec::new(),
+            outputs: Vec::new(),
+            objective: None,
+            provenance: Provenance::default(),
+            description: Arc::default(),
+        }
+    }
+
+    pub(crate) fn value_names(&self) -> HashSet<String> {
+        let given =
+            self.inputs.iter().map(|input| &input.name).chain(self.weights.iter().map(|(name, _)| name));
+        given.chain(self.nodes.iter().flat_map(|node| &node.outputs)).cloned().collect()
+    }
+
+    /// A way to find an input by its name.
+    pub(crate) fn input_finder<'a>(&'a self) -> impl Fn(&str) -> Result<&'a ModelInput> {
+        let inputs: HashMap<_, _> = self.inputs.iter().map(|input| (input.name(), input)).collect();
+        move |name| inputs.get(name).copied().ok_or_else(|| self.not_an_input(name))
+    }
+
+    pub(crate) fn not_an_input(&self, name: &str) -> Error {
+        if self.has_weight(name) {
+            return invalid!("{name:?} is a weight of the model, and cannot be given as an input");
+        }
+        invalid!(
+            "the model has no input {name:?}; it takes {:?}",
+            self.inputs.iter().map(ModelInput::name).collect::<Vec<_>>()
+        )
+    }
+}

@@ -1,0 +1,75 @@
+//! A node of a model.
+
+use crate::frontend::CustomOperator;
+use crate::frontend::operators::Attribute;
+use crate::tensor::DType;
+
+/// One use of an ONNX operator. Values are joined by name; an empty name leaves an optional one out.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub(crate) name: String,
+    pub(crate) op_type: String,
+    pub(crate) inputs: Vec<String>,
+    pub(crate) outputs: Vec<String>,
+    pub(crate) attributes: Vec<(String, Attribute)>,
+    pub(crate) custom: Option<CustomOperator>,
+}
+
+impl Node {
+    /// A node with no attributes.
+    pub fn new(op_type: &str, inputs: &[&str], outputs: &[&str]) -> Self {
+        let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
+        Self {
+            name: String::new(),
+            op_type: op_type.to_owned(),
+            inputs: owned(inputs),
+            outputs: owned(outputs),
+            attributes: Vec::new(),
+            custom: None,
+        }
+    }
+
+    /// Sets an attribute.
+    #[must_use]
+    pub fn attribute(mut self, name: &str, value: impl Into<Attribute>) -> Self {
+        self.attributes.retain(|(other, _)| other != name);
+        self.attributes.push((name.to_owned(), value.into()));
+        self
+    }
+
+    /// Sets the name for messages and plans, which is otherwise that of the first output.
+    #[must_use]
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.to_owned(), ..self }
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
+    }
+
+    /// How many outputs it has, up to the last that is not left out.
+    pub(crate) fn output_count(&self) -> usize {
+        self.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub(crate) fn attribute_named(&self, name: &str) -> Option<&Attribute> {
+        self.attributes.iter().find(|(other, _)| other == name).map(|(_, value)| value)
+    }
+
+    /// Whether it gives integers or bools, which no gradient passes through.
+    pub(crate) fn is_discrete(&self) -> bool {
+        match &self.op_type[..] {
+            "ArgMax" | "ArgMin" | "Shape" | "Size" | "IsInf" | "IsNaN" => true,
+            "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" => true,
+            "And" | "Not" | "Or" | "Xor" => true,
+            "Cast" => {
+                !matches!(self.attribute_named("to"), Some(&Attribute::Int(to)) if matches!(DType::from_onnx(to), Ok(DType::F32)))
+            }
+            _ => false,
+        }
+    }
+
+    pub(crate) fn describe(&self) -> String {
+        format!("node {:?} ({})", self.label(), self.op_type)
+    }
+}

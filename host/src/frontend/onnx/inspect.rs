@@ -1,0 +1,193 @@
+//! Lists what an ONNX file holds, whether or not it can be run.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::Path;
+
+use prost::Message;
+use prost::bytes::Bytes;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{import, parts, proto};
+use crate::error::{Context, ErrorKind, Result, ensure};
+use crate::frontend::custom::{is_default_domain, qualified};
+use crate::frontend::{Model, operators};
+use crate::limits::SUBGRAPH_DEPTH;
+use crate::passes::training::{Verdict, default_verdicts};
+use crate::tensor::onnx_type_name;
+
+/// Of one of a model's own functions, the part that is read.
+#[derive(Message)]
+struct Function {
+    #[prost(message, repeated, tag = 7)]
+    node: Vec<proto::Node>,
+}
+
+/// What `anabranch inspect` prints.
+#[derive(Debug, Serialize)]
+pub struct Inspection {
+    /// The program that wrote the file, and its version.
+    pub producer: String,
+    /// The version of ONNX's own operator set.
+    pub opset: Option<i64>,
+    /// What a run must be given.
+    pub inputs: Vec<ValueSummary>,
+    /// What it gives.
+    pub outputs: Vec<ValueSummary>,
+    /// How many nodes have each operator, those of subgraphs and functions included.
+    pub operators: BTreeMap<String, usize>,
+    /// The weights as training names them.
+    pub weights: Vec<WeightSummary>,
+    /// How many numbers train by default.
+    pub parameters: u64,
+    /// The operators that are lacking, or else why the model does not load.
+    pub unsupported: Vec<String>,
+}
+
+/// A value as the file declares it.
+#[derive(Debug, Serialize)]
+pub struct ValueSummary {
+    /// Its name.
+    pub name: String,
+    /// NumPy's name for its elements' type.
+    pub dtype: String,
+    /// Each length is a number, a symbol or null.
+    pub shape: Option<Vec<Value>>,
+}
+
+/// A weight, and whether it trains by default.
+#[derive(Debug, Serialize)]
+pub struct WeightSummary {
+    /// Its name, type and shape.
+    #[serde(flatten)]
+    pub value: ValueSummary,
+    /// PyTorch's names for it, where they are not its own.
+    pub aliases: Vec<String>,
+    /// `None` if the file does not tell.
+    pub trains: Option<bool>,
+    /// The same in words.
+    pub reason: String,
+}
+
+impl Inspection {
+    /// Only a file that is malformed is an error.
+    pub fn of(path: &Path) -> Result<Self> {
+        import::read(path, |file, stores| {
+            let graph = file.graph.as_ref().ok_or_else(|| parts::malformed("it has no graph"))?;
+            let weight_names: HashSet<_> = graph.initializer.iter().map(|weight| weight.name()).collect();
+            let mut inspection = Self {
+                producer: format!("{} {}", file.producer_name(), file.producer_version()).trim().to_owned(),
+                opset: file
+                    .opset_import
+                    .iter()
+                    .find(|opset| is_default_domain(opset.domain()))
+                    .map(|opset| opset.version()),
+                inputs: graph
+                    .input
+                    .iter()
+                    .filter(|input| !weight_names.contains(input.name()))
+                    .map(declared)
+                    .collect(),
+                outputs: graph.output.iter().map(declared).collect(),
+                operators: BTreeMap::new(),
+                weights: Vec::new(),
+                parameters: 0,
+                unsupported: Vec::new(),
+            };
+            inspection.walk(&file, graph)?;
+            match import::import(file, stores, &[]) {
+                Ok(model) => inspection.judge_weights(&model.restored()),
+                Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
+                Err(error) if inspection.unsupported.is_empty() => {
+                    inspection.unsupported.push(error.to_string())
+                }
+                Err(_) => (),
+            }
+            Ok(inspection)
+        })
+    }
+
+    /// Counts the operators and lists the stored weights, in every graph and function.
+    fn walk(&mut self, file: &proto::Model, graph: &proto::Graph) -> Result<()> {
+        let (mut pending, mut part_count) = (Vec::new(), 0);
+        self.add(&graph.node, &graph.initializer, 1, &mut pending);
+        for bytes in &file.functions {
+            parts::count_function(bytes, &mut part_count)?;
+            let function =
+                Function::decode(bytes.clone()).map_err(parts::malformed).context(|| "a function")?;
+            self.add(&function.node, &[], 1, &mut pending);
+        }
+        while let Some((bytes, depth)) = pending.pop() {
+            ensure!(depth <= SUBGRAPH_DEPTH, "its subgraphs are nested past the limit of {SUBGRAPH_DEPTH}");
+            parts::count_graph(&bytes, &mut part_count)?;
+            let subgraph = proto::Graph::decode(bytes).map_err(parts::malformed).context(|| "a subgraph")?;
+            self.add(&subgraph.node, &subgraph.initializer, depth + 1, &mut pending);
+        }
+        let missing: BTreeSet<_> =
+            self.operators.keys().filter(|name| operators::find(name).is_none()).collect();
+        self.unsupported = missing.into_iter().cloned().collect();
+        Ok(())
+    }
+
+    fn add(
+        &mut self,
+        nodes: &[proto::Node],
+        weights: &[proto::Tensor],
+        depth: usize,
+        subgraphs: &mut Vec<(Bytes, usize)>,
+    ) {
+        for node in nodes {
+            *self.operators.entry(qualified(node.domain(), node.op_type())).or_default() += 1;
+            let graphs =
+                node.attribute.iter().flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs));
+            subgraphs.extend(graphs.map(|graph| (graph.clone(), depth)));
+        }
+        self.weights.extend(weights.iter().map(|weight| WeightSummary {
+            value: ValueSummary {
+                name: weight.name().to_owned(),
+                dtype: onnx_type_name(weight.data_type().into()).unwrap_or("unknown").to_owned(),
+                shape: Some(weight.dims.iter().map(|&len| len.into()).collect()),
+            },
+            aliases: Vec::new(),
+            trains: Some(false),
+            reason: "is in a model that cannot be run".to_owned(),
+        }));
+    }
+
+    /// Replaces the stored weights by those of a restored model.
+    fn judge_weights(&mut self, model: &Model) {
+        let verdicts = default_verdicts(model, model.first_float_output().unwrap_or_default());
+        self.weights.clear();
+        for (position, (name, verdict)) in verdicts.into_iter().enumerate() {
+            // The parameters that the file has lost come last.
+            let ty = model.weights.get(position).map(|(_, tensor)| tensor.ty());
+            self.parameters += ty.filter(|_| verdict == Verdict::Trains).map_or(0, |ty| ty.elements() as u64);
+            self.weights.push(WeightSummary {
+                value: ValueSummary {
+                    name: name.to_owned(),
+                    dtype: ty.map_or("unknown".to_owned(), |ty| ty.dtype().to_string()),
+                    shape: ty.map(|ty| ty.shape().iter().map(|&len| len.into()).collect()),
+                },
+                aliases: model
+                    .provenance
+                    .annotations
+                    .roles
+                    .get(name)
+                    .map_or(Vec::new(), |role| role.aliases.clone()),
+                trains: (!matches!(verdict, Verdict::Unsettled(_))).then_some(verdict == Verdict::Trains),
+                reason: verdict.to_string(),
+            });
+        }
+    }
+}
+
+fn declared(value: &proto::ValueInfo) -> ValueSummary {
+    let length =
+        |dim: &proto::Dimension| dim.dim_value.map_or_else(|| dim.dim_param.clone().into(), Value::from);
+    let ty = value.tensor_type();
+    ValueSummary {
+        name: value.name().to_owned(),
+        dtype: ty.and_then(|ty| onnx_type_name(ty.elem_type().into())).unwrap_or("unknown").to_owned(),
+        shape: ty.and_then(|ty| ty.shape.as_ref()).map(|shape| shape.dim.iter().map(length).collect()),
+    }
+}

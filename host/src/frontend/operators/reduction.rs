@@ -1,0 +1,129 @@
+//! Operators that reduce or accumulate along axes.
+
+use super::call::{Call, axes_in, axis_in};
+use super::movement::drop_axes;
+use crate::error::{Result, ensure};
+use crate::ir::{Binary, Op, Reduction, RowOp, Unary, Value};
+use crate::tensor::DType;
+
+/// Reduces `axes` to length 1, taking each run of neighbouring axes in one step.
+pub fn over(c: &mut Call<'_>, reduction: Reduction, mut x: Value, axes: &[usize]) -> Result<Value> {
+    let (mut shape, mut axes) = (c.shape(x), axes.to_vec());
+    axes.sort_unstable();
+    if reduction == Reduction::Mean && c.dtype(x).is_integer() {
+        return integer_mean(c, x, &axes);
+    }
+    for run in axes.chunk_by(|a, b| a + 1 == *b) {
+        let (axis, end) = (run[0], run[0] + run.len());
+        x = c.reshape(x, [&shape[..axis], &[shape[axis..end].iter().product()], &shape[end..]].concat())?;
+        x = c.graph.apply(Op::Reduce { reduction, axis }, &[x])?;
+        shape[axis..end].fill(1);
+        x = c.reshape(x, &shape[..])?;
+    }
+    Ok(x)
+}
+
+/// Takes all the `axes` in one step, since a mean of means would round more than once.
+fn integer_mean(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
+    let mut shape = c.shape(x);
+    let terms = axes.iter().map(|&axis| std::mem::replace(&mut shape[axis], 1)).product();
+    let kept = (0..shape.len()).filter(|axis| !axes.contains(axis));
+    let x = c.transpose(x, kept.chain(axes.iter().copied()).collect::<Vec<_>>())?;
+    let rows = c.reshape(x, [shape.iter().product(), terms])?;
+    let means = c.graph.apply(Op::Reduce { reduction: Reduction::Mean, axis: 1 }, &[rows])?;
+    c.reshape(means, shape)
+}
+
+fn keep_or_drop(c: &mut Call<'_>, reduced: Value, axes: &[usize]) -> Result<Value> {
+    if c.flag("keepdims", true)? { Ok(reduced) } else { drop_axes(c, reduced, axes) }
+}
+
+/// The axes of `x` that the node reduces. They became an input in opset `since`.
+fn stated_axes(c: &mut Call<'_>, x: Value, since: i64) -> Result<Vec<usize>> {
+    let (rank, listed) = (c.shape(x).len(), c.list("axes", 1, since)?.unwrap_or_default());
+    let none_means_all = !c.flag("noop_with_empty_axes", false)?;
+    if listed.is_empty() && none_means_all { Ok((0..rank).collect()) } else { axes_in(&listed, rank) }
+}
+
+/// Reduces `x` as the node says.
+fn as_stated(c: &mut Call<'_>, reduction: Reduction, x: Value, since: i64) -> Result<Value> {
+    let axes = stated_axes(c, x, since)?;
+    let reduced = over(c, reduction, x, &axes)?;
+    keep_or_drop(c, reduced, &axes)
+}
+
+pub fn reduce(c: &mut Call<'_>, reduction: Reduction) -> Result<Value> {
+    let x = c.input(0)?;
+    as_stated(c, reduction, x, if reduction == Reduction::Sum { 13 } else { 18 })
+}
+
+pub fn reduce_l1(c: &mut Call<'_>) -> Result<Value> {
+    let sizes = super::arithmetic::abs(c)?;
+    as_stated(c, Reduction::Sum, sizes, 18)
+}
+
+pub fn reduce_l2(c: &mut Call<'_>) -> Result<Value> {
+    let x = c.input(0)?;
+    let axes = stated_axes(c, x, 18)?;
+    let sum = sum_of_squares(c, x, DType::F32, &axes)?;
+    let mut norm = c.unary(Unary::Sqrt, sum)?;
+    if c.dtype(x).is_integer() {
+        let sum = sum_of_squares(c, x, DType::I64, &axes)?;
+        norm = integer_root(c, sum, norm)?;
+    }
+    let norm = c.cast(norm, c.dtype(x))?;
+    keep_or_drop(c, norm, &axes)
+}
+
+fn sum_of_squares(c: &mut Call<'_>, x: Value, dtype: DType, axes: &[usize]) -> Result<Value> {
+    let x = c.cast(x, dtype)?;
+    let squares = c.binary(Binary::Mul, x, x)?;
+    over(c, Reduction::Sum, squares, axes)
+}
+
+/// The square root of an int64, rounded down, by Newton's method from a float's `estimate`. The `square` may have
+/// wrapped, since only its distance from the square of a nearby root is used.
+fn integer_root(c: &mut Call<'_>, square: Value, estimate: Value) -> Result<Value> {
+    /// Beyond this root, that distance could wrap too.
+    const EXACT_LIMIT: f32 = (1u64 << 40) as f32;
+    let excess_over = |c: &mut Call<'_>, root| {
+        c.binary(Binary::Mul, root, root).and_then(|own| c.binary(Binary::Sub, square, own))
+    };
+    let slope = c.with_float(Binary::Mul, estimate, 2.0)?;
+    let slope = c.with_float(Binary::Max, slope, 1.0)?;
+    let rough = c.cast(estimate, DType::I64)?;
+    let mut root = rough;
+    for _ in 0..2 {
+        let excess = excess_over(c, root).and_then(|excess| c.cast(excess, DType::F32))?;
+        let step = c.binary(Binary::Div, excess, slope)?;
+        let step = c.with_float(Binary::Sub, step, 0.5)?;
+        root = c.cast(step, DType::I64).and_then(|step| c.binary(Binary::Add, root, step))?;
+    }
+    // The root is now off by at most one.
+    let (excess, zero, twice) = (excess_over(c, root)?, c.zero(root)?, c.binary(Binary::Add, root, root)?);
+    for (correction, low, high) in [(Binary::Sub, excess, zero), (Binary::Add, twice, excess)] {
+        let is_off = c.binary(Binary::Less, low, high)?;
+        root = c.cast(is_off, DType::I64).and_then(|one| c.binary(correction, root, one))?;
+    }
+    let is_exact = c.with_float(Binary::Less, estimate, EXACT_LIMIT)?;
+    c.select(is_exact, root, rough)
+}
+
+pub fn global_pool(c: &mut Call<'_>, reduction: Reduction) -> Result<Value> {
+    let x = c.input(0)?;
+    over(c, reduction, x, &(2..c.shape(x).len()).collect::<Vec<_>>())
+}
+
+pub fn arg_extreme(c: &mut Call<'_>, largest: bool) -> Result<Value> {
+    let (x, last) = (c.input(0)?, c.flag("select_last_index", false)?);
+    let axis = c.axis(x, 0)?;
+    let indices = c.graph.apply(Op::Reduce { reduction: Reduction::Index { largest, last }, axis }, &[x])?;
+    keep_or_drop(c, indices, &[axis])
+}
+
+pub fn cum_sum(c: &mut Call<'_>) -> Result<Value> {
+    let (x, axis) = (c.input(0)?, c.integers(1)?);
+    ensure!(axis.len() == 1, "the axis has {} values, not one", axis.len());
+    let op = RowOp::CumSum { exclusive: c.flag("exclusive", false)?, reverse: c.flag("reverse", false)? };
+    c.along_axis(Op::Row(op), x, axis_in(axis[0], c.shape(x).len())?)
+}

@@ -1,0 +1,59 @@
+//! The kernels of operators that users define.
+
+use std::any::Any;
+use std::fmt;
+
+use crate::error::{BoxedError, Error, Result};
+use crate::tensor::{Form, Lender, TensorType, View, ViewMut};
+
+type Code = dyn for<'a> Fn(&mut dyn Lender<'a>, &[Form]) -> Result<()> + Send + Sync;
+
+/// The code of one node, and the types of its outputs.
+pub struct CustomKernel {
+    pub(crate) reads: usize,
+    pub(crate) outputs: Vec<TensorType>,
+    pub(crate) nanoseconds: u64,
+    code: Box<Code>,
+    /// The same for an accelerator, whose back end knows the type.
+    pub(crate) native: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl CustomKernel {
+    /// A kernel that is given each input and each output whole, in row-major order. The outputs start as zeros.
+    pub fn new<const R: usize, const W: usize>(
+        outputs: [TensorType; W],
+        kernel: impl Fn([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + Sync + 'static,
+    ) -> Self {
+        let forms = outputs.each_ref().map(|ty| Form::flat(ty.dtype()));
+        let code: Box<Code> = Box::new(move |lender, inputs| {
+            let reads = std::array::from_fn(|input| lender.read(inputs[input]));
+            let mut writes = forms.map(|form| lender.write(form));
+            writes.iter_mut().for_each(|write| write.bytes().fill(0));
+            kernel(reads, writes).map_err(Error::from_user)
+        });
+        let nanoseconds = outputs.iter().map(|ty| ty.elements() as u64).sum();
+        Self { reads: R, outputs: outputs.into(), nanoseconds, code, native: None }
+    }
+
+    /// Tells the planner how long it takes; the default is a nanosecond for each element of the outputs.
+    #[must_use]
+    pub fn nanoseconds(self, nanoseconds: u64) -> Self {
+        Self { nanoseconds, ..self }
+    }
+
+    pub(crate) fn run<'a>(&self, lender: &mut dyn Lender<'a>, inputs: &[Form]) -> Result<()> {
+        (self.code)(lender, inputs)
+    }
+}
+
+impl PartialEq for CustomKernel {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+impl fmt::Debug for CustomKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CustomKernel").field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}

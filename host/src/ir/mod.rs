@@ -1,0 +1,25 @@
+//! The intermediate representation: programs of a few primitive [`Op`]s, whose shapes are all known.
+//!
+//! Only primitives have shape rules and a [`reference`] evaluation, and only they reach a target.
+
+mod allowance;
+pub(crate) mod bad_value;
+mod constant;
+mod custom;
+mod functions;
+mod op;
+mod program;
+pub(crate) mod reference;
+mod shapes;
+mod slope;
+mod update;
+mod window;
+
+pub(crate) use constant::Constant;
+pub use custom::CustomKernel;
+pub(crate) use functions::{Binary, ROOT_2_OVER_PI, Unary};
+pub(crate) use op::{Epilogue, Function, Op, PatchOp, Pooling, Reduction, RowOp, View};
+pub(crate) use program::{Instruction, Program, Value};
+pub(crate) use shapes::broadcast_shapes;
+pub(crate) use update::Update;
+pub(crate) use window::{Landings, Window, WindowAxis};

@@ -1,0 +1,160 @@
+//! Joining, gathering, interpolating and scattering.
+
+use super::Task;
+use super::scalar::Scalar;
+use crate::error::Result;
+use crate::ir::{Binary, bad_value};
+use crate::tensor::DType;
+
+/// Element `at` of the indices, as a place along an axis of length `dim`. Negative ones count from the end.
+#[inline(always)]
+fn index(task: Task<'_>, at: usize, dim: usize) -> Result<usize> {
+    let index = if task.types[1].dtype() == DType::I64 {
+        task.input::<i64>(1)[at]
+    } else {
+        task.input::<i32>(1)[at].into()
+    };
+    if !(-(dim as i64)..dim as i64).contains(&index) {
+        return Err(bad_value::index(index, dim as i64));
+    }
+    Ok(if index < 0 { index + dim as i64 } else { index } as usize)
+}
+
+/// Treats the output as blocks of `len` elements, and passes each block's number, how many of its elements
+/// come before `out` does, and its part of `out`.
+fn for_each_block<T>(
+    task: Task<'_>,
+    len: usize,
+    out: &mut [T],
+    mut visit: impl FnMut(usize, usize, &mut [T]) -> Result<()>,
+) -> Result<()> {
+    let (block, skipped) = (task.first / len, task.first % len);
+    let (head, rest) = out.split_at_mut((len - skipped).min(out.len()));
+    visit(block, skipped, head)?;
+    rest.chunks_mut(len).zip(block + 1..).try_for_each(|(part, block)| visit(block, 0, part))
+}
+
+pub(super) fn concat<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) {
+    let inner = task.output.stride(axis);
+    let (row_len, end) = (task.output.shape()[axis] * inner, task.first + out.len());
+    for row in task.first / row_len..end.div_ceil(row_len) {
+        let mut start = row * row_len;
+        for input in 0..task.inputs.len() {
+            let len = task.shape(input)[axis] * inner;
+            let (from, to) = (start.max(task.first), (start + len).min(end));
+            if from < to {
+                out[from - task.first..to - task.first]
+                    .copy_from_slice(&task.input(input)[row * len + from - start..][..to - from]);
+            }
+            start += len;
+        }
+    }
+}
+
+/// For an output that replaces `axis` of the data by `picks` entries: passes each part of `out` with its
+/// pick, and the data that lines up with the part.
+#[inline(always)]
+fn for_each_pick<'a, T: Scalar>(
+    task: Task<'a>,
+    (axis, picks): (usize, usize),
+    out: &mut [T],
+    visit: impl Fn(&mut [T], usize, Lane<'a, T>) -> Result<()>,
+) -> Result<()> {
+    let (data, dim, inner) = (task.input::<T>(0), task.shape(0)[axis], task.types[0].stride(axis));
+    let (mut outer, mut pick) = (task.first / inner / picks, task.first / inner % picks);
+    for_each_block(task, inner, out, |_, skipped, part| {
+        let data = data.get(outer * dim * inner + skipped..).unwrap_or_default();
+        visit(part, pick, Lane { data, dim, inner })?;
+        (outer, pick) = if pick + 1 == picks { (outer + 1, 0) } else { (outer, pick + 1) };
+        Ok(())
+    })
+}
+
+/// Data along one axis.
+struct Lane<'a, T> {
+    data: &'a [T],
+    dim: usize,
+    inner: usize,
+}
+
+impl<'a, T> Lane<'a, T> {
+    /// The data from the place that element `at` of the indices names.
+    #[inline(always)]
+    fn pick(&self, task: Task<'_>, at: usize) -> Result<&'a [T]> {
+        Ok(&self.data[index(task, at, self.dim)? * self.inner..])
+    }
+}
+
+pub(super) fn gather<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
+    for_each_pick(task, (axis, task.types[1].elements()), out, |part, pick, lane| {
+        match (part, lane.pick(task, pick)?) {
+            ([element], source) => *element = source[0],
+            (part, source) => part.copy_from_slice(&source[..part.len()]),
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn interpolate(task: Task<'_>, axis: usize, out: &mut [f32]) -> Result<()> {
+    let (weights, taps) = (task.input::<f32>(2), task.shape(1)[1]);
+    out.fill(0.0);
+    for_each_pick(task, (axis, task.shape(1)[0]), out, |part, pick, lane| {
+        for (at, weight) in (pick * taps..).zip(&weights[pick * taps..][..taps]) {
+            part.iter_mut().zip(lane.pick(task, at)?).for_each(|(sum, value)| *sum += weight * value);
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn gather_elements<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
+    for (element, number) in out.iter_mut().zip(task.first..) {
+        let (mut rest, mut source, mut step) = (number, 0, 1);
+        for (this_axis, (&dim, &out_dim)) in task.shape(0).iter().zip(task.shape(1)).enumerate().rev() {
+            source += step * if this_axis == axis { index(task, number, dim)? } else { rest % out_dim };
+            (rest, step) = (rest / out_dim, step * dim);
+        }
+        *element = task.input(0)[source];
+    }
+    Ok(())
+}
+
+/// The axes of the data that a tuple of indices selects along, and the size of the block that it selects.
+fn tuple_axes(task: Task<'_>, batch_dims: usize) -> (&[usize], usize) {
+    let depth = task.shape(1)[task.types[1].rank() - 1];
+    let (indexed, inner) = task.shape(0)[batch_dims..].split_at(depth);
+    (indexed, inner.iter().product())
+}
+
+/// The block that tuple number `tuple` selects in batch `batch`.
+fn selected_block(task: Task<'_>, indexed: &[usize], batch: usize, tuple: usize) -> Result<usize> {
+    let mut places = indexed.iter().zip(tuple * indexed.len()..);
+    places.try_fold(batch, |block, (&dim, at)| Ok(block * dim + index(task, at, dim)?))
+}
+
+pub(super) fn gather_nd<T: Scalar>(task: Task<'_>, batch_dims: usize, out: &mut [T]) -> Result<()> {
+    let (indexed, inner) = tuple_axes(task, batch_dims);
+    let tuples_per_batch: usize = task.shape(1)[batch_dims..task.types[1].rank() - 1].iter().product();
+    for_each_block(task, inner, out, |tuple, skipped, part| {
+        let source = selected_block(task, indexed, tuple / tuples_per_batch, tuple)? * inner + skipped;
+        part.copy_from_slice(&task.input(0)[source..][..part.len()]);
+        Ok(())
+    })
+}
+
+pub(super) fn scatter_nd<T: Scalar>(task: Task<'_>, merge: Option<Binary>, out: &mut [T]) -> Result<()> {
+    let (indexed, inner) = tuple_axes(task, 0);
+    out.copy_from_slice(task.input(0));
+    for (tuple, updates) in task.input::<T>(2).chunks(inner).enumerate() {
+        let target = selected_block(task, indexed, 0, tuple)? * inner;
+        for (element, &update) in out[target..].iter_mut().zip(updates) {
+            *element = match merge {
+                Some(Binary::Add) => element.add(update),
+                Some(Binary::Mul) => element.mul(update),
+                Some(Binary::Max) => element.larger(update),
+                Some(_) => element.smaller(update),
+                None => update,
+            };
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,169 @@
+//! The plain evaluation of every primitive. It folds constants, runs whatever a device has no tuned kernel
+//! for, and is what tuned kernels are tested against.
+//!
+//! A routine can compute any stretch of its output, so that it can be tiled, and it never allocates.
+
+mod index;
+mod loss;
+mod map;
+mod product;
+mod reduce;
+mod scalar;
+mod taps;
+mod walk;
+
+pub(crate) use loss::class_of;
+pub(crate) use map::Map;
+use scalar::with_scalar;
+pub(crate) use walk::Walk;
+
+use super::{Function, Op, View};
+use crate::error::{Result, ensure};
+use crate::tensor::{DType, Layout, Tensor, TensorType};
+
+/// An empty slice is of any type, whatever its address.
+pub(crate) fn typed<T: bytemuck::Pod>(bytes: &[u8]) -> &[T] {
+    if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
+}
+
+pub(crate) fn typed_mut<T: bytemuck::Pod>(bytes: &mut [u8]) -> &mut [T] {
+    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+}
+
+/// A primitive, ready for row-major inputs of particular types.
+pub(crate) struct Routine {
+    op: Op,
+    inputs: Vec<TensorType>,
+    output: TensorType,
+    map: Option<Map>,
+}
+
+/// One call of a routine. The output to fill is passed beside it.
+#[derive(Clone, Copy)]
+struct Task<'a> {
+    types: &'a [TensorType],
+    inputs: &'a [&'a [u8]],
+    output: &'a TensorType,
+    /// The row-major number of the first element to compute.
+    first: usize,
+}
+
+impl<'a> Task<'a> {
+    fn input<T: bytemuck::Pod>(&self, input: usize) -> &'a [T] {
+        typed(self.inputs[input])
+    }
+
+    fn shape(&self, input: usize) -> &'a [usize] {
+        self.types[input].shape()
+    }
+
+    /// Sets each element of `out` to `compute` of its number.
+    fn fill<T>(&self, out: &mut [T], compute: impl Fn(usize) -> T) {
+        out.iter_mut().zip(self.first..).for_each(|(element, number)| *element = compute(number));
+    }
+}
+
+impl Routine {
+    pub fn new(op: &Op, inputs: &[&TensorType]) -> Result<Self> {
+        let output = op.output_type(inputs)?;
+        let dense = |ty: &TensorType| Layout::dense(ty.shape());
+        let map = match op {
+            Op::Map(function) => {
+                let operands: Vec<_> =
+                    inputs.iter().map(|ty| (ty.dtype(), dense(ty).broadcast(output.shape()))).collect();
+                Some(Map::new(*function, &operands))
+            }
+            Op::View(view) => {
+                let layout = view.of(&dense(inputs[0])).unwrap_or_else(|| dense(&output));
+                Some(Map::new(Function::Cast(output.dtype()), &[(output.dtype(), layout)]))
+            }
+            _ => None,
+        };
+        Ok(Self { op: op.clone(), inputs: inputs.iter().map(|&ty| ty.clone()).collect(), output, map })
+    }
+
+    /// A stretch of output starts and ends on a multiple of this many elements.
+    pub fn granule(&self) -> usize {
+        match self.op {
+            Op::Row(_) => self.output.shape()[self.output.rank() - 1],
+            Op::ScatterNd(_) => self.output.elements(),
+            _ => 1,
+        }
+    }
+
+    /// Fills `out` with the output's elements from number `first` on. Only values can make it fail: an
+    /// index out of range, or an integer divided by zero.
+    pub fn run(&self, inputs: &[&[u8]], out: &mut [u8], first: usize) -> Result<()> {
+        let task = Task { types: &self.inputs, inputs, output: &self.output, first };
+        let dtype = self.inputs[0].dtype();
+        match &self.op {
+            _ if out.is_empty() => (),
+            Op::Custom(_) | Op::CustomResult(_) => unreachable!("a custom operator has no routine"),
+            Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,
+            Op::Concat { axis } => with_scalar!(dtype, T => index::concat::<T>(task, *axis, typed_mut(out))),
+            Op::Gather { axis } => with_scalar!(dtype, T => index::gather::<T>(task, *axis, typed_mut(out)))?,
+            Op::Interpolate { axis } => index::interpolate(task, *axis, typed_mut(out))?,
+            Op::GatherElements { axis } => {
+                with_scalar!(dtype, T => index::gather_elements::<T>(task, *axis, typed_mut(out)))?
+            }
+            Op::GatherNd { batch_dims } => {
+                with_scalar!(dtype, T => index::gather_nd::<T>(task, *batch_dims, typed_mut(out)))?
+            }
+            Op::ScatterNd(merge) => {
+                with_scalar!(dtype, T => index::scatter_nd::<T>(task, *merge, typed_mut(out)))?
+            }
+            Op::Reduce { reduction, axis } => {
+                with_scalar!(dtype, T => reduce::reduce::<T>(task, *reduction, *axis, out))
+            }
+            Op::Row(op) => reduce::rows(task, *op, out),
+            Op::MatMul { transposed_rhs, epilogue } => {
+                with_scalar!(dtype, T => product::matmul::<T>(task, *transposed_rhs, typed_mut(out)));
+                product::finish(task, *epilogue, self.output.rank() - 1, out);
+            }
+            Op::Conv { window, groups, epilogue } => {
+                product::conv(task, window, *groups, typed_mut(out));
+                product::finish(task, *epilogue, 1, out);
+            }
+            Op::ConvTranspose { window, groups } => {
+                product::conv_transpose(task, window, *groups, typed_mut(out))
+            }
+            Op::Pool { pooling, window } => reduce::pool(task, *pooling, window, out),
+            Op::Patch { patch_op, window } => taps::run(task, *patch_op, window, typed_mut(out)),
+            Op::ConvBackwardWeights(window) => product::conv_backward_weights(task, window, typed_mut(out)),
+            Op::CrossEntropy => loss::cross_entropy(task, typed_mut(out))?,
+            Op::CrossEntropyGradient => loss::cross_entropy_gradient(task, typed_mut(out))?,
+        }
+        Ok(())
+    }
+}
+
+/// The whole output of `op`.
+pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
+    if let Op::View(View::Reshape(shape)) = op {
+        return inputs[0].reshaped(shape);
+    }
+    let routine = Routine::new(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<Vec<_>>())?;
+    let mut output = Tensor::zeros(&routine.output)?;
+    routine.run(&inputs.iter().map(|tensor| tensor.bytes()).collect::<Vec<_>>(), output.bytes_mut(), 0)?;
+    Ok(output)
+}
+
+impl Tensor {
+    /// The tensor as `dtype`, where NumPy's `same_kind` rule allows it: from bool to integer to float, and
+    /// between integers if every value fits.
+    pub fn convert(&self, dtype: DType) -> Result<Self> {
+        if self.dtype() == dtype {
+            return Ok(self.clone());
+        }
+        ensure!(
+            self.dtype() != DType::F32 && dtype != DType::Bool,
+            "the values are {}, where {dtype} is needed",
+            self.dtype()
+        );
+        let converted = evaluate(&Op::Map(Function::Cast(dtype)), &[self])?;
+        if (self.dtype(), dtype) == (DType::I64, DType::I32) {
+            ensure!(converted.integers()? == self.integers()?, "some of the int64 values do not fit int32");
+        }
+        Ok(converted)
+    }
+}

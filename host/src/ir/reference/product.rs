@@ -1,0 +1,97 @@
+//! Matrix products and convolutions, one output element at a time.
+
+use super::reduce::sum;
+use super::scalar::Scalar;
+use super::{Task, typed, typed_mut};
+use crate::ir::{Epilogue, Window};
+
+/// Which matrix of a stack of `shape` takes part in matrix number `matrix` of the broadcast `output`.
+fn stack_index(shape: &[usize], output: &[usize], mut matrix: usize) -> usize {
+    let (mut index, mut step) = (0, 1);
+    for (&dim, &out_dim) in shape.iter().rev().zip(output.iter().rev()).skip(2) {
+        index += step * (matrix % out_dim % dim);
+        (matrix, step) = (matrix / out_dim, step * dim);
+    }
+    index
+}
+
+pub(super) fn matmul<T: Scalar>(task: Task<'_>, transposed_rhs: bool, out: &mut [T]) {
+    let (a, b, shape) = (task.input::<T>(0), task.input::<T>(1), task.output.shape());
+    let rows = shape[shape.len() - 2];
+    let columns = shape[shape.len() - 1];
+    let depth = task.shape(0)[task.types[0].rank() - 1];
+    let (depth_step, column_step) = if transposed_rhs { (1, depth) } else { (columns, 1) };
+    task.fill(out, |number| {
+        let matrix = number / columns / rows;
+        let row = number / columns % rows;
+        let column = number % columns;
+        let a_start = (stack_index(task.shape(0), shape, matrix) * rows + row) * depth;
+        let b_start = stack_index(task.shape(1), shape, matrix) * depth * columns + column * column_step;
+        sum((0..depth).map(|k| a[a_start + k].mul(b[b_start + k * depth_step])))
+    });
+}
+
+pub(super) fn conv(task: Task<'_>, window: &Window, groups: usize, out: &mut [f32]) {
+    let (x, w) = (task.input::<f32>(0), task.input::<f32>(1));
+    let (filters, depth) = (task.shape(1)[0], task.shape(1)[1]);
+    let (inputs, outputs, taps) = (window.inputs(), window.outputs(), window.taps());
+    task.fill(out, |number| {
+        let image = number / outputs / filters;
+        let filter = number / outputs % filters;
+        let place = number % outputs;
+        let first_channel = (image * groups + filter / (filters / groups)) * depth;
+        let sources = (0..taps).filter_map(|tap| Some((tap, window.source(place, tap)?)));
+        sum(sources.flat_map(|(tap, source)| {
+            (0..depth)
+                .map(move |c| x[(first_channel + c) * inputs + source] * w[(filter * depth + c) * taps + tap])
+        }))
+    });
+}
+
+pub(super) fn conv_transpose(task: Task<'_>, window: &Window, groups: usize, out: &mut [f32]) {
+    let (x, w) = (task.input::<f32>(0), task.input::<f32>(1));
+    let (depth, width) = (task.shape(1)[0] / groups, task.shape(1)[1]);
+    let (inputs, outputs, taps) = (window.outputs(), window.inputs(), window.taps());
+    task.fill(out, |number| {
+        let image_group = number / outputs / width;
+        let filter = number / outputs % width;
+        let place = number % outputs;
+        let (x_channel, w_channel) = (image_group * depth, image_group % groups * depth);
+        sum(window.landings(place).flat_map(|(tap, source)| {
+            (0..depth).map(move |c| {
+                x[(x_channel + c) * inputs + source] * w[((w_channel + c) * width + filter) * taps + tap]
+            })
+        }))
+    });
+}
+
+pub(super) fn conv_backward_weights(task: Task<'_>, window: &Window, out: &mut [f32]) {
+    let (x, gradient) = (task.input::<f32>(0), task.input::<f32>(1));
+    let (images, channels, filters) = (task.shape(0)[0], task.shape(0)[1], task.shape(1)[1]);
+    let (inputs, outputs, taps) = (window.inputs(), window.outputs(), window.taps());
+    task.fill(out, |number| {
+        let (filter, tap, channel) = (number / channels / taps, number / channels % taps, number % channels);
+        let sources = (0..outputs).filter_map(|place| Some((place, window.source(place, tap)?)));
+        sum(sources.flat_map(|(place, source)| {
+            (0..images).map(move |image| {
+                x[(image * channels + channel) * inputs + source]
+                    * gradient[(image * filters + filter) * outputs + place]
+            })
+        }))
+    });
+}
+
+/// Applies the epilogue, which only products of floats have.
+pub(super) fn finish(task: Task<'_>, epilogue: Epilogue, channel_axis: usize, out: &mut [u8]) {
+    if epilogue == Epilogue::default() {
+        return;
+    }
+    let (bias, residual) = epilogue.split(&task.inputs[2..]);
+    let channels = task.output.shape()[channel_axis];
+    let inner = task.output.stride(channel_axis);
+    for (element, number) in typed_mut::<f32>(out).iter_mut().zip(task.first..) {
+        *element += bias.map_or(0.0, |bias| typed(bias)[number / inner % channels]);
+        *element += residual.map_or(0.0, |residual| typed(residual)[number]);
+        *element = epilogue.activation.map_or(*element, |activation| activation.apply(*element));
+    }
+}

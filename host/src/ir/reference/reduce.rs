@@ -1,0 +1,119 @@
+//! Reductions along an axis, along rows and over windows. Floats are summed as `f64`.
+
+use super::scalar::{Scalar, with_scalar};
+use super::{Task, typed_mut};
+use crate::ir::{Pooling, Reduction, RowOp, Window};
+
+pub(super) fn sum<T: Scalar>(terms: impl Iterator<Item = T>) -> T {
+    if T::IS_FLOAT {
+        T::from_f64(terms.fold(0.0, |sum, term| sum + term.to_f64()))
+    } else {
+        terms.fold(T::ZERO, T::add)
+    }
+}
+
+/// A mean of integers is exact, and rounded towards zero.
+fn mean<T: Scalar>(terms: impl ExactSizeIterator<Item = T>) -> T {
+    let count = terms.len() as i64;
+    if T::IS_FLOAT {
+        return sum(terms).div(T::from_i64(count));
+    }
+    let total: i128 = terms.map(|term| i128::from(term.to_i64())).sum();
+    T::from_i64((total / i128::from(count.max(1))) as i64)
+}
+
+pub(super) fn reduce<T: Scalar>(task: Task<'_>, reduction: Reduction, axis: usize, out: &mut [u8]) {
+    let x = task.input::<T>(0);
+    let dim = task.shape(0)[axis];
+    let inner = task.types[0].stride(axis);
+    let lane = |number: usize| {
+        let start = number / inner * dim * inner + number % inner;
+        (0..dim).map(move |place| x[start + place * inner])
+    };
+    match reduction {
+        Reduction::Sum => task.fill(typed_mut(out), |number| sum(lane(number))),
+        Reduction::Mean => task.fill(typed_mut(out), |number| mean(lane(number))),
+        Reduction::Product => task.fill(typed_mut(out), |number| lane(number).fold(T::ONE, T::mul)),
+        Reduction::Max => task.fill(typed_mut(out), |number| lane(number).fold(T::LOWEST, T::larger)),
+        Reduction::Min => task.fill(typed_mut(out), |number| lane(number).fold(T::HIGHEST, T::smaller)),
+        Reduction::Index { largest, last } => task.fill(typed_mut(out), |number| {
+            let beats = |a: T, b: T| (a.is_nan() && !b.is_nan()) || if largest { a > b } else { a < b };
+            let best = lane(number).zip(0i64..).reduce(|best, next| {
+                if beats(next.0, best.0) || (last && !beats(best.0, next.0)) { next } else { best }
+            });
+            best.map_or(0, |(_, index)| index)
+        }),
+    }
+}
+
+fn for_each_row<T: Scalar>(task: Task<'_>, out: &mut [u8], compute: impl Fn(&[T], &mut [T])) {
+    let len = task.output.shape()[task.output.rank() - 1];
+    let rows = task.input(0)[task.first..].chunks(len).zip(typed_mut(out).chunks_mut(len));
+    rows.for_each(|(row, out)| compute(row, out));
+}
+
+pub(super) fn rows(task: Task<'_>, op: RowOp, out: &mut [u8]) {
+    match op {
+        RowOp::Softmax | RowOp::LogSoftmax => for_each_row(task, out, |row: &[f32], out| {
+            let max = row.iter().copied().fold(f32::LOWEST, f32::larger);
+            let total = sum(row.iter().map(|x| (x - max).exp()));
+            for (out, x) in out.iter_mut().zip(row) {
+                *out = if op == RowOp::Softmax { (x - max).exp() / total } else { x - max - total.ln() };
+            }
+        }),
+        RowOp::Normalize { epsilon } => for_each_row(task, out, |row: &[f32], out| {
+            let mean = sum(row.iter().copied()) / row.len() as f32;
+            let variance = sum(row.iter().map(|x| (x - mean) * (x - mean))) / row.len() as f32;
+            let parameter = |input, at, absent| {
+                if input < task.inputs.len() { task.input::<f32>(input)[at] } else { absent }
+            };
+            for (at, (out, x)) in out.iter_mut().zip(row).enumerate() {
+                *out =
+                    (x - mean) / (variance + epsilon).sqrt() * parameter(1, at, 1.0) + parameter(2, at, 0.0);
+            }
+        }),
+        RowOp::CumSum { exclusive, reverse } => with_scalar!(task.output.dtype(), T => {
+            for_each_row(task, out, |row: &[T], out| {
+                let mut total = T::ZERO;
+                for step in 0..row.len() {
+                    let at = if reverse { row.len() - 1 - step } else { step };
+                    out[at] = if exclusive { total } else { total.add(row[at]) };
+                    total = total.add(row[at]);
+                }
+            });
+        }),
+    }
+}
+
+pub(super) fn pool(task: Task<'_>, pooling: Pooling, window: &Window, out: &mut [u8]) {
+    let (x, inputs, outputs) = (task.input::<f32>(0), window.inputs(), window.outputs());
+    let sources = |number: usize| {
+        (0..window.taps())
+            .filter_map(move |tap| Some(number / outputs * inputs + window.source(number % outputs, tap)?))
+    };
+    match pooling {
+        Pooling::Max => {
+            task.fill(typed_mut(out), |number| sources(number).map(|at| x[at]).fold(f32::LOWEST, f32::larger))
+        }
+        Pooling::Average { count_padding } => task.fill(typed_mut(out), |number| {
+            sum(sources(number).map(|at| x[at])) / window.divisor(number % outputs, count_padding) as f32
+        }),
+        Pooling::MaxIndex { column_major } => task.fill(typed_mut(out), |number| {
+            // As in PyTorch, that is the first maximum, or the last NaN.
+            let best = sources(number)
+                .reduce(|best, next| if x[next] > x[best] || x[next].is_nan() { next } else { best });
+            best.map_or(
+                -1,
+                |at| if column_major { at - at % inputs + reversed(window, at % inputs) } else { at } as i64,
+            )
+        }),
+    }
+}
+
+/// The column-major number of the input whose row-major number is `place`.
+fn reversed(window: &Window, place: usize) -> usize {
+    let digits = window.0.iter().rev();
+    digits
+        .fold((0, place), |(number, rest), axis| (number * axis.input + rest % axis.input, rest / axis.input))
+        .0
+}

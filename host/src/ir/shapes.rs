@@ -1,0 +1,238 @@
+//! Each primitive's shape rule. Whatever passes here can be evaluated without further checks on shapes.
+
+use super::{Binary, Function, Op, PatchOp, Pooling, Reduction, RowOp, View};
+use crate::error::{Result, ensure, invalid};
+use crate::tensor::{DType, TensorType};
+
+/// The shape to which NumPy's rules stretch both.
+pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = long.to_vec();
+    for (dim, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        ensure!(*dim == other || *dim == 1 || other == 1, "shapes {a:?} and {b:?} do not broadcast");
+        if *dim == 1 {
+            *dim = other;
+        }
+    }
+    Ok(shape)
+}
+
+fn same_dtype(inputs: &[&TensorType]) -> Result<DType> {
+    let dtype = inputs[0].dtype();
+    for other in inputs {
+        ensure!(other.dtype() == dtype, "the inputs mix {dtype} and {}", other.dtype());
+    }
+    Ok(dtype)
+}
+
+fn all_float(inputs: &[&TensorType]) -> Result<DType> {
+    for input in inputs {
+        ensure!(input.dtype() == DType::F32, "an input is {}, where float32 is needed", input.dtype());
+    }
+    Ok(DType::F32)
+}
+
+fn numeric(dtype: DType) -> Result<DType> {
+    ensure!(dtype != DType::Bool, "an input is bool, where a number is needed");
+    Ok(dtype)
+}
+
+fn with_dim(ty: &TensorType, axis: usize, dim: usize) -> Vec<usize> {
+    let mut shape = ty.shape().to_vec();
+    shape[axis] = dim;
+    shape
+}
+
+impl Op {
+    /// The output's type. Axes are in range already, and the number of inputs is right.
+    pub fn output_type(&self, inputs: &[&TensorType]) -> Result<TensorType> {
+        let x = inputs[0];
+        let image = |channels: usize, spatial: Vec<usize>| [vec![x.shape()[0], channels], spatial].concat();
+        let (dtype, shape) = match self {
+            Self::Custom(_) | Self::CustomResult(_) => unreachable!("a custom operator states its own types"),
+            Self::Map(function) => {
+                let shape =
+                    inputs.iter().try_fold(Vec::new(), |shape, ty| broadcast_shapes(&shape, ty.shape()))?;
+                (function.output_dtype(inputs)?, shape)
+            }
+            Self::View(view) => (x.dtype(), view.output_shape(x)?),
+            Self::Concat { axis } => {
+                for other in inputs {
+                    let fits = other.rank() == x.rank() && with_dim(other, *axis, 0) == with_dim(x, *axis, 0);
+                    ensure!(fits, "cannot join {:?} and {:?} along axis {axis}", x.shape(), other.shape());
+                }
+                (same_dtype(inputs)?, with_dim(x, *axis, inputs.iter().map(|ty| ty.shape()[*axis]).sum()))
+            }
+            Self::Gather { .. }
+            | Self::GatherElements { .. }
+            | Self::GatherNd { .. }
+            | Self::ScatterNd(_) => {
+                ensure!(
+                    inputs[1].dtype().is_integer(),
+                    "the indices are {}, not integers",
+                    inputs[1].dtype()
+                );
+                (x.dtype(), self.indexed_shape(inputs)?)
+            }
+            Self::Interpolate { axis } => (all_float(&[x])?, with_dim(x, *axis, inputs[1].shape()[0])),
+            Self::Reduce { reduction: Reduction::Index { .. }, axis } => {
+                ensure!(x.shape()[*axis] > 0, "axis {axis} is empty");
+                (DType::I64, with_dim(x, *axis, 1))
+            }
+            Self::Reduce { reduction: Reduction::Max | Reduction::Min, axis } => {
+                (x.dtype(), with_dim(x, *axis, 1))
+            }
+            Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
+            Self::Row(RowOp::CumSum { .. }) => (numeric(x.dtype())?, x.shape().to_vec()),
+            Self::Row(_) => (all_float(inputs)?, x.shape().to_vec()),
+            Self::MatMul { transposed_rhs, .. } => {
+                (numeric(same_dtype(inputs)?)?, product_shape(x.shape(), inputs[1].shape(), *transposed_rhs)?)
+            }
+            Self::Conv { window, groups, epilogue } => {
+                let (channels, w) = (x.shape()[1], inputs[1].shape());
+                let fits = w[1] * groups == channels && w[0] % groups == 0;
+                ensure!(
+                    fits,
+                    "weights {w:?} in {groups} group(s) do not fit an input of {channels} channels"
+                );
+                if let (Some(bias), _) = epilogue.split(&inputs[2..]) {
+                    ensure!(bias.shape() == [w[0]], "the bias is {:?}, for {} channels", bias.shape(), w[0]);
+                }
+                (all_float(inputs)?, image(w[0], window.0.iter().map(|axis| axis.output).collect()))
+            }
+            Self::ConvTranspose { window, groups } => {
+                let (channels, w) = (x.shape()[1], inputs[1].shape());
+                let fits = w[0] == channels && channels % groups == 0;
+                ensure!(
+                    fits,
+                    "weights {w:?} in {groups} group(s) do not fit an input of {channels} channels"
+                );
+                (all_float(inputs)?, image(w[1] * groups, window.0.iter().map(|axis| axis.input).collect()))
+            }
+            Self::Pool { pooling, window } => {
+                let dtype = all_float(inputs)?;
+                let dtype = if matches!(pooling, Pooling::MaxIndex { .. }) { DType::I64 } else { dtype };
+                (dtype, image(x.shape()[1], window.0.iter().map(|axis| axis.output).collect()))
+            }
+            Self::Patch { patch_op, window } => {
+                let shape = match patch_op {
+                    PatchOp::Im2Col => vec![x.shape()[0], window.outputs(), window.taps(), x.shape()[1]],
+                    PatchOp::Col2Im => image(x.shape()[3], window.0.iter().map(|axis| axis.input).collect()),
+                    PatchOp::MaxPoolGrad => x.shape().to_vec(),
+                };
+                (all_float(inputs)?, shape)
+            }
+            Self::ConvBackwardWeights(window) => {
+                (all_float(inputs)?, vec![inputs[1].shape()[1], window.taps(), x.shape()[1]])
+            }
+            Self::CrossEntropy => (all_float(&[x])?, Vec::new()),
+            Self::CrossEntropyGradient => (all_float(&[x])?, x.shape().to_vec()),
+        };
+        TensorType::new(dtype, shape)
+    }
+
+    /// Roughly how much arithmetic the plain evaluation does.
+    pub fn operations(&self, inputs: &[&TensorType], output: &TensorType) -> u64 {
+        let for_each_element = match self {
+            Self::MatMul { .. } => inputs[0].shape()[inputs[0].rank() - 1],
+            Self::Conv { window, .. } => inputs[1].stride(0).max(window.taps()),
+            Self::ConvTranspose { window, groups } => {
+                window.most_landings() * (inputs[1].shape()[0] / groups).max(1)
+            }
+            Self::Patch { patch_op: PatchOp::Col2Im, window } => window.most_landings(),
+            Self::Pool { window, .. } | Self::Patch { patch_op: PatchOp::MaxPoolGrad, window } => {
+                window.taps()
+            }
+            Self::ConvBackwardWeights(window) => inputs[0].shape()[0] * window.outputs(),
+            Self::Interpolate { .. } => inputs[1].shape()[1],
+            _ => 1,
+        };
+        let read = inputs.iter().map(|input| input.elements()).max().unwrap_or(0);
+        let reads_all = matches!(self, Self::Reduce { .. } | Self::ScatterNd(_));
+        (output.elements() as u64 * for_each_element as u64).max(if reads_all { read as u64 } else { 0 })
+    }
+
+    fn indexed_shape(&self, inputs: &[&TensorType]) -> Result<Vec<usize>> {
+        let (data, indices) = (inputs[0].shape(), inputs[1].shape());
+        let tuple_shape = |batch_dims: usize| {
+            let (&depth, outer) = indices.split_last().ok_or_else(|| invalid!("the indices are a scalar"))?;
+            let fits = batch_dims + depth <= data.len() && outer.starts_with(&data[..batch_dims]);
+            ensure!(fits, "indices {indices:?} do not fit data {data:?}");
+            Ok([outer, &data[batch_dims + depth..]].concat())
+        };
+        match *self {
+            Self::Gather { axis } => Ok([&data[..axis], indices, &data[axis + 1..]].concat()),
+            Self::GatherElements { axis } => {
+                let fits = data.len() == indices.len()
+                    && (0..data.len()).all(|a| a == axis || indices[a] <= data[a]);
+                ensure!(fits, "indices {indices:?} do not fit data {data:?}");
+                Ok(indices.to_vec())
+            }
+            Self::GatherNd { batch_dims } => tuple_shape(batch_dims),
+            _ => {
+                same_dtype(&[inputs[0], inputs[2]])?;
+                let (expected, updates) = (tuple_shape(0)?, inputs[2].shape());
+                ensure!(updates == expected, "the updates are {updates:?}, where {expected:?} is needed");
+                Ok(data.to_vec())
+            }
+        }
+    }
+}
+
+fn product_shape(a: &[usize], b: &[usize], transposed_rhs: bool) -> Result<Vec<usize>> {
+    let (a_stack, a_matrix) = a.split_at(a.len() - 2);
+    let (b_stack, b_matrix) = b.split_at(b.len() - 2);
+    let (depth, columns) =
+        if transposed_rhs { (b_matrix[1], b_matrix[0]) } else { (b_matrix[0], b_matrix[1]) };
+    ensure!(
+        a_matrix[1] == depth,
+        "cannot multiply {a:?} by {b:?}: the inner dimensions are {} and {depth}",
+        a_matrix[1]
+    );
+    Ok([broadcast_shapes(a_stack, b_stack)?, vec![a_matrix[0], columns]].concat())
+}
+
+impl Function {
+    fn output_dtype(self, inputs: &[&TensorType]) -> Result<DType> {
+        match self {
+            Self::Cast(dtype) => Ok(dtype),
+            Self::Unary(_) | Self::UnaryGrad(_) => all_float(inputs),
+            Self::Update(_) => all_float(&inputs[..inputs.len().min(3)]),
+            Self::Binary(Binary::Pow) if inputs[1].dtype() == DType::F32 => numeric(inputs[0].dtype()),
+            Self::Binary(binary) if binary.is_comparison() => same_dtype(inputs).map(|_| DType::Bool),
+            Self::Binary(Binary::Max | Binary::Min) => same_dtype(inputs),
+            Self::Binary(_) => numeric(same_dtype(inputs)?),
+            Self::Where => {
+                ensure!(inputs[0].dtype() == DType::Bool, "the condition is {}, not bool", inputs[0].dtype());
+                same_dtype(&inputs[1..])
+            }
+        }
+    }
+}
+
+impl View {
+    fn output_shape(&self, x: &TensorType) -> Result<Vec<usize>> {
+        match self {
+            Self::Reshape(shape) => {
+                let elements = TensorType::new(x.dtype(), &shape[..])?.elements();
+                ensure!(elements == x.elements(), "cannot reshape {:?} to {shape:?}", x.shape());
+                Ok(shape.clone())
+            }
+            Self::Transpose(order) => {
+                let is_permutation =
+                    order.len() == x.rank() && (0..x.rank()).all(|axis| order.contains(&axis));
+                ensure!(is_permutation, "{order:?} is no order of the axes of {:?}", x.shape());
+                Ok(order.iter().map(|&axis| x.shape()[axis]).collect())
+            }
+            Self::Slice { axis, span } => Ok(with_dim(x, *axis, span.len)),
+            Self::Expand(shape) => {
+                ensure!(
+                    broadcast_shapes(x.shape(), shape)? == *shape,
+                    "cannot broadcast {:?} to {shape:?}",
+                    x.shape()
+                );
+                Ok(shape.clone())
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Functions of one element, applied in place.
+
+use rten_simd::functional::simd_apply;
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
+use rten_simd::{Isa, SimdOp, SimdUnaryOp};
+use rten_vecmath as math;
+
+use super::normal::{Erf, Gelu};
+use super::simd::{at_least, at_most};
+use crate::ir::{ROOT_2_OVER_PI, Unary};
+
+pub struct Activate<'a>(pub Unary, pub &'a mut [f32]);
+
+#[inline(always)]
+fn vectors<I: Isa>(isa: I, values: &mut [f32], function: impl SimdUnaryOp<f32>) {
+    simd_apply::<_, _, _, 1>(
+        isa.f32(),
+        values,
+        #[inline(always)]
+        |x| function.eval(isa, x),
+    );
+}
+
+/// With a constant `unary`, the compiler vectorises this loop.
+#[inline(always)]
+fn elements(values: &mut [f32], unary: Unary) {
+    for value in values {
+        *value = unary.apply(*value);
+    }
+}
+
+/// As `x · sigmoid(2u)`, since `1 + tanh(u)` cancels to nothing in the lower tail.
+struct GeluTanh;
+
+impl SimdUnaryOp<f32> for GeluTanh {
+    #[inline(always)]
+    fn eval<I: Isa>(&self, isa: I, x: I::F32) -> I::F32 {
+        let (ops, scale) = (isa.f32(), -2.0 * ROOT_2_OVER_PI);
+        let exponent = ops.mul(x, ops.mul_add(ops.mul(x, x), ops.splat(scale * 0.044715), ops.splat(scale)));
+        ops.div(x, ops.add(ops.one(), math::Exp {}.eval(isa, exponent)))
+    }
+}
+
+impl SimdOp for Activate<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let Self(unary, values) = self;
+        match unary {
+            Unary::Erf => vectors(isa, values, Erf),
+            Unary::Exp => vectors(isa, values, math::Exp {}),
+            Unary::Gelu => vectors(isa, values, Gelu),
+            Unary::GeluTanh => vectors(isa, values, GeluTanh),
+            Unary::Sigmoid => vectors(isa, values, math::Sigmoid {}),
+            Unary::Silu => vectors(isa, values, math::Silu {}),
+            Unary::Tanh => vectors(isa, values, math::Tanh {}),
+            Unary::Abs => elements(values, Unary::Abs),
+            Unary::Ceil => elements(values, Unary::Ceil),
+            Unary::Clip { min, max, .. } => elements(values, Unary::clip(min, max)),
+            Unary::Floor => elements(values, Unary::Floor),
+            Unary::HardSigmoid { alpha, beta } => elements(values, Unary::HardSigmoid { alpha, beta }),
+            Unary::HardSwish => elements(values, Unary::HardSwish),
+            Unary::LeakyRelu { alpha } => elements(values, Unary::LeakyRelu { alpha }),
+            Unary::Neg => elements(values, Unary::Neg),
+            Unary::Reciprocal => elements(values, Unary::Reciprocal),
+            Unary::Round => elements(values, Unary::Round),
+            Unary::Sqrt => elements(values, Unary::Sqrt),
+            Unary::Cos | Unary::Elu { .. } | Unary::Log | Unary::Sin | Unary::Softplus => {
+                elements(values, unary)
+            }
+        }
+    }
+}
+
+/// A product's activation. A clip is done in registers; anything else just afterwards, from the cache.
+#[derive(Clone, Copy)]
+pub struct Finish {
+    min: f32,
+    max: f32,
+    pub afterwards: Option<Unary>,
+}
+
+impl Finish {
+    pub fn new(activation: Option<Unary>) -> Self {
+        match activation {
+            Some(Unary::Clip { min, max, .. }) => Self { min, max, afterwards: None },
+            afterwards => Self { min: f32::NEG_INFINITY, max: f32::INFINITY, afterwards },
+        }
+    }
+
+    #[inline(always)]
+    pub fn clip<I: Isa>(&self, isa: I, x: I::F32) -> I::F32 {
+        let ops = isa.f32();
+        at_most(isa, ops.splat(self.max), at_least(isa, ops.splat(self.min), x))
+    }
+
+    #[inline(always)]
+    pub fn clip_one(&self, x: f32) -> f32 {
+        Unary::clip(self.min, self.max).apply(x)
+    }
+}

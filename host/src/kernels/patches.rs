@@ -1,0 +1,250 @@
+//! The pixels that each output of a window sees, found in place rather than copied out. A matrix is the
+//! case of one tap.
+
+use std::ops::Range;
+
+use crate::ir::{Window, WindowAxis};
+use crate::tensor::Layout;
+
+/// Windows of fewer dimensions get unit axes in front.
+const AXES: usize = 3;
+
+/// Fewer adjacent elements than this are not worth a loop of their own.
+const SHALLOW: usize = 32;
+
+/// A tap's distance from the first, in pixels and in elements.
+pub struct Tap {
+    steps: [isize; AXES],
+    pub offset: usize,
+}
+
+/// Where a window's first tap falls. In padding, the offset may wrap below zero.
+#[derive(Clone, Copy, Default)]
+pub struct Origin {
+    place: [isize; AXES],
+    pub offset: usize,
+    /// Whether no tap falls in padding.
+    pub is_inside: bool,
+}
+
+impl Origin {
+    /// Where it is along the last axis.
+    #[inline(always)]
+    pub fn column(&self) -> isize {
+        self.place[AXES - 1]
+    }
+}
+
+/// Patches are numbered by image and then by output.
+pub struct Patches {
+    axes: [WindowAxis; AXES],
+    strides: [isize; AXES],
+    image_stride: usize,
+    pub taps: Vec<Tap>,
+    /// The elements that are read at each tap.
+    pub depth: usize,
+    /// How many taps in a row are adjacent in memory.
+    pub adjacent_taps: usize,
+    elements: Vec<usize>,
+    span: usize,
+}
+
+impl Patches {
+    /// Each tap takes an entry of a table, and a pooling can ask for any number of them.
+    const TAP_LIMIT: usize = 1 << 16;
+
+    pub fn can_serve(window: &Window) -> bool {
+        window.0.len() <= AXES && window.taps() <= Self::TAP_LIMIT
+    }
+
+    /// `image` is `[batch, channels, …]`, with adjacent channels and no negative stride.
+    pub fn of_image(window: &Window, image: &Layout, depth: usize) -> Self {
+        let (mut axes, mut strides) = ([WindowAxis::UNIT; AXES], [0; AXES]);
+        axes[AXES - window.0.len()..].copy_from_slice(&window.0);
+        strides[AXES - window.0.len()..].copy_from_slice(&image.strides[2..]);
+        let tap = |number: usize| {
+            let indices = digits(number, axes.map(|axis| axis.kernel)).1;
+            let steps = std::array::from_fn(|at| (indices[at] * axes[at].dilation) as isize);
+            Tap { steps, offset: distance(steps, strides) }
+        };
+        let last = axes[AXES - 1];
+        let adjacent_taps =
+            if last.dilation == 1 && strides[AXES - 1] == depth as isize { last.kernel } else { 1 };
+        let taps: Vec<_> = (0..window.taps()).map(tap).collect();
+        let is_shallow = taps.len() > adjacent_taps && adjacent_taps * depth < SHALLOW;
+        let elements: Vec<_> =
+            taps.iter().filter(|_| is_shallow).flat_map(|tap| tap.offset..tap.offset + depth).collect();
+        let span = elements.iter().max().map_or(0, |last| last + 1);
+        Self {
+            axes,
+            strides,
+            image_stride: image.strides[0] as usize,
+            taps,
+            depth,
+            adjacent_taps,
+            elements,
+            span,
+        }
+    }
+
+    /// If few of a patch's elements are adjacent, the offset of each; otherwise nothing.
+    #[inline(always)]
+    pub fn elements(&self) -> &[usize] {
+        &self.elements
+    }
+
+    /// One more than the greatest of [`elements`](Self::elements).
+    #[inline(always)]
+    pub fn span(&self) -> usize {
+        self.span
+    }
+
+    /// The last axis, with the distance between its pixels, if the window is three by three and that axis has a stride
+    /// of 1 or 2 and no dilation.
+    pub fn sliding_axis(&self) -> Option<(WindowAxis, usize)> {
+        let last = self.axes[AXES - 1];
+        let slides = self.axes.map(|axis| axis.kernel) == [1, 3, 3] && last.dilation == 1 && last.stride <= 2;
+        slides.then_some((last, self.strides[AXES - 1] as usize))
+    }
+
+    /// Whether the tap falls within the image along every axis but the last.
+    #[inline(always)]
+    pub fn sees_line(&self, origin: &Origin, tap: &Tap) -> bool {
+        (0..AXES - 1).all(|at| ((origin.place[at] + tap.steps[at]) as usize) < self.axes[at].input)
+    }
+
+    /// From one patch to the next along the last axis.
+    #[inline(always)]
+    pub fn step(&self) -> usize {
+        self.axes[AXES - 1].stride.wrapping_mul(self.strides[AXES - 1] as usize)
+    }
+
+    pub fn of_matrix(rows: usize, depth: usize, row_stride: isize) -> Self {
+        let window = Window(vec![WindowAxis { input: rows, output: rows, ..WindowAxis::UNIT }]);
+        Self::of_image(
+            &window,
+            &Layout { offset: 0, shape: vec![1, depth, rows], strides: vec![0, 1, row_stride] },
+            depth,
+        )
+    }
+
+    /// The origins from patch number `first` on, without end.
+    #[inline(always)]
+    pub fn origins(&self, first: usize) -> Origins<'_> {
+        let (line, output) = (first / self.axes[AXES - 1].output, first % self.axes[AXES - 1].output);
+        Origins { patches: self, line, output, start: self.line_start(line) }
+    }
+
+    /// The first origin of a line of outputs along the last axis, judged inside by the other axes alone.
+    fn line_start(&self, line: usize) -> Origin {
+        let (image, outputs) = digits(line * self.axes[AXES - 1].output, self.axes.map(|axis| axis.output));
+        let place = std::array::from_fn(|at| self.axes[at].reach(outputs[at], 0));
+        let offset = distance(place, self.strides).wrapping_add(image.wrapping_mul(self.image_stride));
+        Origin { place, offset, is_inside: (0..AXES - 1).all(|at| self.axes[at].is_inside(place[at])) }
+    }
+
+    /// Whether the tap falls on the image and not in padding.
+    #[inline(always)]
+    pub fn sees(&self, origin: &Origin, tap: &Tap) -> bool {
+        (0..AXES).fold(true, |sees, at| {
+            sees & (((origin.place[at] + tap.steps[at]) as usize) < self.axes[at].input)
+        })
+    }
+
+    /// A range that holds the start of every pixel that these patches see.
+    pub fn extent(&self, patches: Range<usize>) -> Range<usize> {
+        let nearest = |patch: usize, tap: &Tap| {
+            let (image, outputs) = digits(patch, self.axes.map(|axis| axis.output));
+            let inside = |at: usize| {
+                let axis = self.axes[at];
+                (axis.reach(outputs[at], 0) + tap.steps[at]).clamp(0, axis.input as isize - 1)
+            };
+            distance(std::array::from_fn(inside), self.strides) + image * self.image_stride
+        };
+        // No offset falls as an index rises, so the extremes are where a line, a plane or an image starts or ends.
+        let [planes, lines, columns] = self.axes.map(|axis| axis.output);
+        let blocks = [1, columns, lines * columns, planes * lines * columns].into_iter();
+        let starts = blocks.clone().map(|block| patches.start.next_multiple_of(block));
+        let ends = blocks.map(|block| (patches.end / block * block).wrapping_sub(1));
+        let is_among = |patch: &usize| patches.contains(patch);
+        let low = starts.filter(is_among).map(|patch| nearest(patch, &self.taps[0])).min();
+        let high = ends.filter(is_among).map(|patch| nearest(patch, &self.taps[self.taps.len() - 1])).max();
+        low.unwrap_or(0)..high.map_or(0, |high| high + 1)
+    }
+}
+
+pub struct Origins<'a> {
+    patches: &'a Patches,
+    line: usize,
+    output: usize,
+    start: Origin,
+}
+
+impl Origins<'_> {
+    /// The next origin, and the number of patches from there to the end of its line or else `most`, all of which it passes.
+    #[inline(always)]
+    pub fn advance_line(&mut self, most: usize) -> (Origin, usize) {
+        let origin = self.advance();
+        let more = (self.patches.axes[AXES - 1].output - self.output).min(most - 1);
+        self.output += more;
+        (origin, 1 + more)
+    }
+
+    /// Skips the `more` patches after `origin`, the latest, if they all see padding at just the taps where it does.
+    #[inline(always)]
+    pub fn skip_alike(&mut self, origin: &Origin, more: usize) -> bool {
+        let (axis, first) = (&self.patches.axes[AXES - 1], origin.place[AXES - 1]);
+        let are_alike = self.output + more <= axis.output
+            && first >= 0
+            && axis.is_inside(first + (more * axis.stride) as isize);
+        self.output += if are_alike { more } else { 0 };
+        are_alike
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) -> Origin {
+        let axis = &self.patches.axes[AXES - 1];
+        if self.output == axis.output {
+            (self.line, self.output, self.start) = (self.line + 1, 0, self.patches.line_start(self.line + 1));
+        }
+        let (mut origin, steps) = (self.start, (self.output * axis.stride) as isize);
+        origin.place[AXES - 1] += steps;
+        origin.offset = origin.offset.wrapping_add_signed(steps.wrapping_mul(self.patches.strides[AXES - 1]));
+        origin.is_inside &= axis.is_inside(origin.place[AXES - 1]);
+        self.output += 1;
+        origin
+    }
+}
+
+/// Splits `number` into an index along each axis, and what is left above them.
+#[inline(always)]
+fn digits(mut number: usize, lens: [usize; AXES]) -> (usize, [usize; AXES]) {
+    let mut digits = [0; AXES];
+    for (digit, len) in digits.iter_mut().zip(lens).rev() {
+        (*digit, number) = (number % len, number / len);
+    }
+    (number, digits)
+}
+
+#[inline(always)]
+fn distance(steps: [isize; AXES], strides: [isize; AXES]) -> usize {
+    (0..AXES).fold(0, |sum: usize, at| sum.wrapping_add_signed(steps[at].wrapping_mul(strides[at])))
+}
+
+#[test]
+fn an_extent_is_just_that_of_its_patches() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    for _ in 0..2000 {
+        let axes = [(); AXES].map(|()| {
+            let [input, output, kernel, stride, dilation] = [(); 5].map(|()| rng.usize(1..4));
+            WindowAxis { input, output, kernel, stride, dilation, pad_before: rng.isize(-1..3), pad_after: 0 }
+        });
+        let (window, strides) = (Window(axes.to_vec()), (0..5).map(|_| rng.isize(0..50)).collect());
+        let patches = Patches::of_image(&window, &Layout { offset: 0, shape: Vec::new(), strides }, 1);
+        let start = rng.usize(..3 * window.outputs());
+        let range = start..rng.usize(start..3 * window.outputs()) + 1;
+        let each = || range.clone().map(|patch| patches.extent(patch..patch + 1));
+        let whole = each().map(|own| own.start).min().unwrap()..each().map(|own| own.end).max().unwrap();
+        assert_eq!(patches.extent(range), whole);
+    }
+}

@@ -1,0 +1,187 @@
+//! Softmax, normalisation and sums.
+
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
+use rten_simd::{Isa, SimdOp, SimdUnaryOp};
+use rten_vecmath::{Exp, Ln};
+
+use super::Activate;
+use super::simd::{LANE_LIMIT, load, store};
+use crate::ir::reference::typed;
+use crate::ir::{RowOp, Unary};
+
+/// The most terms that are added up one after another.
+const BATCH: usize = 256;
+
+/// Folds `values` as this many independent streaks, which the compiler turns into vectors.
+const STREAKS: usize = 32;
+
+/// The longest row that is better off in a lane of its own.
+const SHORT_ROW: usize = 24;
+
+/// Merges `term` of each value, in no particular order.
+#[inline(always)]
+fn fold(values: &[f32], identity: f32, term: impl Fn(f32) -> f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
+    let (chunks, rest) = values.as_chunks::<STREAKS>();
+    let mut streaks = [identity; STREAKS];
+    for chunk in chunks {
+        for at in 0..STREAKS {
+            streaks[at] = merge(streaks[at], term(chunk[at]));
+        }
+    }
+    for half in [16, 8, 4, 2, 1] {
+        for at in 0..half {
+            streaks[at] = merge(streaks[at], streaks[at + half]);
+        }
+    }
+    rest.iter().fold(streaks[0], |all, &value| merge(all, term(value)))
+}
+
+/// Long rows go in batches, so that rounding errors do not grow with them.
+#[inline(always)]
+fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+    let mut total = 0.0;
+    for batch in values.chunks(BATCH * STREAKS) {
+        total += f64::from(fold(batch, 0.0, &term, |a, b| a + b));
+    }
+    total as f32
+}
+
+#[inline(always)]
+fn softmax<I: Isa>(isa: I, row: &[f32], out: &mut [f32], is_logarithm: bool) {
+    let max = fold(row, f32::NEG_INFINITY, |x| x, |a, b| if b > a { b } else { a });
+    out.iter_mut().zip(row).for_each(|(out, x)| *out = x - max);
+    Activate(Unary::Exp, out).eval(isa);
+    let total = sum(out, |x| x);
+    if is_logarithm {
+        let shift = total.ln();
+        out.iter_mut().zip(row).for_each(|(out, x)| *out = x - max - shift);
+    } else {
+        let factor = 1.0 / total;
+        out.iter_mut().for_each(|out| *out *= factor);
+    }
+}
+
+/// Rows too short to fill vectors go side by side, one in each lane.
+#[inline(always)]
+fn short_softmaxes<I: Isa>(isa: I, len: usize, rows: &[f32], out: &mut [f32], is_logarithm: bool) {
+    let (ops, mut columns) = (isa.f32(), [[0.0; LANE_LIMIT]; SHORT_ROW]);
+    let (columns, lanes) = (&mut columns[..len], ops.len());
+    for (rows, out) in rows.chunks(len * lanes).zip(out.chunks_mut(len * lanes)) {
+        for (lane, row) in (0..lanes).zip(rows.chunks(len)) {
+            columns.iter_mut().zip(row).for_each(|(column, &x)| column[lane] = x);
+        }
+        let (mut max, mut total) = (ops.splat(f32::NEG_INFINITY), ops.zero());
+        for column in &*columns {
+            max = ops.max(ops.load(column), max);
+        }
+        for column in &mut *columns {
+            let shifted = ops.sub(ops.load(column), max);
+            let power = Exp {}.eval(isa, shifted);
+            total = ops.add(total, power);
+            ops.store(if is_logarithm { shifted } else { power }, column);
+        }
+        let norm = if is_logarithm { Ln {}.eval(isa, total) } else { ops.reciprocal(total) };
+        for column in &mut *columns {
+            let x = ops.load(column);
+            ops.store(if is_logarithm { ops.sub(x, norm) } else { ops.mul(x, norm) }, column);
+        }
+        for (lane, row) in (0..lanes).zip(out.chunks_mut(len)) {
+            row.iter_mut().zip(&*columns).for_each(|(out, column)| *out = column[lane]);
+        }
+    }
+}
+
+/// Applies `op`, which is not a cumulative sum, to rows of `len` elements.
+pub struct RowKernel<'a> {
+    pub op: RowOp,
+    pub len: usize,
+    pub rows: &'a [f32],
+    pub parameters: &'a [&'a [u8]],
+    pub out: &'a mut [f32],
+}
+
+impl SimdOp for RowKernel<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        if self.len <= SHORT_ROW && matches!(self.op, RowOp::Softmax | RowOp::LogSoftmax) {
+            return short_softmaxes(isa, self.len, self.rows, self.out, self.op == RowOp::LogSoftmax);
+        }
+        for (row, out) in self.rows.chunks(self.len).zip(self.out.chunks_mut(self.len)) {
+            let RowOp::Normalize { epsilon } = self.op else {
+                softmax(isa, row, out, self.op == RowOp::LogSoftmax);
+                continue;
+            };
+            let mean = sum(row, |x| x) / row.len() as f32;
+            let factor = 1.0 / (sum(row, |x| (x - mean) * (x - mean)) / row.len() as f32 + epsilon).sqrt();
+            let normalized = out.iter_mut().zip(row).map(|(out, x)| (out, (x - mean) * factor));
+            match *self.parameters {
+                [] => normalized.for_each(|(out, x)| *out = x),
+                [scale] => normalized.zip(typed::<f32>(scale)).for_each(|((out, x), scale)| *out = x * scale),
+                [scale, bias, ..] => {
+                    let parameters = typed::<f32>(scale).iter().zip(typed::<f32>(bias));
+                    normalized.zip(parameters).for_each(|((out, x), (scale, bias))| *out = x * scale + bias);
+                }
+            }
+        }
+    }
+}
+
+/// Sums the middle axis of `[outer, len, inner]` and divides by `divisor`, for whole rows of `inner`.
+pub struct SumKernel<'a> {
+    pub len: usize,
+    pub inner: usize,
+    pub divisor: f32,
+    pub values: &'a [f32],
+    pub out: &'a mut [f32],
+}
+
+impl SimdOp for SumKernel<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        for (block, sums) in self.values.chunks(self.len * self.inner).zip(self.out.chunks_mut(self.inner)) {
+            if let [only] = sums {
+                *only = sum(block, |x| x) / self.divisor;
+                continue;
+            }
+            sums.fill(0.0);
+            for batch in block.chunks(BATCH * self.inner) {
+                let (mut column, lanes) = (0, isa.f32().len());
+                while column + 4 * lanes <= self.inner {
+                    add_columns::<I, 4>(isa, &batch[column..], self.inner, &mut sums[column..][..4 * lanes]);
+                    column += 4 * lanes;
+                }
+                for (sums, column) in sums[column..].chunks_mut(lanes).zip((column..).step_by(lanes)) {
+                    add_columns::<I, 1>(isa, &batch[column..], self.inner, sums);
+                }
+            }
+            if self.divisor != 1.0 {
+                sums.iter_mut().for_each(|sum| *sum /= self.divisor);
+            }
+        }
+    }
+}
+
+/// Adds the first columns of `rows` to `sums`, which fill `VECTORS` vectors or part of one.
+#[inline(always)]
+fn add_columns<I: Isa, const VECTORS: usize>(isa: I, rows: &[f32], stride: usize, sums: &mut [f32]) {
+    let ops = isa.f32();
+    let (mut partial, mut start) = ([ops.zero(); VECTORS], 0);
+    // Lanes beyond the last column take in the next row, and are not stored.
+    while let Some(values) = rows.get(start..start + VECTORS * ops.len()) {
+        for (partial, values) in partial.iter_mut().zip(ops.load_many::<VECTORS>(values)) {
+            *partial = ops.add(*partial, values);
+        }
+        start += stride;
+    }
+    while start < rows.len() {
+        partial[0] = ops.add(partial[0], load(isa, &rows[start..]));
+        start += stride;
+    }
+    for (sums, partial) in sums.chunks_mut(ops.len()).zip(partial) {
+        store(isa, ops.add(load(isa, sums), partial), sums);
+    }
+}

@@ -1,0 +1,114 @@
+//! What a kernel that runs on the host is lent.
+
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use anabranch_core::Access;
+
+use super::Status;
+use crate::kernels::Rows;
+use crate::tensor::{Form, Lender, Strip, View, ViewMut};
+
+/// A running kernel's accesses, and its say in the launch.
+pub(crate) struct Operands<'a> {
+    status: &'a Status,
+    buffers: &'a [AtomicPtr<u8>],
+    accesses: std::slice::Iter<'a, Access>,
+}
+
+impl<'a> Operands<'a> {
+    /// # Safety
+    ///
+    /// For `'a`, each access's bytes in `buffers` are initialised, nothing else writes them, and nothing else,
+    /// not even another of the accesses, uses those that are written.
+    pub(crate) unsafe fn new(
+        status: &'a Status,
+        buffers: &'a [AtomicPtr<u8>],
+        accesses: &'a [Access],
+    ) -> Self {
+        Self { status, buffers, accesses: accesses.iter() }
+    }
+
+    /// Says, from a fetch, that there is no batch.
+    pub fn end_data(&self) {
+        self.status.end_data();
+    }
+
+    /// Whether a fetch has said so.
+    pub fn has_data_ended(&self) -> bool {
+        self.status.has_data_ended()
+    }
+
+    /// Does a kernel's work for it: fills the rows of each write from the next of `spans`, which has their gaps too.
+    pub fn fill_writes(&mut self, spans: &[Vec<u8>]) {
+        for span in spans {
+            while self.accesses.as_slice().first().is_some_and(|access| !access.is_write()) {
+                self.accesses.next();
+            }
+            let [len, stride, count] = extents(&self.accesses.as_slice()[0]);
+            let mut rows = self.rows();
+            (0..count).for_each(|row| rows.row(row).copy_from_slice(&span[row * stride..][..len]));
+        }
+    }
+
+    /// Whether another stream has failed, so that waiting is pointless.
+    pub fn has_failed(&self) -> bool {
+        self.status.has_failed()
+    }
+
+    /// The next access, which reads a plain range.
+    pub(crate) fn bytes(&mut self) -> &'a [u8] {
+        // Only the bytes are looked at, so any type will do.
+        self.read(Form::flat(crate::tensor::DType::I32)).bytes()
+    }
+
+    /// The next access, which is a write.
+    pub(crate) fn rows(&mut self) -> Rows<'a, u8> {
+        let access = self.next_access(true);
+        let [len, stride, count] = extents(access);
+        // SAFETY: `new` was promised this, and each access is lent once.
+        unsafe { Rows::from_raw(address(self.buffers, access), len, stride, count) }
+    }
+
+    /// Copies the one read to the one write.
+    pub(crate) fn copy(&mut self) {
+        let source = self.bytes();
+        self.write(Form::flat(crate::tensor::DType::I32)).bytes().copy_from_slice(source);
+    }
+
+    #[inline(always)]
+    fn next_access(&mut self, is_write: bool) -> &'a Access {
+        let access = self.accesses.next().filter(|access| access.is_write() == is_write);
+        access.expect("a routine asks for what its kernel declared")
+    }
+
+    #[inline(always)]
+    fn next(&mut self, form: Form, is_write: bool) -> Strip {
+        let access = self.next_access(is_write);
+        Strip::new(form, address(self.buffers, access), extents(access))
+    }
+}
+
+impl<'a> Lender<'a> for Operands<'a> {
+    #[inline(always)]
+    fn read(&mut self, form: Form) -> View<'a> {
+        // SAFETY: `new` was promised this, and each access is lent once.
+        unsafe { View::from_strip(self.next(form, false)) }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, form: Form) -> ViewMut<'a> {
+        // SAFETY: likewise.
+        unsafe { ViewMut::from_strip(self.next(form, true)) }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn address(buffers: &[AtomicPtr<u8>], access: &Access) -> *mut u8 {
+    buffers[access.buffer().index()].load(Ordering::Relaxed).wrapping_add(access.region().start() as usize)
+}
+
+#[inline(always)]
+pub(crate) fn extents(access: &Access) -> [usize; 3] {
+    let region = access.region();
+    [region.bytes(), region.stride(), region.count()].map(|extent| extent as usize)
+}

@@ -1,0 +1,109 @@
+//! The backward pass: takes a gradient from the loss, through the instructions in reverse, to the weights.
+
+use std::collections::{HashMap, HashSet};
+
+use super::loss::Seed;
+use crate::error::{Context, Result, unsupported};
+use crate::frontend::emitter::Folder;
+use crate::ir::{Binary, Function, Instruction, Op, Program, Reduction, Unary, Value, View};
+use crate::passes::gradient;
+use crate::passes::gradient::{Backward, Share, Sum};
+use crate::tensor::DType;
+
+/// Emits the gradient of each of `weights`, and no gradient that those do not need.
+pub fn gradients(
+    folder: &mut Folder<'_>,
+    seed: &Seed,
+    weights: &[Value],
+    detached: &[Value],
+) -> Result<Vec<Value>> {
+    let varying = varying_with(&folder.program, weights, detached);
+    let originals = repeated_views(&folder.program, &varying);
+    let original = |value: Value| originals.get(&value).copied().unwrap_or(value);
+    let mut sums: HashMap<Value, Sum> = HashMap::new();
+    sums.entry(original(seed.source)).or_default().add(&mut folder.call(), Share::Whole(seed.gradient))?;
+    for inst in folder.program.instructions.clone().iter().rev() {
+        let Instruction { op, inputs, output } = inst;
+        let Some(sum) = sums.remove(output) else { continue };
+        let (origin, is_norm) = (folder.origin(*output), is_root_of_norm(&folder.program, inst));
+        let subject = || format!("the gradient of {origin}");
+        folder.name = format!("{} gradient", folder.program.name(*output));
+        let mut c = folder.call();
+        let gradient = sum.total(&mut c, *output).context(subject)?;
+        let mut end = 0;
+        for (position, &input) in inputs.iter().enumerate() {
+            let start = end;
+            if let Op::Concat { axis } = *op {
+                end += c.shape(input)[axis];
+            }
+            if !varying.contains(&input) {
+                continue;
+            }
+            let inst = Backward { inputs, output: *output, gradient, position, start };
+            let mut share = gradient::of(&mut c, op, inst).context(subject)?.ok_or_else(|| {
+                unsupported!("{origin} has no gradient, yet lies between a trainable weight and the loss; freeze the weights before it")
+            })?;
+            if let (Share::Whole(gradient), true) = (&mut share, is_norm) {
+                let is_nonzero = c.with_float(Binary::NotEqual, input, 0.0)?;
+                *gradient = gradient::masked(&mut c, is_nonzero, *gradient)?;
+            }
+            sums.entry(original(input)).or_default().add(&mut c, share)?;
+        }
+    }
+    let gradient_of = |&weight: &Value| {
+        folder.name = format!("{} gradient", folder.program.name(weight));
+        sums.remove(&weight).unwrap_or_default().total(&mut folder.call(), weight)
+    };
+    weights.iter().map(gradient_of).collect()
+}
+
+/// For each view that repeats an earlier one, that one. A loop over `x[i, t]` then has one gradient for `x[i]`.
+fn repeated_views(program: &Program, varying: &HashSet<Value>) -> HashMap<Value, Value> {
+    let (mut firsts, mut originals) = (HashMap::<(Value, &View), Value>::new(), HashMap::new());
+    for inst in program.instructions.iter().filter(|inst| varying.contains(&inst.output)) {
+        if let Op::View(view) = &inst.op {
+            let source = originals.get(&inst.inputs[0]).copied().unwrap_or(inst.inputs[0]);
+            originals.insert(inst.output, *firsts.entry((source, view)).or_insert(inst.output));
+        }
+    }
+    originals
+}
+
+/// Whether the instruction takes the root of a sum of powers, as a norm or a standard deviation does. At zero PyTorch
+/// gives those a slope of 0, where the chain rule would multiply infinity by 0.
+fn is_root_of_norm(program: &Program, inst: &Instruction) -> bool {
+    let is_root = match inst.op {
+        Op::Map(Function::Unary(Unary::Sqrt)) => true,
+        Op::Map(Function::Binary(Binary::Pow)) => program
+            .known(inst.inputs[1])
+            .is_some_and(|exponents| exponents.iter_f64().all(|exponent| 0.0 < exponent && exponent < 1.0)),
+        _ => false,
+    };
+    if !is_root {
+        return false;
+    }
+    let (mut value, is_constant) = (inst.inputs[0], |value| program.constant(value).is_some());
+    while let Some(at) = program.producer(value) {
+        value = match (&program.instructions[at].op, &program.instructions[at].inputs[..]) {
+            (Op::View(_) | Op::Reduce { reduction: Reduction::Sum | Reduction::Mean, .. }, &[x]) => x,
+            (Op::Map(Function::Binary(Binary::Pow)), _) => return true,
+            (Op::Map(Function::Binary(Binary::Mul)), &[a, b]) if a == b => return true,
+            (Op::Map(Function::Binary(Binary::Mul)), &[factor, x]) if is_constant(factor) => x,
+            (Op::Map(Function::Binary(Binary::Mul | Binary::Div)), &[x, _]) => x,
+            _ => return false,
+        };
+    }
+    false
+}
+
+/// The floats that depend on `weights` through floats alone, and through none of `detached`.
+fn varying_with(program: &Program, weights: &[Value], detached: &[Value]) -> HashSet<Value> {
+    let detached: HashSet<_> = detached.iter().collect();
+    let mut varying: HashSet<_> = weights.iter().copied().collect();
+    for inst in program.instructions.iter().filter(|inst| program.ty(inst.output).dtype() == DType::F32) {
+        if !detached.contains(&inst.output) && inst.inputs.iter().any(|input| varying.contains(input)) {
+            varying.insert(inst.output);
+        }
+    }
+    varying
+}

@@ -1,0 +1,119 @@
+//! Sums the loss and the gradients over the ranks, a bucket at a time.
+
+use std::sync::Arc;
+
+use super::Weights;
+use crate::error::Result;
+use crate::frontend::Model;
+use crate::ir::{Binary, CustomKernel, Function, Op, Program, Value, View};
+use crate::ranks::Communicator;
+use crate::tensor::{DType, Tensor, TensorType};
+
+/// The name of the input that holds this rank's part of the batch, as a fraction.
+pub const SHARE: &str = "share of the batch";
+
+/// The gradients go in about so many buckets, each within these elements unless one weight has more. A small bucket pays
+/// mostly for latency, and the last one overlaps nothing.
+const BUCKETS: usize = 8;
+const BUCKET_ELEMENTS: [usize; 2] = [4 << 10, 2 << 20];
+
+/// The cost of a reduction is that of a slow network, so that the planner starts each early.
+const LATENCY: u64 = 50_000;
+const NANOSECONDS_PER_ELEMENT: u64 = 8;
+
+#[derive(Clone, Debug)]
+pub struct Buckets {
+    communicator: Arc<dyn Communicator>,
+    /// The numbers of the weights in each. They depend on no shape, so every plan of every rank has the same.
+    weights: Vec<Vec<usize>>,
+}
+
+impl Buckets {
+    /// The weight that the forward pass uses last is the first whose gradient is whole.
+    pub fn new(communicator: Arc<dyn Communicator>, model: &Model, weights: &Weights) -> Self {
+        let uses = model
+            .nodes
+            .iter()
+            .enumerate()
+            .flat_map(|(at, node)| node.inputs.iter().map(move |name| (name, at)));
+        let first_uses: std::collections::HashMap<_, _> = uses.rev().collect();
+        let mut order: Vec<_> = (0..weights.len()).collect();
+        order.sort_by_key(|&weight| std::cmp::Reverse(first_uses.get(&weights[weight].0)));
+
+        let elements = |weight: usize| weights[weight].1.ty().elements();
+        let limit = ((0..weights.len()).map(elements).sum::<usize>() / BUCKETS)
+            .clamp(BUCKET_ELEMENTS[0], BUCKET_ELEMENTS[1]);
+        let (mut buckets, mut filled) = (Vec::<Vec<_>>::new(), 0);
+        for weight in order {
+            filled += elements(weight);
+            match buckets.last_mut() {
+                Some(bucket) if filled <= limit => bucket.push(weight),
+                _ => {
+                    buckets.push(vec![weight]);
+                    filled = elements(weight);
+                }
+            }
+        }
+        Self { communicator, weights: buckets }
+    }
+
+    /// Replaces the loss and each gradient by its sum over the ranks.
+    pub fn reduce(&self, program: &mut Program, loss: &mut Value, gradients: &mut [Value]) -> Result<()> {
+        // Each reduction reads a value of the one before, which is what keeps them in order.
+        let mut turn = program.add_constant("first turn", Tensor::scalar(0));
+        for (number, weights) in self.weights.iter().enumerate() {
+            let mut members: Vec<_> = weights.iter().map(|&weight| gradients[weight]).collect();
+            members.extend((number == 0).then_some(*loss));
+            let name = format!("bucket {}", number + 1);
+            let mut sums = self.reduce_bucket(program, &name, &members, &mut turn)?.into_iter();
+            weights.iter().zip(&mut sums).for_each(|(&weight, sum)| gradients[weight] = sum);
+            *loss = sums.next().unwrap_or(*loss);
+        }
+        Ok(())
+    }
+
+    fn reduce_bucket(
+        &self,
+        program: &mut Program,
+        name: &str,
+        members: &[Value],
+        turn: &mut Value,
+    ) -> Result<Vec<Value>> {
+        let flatten = |&member: &Value| {
+            program.apply(name, Op::View(View::Reshape(vec![program.ty(member).elements()])), &[member])
+        };
+        let parts = members.iter().map(flatten).collect::<Result<Vec<_>>>()?;
+        let bucket = if let [only] = parts[..] {
+            only
+        } else {
+            program.apply(name, Op::Concat { axis: 0 }, &parts)?
+        };
+
+        let (ty, communicator) = (program.ty(bucket).clone(), Arc::clone(&self.communicator));
+        let cost = LATENCY + NANOSECONDS_PER_ELEMENT * ty.elements() as u64;
+        let kernel =
+            CustomKernel::new([ty, TensorType::new(DType::I32, [])?], move |[values, _], [sums, _]| {
+                communicator.all_reduce(values.values()?, sums.values()?)
+            });
+        let reduction = format!("all-reduce {name}");
+        let results = program.add_custom(&reduction, kernel.nanoseconds(cost), vec![bucket, *turn])?;
+        program.collectives.push(reduction);
+        *turn = results[1];
+
+        let mut start = 0;
+        let unpack = |&member: &Value| {
+            let ty = program.ty(member).clone();
+            let span = (start..start + ty.elements()).into();
+            start += ty.elements();
+            let part = program.apply(name, Op::View(View::Slice { axis: 0, span }), &[results[0]])?;
+            program.apply(name, Op::View(View::Reshape(ty.shape().to_vec())), &[part])
+        };
+        members.iter().map(unpack).collect()
+    }
+}
+
+/// A mean over this rank's samples, as its term of the mean over the whole batch.
+pub fn weighted(program: &mut Program, mean: Value, share: Value) -> Result<Value> {
+    let name = program.name(mean).to_owned();
+    program.apply(&name, Op::Map(Function::Binary(Binary::Mul)), &[mean, share])
+}

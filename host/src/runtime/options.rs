@@ -1,0 +1,171 @@
+//! What to compile a model for.
+
+use anabranch_core::StreamSet;
+
+use super::Sink;
+use crate::compile::TracePoints;
+use crate::device::{Device, Tuning};
+use crate::error::{Result, ensure};
+use crate::frontend::{Bindings, Model};
+use crate::tensor::{Tensor, Tensors};
+
+/// Options for [`Model::compile`](crate::Model::compile).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CompileOptions {
+    pub(crate) device: Option<Device>,
+    pub(crate) streams: Option<usize>,
+    pub(crate) memory_limit: u64,
+    pub(crate) bindings: Bindings,
+    pub(crate) skips_fusion: bool,
+    /// Each piece of state's input and output.
+    pub(crate) pairs: Vec<(String, String)>,
+    pub(crate) init: Option<Model>,
+    pub(crate) sink: Option<Sink>,
+    pub(crate) trace_points: Option<TracePoints>,
+    pub(crate) further_plans: usize,
+    pub(crate) shares_features: bool,
+    pub(crate) tuning: Tuning,
+}
+
+impl Default for CompileOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl CompileOptions {
+    /// The best device, with its default number of streams.
+    pub fn new() -> Self {
+        Self {
+            device: None,
+            streams: None,
+            memory_limit: u64::MAX,
+            bindings: Bindings::default(),
+            skips_fusion: false,
+            pairs: Vec::new(),
+            init: None,
+            sink: None,
+            trace_points: None,
+            further_plans: 3,
+            shares_features: false,
+            tuning: Tuning::default(),
+        }
+    }
+
+    /// Runs on this device.
+    pub fn device(self, device: Device) -> Self {
+        Self { device: Some(device), ..self }
+    }
+
+    /// Uses at most this many streams, and never over 64 or what the device has left. On the CPU that is also the limit on threads.
+    pub fn streams(self, streams: usize) -> Self {
+        Self { streams: Some(streams), ..self }
+    }
+
+    /// Gives up concurrency, as little as it can, until each plan's arena has at most this many bytes. Weights, inputs,
+    /// outputs and state are not in the arena.
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: bytes, ..self }
+    }
+
+    /// Refuses a model whose folding would make more bytes of constants than this, or take over four operations for each
+    /// of them. The default is 2 GiB plus four times the weights.
+    pub fn folding_limit(mut self, bytes: u64) -> Self {
+        self.bindings.folding_limit = Some(bytes);
+        self
+    }
+
+    /// Binds a symbolic dimension for the first plan.
+    pub fn dim(mut self, name: &str, len: usize) -> Self {
+        self.bindings.dims.push((name.to_owned(), len));
+        self
+    }
+
+    /// Binds symbolic dimensions from inputs like those that will be run. If a shape depends on an input's
+    /// values, as with a `Reshape` whose target is an input, the plan is for these same values.
+    pub fn inputs(mut self, examples: &Tensors) -> Self {
+        self.bindings.examples = examples.clone();
+        self
+    }
+
+    /// Makes an input a constant, so that whatever depends only on it is folded. Runs no longer take it.
+    pub fn constant(mut self, name: &str, tensor: Tensor) -> Self {
+        self.bindings.constants.insert(name, tensor);
+        self
+    }
+
+    /// Whether operators are fused, as they are by default. Fusion can change results by rounding.
+    pub fn fusion(self, is_on: bool) -> Self {
+        Self { skips_fusion: !is_on, ..self }
+    }
+
+    /// Makes `output` update `input` in place at the end of each run or step, so that the two are a piece of the
+    /// executable's state. `input` may also be a weight. It starts as its example, or else as the weight or as
+    /// zeros. Runs neither take nor give it.
+    pub fn pair(mut self, input: &str, output: &str) -> Self {
+        self.pairs.push((input.to_owned(), output.to_owned()));
+        self
+    }
+
+    /// Sets pieces of state from the outputs of the same names of `model`, before they are first used and after a
+    /// [`reset`](crate::Executable::reset). If it has an input, that is the sink size as an int64 scalar, and it
+    /// runs again whenever that has changed.
+    pub fn init(self, model: Model) -> Self {
+        Self { init: Some(model), ..self }
+    }
+
+    /// Makes one [`launch`](crate::Executable::launch) run many steps.
+    pub fn sink(self, sink: Sink) -> Self {
+        Self { sink: Some(sink), ..self }
+    }
+
+    /// Puts trace points in the plan, for a [`Trace`](crate::Trace) to show.
+    pub fn trace_points(self, points: TracePoints) -> Self {
+        Self { trace_points: Some(points), ..self }
+    }
+
+    /// Keeps up to this many plans for other shapes beside the latest; the default is 3. They share one copy of
+    /// the weights, and the model is kept for making them. With 0, inputs of other shapes are refused.
+    pub fn plan_cache(self, plans: usize) -> Self {
+        Self { further_plans: plans, ..self }
+    }
+
+    /// Gives the executable no memory for features, so that it runs only on loan from a
+    /// [`FeatureRegion`](crate::FeatureRegion).
+    pub fn shared_features(self, is_on: bool) -> Self {
+        Self { shares_features: is_on, ..self }
+    }
+
+    /// Lets an accelerator round the factors of matrix products and convolutions: CUDA to TF32, and Ascend to HF32 or,
+    /// on chips without that, to fp16. By default they stay fp32.
+    pub fn tf32(mut self, is_on: bool) -> Self {
+        self.tuning.allows_tf32 = is_on;
+        self
+    }
+
+    /// Whether an accelerator repeats a sunk loop's step by itself where it can, or the host launches each. By default
+    /// CUDA does, with a WHILE node, and Ascend, whose stream switch has yet to run on hardware, does not.
+    pub fn device_loop(mut self, is_on: bool) -> Self {
+        self.tuning.uses_device_loop = Some(is_on);
+        self
+    }
+
+    /// The same options, with room for at least one further plan.
+    pub(crate) fn with_plan_cache(self) -> Self {
+        Self { further_plans: self.further_plans.max(1), ..self }
+    }
+
+    /// The same options with the device chosen, and that device.
+    pub(crate) fn on_device(&self) -> Result<(Self, Device)> {
+        let device = self.device.clone().map_or_else(|| Device::open("auto"), Ok)?;
+        Ok((self.clone().device(device.clone()), device))
+    }
+
+    /// The most streams to compute on, given that pins need `pinned`.
+    pub(crate) fn stream_limit(&self, device: &Device, pinned: usize) -> Result<usize> {
+        let wanted = self.streams.unwrap_or_else(|| device.default_streams().max(pinned));
+        ensure!(wanted > 0, "a plan needs at least one stream");
+        Ok(wanted.min(device.available_streams()).clamp(1, StreamSet::LIMIT))
+    }
+}
