@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::operators::Dialect;
 use super::{Description, ModelInput, Node, Provenance};
 use crate::error::{Context, Error, Result, invalid};
-use crate::ir::Constant;
+use crate::ir::{Constant, mark_live};
 use crate::passes::training;
 use crate::tensor::{DType, Tensor, Tensors};
 
@@ -69,6 +69,37 @@ impl Model {
             provenance: Provenance::default(),
             description: Arc::default(),
         }
+    }
+
+    pub(crate) fn first_float_output(&self) -> Option<&str> {
+        // A model that was built in Rust declares no types, so there its last node has to tell.
+        let is_float = |(name, declared): &&(String, Option<DType>)| match declared {
+            Some(dtype) => *dtype == DType::F32,
+            None => !self.nodes.iter().any(|node| node.outputs.contains(name) && node.is_discrete()),
+        };
+        self.outputs.iter().find(is_float).map(|(name, _)| name.as_str())
+    }
+
+    /// The values that the nodes must compute: the outputs, or in a training step, those that its objective reads.
+    pub(crate) fn roots(&self) -> Vec<&str> {
+        match &self.objective {
+            Some(objective) => objective.sources().collect(),
+            None => self.output_names().collect(),
+        }
+    }
+
+    /// `roots`, and every value that they depend on.
+    pub(crate) fn live_values<'a>(&'a self, roots: impl IntoIterator<Item = &'a str>) -> HashSet<&'a str> {
+        let mut live = HashSet::from_iter(roots);
+        mark_live(&mut live, self.nodes.iter().map(|node| (node.output_names(), node.input_names())));
+        live
+    }
+
+    /// Drops the nodes and weights that no [root](Self::roots) depends on.
+    pub(crate) fn prune(&mut self) {
+        let live: HashSet<_> = self.live_values(self.roots()).into_iter().map(str::to_owned).collect();
+        self.nodes.retain(|node| node.output_names().any(|name| live.contains(name)));
+        self.weights.retain(|(name, _)| live.contains(name));
     }
 
     pub(crate) fn value_names(&self) -> HashSet<String> {

@@ -47,6 +47,16 @@ impl Node {
         [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
     }
 
+    /// The values that it reads, without the optional ones that it leaves out.
+    pub(crate) fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// The values that it makes, without the optional ones that it leaves out.
+    pub(crate) fn output_names(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().map(String::as_str).filter(|name| !name.is_empty())
+    }
+
     /// How many outputs it has, up to the last that is not left out.
     pub(crate) fn output_count(&self) -> usize {
         self.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)

@@ -11,7 +11,7 @@ pub(crate) enum Op {
     /// The output with this number of the call that is its input.
     CustomResult(usize),
     Map(Function),
-    View(View),
+    View(ViewOp),
     Concat {
         axis: usize,
     },
@@ -77,21 +77,21 @@ pub(crate) enum Function {
     Unary(Unary),
     Binary(Binary),
     Where,
-    /// The chain rule: a gradient, times the derivative at the second input. See [`Unary::chain`].
+    /// The chain rule: a gradient, times the derivative at the second input. See [`Unary::backward`].
     UnaryGrad(Unary),
     Update(Update),
 }
 
 /// Rearranges elements without computing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum View {
+pub(crate) enum ViewOp {
     Reshape(Vec<usize>),
     Transpose(Vec<usize>),
     Slice { axis: usize, span: Span },
     Expand(Vec<usize>),
 }
 
-impl View {
+impl ViewOp {
     /// The result's place in the input's memory; `None` for a reshape that strides cannot express.
     pub fn of(&self, layout: &Layout) -> Option<Layout> {
         match self {

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::Constant;
 use super::allowance::Allowance;
 use crate::error::Result;
-use crate::ir::{CustomKernel, Function, Op, View, reference};
+use crate::ir::{CustomKernel, Function, Op, ViewOp, reference};
 use crate::tensor::{DType, Tensor, TensorType};
 
 /// A tensor in a graph of primitives.
@@ -102,8 +102,8 @@ impl Program {
         let types: Vec<_> = inputs.iter().map(|&input| self.ty(input)).collect();
         let ty = op.output_type(&types)?;
         let keeps_order = match &op {
-            Op::View(View::Transpose(order)) => order.is_sorted(),
-            Op::View(View::Slice { span, .. }) => span.step > 0,
+            Op::View(ViewOp::Transpose(order)) => order.is_sorted(),
+            Op::View(ViewOp::Slice { span, .. }) => span.step > 0,
             Op::View(_) | Op::Map(Function::Cast(_)) => true,
             _ => false,
         };
@@ -114,7 +114,7 @@ impl Program {
             return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
         }
         if inputs.iter().all(|&input| self.constant(input).is_some()) {
-            if !matches!(op, Op::View(View::Reshape(_))) {
+            if !matches!(op, Op::View(ViewOp::Reshape(_))) {
                 let operations = op.operations(&types, &ty);
                 self.allowance.spend(&ty, operations)?;
             }

@@ -1,6 +1,6 @@
 //! Each primitive's shape rule. Whatever passes here can be evaluated without further checks on shapes.
 
-use super::{Binary, Function, Op, PatchOp, Pooling, Reduction, RowOp, View};
+use super::{Binary, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::{DType, TensorType};
 
@@ -137,9 +137,9 @@ impl Op {
             Self::MatMul { .. } => inputs[0].shape()[inputs[0].rank() - 1],
             Self::Conv { window, .. } => inputs[1].stride(0).max(window.taps()),
             Self::ConvTranspose { window, groups } => {
-                window.most_landings() * (inputs[1].shape()[0] / groups).max(1)
+                window.max_taps_per_input() * (inputs[1].shape()[0] / groups).max(1)
             }
-            Self::Patch { patch_op: PatchOp::Col2Im, window } => window.most_landings(),
+            Self::Patch { patch_op: PatchOp::Col2Im, window } => window.max_taps_per_input(),
             Self::Pool { window, .. } | Self::Patch { patch_op: PatchOp::MaxPoolGrad, window } => {
                 window.taps()
             }
@@ -210,7 +210,7 @@ impl Function {
     }
 }
 
-impl View {
+impl ViewOp {
     fn output_shape(&self, x: &TensorType) -> Result<Vec<usize>> {
         match self {
             Self::Reshape(shape) => {

@@ -31,13 +31,15 @@ impl WindowAxis {
     }
 
     /// The taps that fall on `input`, found without trying each.
-    pub fn landings(&self, input: usize) -> Landings {
-        let Ok(place) = usize::try_from(input as isize + self.pad_before) else { return Landings::default() };
+    pub fn taps_on(&self, input: usize) -> InputTaps {
+        let Ok(place) = usize::try_from(input as isize + self.pad_before) else {
+            return InputTaps::default();
+        };
         let Self { stride, dilation, .. } = *self;
         // These are the solutions of `output * stride + tap * dilation == place`.
         let least_tap = (place + stride).saturating_sub(self.output * stride).div_ceil(dilation);
         let taps = least_tap..self.kernel.min(place / dilation + 1);
-        let (tap_step, output_step) = self.landing_steps();
+        let (tap_step, output_step) = self.tap_spacing();
         let first = if tap_step <= output_step {
             taps.clone().take(tap_step).find(|tap| (place - tap * dilation).is_multiple_of(stride))
         } else {
@@ -49,17 +51,17 @@ impl WindowAxis {
             rests.filter(|rest| rest.is_multiple_of(dilation)).map(|rest| rest / dilation).next()
         };
         match first.filter(|tap| taps.contains(tap)) {
-            Some(tap) => Landings {
+            Some(tap) => InputTaps {
                 tap,
                 output: (place - tap * dilation) / stride,
                 count: (taps.end - tap).div_ceil(tap_step),
             },
-            None => Landings::default(),
+            None => InputTaps::default(),
         }
     }
 
-    /// From one of the [`landings`](Self::landings) to the next: how far the tap rises, and the output falls.
-    pub fn landing_steps(&self) -> (usize, usize) {
+    /// From one of the [`taps_on`](Self::taps_on) to the next: how far the tap rises, and the output falls.
+    pub fn tap_spacing(&self) -> (usize, usize) {
         let (mut divisor, mut rest) = (self.stride, self.dilation);
         while rest != 0 {
             (divisor, rest) = (rest, divisor % rest);
@@ -70,7 +72,7 @@ impl WindowAxis {
 
 /// The taps along one axis that fall on one input: the first, with its output, and how many there are.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Landings {
+pub(crate) struct InputTaps {
     pub tap: usize,
     pub output: usize,
     pub count: usize,
@@ -105,10 +107,10 @@ impl Window {
     }
 
     /// The inverse of [`source`](Self::source): each tap that falls on `input`, in order, with its output.
-    pub fn landings(&self, mut input: usize) -> impl Iterator<Item = (usize, usize)> {
-        let (mut innermost_first, mut count) = ([(Landings::default(), (0, 0)); RANK_LIMIT], 1);
+    pub fn taps_on(&self, mut input: usize) -> impl Iterator<Item = (usize, usize)> {
+        let (mut innermost_first, mut count) = ([(InputTaps::default(), (0, 0)); RANK_LIMIT], 1);
         for (entry, axis) in innermost_first.iter_mut().zip(self.0.iter().rev()) {
-            *entry = (axis.landings(input % axis.input), axis.landing_steps());
+            *entry = (axis.taps_on(input % axis.input), axis.tap_spacing());
             (input, count) = (input / axis.input, count * entry.0.count);
         }
         (0..count).map(move |mut number| {
@@ -122,12 +124,9 @@ impl Window {
         })
     }
 
-    /// The most [`landings`](Self::landings) that any input has.
-    pub fn most_landings(&self) -> usize {
-        self.0
-            .iter()
-            .map(|axis| axis.kernel.div_ceil(axis.landing_steps().0).min(axis.output.max(1)))
-            .product()
+    /// The most [`taps_on`](Self::taps_on) that any input has.
+    pub fn max_taps_per_input(&self) -> usize {
+        self.0.iter().map(|axis| axis.kernel.div_ceil(axis.tap_spacing().0).min(axis.output.max(1))).product()
     }
 
     /// What an average at `output` divides by. With `ceil_mode` a window can overhang even the padding.
@@ -162,8 +161,7 @@ fn landings_are_just_the_taps_whose_source_is_the_input() {
                 expected[input].push((tap, output));
             }
         }
-        let actual: Vec<Vec<_>> =
-            (0..window.inputs()).map(|input| window.landings(input).collect()).collect();
+        let actual: Vec<Vec<_>> = (0..window.inputs()).map(|input| window.taps_on(input).collect()).collect();
         assert_eq!(actual, expected, "{window:?}");
     }
 }

@@ -2,14 +2,14 @@
 
 use crate::allocate::tabulated;
 use crate::error::Result;
-use crate::ir::{Landings, Window, WindowAxis};
+use crate::ir::{InputTaps, Window, WindowAxis};
 use crate::kernels::Rows;
 use crate::tensor::RANK_LIMIT;
 
 struct Axis {
     window: WindowAxis,
     /// For each output pixel along the axis.
-    landings: Vec<Landings>,
+    landings: Vec<InputTaps>,
     steps: (usize, usize),
 }
 
@@ -24,8 +24,8 @@ pub struct OverlapAdd {
 impl OverlapAdd {
     pub fn new(window: &Window, groups: usize, width: usize) -> Result<Self> {
         let axis = |&window: &WindowAxis| {
-            let landings = tabulated(window.input, |place| window.landings(place))?;
-            Ok(Axis { window, landings, steps: window.landing_steps() })
+            let landings = tabulated(window.input, |place| window.taps_on(place))?;
+            Ok(Axis { window, landings, steps: window.tap_spacing() })
         };
         Ok(Self {
             axes: window.0.iter().map(axis).collect::<Result<_>>()?,

@@ -48,7 +48,7 @@ impl UnaryGrad<'_> {
     #[inline(always)]
     fn elements(self, unary: Unary) {
         for ((out, &gradient), &at) in self.out.iter_mut().zip(self.gradient).zip(self.at) {
-            *out = unary.chain(gradient, at);
+            *out = unary.backward(gradient, at);
         }
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
 
 use crate::error::Result;
-use crate::ir::{CustomKernel, Function, Op, Program, Value, View, reference};
+use crate::ir::{CustomKernel, Function, Op, Program, Value, ViewOp, reference};
 use crate::lower::{Code, Home, Routine};
 use crate::plan::KernelGraph;
 use crate::tensor::{ALIGNMENT, Form, Lender, TensorType};
@@ -38,7 +38,7 @@ pub(crate) fn lower(program: &Program) -> Result<(KernelGraph, Code)> {
     for inst in &program.instructions {
         let name = program.name(inst.output);
         let buffer = match &inst.op {
-            Op::View(View::Reshape(_)) => lowering.buffer(inst.inputs[0]),
+            Op::View(ViewOp::Reshape(_)) => lowering.buffer(inst.inputs[0]),
             Op::CustomResult(number) => lowering.results[&inst.inputs[0]][*number],
             Op::Custom(kernel) => {
                 let results = lowering.add_custom(name, kernel, &inst.inputs);
@@ -115,7 +115,7 @@ impl Lowering<'_> {
         let work = op.operations(&types, output);
         self.graph.add_kernel(name, LAUNCH_COST + work / OPERATIONS_PER_NANOSECOND, StreamSet::ALL, accesses);
 
-        let routine = reference::Routine::new(op, &types)?;
+        let routine = reference::Evaluator::new(op, &types)?;
         let (reads, write): (Vec<_>, _) =
             (types.iter().map(|ty| Form::flat(ty.dtype())).collect(), Form::flat(output.dtype()));
         self.code.routines.push(Routine::general(move |operands| {

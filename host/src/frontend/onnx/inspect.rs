@@ -11,9 +11,9 @@ use serde_json::Value;
 use super::{import, parts, proto};
 use crate::error::{Context, ErrorKind, Result, ensure};
 use crate::frontend::custom::{is_default_domain, qualified};
+use crate::frontend::parameters::{Verdict, default_verdicts};
 use crate::frontend::{Model, operators};
 use crate::limits::SUBGRAPH_DEPTH;
-use crate::passes::training::{Verdict, default_verdicts};
 use crate::tensor::onnx_type_name;
 
 /// Of one of a model's own functions, the part that is read.

@@ -3,7 +3,7 @@
 use super::Definition;
 use super::attribute::{Attribute, AttributeType};
 use crate::error::{Result, ensure, invalid, unsupported};
-use crate::ir::{Binary, Function, Op, Unary, Value, View};
+use crate::ir::{Binary, Function, Op, Unary, Value, ViewOp};
 use crate::limits::SETTING_ELEMENTS;
 use crate::tensor::{DType, ELEMENT_LIMIT, Element, RANK_LIMIT, Span, Tensor, TensorType};
 
@@ -249,19 +249,19 @@ impl Call<'_> {
     }
 
     pub fn reshape(&mut self, x: Value, shape: impl Into<Vec<usize>>) -> Result<Value> {
-        self.graph.apply(Op::View(View::Reshape(shape.into())), &[x])
+        self.graph.apply(Op::View(ViewOp::Reshape(shape.into())), &[x])
     }
 
     pub fn transpose(&mut self, x: Value, order: impl Into<Vec<usize>>) -> Result<Value> {
-        self.graph.apply(Op::View(View::Transpose(order.into())), &[x])
+        self.graph.apply(Op::View(ViewOp::Transpose(order.into())), &[x])
     }
 
     pub fn slice(&mut self, x: Value, axis: usize, span: impl Into<Span>) -> Result<Value> {
-        self.graph.apply(Op::View(View::Slice { axis, span: span.into() }), &[x])
+        self.graph.apply(Op::View(ViewOp::Slice { axis, span: span.into() }), &[x])
     }
 
     pub fn stretch(&mut self, x: Value, shape: impl Into<Vec<usize>>) -> Result<Value> {
-        self.graph.apply(Op::View(View::Expand(shape.into())), &[x])
+        self.graph.apply(Op::View(ViewOp::Expand(shape.into())), &[x])
     }
 
     /// Shapes the elements of `vector` so that they broadcast along `axis` of `like`.

@@ -7,13 +7,15 @@ mod annotations;
 mod pytorch;
 mod sharing;
 mod usage;
+mod verdicts;
 mod version_1;
 
 use std::sync::Arc;
 
 pub(crate) use annotations::{Annotations, Doubt, Kind, NodeRule, Role};
 pub(crate) use pytorch::ExportedProgram;
-pub(crate) use usage::{VIEWS, kinds_by_use};
+pub(crate) use usage::VIEWS;
+pub(crate) use verdicts::{Verdict, default_verdicts};
 
 use super::Model;
 

@@ -42,7 +42,7 @@ struct Uses<'a> {
 }
 
 /// The kind of each weight that some node computes with.
-pub(crate) fn kinds_by_use(model: &Model) -> HashMap<&str, Kind> {
+pub(super) fn kinds_by_use(model: &Model) -> HashMap<&str, Kind> {
     let values: Vec<_> = model.weights.iter().map(|(_, weight)| weight.values()).collect();
     let weights = || model.weights.iter().map(|(name, _)| &name[..]).zip(&values);
     let roots = weights().map(|(name, tensor)| (name, (name, tensor))).collect();

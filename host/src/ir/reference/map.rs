@@ -52,7 +52,7 @@ impl Map {
                 with_scalar!(self.last_dtype, T => self.select::<T>(inputs, typed_mut(out), first))
             }
             Function::UnaryGrad(unary) => {
-                let chain = |gradient, at| unary.chain(gradient, at);
+                let chain = |gradient, at| unary.backward(gradient, at);
                 walk.zip((typed(inputs[0]), typed(inputs[1])), typed_mut(out), first, chain);
             }
             Function::Update(update) => self.update(update, inputs, typed_mut(out), first),

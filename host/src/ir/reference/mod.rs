@@ -17,7 +17,7 @@ pub(crate) use map::Map;
 use scalar::with_scalar;
 pub(crate) use walk::Walk;
 
-use super::{Function, Op, View};
+use super::{Function, Op, ViewOp};
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, Layout, Tensor, TensorType};
 
@@ -31,7 +31,7 @@ pub(crate) fn typed_mut<T: bytemuck::Pod>(bytes: &mut [u8]) -> &mut [T] {
 }
 
 /// A primitive, ready for row-major inputs of particular types.
-pub(crate) struct Routine {
+pub(crate) struct Evaluator {
     op: Op,
     inputs: Vec<TensorType>,
     output: TensorType,
@@ -63,7 +63,7 @@ impl<'a> Task<'a> {
     }
 }
 
-impl Routine {
+impl Evaluator {
     pub fn new(op: &Op, inputs: &[&TensorType]) -> Result<Self> {
         let output = op.output_type(inputs)?;
         let dense = |ty: &TensorType| Layout::dense(ty.shape());
@@ -139,10 +139,10 @@ impl Routine {
 
 /// The whole output of `op`.
 pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
-    if let Op::View(View::Reshape(shape)) = op {
+    if let Op::View(ViewOp::Reshape(shape)) = op {
         return inputs[0].reshaped(shape);
     }
-    let routine = Routine::new(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<Vec<_>>())?;
+    let routine = Evaluator::new(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<Vec<_>>())?;
     let mut output = Tensor::zeros(&routine.output)?;
     routine.run(&inputs.iter().map(|tensor| tensor.bytes()).collect::<Vec<_>>(), output.bytes_mut(), 0)?;
     Ok(output)

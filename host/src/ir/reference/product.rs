@@ -57,7 +57,7 @@ pub(super) fn conv_transpose(task: Task<'_>, window: &Window, groups: usize, out
         let filter = number / outputs % width;
         let place = number % outputs;
         let (x_channel, w_channel) = (image_group * depth, image_group % groups * depth);
-        sum(window.landings(place).flat_map(|(tap, source)| {
+        sum(window.taps_on(place).flat_map(|(tap, source)| {
             (0..depth).map(move |c| {
                 x[(x_channel + c) * inputs + source] * w[((w_channel + c) * width + filter) * taps + tap]
             })

@@ -17,7 +17,7 @@ pub(super) fn run(task: Task<'_>, patch_op: PatchOp, window: &Window, out: &mut 
             let channels = task.shape(0)[3];
             let (image, channel) = (number / inputs / channels, number / inputs % channels);
             sum(window
-                .landings(number % inputs)
+                .taps_on(number % inputs)
                 .map(|(tap, output)| x[((image * outputs + output) * taps + tap) * channels + channel]))
         }),
         PatchOp::MaxPoolGrad => task.fill(out, |number| {
@@ -31,7 +31,7 @@ pub(super) fn run(task: Task<'_>, patch_op: PatchOp, window: &Window, out: &mut 
                     (0..taps).find(|&tap| value(tap) == Some(maximum))
                 }
             };
-            let won = window.landings(number % inputs).filter(|&(tap, output)| winner(output) == Some(tap));
+            let won = window.taps_on(number % inputs).filter(|&(tap, output)| winner(output) == Some(tap));
             sum(won.map(|(_, output)| gradient[plane * outputs + output]))
         }),
     }

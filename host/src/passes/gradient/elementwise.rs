@@ -10,7 +10,7 @@ pub fn unary(c: &mut Call<'_>, unary: Unary, step: Backward<'_>) -> Result<Value
         let is_within = c.binary(Binary::Equal, step.input(), step.output)?;
         return masked(c, is_within, step.gradient);
     }
-    let at = if unary.chains_from_result() { step.output } else { step.input() };
+    let at = if unary.backward_uses_output() { step.output } else { step.input() };
     c.graph.apply(Op::Map(Function::UnaryGrad(unary)), &[step.gradient, at])
 }
 

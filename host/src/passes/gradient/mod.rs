@@ -12,7 +12,7 @@ pub(crate) use sums::{Share, Sum};
 
 use crate::error::Result;
 use crate::frontend::operators::Call;
-use crate::ir::{Binary, Function, Op, PatchOp, Pooling, Reduction, Unary, Value, View};
+use crate::ir::{Binary, Function, Op, PatchOp, Pooling, Reduction, Unary, Value, ViewOp};
 use crate::tensor::inverse;
 
 /// A use of a primitive, with the gradient of the loss with respect to its output.
@@ -36,7 +36,7 @@ impl Backward<'_> {
 /// Emits a step's share in the gradient of one input, unless `op` has no gradient.
 pub(crate) fn of(c: &mut Call<'_>, op: &Op, step: Backward<'_>) -> Result<Option<Share>> {
     let share = match *op {
-        Op::View(View::Slice { axis, span }) => movement::slice(c, axis, span, step),
+        Op::View(ViewOp::Slice { axis, span }) => movement::slice(c, axis, span, step),
         Op::Gather { axis } => movement::gather(c, axis, step),
         Op::Interpolate { axis } => movement::interpolate(c, axis, step),
         Op::GatherElements { axis } => movement::gather_elements(c, axis, step),
@@ -54,9 +54,9 @@ fn whole(c: &mut Call<'_>, op: &Op, step: Backward<'_>) -> Result<Option<Value>>
         Op::Map(Function::Unary(unary)) => elementwise::unary(c, unary, step),
         Op::Map(Function::Binary(binary)) => elementwise::binary(c, binary, step),
         Op::Map(Function::Where) => elementwise::select(c, step),
-        Op::View(View::Reshape(_)) => c.reshape(step.gradient, c.shape(step.input())),
-        Op::View(View::Transpose(ref order)) => c.transpose(step.gradient, inverse(order)),
-        Op::View(View::Expand(_)) => unbroadcast(c, step.gradient, step.input()),
+        Op::View(ViewOp::Reshape(_)) => c.reshape(step.gradient, c.shape(step.input())),
+        Op::View(ViewOp::Transpose(ref order)) => c.transpose(step.gradient, inverse(order)),
+        Op::View(ViewOp::Expand(_)) => unbroadcast(c, step.gradient, step.input()),
         Op::Concat { axis } => {
             c.slice(step.gradient, axis, step.start..step.start + c.shape(step.input())[axis])
         }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::loss::Seed;
 use crate::error::{Context, Result, unsupported};
 use crate::frontend::emitter::Folder;
-use crate::ir::{Binary, Function, Instruction, Op, Program, Reduction, Unary, Value, View};
+use crate::ir::{Binary, Function, Instruction, Op, Program, Reduction, Unary, Value, ViewOp};
 use crate::passes::gradient;
 use crate::passes::gradient::{Backward, Share, Sum};
 use crate::tensor::DType;
@@ -59,7 +59,7 @@ pub fn gradients(
 
 /// For each view that repeats an earlier one, that one. A loop over `x[i, t]` then has one gradient for `x[i]`.
 fn repeated_views(program: &Program, varying: &HashSet<Value>) -> HashMap<Value, Value> {
-    let (mut firsts, mut originals) = (HashMap::<(Value, &View), Value>::new(), HashMap::new());
+    let (mut firsts, mut originals) = (HashMap::<(Value, &ViewOp), Value>::new(), HashMap::new());
     for inst in program.instructions.iter().filter(|inst| varying.contains(&inst.output)) {
         if let Op::View(view) = &inst.op {
             let source = originals.get(&inst.inputs[0]).copied().unwrap_or(inst.inputs[0]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Weights;
 use crate::error::Result;
 use crate::frontend::Model;
-use crate::ir::{Binary, CustomKernel, Function, Op, Program, Value, View};
+use crate::ir::{Binary, CustomKernel, Function, Op, Program, Value, ViewOp};
 use crate::ranks::Communicator;
 use crate::tensor::{DType, Tensor, TensorType};
 
@@ -80,7 +80,7 @@ impl Buckets {
         turn: &mut Value,
     ) -> Result<Vec<Value>> {
         let flatten = |&member: &Value| {
-            program.apply(name, Op::View(View::Reshape(vec![program.ty(member).elements()])), &[member])
+            program.apply(name, Op::View(ViewOp::Reshape(vec![program.ty(member).elements()])), &[member])
         };
         let parts = members.iter().map(flatten).collect::<Result<Vec<_>>>()?;
         let bucket = if let [only] = parts[..] {
@@ -105,8 +105,8 @@ impl Buckets {
             let ty = program.ty(member).clone();
             let span = (start..start + ty.elements()).into();
             start += ty.elements();
-            let part = program.apply(name, Op::View(View::Slice { axis: 0, span }), &[results[0]])?;
-            program.apply(name, Op::View(View::Reshape(ty.shape().to_vec())), &[part])
+            let part = program.apply(name, Op::View(ViewOp::Slice { axis: 0, span }), &[results[0]])?;
+            program.apply(name, Op::View(ViewOp::Reshape(ty.shape().to_vec())), &[part])
         };
         members.iter().map(unpack).collect()
     }

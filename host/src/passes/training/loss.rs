@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::targets::{Targets, are_alike, without};
 use crate::error::{Result, ensure};
-use crate::ir::{Binary, Function, Instruction, Op, Program, Reduction, RowOp, Unary, Value, View};
+use crate::ir::{Binary, Function, Instruction, Op, Program, Reduction, RowOp, Unary, Value, ViewOp};
 use crate::tensor::{DType, Tensor, TensorType};
 
 /// How far an output is from its label, as a mean over the batch.
@@ -79,7 +79,7 @@ impl fmt::Display for Loss {
 }
 
 fn reshape(program: &mut Program, x: Value, shape: &[usize]) -> Result<Value> {
-    program.apply(NAME, Op::View(View::Reshape(shape.to_vec())), &[x])
+    program.apply(NAME, Op::View(ViewOp::Reshape(shape.to_vec())), &[x])
 }
 
 fn mean_squared_error(program: &mut Program, prediction: Value, label: Value) -> Result<Seed> {
@@ -108,7 +108,7 @@ fn cross_entropy(
     let rows = ty.elements() / classes;
     let as_rows = |program: &mut Program, x| {
         let order = (0..ty.rank()).filter(|&other| other != axis).chain([axis]).collect();
-        let x = program.apply(NAME, Op::View(View::Transpose(order)), &[x])?;
+        let x = program.apply(NAME, Op::View(ViewOp::Transpose(order)), &[x])?;
         reshape(program, x, &[rows, classes])
     };
     let source = before_softmax(program, prediction, classes).and_then(|logits| as_rows(program, logits))?;
@@ -156,7 +156,7 @@ fn before_softmax(program: &mut Program, prediction: Value, classes: usize) -> R
     {
         value = inputs[0];
         match op {
-            Op::View(View::Reshape(_) | View::Transpose(_)) => views.push(op),
+            Op::View(ViewOp::Reshape(_) | ViewOp::Transpose(_)) => views.push(op),
             Op::Row(RowOp::Softmax | RowOp::LogSoftmax)
                 if program.ty(value).shape().ends_with(&[classes]) =>
             {

@@ -14,14 +14,12 @@ mod random;
 mod recipe;
 mod targets;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use buckets::{Buckets, SHARE};
 pub use loss::Loss;
 pub(crate) use objective::{LABEL, Objective};
 pub use optimizer::Optimizer;
-pub(crate) use parameters::{Verdict, default_verdicts};
 pub use recipe::Recipe;
 pub(crate) use targets::{RowKind, Targets, row_kinds, rows};
 
@@ -226,18 +224,9 @@ impl Model {
         Ok(Self { objective: Some(Arc::new(objective)), ..self })
     }
 
-    /// Makes `output` the only output, and drops the nodes and weights that it does not depend on. Returns
-    /// the names that it does depend on.
-    fn keep_only(&mut self, output: &str) -> HashSet<String> {
-        let mut needed = HashSet::from([output.to_owned()]);
-        for node in self.nodes.iter().rev() {
-            if node.outputs.iter().any(|name| needed.contains(name)) {
-                needed.extend(node.inputs.iter().filter(|name| !name.is_empty()).cloned());
-            }
-        }
-        self.nodes.retain(|node| node.outputs.iter().any(|name| needed.contains(name)));
-        self.weights.retain(|(name, _)| needed.contains(name));
+    /// Makes `output` the only output, and drops the nodes and weights that it does not depend on.
+    fn keep_only(&mut self, output: &str) {
         self.outputs = vec![(output.to_owned(), None)];
-        needed
+        self.prune();
     }
 }

@@ -6,7 +6,6 @@ use std::fmt;
 use super::{Loss, Optimizer};
 use crate::error::{Result, invalid};
 use crate::frontend::Model;
-use crate::tensor::DType;
 
 /// The choices behind [`Model::training_step`].
 #[derive(Clone, Debug, PartialEq)]
@@ -70,17 +69,6 @@ impl Recipe {
                 invalid!("none of the outputs {:?} is float32, so there is nothing to train", names())
             }),
         }
-    }
-}
-
-impl Model {
-    pub(crate) fn first_float_output(&self) -> Option<&str> {
-        // A model that was built in Rust declares no types, so there its last node has to tell.
-        let is_float = |(name, declared): &&(String, Option<DType>)| match declared {
-            Some(dtype) => *dtype == DType::F32,
-            None => !self.nodes.iter().any(|node| node.outputs.contains(name) && node.is_discrete()),
-        };
-        self.outputs.iter().find(is_float).map(|(name, _)| name.as_str())
     }
 }
 

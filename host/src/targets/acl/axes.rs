@@ -2,7 +2,7 @@
 
 use super::Term;
 use crate::device::acl::driver::Place;
-use crate::ir::View;
+use crate::ir::ViewOp;
 use crate::tensor::Layout;
 
 pub(super) const OPERATOR_LIMIT: usize = 8;
@@ -63,7 +63,7 @@ impl Term<'_> {
         if own.iter().all(|&len| len == 1) {
             return self.reshaped(matrix);
         }
-        let spread = self.view(&View::Expand([batch, matrix].concat()));
+        let spread = self.view(&ViewOp::Expand([batch, matrix].concat()));
         spread.reshaped(&[batch.iter().product(), matrix[0], matrix[1]])
     }
 }

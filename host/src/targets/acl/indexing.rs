@@ -4,7 +4,7 @@ use super::Term;
 use super::term::{ONE, indices};
 use crate::device::acl::driver::{ACL_FLOAT, ACL_INT64, Call};
 use crate::device::acl::operation::{Check, Operation};
-use crate::ir::View;
+use crate::ir::ViewOp;
 use crate::lower::Routine;
 use crate::tensor::Tensor;
 
@@ -13,7 +13,7 @@ pub(super) fn concat<'a>(parts: &[Term<'a>], axis: usize, shape: &[usize]) -> Te
     for part in parts.iter().filter(|part| part.elements() > 0) {
         let start = end;
         end += part.shape()[axis];
-        let target = joined.view(&View::Slice { axis, span: (start..end).into() });
+        let target = joined.view(&ViewOp::Slice { axis, span: (start..end).into() });
         target.fill([*part], |[part], target| Call::InplaceCopy(target, part));
     }
     joined
@@ -27,7 +27,7 @@ pub(super) fn gather_tuples<'a>(x: Term<'a>, tuples: Term<'a>, batch_dims: usize
     let batch = x.out.constant(indices(batches, |batch| batch)).reshaped(&[batches, 1, 1]);
     let flat = spanned.iter().enumerate().fold(batch, |outer, (at, &len)| {
         let own =
-            tuples.view(&View::Slice { axis: 2, span: (at..at + 1).into() }).checked_indices(len as i64);
+            tuples.view(&ViewOp::Slice { axis: 2, span: (at..at + 1).into() }).checked_indices(len as i64);
         own.zip(outer, |own, outer, out| Call::Add(own, outer, (len as i64).into(), out))
     });
     let slices = batches * spanned.iter().product::<usize>();

@@ -3,7 +3,7 @@
 use super::elementwise::unary;
 use super::{Lowered, Term, axes};
 use crate::device::acl::driver::{ACL_FLOAT, ACL_FORMAT_NCHW, Call, KEEP_DTYPE, Place};
-use crate::ir::{Epilogue, Pooling, View, Window, WindowAxis};
+use crate::ir::{Epilogue, Pooling, ViewOp, Window, WindowAxis};
 use crate::tensor::Tensor;
 
 pub(super) fn multiply<'a>(
@@ -18,7 +18,7 @@ pub(super) fn multiply<'a>(
     }
     if is_transposed {
         let rank = b.shape().len();
-        b = b.view(&View::Transpose((0..rank - 2).chain([rank - 1, rank - 2]).collect()));
+        b = b.view(&ViewOp::Transpose((0..rank - 2).chain([rank - 1, rank - 2]).collect()));
     }
     let (sums, depth) = (out.feature(ACL_FLOAT, shape), a.shape().pop().unwrap_or(1));
     let mut operands = [a.checked_in_product(), b.checked_in_product(), sums];

@@ -6,7 +6,7 @@ use crate::device::acl::driver::{
     ACL_BOOL, ACL_DOUBLE, ACL_FLOAT, ACL_INT32, ACL_INT64, Call, Element, Place,
 };
 use crate::device::acl::operation::Check;
-use crate::ir::{Reduction, RowOp, View};
+use crate::ir::{Reduction, RowOp, ViewOp};
 
 impl Term<'_> {
     fn shrink(self, axis: usize, dtype: Element, call: impl FnOnce(Place, i64, Place) -> Call) -> Self {
@@ -79,7 +79,8 @@ pub(super) fn along_rows<'a>(op: RowOp, inputs: &[Term<'a>]) -> Lowered<'a> {
         RowOp::Softmax => Ok(x.each_row(Call::Softmax)),
         RowOp::LogSoftmax => Ok(x.each_row(Call::LogSoftmax)),
         RowOp::Normalize { epsilon } => {
-            let row = |own: &Term<'_>| own.reshaped(&[own.elements()]).view(&View::Expand(vec![len])).place();
+            let row =
+                |own: &Term<'_>| own.reshaped(&[own.elements()]).view(&ViewOp::Expand(vec![len])).place();
             let [scale, bias] = [1, 2].map(|at| inputs.get(at).map(row));
             Ok(x.each_row(|x, _, out| {
                 Call::LayerNorm(x, vec![len as i64], scale, bias, epsilon.into(), out, None, None)

@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use super::{Emitter, axes};
 use crate::device::acl::driver::{ACL_BOOL, ACL_DOUBLE, ACL_FLOAT, ACL_INT64, Call, Element, Place, Scalar};
-use crate::ir::{View, broadcast_shapes};
+use crate::ir::{ViewOp, broadcast_shapes};
 use crate::tensor::{Span, Tensor};
 
 pub(super) const ONE: Scalar = Scalar::Integer(1);
@@ -133,10 +133,10 @@ impl<'a> Term<'a> {
         if self.place().is_whole() { self } else { self.copied() }
     }
 
-    pub fn view(self, view: &View) -> Self {
+    pub fn view(self, view: &ViewOp) -> Self {
         match (view, view.of(&self.place().layout)) {
             // A stride cannot be negative.
-            (&View::Slice { axis, span: Span { start, step: step @ ..0, len } }, _) => {
+            (&ViewOp::Slice { axis, span: Span { start, step: step @ ..0, len } }, _) => {
                 self.select(axis, self.out.constant(indices(len, |at| start as i64 + at * step as i64)))
             }
             (_, Some(layout)) => self.out.term(Place { layout, ..self.place() }),
@@ -145,7 +145,7 @@ impl<'a> Term<'a> {
     }
 
     pub fn reshaped(self, shape: &[usize]) -> Self {
-        self.view(&View::Reshape(shape.to_vec()))
+        self.view(&ViewOp::Reshape(shape.to_vec()))
     }
 
     /// The entries along `axis` at each of `indices`, which are int64 and count from the start.
@@ -168,7 +168,7 @@ impl<'a> Term<'a> {
         // The other axes merge alike only if they are as long as the indices'.
         let others = shape.iter().enumerate().filter(|&(other, _)| other != axis);
         let reached =
-            others.fold(self, |x, (axis, &len)| x.view(&View::Slice { axis, span: (0..len).into() }));
+            others.fold(self, |x, (axis, &len)| x.view(&ViewOp::Slice { axis, span: (0..len).into() }));
         reached.along(axis, |x, middle| x.gather(middle, indices.merged_around(axis)))
     }
 }

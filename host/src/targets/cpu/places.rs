@@ -7,7 +7,7 @@ use anabranch_core::Region;
 use super::Lowering;
 use super::tiles::Slot;
 use crate::error::Result;
-use crate::ir::{Instruction, Value, View};
+use crate::ir::{Instruction, Value, ViewOp};
 use crate::lower::Home;
 use crate::tensor::{AlignedBytes, DType, Layout};
 
@@ -168,7 +168,7 @@ impl Lowering<'_> {
         operands.iter().rev().max_by_key(size).map_or(Vec::new(), |place| place.layout.order())
     }
 
-    pub fn view(&mut self, inst: &Instruction, view: &View) -> Result<Place> {
+    pub fn view(&mut self, inst: &Instruction, view: &ViewOp) -> Result<Place> {
         let source = self.place(inst.inputs[0]);
         if let Some(layout) = view.of(&source.layout) {
             return Ok(source.with(layout));

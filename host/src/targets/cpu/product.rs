@@ -137,7 +137,7 @@ impl Lowering<'_> {
 
         let (target, rows) = self.output_rows(inst, &order);
         let (pixels, channels) = (rows.layout.shape[0], groups * width);
-        let cost = (products.layout.elements() / 4 + pixels * (window.most_landings() + 1) * 20) as u64;
+        let cost = (products.layout.elements() / 4 + pixels * (window.max_taps_per_input() + 1) * 20) as u64;
         let kernel = Arc::new(OverlapAdd::new(window, groups, width)?);
         self.tiles.add(self.name, cost, (pixels, 1), |pixels| {
             let (kernel, first) = (Arc::clone(&kernel), pixels.start);

@@ -8,7 +8,7 @@ use super::Lowering;
 use super::places::{Place, ending_in, row_major};
 use super::tiles::{Nanoseconds, Reads, Tile};
 use crate::error::Result;
-use crate::ir::reference::{Routine, typed, typed_mut};
+use crate::ir::reference::{Evaluator, typed, typed_mut};
 use crate::ir::{Instruction, Op, Reduction, RowOp, Value};
 use crate::kernels::{RowKernel, SumKernel};
 use crate::tensor::{Layout, TensorType, inverse};
@@ -119,7 +119,7 @@ impl Lowering<'_> {
             .iter()
             .map(|input| TensorType::new(input.dtype, &input.layout.shape[..]))
             .collect::<Result<Vec<_>>>()?;
-        let routine = Arc::new(Routine::new(&op, &types.iter().collect::<Vec<_>>())?);
+        let routine = Arc::new(Evaluator::new(&op, &types.iter().collect::<Vec<_>>())?);
 
         let work = match &op {
             Op::MatMul { .. } => output.elements() * x.layout.shape[x.rank() - 1],

@@ -52,7 +52,7 @@ impl Lowering<'_> {
     pub fn chain(&mut self, inst: &Instruction, unary: Unary) -> Result<Place> {
         let (order, simd) = (self.place(inst.inputs[1]).layout.order(), self.simd);
         let (inputs, target) = (self.inputs_in(inst, &order)?, self.own_output(inst, &order));
-        let cost = target.layout.elements() as u64 / if unary.chains_from_result() { 4 } else { 1 };
+        let cost = target.layout.elements() as u64 / if unary.backward_uses_output() { 4 } else { 1 };
         self.stretches(&target.transposed(&order), GRANULE, cost, |part| {
             let reads = inputs.iter().map(|input| input.read_stretch(part.clone())).collect();
             (reads, move |reads: &[&[u8]], out: &mut [u8], _| {

@@ -9,7 +9,7 @@ use super::source::Source;
 use crate::device::cuda::driver::{Geometry, Gpu, Module};
 use crate::device::cuda::{ALIGNMENT, BLOCK, Operation};
 use crate::error::Result;
-use crate::ir::View;
+use crate::ir::ViewOp;
 use crate::lower::{Code, Home, Routine};
 use crate::plan::KernelGraph;
 use crate::tensor::{DType, Layout, TensorType};
@@ -106,13 +106,13 @@ impl<'a> Emitter<'a> {
         if grows { self.cheap(lazy).expanded(shape) } else { lazy.expanded(shape) }
     }
 
-    pub fn view<'n>(&mut self, lazy: &Lazy<'n>, view: &View) -> Lazy<'n> {
+    pub fn view<'n>(&mut self, lazy: &Lazy<'n>, view: &ViewOp) -> Lazy<'n> {
         let viewed = lazy.try_view(view).or_else(|| Lazy::at(lazy.name, self.dense(lazy)).try_view(view));
         viewed.expect("a dense tensor takes any shape")
     }
 
     pub fn reshaped<'n>(&mut self, lazy: &Lazy<'n>, shape: &[usize]) -> Lazy<'n> {
-        self.view(lazy, &View::Reshape(shape.to_vec()))
+        self.view(lazy, &ViewOp::Reshape(shape.to_vec()))
     }
 
     pub fn compile(mut self, gpu: &Arc<Gpu>) -> Result<(KernelGraph, Code)> {

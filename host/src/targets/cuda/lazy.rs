@@ -2,7 +2,7 @@
 
 use anabranch_core::BufferId;
 
-use crate::ir::{Binary, Function, Unary, View};
+use crate::ir::{Binary, Function, Unary, ViewOp};
 use crate::tensor::{DType, Layout, Tensor};
 
 /// Elements in memory.
@@ -72,7 +72,7 @@ impl Term {
         }
     }
 
-    fn viewed(&self, view: &View) -> Option<Self> {
+    fn viewed(&self, view: &ViewOp) -> Option<Self> {
         Some(match self {
             Self::Load(place) => Self::Load(Place { layout: view.of(&place.layout)?, ..*place }),
             Self::Literal(..) => self.clone(),
@@ -101,13 +101,13 @@ impl<'a> Lazy<'a> {
     }
 
     /// `None` for a reshape that strides cannot express.
-    pub fn try_view(&self, view: &View) -> Option<Self> {
+    pub fn try_view(&self, view: &ViewOp) -> Option<Self> {
         let shape = view.of(&Layout::dense(&self.shape))?.shape;
         Some(Self { shape, term: self.term.viewed(view)?, ..*self })
     }
 
     pub fn transposed(&self, order: &[usize]) -> Self {
-        self.try_view(&View::Transpose(order.to_vec())).expect("strides can transpose")
+        self.try_view(&ViewOp::Transpose(order.to_vec())).expect("strides can transpose")
     }
 
     /// With its last two axes swapped.
@@ -118,11 +118,11 @@ impl<'a> Lazy<'a> {
     }
 
     pub fn expanded(&self, shape: &[usize]) -> Self {
-        self.try_view(&View::Expand(shape.to_vec())).expect("strides can broadcast")
+        self.try_view(&ViewOp::Expand(shape.to_vec())).expect("strides can broadcast")
     }
 
     /// The first `len` entries along `axis`.
     pub fn shortened(&self, axis: usize, len: usize) -> Self {
-        self.try_view(&View::Slice { axis, span: (0..len).into() }).expect("strides can slice")
+        self.try_view(&ViewOp::Slice { axis, span: (0..len).into() }).expect("strides can slice")
     }
 }

@@ -21,7 +21,7 @@ use lazy::{Lazy, Place, Term};
 use crate::device::cuda::CudaKernel;
 use crate::device::cuda::driver::Gpu;
 use crate::error::Result;
-use crate::ir::{CustomKernel, Instruction, Op, Program, Value, View};
+use crate::ir::{CustomKernel, Instruction, Op, Program, Value, ViewOp};
 use crate::lower::{Code, Home, Routine};
 use crate::plan::KernelGraph;
 use crate::tensor::{DType, Form};
@@ -96,7 +96,7 @@ impl<'a> Lowering<'a> {
                     term: Term::Apply(*function, terms),
                 }
             }
-            Op::View(View::Expand(shape)) => self.out.repeated(&inputs[0], shape),
+            Op::View(ViewOp::Expand(shape)) => self.out.repeated(&inputs[0], shape),
             Op::View(view) => self.out.view(&inputs[0], view),
             Op::MatMul { epilogue, .. } | Op::Conv { epilogue, .. } if *epilogue != Default::default() => {
                 let sums = self.out.feature(name, ty.dtype(), ty.shape());

@@ -72,7 +72,7 @@ fn gelus_slope_keeps_its_digits_in_the_lower_tail() {
             let wide = f64::from(x);
             let exact = cdf(wide) + wide * 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (-0.5 * wide * wide).exp();
             assert_precise(simd.name, x, tuned, exact);
-            assert_precise("the plain slope", x, Unary::Gelu.chain(1.0, x), exact);
+            assert_precise("the plain slope", x, Unary::Gelu.backward(1.0, x), exact);
         }
     }
 }

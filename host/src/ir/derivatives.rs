@@ -11,9 +11,9 @@ fn only_if(passes: bool, gradient: f32) -> f32 {
 }
 
 impl Unary {
-    /// Whether [`chain`](Self::chain) takes the function's result, and not its argument. The argument can
+    /// Whether [`backward`](Self::backward) takes the function's result, and not its argument. The argument can
     /// then be fused away.
-    pub fn chains_from_result(self) -> bool {
+    pub fn backward_uses_output(self) -> bool {
         match self {
             Self::Clip { .. } | Self::HardSigmoid { .. } | Self::Sigmoid | Self::Tanh => true,
             Self::Exp | Self::Neg | Self::Reciprocal | Self::Sqrt => true,
@@ -24,7 +24,7 @@ impl Unary {
 
     /// `gradient` times the derivative at `at`. A closed clip has a rule of its own, in `gradient`.
     #[inline(always)]
-    pub fn chain(self, gradient: f32, at: f32) -> f32 {
+    pub fn backward(self, gradient: f32, at: f32) -> f32 {
         match self {
             Self::Abs if at < 0.0 => -gradient,
             Self::Abs => only_if(at > 0.0, gradient),
