@@ -123,7 +123,7 @@ impl Patches {
         let window = Window(vec![WindowAxis { input: rows, output: rows, ..WindowAxis::UNIT }]);
         Self::of_image(
             &window,
-            &Layout { offset: 0, shape: vec![1, depth, rows], strides: vec![0, 1, row_stride] },
+            &Layout { offset: 0, shape: [1, depth, rows][..].into(), strides: [0, 1, row_stride][..].into() },
             depth,
         )
     }
@@ -240,7 +240,8 @@ fn an_extent_is_just_that_of_its_patches() {
             WindowAxis { input, output, kernel, stride, dilation, pad_before: rng.isize(-1..3), pad_after: 0 }
         });
         let (window, strides) = (Window(axes.to_vec()), (0..5).map(|_| rng.isize(0..50)).collect());
-        let patches = Patches::of_image(&window, &Layout { offset: 0, shape: Vec::new(), strides }, 1);
+        let patches =
+            Patches::of_image(&window, &Layout { offset: 0, shape: Default::default(), strides }, 1);
         let start = rng.usize(..3 * window.outputs());
         let range = start..rng.usize(start..3 * window.outputs()) + 1;
         let each = || range.clone().map(|patch| patches.extent(patch..patch + 1));

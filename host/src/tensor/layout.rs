@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::{PerAxis, Shape};
+
 /// The indices `start`, `start + step`, … along one axis, `len` of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
@@ -18,11 +20,18 @@ impl From<Range<usize>> for Span {
 }
 
 /// Element `[i, j, …]` is at `offset + i * strides[0] + j * strides[1] + …`, counted in elements.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Layout {
     pub offset: usize,
-    pub shape: Vec<usize>,
-    pub strides: Vec<isize>,
+    pub shape: Shape,
+    pub strides: PerAxis<isize>,
+}
+
+/// `from_slice` is one copy, where a derived `clone` would push each item.
+impl Clone for Layout {
+    fn clone(&self) -> Self {
+        self.outer(self.shape.len())
+    }
 }
 
 /// The permutation that undoes `order`.
@@ -35,14 +44,22 @@ pub(crate) fn inverse(order: &[usize]) -> Vec<usize> {
 impl Layout {
     /// Row-major, with no gaps.
     pub fn dense(shape: &[usize]) -> Self {
-        let strides =
-            (0..shape.len()).map(|axis| shape[axis + 1..].iter().product::<usize>() as isize).collect();
-        Self { offset: 0, shape: shape.to_vec(), strides }
+        let mut strides = PerAxis::from_elem(1, shape.len());
+        for axis in (1..shape.len()).rev() {
+            strides[axis - 1] = strides[axis] * shape[axis] as isize;
+        }
+        Self { offset: 0, shape: Shape::from_slice(shape), strides }
     }
 
     /// With no gaps, and the axes lying in `order`, outermost first.
     pub fn dense_in(shape: &[usize], order: &[usize]) -> Self {
-        Self::dense(&order.iter().map(|&axis| shape[axis]).collect::<Vec<_>>()).transposed(&inverse(order))
+        let mut strides = PerAxis::from_elem(0, shape.len());
+        let mut stride = 1;
+        for &axis in order.iter().rev() {
+            strides[axis] = stride;
+            stride *= shape[axis] as isize;
+        }
+        Self { offset: 0, shape: Shape::from_slice(shape), strides }
     }
 
     pub fn elements(&self) -> usize {
@@ -61,8 +78,8 @@ impl Layout {
     pub fn outer(&self, rank: usize) -> Self {
         Self {
             offset: self.offset,
-            shape: self.shape[..rank].to_vec(),
-            strides: self.strides[..rank].to_vec(),
+            shape: Shape::from_slice(&self.shape[..rank]),
+            strides: PerAxis::from_slice(&self.strides[..rank]),
         }
     }
 
@@ -80,7 +97,7 @@ impl Layout {
         let own =
             self.shape.iter().zip(&self.strides).map(|(&dim, &stride)| if dim == 1 { 0 } else { stride });
         let strides = std::iter::repeat_n(0, shape.len() - self.shape.len()).chain(own).collect();
-        Self { offset: self.offset, shape: shape.to_vec(), strides }
+        Self { offset: self.offset, shape: Shape::from_slice(shape), strides }
     }
 
     /// The same elements under another shape, if strides can express that.
@@ -105,8 +122,8 @@ impl Layout {
     }
 
     /// The length and stride of each stretch of axes that steps evenly, innermost first.
-    pub fn runs(&self) -> Vec<(usize, isize)> {
-        let mut runs: Vec<(usize, isize)> = Vec::new();
+    pub fn runs(&self) -> PerAxis<(usize, isize)> {
+        let mut runs = PerAxis::<(usize, isize)>::new();
         for (&dim, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|(dim, _)| **dim != 1) {
             match runs.last_mut() {
                 Some((len, inner)) if *len as isize * *inner == stride => *len *= dim,
@@ -121,9 +138,9 @@ impl Layout {
     }
 
     /// The axes as they lie in memory, outermost first. Those that do not move keep their places.
-    pub fn order(&self) -> Vec<usize> {
+    pub fn order(&self) -> PerAxis<usize> {
         let moves = |axis: &usize| self.shape[*axis] > 1 && self.strides[*axis] != 0;
-        let mut moving: Vec<_> = (0..self.shape.len()).filter(moves).collect();
+        let mut moving: PerAxis<_> = (0..self.shape.len()).filter(moves).collect();
         moving.sort_by_key(|&axis| Reverse(self.strides[axis].abs()));
         let mut moving = moving.into_iter();
         (0..self.shape.len())

@@ -20,7 +20,7 @@ pub(crate) use layout::{Layout, Span, inverse};
 pub use named::Tensors;
 pub(crate) use numpy::read_archive;
 pub use ty::TensorType;
-pub(crate) use ty::{ELEMENT_LIMIT, RANK_LIMIT};
+pub(crate) use ty::{ELEMENT_LIMIT, PerAxis, RANK_LIMIT, Shape};
 pub(crate) use view::{Form, Lender, Strip, lend};
 pub use view::{View, ViewMut};
 
@@ -45,7 +45,7 @@ pub struct Tensor {
 
 impl Tensor {
     /// A tensor of this shape, which must have as many elements as there are values.
-    pub fn new<T: Element>(shape: impl Into<Vec<usize>>, values: Vec<T>) -> Result<Self> {
+    pub fn new<T: Element>(shape: impl AsRef<[usize]>, values: Vec<T>) -> Result<Self> {
         let ty = TensorType::new(T::DTYPE, shape)?;
         ensure!(ty.elements() == values.len(), "{ty} takes {} values, not {}", ty.elements(), values.len());
         Ok(Self { ty, storage: Arc::new(T::store(values)) })
@@ -53,7 +53,7 @@ impl Tensor {
 
     /// A tensor whose elements are `element` of their row-major numbers.
     pub fn from_fn<T: Element>(
-        shape: impl Into<Vec<usize>>,
+        shape: impl AsRef<[usize]>,
         mut element: impl FnMut(usize) -> T,
     ) -> Result<Self> {
         let mut tensor = Self::zeros(&TensorType::new(T::DTYPE, shape)?)?;

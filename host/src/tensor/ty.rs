@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use super::DType;
 use crate::error::{Result, ensure};
 
@@ -10,17 +12,24 @@ pub(crate) const RANK_LIMIT: usize = 12;
 /// The most elements that a tensor can have. Its bytes then fit an `isize`.
 pub(crate) const ELEMENT_LIMIT: usize = if usize::BITS >= 64 { 1 << 31 } else { 1 << 27 };
 
+/// One item for each axis of a tensor. The usual ranks need no allocation.
+pub(crate) type PerAxis<T> = SmallVec<[T; 5]>;
+/// Dimensions, outermost first.
+pub(crate) type Shape = PerAxis<usize>;
+
 /// An element type and a shape of at most 12 dimensions and 2³¹ elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub struct TensorType {
     dtype: DType,
-    shape: Vec<usize>,
+    /// The product of the shape.
+    elements: u32,
+    shape: Shape,
 }
 
 impl TensorType {
     /// Checks the shape against the limits, so that no later product of its dimensions can overflow.
-    pub fn new(dtype: DType, shape: impl Into<Vec<usize>>) -> Result<Self> {
-        let shape = shape.into();
+    pub fn new(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
+        let shape = shape.as_ref();
         ensure!(
             shape.len() <= RANK_LIMIT,
             "a shape has {} dimensions, and the limit is {RANK_LIMIT}",
@@ -31,7 +40,8 @@ impl TensorType {
             span <= ELEMENT_LIMIT,
             "size overflow: shape {shape:?} is past the limit of {ELEMENT_LIMIT} elements"
         );
-        Ok(Self { dtype, shape })
+        let elements = if shape.contains(&0) { 0 } else { span as u32 };
+        Ok(Self { dtype, elements, shape: Shape::from_slice(shape) })
     }
 
     /// The type of the elements.
@@ -46,7 +56,7 @@ impl TensorType {
 
     /// The number of elements.
     pub fn elements(&self) -> usize {
-        self.shape.iter().product()
+        self.elements as usize
     }
 
     /// The size of the elements in bytes.
@@ -61,6 +71,13 @@ impl TensorType {
     /// The number of elements that one step along `axis` skips.
     pub(crate) fn stride(&self, axis: usize) -> usize {
         self.shape[axis + 1..].iter().product()
+    }
+}
+
+/// `from_slice` is one copy, where a derived `clone` would push each dimension.
+impl Clone for TensorType {
+    fn clone(&self) -> Self {
+        Self { shape: Shape::from_slice(&self.shape), ..*self }
     }
 }
 

@@ -208,7 +208,7 @@ impl Call<'_> {
 
     pub fn table<T: Element>(
         &mut self,
-        shape: impl Into<Vec<usize>>,
+        shape: impl AsRef<[usize]>,
         element: impl FnMut(usize) -> T,
     ) -> Result<Value> {
         let ty = TensorType::new(T::DTYPE, shape)?;

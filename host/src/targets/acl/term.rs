@@ -25,7 +25,7 @@ impl<'a> Term<'a> {
     }
 
     pub fn shape(self) -> Vec<usize> {
-        self.place().layout.shape
+        self.place().layout.shape.to_vec()
     }
 
     pub fn elements(self) -> usize {

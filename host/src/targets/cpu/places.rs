@@ -165,7 +165,7 @@ impl Lowering<'_> {
             let moving = place.layout.runs().into_iter().filter(|&(_, stride)| stride != 0);
             (moving.map(|(len, _)| len).product::<usize>(), !self.tiles.is_constant(place.slot))
         };
-        operands.iter().rev().max_by_key(size).map_or(Vec::new(), |place| place.layout.order())
+        operands.iter().rev().max_by_key(size).map_or(Vec::new(), |place| place.layout.order().to_vec())
     }
 
     pub fn view(&mut self, inst: &Instruction, view: &ViewOp) -> Result<Place> {

@@ -39,8 +39,8 @@ impl Lowering<'_> {
             let (first, len) = (part.start, row_len.unwrap_or(part.len()));
             let rows = Layout {
                 offset: target.layout.position(first),
-                shape: vec![part.len() / len, len],
-                strides: vec![stride, 1],
+                shape: [part.len() / len, len][..].into(),
+                strides: [stride, 1][..].into(),
             };
             let (reads, fill) = make(part);
             Tile {
@@ -57,7 +57,7 @@ impl Lowering<'_> {
     pub fn rows(&mut self, inst: &Instruction, op: RowOp) -> Result<Place> {
         let x = self.place(inst.inputs[0]);
         let len = x.layout.shape[x.rank() - 1];
-        let order = ending_in(x.rank() - 1, x.layout.order());
+        let order = ending_in(x.rank() - 1, x.layout.order().to_vec());
         let x = self.dense_in(&x, &order)?;
         let parameters = self.dense_inputs(&inst.inputs[1..])?;
         let (target, simd) = (self.destination(inst.output, &order), self.simd);
@@ -109,7 +109,7 @@ impl Lowering<'_> {
         if let (Op::Gather { axis } | Op::Interpolate { axis } | Op::Reduce { axis, .. }, true) =
             (&mut op, keeps_axes)
         {
-            (x_order, order) = (x.layout.order(), x.layout.order());
+            (x_order, order) = (x.layout.order().to_vec(), x.layout.order().to_vec());
             *axis = inverse(&order)[*axis];
         }
         let inputs =

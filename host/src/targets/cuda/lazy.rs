@@ -85,7 +85,7 @@ impl Term {
 
 impl<'a> Lazy<'a> {
     pub fn at(name: &'a str, place: Place) -> Self {
-        Self { name, dtype: place.dtype, shape: place.layout.shape.clone(), term: Term::Load(place) }
+        Self { name, dtype: place.dtype, shape: place.layout.shape.to_vec(), term: Term::Load(place) }
     }
 
     pub fn scalar(value: f32) -> Self {
@@ -102,7 +102,7 @@ impl<'a> Lazy<'a> {
 
     /// `None` for a reshape that strides cannot express.
     pub fn try_view(&self, view: &ViewOp) -> Option<Self> {
-        let shape = view.of(&Layout::dense(&self.shape))?.shape;
+        let shape = view.of(&Layout::dense(&self.shape))?.shape.to_vec();
         Some(Self { shape, term: self.term.viewed(view)?, ..*self })
     }
 
