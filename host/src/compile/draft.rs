@@ -155,16 +155,22 @@ impl Draft {
             .as_ref()
             .map(|points| points.locate(&self.graph, self.backward_end.as_deref(), &mut spans))
             .transpose()?;
+        let plan_options = |streams| crate::plan::PlanOptions {
+            memory_limit: options.memory_limit,
+            is_sunk,
+            trace_points: points,
+            ..crate::plan::PlanOptions::new(streams)
+        };
         // Fewer streams need fewer events. Only a device with very few can run short, so only then is the graph copied.
         let (fewest, events) = (self.graph.streams_needed(), driver.event_limit());
         while streams > fewest && self.graph.kernels() * streams > events {
-            let plan = self.graph.clone().plan_with(streams, options.memory_limit, is_sunk, points)?;
+            let plan = self.graph.clone().plan_with(plan_options(streams))?;
             if plan.events() <= events {
                 return Ok((plan, self.code, self.signature));
             }
             streams = fewest.max(streams / 2);
         }
-        Ok((self.graph.plan_with(streams, options.memory_limit, is_sunk, points)?, self.code, self.signature))
+        Ok((self.graph.plan_with(plan_options(streams))?, self.code, self.signature))
     }
 
     /// Gives the collectives the stream after those that compute.

@@ -25,6 +25,35 @@ use crate::error::{Error, Result, ensure, invalid};
 /// How many faults an error lists.
 const FAULT_LIMIT: usize = 100;
 
+/// How hard the planner tries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effort {
+    /// One pass, for a shape that may not come again.
+    Quick,
+    /// Searches for the shortest schedule and the smallest arena.
+    Thorough,
+}
+
+/// What a plan must keep to, and how hard to look for a good one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlanOptions<'a> {
+    /// The most streams to use.
+    pub streams: usize,
+    /// The most bytes of arena; `u64::MAX` is no limit.
+    pub memory_limit: u64,
+    /// Whether to plan a loop even if the graph has no fetch.
+    pub is_sunk: bool,
+    pub trace_points: Option<TracePoints<'a>>,
+    pub effort: Effort,
+}
+
+impl PlanOptions<'_> {
+    /// A thorough plan, with no memory limit.
+    pub fn new(streams: usize) -> Self {
+        Self { streams, memory_limit: u64::MAX, is_sunk: false, trace_points: None, effort: Effort::Thorough }
+    }
+}
+
 /// A plan that is not yet proved.
 struct Tables {
     graph: KernelGraph,
@@ -59,22 +88,18 @@ impl KernelGraph {
     /// The same, but gives up concurrency, as little as it can, until the arena has at most `bytes` bytes. Any limit that
     /// one stream meets is met.
     pub fn plan_within(self, streams: usize, bytes: u64) -> Result<Plan> {
+        let options = PlanOptions { memory_limit: bytes, ..PlanOptions::new(streams) };
         if !self.core()?.needs_loop(1) {
-            return self.plan_with(streams, bytes, false, None);
+            return self.plan_with(options);
         }
         // Fetching ahead takes a second buffer for the batch.
-        let plan = |prefetches| self.adjusted(prefetches)?.0.plan_with(streams, bytes, false, None);
+        let plan = |prefetches| self.adjusted(prefetches)?.0.plan_with(options);
         first_that_fits([true, false].into_iter().skip(usize::from(streams < 2)), plan)
     }
 
     /// Plans a graph that is adjusted already.
-    pub(crate) fn plan_with(
-        self,
-        streams: usize,
-        memory_limit: u64,
-        is_sunk: bool,
-        points: Option<TracePoints<'_>>,
-    ) -> Result<Plan> {
+    pub(crate) fn plan_with(self, options: PlanOptions<'_>) -> Result<Plan> {
+        let PlanOptions { streams, memory_limit, is_sunk, trace_points: points, effort } = options;
         // Pins would keep the planner from giving up streams for memory.
         let favoured = self.favoured_kernels(streams).filter(|_| memory_limit == u64::MAX);
         let graph = favoured.as_ref().map_or_else(|| self.core(), |kernels| self.core_with(kernels))?;
@@ -88,6 +113,7 @@ impl KernelGraph {
         }
         let groups: Vec<_> = self.adjacent.iter().map(Vec::as_slice).collect();
         let tuner = Tuner::new(planner).memory_limit(memory_limit).adjacent(&groups);
+        let tuner = if effort == Effort::Quick && memory_limit == u64::MAX { tuner.effort(0) } else { tuner };
         let mut storage = zeroed(tuner.storage_bytes())?;
         let planned =
             tuner.plan(&mut storage, &mut zeroed(tuner.scratch_bytes())?).map_err(|error| match error {
