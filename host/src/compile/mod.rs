@@ -1,7 +1,15 @@
-//! From a model to proved plans.
+//! From a model to proved plans, which any number of executables share.
 
-pub(crate) mod draft;
-mod pairs;
+mod cache;
+mod compiled_plan;
+mod planning;
+mod sink;
+mod source;
 mod trace_points;
 
+pub(crate) use cache::{CachedPlan, PlanCache, PlanKind};
+pub(crate) use compiled_plan::{CompiledPlan, LinkedPlan};
+pub(crate) use planning::{Planning, halving};
+pub(crate) use sink::SinkPorts;
+pub(crate) use source::Source;
 pub use trace_points::TracePoints;

@@ -3,6 +3,7 @@
 use anabranch_core::KernelId;
 
 use crate::error::{Result, invalid};
+use crate::lower::LoweredKernel;
 use crate::plan::KernelGraph;
 
 /// The places in a step that a [`Trace`](crate::Trace) marks. A name is that of a node or a kernel, as a plan
@@ -44,14 +45,18 @@ impl TracePoints {
         self
     }
 
-    pub(crate) fn locate<'a>(
+    pub(crate) fn locate<'a, K>(
         &self,
         graph: &KernelGraph,
-        last_gradient: Option<&str>,
+        kernels: &[Option<LoweredKernel<K>>],
         spans: &'a mut Vec<[KernelId; 2]>,
     ) -> Result<anabranch_core::TracePoints<'a>> {
+        let kernel = |id: KernelId| kernels[id.index()].as_ref();
         let find = |name: &String| {
-            span_of(graph, name).ok_or_else(|| {
+            let is_part = |id| {
+                kernel(id).is_some_and(|kernel| kernel.node() == name) || graph.kernel_name(id) == Some(name)
+            };
+            span(kernels.len(), is_part).ok_or_else(|| {
                 invalid!(
                     "the trace point {name:?} names no kernel; it may be misspelt, or folded or fused away"
                 )
@@ -62,7 +67,9 @@ impl TracePoints {
             points = points.forward_start(first);
         }
         let backward_end = self.backward_end.as_ref().map(find).transpose()?;
-        if let Some([_, last]) = backward_end.or_else(|| span_of(graph, last_gradient?)) {
+        if let Some([_, last]) = backward_end
+            .or_else(|| span(kernels.len(), |id| kernel(id).is_some_and(|kernel| kernel.ends_backward)))
+        {
             points = points.backward_end(last);
         }
         if let Some([_, last]) = self.step_end.as_ref().map(find).transpose()? {
@@ -73,15 +80,8 @@ impl TracePoints {
     }
 }
 
-/// The first and the last kernel that is `name`, a tile of it or a repeat.
-fn span_of(graph: &KernelGraph, name: &str) -> Option<[KernelId; 2]> {
-    let is_part = |&kernel: &KernelId| {
-        let suffix = graph.kernel_name(kernel).and_then(|own| own.strip_prefix(name));
-        suffix.is_some_and(|suffix| {
-            let is_counts = suffix.chars().all(|c| c.is_ascii_digit() || " [/]#".contains(c));
-            suffix.is_empty() || (is_counts && (suffix.starts_with(" [") || suffix.starts_with('#')))
-        })
-    };
-    let mut parts = (0..graph.kernels() as u32).map(KernelId::new).filter(is_part);
+/// The first and the last of so many kernels that are part of something.
+fn span(kernels: usize, is_part: impl Fn(KernelId) -> bool) -> Option<[KernelId; 2]> {
+    let mut parts = (0..kernels as u32).map(KernelId::new).filter(|&kernel| is_part(kernel));
     parts.next().map(|first| [first, parts.next_back().unwrap_or(first)])
 }

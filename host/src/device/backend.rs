@@ -9,12 +9,12 @@ use std::time::Duration;
 use anabranch_core::DeviceInfo;
 
 use super::work::{Label, Work};
-use super::{Arena, Device, DeviceTensor, Event, EventFlags, LoopForm, StreamFlags, Tracer};
+use super::{Arena, DeviceTensor, Event, EventFlags, LoopForm, StreamFlags, Tracer};
+use crate::compile::LinkedPlan;
+use crate::device::Reservation;
 use crate::error::{Error, Result, ensure, failure};
-use crate::ir::Program;
-use crate::lower::Code;
-use crate::plan::{KernelGraph, Plan};
 use crate::sync::thread_local;
+use crate::targets::Target;
 
 /// A driver's own handle.
 pub(crate) type Raw = u64;
@@ -118,18 +118,10 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>>;
     fn forget_failure(&self, stream: Raw) -> Result<()>;
 
-    /// Cuts the program into kernels, in the device's own layout, for at most `streams` streams.
-    fn lower(&self, program: &Program, streams: usize, tuning: Tuning) -> Result<(KernelGraph, Code)>;
-    /// The bytes that kernels may touch in a buffer of so many.
-    fn padded(&self, bytes: u64) -> u64 {
-        bytes
-    }
-    /// How many streams a lowered program of this total cost can keep usefully busy.
-    fn useful_streams(&self, _cost: u64) -> usize {
-        usize::MAX
-    }
-    /// Takes from `device` the streams and events that `plan`, a plan of the code's graph, needs.
-    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code, tuning: Tuning) -> Result<Box<dyn Loaded>>;
+    /// What programs are lowered for, to run here.
+    fn target(&self, tuning: Tuning) -> Result<Target>;
+    /// Makes a plan for that target ready to run on `streams`, which grow to as many as it needs and outlive it.
+    fn load(&self, streams: &mut Reservation, plan: LinkedPlan, tuning: Tuning) -> Result<Box<dyn Loaded>>;
 }
 
 /// Memory that the host cannot address. Its [`Raw`] handles are the device's addresses.

@@ -8,9 +8,10 @@ use super::backend::{Progress, Raw, Request, Resource, Tuning};
 use super::cpu::Cpu;
 use super::work::Label;
 use super::{Backend, Loaded};
+use crate::compile::LinkedPlan;
+use crate::device::Reservation;
 use crate::error::failure;
-use crate::ir::Program;
-use crate::lower::Code;
+use crate::targets::Target;
 use crate::*;
 
 /// Uses every service, and leaves at the first error with work still queued.
@@ -162,8 +163,8 @@ impl Backend for Faulty {
         sync(goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
         elapsed(start: Raw, end: Raw) -> Result<Option<Duration>>;
         forget_failure(stream: Raw) -> Result<()>;
-        lower(program: &Program, streams: usize, tuning: Tuning) -> Result<(KernelGraph, Code)>;
-        load(device: &Device, plan: Arc<Plan>, code: Code, tuning: Tuning) -> Result<Box<dyn Loaded>>;
+        target(tuning: Tuning) -> Result<Target>;
+        load(streams: &mut Reservation, plan: LinkedPlan, tuning: Tuning) -> Result<Box<dyn Loaded>>;
     }
 
     fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw> {

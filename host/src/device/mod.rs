@@ -31,6 +31,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
+pub(crate) use accelerator::raw_closure;
 pub use acl::OfflineModel;
 use anabranch_core::{Capability, DeviceInfo, HandleTable, StreamTable};
 pub(crate) use arena::Arena;
@@ -42,6 +43,7 @@ pub use event::Event;
 pub use flags::{EventFlags, StreamFlags};
 pub use form::LoopForm;
 pub(crate) use hosted::Locks;
+pub(crate) use reservation::Reservation;
 pub use sim::{Simulation, Simulator};
 pub use stream::Stream;
 pub use tensor::DeviceTensor;

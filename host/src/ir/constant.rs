@@ -49,6 +49,11 @@ impl Constant {
         &self.0.ty
     }
 
+    /// Whether it has no clone.
+    pub fn is_unshared(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     /// The elements, in row-major order. This costs a copy once the constant is [packed](Self::keep_packed).
     pub fn values(&self) -> Tensor {
         let Storage { tensor, unpack } = &*unpoisoned(self.0.storage.lock());

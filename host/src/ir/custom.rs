@@ -13,6 +13,8 @@ pub struct CustomKernel {
     pub(crate) reads: usize,
     pub(crate) outputs: Vec<TensorType>,
     pub(crate) nanoseconds: u64,
+    /// Whether it talks to other ranks.
+    pub(crate) is_collective: bool,
     code: Box<Code>,
     /// The same for an accelerator, whose back end knows the type.
     pub(crate) native: Option<Box<dyn Any + Send + Sync>>,
@@ -32,7 +34,7 @@ impl CustomKernel {
             kernel(reads, writes).map_err(Error::from_user)
         });
         let nanoseconds = outputs.iter().map(|ty| ty.elements() as u64).sum();
-        Self { reads: R, outputs: outputs.into(), nanoseconds, code, native: None }
+        Self { reads: R, outputs: outputs.into(), nanoseconds, is_collective: false, code, native: None }
     }
 
     /// Tells the planner how long it takes; the default is a nanosecond for each element of the outputs.

@@ -21,7 +21,7 @@ pub use custom::CustomKernel;
 pub(crate) use functions::{Binary, ROOT_2_OVER_PI, Unary};
 pub(crate) use liveness::mark_live;
 pub(crate) use op::{Epilogue, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
-pub(crate) use program::{Instruction, Program, Value};
+pub(crate) use program::{Alias, Instruction, Program, Value};
 pub(crate) use shapes::broadcast_shapes;
 pub(crate) use update::Update;
 pub(crate) use window::{InputTaps, Window, WindowAxis};

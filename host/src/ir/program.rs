@@ -1,6 +1,7 @@
 //! A graph of primitives whose shapes are all known.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use super::Constant;
 use super::allowance::Allowance;
@@ -19,10 +20,17 @@ pub(crate) struct Instruction {
     pub output: Value,
 }
 
+/// An output that updates an input in place, so that the two are one piece of state.
+#[derive(Clone, Debug)]
+pub(crate) struct Alias {
+    pub input: String,
+    pub output: String,
+}
+
 #[derive(Debug)]
 struct Entry {
     /// For an instruction's output, the node that the instruction came from. Names need not be unique.
-    name: String,
+    name: Arc<str>,
     ty: TensorType,
     constant: Option<Constant>,
     /// The constant's values, once they have been asked for.
@@ -43,8 +51,7 @@ pub(crate) struct Program {
     /// In a training step, the output of the backward pass's last step that is not a view. Only collectives and
     /// updates of the state compute anything after it.
     pub backward_end: Option<Value>,
-    /// The names of the custom instructions that talk to other ranks.
-    pub collectives: Vec<String>,
+    pub aliases: Vec<Alias>,
     /// Whether fusion was asked for, so that a device may fuse further.
     pub is_fused: bool,
 }
@@ -52,7 +59,7 @@ pub(crate) struct Program {
 impl Program {
     /// An empty program, in which folding may make so many bytes.
     pub fn new(folding_limit: u64) -> Self {
-        let (values, instructions, inputs, outputs, pinned, collectives) = Default::default();
+        let (values, instructions, inputs, outputs, pinned, aliases) = Default::default();
         let allowance = Allowance::new(folding_limit);
         Self {
             allowance,
@@ -62,12 +69,16 @@ impl Program {
             outputs,
             pinned,
             backward_end: None,
-            collectives,
+            aliases,
             is_fused: false,
         }
     }
 
-    pub fn name(&self, value: Value) -> &str {
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn name(&self, value: Value) -> &Arc<str> {
         &self.values[value.0].name
     }
 
@@ -86,7 +97,7 @@ impl Program {
     }
 
     pub fn add_variable(&mut self, name: &str, ty: TensorType) -> Value {
-        self.values.push(Entry { name: name.to_owned(), ty, constant: None, values: OnceCell::new() });
+        self.values.push(Entry { name: name.into(), ty, constant: None, values: OnceCell::new() });
         Value(self.values.len() - 1)
     }
 
@@ -193,6 +204,6 @@ impl Program {
     }
 
     pub fn rename_after(&mut self, value: Value, other: Value) {
-        self.values[value.0].name = self.name(other).to_owned();
+        self.values[value.0].name = self.name(other).clone();
     }
 }

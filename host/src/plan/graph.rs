@@ -8,6 +8,7 @@ use anabranch_core::{
     KernelRole, Names, Origin, StreamId, StreamSet,
 };
 
+use super::Label;
 use crate::error::{Result, invalid};
 
 /// Names that are all different.
@@ -97,14 +98,14 @@ impl KernelGraph {
             .map_or(1, |stream| stream.index() + 1)
     }
 
-    pub(crate) fn add_buffer(&mut self, name: &str, buffer: Buffer) -> BufferId {
+    pub(crate) fn add_buffer(&mut self, label: impl Into<Label>, buffer: Buffer) -> BufferId {
         self.buffers.push(buffer);
-        BufferId::new(self.buffer_names.add(name))
+        BufferId::new(self.buffer_names.add(&label.into().to_string()))
     }
 
     pub(crate) fn add_kernel(
         &mut self,
-        name: &str,
+        label: impl Into<Label>,
         cost: u64,
         streams: StreamSet,
         accesses: impl IntoIterator<Item = Access>,
@@ -112,21 +113,7 @@ impl KernelGraph {
         let first = self.accesses.len() as u32;
         self.accesses.extend(accesses);
         self.kernels.push(Kernel::new(cost, streams, first..self.accesses.len() as u32));
-        self.kernel_names.add(name);
-    }
-
-    pub(crate) fn kernels(&self) -> usize {
-        self.kernels.len()
-    }
-
-    /// Leaves a buffer that nothing uses any more without bytes.
-    pub(crate) fn vacate(&mut self, buffer: BufferId) {
-        self.buffers[buffer.index()] = Buffer::EMPTY;
-    }
-
-    pub(crate) fn set_kind(&mut self, buffer: BufferId, kind: BufferKind) {
-        let entry = &mut self.buffers[buffer.index()];
-        *entry = Buffer::new(kind, entry.bytes());
+        self.kernel_names.add(&label.into().to_string());
     }
 
     pub(crate) fn pad_features(&mut self, padded: impl Fn(u64) -> u64) {
@@ -139,20 +126,8 @@ impl KernelGraph {
         }
     }
 
-    pub(crate) fn accesses_mut(&mut self) -> &mut [Access] {
-        &mut self.accesses
-    }
-
     pub(crate) fn total_cost(&self) -> u64 {
         self.kernels.iter().map(|kernel| kernel.cost()).fold(0, u64::saturating_add)
-    }
-
-    /// A fetch is left to find its own stream.
-    pub(crate) fn pin(&mut self, kernel: KernelId, streams: StreamSet) {
-        let kernel = &mut self.kernels[kernel.index()];
-        if kernel.role() == KernelRole::Step {
-            *kernel = kernel.with_streams(streams);
-        }
     }
 
     /// Makes the kernel that was added last a fetch or a take.
@@ -160,20 +135,6 @@ impl KernelGraph {
         if let Some(last) = self.kernels.last_mut() {
             *last = last.with_role(role);
         }
-    }
-
-    /// The same graph with its kernels in this order.
-    pub(crate) fn reordered(&self, order: &[KernelId]) -> Result<Self> {
-        let (old, mut new) = (self.core()?, Self::new(self.alignment, self.wait_cost));
-        (new.buffers, new.buffer_names) = (self.buffers.clone(), self.buffer_names.clone());
-        new.adjacent.clone_from(&self.adjacent);
-        new.is_handwritten = self.is_handwritten;
-        for &id in order {
-            let (kernel, name) = (self.kernels[id.index()], &self.kernel_names.names[id.index()]);
-            new.add_kernel(name, kernel.cost(), kernel.streams(), old.accesses(id).iter().copied());
-            new.set_last_role(kernel.role());
-        }
-        Ok(new)
     }
 
     /// The graph with its fetches hoisted, and what each of its kernels is.

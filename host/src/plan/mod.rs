@@ -7,6 +7,7 @@ mod coverage;
 mod file;
 mod graph;
 mod json;
+mod label;
 mod picture;
 mod steps;
 
@@ -18,6 +19,7 @@ use anabranch_core::{
 };
 pub use buffer_list::{BufferList, PackedList};
 pub use graph::KernelGraph;
+pub(crate) use label::Label;
 
 use crate::allocate::zeroed;
 use crate::error::{Error, Result, ensure, invalid};

@@ -69,6 +69,13 @@ through_a_slice!(Vec<T>);
 through_a_slice!([T; N], const N);
 
 impl<'a> Input<'a> {
+    /// The same elements, with this shape. A slice needs one if it differs from the latest run's, unless the model
+    /// leaves only one of the input's dimensions open.
+    #[must_use]
+    pub fn with_shape(self, shape: &'a [usize]) -> Self {
+        Self { shape: Some(shape), ..self }
+    }
+
     pub(super) fn typed(ty: &'a TensorType, bytes: &'a [u8]) -> Self {
         Self { dtype: ty.dtype(), shape: Some(ty.shape()), bytes }
     }
@@ -77,30 +84,37 @@ impl<'a> Input<'a> {
         self.bytes
     }
 
+    pub(super) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub(super) fn shape(&self) -> Option<&'a [usize]> {
+        self.shape
+    }
+
+    pub(super) fn elements(&self) -> usize {
+        self.bytes.len() / self.dtype.bytes()
+    }
+
     pub(super) fn fits(&self, ty: &TensorType) -> bool {
         self.dtype == ty.dtype()
-            && self.shape.map_or(self.bytes.len() == ty.bytes(), |shape| shape == ty.shape())
+            && self.bytes.len() == ty.bytes()
+            && self.shape.is_none_or(|shape| shape == ty.shape())
     }
 
     pub(super) fn check(&self, name: &str, ty: &TensorType) -> Result<()> {
-        let flat = [self.bytes.len() / self.dtype.bytes()];
-        let (dtype, shape) = (self.dtype, self.shape.unwrap_or(&flat));
+        let (dtype, elements) = (self.dtype, [self.elements()]);
+        let shape = self.shape.unwrap_or(&elements);
+        ensure!(
+            self.fits(ty) || (dtype, shape) != (ty.dtype(), ty.shape()),
+            "the buffer for {name:?} has {} elements, and its shape is {shape:?}",
+            self.elements()
+        );
         ensure!(
             self.fits(ty),
             "the buffer for {name:?} is {dtype} {shape:?}, but the model was compiled for {ty}"
         );
         Ok(())
-    }
-
-    /// A copy, to compile for. A bare slice has no shape, and so must be of the `usual` type.
-    pub(super) fn example(&self, name: &str, usual: Option<&TensorType>) -> Result<Tensor> {
-        let ty = match (self.shape, usual) {
-            (None, Some(usual)) => self.check(name, usual).map(|()| usual.clone())?,
-            (shape, _) => {
-                TensorType::new(self.dtype, shape.unwrap_or(&[self.bytes.len() / self.dtype.bytes()]))?
-            }
-        };
-        Tensor::from_bytes(&ty, self.bytes)
     }
 }
 

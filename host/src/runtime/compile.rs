@@ -1,25 +1,46 @@
 //! From a model and its options to an executable.
 
-use super::features::{Features, Tenant};
+use std::sync::Arc;
+
 use super::launch::check_sink_size;
 use super::plans::Plans;
+use super::shared::{Shared, open_axes};
 use super::state::State;
 use super::{CompileOptions, Executable};
-use crate::compile::draft::{Draft, halving};
+use crate::compile::{CompiledPlan, PlanCache, PlanKind, SinkPorts, Source, halving};
 use crate::device::Device;
 use crate::error::{Context, Result, ensure};
-use crate::frontend::{Dim, Model};
+use crate::frontend::{Bindings, Model};
 use crate::plan::first_that_fits;
+use crate::targets::{Lowered, Target};
 use crate::tensor::{Tensor, Tensors};
 
+/// An executable's first plan.
+pub(super) struct FirstPlan {
+    compiled: CompiledPlan,
+    kind: PlanKind,
+    sink_ports: Option<SinkPorts>,
+}
+
+/// The options, with what follows from them.
+pub(super) struct Setup {
+    pub options: CompileOptions,
+    device: Device,
+    target: Target,
+    pub streams: usize,
+}
+
 impl Model {
-    /// Fixes the shapes, folds and fuses, cuts the operators into kernels, then plans and verifies those.
+    /// Folds and fuses, packs the weights, cuts the operators into kernels, then plans and verifies those.
     pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
-        let ((mut options, device), mut model) = (options.on_device()?, self.clone());
+        let (mut setup, mut model) = (Setup::new(options, 1)?, self.clone());
+        let options = &mut setup.options;
         let examples = &mut options.bindings.examples;
-        for (input, _) in &options.pairs {
-            if let Some(weight) = model.release_weight(input).filter(|_| examples.get(input).is_none()) {
-                examples.insert(input, weight);
+        for alias in &options.aliases {
+            if let Some(weight) =
+                model.release_weight(&alias.input).filter(|_| examples.get(&alias.input).is_none())
+            {
+                examples.insert(&alias.input, weight);
             }
         }
         if let Some((queue, names)) = options.sink.as_ref().and_then(|sink| sink.feed.as_ref()) {
@@ -27,49 +48,70 @@ impl Model {
                 examples.insert(name, Tensor::zeros(ty)?);
             }
         }
-        let streams = options.stream_limit(&device, 1)?;
-        if options.memory_limit == u64::MAX {
-            return model.compile_for(streams, options, device);
-        }
-        first_that_fits(halving(streams), |streams| {
-            model.clone().compile_for(streams, options.clone(), device.clone())
-        })
-    }
+        let bindings = Bindings { dims: Vec::new(), examples: Tensors::new(), ..options.bindings.clone() };
+        let source =
+            Source { model, bindings, fuses: !options.skips_fusion, aliases: options.aliases.clone() };
+        let program = source.specialize(&options.bindings)?;
+        let first = first_that_fits(halving(setup.streams), |streams| {
+            setup.first_plan(setup.target.lower(&program, streams)?, streams)
+        })?;
 
-    fn compile_for(self, streams: usize, options: CompileOptions, device: Device) -> Result<Executable> {
-        let draft = Draft::lower(&self, &options.bindings, &options, &device, streams)?;
-        let is_fixed = |dims: &[Dim]| dims.iter().all(|dim| matches!(dim, Dim::Fixed(_)));
-        let can_vary = !self.inputs().iter().all(|input| input.dims().is_some_and(is_fixed))
-            || !draft.signature.pinned.is_empty()
-            || options.sink.as_ref().is_some_and(|sink| sink.adds_kernels());
-        let model = (can_vary && options.further_plans > 0).then_some(self);
-        Executable::new(device, draft, Tensors::new(), model, options)
+        let can_vary = self.inputs().iter().any(|input| open_axes(input) != Some(0))
+            || !program.pinned.is_empty()
+            || first.kind == PlanKind::Attached;
+        let source = (can_vary && setup.options.further_plans != Some(0)).then_some(source);
+        setup.executable(first, source, Tensors::new())
     }
 }
 
-impl Executable {
-    /// `start` has the values of the parameters that the draft has already.
-    pub(super) fn new(
-        device: Device,
-        draft: Draft,
+impl Setup {
+    /// Kernels are pinned to `pinned_streams` streams.
+    pub fn new(options: &CompileOptions, pinned_streams: usize) -> Result<Self> {
+        let (options, device) = options.on_device()?;
+        check_sink_size(options.sink_size())?;
+        let streams = options.stream_limit(&device, pinned_streams)?;
+        let target = device.driver()?.target(options.tuning)?;
+        Ok(Self { options, device, target, streams })
+    }
+
+    pub fn first_plan(&self, mut program: Lowered, streams: usize) -> Result<FirstPlan> {
+        let sink = self.options.sink.as_ref().filter(|sink| sink.adds_kernels());
+        let sink_ports = sink.map(|sink| sink.attach(&mut program)).transpose()?;
+        let kind = if sink.is_some() { PlanKind::Attached } else { PlanKind::Thorough };
+        let compiled = self.options.planning(&self.device, &self.target, streams, kind)?.plan(program)?;
+        Ok(FirstPlan { compiled, kind, sink_ports })
+    }
+
+    /// `start` has the first values of the state, but for that of the options' pairs.
+    pub fn executable(
+        self,
+        first: FirstPlan,
+        source: Option<Source>,
         mut start: Tensors,
-        model: Option<Model>,
-        mut options: CompileOptions,
-    ) -> Result<Self> {
-        let sink_size = check_sink_size(options.sink.as_ref().map_or(1, |sink| sink.size))?;
-        let (examples, init) = (std::mem::take(&mut options.bindings.examples), options.init.take());
-        let (plans, types) = Plans::new(device.clone(), draft, model, options)?;
-        for ((name, _), ty) in plans.options.pairs.iter().zip(types) {
-            let value = examples.get(name).map_or_else(|| Tensor::zeros(&ty), |example| Ok(example.clone()));
-            let value = value.context(|| format!("{name:?}"))?;
-            ensure!(*value.ty() == ty, "{name:?} is {ty}, and cannot start as {}", value.ty());
+    ) -> Result<Executable> {
+        let Self { mut options, device, target, streams } = self;
+        let examples = std::mem::take(&mut options.bindings).examples;
+        for port in &first.compiled.state[start.len()..] {
+            let (name, ty) = (&*port.name, &port.ty);
+            let value = match examples.get(name) {
+                Some(example) => example.clone(),
+                None => Tensor::zeros(ty).context(|| format!("{name:?}"))?,
+            };
+            ensure!(value.ty() == ty, "{name:?} is {ty}, and cannot start as {}", value.ty());
             start.insert(name, value);
         }
-        let mut features = None;
-        if !plans.options.shares_features {
-            features.insert(Features::new()).reserve(&device, plans.latest().plan.arena_bytes())?;
-        }
-        let state = State::new(&device, &start, init)?;
-        Ok(Self { plans, state, features, tenant: Tenant::new(), sink_size, tracer: None })
+        let state = State::new(&device, &start, options.init.take())?;
+
+        let inputs = source.iter().flat_map(|source| {
+            let is_given = |name: &str| source.bindings.constants.get(name).or(start.get(name)).is_none();
+            source.model.inputs().iter().filter(move |input| is_given(input.name()))
+        });
+        let inputs = inputs.cloned().collect();
+        let cache = PlanCache::new(options.further_plans.map(|further| further.saturating_add(1)));
+        let plan = cache.insert(first.compiled, first.kind, |_| false);
+        let sink_size = options.sink_size();
+        let shared =
+            Shared { device, target, options, streams, source, inputs, sink_ports: first.sink_ports, cache };
+        Executable::new(Plans::new(Arc::new(shared), plan)?, state, sink_size)
     }
 }

@@ -9,10 +9,11 @@ use anabranch_core::{Access, BufferKind, Graph, KernelId, KernelRole, Names};
 
 use super::launch::End;
 use super::sink::Ending;
+use crate::compile::CompiledPlan;
 use crate::device::containers::TensorQueue;
 use crate::device::{Arena, Loaded};
 use crate::error::{Error, Result, catching_panics};
-use crate::lower::{Code, Operands, Routine};
+use crate::lower::{Closure, HostFn, KernelOp, Operands};
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
 
@@ -45,15 +46,21 @@ struct Fetch {
 }
 
 /// The fetches of one plan.
-pub(crate) struct Fetches(Vec<Fetch>);
+pub(super) struct Fetches(Vec<Fetch>);
 
 impl Fetches {
-    /// Makes each fetch in `code` keep a log. The sink's own pops from `feed`, and tells `ending` why it stops.
-    pub fn watch(plan: &Plan, code: &mut Code, feed: Option<&TensorQueue>, ending: &Ending) -> Self {
-        let graph = plan.verified().graph();
-        let kernels = (0..plan.kernels() as u32).map(KernelId::new);
-        let kernels: Vec<_> =
-            kernels.filter(|kernel| graph.kernels()[kernel.index()].role() == KernelRole::Fetch).collect();
+    /// Makes each fetch among the `closures` keep a log. The sink's own pops from `feed`, and tells `ending` why it stops.
+    pub fn watch(
+        compiled: &CompiledPlan,
+        closures: &mut [Closure],
+        feed: Option<&TensorQueue>,
+        ending: &Ending,
+    ) -> Self {
+        let graph = compiled.plan.verified().graph();
+        let kernels: Vec<_> = compiled
+            .kernels()
+            .filter(|kernel| graph.kernels()[kernel.index()].role() == KernelRole::Fetch)
+            .collect();
         let accesses = || kernels.iter().flat_map(|&kernel| graph.accesses(kernel));
         let writes_state =
             accesses().any(|access| access.is_write() && kind(graph, access) == BufferKind::Parameter);
@@ -64,19 +71,20 @@ impl Fetches {
 
         let mut fetches = Vec::new();
         for &kernel in &kernels {
-            let (routine, unused) = match (&mut code.routines[kernel.index()], feed) {
-                (Routine::Blocking(routine), Some(queue)) => {
-                    (routine, Unused::Requeued(queue.clone(), Arc::clone(ending)))
+            let &KernelOp::Closure(number) = compiled.op(kernel) else { continue };
+            let (code, unused) = match (&mut closures[number], feed) {
+                (Closure::Blocking(code), Some(queue)) => {
+                    (code, Unused::Requeued(queue.clone(), Arc::clone(ending)))
                 }
                 _ if writes_state => continue,
-                (Routine::General(routine), _) if writes_features(kernel) => (routine, Unused::Kept),
-                (Routine::General(routine), _) => (routine, Unused::Dropped),
+                (Closure::Host(code), _) if writes_features(kernel) => (code, Unused::Kept),
+                (Closure::Host(code), _) => (code, Unused::Dropped),
                 _ => continue,
             };
             let log = Arc::<Log>::default();
-            let (own, fetch) = (Arc::clone(&log), std::mem::replace(routine, Box::new(|_| Ok(()))));
-            *routine = Box::new(move |operands| {
-                own.run(operands, &fetch);
+            let (own, fetch) = (Arc::clone(&log), Arc::clone(code));
+            *code = Arc::new(move |operands| {
+                own.run(operands, &*fetch);
                 Ok(())
             });
             fetches.push(Fetch { kernel, log, unused });
@@ -126,7 +134,7 @@ impl Fetches {
 
 impl Log {
     /// A fetch that fails ends the data, so that the step beside it is left whole.
-    fn run(&self, operands: &mut Operands<'_>, fetch: impl Fn(&mut Operands<'_>) -> Result<()>) {
+    fn run(&self, operands: &mut Operands<'_>, fetch: &HostFn) {
         if self.has_kept.load(Relaxed) {
             operands.fill_writes(&self.take_kept());
         } else if let Err(failure) = catching_panics(|| fetch(operands)) {
@@ -147,16 +155,6 @@ impl Log {
         self.has_kept.store(false, Relaxed);
         std::mem::take(&mut *lock(&self.kept))
     }
-}
-
-/// Whether a batch that is fetched ahead of a failed step will serve the next launch, which may have other inputs,
-/// outputs and state.
-pub(crate) fn may_run_ahead(graph: Graph<'_>) -> bool {
-    let kernels = graph.kernels().iter().zip((0..).map(KernelId::new));
-    kernels
-        .filter(|(kernel, _)| kernel.role() == KernelRole::Fetch)
-        .flat_map(|(_, fetch)| graph.accesses(fetch))
-        .all(|access| matches!(kind(graph, access), BufferKind::Feature | BufferKind::Constant))
 }
 
 fn kind(graph: Graph<'_>, access: &Access) -> BufferKind {

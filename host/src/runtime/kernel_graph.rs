@@ -1,15 +1,16 @@
 //! Plans and loads users' own kernels.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_core::{Access, Buffer, BufferKind, KernelRole, StreamId, StreamSet};
+use anabranch_core::{Access, KernelRole, StreamId, StreamSet};
 
+use super::compile::Setup;
 use super::{CompileOptions, Executable, Operand};
-use crate::compile::draft::Draft;
-use crate::device::{CudaKernel, OfflineModel};
+use crate::device::{CudaKernel, OfflineModel, raw_closure};
 use crate::error::{BoxedError, Error, Result, invalid};
-use crate::lower::{Home, Operands, Routine};
-use crate::plan::KernelGraph;
+use crate::lower::{BufferSource, Closure, LoweredKernel, LoweredProgram, Operands, Port};
+use crate::targets::Lowered;
 use crate::tensor::{ALIGNMENT, Tensor, TensorType, Tensors, View, ViewMut, lend};
 
 /// A wait between threads, in nanoseconds.
@@ -38,7 +39,8 @@ const WAIT_COST: u64 = 500;
 pub struct KernelGraphBuilder {
     /// Tells its operands from another builder's.
     number: u64,
-    draft: Draft,
+    program: Lowered,
+    buffer_names: HashSet<String>,
     /// What the parameters start as.
     state: Tensors,
     streams: StreamSet,
@@ -57,7 +59,11 @@ impl KernelGraphBuilder {
         static BUILDERS: AtomicU64 = AtomicU64::new(0);
         Self {
             number: BUILDERS.fetch_add(1, Ordering::Relaxed),
-            draft: Draft::new(KernelGraph::handwritten(ALIGNMENT as u64, WAIT_COST), Default::default()),
+            program: LoweredProgram {
+                is_handwritten: true,
+                ..LoweredProgram::new(ALIGNMENT as u64, WAIT_COST)
+            },
+            buffer_names: HashSet::new(),
             state: Tensors::new(),
             streams: StreamSet::ALL,
             mistake: None,
@@ -66,34 +72,32 @@ impl KernelGraphBuilder {
 
     /// Adds an input, which kernels may only read.
     pub fn input(&mut self, name: &str, ty: &TensorType) -> Operand {
-        let operand = self.buffer(name, ty, BufferKind::Input, Home::Caller);
-        self.draft.code.inputs.push(operand.buffer);
-        self.draft.signature.inputs.push((name.to_owned(), ty.clone()));
+        let operand = self.buffer(name, ty, BufferSource::Input);
+        self.program.inputs.push(Port::new(name, ty, operand.buffer));
         operand
     }
 
     /// Adds an output.
     pub fn output(&mut self, name: &str, ty: &TensorType) -> Operand {
-        let operand = self.buffer(name, ty, BufferKind::Output, Home::Caller);
-        self.draft.code.outputs.push(operand.buffer);
-        self.draft.signature.outputs.push((name.to_owned(), ty.clone()));
+        let operand = self.buffer(name, ty, BufferSource::Output);
+        self.program.outputs.push(Port::new(name, ty, operand.buffer));
         operand
     }
 
     /// Adds an intermediate result. Until a kernel writes them, its elements may be anything but another executable's.
     pub fn feature(&mut self, name: &str, ty: &TensorType) -> Operand {
-        self.buffer(name, ty, BufferKind::Feature, Home::Arena)
+        self.buffer(name, ty, BufferSource::Arena)
     }
 
     /// Adds values that kernels may only read.
     pub fn constant(&mut self, name: &str, tensor: &Tensor) -> Operand {
-        self.buffer(name, tensor.ty(), BufferKind::Constant, Home::Weight(tensor.clone()))
+        self.buffer(name, tensor.ty(), BufferSource::Constant(tensor.clone().into()))
     }
 
     /// Adds a piece of the executable's state, which kernels may update and which outlives a run.
     pub fn parameter(&mut self, name: &str, start: &Tensor) -> Operand {
-        let operand = self.buffer(name, start.ty(), BufferKind::Parameter, Home::Caller);
-        self.draft.code.state.push(operand.buffer);
+        let operand = self.buffer(name, start.ty(), BufferSource::State);
+        self.program.state.push(Port::new(name, start.ty(), operand.buffer));
         self.state.insert(name, start.clone());
         operand
     }
@@ -129,7 +133,7 @@ impl KernelGraphBuilder {
                 }
             })
         });
-        self.draft.graph.set_last_role(KernelRole::Fetch);
+        self.program.kernels.last_mut().expect("it has just been added").role = KernelRole::Fetch;
     }
 
     /// Adds a CUDA kernel, under its own name. It is passed a pointer to the first element of each operand. The graph
@@ -146,8 +150,8 @@ impl KernelGraphBuilder {
         kernel: &CudaKernel,
     ) {
         // SAFETY: the conditions are the same.
-        match unsafe { kernel.routine(reads.len() + writes.len()) } {
-            Ok(routine) => self.add_routine(kernel.name(), nanoseconds, reads, writes, routine),
+        match unsafe { kernel.closure(reads.len() + writes.len()) } {
+            Ok(closure) => self.add_closure(kernel.name(), nanoseconds, reads, writes, closure),
             Err(mistake) => self.note(mistake),
         }
     }
@@ -167,7 +171,7 @@ impl KernelGraphBuilder {
         writes: &[Operand],
         call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static,
     ) {
-        self.add_routine(name, nanoseconds, reads, writes, Routine::raw(call));
+        self.add_closure(name, nanoseconds, reads, writes, raw_closure(call));
     }
 
     /// Adds a model that Huawei's graph engine has compiled, on whole buffers of the types that it takes and gives.
@@ -194,7 +198,7 @@ impl KernelGraphBuilder {
                 self.note(invalid!("{port:?} of model {name:?} takes a whole buffer of {ty}"));
             }
         }
-        self.add_routine(name, nanoseconds, inputs, outputs, model.routine());
+        self.add_closure(name, nanoseconds, inputs, outputs, model.closure());
     }
 
     fn add<const R: usize, const W: usize>(
@@ -209,20 +213,20 @@ impl KernelGraphBuilder {
         + 'static,
     ) {
         let forms = (reads.map(Operand::form), writes.map(Operand::form));
-        let routine = Routine::general(move |operands| {
+        let closure = Closure::host(move |operands| {
             let (reads, writes) = lend(operands, &forms);
             kernel(reads, writes, operands).map_err(Error::from_user)
         });
-        self.add_routine(name, nanoseconds, &reads, &writes, routine);
+        self.add_closure(name, nanoseconds, &reads, &writes, closure);
     }
 
-    fn add_routine(
+    fn add_closure(
         &mut self,
         name: &str,
         nanoseconds: u64,
         reads: &[Operand],
         writes: &[Operand],
-        routine: Routine,
+        closure: Closure,
     ) {
         for operand in reads.iter().chain(writes) {
             if operand.builder != self.number {
@@ -237,8 +241,13 @@ impl KernelGraphBuilder {
         }
         let accesses = reads.iter().map(|read| Access::read(read.buffer, read.region()));
         let accesses = accesses.chain(writes.iter().map(|write| Access::write(write.buffer, write.region())));
-        self.draft.graph.add_kernel(name, nanoseconds, self.streams, accesses);
-        self.draft.code.routines.push(routine);
+        let kernel = LoweredKernel::new(
+            self.program.add_closure(closure),
+            name.into(),
+            nanoseconds,
+            accesses.collect(),
+        );
+        self.program.kernels.push(LoweredKernel { streams: self.streams, ..kernel });
     }
 
     /// Pins the kernels that are added from now on to the plan's stream with this number, or to none.
@@ -250,26 +259,29 @@ impl KernelGraphBuilder {
     /// them all.
     pub fn adjacent(&mut self, features: &[Operand]) {
         match features.iter().all(|feature| feature.builder == self.number) {
-            true => self.draft.graph.adjacent.push(features.iter().map(|feature| feature.buffer).collect()),
+            true => self.program.adjacent.push(features.iter().map(|feature| feature.buffer).collect()),
             false => self.note(invalid!("an adjacent buffer is another graph's")),
         }
     }
 
     /// Plans, verifies and loads the kernels. Options about a model's dimensions, constants, fusion and other
     /// shapes have nothing to apply to.
-    pub fn compile(self, options: &CompileOptions) -> Result<Executable> {
+    pub fn compile(mut self, options: &CompileOptions) -> Result<Executable> {
         self.mistake.map_or(Ok(()), Err)?;
-        let (options, device) = options.on_device()?;
-        let streams = options.stream_limit(&device, self.draft.graph.streams_needed())?;
-        Executable::new(device, Draft { streams, ..self.draft }, self.state, None, options)
+        let first_streams = self.program.kernels.iter().filter_map(|kernel| kernel.streams.iter().next());
+        let setup = Setup::new(options, first_streams.max().map_or(1, |stream| stream.index() + 1))?;
+        // Aliases are found by following accesses, which must be sound first.
+        self.program.graph().core()?;
+        self.program.apply_aliases(&options.aliases)?;
+        let first = setup.first_plan(self.program, setup.streams)?;
+        setup.executable(first, None, self.state)
     }
 
-    fn buffer(&mut self, name: &str, ty: &TensorType, kind: BufferKind, home: Home) -> Operand {
-        let buffer = self.draft.graph.add_buffer(name, Buffer::new(kind, ty.bytes() as u64));
-        if self.draft.graph.buffer_name(buffer) != Some(name) {
+    fn buffer(&mut self, name: &str, ty: &TensorType, source: BufferSource) -> Operand {
+        let buffer = self.program.add_buffer(name.into(), ty.bytes() as u64, source);
+        if !self.buffer_names.insert(name.to_owned()) {
             self.note(invalid!("two buffers are named {name:?}"));
         }
-        self.draft.code.homes.push(home);
         Operand {
             builder: self.number,
             buffer,
@@ -299,6 +311,6 @@ impl OfflineModel {
 
 impl std::fmt::Debug for KernelGraphBuilder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("KernelGraphBuilder").field("graph", &self.draft.graph).finish_non_exhaustive()
+        f.debug_struct("KernelGraphBuilder").field("graph", &self.program.graph()).finish_non_exhaustive()
     }
 }

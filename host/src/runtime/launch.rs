@@ -1,7 +1,7 @@
 //! Launches of many steps, and how they end.
 
 use super::Executable;
-use super::signature::Given;
+use super::given::Given;
 use crate::device::LoopForm;
 use crate::error::{Error, Result, ensure};
 use crate::sync::lock;
@@ -56,7 +56,7 @@ impl Executable {
     /// are [fed](crate::Sink::feed). A warm launch allocates only for elements that an array has never had.
     pub fn launch(&mut self, inputs: &Tensors) -> Result<Launched> {
         let given = Given::Named(inputs);
-        self.plans.select(given, true, &self.state)?;
+        self.plans.select(given, true)?;
         *lock(&self.plans.ending) = None;
         let steps = self.execute(given, self.sink_size, None)?;
         let end = if steps == self.sink_size {
@@ -70,13 +70,12 @@ impl Executable {
     /// The outputs of the latest step that [`launch`](Self::launch) or [`run`](Self::run) ran on the latest plan.
     /// There are none after a step has failed.
     pub fn results(&self) -> Option<&Tensors> {
-        let latest = self.plans.latest();
-        latest.results.as_ref().filter(|_| latest.has_results)
+        (self.results.made_in == Some(self.plans.turn)).then_some(&self.results.tensors)
     }
 
     /// Makes the plan that [`run`](Self::run) would take for these inputs, and runs nothing.
     pub(crate) fn plan_for(&mut self, inputs: &Tensors) -> Result<()> {
-        self.plans.select(Given::Named(inputs), false, &self.state)
+        self.plans.select(Given::Named(inputs), false)
     }
 
     /// How many steps a launch runs; 1 unless a [`Sink`](crate::Sink) or a later call has set another number.

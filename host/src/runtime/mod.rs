@@ -4,37 +4,40 @@ mod buffers;
 mod compile;
 mod demand;
 mod features;
-pub(crate) mod fetches;
+mod fetches;
+mod given;
 mod kernel_graph;
 mod launch;
 mod operand;
 mod options;
 mod plans;
 mod region;
-pub(crate) mod signature;
+mod results;
+mod shared;
 mod sink;
 mod state;
-mod variant;
 
 use std::sync::Arc;
 
 use buffers::BoolGuard;
 pub use buffers::{Input, Output};
 use features::{Features, Tenant};
+use given::{Given, check_output_count, check_outputs};
 pub use kernel_graph::KernelGraphBuilder;
 pub use launch::{End, Launched};
 pub use operand::Operand;
 pub use options::CompileOptions;
 use plans::Plans;
 pub use region::{FeatureRegion, Loan, MemorySizes};
-use signature::Given;
+use results::Results;
 pub use sink::Sink;
 use state::State;
 pub use state::{Snapshot, Update};
-use variant::Variant;
 
-use crate::device::{Buffers, Device, DeviceTensor, Launch, Loaded, Locks, Ports, Stream, Tracer};
+use crate::compile::CompiledPlan;
+use crate::device::{Buffers, Device, DeviceTensor, Launch, Locks, Ports, Stream, Tracer};
 use crate::error::{Result, ensure, failure, invalid};
+use crate::lower::Port;
 use crate::plan::Plan;
 use crate::report::Trace;
 use crate::tensor::{DType, Tensor, TensorType, Tensors, mend_bools};
@@ -44,6 +47,7 @@ use crate::tensor::{DType, Tensor, TensorType, Tensors, mend_bools};
 pub struct Executable {
     plans: Plans,
     state: State,
+    results: Results,
     /// They serve every plan. An executable that shares its features has them only on loan.
     features: Option<Features>,
     tenant: Tenant,
@@ -52,6 +56,36 @@ pub struct Executable {
 }
 
 impl Executable {
+    fn new(plans: Plans, state: State, sink_size: u32) -> Result<Self> {
+        let mut features = (!plans.shared.options.shares_features).then(Features::new);
+        if let Some(features) = features.as_mut().filter(|_| !plans.is_on_trial()) {
+            features.reserve(&plans.shared.device, plans.latest().compiled().plan.arena_bytes())?;
+        }
+        Ok(Self {
+            plans,
+            state,
+            results: Results::new(),
+            features,
+            tenant: Tenant::new(),
+            sink_size,
+            tracer: None,
+        })
+    }
+
+    /// Another executable over the same packed weights and plans, for another thread. It has its own arena, streams and
+    /// outputs, and a copy of the state as it is now. A plan that either makes later serves both.
+    ///
+    /// It uses the same closures, and its sink the same queues and arrays. Hooks and a trace stay with this one.
+    pub fn fork(&self) -> Result<Self> {
+        Self::new(self.plans.fork()?, self.state.fork(self.device())?, self.sink_size)
+    }
+
+    /// Makes the plan for these inputs the latest, and runs nothing. [`outputs`](Self::outputs) then tells what buffers
+    /// [`run_into`](Self::run_into) needs for them.
+    pub fn prepare(&mut self, inputs: &[Input<'_>]) -> Result<()> {
+        self.plans.select(Given::Listed(inputs), false)
+    }
+
     /// Runs the model once, with none of its sink's queues and arrays. The outputs belong to the executable, so a
     /// warm run allocates nothing; a clone of one keeps its values through later runs.
     pub fn run(&mut self, inputs: &Tensors) -> Result<&Tensors> {
@@ -63,15 +97,12 @@ impl Executable {
     /// shrink an arena that a far larger run has left behind.
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
         let given = Given::Listed(inputs);
-        self.plans.select(given, false, &self.state)?;
-        self.plans.latest().signature.check_outputs(outputs)?;
+        self.plans.select(given, false)?;
+        check_outputs(outputs, &self.plans.latest().compiled().outputs)?;
         let outputs = BoolGuard(outputs);
-        one_step(self.replay(1, None, |Variant { loaded, signature, .. }, run| {
-            let inputs = &mut signature.in_order(given).map(|input| -> &[u8] { input.bytes() });
-            run(
-                &mut **loaded,
-                Ports::Host { inputs, outputs: &mut outputs.0.iter_mut().map(Output::bytes_mut) },
-            )
+        one_step(self.replay(1, None, |plan, _, run| {
+            let inputs = &mut given.in_order(&plan.inputs).map(|input| -> &[u8] { input.bytes() });
+            run(Ports::Host { inputs, outputs: &mut outputs.0.iter_mut().map(Output::bytes_mut) })
         })?)
     }
 
@@ -118,32 +149,32 @@ impl Executable {
 
     /// The names and types of the latest plan's inputs.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.plans.latest().signature.inputs.iter().map(|(name, ty)| (name.as_str(), ty))
+        self.plans.latest().compiled().inputs.iter().map(|port| (&*port.name, &port.ty))
     }
 
     /// The names and types of its outputs.
     pub fn outputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.plans.latest().signature.outputs.iter().map(|(name, ty)| (name.as_str(), ty))
+        self.plans.latest().compiled().outputs.iter().map(|port| (&*port.name, &port.ty))
     }
 
     /// Where it runs.
     pub fn device(&self) -> &Device {
-        &self.plans.device
+        &self.plans.shared.device
     }
 
     /// The plan that was last made or used. Costs are rough estimates in nanoseconds.
     pub fn plan(&self) -> &Plan {
-        &self.plans.latest().plan
+        &self.plans.latest().compiled().plan
     }
 
     /// How many plans it holds.
     pub fn plans_held(&self) -> usize {
-        self.plans.len()
+        self.plans.held().len()
     }
 
     /// How many it has made. If this keeps rising, a larger [cache](CompileOptions::plan_cache) would help.
     pub fn plans_made(&self) -> u64 {
-        self.plans.made
+        self.plans.shared.cache.made()
     }
 
     /// Starts a new trace of the kernels that run from now on.
@@ -154,91 +185,102 @@ impl Executable {
     /// Ends the trace, and returns it. It is empty if none was started.
     pub fn take_trace(&mut self) -> Trace {
         let spans =
-            self.plans.options.trace_points.iter().flat_map(|points| &points.spans).cloned().collect();
+            self.plans.shared.options.trace_points.iter().flat_map(|points| &points.spans).cloned().collect();
         Trace::new(self.device().name(), self.tracer.take().as_deref(), spans)
     }
 
     fn run_named(&mut self, inputs: &Tensors, shuffle: Option<u64>) -> Result<&Tensors> {
         let given = Given::Named(inputs);
-        self.plans.select(given, false, &self.state)?;
+        self.plans.select(given, false)?;
         one_step(self.execute(given, 1, shuffle)?)?;
         Ok(self.results().expect("a run with no buffers has results"))
     }
 
     fn run_remotely(&mut self, inputs: &[&DeviceTensor], outputs: &[&DeviceTensor]) -> Result<()> {
         // Only making a plan, or choosing one that depends on an input's values, needs those on the host.
-        let types: Vec<_> = inputs.iter().map(|input| Input::typed(input.ty(), &[])).collect();
-        if !self.plans.promote(Given::Listed(&types), false) {
+        let has_types = |ports: &[Port], tensors: &[&DeviceTensor]| {
+            ports.iter().map(|port| &port.ty).eq(tensors.iter().map(|tensor| tensor.ty()))
+        };
+        if !self.plans.promote(|plan| {
+            has_types(&plan.inputs, inputs) && plan.inputs.iter().all(|port| port.pinned.is_none())
+        }) {
             let copies = inputs.iter().map(|input| input.snapshot()).collect::<Result<Vec<_>>>()?;
-            let copies: Vec<_> = copies.iter().map(Input::from).collect();
-            self.plans.select(Given::Listed(&copies), false, &self.state)?;
+            self.prepare(&Vec::from_iter(copies.iter().map(Input::from)))?;
         }
-        let types: Vec<_> = outputs.iter().map(|output| Output::typed(output.ty(), &mut [])).collect();
-        self.plans.latest().signature.check_outputs(&types)?;
-        one_step(self.replay(1, None, |Variant { loaded, .. }, run| {
-            run(&mut **loaded, Ports::Device { inputs, outputs })
-        })?)
+        let ports = &self.plans.latest().compiled().outputs;
+        check_output_count(outputs.len(), ports)?;
+        for (output, Port { name, ty, .. }) in outputs.iter().zip(ports) {
+            ensure!(
+                output.ty() == ty,
+                "the buffer for {name:?} is {}, but the model was compiled for {ty}",
+                output.ty()
+            );
+        }
+        one_step(self.replay(1, None, |_, _, run| run(Ports::Device { inputs, outputs }))?)
     }
 
-    /// Runs up to `steps` steps of the latest plan, which accepts `given`, into its results. Returns how many.
+    /// Runs up to `steps` steps of the latest plan, which accepts `given`, into the results. Returns how many.
     fn execute(&mut self, given: Given<'_>, steps: u32, shuffle: Option<u64>) -> Result<u32> {
-        let Variant { signature, results, .. } = self.plans.latest_mut();
-        if results.is_none() {
-            *results = Some(signature.zeroed_outputs()?);
-        }
-        self.replay(steps, shuffle, |Variant { loaded, signature, results, has_results, .. }, run| {
-            let results = results.as_mut().expect("they have just been allocated");
+        self.results.reshape(&self.plans.latest().compiled().outputs)?;
+        let turn = self.plans.turn;
+        self.replay(steps, shuffle, |plan, results, run| {
             let outcome = {
-                let inputs = &mut signature.in_order(given).map(|input| -> &[u8] { input.bytes() });
-                run(
-                    &mut **loaded,
-                    Ports::Host { inputs, outputs: &mut results.tensors_mut().map(Tensor::bytes_mut) },
-                )
+                let inputs = &mut given.in_order(&plan.inputs).map(|input| -> &[u8] { input.bytes() });
+                run(Ports::Host {
+                    inputs,
+                    outputs: &mut results.tensors.tensors_mut().map(Tensor::bytes_mut),
+                })
             };
-            for bools in results.tensors_mut().filter(|tensor| tensor.dtype() == DType::Bool) {
+            for bools in results.tensors.tensors_mut().filter(|tensor| tensor.dtype() == DType::Bool) {
                 mend_bools(DType::Bool, bools.bytes_mut());
             }
-            *has_results = outcome.as_ref().is_ok_and(|&steps| steps > 0 || *has_results);
+            match outcome {
+                Ok(0) => (),
+                Ok(_) => results.made_in = Some(turn),
+                Err(_) => results.made_in = None,
+            }
             outcome
         })
     }
 
-    /// Replays the latest plan. Each time, `with_ports` lends its inputs and outputs to the call that it is given.
+    /// Replays the latest plan. Each time, `with_ports` lends the inputs and outputs to the call that it is given.
     fn replay(
         &mut self,
         steps: u32,
         shuffle: Option<u64>,
-        mut with_ports: impl FnMut(&mut Variant, &mut Run<'_>) -> Result<u32>,
+        mut with_ports: impl FnMut(&CompiledPlan, &mut Results, &mut Run<'_>) -> Result<u32>,
     ) -> Result<u32> {
-        let (device, Variant { plan, is_pure, .. }) = (&self.plans.device, self.plans.latest());
+        let (device, compiled) = (&self.plans.shared.device, self.plans.latest().compiled());
         let features = self.features.as_mut().ok_or_else(|| {
             invalid!("the executable shares its features, so it runs only on loan from a FeatureRegion")
         })?;
         // Whatever can be refused is refused now, since any later failure counts as one of a step.
         device.driver()?;
         self.state.prepare(device, self.sink_size)?;
-        let arena = features.enter(device, self.tenant, plan.arena_bytes(), *is_pure)?;
+        let arena = features.enter(device, self.tenant, compiled.plan.arena_bytes(), compiled.is_pure)?;
 
         self.state.announce();
         let launch =
             Launch { steps, shuffle, before_update: self.state.copied.clone(), tracer: self.tracer.clone() };
-        let (variant, state) = (self.plans.latest_mut(), &self.state.tensors);
+        let ((compiled, loaded), state) = (self.plans.latest_mut().parts(), &self.state.tensors);
         // SAFETY: only this executable has the state, and its one use from elsewhere ends with `before_update`.
         let run: &mut Run<'_> =
-            &mut |loaded, ports| unsafe { loaded.run(ports, Buffers { state, arena }, launch.clone()) };
-        let outcome = if steps == 1 || variant.plan.is_loop() {
-            with_ports(variant, run)
+            &mut |ports| unsafe { loaded.run(ports, Buffers { state, arena }, launch.clone()) };
+        let mut run_once = || with_ports(compiled, &mut self.results, run);
+        let outcome = if steps == 1 || compiled.plan.is_loop() {
+            run_once()
         } else {
-            (0..steps).map(|step| with_ports(variant, run).map_err(|error| error.in_step(step))).sum()
+            (0..steps).map(|step| run_once().map_err(|error| error.in_step(step))).sum()
         };
-        let fetched = variant.fetches.settle(&variant.plan, &*variant.loaded, arena, &outcome);
-        self.state.conclude(&outcome, &variant.updated);
-        self.plans.release_idle();
+        let latest = self.plans.latest();
+        let fetched = latest.fetches.settle(&latest.compiled().plan, &*latest.loaded, arena, &outcome);
+        self.state.conclude(&outcome, &latest.compiled().updated);
+        self.plans.note_run(steps);
         outcome.and_then(|steps| fetched.map(|()| steps))
     }
 }
 
-type Run<'a> = dyn FnMut(&mut dyn Loaded, Ports<'_, '_>) -> Result<u32> + 'a;
+type Run<'a> = dyn FnMut(Ports<'_, '_>) -> Result<u32> + 'a;
 
 fn one_step(steps: u32) -> Result<()> {
     match steps {

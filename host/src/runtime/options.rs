@@ -3,29 +3,32 @@
 use anabranch_core::StreamSet;
 
 use super::Sink;
-use crate::compile::TracePoints;
+use crate::compile::{PlanKind, Planning, TracePoints};
 use crate::device::{Device, Tuning};
 use crate::error::{Result, ensure};
 use crate::frontend::{Bindings, Model};
+use crate::ir::Alias;
+use crate::plan::Effort;
+use crate::targets::Target;
 use crate::tensor::{Tensor, Tensors};
 
 /// Options for [`Model::compile`](crate::Model::compile).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CompileOptions {
-    pub(crate) device: Option<Device>,
-    pub(crate) streams: Option<usize>,
-    pub(crate) memory_limit: u64,
-    pub(crate) bindings: Bindings,
-    pub(crate) skips_fusion: bool,
-    /// Each piece of state's input and output.
-    pub(crate) pairs: Vec<(String, String)>,
-    pub(crate) init: Option<Model>,
-    pub(crate) sink: Option<Sink>,
-    pub(crate) trace_points: Option<TracePoints>,
-    pub(crate) further_plans: usize,
-    pub(crate) shares_features: bool,
-    pub(crate) tuning: Tuning,
+    pub(super) device: Option<Device>,
+    pub(super) streams: Option<usize>,
+    pub(super) memory_limit: u64,
+    pub(super) bindings: Bindings,
+    pub(super) skips_fusion: bool,
+    pub(super) aliases: Vec<Alias>,
+    pub(super) init: Option<Model>,
+    pub(super) sink: Option<Sink>,
+    pub(super) trace_points: Option<TracePoints>,
+    /// `None` leaves it to the cache.
+    pub(super) further_plans: Option<usize>,
+    pub(super) shares_features: bool,
+    pub(super) tuning: Tuning,
 }
 
 impl Default for CompileOptions {
@@ -43,11 +46,11 @@ impl CompileOptions {
             memory_limit: u64::MAX,
             bindings: Bindings::default(),
             skips_fusion: false,
-            pairs: Vec::new(),
+            aliases: Vec::new(),
             init: None,
             sink: None,
             trace_points: None,
-            further_plans: 3,
+            further_plans: None,
             shares_features: false,
             tuning: Tuning::default(),
         }
@@ -104,7 +107,7 @@ impl CompileOptions {
     /// executable's state. `input` may also be a weight. It starts as its example, or else as the weight or as
     /// zeros. Runs neither take nor give it.
     pub fn pair(mut self, input: &str, output: &str) -> Self {
-        self.pairs.push((input.to_owned(), output.to_owned()));
+        self.aliases.push(Alias { input: input.to_owned(), output: output.to_owned() });
         self
     }
 
@@ -128,7 +131,7 @@ impl CompileOptions {
     /// Keeps up to this many plans for other shapes beside the latest; the default is 3. They share one copy of
     /// the weights, and the model is kept for making them. With 0, inputs of other shapes are refused.
     pub fn plan_cache(self, plans: usize) -> Self {
-        Self { further_plans: plans, ..self }
+        Self { further_plans: Some(plans), ..self }
     }
 
     /// Gives the executable no memory for features, so that it runs only on loan from a
@@ -153,13 +156,43 @@ impl CompileOptions {
 
     /// The same options, with room for at least one further plan.
     pub(crate) fn with_plan_cache(self) -> Self {
-        Self { further_plans: self.further_plans.max(1), ..self }
+        Self { further_plans: self.further_plans.map(|plans| plans.max(1)), ..self }
     }
 
     /// The same options with the device chosen, and that device.
     pub(crate) fn on_device(&self) -> Result<(Self, Device)> {
         let device = self.device.clone().map_or_else(|| Device::open("auto"), Ok)?;
         Ok((self.clone().device(device.clone()), device))
+    }
+
+    pub(super) fn sink_size(&self) -> u32 {
+        self.sink.as_ref().map_or(1, |sink| sink.size)
+    }
+
+    /// How to make a plan of this kind, on at most `streams` streams that compute.
+    pub(super) fn planning<'a>(
+        &'a self,
+        device: &Device,
+        target: &'a Target,
+        streams: usize,
+        kind: PlanKind,
+    ) -> Result<Planning<'a>> {
+        // Where a sink adds kernels, only the plan that has them is launched.
+        let is_launched = kind == PlanKind::Attached || !self.sink.as_ref().is_some_and(Sink::adds_kernels);
+        Ok(Planning {
+            target,
+            streams,
+            stream_limit: device.available_streams(),
+            event_limit: device.driver()?.event_limit(),
+            memory_limit: self.memory_limit,
+            effort: if matches!(kind, PlanKind::Trial | PlanKind::Quick) {
+                Effort::Quick
+            } else {
+                Effort::Thorough
+            },
+            steps: if is_launched { self.sink_size() } else { 1 },
+            trace_points: self.trace_points.as_ref(),
+        })
     }
 
     /// The most streams to compute on, given that pins need `pinned`.

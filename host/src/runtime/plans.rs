@@ -1,221 +1,213 @@
-//! An executable's plans: the latest, and a bounded number for other shapes, all on one copy of the weights.
+//! The plans that one executable has loaded, and the streams that they all run on.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use super::CompileOptions;
 use super::demand::Demand;
 use super::fetches::Fetches;
-use super::signature::Given;
+use super::given::Given;
+use super::shared::{Request, Shared};
 use super::sink::Ending;
-use super::state::State;
-use super::variant::Variant;
-use crate::compile::draft::{Draft, halving};
-use crate::device::Device;
-use crate::error::{Context, Result, ensure, invalid};
-use crate::frontend::{Bindings, Model};
-use crate::lower::{Code, Home};
-use crate::plan::first_that_fits;
-use crate::tensor::{Tensor, TensorType, Tensors};
+use crate::compile::{CachedPlan, CompiledPlan, LinkedPlan, PlanKind};
+use crate::device::{Loaded, Reservation};
+use crate::error::{Result, invalid};
+use crate::lower::Port;
+use crate::targets::Target;
+
+/// A plan that an accelerator or the simulator has loaded holds events, graphs and staging, so by default few are kept.
+const LOADED_OFF_THE_CPU: usize = 4;
+
+/// Once a quick plan has done so many nanoseconds of work, by its own estimate, the thorough search is a small part of that.
+const WORK_BEFORE_SEARCH: u64 = 5_000_000_000;
+
+pub(super) struct LoadedPlan {
+    cached: Arc<CachedPlan>,
+    pub loaded: Box<dyn Loaded>,
+    pub fetches: Fetches,
+    /// For a quick plan, the steps that it will run before a thorough one is made.
+    steps_before_search: Option<u64>,
+}
+
+impl LoadedPlan {
+    pub fn compiled(&self) -> &CompiledPlan {
+        &self.cached.compiled
+    }
+
+    /// The plan, and the device's form of it to run.
+    pub fn parts(&mut self) -> (&CompiledPlan, &mut dyn Loaded) {
+        (&self.cached.compiled, &mut *self.loaded)
+    }
+
+    fn is_attached(&self) -> bool {
+        self.cached.kind == PlanKind::Attached
+    }
+}
 
 pub(super) struct Plans {
-    /// The most recently used comes first.
-    variants: Vec<Variant>,
-    /// What further plans are made from, if there can be any.
-    model: Option<Model>,
-    pub options: CompileOptions,
-    pub device: Device,
+    /// The latest comes first. They are dropped before the streams.
+    loaded: Vec<LoadedPlan>,
+    streams: Reservation,
+    pub shared: Arc<Shared>,
     pub ending: Ending,
-    streams: usize,
-    constants: Constants,
-    /// For the inputs and outputs that the plans hold.
+    /// Counts the changes of the latest plan.
+    pub turn: u64,
+    /// For the staging that the plans hold.
     demand: Demand,
-    /// How many plans have been made.
-    pub made: u64,
 }
 
 impl Plans {
-    /// Also returns the types of the pairs.
-    pub fn new(
-        device: Device,
-        draft: Draft,
-        model: Option<Model>,
-        options: CompileOptions,
-    ) -> Result<(Self, Vec<TensorType>)> {
+    /// Loads `first`.
+    pub fn new(shared: Arc<Shared>, first: Arc<CachedPlan>) -> Result<Self> {
+        let streams = Reservation::new(&shared.device);
         let mut plans = Self {
-            variants: Vec::new(),
-            model,
-            options,
-            device,
+            loaded: Vec::new(),
+            streams,
+            shared,
             ending: Ending::default(),
-            streams: draft.streams,
-            constants: Constants::default(),
+            turn: 0,
             demand: Demand::new(),
-            made: 0,
         };
-        let is_attached = plans.options.sink.as_ref().is_some_and(|sink| sink.adds_kernels());
-        let types = plans.add(draft, is_attached, None)?;
-        Ok((plans, types))
+        plans.load(first).map(|()| plans)
     }
 
-    pub fn latest(&self) -> &Variant {
-        &self.variants[0]
+    /// The same latest plan and the same one to launch, on streams of their own.
+    pub fn fork(&self) -> Result<Self> {
+        let attached = self.loaded.iter().find(|plan| plan.is_attached());
+        let first = attached.unwrap_or(self.latest());
+        let mut fork = Self::new(Arc::clone(&self.shared), Arc::clone(&first.cached))?;
+        if !std::ptr::eq(first, self.latest()) {
+            fork.load(Arc::clone(&self.latest().cached))?;
+        }
+        Ok(fork)
     }
 
-    pub fn latest_mut(&mut self) -> &mut Variant {
-        &mut self.variants[0]
+    pub fn latest(&self) -> &LoadedPlan {
+        &self.loaded[0]
     }
 
-    pub fn len(&self) -> usize {
-        self.variants.len()
+    pub fn latest_mut(&mut self) -> &mut LoadedPlan {
+        &mut self.loaded[0]
     }
 
-    pub fn constant_bytes(&self) -> u64 {
-        self.constants.bytes()
+    pub fn is_on_trial(&self) -> bool {
+        self.latest().cached.kind == PlanKind::Trial
     }
 
-    pub fn output_bytes(&self) -> u64 {
-        self.latest().output_bytes + self.variants[1..].iter().map(Variant::result_bytes).sum::<u64>()
+    /// The plans that it keeps in memory: the cache's, and any that the cache has let go of.
+    pub fn held(&self) -> Vec<Arc<CachedPlan>> {
+        let mut plans = self.shared.cache.plans();
+        let own = self.loaded.iter().map(|plan| &plan.cached);
+        plans.extend(own.filter(|plan| plan.is_evicted()).cloned());
+        plans
     }
 
     pub fn staging_bytes(&self) -> u64 {
-        self.variants.iter().map(|variant| variant.loaded.staging_bytes()).sum()
+        self.loaded.iter().map(|plan| plan.loaded.staging_bytes()).sum()
     }
 
-    /// Notes that the latest plan has run, and frees the inputs and outputs of far larger ones that no longer do.
-    pub fn release_idle(&mut self) {
-        let [latest, others @ ..] = &mut self.variants[..] else { return };
-        let Some(largest) = others.iter().map(Variant::held_bytes).max() else { return };
-        if let Some(limit) = self.demand.note(latest.held_bytes(), largest) {
-            others.iter_mut().filter(|variant| variant.held_bytes() > limit).for_each(Variant::release);
+    /// Notes that the latest plan has run, and frees the staging of far larger ones that no longer do.
+    pub fn note_run(&mut self, steps: u32) {
+        let [latest, others @ ..] = &mut self.loaded[..] else { return };
+        if let Some(left) = &mut latest.steps_before_search {
+            *left = left.saturating_sub(steps.into());
+        }
+        if let Target::Cpu(_) = self.shared.target {
+            return;
+        }
+        let Some(largest) = others.iter().map(|plan| plan.loaded.staging_bytes()).max() else { return };
+        if let Some(limit) = self.demand.note(latest.loaded.staging_bytes(), largest) {
+            let idle = others.iter_mut().filter(|plan| plan.loaded.staging_bytes() > limit);
+            idle.for_each(|plan| plan.loaded.release_staging());
         }
     }
 
     /// Makes the plan for these inputs the latest, compiling it if need be.
-    pub fn select(&mut self, given: Given<'_>, is_launch: bool, state: &State) -> Result<()> {
-        let is_attached = is_launch && self.variants.iter().any(|variant| variant.is_attached);
-        if self.promote(given, is_attached) {
-            return Ok(());
+    pub fn select(&mut self, given: Given<'_>, is_launch: bool) -> Result<()> {
+        let is_attached = is_launch && self.shared.sink_ports.is_some();
+        if is_attached || self.shared.source.is_none() {
+            return self.select_only(given, is_attached);
         }
-        let Some(model) = self.model.as_ref().filter(|_| !is_attached) else {
-            let only = || invalid!("the only plan uses its sink's queues and arrays, so launch it instead");
-            let candidate = self.variants.iter().find(|variant| variant.is_attached == is_attached);
-            return candidate.ok_or_else(only)?.signature.check_inputs(given);
+        let serves = |plan: &LoadedPlan| {
+            !plan.is_attached() && self.shared.serves(&plan.cached, given, self.latest_inputs())
         };
-        let bindings = self.bindings(model, given, state)?;
-        let streams = self.streams.min(self.device.available_streams() + self.spare_streams()).max(1);
-        let model = model.clone();
-        first_that_fits(halving(streams), |streams| {
-            let draft = Draft::lower(&model, &bindings, &self.options, &self.device, streams)?;
-            self.add(draft, false, Some(state)).map(drop).context(|| "planning for other inputs")
-        })
-    }
-
-    /// Makes the plan for these inputs the latest, if there is one already.
-    pub fn promote(&mut self, given: Given<'_>, is_attached: bool) -> bool {
-        let fits = |variant: &Variant| variant.is_attached == is_attached && variant.signature.accepts(given);
-        self.variants.iter().position(fits).inspect(|&at| self.variants[..=at].rotate_right(1)).is_some()
-    }
-
-    fn bindings(&self, model: &Model, given: Given<'_>, state: &State) -> Result<Bindings> {
-        let constants = self.options.bindings.constants.clone();
-        let mut examples: Tensors =
-            state.types().map(|(name, ty)| Ok((name, Tensor::zeros(ty)?))).collect::<Result<_>>()?;
-        let names = model.inputs().iter().map(|input| &input.name);
-        let names: Vec<_> =
-            names.filter(|name| constants.get(name).or(examples.get(name)).is_none()).collect();
-        given.check_names(names.iter().copied())?;
-        for (position, name) in names.into_iter().enumerate() {
-            let usual =
-                self.latest().signature.inputs.iter().find(|(other, _)| other == name).map(|(_, ty)| ty);
-            examples.insert(
-                name,
-                given.get(position, name).expect("the names were checked").example(name, usual)?,
-            );
+        let Some(position) = self.loaded.iter().position(serves) else {
+            return self.add(given, PlanKind::Quick);
+        };
+        self.turn_to(position);
+        if self.latest_mut().steps_before_search.take_if(|left| *left == 0).is_some() {
+            // The quick plan is as right as ever if this fails, as it may for want of memory.
+            _ = self.add(given, PlanKind::Thorough);
         }
-        Ok(Bindings { dims: Vec::new(), examples, constants, ..self.options.bindings })
+        Ok(())
     }
 
-    /// The position of the plan that has gone unused for longest, if one may be dropped.
-    fn stalest(&self) -> Option<usize> {
-        self.variants.iter().rposition(|variant| !variant.is_attached).filter(|&position| position > 0)
+    /// Makes a loaded plan for runs the latest, if one `is_wanted`.
+    pub fn promote(&mut self, is_wanted: impl Fn(&CompiledPlan) -> bool) -> bool {
+        let position = self.loaded.iter().position(|plan| !plan.is_attached() && is_wanted(plan.compiled()));
+        position.inspect(|&position| self.turn_to(position)).is_some()
     }
 
-    fn spare_streams(&self) -> usize {
-        self.variants
-            .iter()
-            .skip(1)
-            .filter(|variant| !variant.is_attached)
-            .map(|variant| variant.plan.streams())
-            .sum()
-    }
-
-    fn add(&mut self, mut draft: Draft, is_attached: bool, state: Option<&State>) -> Result<Vec<TensorType>> {
-        let sink = self.options.sink.as_ref();
-        let attached = sink.filter(|_| is_attached);
-        attached.map_or(Ok(()), |sink| sink.add_collectors(&mut draft, &self.device))?;
-        let types = draft.pair(&self.options.pairs)?;
-        ensure!(
-            state.is_none_or(|state| state.types().map(|(_, ty)| ty).eq(&types)),
-            "the state would have other shapes"
-        );
-        attached.map_or(Ok(()), |sink| sink.add_fetch(&mut draft, &self.device, &self.ending))?;
-        let steps = sink.filter(|sink| sink.adds_kernels() == is_attached).map_or(1, |sink| sink.size);
-        let (plan, mut code, signature) = draft.plan(&self.device, steps, &self.options)?;
-
-        self.constants.share(&mut code, self.model.is_some());
-        while let Some(stalest) = self.stalest().filter(|_| plan.streams() > self.device.available_streams())
-        {
-            self.variants.remove(stalest);
+    /// As [`select`](Self::select), where no other plan can be made.
+    fn select_only(&mut self, given: Given<'_>, is_attached: bool) -> Result<()> {
+        let Some(position) = self.loaded.iter().position(|plan| plan.is_attached() == is_attached) else {
+            return Err(invalid!("the only plan uses its sink's queues and arrays, so launch it instead"));
+        };
+        let ports = &self.loaded[position].compiled().inputs;
+        if !given.fits(ports) {
+            given.check(ports)?;
         }
-        let feed = attached.and_then(|sink| sink.feed.as_ref()).map(|(queue, _)| queue);
-        let fetches = Fetches::watch(&plan, &mut code, feed, &self.ending);
-        let tuning = self.options.tuning;
-        self.variants
-            .insert(0, Variant::load(&self.device, plan, code, tuning, signature, fetches, is_attached)?);
-        while let Some(stalest) =
-            self.stalest().filter(|_| self.variants.len() - 1 > self.options.further_plans)
-        {
-            self.variants.remove(stalest);
-        }
-        self.made += 1;
-        Ok(types)
+        self.turn_to(position);
+        Ok(())
     }
-}
 
-/// The constants that the plans use, by their length and first bytes.
-#[derive(Default)]
-struct Constants(HashMap<(usize, Vec<u8>), Vec<Weak<Home>>>);
-
-impl Constants {
-    const KEY_BYTES: usize = 32;
-
-    /// Swaps each constant for an equal one that is already held, if `may_repeat`.
-    fn share(&mut self, code: &mut Code, may_repeat: bool) {
-        self.0.retain(|_, homes| {
-            homes.retain(|home| home.strong_count() > 0);
-            !homes.is_empty()
-        });
-        for home in &mut code.homes {
-            let Some(bytes) = home.constant_bytes() else { continue };
-            let alike =
-                self.0.entry((bytes.len(), bytes[..bytes.len().min(Self::KEY_BYTES)].to_vec())).or_default();
-            let is_equal = |other: &Arc<Home>| other.is_like(home) && other.constant_bytes() == Some(bytes);
-            let equal = alike.iter().filter(|_| may_repeat).filter_map(Weak::upgrade).find(is_equal);
-            let own = std::mem::replace(home, Home::Arena);
-            *home = Home::Shared(equal.unwrap_or_else(|| {
-                let own = Arc::new(own);
-                alike.push(Arc::downgrade(&own));
-                own
-            }));
+    fn turn_to(&mut self, position: usize) {
+        if position > 0 {
+            self.loaded[..=position].rotate_right(1);
+            self.shared.cache.touch(&self.latest().cached);
+            self.turn += 1;
         }
     }
 
-    fn bytes(&self) -> u64 {
-        let held = self
-            .0
-            .iter()
-            .map(|(&(len, _), homes)| len * homes.iter().filter(|home| home.strong_count() > 0).count());
-        held.sum::<usize>() as u64
+    /// The shapes that bare slices are taken to have.
+    fn latest_inputs(&self) -> &[Port] {
+        if self.is_on_trial() { &[] } else { &self.latest().compiled().inputs }
+    }
+
+    fn add(&mut self, given: Given<'_>, kind: PlanKind) -> Result<()> {
+        let stream_limit = (self.streams.len() + self.shared.device.available_streams()).max(1);
+        let request = Request {
+            given,
+            latest: self.latest_inputs(),
+            state: &self.latest().compiled().state,
+            stream_limit,
+            kind,
+        };
+        let cached = self.shared.plan_for(request)?;
+        self.load(cached)
+    }
+
+    fn load(&mut self, cached: Arc<CachedPlan>) -> Result<()> {
+        let (shared, compiled) = (&*self.shared, &cached.compiled);
+        let mut closures = compiled.closures.clone();
+        let sink = shared.attached_sink().filter(|_| cached.kind == PlanKind::Attached);
+        if let Some((sink, ports)) = sink {
+            closures.extend(sink.closures(ports, &shared.device, &self.ending)?);
+        }
+        let fetches =
+            Fetches::watch(compiled, &mut closures, sink.and_then(|(sink, _)| sink.queue()), &self.ending);
+        let linked = LinkedPlan::new(Arc::clone(compiled), closures)?;
+        let loaded = shared.device.driver()?.load(&mut self.streams, linked, shared.options.tuning)?;
+
+        let steps = WORK_BEFORE_SEARCH / compiled.plan.graph().total_cost().max(1);
+        let steps_before_search = (cached.kind == PlanKind::Quick).then_some(steps.max(2));
+        shared.cache.touch(&cached);
+        self.loaded.retain(|plan| !plan.cached.is_evicted());
+        self.loaded.insert(0, LoadedPlan { cached, loaded, fetches, steps_before_search });
+        self.turn += 1;
+        let is_limited = shared.options.further_plans.is_none() && !matches!(shared.target, Target::Cpu(_));
+        if is_limited && self.loaded.len() > LOADED_OFF_THE_CPU {
+            let stalest = self.loaded.iter().rposition(|plan| !plan.is_attached());
+            self.loaded.remove(stalest.expect("only one plan is attached"));
+        }
+        Ok(())
     }
 }

@@ -27,12 +27,23 @@ pub struct MemorySizes {
 impl Executable {
     /// How much memory of each class it uses.
     pub fn memory(&self) -> MemorySizes {
-        let own = self.features.as_ref().filter(|_| !self.plans.options.shares_features);
+        let own = self.features.as_ref().filter(|_| !self.plans.shared.options.shares_features);
         MemorySizes {
-            constant_bytes: self.plans.constant_bytes(),
-            parameter_bytes: self.state.types().map(|(_, ty)| ty.bytes() as u64).sum(),
+            constant_bytes: self
+                .plans
+                .held()
+                .iter()
+                .flat_map(|plan| plan.compiled.constants())
+                .map(|constant| (constant.id(), constant.ty().bytes() as u64))
+                .collect::<std::collections::HashMap<_, _>>()
+                .values()
+                .sum(),
+            parameter_bytes: self.state.tensors.iter().map(|tensor| tensor.ty().bytes() as u64).sum(),
             feature_bytes: self.plan().arena_bytes().max(own.map_or(0, Features::bytes)),
-            output_bytes: self.plans.output_bytes(),
+            output_bytes: self
+                .results
+                .held_bytes()
+                .max(super::results::output_bytes(&self.plans.latest().compiled().outputs)),
             staging_bytes: self.plans.staging_bytes(),
         }
     }
@@ -71,7 +82,7 @@ impl FeatureRegion {
     pub fn lend<'a>(&'a mut self, executable: &'a mut Executable) -> Result<Loan<'a>> {
         self.device.check_owns("executable", executable.device())?;
         ensure!(
-            executable.plans.options.shares_features,
+            executable.plans.shared.options.shares_features,
             "the executable has its own features; compile it with shared_features"
         );
         self.features
@@ -112,7 +123,9 @@ impl DerefMut for Loan<'_> {
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
         // The borrower may have been swapped for any other executable, whose arena is not the region's to take.
-        if self.executable.plans.options.shares_features && *self.executable.device() == self.region.device {
+        if self.executable.plans.shared.options.shares_features
+            && *self.executable.device() == self.region.device
+        {
             self.region.features = self.executable.features.take();
         }
     }

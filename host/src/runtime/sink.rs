@@ -4,22 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anabranch_core::{Access, BufferKind, KernelRole};
-
 use super::launch::End;
-use crate::compile::draft::{Draft, copy_cost, whole};
+use crate::compile::SinkPorts;
 use crate::device::containers::{Spare, TensorArray, TensorQueue};
 use crate::device::{Device, Identity};
 use crate::error::{Error, ErrorKind, Result, ensure, failure};
-use crate::lower::{Operands, Routine};
+use crate::lower::{Closure, Operands, Port};
 use crate::sync::{Mutex, lock};
-use crate::tensor::{Form, Lender, TensorType};
+use crate::targets::Lowered;
+use crate::tensor::{Form, Lender};
 
 /// A kernel that waits for a queue looks this often for a reason to give up.
 const SLICE: Duration = Duration::from_millis(20);
-
-/// The cost of using a container, beyond the copy.
-const CONTAINER_COST: u64 = 100;
 
 /// The settings of a loop that stays on the device, for [`CompileOptions::sink`](crate::CompileOptions::sink).
 ///
@@ -98,10 +94,15 @@ impl Sink {
 
     /// Whether its steps do more than a run does.
     pub(super) fn adds_kernels(&self) -> bool {
-        self.feed.is_some() || self.stop.is_some() || !self.arrays.is_empty() || !self.queues.is_empty()
+        self.fetches() || !self.arrays.is_empty() || !self.queues.is_empty()
     }
 
-    pub(super) fn add_collectors(&self, draft: &mut Draft, device: &Device) -> Result<()> {
+    pub(super) fn queue(&self) -> Option<&TensorQueue> {
+        self.feed.as_ref().map(|(queue, _)| queue)
+    }
+
+    /// Adds its kernels to `program`.
+    pub(super) fn attach(&self, program: &mut Lowered) -> Result<SinkPorts> {
         // Two kernels that appended to one container would have no order.
         let handles = self.arrays.iter().map(|(_, array)| array.id().to_bits());
         let handles: Vec<_> =
@@ -110,86 +111,70 @@ impl Sink {
             (0..handles.len()).all(|at| !handles[..at].contains(&handles[at])),
             "a step cannot collect into one array or queue twice"
         );
-        for (name, array) in &self.arrays {
-            let ((buffer, ty), array) = (draft.output(name)?, array.clone());
+        let arrays =
+            self.arrays.iter().map(|(name, _)| (format!("collect {name}"), std::slice::from_ref(name)));
+        let queues =
+            self.queues.iter().map(|(names, _)| (format!("forward {}", names.join(", ")), &names[..]));
+        let fed = self.feed.as_ref().map_or(&[][..], |(_, names)| names);
+        SinkPorts::attach(program, &Vec::from_iter(arrays.chain(queues)), self.fetches().then_some(fed))
+    }
+
+    /// The code of those kernels, for one executable.
+    pub(super) fn closures(
+        &self,
+        ports: &SinkPorts,
+        device: &Device,
+        ending: &Ending,
+    ) -> Result<Vec<Closure>> {
+        let (to_arrays, to_queues) = ports.collected.split_at(self.arrays.len());
+        let mut closures = Vec::new();
+        for ((name, array), outputs) in self.arrays.iter().zip(to_arrays) {
+            let (ty, array) = (&outputs[0].ty, array.clone());
             device.check_owns("array", array.device())?;
             ensure!(
-                ty == *array.element(),
+                ty == array.element(),
                 "output {name:?} is {ty}, but its array holds {}",
                 array.element()
             );
             let form = Form::flat(ty.dtype());
-            let push = move |operands: &mut Operands<'_>| {
+            closures.push(Closure::blocking(move |operands| {
                 Identity::excused(|| array.push(operands.read(form).bytes()))
-            };
-            let cost = CONTAINER_COST + copy_cost([&ty]);
-            draft.add_kernel(
-                &format!("collect {name}"),
-                cost,
-                [Access::read(buffer, whole(&ty))],
-                Routine::Blocking(Box::new(push)),
-            );
+            }));
         }
-        for (names, queue) in &self.queues {
-            let outputs = names.iter().map(|name| draft.output(name)).collect::<Result<Vec<_>>>()?;
-            check_queue(device, queue, names, outputs.iter().map(|(_, ty)| ty))?;
-            let reads = outputs.iter().map(|(buffer, ty)| Access::read(*buffer, whole(ty)));
-            let (cost, spare, patience) =
-                (CONTAINER_COST + copy_cost(queue.types()), Mutex::new(Spare::new(queue)?), self.patience);
-            let put = Routine::Blocking(Box::new(move |operands| put(&mut lock(&spare), patience, operands)));
-            draft.add_kernel(&format!("forward {}", names.join(", ")), cost, reads, put);
+        let patience = self.patience;
+        for ((_, queue), outputs) in self.queues.iter().zip(to_queues) {
+            let spare = Mutex::new(spare_for(device, queue, outputs)?);
+            closures.push(Closure::blocking(move |operands| put(&mut lock(&spare), patience, operands)));
         }
-        Ok(())
+        if self.fetches() {
+            let spare =
+                Mutex::new(self.queue().map(|queue| spare_for(device, queue, &ports.fed)).transpose()?);
+            let (stop, ending) = (self.stop.clone(), Arc::clone(ending));
+            closures.push(Closure::blocking(move |operands| {
+                if let Some(end) = fetch(lock(&spare).as_mut(), patience, stop.as_deref(), operands)? {
+                    *lock(&ending) = Some(end);
+                    operands.end_data();
+                }
+                Ok(())
+            }));
+        }
+        Ok(closures)
     }
 
-    pub(super) fn add_fetch(&self, draft: &mut Draft, device: &Device, ending: &Ending) -> Result<()> {
-        let (queue, names) = self.feed.clone().unzip();
-        if queue.is_none() && self.stop.is_none() {
-            return Ok(());
-        }
-        let names = names.unwrap_or_default();
-        let inputs = names
-            .iter()
-            .map(|name| draft.claim_input(name, BufferKind::Feature))
-            .collect::<Result<Vec<_>>>()?;
-        let types = || inputs.iter().map(|(_, ty)| ty);
-        queue.iter().try_for_each(|queue| check_queue(device, queue, &names, types()))?;
-
-        let (patience, stop, ending) = (self.patience, self.stop.clone(), Arc::clone(ending));
-        let spare = Mutex::new(queue.as_ref().map(Spare::new).transpose()?);
-        let fetch = move |operands: &mut Operands<'_>| {
-            if let Some(end) = fetch(lock(&spare).as_mut(), patience, stop.as_deref(), operands)? {
-                *lock(&ending) = Some(end);
-                operands.end_data();
-            }
-            Ok(())
-        };
-        let writes = inputs.iter().map(|(buffer, ty)| Access::write(*buffer, whole(ty)));
-        draft.add_kernel(
-            "fetch",
-            CONTAINER_COST + copy_cost(types()),
-            writes,
-            Routine::Blocking(Box::new(fetch)),
-        );
-        draft.graph.set_last_role(KernelRole::Fetch);
-        let last = draft.graph.kernels() - 1;
-        draft.sort_kernels(|kernel| kernel != last)
+    fn fetches(&self) -> bool {
+        self.feed.is_some() || self.stop.is_some()
     }
 }
 
-fn check_queue<'a>(
-    device: &Device,
-    queue: &TensorQueue,
-    names: &[String],
-    types: impl Iterator<Item = &'a TensorType>,
-) -> Result<()> {
+/// A way into or out of `queue`, whose items must be like `ports`.
+fn spare_for(device: &Device, queue: &TensorQueue, ports: &[Port]) -> Result<Spare> {
     device.check_owns("queue", queue.device())?;
-    let held = queue.types();
+    let (held, names) = (queue.types(), Vec::from_iter(ports.iter().map(|port| &port.name)));
     ensure!(names.len() == held.len(), "the queue's items have {} tensor(s), for {names:?}", held.len());
-    for ((name, ty), held) in names.iter().zip(types).zip(held) {
+    for (Port { name, ty, .. }, held) in ports.iter().zip(held) {
         ensure!(ty == held, "{name:?} is {ty}, but its queue holds {held}");
     }
-    Ok(())
+    Spare::new(queue)
 }
 
 /// The timeouts of the successive waits that make up `patience`; there is at least one.

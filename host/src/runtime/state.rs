@@ -9,7 +9,7 @@ use crate::device::{Device, DeviceTensor, Event, Work};
 use crate::error::{Context, Result, ensure, failure, invalid};
 use crate::frontend::Model;
 use crate::sync::{Mutex, lock};
-use crate::tensor::{Tensor, TensorType, Tensors};
+use crate::tensor::{Tensor, Tensors};
 
 /// What an executable tells its [hooks](Executable::on_update) around each run or launch that changes its state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,7 @@ pub enum Update {
 
 type Hook = Box<dyn FnMut(Update) + Send + Sync>;
 
+#[derive(Clone)]
 struct Init {
     model: Model,
     /// The sink size that it last ran for, with success.
@@ -53,7 +54,7 @@ pub(super) struct State {
     names: Vec<String>,
     pub tensors: Vec<DeviceTensor>,
     /// What the tensors started as.
-    start: Vec<Tensor>,
+    pub start: Vec<Tensor>,
     /// The positions of those that a failure may have left half updated.
     half_updated: BTreeSet<usize>,
     /// Whether a reset has asked for those to start again.
@@ -83,8 +84,22 @@ impl State {
         })
     }
 
-    pub fn types(&self) -> impl Iterator<Item = (&String, &TensorType)> {
-        self.names.iter().zip(self.tensors.iter().map(DeviceTensor::ty))
+    /// A copy of the state as it is now, with no hooks.
+    pub fn fork(&self, device: &Device) -> Result<Self> {
+        Ok(Self {
+            names: self.names.clone(),
+            tensors: self
+                .tensors
+                .iter()
+                .map(|tensor| device.upload(&tensor.snapshot()?))
+                .collect::<Result<_>>()?,
+            start: self.start.clone(),
+            half_updated: self.half_updated.clone(),
+            init: self.init.clone(),
+            copied: None,
+            hooks: Vec::new(),
+            ..*self
+        })
     }
 
     /// Makes the state ready to be read or updated.
@@ -176,7 +191,7 @@ impl State {
 impl Executable {
     /// A copy of the state, by name.
     pub fn state(&mut self) -> Result<Tensors> {
-        self.state.prepare(&self.plans.device, self.sink_size)?;
+        self.state.prepare(&self.plans.shared.device, self.sink_size)?;
         self.state
             .names
             .iter()
@@ -187,7 +202,7 @@ impl Executable {
 
     /// Replaces some of the state. If a name or a type is wrong, none of it is replaced.
     pub fn set_state(&mut self, values: &Tensors) -> Result<()> {
-        self.state.initialise(&self.plans.device, self.sink_size).and_then(|()| self.state.set(values))
+        self.state.initialise(&self.plans.shared.device, self.sink_size).and_then(|()| self.state.set(values))
     }
 
     /// Makes the [init graph](CompileOptions::init) run again before the state is next used. Any other piece that
@@ -219,7 +234,7 @@ impl Executable {
         &mut self,
         receive: impl FnOnce(Tensors) + Send + 'static,
     ) -> Result<Arc<Event>> {
-        self.state.prepare(&self.plans.device, self.sink_size)?;
+        self.state.prepare(&self.plans.shared.device, self.sink_size)?;
         let (stream, copied) = (self.device().copy_stream()?, Arc::new(self.device().create_held_event()?));
         // The copy stream may be another one by now, and only the latest event is waited for.
         self.state.copied.iter().try_for_each(|earlier| stream.queue_wait(earlier, false))?;

@@ -1,6 +1,50 @@
-//! What a program can be compiled for.
+//! What a program can be compiled for. A target is a description, so lowering needs no open device.
 
 pub(crate) mod acl;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod reference;
+
+use crate::error::Result;
+use crate::ir::Program;
+use crate::lower::LoweredProgram;
+
+#[derive(Clone)]
+pub(crate) enum Target {
+    Cpu(cpu::Target),
+    Cuda(cuda::Target),
+    Acl(acl::Target),
+    Reference,
+}
+
+/// A kernel of any target's. A device runs only those of its own.
+pub(crate) enum TargetKernel {
+    Cpu(cpu::Kernel),
+    Cuda(Box<cuda::Kernel>),
+    Acl(Box<acl::Kernel>),
+    Reference(Box<reference::Kernel>),
+}
+
+pub(crate) type Lowered = LoweredProgram<TargetKernel>;
+
+impl Target {
+    /// Cuts the program into kernels, in the target's own layout, for at most `streams` streams.
+    pub fn lower(&self, program: &Program, streams: usize) -> Result<Lowered> {
+        match self {
+            Self::Cpu(target) => target.lower(program, streams),
+            Self::Cuda(target) => target.lower(program),
+            Self::Acl(target) => target.lower(program),
+            Self::Reference => reference::lower(program),
+        }
+    }
+
+    /// The bytes that kernels may touch in a buffer of so many.
+    pub fn padded(&self, bytes: u64) -> u64 {
+        if let Self::Acl(_) = self { acl::padded(bytes) } else { bytes }
+    }
+
+    /// How many streams a lowered program of this total cost can keep usefully busy.
+    pub fn useful_streams(&self, cost: u64) -> usize {
+        if let Self::Cpu(_) = self { cpu::useful_streams(cost) } else { usize::MAX }
+    }
+}

@@ -1,127 +1,81 @@
-//! Makes each instruction one kernel, which runs its plain evaluation on row-major buffers. It shares nothing with
-//! the CPU's tuned kernels, so each checks the other.
+//! The simulator's target. Each instruction is one kernel, which runs the reference evaluation on row-major buffers.
+//! It shares nothing with the CPU's tuned kernels, so each checks the other.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use anabranch_core::{Access, BufferId, Region};
 
-use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
-
+use super::{Lowered, TargetKernel};
 use crate::error::Result;
-use crate::ir::{CustomKernel, Function, Op, Program, Value, ViewOp, reference};
-use crate::lower::{Code, Home, Routine};
-use crate::plan::KernelGraph;
-use crate::tensor::{ALIGNMENT, Form, Lender, TensorType};
+use crate::ir::reference::Evaluator;
+use crate::ir::{Instruction, Op, Program, ViewOp};
+use crate::lower::{Builder, KernelOp, LoweredProgram, Lowering, Operands};
+use crate::tensor::{ALIGNMENT, DType, Form, Lender, TensorType};
 
 /// Costs are nanoseconds on an imagined accelerator.
 const LAUNCH_COST: u64 = 1_000;
 const WAIT_COST: u64 = 100;
 const OPERATIONS_PER_NANOSECOND: u64 = 16;
 
-struct Lowering<'a> {
-    program: &'a Program,
-    graph: KernelGraph,
-    code: Code,
-    buffers: HashMap<Value, BufferId>,
-    /// The outputs of each custom operator.
-    results: HashMap<Value, Vec<BufferId>>,
+/// Reads each input whole, and then writes the output.
+pub(crate) struct Kernel {
+    evaluator: Evaluator,
+    inputs: Vec<DType>,
+    output: DType,
 }
 
-pub(crate) fn lower(program: &Program) -> Result<(KernelGraph, Code)> {
-    let graph = KernelGraph::new(ALIGNMENT as u64, WAIT_COST);
-    let mut lowering =
-        Lowering { program, graph, code: Code::default(), buffers: HashMap::new(), results: HashMap::new() };
-    for &(ref name, value) in &program.inputs {
-        let buffer = lowering.add_buffer(name, program.ty(value), BufferKind::Input, Home::Caller);
-        lowering.buffers.insert(value, buffer);
-        lowering.code.inputs.push(buffer);
+impl Kernel {
+    pub fn run(&self, operands: &mut Operands<'_>) -> Result<()> {
+        let inputs: Vec<_> =
+            self.inputs.iter().map(|&dtype| operands.read(Form::flat(dtype)).bytes()).collect();
+        self.evaluator.run(&inputs, operands.write(Form::flat(self.output)).bytes(), 0)
     }
-    for inst in &program.instructions {
-        let name = program.name(inst.output);
-        let buffer = match &inst.op {
-            Op::View(ViewOp::Reshape(_)) => lowering.buffer(inst.inputs[0]),
-            Op::CustomResult(number) => lowering.results[&inst.inputs[0]][*number],
-            Op::Custom(kernel) => {
-                let results = lowering.add_custom(name, kernel, &inst.inputs);
-                lowering.results.insert(inst.output, results);
-                continue;
-            }
-            op => {
-                let buffer =
-                    lowering.add_buffer(name, program.ty(inst.output), BufferKind::Feature, Home::Arena);
-                lowering.add_kernel(name, op, &inst.inputs, (buffer, inst.output)).map(|()| buffer)?
-            }
+}
+
+/// An operand is all of a buffer.
+type Operand = (BufferId, Region);
+
+struct Reference<'a>(Builder<'a, TargetKernel, Operand>);
+
+pub(super) fn lower(program: &Program) -> Result<Lowered> {
+    Reference(Builder::new(program, LoweredProgram::new(ALIGNMENT as u64, WAIT_COST), LAUNCH_COST)).lower()
+}
+
+impl<'a> Lowering<'a> for Reference<'a> {
+    type Kernel = TargetKernel;
+    type Operand = Operand;
+
+    fn builder(&mut self) -> &mut Builder<'a, TargetKernel, Operand> {
+        &mut self.0
+    }
+
+    fn whole(&mut self, buffer: BufferId, ty: &TensorType) -> Operand {
+        (buffer, Region::new(0, ty.bytes() as u64))
+    }
+
+    fn instruction(&mut self, inst: &Instruction) -> Result<Operand> {
+        if let Op::View(ViewOp::Reshape(_)) = inst.op {
+            return Ok(self.operand(inst.inputs[0]));
+        }
+        let ir = self.0.ir;
+        let (inputs, output): (Vec<_>, _) =
+            (inst.inputs.iter().map(|&input| ir.ty(input)).collect(), ir.ty(inst.output));
+        let reads = inst.inputs.iter().map(|&input| self.operand(input));
+        let mut accesses: Vec<_> = reads.map(|(buffer, region)| Access::read(buffer, region)).collect();
+        let buffer = self.0.add_feature("", output.bytes());
+        let (_, region) = self.whole(buffer, output);
+        accesses.push(Access::write(buffer, region));
+
+        let cost = inst.op.operations(&inputs, output) / OPERATIONS_PER_NANOSECOND;
+        let evaluator = Evaluator::new(&inst.op, &inputs)?;
+        let kernel = Kernel {
+            evaluator,
+            inputs: inputs.iter().map(|ty| ty.dtype()).collect(),
+            output: output.dtype(),
         };
-        lowering.buffers.insert(inst.output, buffer);
-    }
-    for &(ref name, value) in &program.outputs {
-        let buffer = lowering.add_buffer(name, program.ty(value), BufferKind::Output, Home::Caller);
-        let copy = Op::Map(Function::Cast(program.ty(value).dtype()));
-        lowering.add_kernel(&format!("{name} to the caller"), &copy, &[value], (buffer, value))?;
-        lowering.code.outputs.push(buffer);
-    }
-    Ok((lowering.graph, lowering.code))
-}
-
-fn all(ty: &TensorType) -> Region {
-    Region::new(0, ty.bytes() as u64)
-}
-
-impl Lowering<'_> {
-    fn add_buffer(&mut self, name: &str, ty: &TensorType, kind: BufferKind, home: Home) -> BufferId {
-        self.code.homes.push(home);
-        self.graph.add_buffer(name, Buffer::new(kind, ty.bytes() as u64))
+        self.0.add_kernel(KernelOp::Target(TargetKernel::Reference(kernel.into())), cost, accesses);
+        Ok((buffer, region))
     }
 
-    fn buffer(&mut self, value: Value) -> BufferId {
-        if let (false, Some(tensor)) = (self.buffers.contains_key(&value), self.program.known(value)) {
-            let home = Home::Weight(tensor.clone());
-            let buffer = self.add_buffer(self.program.name(value), tensor.ty(), BufferKind::Constant, home);
-            self.buffers.insert(value, buffer);
-        }
-        self.buffers[&value]
-    }
-
-    fn reads(&mut self, inputs: &[Value]) -> Vec<Access> {
-        inputs.iter().map(|&input| Access::read(self.buffer(input), all(self.program.ty(input)))).collect()
-    }
-
-    fn add_custom(&mut self, name: &str, kernel: &Arc<CustomKernel>, inputs: &[Value]) -> Vec<BufferId> {
-        let (mut accesses, mut results) = (self.reads(inputs), Vec::new());
-        for ty in &kernel.outputs {
-            let buffer = self.add_buffer(name, ty, BufferKind::Feature, Home::Arena);
-            accesses.push(Access::write(buffer, all(ty)));
-            results.push(buffer);
-        }
-        self.graph.add_kernel(name, kernel.nanoseconds.saturating_add(LAUNCH_COST), StreamSet::ALL, accesses);
-        let forms: Vec<_> = inputs.iter().map(|&input| Form::flat(self.program.ty(input).dtype())).collect();
-        let kernel = Arc::clone(kernel);
-        self.code.routines.push(Routine::general(move |operands| kernel.run(operands, &forms)));
-        results
-    }
-
-    fn add_kernel(
-        &mut self,
-        name: &str,
-        op: &Op,
-        inputs: &[Value],
-        (target, like): (BufferId, Value),
-    ) -> Result<()> {
-        let program = self.program;
-        let mut accesses = self.reads(inputs);
-        accesses.push(Access::write(target, all(program.ty(like))));
-
-        let (types, output): (Vec<_>, _) =
-            (inputs.iter().map(|&input| program.ty(input)).collect(), program.ty(like));
-        let work = op.operations(&types, output);
-        self.graph.add_kernel(name, LAUNCH_COST + work / OPERATIONS_PER_NANOSECOND, StreamSet::ALL, accesses);
-
-        let routine = reference::Evaluator::new(op, &types)?;
-        let (reads, write): (Vec<_>, _) =
-            (types.iter().map(|ty| Form::flat(ty.dtype())).collect(), Form::flat(output.dtype()));
-        self.code.routines.push(Routine::general(move |operands| {
-            let inputs: Vec<_> = reads.iter().map(|&form| operands.read(form).bytes()).collect();
-            routine.run(&inputs, operands.write(write).bytes(), 0)
-        }));
-        Ok(())
+    fn materialize(&mut self, operand: &Operand) -> Result<Operand> {
+        Ok(*operand)
     }
 }

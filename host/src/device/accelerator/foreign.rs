@@ -7,7 +7,7 @@ use crate::device::backend::Raw;
 use crate::device::work::{Body, Launcher, Name, Work};
 use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{BoxedError, Error, Result, catching_panics, unsupported};
-use crate::lower::Routine;
+use crate::lower::Closure;
 
 /// A node of a plan.
 #[derive(Clone)]
@@ -20,8 +20,8 @@ pub(in crate::device) struct Foreign {
 }
 
 impl Foreign {
-    pub fn into_routine(self) -> Routine {
-        Routine::Native(Box::new(self))
+    pub fn into_closure(self) -> Closure {
+        Closure::Native(Arc::new(self))
     }
 }
 
@@ -31,10 +31,10 @@ fn launcher(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync +
     })
 }
 
-impl Routine {
-    pub(crate) fn raw(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static) -> Self {
-        Foreign { launch: launcher(call), owner: None, obstacle: None }.into_routine()
-    }
+pub(crate) fn raw_closure(
+    call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static,
+) -> Closure {
+    Foreign { launch: launcher(call), owner: None, obstacle: None }.into_closure()
 }
 
 /// # Safety

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use anabranch_core::DeviceInfo;
 pub(super) use foreign::Foreign;
+pub(crate) use foreign::raw_closure;
 pub(super) use objects::{Allocation, Event, Pinned, Stream};
 use queue::Queue;
 pub(super) use replay::{Captured, Engine, Feed, Native, Recorder, Ring, RingNeeds};
@@ -26,13 +27,13 @@ use transfer::Transfers;
 use super::backend::{Backend, Identity, Loaded, Progress, Raw, Remote, Request, Resource, Tuning};
 use super::threads::Threads;
 use super::work::Label;
-use super::{Device, EventFlags, StreamFlags};
+use super::{EventFlags, StreamFlags};
+use crate::compile::LinkedPlan;
+use crate::device::Reservation;
 use crate::error::{Result, failure};
-use crate::ir::Program;
-use crate::lower::Code;
-use crate::plan::{KernelGraph, Plan};
 use crate::signal::deadline_after;
 use crate::sync::{Mutex, lock};
+use crate::targets::Target;
 
 /// An Inception block has four branches.
 const DEFAULT_STREAMS: usize = 4;
@@ -184,10 +185,6 @@ impl Backend for Accelerator {
         Ok(address)
     }
 
-    fn padded(&self, bytes: u64) -> u64 {
-        (self.profile.padded)(bytes)
-    }
-
     fn remote(&self) -> Option<&dyn Remote> {
         Some(self)
     }
@@ -268,12 +265,12 @@ impl Backend for Accelerator {
         self.threads.lane(stream).map(|lane| drop(lane.take_failure()))
     }
 
-    fn lower(&self, program: &Program, _: usize, tuning: Tuning) -> Result<(KernelGraph, Code)> {
-        self.vendor.lower(program, tuning)
+    fn target(&self, tuning: Tuning) -> Result<Target> {
+        Ok(self.vendor.target(tuning))
     }
 
-    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code, tuning: Tuning) -> Result<Box<dyn Loaded>> {
-        Ok(Box::new(replay::LoadedPlan::new(self, device, plan, code, tuning)?))
+    fn load(&self, streams: &mut Reservation, plan: LinkedPlan, tuning: Tuning) -> Result<Box<dyn Loaded>> {
+        Ok(Box::new(replay::LoadedPlan::new(self, streams, plan, tuning)?))
     }
 }
 

@@ -6,12 +6,11 @@ use std::time::Duration;
 use anabranch_core::DeviceInfo;
 
 use super::replay::Native;
+use crate::compile::CompiledPlan;
 use crate::device::StreamFlags;
 use crate::device::backend::{Raw, Tuning};
 use crate::error::Result;
-use crate::ir::Program;
-use crate::lower::Code;
-use crate::plan::{KernelGraph, Plan};
+use crate::targets::Target;
 
 /// Equal rows at equal distances, alike on both sides of a copy. There is at least one, and it is not empty.
 #[derive(Clone, Copy)]
@@ -87,6 +86,6 @@ pub(in crate::device) struct Profile {
 pub(in crate::device) trait Vendor: std::any::Any + Send + Sync {
     fn runtime(&self) -> Arc<dyn Runtime>;
     fn profile(&self) -> Result<Profile>;
-    fn lower(&self, program: &Program, tuning: Tuning) -> Result<(KernelGraph, Code)>;
-    fn load(&self, plan: &Plan, code: &Code, tuning: Tuning) -> Result<Box<dyn Native>>;
+    fn target(&self, tuning: Tuning) -> Target;
+    fn load(&self, plan: &CompiledPlan, tuning: Tuning) -> Result<Box<dyn Native>>;
 }

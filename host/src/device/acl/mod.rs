@@ -13,10 +13,9 @@ pub use offline::OfflineModel;
 use super::accelerator::{Native, Profile, Runtime, Vendor};
 use super::backend::Tuning;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
+use crate::compile::CompiledPlan;
 use crate::error::Result;
-use crate::ir::Program;
-use crate::lower::Code;
-use crate::plan::{KernelGraph, Plan};
+use crate::targets::{self, Target};
 
 /// The streams that are not counted as ours: captures, copies and CANN's own operators take some.
 const SPARE_STREAMS: usize = 40;
@@ -55,11 +54,11 @@ impl Vendor for Ascend {
         })
     }
 
-    fn lower(&self, program: &Program, tuning: Tuning) -> Result<(KernelGraph, Code)> {
-        crate::targets::acl::lower(program, &self.0, tuning)
+    fn target(&self, tuning: Tuning) -> Target {
+        Target::Acl(targets::acl::Target(Arc::clone(&self.0), tuning))
     }
 
-    fn load(&self, _: &Plan, code: &Code, tuning: Tuning) -> Result<Box<dyn Native>> {
-        Ok(Box::new(replay::Kernels::new(&self.0, code, tuning)?))
+    fn load(&self, plan: &CompiledPlan, tuning: Tuning) -> Result<Box<dyn Native>> {
+        Ok(Box::new(replay::Kernels::new(&self.0, plan, tuning)?))
     }
 }

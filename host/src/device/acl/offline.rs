@@ -11,7 +11,7 @@ use crate::device::Device;
 use crate::device::accelerator::{Accelerator, Foreign};
 use crate::device::work::Launcher;
 use crate::error::{Context, Result, unsupported};
-use crate::lower::Routine;
+use crate::lower::Closure;
 use crate::tensor::TensorType;
 
 /// An `.om` file, as `atc` writes them, loaded on an Ascend card. It runs [by itself](Self::compile), or as
@@ -55,11 +55,11 @@ impl OfflineModel {
         typed(&self.loaded.outputs)
     }
 
-    pub(crate) fn routine(&self) -> Routine {
+    pub(crate) fn closure(&self) -> Closure {
         let (loaded, owner) = (Arc::clone(&self.loaded), Some(Arc::clone(&self.loaded.card) as _));
         // SAFETY: a launcher is given a live stream of its owner's, and operands of the types that were declared.
         let launch = Launcher::new(move |stream, addresses: &[u64]| unsafe { loaded.run(stream, addresses) });
-        Foreign { launch, owner, obstacle: Some("an offline model") }.into_routine()
+        Foreign { launch, owner, obstacle: Some("an offline model") }.into_closure()
     }
 }
 

@@ -5,7 +5,6 @@ mod replay;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::{DeviceInfo, Fixed, InfoCache, StreamSet};
@@ -13,17 +12,14 @@ use anabranch_core::{DeviceInfo, Fixed, InfoCache, StreamSet};
 use super::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource, Tuning};
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT, Threads};
 use super::work::Label;
-use super::{Device, EventFlags, StreamFlags};
+use super::{EventFlags, StreamFlags};
+use crate::compile::LinkedPlan;
+use crate::device::Reservation;
 use crate::error::{Result, failure};
-use crate::ir::Program;
 use crate::kernels::Simd;
-use crate::lower::Code;
-use crate::plan::{KernelGraph, Plan};
 use crate::signal::deadline_after;
 use crate::sync::unpoisoned;
-
-/// With fewer nanoseconds of work than this, a thread loses more to moving data between cores than it gains.
-const LEAST_STREAM_COST: u64 = 12_000;
+use crate::targets::Target;
 
 static INFO: std::sync::Mutex<InfoCache<Fixed<1>>> = std::sync::Mutex::new(InfoCache::new());
 
@@ -135,23 +131,11 @@ impl Backend for Cpu {
         self.threads.lane(stream).map(|lane| drop(lane.take_failure()))
     }
 
-    fn lower(&self, program: &Program, streams: usize, _: Tuning) -> Result<(KernelGraph, Code)> {
-        Simd::requested()?;
-        crate::targets::cpu::lower(program, self.simd, streams)
+    fn target(&self, _: Tuning) -> Result<Target> {
+        Simd::requested().map(|_| Target::Cpu(crate::targets::cpu::Target { simd: self.simd }))
     }
 
-    fn useful_streams(&self, cost: u64) -> usize {
-        usize::try_from(cost / LEAST_STREAM_COST).map_or(usize::MAX, |streams| streams.max(1))
-    }
-
-    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code, _: Tuning) -> Result<Box<dyn Loaded>> {
-        Ok(Box::new(replay::LoadedPlan::new(
-            device,
-            &self.threads,
-            Identity::of(self),
-            plan,
-            code,
-            self.cores(),
-        )?))
+    fn load(&self, streams: &mut Reservation, plan: LinkedPlan, _: Tuning) -> Result<Box<dyn Loaded>> {
+        Ok(Box::new(replay::LoadedPlan::new(streams, &self.threads, Identity::of(self), plan, self.cores())?))
     }
 }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anabranch_core::{BufferId, KernelId, StreamId};
 
 use super::pace::Pace;
-use crate::device::Device;
+use crate::compile::LinkedPlan;
 use crate::device::backend::{Buffers, Identity, Launch, Loaded, Ports};
 use crate::device::hosted::Memory;
 use crate::device::reservation::Reservation;
 use crate::device::threads::{Kernels, Replayer, Threads};
 use crate::error::Result;
-use crate::lower::{Code, Status};
+use crate::lower::Status;
 use crate::plan::Plan;
 
 pub(super) struct LoadedPlan {
@@ -21,28 +21,23 @@ pub(super) struct LoadedPlan {
     /// `None` unless the streams may share threads.
     pace: Option<Pace>,
     cores: usize,
-    _reservation: Reservation,
 }
 
 impl LoadedPlan {
     pub fn new(
-        device: &Device,
+        reservation: &mut Reservation,
         threads: &Threads,
         identity: Identity,
-        plan: Arc<Plan>,
-        code: Code,
+        linked: LinkedPlan,
         cores: usize,
     ) -> Result<Self> {
-        let streams = plan.streams().max(1);
-        let (is_pure, estimate) = (code.is_pure, Duration::from_nanos(plan.graph().total_cost()));
-        let (memory, mut kernels) = (Memory::new(Arc::clone(&plan), code)?, 0..plan.kernels() as u32);
-        let may_share =
-            is_pure && !plan.is_loop() && !kernels.any(|kernel| memory.needs_host(KernelId::new(kernel)));
-        let pace = (may_share && streams > 1).then(|| Pace::new(estimate));
+        let streams = linked.plan.streams().max(1);
+        let may_share = linked.is_pure && !linked.plan.is_loop() && streams > 1;
+        let pace = may_share.then(|| Pace::new(Duration::from_nanos(linked.plan.graph().total_cost())));
+        let memory = Memory::new(linked)?;
         // The caller's own thread is stream 0.
-        let reservation = Reservation::new(device, streams, streams - 1)?;
-        let replayer = Replayer::new(memory, threads.lanes_of(&reservation.streams)?, identity);
-        Ok(Self { replayer, device: identity, pace, cores, _reservation: reservation })
+        let lanes = threads.lanes_of(reservation.reserve(streams, streams - 1)?)?;
+        Ok(Self { replayer: Replayer::new(memory, lanes, identity), device: identity, pace, cores })
     }
 }
 

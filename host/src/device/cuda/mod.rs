@@ -16,10 +16,9 @@ pub use user::{CudaKernel, CudaModule};
 use super::accelerator::{Native, Profile, Runtime, Vendor};
 use super::backend::Tuning;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
+use crate::compile::CompiledPlan;
 use crate::error::Result;
-use crate::ir::Program;
-use crate::lower::Code;
-use crate::plan::{KernelGraph, Plan};
+use crate::targets::{self, Target};
 
 /// Of the arena's buffers, as cuBLAS asks of a workspace.
 pub(crate) const ALIGNMENT: usize = 256;
@@ -69,11 +68,11 @@ impl Vendor for Cuda {
         })
     }
 
-    fn lower(&self, program: &Program, _: Tuning) -> Result<(KernelGraph, Code)> {
-        crate::targets::cuda::lower(program, &self.0)
+    fn target(&self, _: Tuning) -> Target {
+        Target::Cuda(targets::cuda::Target(Arc::clone(&self.0)))
     }
 
-    fn load(&self, plan: &Plan, code: &Code, tuning: Tuning) -> Result<Box<dyn Native>> {
-        Ok(Box::new(native::Kernels::new(&self.0, plan, code, tuning)?))
+    fn load(&self, plan: &CompiledPlan, tuning: Tuning) -> Result<Box<dyn Native>> {
+        Ok(Box::new(native::Kernels::new(&self.0, &plan.plan, plan, tuning)?))
     }
 }

@@ -10,13 +10,14 @@ use super::Operation;
 use super::driver::{Blas, Gemm, Gpu, Module};
 use super::graph::StepGraph;
 use super::mailbox::Mailbox;
+use crate::compile::CompiledPlan;
 use crate::device::LoopForm;
 use crate::device::accelerator::{Allocation, Captured, Engine, Feed, Native, RingNeeds, Stream};
 use crate::device::backend::Tuning;
 use crate::error::{Error, Result, catching_panics};
-use crate::lower::Code;
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
+use crate::targets::cuda::Kernel;
 
 const LOOP_SOURCE: &str =
     concat!(include_str!("../../targets/cuda/kernels/launch.cu"), include_str!("loop.cu"));
@@ -38,18 +39,21 @@ pub(super) struct Kernels {
 }
 
 /// Each product, with its stream and its kernel.
-fn products<'a>(plan: &'a Plan, code: &'a Code) -> impl Iterator<Item = (StreamId, KernelId, &'a Gemm)> {
+fn products<'a>(
+    plan: &'a Plan,
+    code: &'a CompiledPlan,
+) -> impl Iterator<Item = (StreamId, KernelId, &'a Gemm)> {
     (0..plan.streams() as u32).map(StreamId::new).flat_map(move |stream| {
         plan.verified().plan().actions(stream).filter_map(move |action| {
             let Action::Launch(kernel) = action else { return None };
-            let Operation::Product(gemm) = code.native(kernel)? else { return None };
+            let Operation::Product(gemm) = Kernel::of(code.op(kernel))? else { return None };
             Some((stream, kernel, gemm))
         })
     })
 }
 
 impl Kernels {
-    pub fn new(gpu: &Arc<Gpu>, plan: &Plan, code: &Code, tuning: Tuning) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, plan: &Plan, code: &CompiledPlan, tuning: Tuning) -> Result<Self> {
         let mut blas: Vec<_> = (0..plan.streams()).map(|_| None).collect();
         for (stream, ..) in products(plan, code) {
             if let slot @ None = &mut blas[stream.index()] {
@@ -99,7 +103,7 @@ impl Native for Kernels {
         kernel: KernelId,
     ) -> Result<()> {
         let addresses = engine.addresses(kernel);
-        match engine.code.native(kernel).expect("the kernel was lowered for this device") {
+        match Kernel::of(engine.code.op(kernel)).expect("the kernel was lowered for this device") {
             Operation::Generated(function, geometry) => {
                 let site = self.mailbox.site(kernel);
                 let arguments = addresses.iter().map(bytemuck::bytes_of).chain([bytemuck::bytes_of(&site)]);

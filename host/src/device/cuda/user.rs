@@ -11,7 +11,7 @@ use crate::device::work::{Body, Launcher, Name, Work};
 use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{Context, Result, ensure, unsupported};
 use crate::ir::CustomKernel;
-use crate::lower::Routine;
+use crate::lower::Closure;
 
 /// A block's size unless one is set.
 const THREADS: u32 = 256;
@@ -96,11 +96,11 @@ impl CudaKernel {
     /// # Safety
     ///
     /// The kernel keeps within the tensors that the node is declared with.
-    pub(crate) unsafe fn routine(&self, tensors: usize) -> Result<Routine> {
+    pub(crate) unsafe fn closure(&self, tensors: usize) -> Result<Closure> {
         // SAFETY: the conditions are the same.
         let launch = unsafe { self.launcher(tensors) }.context(|| Name::Kernel(Arc::clone(&self.name)))?;
         Ok(Foreign { launch, owner: Some(Arc::clone(&self.function.module.gpu) as _), obstacle: None }
-            .into_routine())
+            .into_closure())
     }
 
     /// # Safety

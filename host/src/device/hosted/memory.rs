@@ -6,15 +6,19 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use anabranch_core::{Access, BufferId, BufferKind, KernelId, KernelRole, Names, Verified};
 
 use super::POISON;
+use crate::compile::LinkedPlan;
 use crate::device::backend::{Buffers, Ports};
 use crate::error::{Context, Result, catching_panics, ensure, unsupported};
 use crate::kernels::{READ_LIMIT, Rows};
-use crate::lower::{Code, Home, Operands, Routine, Status, address, extents};
+use crate::lower::{BufferSource, Closure, KernelOp, Operands, Port, Status, address, extents};
 use crate::plan::Plan;
+use crate::targets::{TargetKernel, cpu};
+use crate::tensor::Tensor;
 
 pub(in crate::device) struct Memory {
-    plan: Arc<Plan>,
-    code: Code,
+    linked: LinkedPlan,
+    /// What the constants' addresses point into.
+    _constants: Vec<Tensor>,
     /// Each buffer's address. But for the constants', they are valid only during a launch.
     addresses: Vec<AtomicPtr<u8>>,
     /// The number of the arena that the features' addresses are in.
@@ -22,62 +26,70 @@ pub(in crate::device) struct Memory {
     pub status: Status,
 }
 
-/// Checks what [`Memory::launch`] takes for granted of each [`Routine`].
-fn check_routines(plan: &Plan, code: &Code) -> Result<()> {
-    let graph = plan.verified().graph();
-    for (routine, kernel) in code.routines.iter().zip((0..).map(KernelId::new)) {
-        if let Routine::Tile(_) = routine {
+/// Checks what [`Memory::launch`] takes for granted of each kernel.
+fn check_kernels(linked: &LinkedPlan) -> Result<()> {
+    let graph = linked.plan.verified().graph();
+    for kernel in linked.kernels() {
+        if let KernelOp::Target(TargetKernel::Cpu(cpu::Kernel::Tile(_))) = linked.op(kernel) {
             let (write, reads) = graph.accesses(kernel).split_last().expect("every tile writes");
             assert!(write.is_write() && reads.len() <= READ_LIMIT);
             let is_apart = |read: &Access| read.buffer() != write.buffer() || read.region().is_empty();
             assert!(reads.iter().all(|read| is_apart(read) && read.region().count() == 1));
-        } else if let Routine::Native(_) = routine {
-            return Err(unsupported!(
-                "{} is for an accelerator, and this device is none",
-                plan.graph().kernel(kernel)
-            ));
+        } else if let Some(Closure::Native(_)) = linked.closure(kernel) {
+            let kernel = linked.plan.graph().kernel(kernel);
+            return Err(unsupported!("{kernel} is for an accelerator, and this device is none"));
+        } else {
+            assert!(graph.self_overlap(kernel).is_none());
         }
     }
-    code.check_views(plan)
+    Ok(())
 }
 
 impl Memory {
-    pub fn new(plan: Arc<Plan>, code: Code) -> Result<Self> {
-        check_routines(&plan, &code)?;
-        let addresses = code.homes.iter().zip(plan.verified().graph().buffers()).map(|(home, buffer)| {
-            assert!(home.constant_bytes().is_none_or(|bytes| bytes.len() as u64 == buffer.bytes()));
-            assert_eq!(matches!(home, Home::Arena), buffer.kind() == BufferKind::Feature);
-            AtomicPtr::new(home.constant_bytes().map_or(std::ptr::null(), <[u8]>::as_ptr).cast_mut())
-        });
+    pub fn new(linked: LinkedPlan) -> Result<Self> {
+        check_kernels(&linked)?;
+        let (mut addresses, mut constants) = (Vec::with_capacity(linked.buffers().len()), Vec::new());
+        for ((_, source), buffer) in linked.buffers().zip(linked.plan.verified().graph().buffers()) {
+            assert_eq!(*source == BufferSource::Arena, buffer.kind() == BufferKind::Feature);
+            let mut address = std::ptr::null();
+            if let BufferSource::Constant(constant) = source {
+                let values = constant.values();
+                assert_eq!(values.bytes().len() as u64, buffer.bytes());
+                constants.push(values);
+                address = constants[constants.len() - 1].bytes().as_ptr();
+            }
+            addresses.push(AtomicPtr::new(address.cast_mut()));
+        }
         Ok(Self {
-            addresses: addresses.collect(),
-            plan,
-            code,
+            addresses,
+            linked,
+            _constants: constants,
             arena: AtomicU64::new(0),
             status: Status::default(),
         })
     }
 
     pub fn plan(&self) -> &Arc<Plan> {
-        &self.plan
+        &self.linked.plan
     }
 
     #[inline]
     pub fn verified(&self) -> Verified<'_> {
-        self.plan.verified()
+        self.plan().verified()
     }
 
     /// Starts a launch on these buffers. Rust's borrowing rules keep the outputs and the arena from aliasing.
     pub fn bind(&self, ports: Ports<'_, '_>, Buffers { state, arena }: Buffers<'_>) -> Result<()> {
         let Ports::Host { inputs, outputs } = ports else { unreachable!("these tensors lie on the host") };
-        self.bind_all(&self.code.inputs, inputs.map(|bytes| (bytes.len(), bytes.as_ptr().cast_mut())))?;
-        self.bind_all(&self.code.outputs, outputs.map(|bytes| (bytes.len(), bytes.as_mut_ptr())))?;
-        self.bind_all(&self.code.state, state.iter().map(|tensor| (tensor.ty().bytes(), tensor.start())))?;
-        assert!(arena.bytes.bytes().len() as u64 >= self.plan.arena_bytes());
+        self.bind_all(&self.linked.inputs, inputs.map(|bytes| (bytes.len(), bytes.as_ptr().cast_mut())))?;
+        self.bind_all(&self.linked.outputs, outputs.map(|bytes| (bytes.len(), bytes.as_mut_ptr())))?;
+        self.bind_all(&self.linked.state, state.iter().map(|tensor| (tensor.ty().bytes(), tensor.start())))?;
+        assert!(arena.bytes.bytes().len() as u64 >= self.plan().arena_bytes());
         let base = arena.bytes.as_mut_ptr();
         if self.arena.swap(arena.number, Ordering::Relaxed) != arena.number {
-            let places = self.addresses.iter().zip(self.verified().plan().offsets()).zip(&self.code.homes);
-            for ((address, &offset), _) in places.filter(|(_, home)| matches!(home, Home::Arena)) {
+            let places =
+                self.addresses.iter().zip(self.verified().plan().offsets()).zip(self.linked.buffers());
+            for ((address, &offset), _) in places.filter(|(_, (_, source))| **source == BufferSource::Arena) {
                 address.store(base.wrapping_add(offset as usize), Ordering::Relaxed);
             }
         }
@@ -85,12 +97,8 @@ impl Memory {
         Ok(())
     }
 
-    fn bind_all(
-        &self,
-        buffers: &[BufferId],
-        mut given: impl Iterator<Item = (usize, *mut u8)>,
-    ) -> Result<()> {
-        for &buffer in buffers {
+    fn bind_all(&self, ports: &[Port], mut given: impl Iterator<Item = (usize, *mut u8)>) -> Result<()> {
+        for &Port { buffer, .. } in ports {
             let (bytes, given) = (self.verified().graph().buffers()[buffer.index()].bytes(), given.next());
             ensure!(given.is_some_and(|(len, _)| len as u64 == bytes), "{buffer} takes {bytes} bytes");
             given.inspect(|&(_, address)| self.addresses[buffer.index()].store(address, Ordering::Relaxed));
@@ -100,7 +108,7 @@ impl Memory {
 
     /// Whether the kernel may wait for the host, or the host for its answer.
     pub fn needs_host(&self, kernel: KernelId) -> bool {
-        matches!(self.code.routines[kernel.index()], Routine::Blocking(_))
+        self.linked.is_blocking(kernel)
             || self.verified().graph().kernels()[kernel.index()].role() == KernelRole::Fetch
     }
 
@@ -110,7 +118,7 @@ impl Memory {
     /// The views are sound because the graph keeps each access inside its buffer and forbids writing an input
     /// or a constant, and the proof keeps each buffer inside the arena. With (2) the proof also shows that no
     /// other kernel conflicts with this one now, and that its different buffers do not overlap. Within one
-    /// buffer, [`check_routines`] does.
+    /// buffer, [`check_kernels`] does.
     ///
     /// # Safety
     ///
@@ -130,16 +138,16 @@ impl Memory {
     pub unsafe fn launch_all(&self, kernels: impl Iterator<Item = KernelId>) -> Result<()> {
         let mut latest = KernelId::new(0);
         let outcome = catching_panics(|| {
-            let (graph, routines) = (self.verified().graph(), &self.code.routines[..]);
+            let graph = self.verified().graph();
             for kernel in kernels {
                 latest = kernel;
-                match (&routines[kernel.index()], graph.accesses(kernel)) {
-                    (Routine::General(routine), accesses) => {
+                match (self.linked.closure(kernel).and_then(Closure::on_host), graph.accesses(kernel)) {
+                    (Some(code), accesses) => {
                         // SAFETY: see `launch`.
-                        routine(&mut unsafe { Operands::new(&self.status, &self.addresses, accesses) })?
+                        code(&mut unsafe { Operands::new(&self.status, &self.addresses, accesses) })?
                     }
                     // SAFETY: the conditions are the same.
-                    (routine, accesses) => unsafe { self.run(routine, accesses)? },
+                    (None, accesses) => unsafe { self.run(self.linked.op(kernel), accesses)? },
                 }
                 if self.status.has_failed() {
                     break;
@@ -147,27 +155,26 @@ impl Memory {
             }
             Ok(())
         });
-        outcome.context(|| self.plan.graph().kernel(latest))
+        outcome.context(|| self.plan().graph().kernel(latest))
     }
 
     /// This stays out of line, as its table of jumps would slow the shortest kernels.
     ///
     /// # Safety
     ///
-    /// As for [`launch`](Self::launch) of the kernel that has this routine and these accesses.
+    /// As for [`launch`](Self::launch) of the kernel that has this operation and these accesses.
     #[inline(never)]
-    unsafe fn run(&self, routine: &Routine, accesses: &[Access]) -> Result<()> {
+    unsafe fn run(&self, op: &KernelOp<TargetKernel>, accesses: &[Access]) -> Result<()> {
         // SAFETY: see `launch`.
         let operands = || unsafe { Operands::new(&self.status, &self.addresses, accesses) };
-        match (routine, accesses) {
-            (Routine::General(routine) | Routine::Blocking(routine), _) => routine(&mut operands()),
-            (Routine::Copy, _) => {
+        match (op, accesses) {
+            (KernelOp::Target(TargetKernel::Cpu(cpu::Kernel::WithScratch(code))), _) => code(&mut operands()),
+            (KernelOp::Target(TargetKernel::Reference(kernel)), _) => kernel.run(&mut operands()),
+            (KernelOp::Copy, _) => {
                 operands().copy();
                 Ok(())
             }
-            (Routine::Native(_), _) => unreachable!("it was refused when loading"),
-            (Routine::Tile(_), []) => Ok(()),
-            (Routine::Tile(tile), [reads @ .., write]) => {
+            (KernelOp::Target(TargetKernel::Cpu(cpu::Kernel::Tile(tile))), [reads @ .., write]) => {
                 let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
                 for (view, read) in views.iter_mut().zip(reads) {
                     // SAFETY: see `launch`.
@@ -181,6 +188,7 @@ impl Memory {
                     Rows::from_raw(address(&self.addresses, write), len, stride, count)
                 })
             }
+            _ => unreachable!("a device loads only its own target's kernels"),
         }
     }
 

@@ -1,21 +1,19 @@
 //! The simulator's driver calls. Those that wait, query or breathe also do the work whose turn has come.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anabranch_core::sim::{Interleaving, SimError, Turn};
 use anabranch_core::{Capability, DeviceInfo, Handle};
 
 use super::state::{Core, State, declare, describe, goal, nanoseconds};
+use crate::compile::LinkedPlan;
 use crate::device::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource, Tuning};
 use crate::device::work::Label;
-use crate::device::{Device, EventFlags, StreamFlags};
+use crate::device::{EventFlags, Reservation, StreamFlags};
 use crate::error::{Error, Result};
-use crate::ir::Program;
-use crate::lower::Code;
-use crate::plan::{KernelGraph, Plan};
 use crate::sync::{Mutex, lock};
+use crate::targets::Target;
 
 pub(super) struct Sim {
     interleaving: Interleaving,
@@ -193,11 +191,11 @@ impl Backend for Sim {
         self.call(|state| state.core.call().map(|()| state.queue(stream).failure = None))
     }
 
-    fn lower(&self, program: &Program, _: usize, _: Tuning) -> Result<(KernelGraph, Code)> {
-        crate::targets::reference::lower(program)
+    fn target(&self, _: Tuning) -> Result<Target> {
+        Ok(Target::Reference)
     }
 
-    fn load(&self, device: &Device, plan: Arc<Plan>, code: Code, _: Tuning) -> Result<Box<dyn Loaded>> {
-        Ok(Box::new(super::replay::Replayer::new(device, plan, code)?))
+    fn load(&self, streams: &mut Reservation, plan: LinkedPlan, _: Tuning) -> Result<Box<dyn Loaded>> {
+        Ok(Box::new(super::replay::Replayer::new(streams, plan)?))
     }
 }

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId, StreamSet, TracePoint};
 
+use crate::compile::LinkedPlan;
 use crate::device::backend::{Buffers, Launch, Loaded, Ports};
 use crate::device::hosted::{Memory, Poisoner};
 use crate::device::reservation::Reservation;
 use crate::device::work::{Body, Name, Work};
-use crate::device::{Device, Event, Stream};
+use crate::device::{Event, Stream};
 use crate::error::{Context, Error, Result};
-use crate::lower::Code;
-use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
 
 /// The host waits for a loop's streams this often, so that queued work stays bounded.
@@ -22,7 +21,7 @@ const STEPS_BETWEEN_SYNCS: u32 = 64;
 
 pub(super) struct Replayer {
     memory: Arc<Memory>,
-    reservation: Reservation,
+    streams: Vec<Stream>,
     events: Vec<Event>,
 }
 
@@ -31,8 +30,9 @@ pub(super) struct Replayer {
 type Live = Arc<Mutex<Option<(Poisoner, Result<()>)>>>;
 
 impl Replayer {
-    pub fn new(device: &Device, plan: Arc<Plan>, code: Code) -> Result<Self> {
-        let reservation = Reservation::new(device, plan.streams(), plan.streams())?;
+    pub fn new(reservation: &mut Reservation, linked: LinkedPlan) -> Result<Self> {
+        let (device, plan) = (reservation.device.clone(), &linked.plan);
+        let streams = reservation.reserve(plan.streams(), plan.streams())?.to_vec();
         let event = |made| {
             let events = plan.events();
             device
@@ -40,7 +40,7 @@ impl Replayer {
                 .context(|| format!("the plan needs {events} events, and the device gave {made}"))
         };
         let events = (0..plan.events()).map(event).collect::<Result<_>>()?;
-        Ok(Self { memory: Arc::new(Memory::new(plan, code)?), reservation, events })
+        Ok(Self { memory: Arc::new(Memory::new(linked)?), streams, events })
     }
 }
 
@@ -66,8 +66,7 @@ impl Loaded for Replayer {
                 break issued;
             }
         };
-        let synced =
-            self.reservation.streams.iter().map(|stream| stream.sync(None)).fold(issued, Result::and);
+        let synced = self.streams.iter().map(|stream| stream.sync(None)).fold(issued, Result::and);
         synced.and(issuer.outcome()).map(|()| executor.controls().limit())
     }
 }
@@ -91,7 +90,7 @@ impl Drop for Issuer<'_> {
 
 impl Issuer<'_> {
     fn stream(&self, stream: StreamId) -> &Stream {
-        &self.plan.reservation.streams[stream.index()]
+        &self.plan.streams[stream.index()]
     }
 
     fn outcome(&self) -> Result<()> {

@@ -91,13 +91,13 @@ impl Buckets {
 
         let (ty, communicator) = (program.ty(bucket).clone(), Arc::clone(&self.communicator));
         let cost = LATENCY + NANOSECONDS_PER_ELEMENT * ty.elements() as u64;
-        let kernel =
+        let mut kernel =
             CustomKernel::new([ty, TensorType::new(DType::I32, [])?], move |[values, _], [sums, _]| {
                 communicator.all_reduce(values.values()?, sums.values()?)
             });
+        kernel.is_collective = true;
         let reduction = format!("all-reduce {name}");
         let results = program.add_custom(&reduction, kernel.nanoseconds(cost), vec![bucket, *turn])?;
-        program.collectives.push(reduction);
         *turn = results[1];
 
         let mut start = 0;

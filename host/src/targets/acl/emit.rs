@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::{Access, Buffer, BufferId, BufferKind, Region, StreamSet};
+use anabranch_core::{Access, BufferId, Region};
 
 use super::Term;
 use crate::device::acl::driver::{
@@ -13,8 +13,8 @@ use crate::device::acl::driver::{
 use crate::device::acl::operation::Operation;
 use crate::device::backend::Tuning;
 use crate::error::{Error, Result, unsupported};
-use crate::lower::{Code, Home, Routine};
-use crate::plan::KernelGraph;
+use crate::lower::{BufferSource, Closure, KernelOp, LoweredKernel, LoweredProgram, Port};
+use crate::targets::{Lowered, TargetKernel};
 use crate::tensor::{Tensor, TensorType};
 
 /// Costs are rough guesses in nanoseconds, which only steer the choice of streams.
@@ -36,9 +36,7 @@ pub(super) struct Emitter<'a> {
 }
 
 struct State {
-    graph: KernelGraph,
-    code: Code,
-    kinds: Vec<BufferKind>,
+    code: Lowered,
     /// What each [`Term`] stands for.
     places: Vec<Place>,
     /// The single values so far, by type and bytes.
@@ -57,14 +55,14 @@ fn all_of(place: &Place) -> Region {
 
 impl<'a> Emitter<'a> {
     pub fn new(card: &'a Arc<Card>, tuning: Tuning, is_training: bool) -> Self {
-        let (code, kinds, places, literals, node, refusals, failure) = Default::default();
-        let graph = KernelGraph::new(ALIGNMENT, WAIT_COST);
+        let (places, literals, node, refusals, failure) = Default::default();
+        let code = LoweredProgram::new(ALIGNMENT, WAIT_COST);
         Self {
             card,
             saturates: card.saturates(),
             is_training,
             tuning,
-            state: RefCell::new(State { graph, code, kinds, places, literals, node, refusals, failure }),
+            state: RefCell::new(State { code, places, literals, node, refusals, failure }),
         }
     }
 
@@ -100,31 +98,22 @@ impl<'a> Emitter<'a> {
         Term { out: self, number: places.len() - 1 }
     }
 
-    pub fn buffer(
-        &'a self,
-        name: &str,
-        dtype: Element,
-        shape: &[usize],
-        kind: BufferKind,
-        home: Home,
-    ) -> Term<'a> {
+    pub fn buffer(&'a self, name: &str, dtype: Element, shape: &[usize], source: BufferSource) -> Term<'a> {
         let mut state = self.state.borrow_mut();
         let bytes = shape.iter().fold(dtype.size() as u64, |bytes, &dim| bytes.saturating_mul(dim as u64));
-        let buffer = state.graph.add_buffer(name, Buffer::new(kind, bytes));
-        state.code.homes.push(home);
-        state.kinds.push(kind);
+        let buffer = state.code.add_buffer(name.into(), bytes, source);
         drop(state);
         self.term(Place::whole(buffer, dtype, shape))
     }
 
     pub fn feature(&'a self, dtype: Element, shape: &[usize]) -> Term<'a> {
         let name = self.state.borrow().node.clone();
-        self.buffer(&name, dtype, shape, BufferKind::Feature, Home::Arena)
+        self.buffer(&name, dtype, shape, BufferSource::Arena)
     }
 
     pub fn constant(&'a self, tensor: Tensor) -> Term<'a> {
         let (name, ty) = (format!("{} constant", self.state.borrow().node), tensor.ty().clone());
-        self.buffer(&name, ty.dtype().into(), ty.shape(), BufferKind::Constant, Home::Weight(tensor))
+        self.buffer(&name, ty.dtype().into(), ty.shape(), BufferSource::Constant(tensor.into()))
     }
 
     /// A constant with no axes.
@@ -138,26 +127,29 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn input(&'a self, name: &str, ty: &TensorType) -> Term<'a> {
-        let input = self.buffer(name, ty.dtype().into(), ty.shape(), BufferKind::Input, Home::Caller);
+        let input = self.buffer(name, ty.dtype().into(), ty.shape(), BufferSource::Input);
         let buffer = input.place().buffer;
-        self.state.borrow_mut().code.inputs.push(buffer);
+        self.state.borrow_mut().code.inputs.push(Port::new(name, ty, buffer));
         input
     }
 
     /// Hands the caller the buffer that holds `value`, or else a copy.
-    pub fn output(&'a self, value: Term<'a>) {
+    pub fn output(&'a self, name: &str, ty: &TensorType, value: Term<'a>) {
         let place = value.place();
         let is_own =
-            place.is_whole() && self.state.borrow().kinds[place.buffer.index()] == BufferKind::Feature;
+            place.is_whole() && *self.state.borrow().code.source(place.buffer) == BufferSource::Arena;
         let buffer = if is_own { place.buffer } else { value.copied().place().buffer };
-        let State { graph, code, kinds, .. } = &mut *self.state.borrow_mut();
-        graph.set_kind(buffer, BufferKind::Output);
-        (kinds[buffer.index()], code.homes[buffer.index()]) = (BufferKind::Output, Home::Caller);
-        code.outputs.push(buffer);
+        let code = &mut self.state.borrow_mut().code;
+        code.buffers[buffer.index()].source = BufferSource::Output;
+        code.outputs.push(Port::new(name, ty, buffer));
+    }
+
+    pub fn closure(&self, closure: Closure) -> KernelOp<TargetKernel> {
+        self.state.borrow_mut().code.add_closure(closure)
     }
 
     /// Adds a kernel that uses these terms' buffers whole.
-    pub fn add(&self, cost: u64, reads: &[Term<'_>], writes: &[Term<'_>], routine: Routine) {
+    pub fn add(&self, cost: u64, reads: &[Term<'_>], writes: &[Term<'_>], routine: KernelOp<TargetKernel>) {
         let reads =
             reads.iter().map(|read| read.place()).map(|place| Access::read(place.buffer, all_of(&place)));
         let writes =
@@ -170,12 +162,12 @@ impl<'a> Emitter<'a> {
         let mut reads: Vec<_> =
             call.places().into_iter().filter(|place| place.buffer != target.buffer).collect();
         // A piece of state is an input until it is paired, and can be updated in place only if it is read first.
-        reads.sort_by_key(|place| self.state.borrow().kinds[place.buffer.index()] != BufferKind::Input);
+        reads.sort_by_key(|place| *self.state.borrow().code.source(place.buffer) != BufferSource::Input);
         let is_in_step = |place: &&Place| {
             place.buffer != reads[0].buffer || Place { buffer: target.buffer, ..(*place).clone() } == *target
         };
         if matches!(call, Call::Add(..) | Call::Adds(..)) && reads.iter().all(is_in_step) {
-            self.state.borrow_mut().code.updatable.push(target.buffer);
+            self.state.borrow_mut().code.buffers[target.buffer.index()].allows_in_place = true;
         }
         let bytes: usize =
             call.places().iter().map(|place| place.layout.elements() * place.dtype.size()).sum();
@@ -190,8 +182,7 @@ impl<'a> Emitter<'a> {
         });
         accesses.push(Access::write(target.buffer, all_of(target)));
         let buffers: Vec<BufferId> = accesses.iter().map(|access| access.buffer()).collect();
-        let routine =
-            Routine::Native(Box::new(Operation::Operator { call: call.into(), buffers, workspace }));
+        let routine = Operation::Operator { call: call.into(), buffers, workspace }.into_op();
         self.add_kernel(
             bytes as u64 / BYTES_PER_NANOSECOND + products / PRODUCTS_PER_NANOSECOND,
             accesses,
@@ -199,7 +190,7 @@ impl<'a> Emitter<'a> {
         );
     }
 
-    pub fn finish(&self) -> Result<(KernelGraph, Code)> {
+    pub fn finish(&self) -> Result<Lowered> {
         let state = &mut *self.state.borrow_mut();
         let describe = |(lack, nodes): &(String, Vec<String>)| {
             let more = nodes
@@ -210,10 +201,9 @@ impl<'a> Emitter<'a> {
         };
         match (state.failure.take(), state.refusals.iter().map(describe).collect::<Vec<_>>()) {
             (Some(failure), _) => Err(failure),
-            (_, lacks) if lacks.is_empty() => Ok((
-                std::mem::replace(&mut state.graph, KernelGraph::new(ALIGNMENT, 0)),
-                std::mem::take(&mut state.code),
-            )),
+            (_, lacks) if lacks.is_empty() => {
+                Ok(std::mem::replace(&mut state.code, LoweredProgram::new(ALIGNMENT, 0)))
+            }
             (_, lacks) => {
                 Err(unsupported!("not supported on {}: {}", self.card.info.name(), lacks.join("; ")))
             }
@@ -228,13 +218,17 @@ impl<'a> Emitter<'a> {
         });
         let name = format!("{} workspace", self.state.borrow().node);
         let shape = [bytes.ok().filter(|&bytes| bytes > 0)? as usize];
-        let place = self.buffer(&name, ACL_BOOL, &shape, BufferKind::Feature, Home::Arena).place();
+        let place = self.buffer(&name, ACL_BOOL, &shape, BufferSource::Arena).place();
         Some(Access::write(place.buffer, all_of(&place)))
     }
 
-    fn add_kernel(&self, cost: u64, accesses: Vec<Access>, routine: Routine) {
-        let State { graph, code, node, .. } = &mut *self.state.borrow_mut();
-        graph.add_kernel(node, cost.saturating_add(LAUNCH_COST), StreamSet::ALL, accesses);
-        code.routines.push(routine);
+    fn add_kernel(&self, cost: u64, accesses: Vec<Access>, routine: KernelOp<TargetKernel>) {
+        let State { code, node, .. } = &mut *self.state.borrow_mut();
+        code.kernels.push(LoweredKernel::new(
+            routine,
+            node[..].into(),
+            cost.saturating_add(LAUNCH_COST),
+            accesses,
+        ));
     }
 }

@@ -5,7 +5,6 @@ use super::term::{ONE, indices};
 use crate::device::acl::driver::{ACL_FLOAT, ACL_INT64, Call};
 use crate::device::acl::operation::{Check, Operation};
 use crate::ir::ViewOp;
-use crate::lower::Routine;
 use crate::tensor::Tensor;
 
 pub(super) fn concat<'a>(parts: &[Term<'a>], axis: usize, shape: &[usize]) -> Term<'a> {
@@ -81,6 +80,6 @@ impl Term<'_> {
     }
 
     fn report(self, check: Check) {
-        self.out.add(0, &[self], &[], Routine::Native(Box::new(Operation::Report(check))));
+        self.out.add(0, &[self], &[], Operation::Report(check).into_op());
     }
 }

@@ -12,7 +12,6 @@ mod term;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::BufferKind;
 use emit::Emitter;
 use term::Term;
 
@@ -20,8 +19,8 @@ use crate::device::acl::driver::Card;
 use crate::device::backend::Tuning;
 use crate::error::Result;
 use crate::ir::{CustomKernel, Function, Instruction, Op, Program, Value};
-use crate::lower::{Code, Home, Routine};
-use crate::plan::KernelGraph;
+use crate::lower::{BufferSource, Closure, KernelOp};
+use crate::targets::TargetKernel;
 use crate::tensor::Form;
 
 /// Fails with the name of what Ascend lacks.
@@ -36,7 +35,29 @@ struct Lowering<'a> {
     corrections: elementwise::Corrections<'a>,
 }
 
-pub(crate) fn lower(program: &Program, card: &Arc<Card>, tuning: Tuning) -> Result<(KernelGraph, Code)> {
+pub(crate) use crate::device::acl::driver::padded;
+pub(crate) use crate::device::acl::operation::Operation as Kernel;
+
+impl Kernel {
+    pub(crate) fn of(op: &KernelOp<TargetKernel>) -> Option<&Self> {
+        if let KernelOp::Target(TargetKernel::Acl(kernel)) = op { Some(kernel) } else { None }
+    }
+
+    fn into_op(self) -> KernelOp<TargetKernel> {
+        KernelOp::Target(TargetKernel::Acl(Box::new(self)))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Target(pub Arc<Card>, pub Tuning);
+
+impl Target {
+    pub fn lower(&self, program: &Program) -> Result<super::Lowered> {
+        lower(program, &self.0, self.1)
+    }
+}
+
+fn lower(program: &Program, card: &Arc<Card>, tuning: Tuning) -> Result<super::Lowered> {
     let out = &Emitter::new(card, tuning, program.backward_end.is_some());
     let input = |(name, value): &(String, Value)| {
         out.work_on(name);
@@ -56,9 +77,13 @@ pub(crate) fn lower(program: &Program, card: &Arc<Card>, tuning: Tuning) -> Resu
     }
     for (name, value) in &program.outputs {
         out.work_on(&format!("{name} to the caller"));
-        out.output(this.value(*value).checked_output());
+        out.output(name, program.ty(*value), this.value(*value).checked_output());
     }
-    out.finish()
+    let mut lowered = out.finish()?;
+    for (position, values) in &program.pinned {
+        lowered.inputs[*position].pinned = Some(values.clone());
+    }
+    lowered.apply_aliases(&program.aliases).map(|()| lowered)
 }
 
 impl<'a> Lowering<'a> {
@@ -123,8 +148,7 @@ impl<'a> Lowering<'a> {
                 program.name(value),
                 tensor.dtype().into(),
                 tensor.shape(),
-                BufferKind::Constant,
-                Home::Weight(tensor.clone()),
+                BufferSource::Constant(program.constant(value).cloned().expect("it is known")),
             )
         })
     }
@@ -147,7 +171,12 @@ impl<'a> Lowering<'a> {
         let forms: Vec<_> =
             inst.inputs.iter().map(|&input| Form::flat(self.program.ty(input).dtype())).collect();
         let (cost, kernel) = (kernel.nanoseconds, Arc::clone(kernel));
-        self.out.add(cost, &reads, &writes, Routine::general(move |operands| kernel.run(operands, &forms)));
+        self.out.add(
+            cost,
+            &reads,
+            &writes,
+            self.out.closure(Closure::host(move |operands| kernel.run(operands, &forms))),
+        );
         self.results.insert(inst.output, writes);
         // The call's own value is never read.
         self.out.feature(crate::device::acl::driver::ACL_FLOAT, &[0])

@@ -84,14 +84,14 @@ impl Lowering<'_> {
         let has_few_rows = rows < columns / job.groups && job.lhs.stack.len() == 1;
         let tiles = self.tiles.count_for(cost);
         if has_few_rows && (panels >= 8 * tiles || panels.is_multiple_of(tiles) || rows < 2 * panel_width) {
-            return self.tiles.add(self.name, cost, (panels, 1), |panels| tile(0..rows, panels));
+            return self.tiles.add(cost, (panels, 1), |panels| tile(0..rows, panels));
         }
         let granule = if job.lhs.stack.len() >= tiles && job.lhs.stack.len().is_multiple_of(tiles) {
             rows / job.lhs.stack.len()
         } else {
             1
         };
-        self.tiles.add(self.name, cost, (rows, granule), |rows| tile(rows, 0..panels))
+        self.tiles.add(cost, (rows, granule), |rows| tile(rows, 0..panels))
     }
 }
 

@@ -6,7 +6,6 @@
 
 mod addends;
 mod concat;
-mod custom;
 mod elementwise;
 mod job;
 mod places;
@@ -20,59 +19,73 @@ mod winograd;
 
 use std::collections::HashMap;
 
+use anabranch_core::{BufferId, Region};
 use places::Place;
 use tiles::Tiles;
 
 use crate::error::Result;
 use crate::ir::{Function, Instruction, Op, Pooling, Program, Reduction, RowOp, Value};
 use crate::kernels::{Patches, Simd};
-use crate::lower::Code;
-use crate::plan::KernelGraph;
-use crate::tensor::DType;
+use crate::lower::{Builder, HostFn, Lowering as _};
+use crate::targets::{Lowered, TargetKernel};
+use crate::tensor::{DType, Layout, TensorType};
 
 struct Lowering<'a> {
     program: &'a Program,
     simd: Simd,
-    tiles: Tiles,
-    /// The name of the instruction being lowered.
-    name: &'a str,
+    tiles: Tiles<'a>,
+    /// Where each concatenation goes whose parts have been sent there.
     places: HashMap<Value, Place>,
     /// For a value that only a concatenation uses: that instruction, and where along its axis the value goes.
     joins: HashMap<Value, (&'a Instruction, usize)>,
-    /// The outputs of each custom operator.
-    results: HashMap<Value, Vec<Place>>,
     /// Copies already made, by source and order; packed panels have no order.
     copies: HashMap<(Place, Option<Vec<usize>>), Place>,
 }
 
-pub(crate) fn lower(program: &Program, simd: Simd, streams: usize) -> Result<(KernelGraph, Code)> {
-    let (places, results, copies) = Default::default();
-    let mut lowering = Lowering {
-        program,
-        simd,
-        tiles: Tiles::new(streams, program.backward_end.is_some()),
-        name: "",
-        places,
-        joins: concat::joins(program),
-        results,
-        copies,
-    };
-    let inputs: Vec<_> =
-        program.inputs.iter().map(|(name, value)| lowering.add_input(name, *value)).collect();
-    for inst in &program.instructions {
-        lowering.name = program.name(inst.output);
-        let place = lowering.instruction(inst)?;
-        lowering.places.insert(inst.output, place);
-    }
-    let outputs = program.outputs.iter().map(|(name, value)| {
-        lowering.name = name;
-        lowering.add_output(*value)
-    });
-    let outputs = outputs.collect::<Result<Vec<_>>>()?;
-    Ok(lowering.tiles.finish(&inputs, &outputs))
+#[derive(Clone, Copy)]
+pub(crate) struct Target {
+    pub simd: Simd,
 }
 
-impl Lowering<'_> {
+pub(crate) enum Kernel {
+    /// Reads plain ranges, and then writes one region of another buffer.
+    Tile(crate::kernels::Kernel),
+    WithScratch(Box<HostFn>),
+}
+
+impl Target {
+    pub fn lower(self, program: &Program, streams: usize) -> Result<Lowered> {
+        let (tiles, joins) = (Tiles::new(program, streams), concat::joins(program));
+        let (places, copies) = (HashMap::new(), HashMap::new());
+        Lowering { program, simd: self.simd, tiles, places, joins, copies }.lower()
+    }
+}
+
+/// With fewer nanoseconds of work than this, a thread loses more to moving data between cores than it gains.
+const LEAST_STREAM_COST: u64 = 12_000;
+
+pub(super) fn useful_streams(cost: u64) -> usize {
+    usize::try_from(cost / LEAST_STREAM_COST).map_or(usize::MAX, |streams| streams.max(1))
+}
+
+impl<'a> crate::lower::Lowering<'a> for Lowering<'a> {
+    type Kernel = TargetKernel;
+    type Operand = Place;
+
+    fn builder(&mut self) -> &mut Builder<'a, TargetKernel, Place> {
+        &mut self.tiles.builder
+    }
+
+    fn whole(&mut self, slot: BufferId, ty: &TensorType) -> Place {
+        Place { slot, dtype: ty.dtype(), layout: Layout::dense(ty.shape()) }
+    }
+
+    fn materialize(&mut self, place: &Place) -> Result<(BufferId, Region)> {
+        let dense = self.dense_in(place, &places::row_major(place.rank()))?;
+        let (buffer, bytes) = if dense.layout.elements() == 0 { dense.read(0..0) } else { dense.read_all() };
+        Ok((buffer, tiles::region(bytes)))
+    }
+
     fn instruction(&mut self, inst: &Instruction) -> Result<Place> {
         let mut types = inst.inputs.iter().map(|&input| self.program.ty(input));
         let is_tunable = types.all(|ty| ty.dtype() == DType::F32 && ty.elements() > 0);
@@ -83,8 +96,6 @@ impl Lowering<'_> {
             Op::Map(function) => self.map(inst, *function),
             Op::Concat { axis } => self.concat(inst, *axis),
             Op::CrossEntropyGradient => self.cross_entropy_gradient(inst),
-            Op::Custom(kernel) => self.custom(inst, kernel),
-            Op::CustomResult(number) => Ok(self.results[&inst.inputs[0]][*number].clone()),
             _ if !is_tunable => self.plain(inst),
             Op::ConvBackwardWeights(window) => self.conv_backward_weights(inst, window),
             Op::Patch { patch_op, window } => self.taps(inst, *patch_op, window),

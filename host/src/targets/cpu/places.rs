@@ -8,8 +8,8 @@ use super::Lowering;
 use super::tiles::Slot;
 use crate::error::Result;
 use crate::ir::{Instruction, Value, ViewOp};
-use crate::lower::Home;
-use crate::tensor::{AlignedBytes, DType, Layout};
+use crate::lower::Lowering as _;
+use crate::tensor::{DType, Layout, TensorType};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
@@ -89,47 +89,13 @@ impl Place {
 }
 
 impl Lowering<'_> {
-    fn add_dense(&mut self, name: &str, value: Value, home: Home) -> Place {
-        let ty = self.program.ty(value);
-        Place {
-            slot: self.tiles.add_slot(name, ty.bytes(), home),
-            dtype: ty.dtype(),
-            layout: Layout::dense(ty.shape()),
-        }
-    }
-
-    pub fn add_input(&mut self, name: &str, value: Value) -> Slot {
-        let place = self.add_dense(name, value, Home::Caller);
-        self.places.entry(value).or_insert(place).slot
-    }
-
-    /// Where it can, the producer writes straight into the caller's buffer.
-    pub fn add_output(&mut self, value: Value) -> Result<Slot> {
-        let source = self.place(value);
-        if source.layout.is_dense()
-            && self.tiles.hand_over(source.slot, self.name, self.program.ty(value).bytes())
-        {
-            return Ok(source.slot);
-        }
-        let target = self.add_dense(self.name, value, Home::Caller);
-        self.copy(&source, &target).map(|()| target.slot)
-    }
-
     pub fn place(&mut self, value: Value) -> Place {
-        if let (false, Some(tensor)) = (self.places.contains_key(&value), self.program.known(value)) {
-            let place = self.add_dense(self.program.name(value), value, Home::Weight(tensor.clone()));
-            self.places.insert(value, place);
-        }
-        self.places[&value].clone()
+        self.operand(value)
     }
 
     /// A new buffer in the arena, for a `layout` with no gaps.
     pub fn fresh(&mut self, dtype: DType, layout: Layout) -> Place {
-        Place {
-            slot: self.tiles.add_slot(self.name, layout.elements() * dtype.bytes(), Home::Arena),
-            dtype,
-            layout,
-        }
+        Place { slot: self.tiles.builder.add_feature("", layout.elements() * dtype.bytes()), dtype, layout }
     }
 
     /// A new buffer for a rearrangement of `source`, which is a constant if `source` is.
@@ -137,12 +103,7 @@ impl Lowering<'_> {
         if !self.tiles.is_constant(source.slot) {
             return Ok(self.fresh(source.dtype, layout));
         }
-        let bytes = layout.elements() * source.dtype.bytes();
-        let slot = self.tiles.add_slot(
-            &format!("{} weights", self.name),
-            bytes,
-            Home::Packed(AlignedBytes::zeroed(bytes)?),
-        );
+        let slot = self.tiles.add_packed(&TensorType::new(source.dtype, [layout.elements()])?)?;
         Ok(Place { slot, dtype: source.dtype, layout })
     }
 

@@ -139,7 +139,7 @@ impl Lowering<'_> {
         let (pixels, channels) = (rows.layout.shape[0], groups * width);
         let cost = (products.layout.elements() / 4 + pixels * (window.max_taps_per_input() + 1) * 20) as u64;
         let kernel = Arc::new(OverlapAdd::new(window, groups, width)?);
-        self.tiles.add(self.name, cost, (pixels, 1), |pixels| {
+        self.tiles.add(cost, (pixels, 1), |pixels| {
             let (kernel, first) = (Arc::clone(&kernel), pixels.start);
             Tile {
                 reads: vec![products.read_all()],

@@ -35,7 +35,7 @@ impl Lowering<'_> {
                 (None, 0)
             }
         };
-        self.tiles.add(self.name, cost, (elements, row_len.unwrap_or(granule)), |part| {
+        self.tiles.add(cost, (elements, row_len.unwrap_or(granule)), |part| {
             let (first, len) = (part.start, row_len.unwrap_or(part.len()));
             let rows = Layout {
                 offset: target.layout.position(first),

@@ -86,9 +86,9 @@ impl Lowering<'_> {
         let cost = work / (RATE_PER_LANE * simd.lanes as u64);
         // Each tile of rows would pack every panel again.
         if columns > rows && columns >= self.tiles.count_for(cost) * width {
-            return self.tiles.add(self.name, cost, (columns, width), |columns| tile(0..rows, columns));
+            return self.tiles.add(cost, (columns, width), |columns| tile(0..rows, columns));
         }
-        self.tiles.add(self.name, cost, (rows, 2), |rows| tile(rows, 0..columns))
+        self.tiles.add(cost, (rows, 2), |rows| tile(rows, 0..columns))
     }
 
     /// `stack` as one matrix with no axis that runs backwards, copied if need be.

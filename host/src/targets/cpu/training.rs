@@ -72,7 +72,7 @@ impl Lowering<'_> {
     pub fn update(&mut self, inst: &Instruction, update: Update) -> Result<Place> {
         let (inputs, simd) = (self.dense_inputs(&inst.inputs)?, self.simd);
         let target = self.own_output(inst, &row_major(inputs[0].rank()));
-        self.tiles.updatable.push(target.slot);
+        self.tiles.builder.allow_in_place(target.slot);
         self.stretches(&target, GRANULE, (target.layout.elements() * inputs.len()) as u64 / 10, |part| {
             let read = |input: &Place| match input.dtype {
                 DType::F32 => input.read_stretch(part.clone()),

@@ -47,7 +47,7 @@ impl Lowering<'_> {
         let (pixels, channels) = (out.layout.shape[0], out.layout.shape[1]);
         let patches = Arc::new(Patches::of_image(window, &image.layout, channels));
         let cost = (pixels * (channels.div_ceil(simd.lanes) + 2)) as u64 * (window.taps() as u64 + 3) / 2;
-        self.tiles.add(self.name, cost, (pixels, 1), |pixels| {
+        self.tiles.add(cost, (pixels, 1), |pixels| {
             let (extent, start) = (patches.extent(pixels.clone()), image.layout.offset);
             let seen = image.read(start + extent.start..start + extent.end - 1 + channels);
             let kernel = WindowKernel {

@@ -183,7 +183,7 @@ impl Lowering<'_> {
                 weights.read(scaled(&columns, kernel.window_len())),
             ];
             self.tiles.add_with_scratch(
-                (self.name, [number, down * across]),
+                [number, down * across],
                 scheme.costs(lines.len(), panels.len())[0],
                 reads.into_iter().chain(addends.reads(&pixels, &columns)).collect(),
                 kernel.scratch_len(),

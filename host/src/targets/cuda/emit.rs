@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Access, Buffer, BufferKind, DeviceInfo, StreamSet};
+use anabranch_core::{Access, DeviceInfo};
 
 use super::lazy::{Lazy, Place};
 use super::source::Source;
@@ -10,8 +10,8 @@ use crate::device::cuda::driver::{Geometry, Gpu, Module};
 use crate::device::cuda::{ALIGNMENT, BLOCK, Operation};
 use crate::error::Result;
 use crate::ir::ViewOp;
-use crate::lower::{Code, Home, Routine};
-use crate::plan::KernelGraph;
+use crate::lower::{BufferSource, KernelOp, LoweredKernel, LoweredProgram};
+use crate::targets::{Lowered, TargetKernel};
 use crate::tensor::{DType, Layout, TensorType};
 
 /// Costs are rough guesses in nanoseconds, which only steer the choice of streams.
@@ -24,8 +24,7 @@ const BLOCKS_PER_MULTIPROCESSOR: u32 = 16;
 
 pub(super) struct Emitter<'a> {
     pub info: &'a DeviceInfo,
-    pub code: Code,
-    graph: KernelGraph,
+    pub code: Lowered,
     source: Source,
     /// The kernels whose routines wait for the compiler: each one's number, entry point and blocks.
     generated: Vec<(usize, String, u32)>,
@@ -33,21 +32,25 @@ pub(super) struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     pub fn new(info: &'a DeviceInfo) -> Self {
-        let graph = KernelGraph::new(ALIGNMENT as u64, WAIT_COST);
-        Self { info, code: Code::default(), graph, source: Source::default(), generated: Vec::new() }
+        let code = LoweredProgram::new(ALIGNMENT as u64, WAIT_COST);
+        Self { info, code, source: Source::default(), generated: Vec::new() }
     }
 
-    pub fn buffer(&mut self, name: &str, ty: &TensorType, kind: BufferKind, home: Home) -> Place {
-        self.add_buffer(name, ty.dtype(), ty.shape(), kind, home)
+    pub fn buffer(&mut self, name: &str, ty: &TensorType, source: BufferSource) -> Place {
+        self.add_buffer(name, ty.dtype(), ty.shape(), source)
     }
 
     pub fn feature(&mut self, name: &str, dtype: DType, shape: &[usize]) -> Place {
-        self.add_buffer(name, dtype, shape, BufferKind::Feature, Home::Arena)
+        self.add_buffer(name, dtype, shape, BufferSource::Arena)
     }
 
-    pub fn add(&mut self, name: &str, cost: u64, accesses: Vec<Access>, routine: Routine) {
-        self.graph.add_kernel(name, cost.saturating_add(LAUNCH_COST), StreamSet::ALL, accesses);
-        self.code.routines.push(routine);
+    pub fn add(&mut self, name: &str, cost: u64, accesses: Vec<Access>, op: KernelOp<TargetKernel>) {
+        self.code.kernels.push(LoweredKernel::new(
+            op,
+            name.into(),
+            cost.saturating_add(LAUNCH_COST),
+            accesses,
+        ));
     }
 
     /// Adds a kernel that calls `template`, which has work for so many threads.
@@ -65,8 +68,8 @@ impl<'a> Emitter<'a> {
         let bytes: u64 =
             accesses.iter().map(|access| access.region().bytes() * access.region().count()).sum();
         let speed = BYTES_PER_NANOSECOND_AND_MULTIPROCESSOR * u64::from(self.info.cap_blocks(blocks.into()));
-        self.generated.push((self.code.routines.len(), entry, blocks));
-        self.add(name, bytes / speed, accesses, Routine::Copy);
+        self.generated.push((self.code.kernels.len(), entry, blocks));
+        self.add(name, bytes / speed, accesses, KernelOp::Copy);
     }
 
     /// The same, for a template whose first parameter is the number of elements, each of which has a thread.
@@ -115,29 +118,20 @@ impl<'a> Emitter<'a> {
         self.view(lazy, &ViewOp::Reshape(shape.to_vec()))
     }
 
-    pub fn compile(mut self, gpu: &Arc<Gpu>) -> Result<(KernelGraph, Code)> {
+    pub fn compile(mut self, gpu: &Arc<Gpu>) -> Result<Lowered> {
         if !self.generated.is_empty() {
             let module = Module::compile(gpu, &self.source.text())?;
             for (kernel, entry, blocks) in self.generated {
                 let operation = Operation::Generated(module.function(&entry)?, Geometry::line(blocks, BLOCK));
-                self.code.routines[kernel] = Routine::Native(Box::new(operation));
+                self.code.kernels[kernel].op = operation.into_op();
             }
         }
-        Ok((self.graph, self.code))
+        Ok(self.code)
     }
 
-    fn add_buffer(
-        &mut self,
-        name: &str,
-        dtype: DType,
-        shape: &[usize],
-        kind: BufferKind,
-        home: Home,
-    ) -> Place {
+    fn add_buffer(&mut self, name: &str, dtype: DType, shape: &[usize], source: BufferSource) -> Place {
         let layout = Layout::dense(shape);
-        self.code.homes.push(home);
-        let buffer =
-            self.graph.add_buffer(name, Buffer::new(kind, (layout.elements() * dtype.bytes()) as u64));
+        let buffer = self.code.add_buffer(name.into(), (layout.elements() * dtype.bytes()) as u64, source);
         Place { buffer, dtype, layout }
     }
 }

@@ -14,7 +14,6 @@ mod window;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::BufferKind;
 use emit::Emitter;
 use lazy::{Lazy, Place, Term};
 
@@ -22,8 +21,8 @@ use crate::device::cuda::CudaKernel;
 use crate::device::cuda::driver::Gpu;
 use crate::error::Result;
 use crate::ir::{CustomKernel, Instruction, Op, Program, Value, ViewOp};
-use crate::lower::{Code, Home, Routine};
-use crate::plan::KernelGraph;
+use crate::lower::{BufferSource, Closure, KernelOp, Port};
+use crate::targets::{Lowered, TargetKernel};
 use crate::tensor::{DType, Form};
 
 /// A larger term is stored, which bounds a kernel's parameters and its time to compile.
@@ -46,7 +45,28 @@ struct Lowering<'a> {
     results: HashMap<Value, Vec<Place>>,
 }
 
-pub(crate) fn lower(program: &Program, gpu: &Arc<Gpu>) -> Result<(KernelGraph, Code)> {
+pub(crate) use crate::device::cuda::Operation as Kernel;
+
+impl Kernel {
+    pub(crate) fn of(op: &KernelOp<TargetKernel>) -> Option<&Self> {
+        if let KernelOp::Target(TargetKernel::Cuda(kernel)) = op { Some(kernel) } else { None }
+    }
+
+    fn into_op(self) -> KernelOp<TargetKernel> {
+        KernelOp::Target(TargetKernel::Cuda(Box::new(self)))
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Target(pub Arc<Gpu>);
+
+impl Target {
+    pub fn lower(&self, program: &Program) -> Result<Lowered> {
+        lower(program, &self.0)
+    }
+}
+
+fn lower(program: &Program, gpu: &Arc<Gpu>) -> Result<Lowered> {
     let mut this = Lowering {
         program,
         out: Emitter::new(&gpu.info),
@@ -57,13 +77,13 @@ pub(crate) fn lower(program: &Program, gpu: &Arc<Gpu>) -> Result<(KernelGraph, C
         results: HashMap::new(),
     };
     for (name, value) in &program.inputs {
-        let place = this.out.buffer(name, program.ty(*value), BufferKind::Input, Home::Caller);
-        this.out.code.inputs.push(place.buffer);
+        let place = this.out.buffer(name, program.ty(*value), BufferSource::Input);
+        this.out.code.inputs.push(Port::new(&name[..], program.ty(*value), place.buffer));
         this.values.insert(*value, Lazy::at(name, place));
     }
     for (position, (name, value)) in program.outputs.iter().enumerate() {
-        let place = this.out.buffer(name, program.ty(*value), BufferKind::Output, Home::Caller);
-        this.out.code.outputs.push(place.buffer);
+        let place = this.out.buffer(name, program.ty(*value), BufferSource::Output);
+        this.out.code.outputs.push(Port::new(&name[..], program.ty(*value), place.buffer));
         this.unwritten.push(Some(place));
         this.outputs.entry(*value).or_insert(position);
     }
@@ -74,7 +94,11 @@ pub(crate) fn lower(program: &Program, gpu: &Arc<Gpu>) -> Result<(KernelGraph, C
             this.out.store(&format!("{name} to the caller"), &value, &place);
         }
     }
-    this.out.compile(gpu)
+    for (position, values) in &program.pinned {
+        this.out.code.inputs[*position].pinned = Some(values.clone());
+    }
+    let mut lowered = this.out.compile(gpu)?;
+    lowered.apply_aliases(&program.aliases).map(|()| lowered)
 }
 
 impl<'a> Lowering<'a> {
@@ -162,7 +186,7 @@ impl<'a> Lowering<'a> {
         // Each thread then reads just the element that it writes, so the two may be one.
         if lazy.term.first_load().is_some_and(|first| first.layout.is_dense() && first.dtype == target.dtype)
         {
-            self.out.code.updatable.push(target.buffer);
+            self.out.code.buffers[target.buffer.index()].allows_in_place = true;
         }
         Lazy::at(lazy.name, target)
     }
@@ -188,7 +212,11 @@ impl<'a> Lowering<'a> {
                 },
                 _ => Lazy::at(
                     name,
-                    out.buffer(name, tensor.ty(), BufferKind::Constant, Home::Weight(tensor.clone())),
+                    out.buffer(
+                        name,
+                        tensor.ty(),
+                        BufferSource::Constant(program.constant(value).cloned().expect("it is known")),
+                    ),
                 ),
             }
         };
@@ -202,15 +230,16 @@ impl<'a> Lowering<'a> {
             kernel.outputs.iter().map(|ty| self.out.feature(name, ty.dtype(), ty.shape())).collect();
         let routine = match kernel.native.as_ref().and_then(|native| native.downcast_ref::<CudaKernel>()) {
             // SAFETY: the caller of `on_cuda` has vouched for the kernel on the operator's inputs and outputs.
-            Some(native) => unsafe { native.routine(reads.len() + writes.len()) }?,
+            Some(native) => unsafe { native.closure(reads.len() + writes.len()) }?,
             None => {
                 let (kernel, forms): (_, Vec<_>) =
                     (Arc::clone(kernel), reads.iter().map(|read| Form::flat(read.dtype)).collect());
-                Routine::general(move |operands| kernel.run(operands, &forms))
+                Closure::host(move |operands| kernel.run(operands, &forms))
             }
         };
         let accesses = reads.iter().map(Place::read).chain(writes.iter().map(Place::write)).collect();
-        self.out.add(name, kernel.nanoseconds, accesses, routine);
+        let op = self.out.code.add_closure(routine);
+        self.out.add(name, kernel.nanoseconds, accesses, op);
         self.results.insert(inst.output, writes);
         Ok(())
     }

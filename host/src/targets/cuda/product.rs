@@ -9,7 +9,6 @@ use super::source::type_name;
 use crate::device::cuda::Operation;
 use crate::device::cuda::driver::{Gemm, Matrices};
 use crate::ir::{Binary, Epilogue, Function, Unary};
-use crate::lower::Routine;
 use crate::tensor::{DType, Layout};
 
 const OPERATIONS_PER_NANOSECOND_AND_MULTIPROCESSOR: u64 = 100;
@@ -106,7 +105,7 @@ impl Emitter<'_> {
         let speed = OPERATIONS_PER_NANOSECOND_AND_MULTIPROCESSOR * u64::from(self.info.multiprocessors());
         let cost = target.layout.elements() as u64 * depth as u64 / speed;
         let accesses = vec![a.read(), b.read(), workspace.write(), target.write()];
-        self.add(name, cost, accesses, Routine::Native(Box::new(Operation::Product(gemm))));
+        self.add(name, cost, accesses, Operation::Product(gemm).into_op());
         Some(())
     }
 

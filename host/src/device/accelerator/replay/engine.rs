@@ -9,6 +9,7 @@ use anabranch_core::{Access, Action, BufferId, KernelId, Names, StreamId};
 use super::Native;
 use super::constants::Constant;
 use super::packing::{Packing, rows_of};
+use crate::compile::LinkedPlan;
 use crate::device::accelerator::foreign::launch_in_context;
 use crate::device::accelerator::queue::Queue;
 use crate::device::accelerator::{Accelerator, Foreign, Pinned, Runtime, Stream};
@@ -16,14 +17,14 @@ use crate::device::backend::Tuning;
 use crate::device::hosted::POISON;
 use crate::device::threads::Kernels;
 use crate::error::{Context, Result, catching_panics, ensure};
-use crate::lower::{Code, Home, Routine, Status};
+use crate::lower::{BufferSource, Closure, KernelOp, Status};
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
 
 pub(in crate::device) struct Engine {
     pub runtime: Arc<dyn Runtime>,
     pub plan: Arc<Plan>,
-    pub code: Code,
+    pub code: LinkedPlan,
     pub native: Box<dyn Native>,
     pub(super) padded: fn(u64) -> u64,
     pub(super) status: Status,
@@ -48,17 +49,16 @@ impl Engine {
     pub(super) fn new(
         device: &Accelerator,
         queues: Vec<Arc<Queue>>,
-        plan: Arc<Plan>,
-        code: Code,
+        code: LinkedPlan,
         tuning: Tuning,
     ) -> Result<Self> {
-        code.check_views(&plan)?;
+        let plan = Arc::clone(&code.plan);
         let (runtime, mut packings) = (Arc::clone(device.runtime()), HashMap::new());
-        for (routine, kernel) in code.routines.iter().zip((0..).map(KernelId::new)) {
-            if let Routine::General(_) | Routine::Blocking(_) = routine {
+        for kernel in code.kernels() {
+            if code.closure(kernel).is_some_and(|closure| closure.on_host().is_some()) {
                 packings.insert(kernel, Packing::new(&plan, kernel, 0));
             }
-            let owner = code.native::<Foreign>(kernel).and_then(|foreign| foreign.owner.as_ref());
+            let owner = foreign(&code, kernel).and_then(|foreign| foreign.owner.as_ref());
             ensure!(
                 owner.is_none_or(|owner| Arc::ptr_eq(owner, &runtime)),
                 "{} belongs to another device",
@@ -73,12 +73,12 @@ impl Engine {
         }
         let streams =
             queues.into_iter().map(|queue| PlanStream { queue, staging: Mutex::default() }).collect();
-        let constants = device.constants.upload(&code.homes, &device.transfers)?;
+        let constants = device.constants.upload(&code, &device.transfers)?;
         let addresses =
             constants.iter().map(|constant| constant.as_ref().map_or(0, |own| own.memory.address));
         Ok(Self {
             addresses: addresses.map(AtomicU64::new).collect(),
-            native: device.vendor.load(&plan, &code, tuning)?,
+            native: device.vendor.load(&code, tuning)?,
             padded: device.profile.padded,
             status: Status::default(),
             _constants: constants,
@@ -94,13 +94,15 @@ impl Engine {
     /// Takes the arena's address, and then those of the inputs, the outputs and the state. Whoever issues a kernel
     /// vouches for them.
     pub fn bind(&self, addresses: &[u64]) {
-        let Code { homes, inputs, outputs, state, .. } = &self.code;
-        let features = self.addresses.iter().zip(self.plan.verified().plan().offsets()).zip(homes);
-        for ((address, offset), _) in features.filter(|(_, home)| matches!(home, Home::Arena)) {
+        let offsets = self.plan.verified().plan().offsets();
+        let features = self.addresses.iter().zip(offsets).zip(self.code.buffers());
+        for ((address, offset), _) in features.filter(|(_, (_, source))| **source == BufferSource::Arena) {
             address.store(addresses[0] + offset, Ordering::Relaxed);
         }
-        for (buffer, &address) in inputs.iter().chain(outputs).chain(state).zip(&addresses[1..]) {
-            self.addresses[buffer.index()].store(address, Ordering::Relaxed);
+        for (port, &address) in
+            self.code.inputs.iter().chain(&self.code.outputs).chain(&self.code.state).zip(&addresses[1..])
+        {
+            self.addresses[port.buffer.index()].store(address, Ordering::Relaxed);
         }
     }
 
@@ -126,16 +128,16 @@ impl Engine {
 
     /// Whether it uses an array or a queue, and so in a graph is left to the feed.
     pub fn is_fed(&self, kernel: KernelId) -> bool {
-        matches!(self.code.routines[kernel.index()], Routine::Blocking(_))
+        self.code.is_blocking(kernel)
     }
 
     /// Why no graph can hold the plan, if none can.
     pub(super) fn obstacle(&self) -> Option<String> {
-        self.code.routines.iter().zip((0..).map(KernelId::new)).find_map(|(routine, kernel)| {
-            let what = if let Routine::General(_) = routine {
+        self.code.kernels().find_map(|kernel| {
+            let what = if let Some(Closure::Host(_)) = self.code.closure(kernel) {
                 "Rust code"
             } else {
-                self.code.native::<Foreign>(kernel)?.obstacle?
+                foreign(&self.code, kernel)?.obstacle?
             };
             Some(format!("{} is {what}, which a graph cannot hold", self.plan.graph().kernel(kernel)))
         })
@@ -148,13 +150,9 @@ impl Engine {
     /// The bound buffers, each of the size that the plan gives it, and the engine itself are
     /// [lent](Stream#lending-memory).
     pub unsafe fn issue(&self, target: &Stream, stream: StreamId, kernel: KernelId) -> Result<()> {
-        let issued = match (
-            &self.code.routines[kernel.index()],
-            self.code.native::<Foreign>(kernel),
-            self.accesses(kernel),
-        ) {
+        let issued = match (self.code.op(kernel), foreign(&self.code, kernel), self.accesses(kernel)) {
             // SAFETY: the verifier has shown that each access is within its buffer, which the caller lends.
-            (Routine::Copy, _, [from, to]) => unsafe {
+            (KernelOp::Copy, _, [from, to]) => unsafe {
                 assert_eq!(from.region().bytes(), to.region().bytes());
                 target.copy(self.address(from), self.address(to), from.region().bytes() as usize)
             },
@@ -190,15 +188,18 @@ impl Engine {
             unsafe { stream.download(self.address(own), block, at, rows_of(own)) }
         });
         self.settle(stream, fetched)?;
-        let routine = &self.code.routines[packing.kernel.index()];
         // SAFETY: the block is locked, and the copies into it are over.
-        unsafe { packing.run(&self.plan, routine, &self.status, block, 0) }?;
+        unsafe { packing.run(&self.code, &self.status, block, 0) }?;
         let stored = parts.filter(|(own, _)| own.is_write()).try_for_each(|(own, at)| {
             // SAFETY: as for the copies the other way.
             unsafe { stream.upload(block, at, self.address(own), rows_of(own)) }
         });
         stream.settle(stored)
     }
+}
+
+fn foreign(plan: &LinkedPlan, kernel: KernelId) -> Option<&Foreign> {
+    if let Closure::Native(native) = plan.closure(kernel)? { native.downcast_ref() } else { None }
 }
 
 /// Stream replay. The threads carry the events, so a stream's kernels must be over before it records one.

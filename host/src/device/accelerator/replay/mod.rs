@@ -21,13 +21,12 @@ use ports::HostPorts;
 pub(in crate::device) use ring::Ring;
 
 use super::Accelerator;
+use crate::compile::LinkedPlan;
+use crate::device::LoopForm;
 use crate::device::backend::{Buffers, Identity, Launch, Loaded, Ports, Tuning};
 use crate::device::reservation::Reservation;
 use crate::device::threads::{Lane, Replayer};
-use crate::device::{Device, LoopForm};
 use crate::error::{Result, catching_panics};
-use crate::lower::Code;
-use crate::plan::Plan;
 
 pub(super) struct LoadedPlan {
     graphs: Graphs,
@@ -44,27 +43,24 @@ pub(super) struct LoadedPlan {
     /// The thread of stream 0, whose part in a stream replay the caller takes.
     fetcher: Arc<Lane>,
     device: Identity,
-    _reservation: Reservation,
 }
 
 impl LoadedPlan {
     pub fn new(
         owner: &Accelerator,
-        device: &Device,
-        plan: Arc<Plan>,
-        code: Code,
+        reservation: &mut Reservation,
+        linked: LinkedPlan,
         tuning: Tuning,
     ) -> Result<Self> {
-        let streams = plan.streams().max(1);
-        let reservation = Reservation::new(device, streams, streams)?;
-        let queues =
-            reservation.streams.iter().map(|stream| owner.queue(stream.raw()?)).collect::<Result<_>>()?;
-        let engine = Arc::new(Engine::new(owner, queues, plan, code, tuning)?);
+        let count = linked.plan.streams().max(1);
+        let streams = reservation.reserve(count, count)?;
+        let queues = streams.iter().map(|stream| owner.queue(stream.raw()?)).collect::<Result<_>>()?;
+        let engine = Arc::new(Engine::new(owner, queues, linked, tuning)?);
 
         let (forms, obstacle) = engine
             .obstacle()
             .map_or_else(|| engine.native.forms(&engine.plan), |why| (Vec::new(), Some(why)));
-        let (mut lanes, device) = (owner.threads.lanes_of(&reservation.streams)?, Identity::of(owner));
+        let (mut lanes, device) = (owner.threads.lanes_of(streams)?, Identity::of(owner));
         Ok(Self {
             feed: if forms.is_empty() { None } else { Feed::new(&engine)? },
             graphs: Graphs::new(forms, obstacle),
@@ -74,7 +70,6 @@ impl LoadedPlan {
             addresses: Vec::new(),
             was_inspected: false,
             was_graph: false,
-            _reservation: reservation,
             engine,
             device,
         })

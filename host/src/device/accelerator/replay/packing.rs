@@ -4,9 +4,10 @@ use std::sync::atomic::AtomicPtr;
 
 use anabranch_core::{Access, BufferId, KernelId, Names, Region};
 
+use crate::compile::LinkedPlan;
 use crate::device::accelerator::{Pinned, Rows};
 use crate::error::{Context, Result, catching_panics};
-use crate::lower::{Operands, Routine, Status};
+use crate::lower::{Closure, Operands, Status};
 use crate::plan::Plan;
 use crate::tensor::ALIGNMENT;
 
@@ -47,19 +48,17 @@ impl Packing {
     /// Nothing else, on either side of the bus, uses the packed bytes from `offset` on meanwhile.
     pub unsafe fn run(
         &self,
-        plan: &Plan,
-        routine: &Routine,
+        linked: &LinkedPlan,
         status: &Status,
         pinned: &Pinned,
         offset: usize,
     ) -> Result<()> {
-        let (Routine::General(routine) | Routine::Blocking(routine)) = routine else {
-            unreachable!("no other kernel runs on the host")
-        };
+        let code =
+            linked.closure(self.kernel).and_then(Closure::on_host).expect("no other kernel runs on the host");
         assert!(offset + self.end <= pinned.len);
         let buffer = [AtomicPtr::new(pinned.start().wrapping_add(offset))];
         // SAFETY: the accesses are apart and in bounds, pinned bytes are initialised, and the caller vouches for the rest.
         let mut operands = unsafe { Operands::new(status, &buffer, &self.accesses) };
-        catching_panics(|| routine(&mut operands)).context(|| plan.graph().kernel(self.kernel))
+        catching_panics(|| code(&mut operands)).context(|| linked.plan.graph().kernel(self.kernel))
     }
 }

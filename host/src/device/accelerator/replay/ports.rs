@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use anabranch_core::BufferId;
-
 use super::engine::Engine;
 use crate::device::accelerator::{Allocation, Pinned, Rows, Stream};
 use crate::error::{Result, ensure};
+use crate::lower::Port;
 
 /// As a driver's own allocations are, so that a run takes the same path through its libraries on either.
 const ALIGNMENT: usize = 256;
@@ -22,14 +21,13 @@ pub(super) struct HostPorts {
 
 impl HostPorts {
     pub fn new(engine: &Engine, stream: &Stream) -> Result<Self> {
-        let lay_out = |buffers: &[BufferId], mut end: usize| {
-            let range = |buffer: &BufferId| {
-                let range =
-                    end..end + engine.plan.verified().graph().buffers()[buffer.index()].bytes() as usize;
+        let lay_out = |ports: &[Port], mut end: usize| {
+            let range = |port: &Port| {
+                let range = end..end + port.ty.bytes();
                 end = (end + (engine.padded)(range.len() as u64) as usize).next_multiple_of(ALIGNMENT);
                 range
             };
-            (buffers.iter().map(range).collect(), end)
+            (ports.iter().map(range).collect(), end)
         };
         let (inputs, first_output) = lay_out(&engine.code.inputs, 0);
         let (outputs, len) = lay_out(&engine.code.outputs, first_output);

@@ -99,9 +99,8 @@ impl Ring {
     pub(super) unsafe fn serve(&self, engine: &Engine, step: u32) -> Result<()> {
         let offset = self.offset_of(step);
         for packing in &self.packings {
-            let routine = &engine.code.routines[packing.kernel.index()];
             // SAFETY: see above. One thread serves a ring.
-            unsafe { packing.run(&engine.plan, routine, &engine.status, &self.pinned, offset) }?;
+            unsafe { packing.run(&engine.code, &engine.status, &self.pinned, offset) }?;
         }
         let Some((mirror, stream)) = &self.mirror else { return Ok(()) };
         let (target, rows) = (mirror.address + offset as u64, Rows::flat(self.slot_bytes));

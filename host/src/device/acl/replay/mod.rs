@@ -16,12 +16,13 @@ use switched::Switched;
 
 use super::driver::{Card, Workspace};
 use super::operation::Operation;
+use crate::compile::CompiledPlan;
 use crate::device::LoopForm;
 use crate::device::accelerator::{Captured, Engine, Feed, Native, RingNeeds, Stream};
 use crate::device::backend::Tuning;
 use crate::error::{Error, Result};
-use crate::lower::Code;
 use crate::plan::Plan;
+use crate::targets::acl::Kernel;
 
 /// A batch this large is uploaded beside the step before, and not in its own.
 const UPLOADED_BYTES: usize = 256 << 10;
@@ -33,7 +34,7 @@ pub(super) struct Kernels {
 }
 
 impl Kernels {
-    pub fn new(card: &Arc<Card>, code: &Code, tuning: Tuning) -> Result<Self> {
+    pub fn new(card: &Arc<Card>, code: &CompiledPlan, tuning: Tuning) -> Result<Self> {
         let reports = Arc::new(Reports::new(&(Arc::clone(card) as _), code)?);
         Ok(Self { card: Arc::clone(card), reports, wants_switch: tuning.uses_device_loop.unwrap_or(false) })
     }
@@ -42,7 +43,7 @@ impl Kernels {
 impl Native for Kernels {
     unsafe fn issue(&self, engine: &Engine, target: &Stream, _: StreamId, kernel: KernelId) -> Result<()> {
         let (accesses, addresses) = (engine.accesses(kernel), engine.addresses(kernel));
-        match engine.code.native(kernel).expect("the kernel was lowered for this device") {
+        match Kernel::of(engine.code.op(kernel)).expect("the kernel was lowered for this device") {
             Operation::Operator { call, buffers, workspace } => {
                 let address_of = |buffer: BufferId| {
                     addresses[buffers.iter().position(|&own| own == buffer).expect("it was declared")]

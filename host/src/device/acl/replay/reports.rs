@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicI64, Ordering};
 
 use anabranch_core::{KernelId, Names};
 
+use crate::compile::CompiledPlan;
 use crate::device::accelerator::{Pinned, Rows, Runtime, Stream};
 use crate::device::acl::driver::ALIGNMENT;
 use crate::device::acl::operation::{Check, Operation};
 use crate::device::backend::Raw;
 use crate::error::{Error, Result};
-use crate::lower::Code;
 use crate::plan::Plan;
+use crate::targets::acl::Kernel;
 
 const STRIDE: usize = ALIGNMENT as usize;
 
@@ -32,15 +33,15 @@ fn word(memory: &Pinned, offset: usize) -> &AtomicI64 {
 }
 
 impl Reports {
-    pub fn new(runtime: &Arc<dyn Runtime>, code: &Code) -> Result<Self> {
+    pub fn new(runtime: &Arc<dyn Runtime>, code: &CompiledPlan) -> Result<Self> {
         let check = |kernel| {
-            if let Some(&Operation::Report(check)) = code.native(kernel) {
+            if let Some(&Operation::Report(check)) = Kernel::of(code.op(kernel)) {
                 Some((kernel, check))
             } else {
                 None
             }
         };
-        let checks: Vec<_> = (0..code.routines.len() as u32).map(KernelId::new).filter_map(check).collect();
+        let checks: Vec<_> = code.kernels().filter_map(check).collect();
         Ok(Self { latest: Pinned::new(runtime, checks.len() * STRIDE)?, checks })
     }
 
