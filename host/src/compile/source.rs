@@ -1,19 +1,18 @@
 //! What the plans for new shapes are made from.
 
 use crate::error::Result;
-use crate::frontend::{Bindings, Model};
+use crate::frontend::Bindings;
 use crate::ir::{Alias, Program};
+use crate::passes::{SpecializeError, Specializer};
 
 pub(crate) struct Source {
-    pub model: Model,
-    pub bindings: Bindings,
-    pub fuses: bool,
+    pub specializer: Specializer,
     pub aliases: Vec<Alias>,
 }
 
 impl Source {
-    pub fn specialize(&self, bindings: &Bindings) -> Result<Program> {
-        let mut program = self.model.specialize(bindings, self.fuses)?;
+    pub fn specialize(&self, bindings: &Bindings<'_>) -> Result<Program, SpecializeError> {
+        let mut program = self.specializer.specialize(bindings)?;
         program.aliases.clone_from(&self.aliases);
         Ok(program)
     }

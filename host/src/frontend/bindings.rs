@@ -1,99 +1,200 @@
-//! Binds a model's symbolic dimensions.
+//! Binds a model's symbolic dimensions, to give each input a type.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fmt;
 
 use super::{Dim, Model, ModelInput};
 use crate::error::{Context, Result, ensure, invalid};
-use crate::limits;
-use crate::passes::training::LABEL;
-use crate::tensor::{DType, Tensor, TensorType, Tensors};
+use crate::tensor::{DType, Shape, Tensor, TensorType, Tensors};
 
 /// What the caller says about a model's inputs.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Bindings {
-    pub dims: Vec<(String, usize)>,
-    /// Inputs like those that will be run.
-    pub examples: Tensors,
-    /// Inputs that become constants.
-    pub constants: Tensors,
-    pub folding_limit: Option<u64>,
+pub(crate) struct Bindings<'a> {
+    /// The lengths of symbolic dimensions.
+    pub dims: &'a [(String, usize)],
+    pub examples: Vec<Example<'a>>,
 }
 
-impl Bindings {
-    /// The constant or the example for an input.
-    pub(crate) fn given(&self, name: &str) -> Option<&Tensor> {
-        self.constants.get(name).or(self.examples.get(name))
+/// An input like the one that will be run.
+#[derive(Clone, Debug)]
+pub(crate) struct Example<'a> {
+    pub name: &'a str,
+    pub ty: TensorType,
+    /// The elements, if they are at hand. They are read only if a shape depends on them.
+    pub bytes: Option<&'a [u8]>,
+}
+
+impl<'a> From<&'a Tensors> for Bindings<'a> {
+    fn from(tensors: &'a Tensors) -> Self {
+        let example = |(name, tensor): (_, &'a Tensor)| Example {
+            name,
+            ty: tensor.ty().clone(),
+            bytes: Some(tensor.bytes()),
+        };
+        Self { dims: &[], examples: tensors.iter().map(example).collect() }
+    }
+}
+
+impl Bindings<'_> {
+    pub fn example(&self, name: &str) -> Option<&Example<'_>> {
+        self.examples.iter().find(|example| example.name == name)
+    }
+}
+
+impl Example<'_> {
+    /// A copy of the elements, if they are at hand.
+    pub fn values(&self) -> Result<Option<Tensor>> {
+        self.bytes.map(|bytes| Tensor::from_bytes(&self.ty, bytes)).transpose()
+    }
+}
+
+/// Checks [`Bindings`] against the inputs that a model declares.
+#[derive(Debug)]
+pub(crate) struct InputBinder {
+    inputs: Vec<ModelInput>,
+    positions: HashMap<String, usize>,
+    /// The types of the inputs that have become constants, by position. They still bind their dimensions.
+    constants: BTreeMap<usize, TensorType>,
+    /// To tell a caller who gives one as an input.
+    weight_names: HashSet<String>,
+    /// In a training step, the name of the label.
+    label: Option<String>,
+}
+
+/// The length of each symbolic dimension so far, and what gave it.
+type Lengths<'a> = BTreeMap<&'a str, (usize, Source<'a>)>;
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Options,
+    Input(&'a str),
+}
+
+impl fmt::Display for Source<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Options => f.write_str("the options"),
+            Self::Input(name) => write!(f, "input {name:?}"),
+        }
+    }
+}
+
+impl InputBinder {
+    pub fn new(model: &Model, constants: &Tensors) -> Result<Self> {
+        let mut binder = Self {
+            inputs: model.inputs.clone(),
+            positions: model.inputs.iter().map(|input| input.name.clone()).zip(0..).collect(),
+            constants: BTreeMap::new(),
+            weight_names: model.weights.iter().map(|(name, _)| name.clone()).collect(),
+            label: model.objective.as_ref().map(|objective| objective.label().to_owned()),
+        };
+        for (name, tensor) in constants.iter() {
+            binder.constants.insert(binder.position(name)?, tensor.ty().clone());
+        }
+        binder.lengths(&Bindings::default())?;
+        Ok(binder)
     }
 
-    pub(crate) fn folding_limit(&self, model: &Model) -> u64 {
-        let weights = model.weights.iter().map(|(_, weight)| weight.ty());
-        let given = weights.chain(self.constants.iter().map(|(_, constant)| constant.ty()));
-        self.folding_limit.unwrap_or_else(|| limits::folded_bytes(given.map(|ty| ty.bytes() as u64).sum()))
+    /// The input of this name.
+    pub fn find(&self, name: &str) -> Result<&ModelInput> {
+        Ok(&self.inputs[self.position(name)?])
     }
 
-    /// The type of each of the model's inputs.
-    pub fn input_types(&self, model: &Model) -> Result<Vec<TensorType>> {
-        let lengths = self.symbol_lengths(model)?;
-        let unbound: BTreeSet<_> = symbols(model).filter(|symbol| !lengths.contains_key(symbol)).collect();
-        let unbound = Vec::from_iter(unbound);
+    /// The symbolic dimensions that `bindings` gives no length, in alphabetical order.
+    pub fn unbound_dims(&self, bindings: &Bindings<'_>) -> Result<Vec<&str>> {
+        Ok(self.missing_from(&self.lengths(bindings)?))
+    }
+
+    /// The type of each input that is not a constant.
+    pub fn input_types(&self, bindings: &Bindings<'_>) -> Result<Vec<TensorType>> {
+        let lengths = self.lengths(bindings)?;
+        let unbound = self.missing_from(&lengths);
         ensure!(
             unbound.is_empty(),
             "the dimensions {unbound:?} are unbound: give their lengths, or the inputs"
         );
+        let mut given = vec![None; self.inputs.len()];
+        for example in &bindings.examples {
+            given[self.position(example.name)?] = Some(&example.ty);
+        }
+        let mut types = Vec::new();
+        for (position, input) in self.inputs.iter().enumerate() {
+            match given[position] {
+                _ if self.constants.contains_key(&position) => (),
+                Some(ty) => types.push(ty.clone()),
+                None => {
+                    types.push(self.declared_type(input, &lengths).context(|| Source::Input(&input.name))?)
+                }
+            }
+        }
+        Ok(types)
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        if let Some(&position) = self.positions.get(name) {
+            return Ok(position);
+        }
+        ensure!(
+            !self.weight_names.contains(name),
+            "{name:?} is a weight of the model, and cannot be given as an input"
+        );
+        let names: Vec<_> = self.inputs.iter().map(ModelInput::name).collect();
+        Err(invalid!("the model has no input {name:?}; it takes {names:?}"))
+    }
+
+    fn is_label(&self, input: &ModelInput) -> bool {
+        self.label.as_ref() == Some(&input.name)
+    }
+
+    fn declared_type(&self, input: &ModelInput, lengths: &Lengths<'_>) -> Result<TensorType> {
+        if self.is_label(input) {
+            // The objective replaces this, once it knows the shape of the prediction.
+            return TensorType::new(input.dtype, []);
+        }
+        let dims = input
+            .dims()
+            .ok_or_else(|| invalid!("the model states no shape for it, so give it when compiling"))?;
         let length = |dim: &Dim| match dim {
             Dim::Fixed(len) => *len,
-            Dim::Symbol(symbol) => lengths[symbol.as_str()],
+            Dim::Symbol(symbol) => lengths[symbol.as_str()].0,
         };
-        let input_type = |input: &ModelInput| {
-            if let Some(tensor) = self.given(&input.name) {
-                return Ok(tensor.ty().clone());
-            }
-            if model.objective.is_some() && input.name == LABEL {
-                // The objective replaces this, once it knows the shape of the prediction.
-                return TensorType::new(input.dtype, []);
-            }
-            let dims = input
-                .dims()
-                .ok_or_else(|| invalid!("the model states no shape for it, so give it when compiling"))?;
-            TensorType::new(input.dtype, dims.iter().map(length).collect::<Vec<_>>())
-        };
-        model
-            .inputs
-            .iter()
-            .map(|input| input_type(input).context(|| format!("input {:?}", input.name)))
-            .collect()
+        TensorType::new(input.dtype, dims.iter().map(length).collect::<Shape>())
     }
 
-    fn symbol_lengths<'a>(&'a self, model: &'a Model) -> Result<HashMap<&'a str, usize>> {
-        // Each symbol's length, and what said so.
-        let mut lengths = HashMap::new();
-        for (name, len) in &self.dims {
-            ensure!(symbols(model).any(|symbol| symbol == name), "no input has a dimension named {name:?}");
-            lengths.insert(name.as_str(), (*len, "the options".to_owned()));
+    fn lengths<'a>(&'a self, bindings: &Bindings<'a>) -> Result<Lengths<'a>> {
+        let mut lengths = Lengths::new();
+        for (name, len) in bindings.dims {
+            ensure!(self.symbols().any(|symbol| symbol == name), "no input has a dimension named {name:?}");
+            lengths.insert(name, (*len, Source::Options));
         }
-        let find = model.input_finder();
-        for (name, tensor) in self.examples.iter().chain(self.constants.iter()) {
-            let input = find(name)?;
-            let is_soft_label = model.objective.is_some() && name == LABEL && tensor.dtype() == DType::F32;
-            ensure!(
-                is_soft_label || input.admits(tensor.ty()),
-                "input {name:?} is {}, but the model takes {input}",
-                tensor.ty()
-            );
-            for (dim, &len) in input.dims().unwrap_or_default().iter().zip(tensor.shape()) {
-                let Dim::Symbol(symbol) = dim else { continue };
-                let (bound, source) = lengths.entry(symbol).or_insert((len, format!("input {name:?}")));
-                ensure!(
-                    *bound == len,
-                    "dimension {symbol:?} is {len} in input {name:?}, but {bound} in {source}"
-                );
-            }
+        for example in &bindings.examples {
+            self.bind(self.find(example.name)?, &example.ty, &mut lengths)?;
         }
-        Ok(lengths.into_iter().map(|(symbol, (len, _))| (symbol, len)).collect())
+        for (&position, ty) in &self.constants {
+            self.bind(&self.inputs[position], ty, &mut lengths)?;
+        }
+        Ok(lengths)
     }
-}
 
-fn symbols(model: &Model) -> impl Iterator<Item = &str> {
-    let dims = model.inputs.iter().flat_map(|input| input.dims().unwrap_or_default());
-    dims.filter_map(|dim| if let Dim::Symbol(symbol) = dim { Some(symbol.as_str()) } else { None })
+    fn bind<'a>(&self, input: &'a ModelInput, ty: &TensorType, lengths: &mut Lengths<'a>) -> Result<()> {
+        let name = input.name();
+        let is_soft_label = self.is_label(input) && ty.dtype() == DType::F32;
+        ensure!(is_soft_label || input.admits(ty), "input {name:?} is {ty}, but the model takes {input}");
+        for (dim, &len) in input.dims().unwrap_or_default().iter().zip(ty.shape()) {
+            let Dim::Symbol(symbol) = dim else { continue };
+            let (bound, source) = *lengths.entry(symbol).or_insert((len, Source::Input(name)));
+            ensure!(bound == len, "dimension {symbol:?} is {len} in input {name:?}, but {bound} in {source}");
+        }
+        Ok(())
+    }
+
+    fn symbols(&self) -> impl Iterator<Item = &str> {
+        let dims = self.inputs.iter().flat_map(|input| input.dims().unwrap_or_default());
+        dims.filter_map(|dim| if let Dim::Symbol(symbol) = dim { Some(symbol.as_str()) } else { None })
+    }
+
+    fn missing_from(&self, lengths: &Lengths<'_>) -> Vec<&str> {
+        let missing: BTreeSet<_> = self.symbols().filter(|symbol| !lengths.contains_key(symbol)).collect();
+        Vec::from_iter(missing)
+    }
 }

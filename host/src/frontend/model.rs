@@ -1,13 +1,12 @@
 //! A model as its author wrote it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::operators::Dialect;
-use super::{Description, ModelInput, Node, Provenance};
-use crate::error::{Context, Error, Result, invalid};
+use super::{Description, InputBinder, ModelInput, Node, Objective, Provenance};
+use crate::error::{Context, Result};
 use crate::ir::{Constant, mark_live};
-use crate::passes::training;
 use crate::tensor::{DType, Tensor, Tensors};
 
 /// A graph of ONNX operators with its weights. It is tied to no device and, where it has symbolic
@@ -21,7 +20,7 @@ pub struct Model {
     pub(crate) nodes: Vec<Node>,
     pub(crate) outputs: Vec<(String, Option<DType>)>,
     /// In a training step, this makes the outputs; the nodes are only the forward pass.
-    pub(crate) objective: Option<Arc<training::Objective>>,
+    pub(crate) objective: Option<Arc<dyn Objective>>,
     pub(crate) provenance: Provenance,
     pub(crate) description: Arc<Description>,
 }
@@ -50,9 +49,10 @@ impl Model {
 
     /// `inputs`, each converted by [`Tensor::convert`] to the type that the model takes.
     pub fn convert_inputs(&self, inputs: &Tensors) -> Result<Tensors> {
-        let find = self.input_finder();
+        let binder = InputBinder::new(self, &Tensors::new())?;
         let convert = |(name, tensor): (&str, &Tensor)| {
-            let converted = tensor.convert(find(name)?.dtype()).context(|| format!("input {name:?}"))?;
+            let converted =
+                tensor.convert(binder.find(name)?.dtype()).context(|| format!("input {name:?}"))?;
             Ok((name.to_owned(), converted))
         };
         inputs.iter().map(convert).collect()
@@ -83,7 +83,7 @@ impl Model {
     /// The values that the nodes must compute: the outputs, or in a training step, those that its objective reads.
     pub(crate) fn roots(&self) -> Vec<&str> {
         match &self.objective {
-            Some(objective) => objective.sources().collect(),
+            Some(objective) => objective.sources(),
             None => self.output_names().collect(),
         }
     }
@@ -106,21 +106,5 @@ impl Model {
         let given =
             self.inputs.iter().map(|input| &input.name).chain(self.weights.iter().map(|(name, _)| name));
         given.chain(self.nodes.iter().flat_map(|node| &node.outputs)).cloned().collect()
-    }
-
-    /// A way to find an input by its name.
-    pub(crate) fn input_finder<'a>(&'a self) -> impl Fn(&str) -> Result<&'a ModelInput> {
-        let inputs: HashMap<_, _> = self.inputs.iter().map(|input| (input.name(), input)).collect();
-        move |name| inputs.get(name).copied().ok_or_else(|| self.not_an_input(name))
-    }
-
-    pub(crate) fn not_an_input(&self, name: &str) -> Error {
-        if self.has_weight(name) {
-            return invalid!("{name:?} is a weight of the model, and cannot be given as an input");
-        }
-        invalid!(
-            "the model has no input {name:?}; it takes {:?}",
-            self.inputs.iter().map(ModelInput::name).collect::<Vec<_>>()
-        )
     }
 }

@@ -1,4 +1,4 @@
-//! Values that are known when compiling, and the forms that are made from them once for all plans.
+//! Values that are known when compiling, and the forms that are derived from them once for all plans.
 
 use std::any::Any;
 use std::fmt;
@@ -9,35 +9,61 @@ use crate::error::Result;
 use crate::sync::unpoisoned;
 use crate::tensor::{Tensor, TensorType};
 
+/// A constant of at most this many bytes is a literal. Any shape fits.
+pub(super) const LITERAL_BYTES: usize = 128;
+
 /// A weight, or the result of folding. Clones are the same constant, and two are equal only if they are clones.
 #[derive(Clone)]
 pub(crate) struct Constant(Arc<Inner>);
 
 struct Inner {
     id: u64,
-    ty: TensorType,
-    storage: Mutex<Storage>,
-    /// The forms that were [derived](Constant::derive) from it, by their keys.
-    derived: Mutex<Vec<(Box<dyn Any + Send>, Weak<Inner>)>>,
+    storage: Storage,
+    derived: Mutex<Vec<DerivedForm>>,
 }
 
-struct Storage {
-    tensor: Tensor,
-    /// Set if `tensor` is a packed form, to get the values back from it.
-    unpack: Option<Box<Unpack>>,
+enum Storage {
+    /// Cheap to make anew for each program, so it is compared by value, never packed, and read with no lock.
+    Literal(Tensor),
+    Weight(TensorType, Box<Mutex<Elements>>),
+    /// Another constant under a new shape. It has no elements of its own, so packing either one packs both.
+    Reshaped(TensorType, Constant),
+}
+
+enum Elements {
+    Plain(Tensor),
+    Packed(Tensor, Box<Unpack>),
+    /// With a function that computes them again.
+    Released(Box<dyn Fn() -> Tensor + Send>),
 }
 
 type Unpack = dyn Fn(&Tensor) -> Tensor + Send;
 
+struct DerivedForm {
+    key: Box<dyn Any + Send>,
+    form: Weak<Inner>,
+}
+
 impl Constant {
     pub fn new(tensor: Tensor) -> Self {
-        static CONSTANTS: AtomicU64 = AtomicU64::new(0);
-        Self(Arc::new(Inner {
-            id: CONSTANTS.fetch_add(1, Ordering::Relaxed),
-            ty: tensor.ty().clone(),
-            storage: Mutex::new(Storage { tensor, unpack: None }),
-            derived: Mutex::default(),
-        }))
+        if tensor.ty().bytes() <= LITERAL_BYTES {
+            return Self::literal(tensor);
+        }
+        Self::with_storage(Storage::Weight(
+            tensor.ty().clone(),
+            Box::new(Mutex::new(Elements::Plain(tensor))),
+        ))
+    }
+
+    /// A constant that is known by its values, whatever its size, as is a table that an operator fills in.
+    pub(super) fn literal(tensor: Tensor) -> Self {
+        Self::with_storage(Storage::Literal(tensor))
+    }
+
+    fn with_storage(storage: Storage) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::new(Inner { id, storage, derived: Mutex::default() }))
     }
 
     /// A number that no other constant has had.
@@ -46,7 +72,15 @@ impl Constant {
     }
 
     pub fn ty(&self) -> &TensorType {
-        &self.0.ty
+        match &self.0.storage {
+            Storage::Literal(tensor) => tensor.ty(),
+            Storage::Weight(ty, _) | Storage::Reshaped(ty, _) => ty,
+        }
+    }
+
+    /// The elements of a literal.
+    pub fn as_literal(&self) -> Option<&Tensor> {
+        if let Storage::Literal(tensor) = &self.0.storage { Some(tensor) } else { None }
     }
 
     /// Whether it has no clone.
@@ -56,13 +90,32 @@ impl Constant {
 
     /// The elements, in row-major order. This costs a copy once the constant is [packed](Self::keep_packed).
     pub fn values(&self) -> Tensor {
-        let Storage { tensor, unpack } = &*unpoisoned(self.0.storage.lock());
-        unpack.as_ref().map_or_else(|| tensor.clone(), |unpack| unpack(tensor))
+        let elements = match &self.0.storage {
+            Storage::Literal(tensor) => return tensor.clone(),
+            Storage::Reshaped(ty, source) => return reshaped(&source.values(), ty),
+            Storage::Weight(_, elements) => &mut *unpoisoned(elements.lock()),
+        };
+        match elements {
+            Elements::Plain(tensor) => tensor.clone(),
+            Elements::Packed(packed, unpack) => unpack(packed),
+            Elements::Released(compute) => {
+                let tensor = compute();
+                *elements = Elements::Plain(tensor.clone());
+                tensor
+            }
+        }
     }
 
-    /// The tensor that it keeps in memory: its values or their packed form.
+    /// The tensor that it keeps in memory: its values, their packed form, or an empty one if they were released.
     pub fn stored(&self) -> Tensor {
-        unpoisoned(self.0.storage.lock()).tensor.clone()
+        match &self.0.storage {
+            Storage::Literal(tensor) => tensor.clone(),
+            Storage::Reshaped(_, source) => source.stored(),
+            Storage::Weight(_, elements) => match &*unpoisoned(elements.lock()) {
+                Elements::Plain(tensor) | Elements::Packed(tensor, _) => tensor.clone(),
+                Elements::Released(_) => Tensor::vector(Vec::<f32>::new()).expect("an empty shape is valid"),
+            },
+        }
     }
 
     /// The form that `make` gives the values. It is made once for each `key`, for as long as anything holds it.
@@ -73,20 +126,57 @@ impl Constant {
     ) -> Result<Self> {
         // The lock is held while packing, so that two threads never both do it.
         let mut derived = unpoisoned(self.0.derived.lock());
-        let known = derived.iter().find(|(other, _)| other.downcast_ref() == Some(&key));
-        if let Some(form) = known.and_then(|(_, form)| form.upgrade()) {
+        let known = derived.iter().find(|known| known.key.downcast_ref() == Some(&key));
+        if let Some(form) = known.and_then(|known| known.form.upgrade()) {
             return Ok(Self(form));
         }
         let form = Self::new(make(&key, &self.values())?);
-        derived.retain(|(_, form)| form.strong_count() > 0);
-        derived.push((Box::new(key), Arc::downgrade(&form.0)));
+        derived.retain(|known| known.form.strong_count() > 0);
+        derived.push(DerivedForm { key: Box::new(key), form: Arc::downgrade(&form.0) });
         Ok(form)
     }
 
-    /// Keeps only `packed`, from which `unpack` gives back every bit of the values.
+    /// Keeps only `packed`, from which `unpack` gives back every bit of the values. A literal stays as it is.
     pub fn keep_packed(&self, packed: Tensor, unpack: impl Fn(&Tensor) -> Tensor + Send + 'static) {
-        *unpoisoned(self.0.storage.lock()) = Storage { tensor: packed, unpack: Some(Box::new(unpack)) };
+        let owner = self.owner();
+        if let Storage::Weight(ty, elements) = &owner.0.storage {
+            let ty = ty.clone();
+            let unpack = Box::new(move |packed: &Tensor| reshaped(&unpack(packed), &ty));
+            *unpoisoned(elements.lock()) = Elements::Packed(packed, unpack);
+        }
     }
+
+    /// Frees the elements, unless they are packed. If they are ever asked for, `compute` brings them back to stay.
+    pub(super) fn release(&self, compute: impl Fn() -> Tensor + Send + 'static) {
+        if let Storage::Weight(_, elements) = &self.0.storage
+            && let elements @ Elements::Plain(_) = &mut *unpoisoned(elements.lock())
+        {
+            *elements = Elements::Released(Box::new(compute));
+        }
+    }
+
+    /// The same elements as a tensor of `ty`, which has as many.
+    pub(super) fn reshaped(&self, ty: &TensorType) -> Self {
+        match self.as_literal() {
+            Some(tensor) => Self::literal(reshaped(tensor, ty)),
+            None => Self::with_storage(Storage::Reshaped(ty.clone(), self.owner().clone())),
+        }
+    }
+
+    /// The constant that holds the elements: this one, unless it is a reshape.
+    pub(super) fn owner(&self) -> &Self {
+        if let Storage::Reshaped(_, source) = &self.0.storage { source } else { self }
+    }
+
+    /// Whether anything holds another clone of it, or a form that was derived from it.
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+            || unpoisoned(self.0.derived.lock()).iter().any(|known| known.form.strong_count() > 0)
+    }
+}
+
+fn reshaped(tensor: &Tensor, ty: &TensorType) -> Tensor {
+    tensor.reshaped(ty.shape()).expect("a reshape keeps the number of elements")
 }
 
 impl From<Tensor> for Constant {

@@ -6,16 +6,16 @@ use std::fmt;
 use crate::error::{BoxedError, Error, Result};
 use crate::tensor::{Form, Lender, TensorType, View, ViewMut};
 
-type Code = dyn for<'a> Fn(&mut dyn Lender<'a>, &[Form]) -> Result<()> + Send + Sync;
+type KernelFn = dyn for<'a> Fn(&mut dyn Lender<'a>, &[Form]) -> Result<()> + Send + Sync;
 
 /// The code of one node, and the types of its outputs.
 pub struct CustomKernel {
     pub(crate) reads: usize,
     pub(crate) outputs: Vec<TensorType>,
     pub(crate) nanoseconds: u64,
-    /// Whether it talks to other ranks.
+    /// Whether it waits for other ranks, and so is best given a stream of its own.
     pub(crate) is_collective: bool,
-    code: Box<Code>,
+    code: Box<KernelFn>,
     /// The same for an accelerator, whose back end knows the type.
     pub(crate) native: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -27,7 +27,7 @@ impl CustomKernel {
         kernel: impl Fn([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + Sync + 'static,
     ) -> Self {
         let forms = outputs.each_ref().map(|ty| Form::flat(ty.dtype()));
-        let code: Box<Code> = Box::new(move |lender, inputs| {
+        let code: Box<KernelFn> = Box::new(move |lender, inputs| {
             let reads = std::array::from_fn(|input| lender.read(inputs[input]));
             let mut writes = forms.map(|form| lender.write(form));
             writes.iter_mut().for_each(|write| write.bytes().fill(0));

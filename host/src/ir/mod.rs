@@ -2,11 +2,13 @@
 //!
 //! Only primitives have shape rules and a [`reference`] evaluation, and only they reach a target.
 
-mod allowance;
 pub(crate) mod bad_value;
 mod constant;
 mod custom;
 mod derivatives;
+mod emitter;
+mod fold_cache;
+mod folding;
 mod functions;
 mod liveness;
 mod op;
@@ -18,10 +20,13 @@ mod window;
 
 pub(crate) use constant::Constant;
 pub use custom::CustomKernel;
+pub(crate) use emitter::Emitter;
+pub(crate) use fold_cache::{CacheUser, FoldCache};
+pub(crate) use folding::ConstantFolder;
 pub(crate) use functions::{Binary, ROOT_2_OVER_PI, Unary};
 pub(crate) use liveness::mark_live;
 pub(crate) use op::{Epilogue, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
-pub(crate) use program::{Alias, Instruction, Program, Value};
-pub(crate) use shapes::broadcast_shapes;
+pub(crate) use program::{Alias, Instruction, Operands, Program, Value};
+pub(crate) use shapes::{broadcast_shapes, joined};
 pub(crate) use update::Update;
 pub(crate) use window::{InputTaps, Window, WindowAxis};

@@ -1,7 +1,7 @@
 //! The primitive operators.
 
 use super::{Binary, CustomKernel, Unary, Update, Window};
-use crate::tensor::{DType, Layout, Span};
+use crate::tensor::{DType, Layout, PerAxis, Shape, Span};
 
 /// A primitive operator. It has one output, and its attributes are resolved against its input shapes.
 #[derive(Clone, Debug, PartialEq)]
@@ -85,10 +85,10 @@ pub(crate) enum Function {
 /// Rearranges elements without computing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum ViewOp {
-    Reshape(Vec<usize>),
-    Transpose(Vec<usize>),
+    Reshape(Shape),
+    Transpose(PerAxis<usize>),
     Slice { axis: usize, span: Span },
-    Expand(Vec<usize>),
+    Expand(Shape),
 }
 
 impl ViewOp {

@@ -3,20 +3,23 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::Constant;
-use super::allowance::Allowance;
-use crate::error::Result;
-use crate::ir::{CustomKernel, Function, Op, ViewOp, reference};
-use crate::tensor::{DType, Tensor, TensorType};
+use smallvec::SmallVec;
+
+use super::{Constant, ConstantFolder, CustomKernel, Op, mark_live};
+use crate::error::{Result, invalid};
+use crate::tensor::{DType, Element, Tensor, TensorType};
 
 /// A tensor in a graph of primitives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Value(pub usize);
 
+/// The values that one operation reads or makes. The usual number needs no allocation.
+pub(crate) type Operands = SmallVec<[Value; 4]>;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Instruction {
     pub op: Op,
-    pub inputs: Vec<Value>,
+    pub inputs: Operands,
     pub output: Value,
 }
 
@@ -28,52 +31,59 @@ pub(crate) struct Alias {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct ValueInfo {
     /// For an instruction's output, the node that the instruction came from. Names need not be unique.
     name: Arc<str>,
     ty: TensorType,
     constant: Option<Constant>,
-    /// The constant's values, once they have been asked for.
-    values: OnceCell<Tensor>,
+    /// The elements of a constant that is no literal, once they have been asked for.
+    elements: OnceCell<Box<Tensor>>,
 }
 
-/// The instructions are in an order that they can run in. No instruction has an empty output, and none but a custom
-/// one has only constant inputs.
+/// The instructions are in an order that they can run in. No instruction has an empty output. Only a custom one, or
+/// one that the folder leaves to the run, has nothing but constants for inputs.
 #[derive(Debug)]
 pub(crate) struct Program {
-    pub allowance: Allowance,
-    values: Vec<Entry>,
+    folder: ConstantFolder,
+    values: Vec<ValueInfo>,
     pub instructions: Vec<Instruction>,
     pub inputs: Vec<(String, Value)>,
     pub outputs: Vec<(String, Value)>,
     /// The inputs that a shape depends on, by position, with the only values that they may have.
     pub pinned: Vec<(usize, Tensor)>,
-    /// In a training step, the output of the backward pass's last step that is not a view. Only collectives and
+    /// The value that was [required](Self::require) but is not known, if building the program failed for that.
+    pub missing: Option<Value>,
+    /// In a training step, the output of the backward pass's last instruction that is not a view. Only collectives and
     /// updates of the state compute anything after it.
     pub backward_end: Option<Value>,
     pub aliases: Vec<Alias>,
-    /// Whether fusion was asked for, so that a device may fuse further.
+    /// Whether fusion was asked for, so that a target may fuse further.
     pub is_fused: bool,
 }
 
 impl Program {
-    /// An empty program, in which folding may make so many bytes.
-    pub fn new(folding_limit: u64) -> Self {
-        let (values, instructions, inputs, outputs, pinned, aliases) = Default::default();
-        let allowance = Allowance::new(folding_limit);
+    pub fn new(folder: ConstantFolder) -> Self {
         Self {
-            allowance,
-            values,
-            instructions,
-            inputs,
-            outputs,
-            pinned,
+            folder,
+            values: Vec::new(),
+            instructions: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            pinned: Vec::new(),
+            missing: None,
             backward_end: None,
-            aliases,
+            aliases: Vec::new(),
             is_fused: false,
         }
     }
 
+    /// Makes room for so many inputs and constants, and so many instructions.
+    pub fn reserve(&mut self, leaves: usize, instructions: usize) {
+        self.values.reserve(leaves + instructions);
+        self.instructions.reserve(instructions);
+    }
+
+    /// Values are numbered from 0, in the order that they were added.
     pub fn value_count(&self) -> usize {
         self.values.len()
     }
@@ -90,106 +100,139 @@ impl Program {
         self.values[value.0].constant.as_ref()
     }
 
-    /// The elements of a constant. Asking for those of a packed weight unpacks it.
+    pub fn is_constant(&self, value: Value) -> bool {
+        self.constant(value).is_some()
+    }
+
+    pub fn constants(&self) -> impl Iterator<Item = &Constant> {
+        self.values.iter().filter_map(|info| info.constant.as_ref())
+    }
+
+    /// The elements of a constant. Asking for those of a packed weight unpacks it, so look at its type first.
     pub fn known(&self, value: Value) -> Option<&Tensor> {
-        let Entry { constant, values, .. } = &self.values[value.0];
-        constant.as_ref().map(|constant| values.get_or_init(|| constant.values()))
+        let info = &self.values[value.0];
+        let constant = info.constant.as_ref()?;
+        Some(constant.as_literal().unwrap_or_else(|| info.elements.get_or_init(|| constant.values().into())))
     }
 
-    pub fn add_variable(&mut self, name: &str, ty: TensorType) -> Value {
-        self.values.push(Entry { name: name.into(), ty, constant: None, values: OnceCell::new() });
-        Value(self.values.len() - 1)
+    /// The element of a float constant that has just one.
+    pub fn known_scalar(&self, value: Value) -> Option<f32> {
+        let tensor = self.constant(value)?.as_literal().filter(|tensor| tensor.dtype() == DType::F32)?;
+        if let &[scalar] = tensor.values().ok()? { Some(scalar) } else { None }
     }
 
-    pub fn add_constant(&mut self, name: &str, constant: impl Into<Constant>) -> Value {
-        let constant = constant.into();
-        let value = self.add_variable(name, constant.ty().clone());
-        self.values[value.0].constant = Some(constant);
+    /// The elements of a value that a shape depends on.
+    pub fn require(&mut self, value: Value) -> Result<&Tensor> {
+        if !self.is_constant(value) {
+            self.missing = Some(value);
+        }
+        self.known(value)
+            .ok_or_else(|| invalid!("it needs the values of {:?} before the run", self.name(value)))
+    }
+
+    fn add_value(&mut self, name: &Arc<str>, ty: TensorType, constant: Option<Constant>) -> Value {
+        let value = Value(self.values.len());
+        self.values.push(ValueInfo { name: Arc::clone(name), ty, constant, elements: OnceCell::new() });
         value
     }
 
-    /// Adds an instruction, unless it changes nothing or its result is already known.
-    pub fn apply(&mut self, name: &str, op: Op, inputs: &[Value]) -> Result<Value> {
-        let types: Vec<_> = inputs.iter().map(|&input| self.ty(input)).collect();
-        let ty = op.output_type(&types)?;
-        let keeps_order = match &op {
-            Op::View(ViewOp::Transpose(order)) => order.is_sorted(),
-            Op::View(ViewOp::Slice { span, .. }) => span.step > 0,
-            Op::View(_) | Op::Map(Function::Cast(_)) => true,
-            _ => false,
-        };
-        if keeps_order && ty == *self.ty(inputs[0]) {
+    pub fn add_variable(&mut self, name: &Arc<str>, ty: TensorType) -> Value {
+        self.add_value(name, ty, None)
+    }
+
+    pub fn add_constant(&mut self, name: &Arc<str>, constant: impl Into<Constant>) -> Value {
+        let constant = constant.into();
+        self.add_value(name, constant.ty().clone(), Some(constant))
+    }
+
+    /// Adds a constant whose elements are `element` of their row-major numbers. It counts towards the folding limit.
+    pub fn add_table<T: Element>(
+        &mut self,
+        name: &Arc<str>,
+        shape: &[usize],
+        element: impl FnMut(usize) -> T,
+    ) -> Result<Value> {
+        self.folder.reserve_table(&TensorType::new(T::DTYPE, shape)?)?;
+        Ok(self.add_constant(name, Constant::literal(Tensor::from_fn(shape, element)?)))
+    }
+
+    /// Adds an instruction, unless it changes nothing or its result can be folded.
+    pub fn apply(&mut self, name: &Arc<str>, op: Op, inputs: &[Value]) -> Result<Value> {
+        if op.is_identity(self.ty(inputs[0])) {
             return Ok(inputs[0]);
         }
+        let ty = op.output_type(&inputs.iter().map(|&input| self.ty(input)).collect::<SmallVec<[_; 4]>>())?;
         if ty.elements() == 0 {
             return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
         }
-        if inputs.iter().all(|&input| self.constant(input).is_some()) {
-            if !matches!(op, Op::View(ViewOp::Reshape(_))) {
-                let operations = op.operations(&types, &ty);
-                self.allowance.spend(&ty, operations)?;
+        if inputs.iter().all(|&input| self.is_constant(input)) {
+            let constant = |input: &Value| self.values[input.0].constant.as_ref().expect("all are constants");
+            let folded =
+                self.folder.fold(&op, &inputs.iter().map(constant).collect::<SmallVec<[_; 4]>>(), &ty)?;
+            if folded.is_some() {
+                return Ok(self.add_value(name, ty, folded));
             }
-            let constants: Vec<_> = inputs.iter().filter_map(|&input| self.known(input)).collect();
-            let folded = reference::evaluate(&op, &constants)?;
-            return Ok(self.add_constant(name, folded));
         }
+        Ok(self.add_instruction(name, op, inputs, ty))
+    }
+
+    fn add_instruction(&mut self, name: &Arc<str>, op: Op, inputs: &[Value], ty: TensorType) -> Value {
         let output = self.add_variable(name, ty);
-        self.instructions.push(Instruction { op, inputs: inputs.to_vec(), output });
-        Ok(output)
+        self.instructions.push(Instruction { op, inputs: Operands::from_slice(inputs), output });
+        output
     }
 
     /// Adds a call of a user's kernel, and returns its outputs.
-    pub fn add_custom(&mut self, name: &str, kernel: CustomKernel, inputs: Vec<Value>) -> Result<Vec<Value>> {
+    pub fn add_custom(
+        &mut self,
+        name: &Arc<str>,
+        kernel: CustomKernel,
+        inputs: &[Value],
+    ) -> Result<Operands> {
+        let types = kernel.outputs.clone();
         // As a float, the call lies on a gradient's path, and so is refused there.
-        let (call, types) =
-            (self.add_variable(name, TensorType::new(DType::F32, [])?), kernel.outputs.clone());
-        self.instructions.push(Instruction { op: Op::Custom(kernel.into()), inputs, output: call });
-        let result = |(number, ty): (usize, TensorType)| {
-            if ty.elements() == 0 {
-                return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
-            }
-            let output = self.add_variable(name, ty);
-            self.instructions.push(Instruction { op: Op::CustomResult(number), inputs: vec![call], output });
-            Ok(output)
+        let call =
+            self.add_instruction(name, Op::Custom(kernel.into()), inputs, TensorType::new(DType::F32, [])?);
+        let result = |(number, ty): (usize, TensorType)| match ty.elements() {
+            0 => Ok(self.add_constant(name, Tensor::zeros(&ty)?)),
+            _ => Ok(self.add_instruction(name, Op::CustomResult(number), &[call], ty)),
         };
         types.into_iter().enumerate().map(result).collect()
     }
 
-    /// For each value, whether any of `roots` depends on it.
-    pub fn ancestry(&self, roots: impl IntoIterator<Item = Value>) -> Vec<bool> {
-        let mut is_needed = vec![false; self.values.len()];
-        roots.into_iter().for_each(|root| is_needed[root.0] = true);
-        for inst in self.instructions.iter().rev() {
-            if is_needed[inst.output.0] {
-                inst.inputs.iter().for_each(|input| is_needed[input.0] = true);
-            }
+    /// For each value, whether it is one of `roots`, or one that they depend on.
+    pub fn live_values(&self, roots: impl IntoIterator<Item = Value>) -> Vec<bool> {
+        let mut is_live = vec![false; self.values.len()];
+        for root in roots {
+            is_live[root.0] = true;
         }
-        is_needed
+        mark_live(
+            &mut is_live,
+            self.instructions.iter().map(|inst| ([inst.output], inst.inputs.iter().copied())),
+        );
+        is_live
     }
 
     /// Drops the instructions and constants that no output depends on.
     pub fn prune(&mut self) {
-        let is_needed = self.ancestry(self.outputs.iter().map(|&(_, value)| value));
-        self.instructions.retain(|inst| is_needed[inst.output.0]);
-        let computed =
-            self.instructions.iter().filter(|inst| !matches!(inst.op, Op::View(_))).map(|inst| inst.output);
-        self.backward_end = self.backward_end.and_then(|end| computed.rev().find(|&value| value <= end));
-        self.values
-            .iter_mut()
-            .zip(is_needed)
-            .filter(|(_, needed)| !needed)
-            .for_each(|(entry, _)| (entry.constant, entry.values) = (None, OnceCell::new()));
+        let is_live = self.live_values(self.outputs.iter().map(|&(_, value)| value));
+        self.instructions.retain(|inst| is_live[inst.output.0]);
+        if let Some(end) = self.backward_end {
+            let computing = self.instructions.iter().filter(|inst| !matches!(inst.op, Op::View(_)));
+            self.backward_end = computing.map(|inst| inst.output).rfind(|&value| value <= end);
+        }
+        for (info, is_live) in self.values.iter_mut().zip(is_live) {
+            if !is_live && info.constant.take().is_some() {
+                info.elements.take();
+            }
+        }
     }
 
     /// For each value, how many times instructions and outputs use it.
     pub fn use_counts(&self) -> Vec<usize> {
         let mut counts = vec![0; self.values.len()];
-        let uses = self
-            .instructions
-            .iter()
-            .flat_map(|inst| &inst.inputs)
-            .chain(self.outputs.iter().map(|(_, value)| value));
-        uses.for_each(|value| counts[value.0] += 1);
+        let read = self.instructions.iter().flat_map(|inst| &inst.inputs);
+        read.chain(self.outputs.iter().map(|(_, value)| value)).for_each(|value| counts[value.0] += 1);
         counts
     }
 
@@ -204,6 +247,6 @@ impl Program {
     }
 
     pub fn rename_after(&mut self, value: Value, other: Value) {
-        self.values[value.0].name = self.name(other).clone();
+        self.values[value.0].name = Arc::clone(self.name(other));
     }
 }

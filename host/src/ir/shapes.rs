@@ -1,13 +1,15 @@
 //! Each primitive's shape rule. Whatever passes here can be evaluated without further checks on shapes.
 
+use smallvec::smallvec;
+
 use super::{Binary, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
 use crate::error::{Result, ensure, invalid};
-use crate::tensor::{DType, TensorType};
+use crate::tensor::{DType, Shape, TensorType};
 
 /// The shape to which NumPy's rules stretch both.
-pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Shape> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = long.to_vec();
+    let mut shape = Shape::from_slice(long);
     for (dim, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         ensure!(*dim == other || *dim == 1 || other == 1, "shapes {a:?} and {b:?} do not broadcast");
         if *dim == 1 {
@@ -15,6 +17,15 @@ pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
         }
     }
     Ok(shape)
+}
+
+/// The axes of several shapes, one after another.
+pub(crate) fn joined<const N: usize>(parts: [&[usize]; N]) -> Shape {
+    let mut shape = Shape::new();
+    for &dim in parts.into_iter().flatten() {
+        shape.push(dim);
+    }
+    shape
 }
 
 fn same_dtype(inputs: &[&TensorType]) -> Result<DType> {
@@ -37,8 +48,8 @@ fn numeric(dtype: DType) -> Result<DType> {
     Ok(dtype)
 }
 
-fn with_dim(ty: &TensorType, axis: usize, dim: usize) -> Vec<usize> {
-    let mut shape = ty.shape().to_vec();
+fn with_dim(ty: &TensorType, axis: usize, dim: usize) -> Shape {
+    let mut shape = Shape::from_slice(ty.shape());
     shape[axis] = dim;
     shape
 }
@@ -47,12 +58,14 @@ impl Op {
     /// The output's type. Axes are in range already, and the number of inputs is right.
     pub fn output_type(&self, inputs: &[&TensorType]) -> Result<TensorType> {
         let x = inputs[0];
-        let image = |channels: usize, spatial: Vec<usize>| [vec![x.shape()[0], channels], spatial].concat();
+        let image = |channels: usize, spatial: Shape| joined([&[x.shape()[0], channels], &spatial]);
         let (dtype, shape) = match self {
             Self::Custom(_) | Self::CustomResult(_) => unreachable!("a custom operator states its own types"),
             Self::Map(function) => {
-                let shape =
-                    inputs.iter().try_fold(Vec::new(), |shape, ty| broadcast_shapes(&shape, ty.shape()))?;
+                let mut shape = Shape::from_slice(x.shape());
+                for other in &inputs[1..] {
+                    shape = broadcast_shapes(&shape, other.shape())?;
+                }
                 (function.output_dtype(inputs)?, shape)
             }
             Self::View(view) => (x.dtype(), view.output_shape(x)?),
@@ -83,8 +96,8 @@ impl Op {
                 (x.dtype(), with_dim(x, *axis, 1))
             }
             Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
-            Self::Row(RowOp::CumSum { .. }) => (numeric(x.dtype())?, x.shape().to_vec()),
-            Self::Row(_) => (all_float(inputs)?, x.shape().to_vec()),
+            Self::Row(RowOp::CumSum { .. }) => (numeric(x.dtype())?, Shape::from_slice(x.shape())),
+            Self::Row(_) => (all_float(inputs)?, Shape::from_slice(x.shape())),
             Self::MatMul { transposed_rhs, .. } => {
                 (numeric(same_dtype(inputs)?)?, product_shape(x.shape(), inputs[1].shape(), *transposed_rhs)?)
             }
@@ -116,22 +129,33 @@ impl Op {
             }
             Self::Patch { patch_op, window } => {
                 let shape = match patch_op {
-                    PatchOp::Im2Col => vec![x.shape()[0], window.outputs(), window.taps(), x.shape()[1]],
+                    PatchOp::Im2Col => smallvec![x.shape()[0], window.outputs(), window.taps(), x.shape()[1]],
                     PatchOp::Col2Im => image(x.shape()[3], window.0.iter().map(|axis| axis.input).collect()),
-                    PatchOp::MaxPoolGrad => x.shape().to_vec(),
+                    PatchOp::MaxPoolGrad => Shape::from_slice(x.shape()),
                 };
                 (all_float(inputs)?, shape)
             }
             Self::ConvBackwardWeights(window) => {
-                (all_float(inputs)?, vec![inputs[1].shape()[1], window.taps(), x.shape()[1]])
+                (all_float(inputs)?, smallvec![inputs[1].shape()[1], window.taps(), x.shape()[1]])
             }
-            Self::CrossEntropy => (all_float(&[x])?, Vec::new()),
-            Self::CrossEntropyGradient => (all_float(&[x])?, x.shape().to_vec()),
+            Self::CrossEntropy => (all_float(&[x])?, Shape::new()),
+            Self::CrossEntropyGradient => (all_float(&[x])?, Shape::from_slice(x.shape())),
         };
         TensorType::new(dtype, shape)
     }
 
-    /// Roughly how much arithmetic the plain evaluation does.
+    /// Whether the output is sure to be the first input itself, which is of type `x`.
+    pub fn is_identity(&self, x: &TensorType) -> bool {
+        match self {
+            Self::View(ViewOp::Reshape(shape) | ViewOp::Expand(shape)) => shape.iter().eq(x.shape()),
+            Self::View(ViewOp::Transpose(order)) => order.iter().copied().eq(0..x.rank()),
+            Self::View(ViewOp::Slice { axis, span }) => span.step > 0 && span.len == x.shape()[*axis],
+            Self::Map(Function::Cast(dtype)) => *dtype == x.dtype(),
+            _ => false,
+        }
+    }
+
+    /// Roughly how much arithmetic the reference evaluation does.
     pub fn operations(&self, inputs: &[&TensorType], output: &TensorType) -> u64 {
         let for_each_element = match self {
             Self::MatMul { .. } => inputs[0].shape()[inputs[0].rank() - 1],
@@ -152,34 +176,34 @@ impl Op {
         (output.elements() as u64 * for_each_element as u64).max(if reads_all { read as u64 } else { 0 })
     }
 
-    fn indexed_shape(&self, inputs: &[&TensorType]) -> Result<Vec<usize>> {
+    fn indexed_shape(&self, inputs: &[&TensorType]) -> Result<Shape> {
         let (data, indices) = (inputs[0].shape(), inputs[1].shape());
         let tuple_shape = |batch_dims: usize| {
             let (&depth, outer) = indices.split_last().ok_or_else(|| invalid!("the indices are a scalar"))?;
             let fits = batch_dims + depth <= data.len() && outer.starts_with(&data[..batch_dims]);
             ensure!(fits, "indices {indices:?} do not fit data {data:?}");
-            Ok([outer, &data[batch_dims + depth..]].concat())
+            Ok(joined([outer, &data[batch_dims + depth..]]))
         };
         match *self {
-            Self::Gather { axis } => Ok([&data[..axis], indices, &data[axis + 1..]].concat()),
+            Self::Gather { axis } => Ok(joined([&data[..axis], indices, &data[axis + 1..]])),
             Self::GatherElements { axis } => {
                 let fits = data.len() == indices.len()
                     && (0..data.len()).all(|a| a == axis || indices[a] <= data[a]);
                 ensure!(fits, "indices {indices:?} do not fit data {data:?}");
-                Ok(indices.to_vec())
+                Ok(Shape::from_slice(indices))
             }
             Self::GatherNd { batch_dims } => tuple_shape(batch_dims),
             _ => {
                 same_dtype(&[inputs[0], inputs[2]])?;
                 let (expected, updates) = (tuple_shape(0)?, inputs[2].shape());
-                ensure!(updates == expected, "the updates are {updates:?}, where {expected:?} is needed");
-                Ok(data.to_vec())
+                ensure!(*updates == *expected, "the updates are {updates:?}, where {expected:?} is needed");
+                Ok(Shape::from_slice(data))
             }
         }
     }
 }
 
-fn product_shape(a: &[usize], b: &[usize], transposed_rhs: bool) -> Result<Vec<usize>> {
+fn product_shape(a: &[usize], b: &[usize], transposed_rhs: bool) -> Result<Shape> {
     let (a_stack, a_matrix) = a.split_at(a.len() - 2);
     let (b_stack, b_matrix) = b.split_at(b.len() - 2);
     let (depth, columns) =
@@ -189,7 +213,7 @@ fn product_shape(a: &[usize], b: &[usize], transposed_rhs: bool) -> Result<Vec<u
         "cannot multiply {a:?} by {b:?}: the inner dimensions are {} and {depth}",
         a_matrix[1]
     );
-    Ok([broadcast_shapes(a_stack, b_stack)?, vec![a_matrix[0], columns]].concat())
+    Ok(joined([&broadcast_shapes(a_stack, b_stack)?, &[a_matrix[0], columns]]))
 }
 
 impl Function {
@@ -211,12 +235,12 @@ impl Function {
 }
 
 impl ViewOp {
-    fn output_shape(&self, x: &TensorType) -> Result<Vec<usize>> {
+    fn output_shape(&self, x: &TensorType) -> Result<Shape> {
         match self {
             Self::Reshape(shape) => {
                 let elements = TensorType::new(x.dtype(), &shape[..])?.elements();
                 ensure!(elements == x.elements(), "cannot reshape {:?} to {shape:?}", x.shape());
-                Ok(shape.clone())
+                Ok(Shape::from_slice(shape))
             }
             Self::Transpose(order) => {
                 let is_permutation =
@@ -231,7 +255,7 @@ impl ViewOp {
                     "cannot broadcast {:?} to {shape:?}",
                     x.shape()
                 );
-                Ok(shape.clone())
+                Ok(Shape::from_slice(shape))
             }
         }
     }

@@ -83,8 +83,9 @@ impl Product {
             }
             (Function::Binary(Binary::Mul), Some(scale), _) if has_constant_weights => {
                 let inner_axes = program.ty(self.weights).rank() - self.weight_axis - 1;
-                let column =
-                    ViewOp::Reshape([vec![self.shape[self.channel_axis]], vec![1; inner_axes]].concat());
+                let column = ViewOp::Reshape(
+                    [vec![self.shape[self.channel_axis]], vec![1; inner_axes]].concat().into(),
+                );
                 let column = program.apply(&name, Op::View(column), &[scale])?;
                 self.weights = fold(program, Binary::Mul, self.weights, column)?;
                 self.bias = self.bias.map(|bias| fold(program, Binary::Mul, bias, scale)).transpose()?;
@@ -121,8 +122,10 @@ impl Product {
             return Ok(None);
         }
         let name = program.name(value).to_owned();
-        let flat = program.apply(&name, Op::View(ViewOp::Reshape(vec![elements])), &[value])?;
-        program.apply(&name, Op::View(ViewOp::Expand(vec![self.shape[self.channel_axis]])), &[flat]).map(Some)
+        let flat = program.apply(&name, Op::View(ViewOp::Reshape(vec![elements].into())), &[value])?;
+        program
+            .apply(&name, Op::View(ViewOp::Expand(vec![self.shape[self.channel_axis]].into())), &[flat])
+            .map(Some)
     }
 
     fn into_step(mut self, output: Value) -> Instruction {

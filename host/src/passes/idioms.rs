@@ -14,7 +14,7 @@ pub(super) fn recognize(program: &mut Program) {
             .or_else(|| matcher.affine_of_normalize(y));
         // A constant of higher rank would have changed the shape.
         if let Some((op, inputs)) = found.filter(|(_, inputs)| program.ty(inputs[0]) == program.ty(y)) {
-            (program.instructions[at].op, program.instructions[at].inputs) = (op, inputs);
+            (program.instructions[at].op, program.instructions[at].inputs) = (op, inputs.into());
         }
     }
     program.prune();
@@ -47,7 +47,7 @@ impl<'a> Matcher<'a> {
     }
 
     fn scalar(self, value: Value) -> Option<f32> {
-        if let &[scalar] = self.0.known(value)?.values().ok()? { Some(scalar) } else { None }
+        self.0.known_scalar(value)
     }
 
     fn is_about(self, value: Value, expected: f32) -> bool {

@@ -6,3 +6,5 @@ mod idioms;
 pub(crate) mod simplify;
 mod specialize;
 pub(crate) mod training;
+
+pub(crate) use specialize::{SpecializeError, Specializer, SpecializerOptions};

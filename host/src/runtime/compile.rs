@@ -11,6 +11,7 @@ use crate::compile::{CompiledPlan, PlanCache, PlanKind, SinkPorts, Source, halvi
 use crate::device::Device;
 use crate::error::{Context, Result, ensure};
 use crate::frontend::{Bindings, Model};
+use crate::passes::Specializer;
 use crate::plan::first_that_fits;
 use crate::targets::{Lowered, Target};
 use crate::tensor::{Tensor, Tensors};
@@ -35,7 +36,7 @@ impl Model {
     pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
         let (mut setup, mut model) = (Setup::new(options, 1)?, self.clone());
         let options = &mut setup.options;
-        let examples = &mut options.bindings.examples;
+        let examples = &mut options.examples;
         for alias in &options.aliases {
             if let Some(weight) =
                 model.release_weight(&alias.input).filter(|_| examples.get(&alias.input).is_none())
@@ -48,10 +49,10 @@ impl Model {
                 examples.insert(name, Tensor::zeros(ty)?);
             }
         }
-        let bindings = Bindings { dims: Vec::new(), examples: Tensors::new(), ..options.bindings.clone() };
-        let source =
-            Source { model, bindings, fuses: !options.skips_fusion, aliases: options.aliases.clone() };
-        let program = source.specialize(&options.bindings)?;
+        let specializer = Specializer::new(model, std::mem::take(&mut options.specializer))?;
+        let source = Source { specializer, aliases: options.aliases.clone() };
+        let program =
+            source.specialize(&Bindings { dims: &options.dims, ..Bindings::from(&options.examples) })?;
         let first = first_that_fits(halving(setup.streams), |streams| {
             setup.first_plan(setup.target.lower(&program, streams)?, streams)
         })?;
@@ -90,7 +91,7 @@ impl Setup {
         mut start: Tensors,
     ) -> Result<Executable> {
         let Self { mut options, device, target, streams } = self;
-        let examples = std::mem::take(&mut options.bindings).examples;
+        let examples = std::mem::take(&mut options.examples);
         for port in &first.compiled.state[start.len()..] {
             let (name, ty) = (&*port.name, &port.ty);
             let value = match examples.get(name) {
@@ -102,11 +103,8 @@ impl Setup {
         }
         let state = State::new(&device, &start, options.init.take())?;
 
-        let inputs = source.iter().flat_map(|source| {
-            let is_given = |name: &str| source.bindings.constants.get(name).or(start.get(name)).is_none();
-            source.model.inputs().iter().filter(move |input| is_given(input.name()))
-        });
-        let inputs = inputs.cloned().collect();
+        let inputs = source.iter().flat_map(|source| source.specializer.inputs());
+        let inputs = inputs.filter(|input| start.get(input.name()).is_none()).cloned().collect();
         let cache = PlanCache::new(options.further_plans.map(|further| further.saturating_add(1)));
         let plan = cache.insert(first.compiled, first.kind, |_| false);
         let sink_size = options.sink_size();

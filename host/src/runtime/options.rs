@@ -6,8 +6,9 @@ use super::Sink;
 use crate::compile::{PlanKind, Planning, TracePoints};
 use crate::device::{Device, Tuning};
 use crate::error::{Result, ensure};
-use crate::frontend::{Bindings, Model};
+use crate::frontend::Model;
 use crate::ir::Alias;
+use crate::passes::SpecializerOptions;
 use crate::plan::Effort;
 use crate::targets::Target;
 use crate::tensor::{Tensor, Tensors};
@@ -19,8 +20,9 @@ pub struct CompileOptions {
     pub(super) device: Option<Device>,
     pub(super) streams: Option<usize>,
     pub(super) memory_limit: u64,
-    pub(super) bindings: Bindings,
-    pub(super) skips_fusion: bool,
+    pub(super) dims: Vec<(String, usize)>,
+    pub(super) examples: Tensors,
+    pub(super) specializer: SpecializerOptions,
     pub(super) aliases: Vec<Alias>,
     pub(super) init: Option<Model>,
     pub(super) sink: Option<Sink>,
@@ -44,8 +46,9 @@ impl CompileOptions {
             device: None,
             streams: None,
             memory_limit: u64::MAX,
-            bindings: Bindings::default(),
-            skips_fusion: false,
+            dims: Vec::new(),
+            examples: Tensors::new(),
+            specializer: SpecializerOptions { fuses: true, ..SpecializerOptions::default() },
             aliases: Vec::new(),
             init: None,
             sink: None,
@@ -75,32 +78,33 @@ impl CompileOptions {
     /// Refuses a model whose folding would make more bytes of constants than this, or take over four operations for each
     /// of them. The default is 2 GiB plus four times the weights.
     pub fn folding_limit(mut self, bytes: u64) -> Self {
-        self.bindings.folding_limit = Some(bytes);
+        self.specializer.folding_limit = Some(bytes);
         self
     }
 
     /// Binds a symbolic dimension for the first plan.
     pub fn dim(mut self, name: &str, len: usize) -> Self {
-        self.bindings.dims.push((name.to_owned(), len));
+        self.dims.push((name.to_owned(), len));
         self
     }
 
     /// Binds symbolic dimensions from inputs like those that will be run. If a shape depends on an input's
     /// values, as with a `Reshape` whose target is an input, the plan is for these same values.
     pub fn inputs(mut self, examples: &Tensors) -> Self {
-        self.bindings.examples = examples.clone();
+        self.examples = examples.clone();
         self
     }
 
     /// Makes an input a constant, so that whatever depends only on it is folded. Runs no longer take it.
     pub fn constant(mut self, name: &str, tensor: Tensor) -> Self {
-        self.bindings.constants.insert(name, tensor);
+        self.specializer.constants.insert(name, tensor);
         self
     }
 
     /// Whether operators are fused, as they are by default. Fusion can change results by rounding.
-    pub fn fusion(self, is_on: bool) -> Self {
-        Self { skips_fusion: !is_on, ..self }
+    pub fn fusion(mut self, is_on: bool) -> Self {
+        self.specializer.fuses = is_on;
+        self
     }
 
     /// Makes `output` update `input` in place at the end of each run or step, so that the two are a piece of the

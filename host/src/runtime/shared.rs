@@ -7,11 +7,11 @@ use super::{CompileOptions, Sink};
 use crate::compile::{CachedPlan, PlanCache, PlanKind, Planning, SinkPorts, Source, halving};
 use crate::device::Device;
 use crate::error::{Context, Result, ensure};
-use crate::frontend::{Bindings, Dim, ModelInput};
+use crate::frontend::{Bindings, Dim, Example, ModelInput};
 use crate::lower::Port;
 use crate::plan::first_that_fits;
 use crate::targets::Target;
-use crate::tensor::{Tensor, TensorType, Tensors};
+use crate::tensor::TensorType;
 
 pub(super) struct Shared {
     pub device: Device,
@@ -74,7 +74,7 @@ impl Shared {
             return Ok(plan);
         }
         let source = self.source.as_ref().expect("only an executable with a source asks for plans");
-        let program = source.specialize(&self.bindings(source, request)?)?;
+        let program = source.specialize(&self.bindings(request)?)?;
         let compiled = first_that_fits(halving(self.streams.min(stream_limit)), |streams| {
             let lowered = self.target.lower(&program, streams)?;
             let types = lowered.state.iter().map(|port| &port.ty);
@@ -86,14 +86,10 @@ impl Shared {
         Ok(self.cache.insert(compiled.context(|| "planning for other inputs")?, kind, serves))
     }
 
-    fn bindings(
-        &self,
-        source: &Source,
-        Request { given, latest, state, .. }: Request<'_>,
-    ) -> Result<Bindings> {
+    fn bindings<'a>(&'a self, Request { given, latest, state, .. }: Request<'a>) -> Result<Bindings<'a>> {
         given.check_names(self.inputs.iter().map(ModelInput::name))?;
-        let mut examples: Tensors =
-            state.iter().map(|port| Ok((&*port.name, Tensor::zeros(&port.ty)?))).collect::<Result<_>>()?;
+        let mut examples: Vec<_> =
+            state.iter().map(|port| Example { name: &port.name, ty: port.ty.clone(), bytes: None }).collect();
         for (position, declared) in self.inputs.iter().enumerate() {
             let input = given.get(position, declared.name()).expect("the names were checked");
             let latest = latest.iter().find(|port| *port.name == *declared.name());
@@ -103,9 +99,9 @@ impl Shared {
                 (None, _) => type_of_slice(declared, input.dtype(), input.elements())?,
             };
             input.check(declared.name(), &ty)?;
-            examples.insert(declared.name(), Tensor::from_bytes(&ty, input.bytes())?);
+            examples.push(Example { name: declared.name(), ty, bytes: Some(input.bytes()) });
         }
-        Ok(Bindings { examples, ..source.bindings.clone() })
+        Ok(Bindings { examples, dims: &[] })
     }
 }
 

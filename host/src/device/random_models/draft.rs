@@ -126,7 +126,10 @@ impl Draft {
 
     pub fn shape(&self, value: &str) -> Vec<usize> {
         let model = self.builder.clone().output(value).build().unwrap();
-        let program = model.specialize(&Default::default(), false).unwrap();
+        let program = crate::passes::Specializer::new(model, Default::default())
+            .unwrap()
+            .specialize(&Default::default())
+            .unwrap();
         program.ty(program.outputs[0].1).shape().to_vec()
     }
 

@@ -7,8 +7,8 @@ use std::collections::HashMap;
 use draft::Draft;
 
 use super::Device;
-use crate::frontend::Bindings;
 use crate::ir::{Op, Program, Value, reference};
+use crate::passes::{Specializer, SpecializerOptions};
 use crate::{CompileOptions, Executable, Loss, Model, Optimizer, Recipe, Tensor, Tensors, TrainingStep};
 
 pub(super) struct Case {
@@ -69,9 +69,12 @@ impl Case {
         inputs.insert("label", label);
         step.initial_state().iter().for_each(|(name, tensor)| _ = inputs.insert(name, tensor.clone()));
 
-        let bindings = Bindings { examples: inputs.clone(), ..Bindings::default() };
-        assert_updates_come_last(&step.model().specialize(&bindings, true).unwrap(), &step);
-        let expected = evaluate_plainly(&step.model().specialize(&bindings, false).unwrap(), &inputs);
+        let specialize = |fuses| {
+            let options = SpecializerOptions { fuses, ..SpecializerOptions::default() };
+            Specializer::new(step.model().clone(), options).unwrap().specialize(&(&inputs).into()).unwrap()
+        };
+        assert_updates_come_last(&specialize(true), &step);
+        let expected = evaluate_plainly(&specialize(false), &inputs);
         Some(Self { seed, model: step.model().clone(), inputs, expected })
     }
 

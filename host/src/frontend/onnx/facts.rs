@@ -3,20 +3,14 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{node, symbolic};
-use crate::error::{Context, ErrorKind, Result, ensure, invalid, unsupported};
-use crate::frontend::operators::{Call, Dialect, Emitter};
-use crate::frontend::{Dim, Model, Node, operators};
-use crate::ir::{Op, Program, Value};
+use crate::error::{Context, ErrorKind, Result, unsupported};
+use crate::frontend::operators::Dialect;
+use crate::frontend::{Dim, Model, Node};
+use crate::ir::{ConstantFolder, Program};
 use crate::tensor::{DType, Tensor, TensorType};
 
 /// Folding makes no tensor of more elements than this, unless the node's own constants have as many.
 const GROWTH_LIMIT: usize = 1 << 14;
-
-/// Nor does it take more operations than this for each element that it may make.
-const OPERATION_LIMIT: u64 = 256;
-
-/// An operator whose tables, such as those of a Resize, have more elements than this is not looked into.
-const TABLE_LIMIT: usize = 1 << 22;
 
 /// The length of each axis, where it is known as a number or as one of the inputs' symbols.
 pub(crate) type Lengths = Vec<Option<Dim>>;
@@ -146,73 +140,29 @@ impl Facts {
 
     /// Spells out a node whose inputs have fixed shapes, unless the catalog cannot tell what it makes.
     fn expand(&self, node: &Node, inputs: &[Option<Fact>]) -> Result<Option<Vec<Fact>>> {
-        let mut folder = Folder { program: Program::new(u64::MAX), element_limit: 0, lacks_values: false };
-        let (mut values, mut counted) = (Vec::new(), HashSet::new());
-        for (name, fact) in node.inputs.iter().zip(inputs) {
-            values.push(match fact {
-                Some(Fact::Constant(tensor)) => {
-                    folder.element_limit += if counted.insert(name) { tensor.ty().elements() } else { 0 };
-                    Some(folder.constant(tensor.clone()))
-                }
-                Some(Fact::Fixed(ty)) => Some(folder.program.add_variable("", ty.clone())),
-                _ => None,
-            });
-        }
-        let output_count = node.output_count();
-        let definition = operators::find(&node.op_type).expect("the builder checked every operator");
-        match Call::new(&mut folder, self.dialect, &values, &node.attributes, output_count).expand(definition)
-        {
-            Ok(made) => Ok(Some(made.into_iter().map(|value| folder.fact(value)).collect())),
-            Err(error) if folder.lacks_values || error.kind() == ErrorKind::Unsupported => Ok(None),
+        let (name, mut counted) = ("".into(), HashSet::new());
+        let constants = node.inputs.iter().zip(inputs).filter(|(name, _)| counted.insert(*name));
+        let elements: usize =
+            constants.filter_map(|(_, fact)| Some(fact.as_ref()?.constant()?.ty().elements())).sum();
+        let mut program =
+            Program::new(ConstantFolder::new(u64::MAX).leaving_large(elements.max(GROWTH_LIMIT)));
+        let add = |fact: &Option<Fact>| match fact {
+            Some(Fact::Constant(tensor)) => Some(program.add_constant(&name, tensor.clone())),
+            Some(Fact::Fixed(ty)) => Some(program.add_variable(&name, ty.clone())),
+            _ => None,
+        };
+        let values: Vec<_> = inputs.iter().map(add).collect();
+        let made = node.expand(&mut program, self.dialect, &values);
+        let fact = |value| {
+            program
+                .known(value)
+                .cloned()
+                .map_or_else(|| Fact::Fixed(program.ty(value).clone()), Fact::Constant)
+        };
+        match made {
+            Ok(made) => Ok(Some(made.into_iter().map(fact).collect())),
+            Err(error) if program.missing.is_some() || error.kind() == ErrorKind::Unsupported => Ok(None),
             Err(error) => Err(error),
         }
-    }
-}
-
-/// Folds one node as compiling would, but leaves to the run whatever would grow too large.
-struct Folder {
-    program: Program,
-    element_limit: usize,
-    /// Whether a shape depends on values that only a run has.
-    lacks_values: bool,
-}
-
-impl Folder {
-    fn fact(&self, value: Value) -> Fact {
-        self.known(value).cloned().map_or_else(|| Fact::Fixed(self.type_of(value).clone()), Fact::Constant)
-    }
-}
-
-impl Emitter for Folder {
-    fn type_of(&self, value: Value) -> &TensorType {
-        self.program.ty(value)
-    }
-
-    fn known(&self, value: Value) -> Option<&Tensor> {
-        self.program.known(value)
-    }
-
-    fn require(&mut self, value: Value) -> Result<Tensor> {
-        self.lacks_values |= self.known(value).is_none();
-        self.known(value).cloned().ok_or_else(|| invalid!("it needs values that only a run has"))
-    }
-
-    fn reserve(&mut self, ty: &TensorType) -> Result<()> {
-        self.lacks_values |= ty.elements() > TABLE_LIMIT;
-        ensure!(ty.elements() <= TABLE_LIMIT, "{ty} is left to the run");
-        Ok(())
-    }
-
-    fn constant(&mut self, tensor: Tensor) -> Value {
-        self.program.add_constant("", tensor)
-    }
-
-    fn apply(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
-        let types: Vec<_> = inputs.iter().map(|&input| self.type_of(input)).collect();
-        let (ty, limit) = (op.output_type(&types)?, self.element_limit.max(GROWTH_LIMIT));
-        if ty.elements() > limit || op.operations(&types, &ty) > limit as u64 * OPERATION_LIMIT {
-            return Ok(self.program.add_variable("", ty));
-        }
-        self.program.apply("", op, inputs)
     }
 }

@@ -3,7 +3,7 @@
 use super::call::Call;
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Epilogue, Op, Unary, Value};
-use crate::tensor::DType;
+use crate::tensor::{DType, PerAxis};
 
 pub fn unary(c: &mut Call<'_>, unary: Unary) -> Result<Value> {
     let x = c.input(0)?;
@@ -136,12 +136,13 @@ pub fn modulo(c: &mut Call<'_>) -> Result<Value> {
 
 pub fn clip(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
-    if c.opset < 11 {
+    if c.opset() < 11 {
         let (min, max) = (c.attribute_or("min", f32::MIN)?, c.attribute_or("max", f32::MAX)?);
         return c.unary(clamp(min, max), x);
     }
     let (low, high) = (c.optional(1), c.optional(2));
-    let known = |bound: Option<Value>, absent| bound.map_or(Some(absent), |bound| known_float(c, bound));
+    let known =
+        |bound: Option<Value>, absent| bound.map_or(Some(absent), |bound| c.program.known_scalar(bound));
     if let (DType::F32, Some(min), Some(max)) =
         (c.dtype(x), known(low, f32::NEG_INFINITY), known(high, f32::INFINITY))
     {
@@ -159,10 +160,6 @@ fn clamp(min: f32, max: f32) -> Unary {
     Unary::Clip { min, max, is_closed: min <= max && !is_activation }
 }
 
-fn known_float(c: &Call<'_>, value: Value) -> Option<f32> {
-    if let &[float] = c.graph.known(value)?.values().ok()? { Some(float) } else { None }
-}
-
 pub fn pow(c: &mut Call<'_>) -> Result<Value> {
     let (base, exponent) = (c.input(0)?, c.input(1)?);
     if !c.dtype(exponent).is_integer() {
@@ -178,7 +175,7 @@ pub fn pow(c: &mut Call<'_>) -> Result<Value> {
     let result = power(c, base, rounded)?;
     // A float drops the last digits of a large exponent, and those decide the sign.
     let dropped = c.cast(rounded, DType::I64).and_then(|kept| c.binary(Binary::Sub, exponent, kept))?;
-    if c.graph.known(dropped).is_some_and(|dropped| dropped.iter_f64().all(|rest| rest == 0.0)) {
+    if c.program.known(dropped).is_some_and(|dropped| dropped.iter_f64().all(|rest| rest == 0.0)) {
         return Ok(result);
     }
     let (is_negative, dropped) = (c.with_float(Binary::Less, base, 0.0)?, c.cast(dropped, DType::F32)?);
@@ -188,8 +185,8 @@ pub fn pow(c: &mut Call<'_>) -> Result<Value> {
 }
 
 fn power(c: &mut Call<'_>, base: Value, exponent: Value) -> Result<Value> {
-    let is_plain = c.dtype(base) == DType::F32 && c.shape(exponent).len() <= c.shape(base).len();
-    match known_float(c, exponent).filter(|_| is_plain) {
+    let is_plain = c.dtype(base) == DType::F32 && c.rank(exponent) <= c.rank(base);
+    match c.program.known_scalar(exponent).filter(|_| is_plain) {
         Some(2.0) => c.binary(Binary::Mul, base, base),
         Some(3.0) => c.binary(Binary::Mul, base, base).and_then(|square| c.binary(Binary::Mul, square, base)),
         _ => c.binary(Binary::Pow, base, exponent),
@@ -220,12 +217,16 @@ pub fn matmul(c: &mut Call<'_>) -> Result<Value> {
 }
 
 fn product(c: &mut Call<'_>, a: Value, b: Value, transposed_rhs: bool) -> Result<Value> {
+    let matmul = Op::MatMul { transposed_rhs, epilogue: Epilogue::default() };
+    if c.rank(a) > 1 && c.rank(b) > 1 {
+        return c.apply(matmul, &[a, b]);
+    }
     let (a_shape, b_shape) = (c.shape(a), c.shape(b));
     ensure!(!a_shape.is_empty() && !b_shape.is_empty(), "a scalar is not a matrix");
     // A vector is a matrix with one row on the left, or one column on the right, which the result loses.
     let a = if let [len] = a_shape[..] { c.reshape(a, [1, len])? } else { a };
     let b = if let [len] = b_shape[..] { c.reshape(b, [len, 1])? } else { b };
-    let result = c.graph.apply(Op::MatMul { transposed_rhs, epilogue: Epilogue::default() }, &[a, b])?;
+    let result = c.apply(matmul, &[a, b])?;
     let mut shape = c.shape(result);
     if a_shape.len() == 1 {
         shape.remove(shape.len() - 2);
@@ -238,8 +239,8 @@ fn product(c: &mut Call<'_>, a: Value, b: Value, transposed_rhs: bool) -> Result
 
 pub fn gemm(c: &mut Call<'_>) -> Result<Value> {
     let (mut a, b) = (c.input(0)?, c.input(1)?);
-    let mut order: Vec<_> = (0..c.shape(a).len()).collect();
-    let are_matrices = c.shape(b).len() == 2 && (order.len() == 2 || c.opset >= 29);
+    let mut order: PerAxis<_> = (0..c.rank(a)).collect();
+    let are_matrices = c.rank(b) == 2 && (order.len() == 2 || c.opset() >= 29);
     ensure!(are_matrices, "{:?} and {:?} are not both matrices", c.shape(a), c.shape(b));
     if let (true, [.., rows, columns]) = (c.flag("transA", false)?, &mut order[..]) {
         std::mem::swap(rows, columns);

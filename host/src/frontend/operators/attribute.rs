@@ -1,7 +1,9 @@
 //! The values of nodes' attributes.
 
+use smallvec::SmallVec;
+
 use crate::error::{Result, invalid};
-use crate::tensor::Tensor;
+use crate::tensor::{PerAxis, Tensor};
 
 /// The value of a node's attribute. Each kind converts from its Rust type with `into`.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,13 +43,36 @@ pub trait AttributeType: Sized {
 
     #[doc(hidden)]
     fn from_attribute(attribute: &Attribute) -> Option<Self>;
+}
 
-    /// Removes the attribute `name` from those that nothing has read.
-    #[doc(hidden)]
-    fn take(unread: &mut Vec<&(String, Attribute)>, name: &str) -> Result<Option<Self>> {
-        let Some(at) = unread.iter().position(|(other, _)| other == name) else { return Ok(None) };
-        let value = Self::from_attribute(&unread.remove(at).1);
-        value.map(Some).ok_or_else(|| invalid!("attribute {name:?} must be {}", Self::NAME))
+/// The attributes of a node that nothing has read yet.
+#[derive(Debug)]
+pub(crate) struct Unread<'a>(SmallVec<[&'a (String, Attribute); 6]>);
+
+impl<'a> Unread<'a> {
+    pub fn new(attributes: &'a [(String, Attribute)]) -> Self {
+        Self(attributes.iter().collect())
+    }
+
+    /// Reads the attribute `name`, if the node has it.
+    pub fn take<T: AttributeType>(&mut self, name: &str) -> Result<Option<T>> {
+        let Some(at) = self.0.iter().position(|(other, _)| other == name) else { return Ok(None) };
+        let value = T::from_attribute(&self.0.remove(at).1);
+        value.map(Some).ok_or_else(|| invalid!("attribute {name:?} must be {}", T::NAME))
+    }
+
+    /// The name of one that is left.
+    pub fn first(&self) -> Option<&str> {
+        self.0.first().map(|(name, _)| name.as_str())
+    }
+}
+
+/// A list of integers that is read without allocating.
+impl AttributeType for PerAxis<i64> {
+    const NAME: &str = Vec::<i64>::NAME;
+
+    fn from_attribute(attribute: &Attribute) -> Option<Self> {
+        if let Attribute::Ints(values) = attribute { Some(Self::from_slice(values)) } else { None }
     }
 }
 

@@ -111,9 +111,13 @@ fn contract(c: &mut Call<'_>, a: &Term, b: &Term, kept: &[Label]) -> Result<Term
     if a.dims(c, &depth) != b.dims(c, &depth) {
         return Err(invalid!("the summed axes are {:?} and {:?}", a.dims(c, &depth), b.dims(c, &depth)));
     }
-    let inputs = [a.matrices(c, &stack, [&rows, &depth])?, b.matrices(c, &stack, [&depth, &columns])?];
-    let product =
-        c.graph.apply(Op::MatMul { transposed_rhs: false, epilogue: Epilogue::default() }, &inputs)?;
+    // A weight is multiplied as it lies, where transposing it would make a second copy.
+    let transposed_rhs = c.program.is_constant(b.value)
+        && b.axes(&columns).first() < b.axes(&depth).first()
+        && !columns.is_empty();
+    let sides: [&[Label]; 2] = if transposed_rhs { [&columns, &depth] } else { [&depth, &columns] };
+    let inputs = [a.matrices(c, &stack, [&rows, &depth])?, b.matrices(c, &stack, sides)?];
+    let product = c.apply(Op::MatMul { transposed_rhs, epilogue: Epilogue::default() }, &inputs)?;
     let shape = [&c.shape(product)[..stack.len()], &a.dims(c, &rows), &b.dims(c, &columns)].concat();
     Ok(Term { value: c.reshape(product, shape)?, labels: [stack, rows, columns].concat() })
 }

@@ -2,35 +2,37 @@
 
 use super::call::{Call, axes_in, count, counts};
 use crate::error::{Result, ensure};
-use crate::ir::{Binary, Op, Value};
-use crate::tensor::{DType, Span, TensorType};
+use crate::ir::{Binary, Emitter, Op, Value};
+use crate::tensor::{DType, PerAxis, Span, TensorType};
 
 pub fn gather(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let axis = c.axis(x, 0)?;
-    let result = Op::Gather { axis }.output_type(&[c.graph.type_of(x), c.graph.type_of(indices)])?;
-    let dim = c.shape(x)[axis] as i64;
-    // One known index is a slice, which costs nothing.
-    let single = c.graph.known(indices).filter(|indices| indices.ty().elements() == 1);
-    match single.map(|index| index.integers()).transpose()?.as_deref() {
-        Some(&[index]) if (-dim..dim).contains(&index) => {
+    let gather = Op::Gather { axis };
+    // Picking one known index from a variable is a slice, which costs nothing.
+    if !c.program.is_constant(x) && c.ty(indices).elements() == 1 && c.program.is_constant(indices) {
+        let result = gather.output_type(&[c.ty(x), c.ty(indices)])?;
+        let dim = c.shape(x)[axis] as i64;
+        let index = c.integers(1)?[0];
+        if (-dim..dim).contains(&index) {
             let index = index.rem_euclid(dim) as usize;
-            c.slice(x, axis, index..index + 1).and_then(|slice| c.reshape(slice, result.shape()))
+            let slice = c.slice(x, axis, index..index + 1)?;
+            return c.reshape(slice, result.shape());
         }
-        _ => c.graph.apply(Op::Gather { axis }, &[x, indices]),
     }
+    c.apply(gather, &[x, indices])
 }
 
 pub fn gather_elements(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let axis = c.axis(x, 0)?;
-    c.graph.apply(Op::GatherElements { axis }, &[x, indices])
+    c.apply(Op::GatherElements { axis }, &[x, indices])
 }
 
 pub fn gather_nd(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let batch_dims = count("batch_dims", c.attribute_or("batch_dims", 0)?, 0)?;
-    c.graph.apply(Op::GatherNd { batch_dims }, &[x, indices])
+    c.apply(Op::GatherNd { batch_dims }, &[x, indices])
 }
 
 pub fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
@@ -41,24 +43,24 @@ pub fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
 pub fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let axis = c.axis(x, 0)?;
-    Op::GatherElements { axis }.output_type(&[c.graph.type_of(x), c.graph.type_of(indices)])?;
+    Op::GatherElements { axis }.output_type(&[c.ty(x), c.ty(indices)])?;
     let tuples = element_tuples(c, indices, axis)?;
     scatter(c, tuples)
 }
 
 /// Each index along `axis` becomes a whole tuple, whose other entries are the index's own place.
-pub fn element_tuples(c: &mut Call<'_>, indices: Value, axis: usize) -> Result<Value> {
+pub fn element_tuples<N>(c: &mut Emitter<'_, N>, indices: Value, axis: usize) -> Result<Value> {
     let (shape, mut entries) = (c.shape(indices), Vec::new());
     for (at, &dim) in shape.iter().enumerate() {
         let entry = if at == axis {
             c.cast(indices, DType::I64)?
         } else {
-            c.count_up(dim).and_then(|places| c.along(places, at, indices))?
+            c.iota(dim).and_then(|places| c.along(places, at, indices))?
         };
-        let entry = c.stretch(entry, &shape[..])?;
+        let entry = c.expand(entry, &shape)?;
         entries.push(c.reshape(entry, [&shape[..], &[1]].concat())?);
     }
-    c.graph.apply(Op::Concat { axis: shape.len() }, &entries)
+    c.apply(Op::Concat { axis: shape.len() }, &entries)
 }
 
 fn scatter(c: &mut Call<'_>, tuples: Value) -> Result<Value> {
@@ -70,7 +72,7 @@ fn scatter(c: &mut Call<'_>, tuples: Value) -> Result<Value> {
         // A sum of bools is their "or", and must stay 0 or 1.
         merge = max;
     }
-    c.graph.apply(Op::ScatterNd(merge), &inputs)
+    c.apply(Op::ScatterNd(merge), &inputs)
 }
 
 pub fn slice(c: &mut Call<'_>) -> Result<Value> {
@@ -80,7 +82,7 @@ pub fn slice(c: &mut Call<'_>) -> Result<Value> {
     let shape = c.shape(x);
     let axes =
         axes_in(&c.list("axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), shape.len())?;
-    let steps = c.list("steps", 4, 10)?.unwrap_or_else(|| vec![1; starts.len()]);
+    let steps = c.list("steps", 4, 10)?.unwrap_or_else(|| PerAxis::from_elem(1, starts.len()));
     ensure!(
         [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
         "starts, ends, axes and steps differ in length"
@@ -108,7 +110,7 @@ fn span(dim: i64, start: i64, end: i64, step: i64) -> Span {
 
 pub fn split(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
-    let (axis, parts) = (c.axis(x, 0)?, c.output_count.max(1));
+    let (axis, parts) = (c.axis(x, 0)?, c.node.output_count.max(1));
     let dim = c.shape(x)[axis];
     let stated = c.attribute_or("num_outputs", parts as i64)?;
     ensure!(stated == parts as i64, "num_outputs is {stated}, but there are {parts} outputs");
@@ -124,10 +126,10 @@ pub fn split(c: &mut Call<'_>) -> Result<Value> {
     let mut start = 0;
     for size in sizes {
         let part = c.slice(x, axis, start..start + size)?;
-        c.further_outputs.push(part);
+        c.node.further_outputs.push(part);
         start += size;
     }
-    Ok(c.further_outputs.remove(0))
+    Ok(c.node.further_outputs.remove(0))
 }
 
 /// Maps a place outside an axis of some length to one inside it.
@@ -144,11 +146,14 @@ pub fn pad(c: &mut Call<'_>) -> Result<Value> {
     let mut x = c.input(0)?;
     let pads = c.required_list("pads", 1, 11)?;
     let border = c.choice("mode", &BORDERS)?;
-    let rank = c.shape(x).len();
+    let rank = c.rank(x);
     let axes = axes_in(&c.list("axes", 3, 11)?.unwrap_or_else(|| (0..rank as i64).collect()), rank)?;
     ensure!(pads.len() == 2 * axes.len(), "there are {} pads for {} axes", pads.len(), axes.len());
-    let fill =
-        if c.opset < 11 { c.attribute::<f32>("value")?.map(|value| c.scalar(value)) } else { c.optional(2) };
+    let fill = if c.opset() < 11 {
+        c.attribute::<f32>("value")?.map(|value| c.scalar(value))
+    } else {
+        c.optional(2)
+    };
     let fill = match fill {
         Some(fill) => c.reshape(fill, [])?,
         None => c.zero(x)?,
@@ -164,22 +169,22 @@ pub fn pad(c: &mut Call<'_>) -> Result<Value> {
         x = c.slice(x, axis, cuts[0]..shape[axis] - cuts[1])?;
         let dim = c.shape(x)[axis];
         shape[axis] = added[0] + dim + added[1];
-        TensorType::new(c.dtype(x), &shape[..])?;
+        TensorType::new(c.dtype(x), &shape)?;
         x = match border {
             _ if shape[axis] == dim => x,
             Some(border) => {
                 ensure!(dim > 0, "axis {axis} is empty, so there is nothing to pad it with");
                 let indices =
                     c.table([shape[axis]], |place| border(place as i64 - added[0] as i64, dim as i64))?;
-                c.graph.apply(Op::Gather { axis }, &[x, indices])?
+                c.apply(Op::Gather { axis }, &[x, indices])?
             }
             None => {
                 let mut margin = |len| {
                     shape[axis] = len;
-                    c.stretch(fill, &shape[..])
+                    c.expand(fill, &shape)
                 };
                 let parts = [margin(added[0])?, x, margin(added[1])?];
-                c.graph.apply(Op::Concat { axis }, &parts)?
+                c.apply(Op::Concat { axis }, &parts)?
             }
         };
     }
@@ -192,7 +197,7 @@ pub fn trilu(c: &mut Call<'_>) -> Result<Value> {
     ensure!(shape.len() >= 2, "the input {shape:?} is not a matrix");
     let diagonal = c.optional(1).unwrap_or_else(|| c.scalar(0i64));
     let diagonal = c.reshape(diagonal, [])?;
-    let [rows, columns] = [2, 1].map(|from_end| c.count_up(shape[shape.len() - from_end]));
+    let [rows, columns] = [2, 1].map(|from_end| c.iota(shape[shape.len() - from_end]));
     let rows = c.along(rows?, shape.len() - 2, x)?;
     let diagonals = c.binary(Binary::Sub, columns?, rows)?;
     let (low, high) = if upper { (diagonal, diagonals) } else { (diagonals, diagonal) };

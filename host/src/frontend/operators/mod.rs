@@ -14,8 +14,8 @@ mod spatial;
 use std::ops::RangeInclusive;
 
 pub use attribute::Attribute;
-pub(crate) use attribute::AttributeType;
-pub(crate) use call::{Call, Dialect, Emitter};
+pub(crate) use attribute::{AttributeType, Unread};
+pub(crate) use call::{Call, Dialect, Operator};
 pub(crate) use indexing::element_tuples;
 
 use crate::error::Result;

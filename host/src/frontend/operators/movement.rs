@@ -3,7 +3,7 @@
 use super::call::{Call, axes_in, axis_in, count, counts};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::{Binary, Op, Value, broadcast_shapes};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, PerAxis, Shape, Tensor};
 
 pub fn constant(c: &mut Call<'_>) -> Result<Value> {
     let forms = [
@@ -15,20 +15,19 @@ pub fn constant(c: &mut Call<'_>) -> Result<Value> {
     ];
     let mut given = forms.into_iter().flatten();
     let only = given.next().filter(|_| given.next().is_none());
-    Ok(c.graph
-        .constant(only.ok_or_else(|| invalid!("a constant needs exactly one numeric value attribute"))?))
+    Ok(c.constant(only.ok_or_else(|| invalid!("a constant needs exactly one numeric value attribute"))?))
 }
 
 pub fn constant_of_shape(c: &mut Call<'_>) -> Result<Value> {
     let shape = counts("a dimension", &c.integers(0)?, 0)?;
     let fill = c.attribute_or("value", Tensor::scalar(0f32))?.reshaped(&[])?;
-    let fill = c.graph.constant(fill);
-    c.stretch(fill, shape)
+    let fill = c.constant(fill);
+    c.expand(fill, shape)
 }
 
 pub fn shape(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
-    let (shape, rank) = (c.shape(x), c.shape(x).len() as i64);
+    let (shape, rank) = (c.shape(x), c.rank(x) as i64);
     let clamp = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
     let start = clamp(c.attribute_or("start", 0)?);
     let end = clamp(c.attribute_or("end", rank)?);
@@ -37,7 +36,7 @@ pub fn shape(c: &mut Call<'_>) -> Result<Value> {
 
 pub fn size(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
-    Ok(c.scalar(c.graph.type_of(x).elements() as i64))
+    Ok(c.scalar(c.ty(x).elements() as i64))
 }
 
 pub fn range(c: &mut Call<'_>) -> Result<Value> {
@@ -46,9 +45,13 @@ pub fn range(c: &mut Call<'_>) -> Result<Value> {
     let (start, limit, delta) = (c.input(0)?, c.input(1)?, c.input(2)?);
     let (start, delta) = (c.reshape(start, [])?, c.reshape(delta, [])?);
     let limit = c.reshape(limit, [])?;
-    let bounds = [c.graph.require(start)?, c.graph.require(limit)?, c.graph.require(delta)?];
+    let bounds = [
+        c.program.require(start)?.clone(),
+        c.program.require(limit)?.clone(),
+        c.program.require(delta)?.clone(),
+    ];
     let len = count("the length", range_len(&bounds)?.max(0), 0)?;
-    let indices = c.count_up(len)?;
+    let indices = c.iota(len)?;
     let indices = c.cast(indices, c.dtype(start))?;
     let offsets = c.binary(Binary::Mul, indices, delta)?;
     c.binary(Binary::Add, offsets, start)
@@ -76,7 +79,7 @@ pub fn reshape(c: &mut Call<'_>) -> Result<Value> {
         0 if !allow_zero => old.get(axis).copied().ok_or_else(mismatch),
         _ => count("a dimension", dim, 0),
     });
-    let mut shape = dims.collect::<Result<Vec<_>>>()?;
+    let mut shape = dims.collect::<Result<Shape>>()?;
     if let Some(free) = wanted.iter().position(|&dim| dim == -1) {
         let elements = old.iter().product::<usize>();
         let others = shape.iter().fold(1usize, |all, &dim| all.saturating_mul(dim));
@@ -113,7 +116,7 @@ pub fn squeeze(c: &mut Call<'_>) -> Result<Value> {
 
 pub fn drop_axes(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
     let kept = c.shape(x).into_iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
-    c.reshape(x, kept.map(|(_, dim)| dim).collect::<Vec<_>>())
+    c.reshape(x, kept.map(|(_, dim)| dim).collect::<Shape>())
 }
 
 pub fn unsqueeze(c: &mut Call<'_>) -> Result<Value> {
@@ -127,14 +130,14 @@ pub fn unsqueeze(c: &mut Call<'_>) -> Result<Value> {
 
 pub fn transpose(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
-    let rank = c.shape(x).len();
-    let order = axes_in(&c.attribute_or("perm", (0..rank as i64).rev().collect::<Vec<_>>())?, rank)?;
+    let rank = c.rank(x);
+    let order = axes_in(&c.attribute_or("perm", (0..rank as i64).rev().collect::<PerAxis<_>>())?, rank)?;
     c.transpose(x, order)
 }
 
 pub fn expand(c: &mut Call<'_>) -> Result<Value> {
     let (x, wanted) = (c.input(0)?, counts("a dimension", &c.integers(1)?, 0)?);
-    c.stretch(x, broadcast_shapes(&c.shape(x), &wanted)?)
+    c.expand(x, broadcast_shapes(&c.shape(x), &wanted)?)
 }
 
 pub fn tile(c: &mut Call<'_>) -> Result<Value> {
@@ -145,8 +148,8 @@ pub fn tile(c: &mut Call<'_>) -> Result<Value> {
         let [outer, inner] = as_matrix(&shape, axis);
         shape[axis] *= times;
         x = c.reshape(x, [outer, 1, inner])?;
-        x = c.stretch(x, [outer, times, inner])?;
-        x = c.reshape(x, &shape[..])?;
+        x = c.expand(x, [outer, times, inner])?;
+        x = c.reshape(x, &shape)?;
     }
     Ok(x)
 }
@@ -154,7 +157,7 @@ pub fn tile(c: &mut Call<'_>) -> Result<Value> {
 pub fn concat(c: &mut Call<'_>) -> Result<Value> {
     let inputs = c.variadic()?;
     let axis = axis_in(c.required("axis")?, c.shape(inputs[0]).len())?;
-    c.graph.apply(Op::Concat { axis }, &inputs)
+    c.apply(Op::Concat { axis }, &inputs)
 }
 
 pub fn depth_to_space(c: &mut Call<'_>) -> Result<Value> {

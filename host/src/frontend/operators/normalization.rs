@@ -4,11 +4,12 @@ use super::call::{Call, count};
 use super::movement::as_matrix;
 use super::reduction::over;
 use crate::error::{Result, ensure, unsupported};
-use crate::ir::{Binary, Op, Pooling, Reduction, RowOp, Unary, Value, Window, WindowAxis};
+use crate::ir::{Binary, Op, Operands, Pooling, Reduction, RowOp, Unary, Value, Window, WindowAxis, joined};
+use crate::tensor::Tensor;
 
 pub fn softmax(c: &mut Call<'_>, op: RowOp) -> Result<Value> {
     let x = c.input(0)?;
-    if c.opset >= 13 {
+    if c.opset() >= 13 {
         let axis = c.axis(x, -1)?;
         return c.along_axis(Op::Row(op), x, axis);
     }
@@ -19,8 +20,8 @@ pub fn softmax(c: &mut Call<'_>, op: RowOp) -> Result<Value> {
 /// Applies `op` with all the axes from `axis` on as one row.
 fn on_rows(c: &mut Call<'_>, op: RowOp, x: Value, axis: usize, parameters: &[Value]) -> Result<Value> {
     let shape = c.shape(x);
-    let rows = c.reshape(x, [&shape[..axis], &as_matrix(&shape, axis)[1..]].concat())?;
-    let result = c.graph.apply(Op::Row(op), &[&[rows], parameters].concat())?;
+    let rows = c.reshape(x, joined([&shape[..axis], &as_matrix(&shape, axis)[1..]]))?;
+    let result = c.apply(Op::Row(op), &[rows].iter().chain(parameters).copied().collect::<Operands>())?;
     c.reshape(result, shape)
 }
 
@@ -60,14 +61,14 @@ fn affine(c: &mut Call<'_>, x: Value, scale: Value, bias: Option<Value>) -> Resu
 pub fn layer(c: &mut Call<'_>) -> Result<Value> {
     let (x, scale, bias, epsilon) = (c.input(0)?, c.input(1)?, c.optional(2), epsilon(c)?);
     let (shape, axis) = (c.shape(x), c.axis(x, -1)?);
-    if c.output_count > 1 {
+    if c.node.output_count > 1 {
         let (mean, variance) = moments(c, x, &(axis..shape.len()).collect::<Vec<_>>())?;
-        c.further_outputs = vec![mean, inverse_deviation(c, variance, epsilon)?];
+        c.node.further_outputs = vec![mean, inverse_deviation(c, variance, epsilon)?];
     }
     let op = RowOp::Normalize { epsilon };
     let parameters = [Some(scale), bias].into_iter().flatten();
-    if parameters.clone().all(|parameter| c.shape(parameter) == shape[axis..]) {
-        let rows: Result<Vec<_>> =
+    if parameters.clone().all(|parameter| c.shape(parameter)[..] == shape[axis..]) {
+        let rows: Result<Operands> =
             parameters.map(|parameter| c.reshape(parameter, [as_matrix(&shape, axis)[1]])).collect();
         return on_rows(c, op, x, axis, &rows?);
     }
@@ -77,7 +78,7 @@ pub fn layer(c: &mut Call<'_>) -> Result<Value> {
 
 pub fn root_mean_square(c: &mut Call<'_>) -> Result<Value> {
     let (x, scale, epsilon) = (c.input(0)?, c.input(1)?, epsilon(c)?);
-    let axes: Vec<_> = (c.axis(x, -1)?..c.shape(x).len()).collect();
+    let axes: Vec<_> = (c.axis(x, -1)?..c.rank(x)).collect();
     let mean_square = mean_square(c, x, &axes)?;
     let factor = inverse_deviation(c, mean_square, epsilon)?;
     let normalized = c.binary(Binary::Mul, x, factor)?;
@@ -90,7 +91,7 @@ pub fn instance(c: &mut Call<'_>) -> Result<Value> {
 
 pub fn group(c: &mut Call<'_>) -> Result<Value> {
     let groups = count("num_groups", c.required("num_groups")?, 1)?;
-    in_groups(c, Some(groups), c.opset >= 21)
+    in_groups(c, Some(groups), c.opset() >= 21)
 }
 
 /// With no `groups`, each channel is one. The scale and bias are for each channel, or else each group.
@@ -102,7 +103,7 @@ fn in_groups(c: &mut Call<'_>, groups: Option<usize>, is_by_channel: bool) -> Re
     ensure!(shape[1].is_multiple_of(groups), "{} channels do not make {groups} groups", shape[1]);
     let rows = c.reshape(x, [shape[0], groups, as_matrix(&shape, 1)[1] / groups.max(1)])?;
     let rows = on_rows(c, RowOp::Normalize { epsilon }, rows, 2, &[])?;
-    let normalized = if is_by_channel { c.reshape(rows, &shape[..])? } else { rows };
+    let normalized = if is_by_channel { c.reshape(rows, &shape)? } else { rows };
     let (scale, bias) = (c.along(scale, 1, normalized)?, c.along(bias, 1, normalized)?);
     affine(c, normalized, scale, Some(bias)).and_then(|result| c.reshape(result, shape))
 }
@@ -119,7 +120,7 @@ fn normalize_channels(c: &mut Call<'_>, x: Value) -> Result<Value> {
     let epsilon = c.attribute_or("epsilon", 1e-5)?;
     let momentum = c.attribute_or("momentum", 0.9)?;
     let is_training = c.flag("training_mode", false)?;
-    if !c.flag("spatial", true)? || (c.output_count > 1 && !is_training) {
+    if !c.flag("spatial", true)? || (c.node.output_count > 1 && !is_training) {
         return Err(unsupported!(
             "\"spatial\" = 0, and statistics as outputs without \"training_mode\", are not supported"
         ));
@@ -137,7 +138,7 @@ fn normalize_channels(c: &mut Call<'_>, x: Value) -> Result<Value> {
             let new = c.with_float(Binary::Mul, current, 1.0 - momentum)?;
             let updated =
                 c.binary(Binary::Add, old, new).and_then(|updated| c.reshape(updated, [shape[1]]))?;
-            c.further_outputs.push(updated);
+            c.node.further_outputs.push(updated);
         }
         (mean, variance) = current;
     }
@@ -177,13 +178,13 @@ pub fn dropout(c: &mut Call<'_>) -> Result<Value> {
     c.attribute::<f32>("ratio")?;
     c.attribute::<i64>("seed")?;
     let x = c.input(0)?;
-    let is_set = |tensor: crate::tensor::Tensor| tensor.to_f64().iter().any(|&value| value != 0.0);
-    if c.fixed(2)?.is_some_and(is_set) && c.fixed(1)?.is_none_or(is_set) {
+    let is_set = |tensor: Tensor| tensor.to_f64().iter().any(|&value| value != 0.0);
+    if c.optional_setting(2)?.is_some_and(is_set) && c.optional_setting(1)?.is_none_or(is_set) {
         return Err(unsupported!("training mode drops elements at random, which is not supported"));
     }
-    if c.output_count > 1 {
-        let kept = if c.opset < 10 { c.scalar(1f32) } else { c.scalar(true) };
-        c.further_outputs = vec![c.stretch(kept, c.shape(x))?];
+    if c.node.output_count > 1 {
+        let kept = if c.opset() < 10 { c.scalar(1f32) } else { c.scalar(true) };
+        c.node.further_outputs = vec![c.expand(kept, c.shape(x))?];
     }
     Ok(x)
 }

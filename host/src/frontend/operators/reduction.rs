@@ -3,34 +3,39 @@
 use super::call::{Call, axes_in, axis_in};
 use super::movement::drop_axes;
 use crate::error::{Result, ensure};
-use crate::ir::{Binary, Op, Reduction, RowOp, Unary, Value};
-use crate::tensor::DType;
+use crate::ir::{Binary, Op, Reduction, RowOp, Unary, Value, joined};
+use crate::tensor::{DType, PerAxis};
 
-/// Reduces `axes` to length 1, taking each run of neighbouring axes in one step.
+/// Reduces `axes` to length 1, taking each run of neighbouring axes in one instruction.
 pub fn over(c: &mut Call<'_>, reduction: Reduction, mut x: Value, axes: &[usize]) -> Result<Value> {
-    let (mut shape, mut axes) = (c.shape(x), axes.to_vec());
+    let (mut shape, mut axes) = (c.shape(x), PerAxis::from_slice(axes));
     axes.sort_unstable();
     if reduction == Reduction::Mean && c.dtype(x).is_integer() {
         return integer_mean(c, x, &axes);
     }
     for run in axes.chunk_by(|a, b| a + 1 == *b) {
         let (axis, end) = (run[0], run[0] + run.len());
-        x = c.reshape(x, [&shape[..axis], &[shape[axis..end].iter().product()], &shape[end..]].concat())?;
-        x = c.graph.apply(Op::Reduce { reduction, axis }, &[x])?;
+        if run.len() == 1 {
+            x = c.apply(Op::Reduce { reduction, axis }, &[x])?;
+            shape[axis] = 1;
+            continue;
+        }
+        x = c.reshape(x, joined([&shape[..axis], &[shape[axis..end].iter().product()], &shape[end..]]))?;
+        x = c.apply(Op::Reduce { reduction, axis }, &[x])?;
         shape[axis..end].fill(1);
-        x = c.reshape(x, &shape[..])?;
+        x = c.reshape(x, &shape)?;
     }
     Ok(x)
 }
 
-/// Takes all the `axes` in one step, since a mean of means would round more than once.
+/// Takes all the `axes` in one instruction, since a mean of means would round more than once.
 fn integer_mean(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
     let mut shape = c.shape(x);
     let terms = axes.iter().map(|&axis| std::mem::replace(&mut shape[axis], 1)).product();
     let kept = (0..shape.len()).filter(|axis| !axes.contains(axis));
     let x = c.transpose(x, kept.chain(axes.iter().copied()).collect::<Vec<_>>())?;
     let rows = c.reshape(x, [shape.iter().product(), terms])?;
-    let means = c.graph.apply(Op::Reduce { reduction: Reduction::Mean, axis: 1 }, &[rows])?;
+    let means = c.apply(Op::Reduce { reduction: Reduction::Mean, axis: 1 }, &[rows])?;
     c.reshape(means, shape)
 }
 
@@ -39,8 +44,8 @@ fn keep_or_drop(c: &mut Call<'_>, reduced: Value, axes: &[usize]) -> Result<Valu
 }
 
 /// The axes of `x` that the node reduces. They became an input in opset `since`.
-fn stated_axes(c: &mut Call<'_>, x: Value, since: i64) -> Result<Vec<usize>> {
-    let (rank, listed) = (c.shape(x).len(), c.list("axes", 1, since)?.unwrap_or_default());
+fn stated_axes(c: &mut Call<'_>, x: Value, since: i64) -> Result<PerAxis<usize>> {
+    let (rank, listed) = (c.rank(x), c.list("axes", 1, since)?.unwrap_or_default());
     let none_means_all = !c.flag("noop_with_empty_axes", false)?;
     if listed.is_empty() && none_means_all { Ok((0..rank).collect()) } else { axes_in(&listed, rank) }
 }
@@ -111,13 +116,13 @@ fn integer_root(c: &mut Call<'_>, square: Value, estimate: Value) -> Result<Valu
 
 pub fn global_pool(c: &mut Call<'_>, reduction: Reduction) -> Result<Value> {
     let x = c.input(0)?;
-    over(c, reduction, x, &(2..c.shape(x).len()).collect::<Vec<_>>())
+    over(c, reduction, x, &(2..c.rank(x)).collect::<Vec<_>>())
 }
 
 pub fn arg_extreme(c: &mut Call<'_>, largest: bool) -> Result<Value> {
     let (x, last) = (c.input(0)?, c.flag("select_last_index", false)?);
     let axis = c.axis(x, 0)?;
-    let indices = c.graph.apply(Op::Reduce { reduction: Reduction::Index { largest, last }, axis }, &[x])?;
+    let indices = c.apply(Op::Reduce { reduction: Reduction::Index { largest, last }, axis }, &[x])?;
     keep_or_drop(c, indices, &[axis])
 }
 
@@ -125,5 +130,5 @@ pub fn cum_sum(c: &mut Call<'_>) -> Result<Value> {
     let (x, axis) = (c.input(0)?, c.integers(1)?);
     ensure!(axis.len() == 1, "the axis has {} values, not one", axis.len());
     let op = RowOp::CumSum { exclusive: c.flag("exclusive", false)?, reverse: c.flag("reverse", false)? };
-    c.along_axis(Op::Row(op), x, axis_in(axis[0], c.shape(x).len())?)
+    c.along_axis(Op::Row(op), x, axis_in(axis[0], c.rank(x))?)
 }

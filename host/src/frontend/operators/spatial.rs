@@ -3,7 +3,7 @@
 use super::call::{Call, count, counts};
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Epilogue, Op, Pooling, Value, Window, WindowAxis};
-use crate::tensor::{DType, TensorType};
+use crate::tensor::{DType, PerAxis, TensorType};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Padding {
@@ -36,9 +36,12 @@ fn coverage(axis: &WindowAxis) -> isize {
 }
 
 /// A list attribute of `len` entries, each at least `least`, which is also their default.
-fn per_axis(c: &mut Call<'_>, name: &str, len: usize, least: usize) -> Result<Vec<usize>> {
-    let values =
-        counts(&format!("an entry of {name:?}"), &c.attribute_or(name, vec![least as i64; len])?, least)?;
+fn per_axis(c: &mut Call<'_>, name: &str, len: usize, least: usize) -> Result<PerAxis<usize>> {
+    let values = counts(
+        format_args!("an entry of {name:?}"),
+        &c.attribute_or(name, PerAxis::from_elem(least as i64, len))?,
+        least,
+    )?;
     ensure!(values.len() == len, "attribute {name:?} has {} entries, where {len} are needed", values.len());
     Ok(values)
 }
@@ -58,7 +61,7 @@ fn read_axes(c: &mut Call<'_>, x: Value, weights: Option<Value>) -> Result<(Vec<
     };
     let (kernel, rank) = (counts("a kernel dimension", &kernel, 1)?, kernel.len());
     ensure!(rank > 0 && shape.len() == rank + 2, "a kernel of {kernel:?} does not fit an input of {shape:?}");
-    TensorType::new(DType::F32, &kernel[..])?;
+    TensorType::new(DType::F32, &kernel)?;
     let strides = per_axis(c, "strides", rank, 1)?;
     let dilations = per_axis(c, "dilations", rank, 1)?;
     let pads = per_axis(c, "pads", 2 * rank, 0)?;
@@ -115,7 +118,7 @@ pub fn conv(c: &mut Call<'_>) -> Result<Value> {
         [Some(c.input(0)?), Some(c.input(1)?), c.optional(2)].into_iter().flatten().collect();
     let window = window(c, inputs[0], Some(inputs[1]), false)?;
     let groups = count("group", c.attribute_or("group", 1)?, 1)?;
-    c.graph.apply(
+    c.apply(
         Op::Conv { window, groups, epilogue: Epilogue { bias: inputs.len() > 2, ..Epilogue::default() } },
         &inputs,
     )
@@ -131,7 +134,7 @@ pub fn conv_transpose(c: &mut Call<'_>) -> Result<Value> {
         .attribute::<Vec<i64>>("output_shape")?
         .map(|shape| counts("an output dimension", &shape, 0))
         .transpose()?;
-    let (rank, stated_rank) = (axes.len(), stated.as_ref().map_or(axes.len(), Vec::len));
+    let (rank, stated_rank) = (axes.len(), stated.as_ref().map_or(axes.len(), PerAxis::len));
     ensure!(
         stated_rank == rank || stated_rank == rank + 2,
         "output_shape has {stated_rank} entries for {rank} axes"
@@ -148,7 +151,7 @@ pub fn conv_transpose(c: &mut Call<'_>) -> Result<Value> {
             padding.share(axis, (full - size).max(0));
         }
     }
-    let result = c.graph.apply(Op::ConvTranspose { window: Window(axes), groups }, &[x, weights])?;
+    let result = c.apply(Op::ConvTranspose { window: Window(axes), groups }, &[x, weights])?;
     let Some(bias) = c.optional(2) else { return Ok(result) };
     let bias = c.along(bias, 1, result)?;
     c.binary(Binary::Add, result, bias)
@@ -162,14 +165,14 @@ fn pool_window(c: &mut Call<'_>) -> Result<(Value, Window)> {
 pub fn average_pool(c: &mut Call<'_>) -> Result<Value> {
     let (x, window) = pool_window(c)?;
     let count_padding = c.flag("count_include_pad", false)?;
-    c.graph.apply(Op::Pool { pooling: Pooling::Average { count_padding }, window }, &[x])
+    c.apply(Op::Pool { pooling: Pooling::Average { count_padding }, window }, &[x])
 }
 
 pub fn max_pool(c: &mut Call<'_>) -> Result<Value> {
     let ((x, window), column_major) = (pool_window(c)?, c.flag("storage_order", false)?);
-    if c.output_count > 1 {
+    if c.node.output_count > 1 {
         let indices = Op::Pool { pooling: Pooling::MaxIndex { column_major }, window: window.clone() };
-        c.further_outputs = vec![c.graph.apply(indices, &[x])?];
+        c.node.further_outputs = vec![c.apply(indices, &[x])?];
     }
-    c.graph.apply(Op::Pool { pooling: Pooling::Max, window }, &[x])
+    c.apply(Op::Pool { pooling: Pooling::Max, window }, &[x])
 }

@@ -11,11 +11,10 @@ mod sums;
 pub(crate) use sums::{Share, Sum};
 
 use crate::error::Result;
-use crate::frontend::operators::Call;
-use crate::ir::{Binary, Function, Op, PatchOp, Pooling, Reduction, Unary, Value, ViewOp};
+use crate::ir::{Binary, Emitter, Function, Op, PatchOp, Pooling, Reduction, Unary, Value, ViewOp, joined};
 use crate::tensor::inverse;
 
-/// A use of a primitive, with the gradient of the loss with respect to its output.
+/// An instruction, with the gradient of the loss with respect to its output.
 #[derive(Clone, Copy)]
 pub(crate) struct Backward<'a> {
     pub inputs: &'a [Value],
@@ -33,44 +32,44 @@ impl Backward<'_> {
     }
 }
 
-/// Emits a step's share in the gradient of one input, unless `op` has no gradient.
-pub(crate) fn of(c: &mut Call<'_>, op: &Op, step: Backward<'_>) -> Result<Option<Share>> {
+/// Emits an instruction's share in the gradient of one input, unless `op` has no gradient.
+pub(crate) fn of(e: &mut Emitter<'_>, op: &Op, back: Backward<'_>) -> Result<Option<Share>> {
     let share = match *op {
-        Op::View(ViewOp::Slice { axis, span }) => movement::slice(c, axis, span, step),
-        Op::Gather { axis } => movement::gather(c, axis, step),
-        Op::Interpolate { axis } => movement::interpolate(c, axis, step),
-        Op::GatherElements { axis } => movement::gather_elements(c, axis, step),
-        Op::GatherNd { batch_dims: 0 } => movement::gather_tuples(c, step.inputs[1], step),
-        _ => return Ok(whole(c, op, step)?.map(Share::Whole)),
+        Op::View(ViewOp::Slice { axis, span }) => movement::slice(e, axis, span, back),
+        Op::Gather { axis } => movement::gather(e, axis, back),
+        Op::Interpolate { axis } => movement::interpolate(e, axis, back),
+        Op::GatherElements { axis } => movement::gather_elements(e, axis, back),
+        Op::GatherNd { batch_dims: 0 } => movement::gather_tuples(e, back.inputs[1], back),
+        _ => return Ok(whole(e, op, back)?.map(Share::Whole)),
     };
     share.map(Some)
 }
 
 /// The same for an operator that uses all of its input.
-fn whole(c: &mut Call<'_>, op: &Op, step: Backward<'_>) -> Result<Option<Value>> {
+fn whole(e: &mut Emitter<'_>, op: &Op, back: Backward<'_>) -> Result<Option<Value>> {
     let gradient = match *op {
         // A slope of zero would silently keep the weights before these from learning.
         Op::Map(Function::Unary(Unary::Ceil | Unary::Floor | Unary::Round)) => return Ok(None),
-        Op::Map(Function::Unary(unary)) => elementwise::unary(c, unary, step),
-        Op::Map(Function::Binary(binary)) => elementwise::binary(c, binary, step),
-        Op::Map(Function::Where) => elementwise::select(c, step),
-        Op::View(ViewOp::Reshape(_)) => c.reshape(step.gradient, c.shape(step.input())),
-        Op::View(ViewOp::Transpose(ref order)) => c.transpose(step.gradient, inverse(order)),
-        Op::View(ViewOp::Expand(_)) => unbroadcast(c, step.gradient, step.input()),
+        Op::Map(Function::Unary(unary)) => elementwise::unary(e, unary, back),
+        Op::Map(Function::Binary(binary)) => elementwise::binary(e, binary, back),
+        Op::Map(Function::Where) => elementwise::select(e, back),
+        Op::View(ViewOp::Reshape(_)) => e.reshape(back.gradient, e.shape(back.input())),
+        Op::View(ViewOp::Transpose(ref order)) => e.transpose(back.gradient, inverse(order)),
+        Op::View(ViewOp::Expand(_)) => unbroadcast(e, back.gradient, back.input()),
         Op::Concat { axis } => {
-            c.slice(step.gradient, axis, step.start..step.start + c.shape(step.input())[axis])
+            e.slice(back.gradient, axis, back.start..back.start + e.shape(back.input())[axis])
         }
-        Op::ScatterNd(merge @ (None | Some(Binary::Add))) => movement::scatter(c, merge, step),
-        Op::Reduce { reduction, axis } => reduction::reduce(c, reduction, axis, step),
-        Op::Row(op) => reduction::rows(c, op, step),
-        Op::MatMul { transposed_rhs, .. } => product::matmul(c, transposed_rhs, step),
-        Op::Conv { ref window, groups, .. } => spatial::conv(c, window, groups, step),
-        Op::ConvTranspose { ref window, groups } => spatial::conv_transpose(c, window, groups, step),
+        Op::ScatterNd(merge @ (None | Some(Binary::Add))) => movement::scatter(e, merge, back),
+        Op::Reduce { reduction, axis } => reduction::reduce(e, reduction, axis, back),
+        Op::Row(op) => reduction::rows(e, op, back),
+        Op::MatMul { transposed_rhs, .. } => product::matmul(e, transposed_rhs, back),
+        Op::Conv { ref window, groups, .. } => spatial::conv(e, window, groups, back),
+        Op::ConvTranspose { ref window, groups } => spatial::conv_transpose(e, window, groups, back),
         Op::Pool { pooling: Pooling::Average { count_padding }, ref window } => {
-            spatial::average_pool(c, window, count_padding, step)
+            spatial::average_pool(e, window, count_padding, back)
         }
         Op::Pool { pooling: Pooling::Max, ref window } => {
-            spatial::taps(c, PatchOp::MaxPoolGrad, window, &[step.input(), step.output, step.gradient])
+            spatial::patch(e, PatchOp::MaxPoolGrad, window, &[back.input(), back.output, back.gradient])
         }
         _ => return Ok(None),
     };
@@ -78,26 +77,26 @@ fn whole(c: &mut Call<'_>, op: &Op, step: Backward<'_>) -> Result<Option<Value>>
 }
 
 /// Zeros of this shape.
-fn zeros(c: &mut Call<'_>, shape: &[usize]) -> Result<Value> {
-    c.table(shape, |_| 0f32)
+fn zeros(e: &mut Emitter<'_>, shape: &[usize]) -> Result<Value> {
+    e.table(shape, |_| 0f32)
 }
 
 /// Sums `gradient` over the axes along which `input` was broadcast.
-fn unbroadcast(c: &mut Call<'_>, mut gradient: Value, input: Value) -> Result<Value> {
-    let (from, to) = (c.shape(gradient), c.shape(input));
-    let padded = [vec![1; from.len() - to.len()], to.clone()].concat();
+fn unbroadcast(e: &mut Emitter<'_>, mut gradient: Value, input: Value) -> Result<Value> {
+    let (from, to) = (e.shape(gradient), e.shape(input));
+    let padded = joined([&vec![1; from.len() - to.len()], &to]);
     for axis in (0..from.len()).filter(|&axis| from[axis] != padded[axis]) {
-        gradient = reduce(c, Reduction::Sum, gradient, axis)?;
+        gradient = reduce(e, Reduction::Sum, gradient, axis)?;
     }
-    c.reshape(gradient, to)
+    e.reshape(gradient, to)
 }
 
-fn reduce(c: &mut Call<'_>, reduction: Reduction, x: Value, axis: usize) -> Result<Value> {
-    c.graph.apply(Op::Reduce { reduction, axis }, &[x])
+fn reduce(e: &mut Emitter<'_>, reduction: Reduction, x: Value, axis: usize) -> Result<Value> {
+    e.apply(Op::Reduce { reduction, axis }, &[x])
 }
 
 /// `gradient` where the condition holds, and zero elsewhere.
-pub(crate) fn masked(c: &mut Call<'_>, condition: Value, gradient: Value) -> Result<Value> {
-    let zero = c.scalar(0f32);
-    c.select(condition, gradient, zero)
+pub(crate) fn masked(e: &mut Emitter<'_>, condition: Value, gradient: Value) -> Result<Value> {
+    let zero = e.scalar(0f32);
+    e.select(condition, gradient, zero)
 }

@@ -8,8 +8,7 @@ use std::ops::Range;
 
 use super::zeros;
 use crate::error::Result;
-use crate::frontend::operators::Call;
-use crate::ir::{Binary, Op, Value};
+use crate::ir::{Binary, Emitter, Op, Value};
 
 /// What one use of a value adds to its gradient.
 pub(crate) enum Share {
@@ -47,17 +46,17 @@ pub(crate) struct Sum {
     picks: BTreeMap<Indexing, (Vec<Value>, Vec<Value>)>,
 }
 
-fn plus(c: &mut Call<'_>, sum: Option<Value>, term: Value) -> Result<Value> {
-    if let Some(sum) = sum { c.binary(Binary::Add, sum, term) } else { Ok(term) }
+fn plus(e: &mut Emitter<'_>, sum: Option<Value>, term: Value) -> Result<Value> {
+    if let Some(sum) = sum { e.binary(Binary::Add, sum, term) } else { Ok(term) }
 }
 
 impl Sum {
-    pub fn add(&mut self, c: &mut Call<'_>, share: Share) -> Result<()> {
+    pub fn add(&mut self, e: &mut Emitter<'_>, share: Share) -> Result<()> {
         match share {
-            Share::Whole(gradient) => self.whole = Some(plus(c, self.whole, gradient)?),
+            Share::Whole(gradient) => self.whole = Some(plus(e, self.whole, gradient)?),
             Share::Slice { axis, range, gradient } => {
                 let (slices, key) = (self.slices.entry(axis).or_default(), (range.start, range.end));
-                slices.insert(key, plus(c, slices.get(&key).copied(), gradient)?);
+                slices.insert(key, plus(e, slices.get(&key).copied(), gradient)?);
             }
             Share::Picks { indexing, tuples, updates } => {
                 let picks = self.picks.entry(indexing).or_default();
@@ -69,63 +68,63 @@ impl Sum {
     }
 
     /// The whole gradient of `value`.
-    pub fn total(self, c: &mut Call<'_>, value: Value) -> Result<Value> {
-        let (shape, mut total) = (c.shape(value), self.whole);
+    pub fn total(self, e: &mut Emitter<'_>, value: Value) -> Result<Value> {
+        let (shape, mut total) = (e.shape(value), self.whole);
         for (axis, mut slices) in self.slices {
             while !slices.is_empty() {
-                let layer = join_disjoint(c, &shape, axis, &mut slices)?;
-                total = Some(plus(c, total, layer)?);
+                let layer = join_disjoint(e, &shape, axis, &mut slices)?;
+                total = Some(plus(e, total, layer)?);
             }
         }
         for (indexing, (tuples, updates)) in self.picks {
-            let (tuples, updates) = (join(c, &tuples)?, join(c, &updates)?);
-            let scattered = scatter(c, &shape, indexing, tuples, updates)?;
-            total = Some(plus(c, total, scattered)?);
+            let (tuples, updates) = (join(e, &tuples)?, join(e, &updates)?);
+            let scattered = scatter(e, &shape, indexing, tuples, updates)?;
+            total = Some(plus(e, total, scattered)?);
         }
-        if let Some(total) = total { Ok(total) } else { zeros(c, &shape) }
+        if let Some(total) = total { Ok(total) } else { zeros(e, &shape) }
     }
 }
 
 /// Takes out slices that do not overlap, and joins them into a tensor of `shape` with zeros in the gaps.
 fn join_disjoint(
-    c: &mut Call<'_>,
+    e: &mut Emitter<'_>,
     shape: &[usize],
     axis: usize,
     slices: &mut BTreeMap<(usize, usize), Value>,
 ) -> Result<Value> {
-    let gap = |c: &mut Call<'_>, len| zeros(c, &[&shape[..axis], &[len], &shape[axis + 1..]].concat());
+    let gap = |e: &mut Emitter<'_>, len| zeros(e, &[&shape[..axis], &[len], &shape[axis + 1..]].concat());
     let (mut parts, mut reached) = (Vec::new(), 0);
     while let Some((&(start, end), &gradient)) = slices.range((reached, 0)..).next() {
         slices.remove(&(start, end));
         if start > reached {
-            parts.push(gap(c, start - reached)?);
+            parts.push(gap(e, start - reached)?);
         }
         parts.push(gradient);
         reached = end;
     }
-    parts.push(gap(c, shape[axis] - reached)?);
-    c.graph.apply(Op::Concat { axis }, &parts)
+    parts.push(gap(e, shape[axis] - reached)?);
+    e.apply(Op::Concat { axis }, &parts)
 }
 
-fn join(c: &mut Call<'_>, lists: &[Value]) -> Result<Value> {
-    if let &[only] = lists { Ok(only) } else { c.graph.apply(Op::Concat { axis: 0 }, lists) }
+fn join(e: &mut Emitter<'_>, lists: &[Value]) -> Result<Value> {
+    if let &[only] = lists { Ok(only) } else { e.apply(Op::Concat { axis: 0 }, lists) }
 }
 
 /// Adds the updates to zeros of `shape`.
 fn scatter(
-    c: &mut Call<'_>,
+    e: &mut Emitter<'_>,
     shape: &[usize],
     indexing: Indexing,
     tuples: Value,
     updates: Value,
 ) -> Result<Value> {
     let mut onto_zeros = |shape: &[usize]| {
-        let zeros = zeros(c, shape)?;
-        c.graph.apply(Op::ScatterNd(Some(Binary::Add)), &[zeros, tuples, updates])
+        let zeros = zeros(e, shape)?;
+        e.apply(Op::ScatterNd(Some(Binary::Add)), &[zeros, tuples, updates])
     };
     let Indexing::Axis(axis) = indexing else { return onto_zeros(shape) };
     let sums =
         onto_zeros(&[shape[axis], shape[..axis].iter().product(), shape[axis + 1..].iter().product()])?;
-    let sums = c.transpose(sums, [1, 0, 2])?;
-    c.reshape(sums, shape)
+    let sums = e.transpose(sums, [1, 0, 2])?;
+    e.reshape(sums, shape)
 }

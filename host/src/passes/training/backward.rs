@@ -4,62 +4,70 @@ use std::collections::{HashMap, HashSet};
 
 use super::loss::Seed;
 use crate::error::{Context, Result, unsupported};
-use crate::frontend::emitter::Folder;
-use crate::ir::{Binary, Function, Instruction, Op, Program, Reduction, Unary, Value, ViewOp};
+use crate::ir::{Binary, Emitter, Function, Instruction, Op, Program, Reduction, Unary, Value, ViewOp};
 use crate::passes::gradient;
 use crate::passes::gradient::{Backward, Share, Sum};
 use crate::tensor::DType;
 
-/// Emits the gradient of each of `weights`, and no gradient that those do not need.
+/// Emits the gradient of each of `weights`, and no gradient that those do not need. `describe` names the node that a
+/// value came from.
 pub fn gradients(
-    folder: &mut Folder<'_>,
+    program: &mut Program,
     seed: &Seed,
     weights: &[Value],
     detached: &[Value],
+    describe: &dyn Fn(Value) -> String,
 ) -> Result<Vec<Value>> {
-    let varying = varying_with(&folder.program, weights, detached);
-    let originals = repeated_views(&folder.program, &varying);
+    let varying = varying_with(program, weights, detached);
+    let originals = repeated_views(program, &varying);
     let original = |value: Value| originals.get(&value).copied().unwrap_or(value);
     let mut sums: HashMap<Value, Sum> = HashMap::new();
-    sums.entry(original(seed.source)).or_default().add(&mut folder.call(), Share::Whole(seed.gradient))?;
-    for inst in folder.program.instructions.clone().iter().rev() {
+    sums.entry(original(seed.source))
+        .or_default()
+        .add(&mut gradient_emitter(program, seed.source), Share::Whole(seed.gradient))?;
+    for inst in program.instructions.clone().iter().rev() {
         let Instruction { op, inputs, output } = inst;
         let Some(sum) = sums.remove(output) else { continue };
-        let (origin, is_norm) = (folder.origin(*output), is_root_of_norm(&folder.program, inst));
-        let subject = || format!("the gradient of {origin}");
-        folder.name = format!("{} gradient", folder.program.name(*output));
-        let mut c = folder.call();
-        let gradient = sum.total(&mut c, *output).context(subject)?;
+        let is_norm = is_root_of_norm(program, inst);
+        let subject = || format!("the gradient of {}", describe(*output));
+        let mut e = gradient_emitter(program, *output);
+        let gradient = sum.total(&mut e, *output).context(subject)?;
         let mut end = 0;
         for (position, &input) in inputs.iter().enumerate() {
             let start = end;
             if let Op::Concat { axis } = *op {
-                end += c.shape(input)[axis];
+                end += e.shape(input)[axis];
             }
             if !varying.contains(&input) {
                 continue;
             }
-            let inst = Backward { inputs, output: *output, gradient, position, start };
-            let mut share = gradient::of(&mut c, op, inst).context(subject)?.ok_or_else(|| {
+            let back = Backward { inputs, output: *output, gradient, position, start };
+            let mut share = gradient::of(&mut e, op, back).context(subject)?.ok_or_else(|| {
+                let origin = describe(*output);
                 unsupported!("{origin} has no gradient, yet lies between a trainable weight and the loss; freeze the weights before it")
             })?;
             if let (Share::Whole(gradient), true) = (&mut share, is_norm) {
-                let is_nonzero = c.with_float(Binary::NotEqual, input, 0.0)?;
-                *gradient = gradient::masked(&mut c, is_nonzero, *gradient)?;
+                let is_nonzero = e.with_float(Binary::NotEqual, input, 0.0)?;
+                *gradient = gradient::masked(&mut e, is_nonzero, *gradient)?;
             }
-            sums.entry(original(input)).or_default().add(&mut c, share)?;
+            sums.entry(original(input)).or_default().add(&mut e, share)?;
         }
     }
     let gradient_of = |&weight: &Value| {
-        folder.name = format!("{} gradient", folder.program.name(weight));
-        sums.remove(&weight).unwrap_or_default().total(&mut folder.call(), weight)
+        sums.remove(&weight).unwrap_or_default().total(&mut gradient_emitter(program, weight), weight)
     };
     weights.iter().map(gradient_of).collect()
 }
 
+fn gradient_emitter(program: &mut Program, of: Value) -> Emitter<'_> {
+    let name = format!("{} gradient", program.name(of));
+    Emitter::new(program, name)
+}
+
 /// For each view that repeats an earlier one, that one. A loop over `x[i, t]` then has one gradient for `x[i]`.
 fn repeated_views(program: &Program, varying: &HashSet<Value>) -> HashMap<Value, Value> {
-    let (mut firsts, mut originals) = (HashMap::<(Value, &ViewOp), Value>::new(), HashMap::new());
+    let mut firsts = HashMap::<(Value, &ViewOp), Value>::new();
+    let mut originals = HashMap::new();
     for inst in program.instructions.iter().filter(|inst| varying.contains(&inst.output)) {
         if let Op::View(view) = &inst.op {
             let source = originals.get(&inst.inputs[0]).copied().unwrap_or(inst.inputs[0]);
@@ -82,13 +90,13 @@ fn is_root_of_norm(program: &Program, inst: &Instruction) -> bool {
     if !is_root {
         return false;
     }
-    let (mut value, is_constant) = (inst.inputs[0], |value| program.constant(value).is_some());
+    let mut value = inst.inputs[0];
     while let Some(at) = program.producer(value) {
         value = match (&program.instructions[at].op, &program.instructions[at].inputs[..]) {
             (Op::View(_) | Op::Reduce { reduction: Reduction::Sum | Reduction::Mean, .. }, &[x]) => x,
             (Op::Map(Function::Binary(Binary::Pow)), _) => return true,
             (Op::Map(Function::Binary(Binary::Mul)), &[a, b]) if a == b => return true,
-            (Op::Map(Function::Binary(Binary::Mul)), &[factor, x]) if is_constant(factor) => x,
+            (Op::Map(Function::Binary(Binary::Mul)), &[factor, x]) if program.is_constant(factor) => x,
             (Op::Map(Function::Binary(Binary::Mul | Binary::Div)), &[x, _]) => x,
             _ => return false,
         };

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::Weights;
 use crate::error::Result;
 use crate::frontend::Model;
-use crate::ir::{Binary, CustomKernel, Function, Op, Program, Value, ViewOp};
+use crate::ir::{Binary, CustomKernel, Emitter, Op, Program, Value};
 use crate::ranks::Communicator;
-use crate::tensor::{DType, Tensor, TensorType};
+use crate::tensor::{DType, TensorType};
 
 /// The name of the input that holds this rank's part of the batch, as a fraction.
 pub const SHARE: &str = "share of the batch";
@@ -60,53 +60,40 @@ impl Buckets {
     /// Replaces the loss and each gradient by its sum over the ranks.
     pub fn reduce(&self, program: &mut Program, loss: &mut Value, gradients: &mut [Value]) -> Result<()> {
         // Each reduction reads a value of the one before, which is what keeps them in order.
-        let mut turn = program.add_constant("first turn", Tensor::scalar(0));
+        let mut turn = Emitter::new(program, "first turn").scalar(0);
         for (number, weights) in self.weights.iter().enumerate() {
             let mut members: Vec<_> = weights.iter().map(|&weight| gradients[weight]).collect();
             members.extend((number == 0).then_some(*loss));
-            let name = format!("bucket {}", number + 1);
-            let mut sums = self.reduce_bucket(program, &name, &members, &mut turn)?.into_iter();
+            let mut e = Emitter::new(program, format!("bucket {}", number + 1));
+            let mut sums = self.reduce_bucket(&mut e, &members, &mut turn)?.into_iter();
             weights.iter().zip(&mut sums).for_each(|(&weight, sum)| gradients[weight] = sum);
             *loss = sums.next().unwrap_or(*loss);
         }
         Ok(())
     }
 
-    fn reduce_bucket(
-        &self,
-        program: &mut Program,
-        name: &str,
-        members: &[Value],
-        turn: &mut Value,
-    ) -> Result<Vec<Value>> {
-        let flatten = |&member: &Value| {
-            program.apply(name, Op::View(ViewOp::Reshape(vec![program.ty(member).elements()])), &[member])
-        };
+    fn reduce_bucket(&self, e: &mut Emitter<'_>, members: &[Value], turn: &mut Value) -> Result<Vec<Value>> {
+        let flatten = |&member: &Value| e.reshape(member, [e.ty(member).elements()]);
         let parts = members.iter().map(flatten).collect::<Result<Vec<_>>>()?;
-        let bucket = if let [only] = parts[..] {
-            only
-        } else {
-            program.apply(name, Op::Concat { axis: 0 }, &parts)?
-        };
+        let bucket = if let [only] = parts[..] { only } else { e.apply(Op::Concat { axis: 0 }, &parts)? };
 
-        let (ty, communicator) = (program.ty(bucket).clone(), Arc::clone(&self.communicator));
+        let (ty, communicator) = (e.ty(bucket).clone(), Arc::clone(&self.communicator));
         let cost = LATENCY + NANOSECONDS_PER_ELEMENT * ty.elements() as u64;
         let mut kernel =
             CustomKernel::new([ty, TensorType::new(DType::I32, [])?], move |[values, _], [sums, _]| {
                 communicator.all_reduce(values.values()?, sums.values()?)
             });
         kernel.is_collective = true;
-        let reduction = format!("all-reduce {name}");
-        let results = program.add_custom(&reduction, kernel.nanoseconds(cost), vec![bucket, *turn])?;
+        let name = format!("all-reduce {}", e.name).into();
+        let results = e.program.add_custom(&name, kernel.nanoseconds(cost), &[bucket, *turn])?;
         *turn = results[1];
 
         let mut start = 0;
         let unpack = |&member: &Value| {
-            let ty = program.ty(member).clone();
-            let span = (start..start + ty.elements()).into();
-            start += ty.elements();
-            let part = program.apply(name, Op::View(ViewOp::Slice { axis: 0, span }), &[results[0]])?;
-            program.apply(name, Op::View(ViewOp::Reshape(ty.shape().to_vec())), &[part])
+            let range = start..start + e.ty(member).elements();
+            start = range.end;
+            let part = e.slice(results[0], 0, range)?;
+            e.reshape(part, e.shape(member))
         };
         members.iter().map(unpack).collect()
     }
@@ -114,6 +101,6 @@ impl Buckets {
 
 /// A mean over this rank's samples, as its term of the mean over the whole batch.
 pub fn weighted(program: &mut Program, mean: Value, share: Value) -> Result<Value> {
-    let name = program.name(mean).to_owned();
-    program.apply(&name, Op::Map(Function::Binary(Binary::Mul)), &[mean, share])
+    let name = Arc::clone(program.name(mean));
+    Emitter::new(program, name).binary(Binary::Mul, mean, share)
 }

@@ -4,8 +4,8 @@ use std::fmt;
 
 use super::targets::{Targets, are_alike, without};
 use crate::error::{Result, ensure};
-use crate::ir::{Binary, Function, Instruction, Op, Program, Reduction, RowOp, Unary, Value, ViewOp};
-use crate::tensor::{DType, Tensor, TensorType};
+use crate::ir::{Binary, Emitter, Instruction, Op, Program, Reduction, RowOp, Unary, Value, ViewOp};
+use crate::tensor::{DType, Shape, Tensor, TensorType};
 
 /// How far an output is from its label, as a mean over the batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +44,7 @@ impl Loss {
     }
 
     /// The label's type where no example gives it.
-    pub(super) fn usual_label(self, prediction: &TensorType) -> Result<TensorType> {
+    pub(super) fn default_label_type(self, prediction: &TensorType) -> Result<TensorType> {
         let shape = prediction.shape();
         match self {
             Self::CrossEntropy => TensorType::new(DType::I64, without(shape, usize::from(shape.len() > 1))),
@@ -66,8 +66,8 @@ impl Loss {
             "it is {ty}, where some float32 values are needed"
         );
         match self {
-            Self::CrossEntropy => cross_entropy(program, prediction, label, example),
-            Self::MeanSquaredError => mean_squared_error(program, prediction, label),
+            Self::CrossEntropy => cross_entropy(&mut Emitter::new(program, NAME), prediction, label, example),
+            Self::MeanSquaredError => mean_squared_error(&mut Emitter::new(program, NAME), prediction, label),
         }
     }
 }
@@ -78,89 +78,84 @@ impl fmt::Display for Loss {
     }
 }
 
-fn reshape(program: &mut Program, x: Value, shape: &[usize]) -> Result<Value> {
-    program.apply(NAME, Op::View(ViewOp::Reshape(shape.to_vec())), &[x])
+fn mean_squared_error(e: &mut Emitter<'_>, prediction: Value, label: Value) -> Result<Seed> {
+    let (shape, label_shape) = (e.shape(prediction), e.shape(label));
+    ensure!(are_alike(&shape, &label_shape), "it is {shape:?}, but the label is {label_shape:?}");
+    let label = e.reshape(label, shape)?;
+    let errors = e.binary(Binary::Sub, prediction, label)?;
+    let squares = e.binary(Binary::Mul, errors, errors)?;
+    let loss = reduce_all(e, Reduction::Mean, squares)?;
+
+    e.name = GRADIENT_NAME.into();
+    let gradient = e.with_float(Binary::Mul, errors, 2.0 / e.ty(errors).elements() as f32)?;
+    Ok(Seed { loss, source: prediction, gradient })
 }
 
-fn mean_squared_error(program: &mut Program, prediction: Value, label: Value) -> Result<Seed> {
-    let (ty, label_shape) = (program.ty(prediction).clone(), program.ty(label).shape());
-    ensure!(are_alike(ty.shape(), label_shape), "it is {:?}, but the label is {label_shape:?}", ty.shape());
-    let [sub, mul] = [Binary::Sub, Binary::Mul].map(|binary| Op::Map(Function::Binary(binary)));
-    let label = reshape(program, label, ty.shape())?;
-    let errors = program.apply(NAME, sub, &[prediction, label])?;
-    let squares = program.apply(NAME, mul.clone(), &[errors, errors])?;
-    let squares = reshape(program, squares, &[ty.elements()])?;
-    let mean = program.apply(NAME, Op::Reduce { reduction: Reduction::Mean, axis: 0 }, &[squares])?;
-    let loss = reshape(program, mean, &[])?;
-    let factor = program.add_constant(GRADIENT_NAME, Tensor::scalar(2.0 / ty.elements() as f32));
-    Ok(Seed { loss, source: prediction, gradient: program.apply(GRADIENT_NAME, mul, &[errors, factor])? })
+/// Reduces all of `x` to a scalar.
+fn reduce_all(e: &mut Emitter<'_>, reduction: Reduction, x: Value) -> Result<Value> {
+    let flat = e.reshape(x, [e.ty(x).elements()])?;
+    let result = e.apply(Op::Reduce { reduction, axis: 0 }, &[flat])?;
+    e.reshape(result, [])
 }
 
 fn cross_entropy(
-    program: &mut Program,
+    e: &mut Emitter<'_>,
     prediction: Value,
     label: Value,
     example: Option<&Tensor>,
 ) -> Result<Seed> {
-    let ty = program.ty(prediction).clone();
-    let targets = Targets::of(ty.shape(), program.ty(label), example)?;
-    let (axis, classes) = (targets.axis(), ty.shape()[targets.axis()]);
-    let rows = ty.elements() / classes;
-    let as_rows = |program: &mut Program, x| {
-        let order = (0..ty.rank()).filter(|&other| other != axis).chain([axis]).collect();
-        let x = program.apply(NAME, Op::View(ViewOp::Transpose(order)), &[x])?;
-        reshape(program, x, &[rows, classes])
+    let shape = e.shape(prediction);
+    let targets = Targets::of(&shape, e.ty(label), example)?;
+    let (axis, classes) = (targets.axis(), shape[targets.axis()]);
+    let rows = e.ty(prediction).elements() / classes;
+    let as_rows = |e: &mut Emitter<'_>, x| {
+        let order: Shape = (0..shape.len()).filter(|&other| other != axis).chain([axis]).collect();
+        let x = e.transpose(x, order)?;
+        e.reshape(x, [rows, classes])
     };
-    let source = before_softmax(program, prediction, classes).and_then(|logits| as_rows(program, logits))?;
-    let logarithms = program.apply(NAME, Op::Row(RowOp::LogSoftmax), &[source])?;
+    let logits = before_softmax(e, prediction, classes)?;
+    let source = as_rows(e, logits)?;
+    let logarithms = e.apply(Op::Row(RowOp::LogSoftmax), &[source])?;
     if let Targets::Classes(_) = targets {
-        let inputs = [logarithms, reshape(program, label, &[rows])?];
-        let loss = program.apply(NAME, Op::CrossEntropy, &inputs)?;
-        return Ok(Seed {
-            loss,
-            source,
-            gradient: program.apply(GRADIENT_NAME, Op::CrossEntropyGradient, &inputs)?,
-        });
+        let inputs = [logarithms, e.reshape(label, [rows])?];
+        let loss = e.apply(Op::CrossEntropy, &inputs)?;
+        e.name = GRADIENT_NAME.into();
+        return Ok(Seed { loss, source, gradient: e.apply(Op::CrossEntropyGradient, &inputs)? });
     }
-    let label = program.apply(NAME, Op::Map(Function::Cast(DType::F32)), &[label])?;
-    let label = reshape(program, label, ty.shape()).and_then(|label| as_rows(program, label))?;
-    soft_cross_entropy(program, source, logarithms, label)
+    let label = e.cast(label, DType::F32)?;
+    let label = e.reshape(label, &shape)?;
+    let label = as_rows(e, label)?;
+    soft_cross_entropy(e, source, logarithms, label)
 }
 
 /// With `t = label / rows`, the loss is `-Σ t·log p`, and its gradient `p·Σ t - t` along each row.
-fn soft_cross_entropy(program: &mut Program, source: Value, logarithms: Value, label: Value) -> Result<Seed> {
-    let [sub, mul] = [Binary::Sub, Binary::Mul].map(|binary| Op::Map(Function::Binary(binary)));
-    let sum_along = |axis| Op::Reduce { reduction: Reduction::Sum, axis };
-    let share = program.add_constant(NAME, Tensor::scalar(1.0 / program.ty(label).shape()[0] as f32));
-    let shares = program.apply(NAME, mul.clone(), &[label, share])?;
+fn soft_cross_entropy(e: &mut Emitter<'_>, source: Value, logarithms: Value, label: Value) -> Result<Seed> {
+    let shares = e.with_float(Binary::Mul, label, 1.0 / e.shape(label)[0] as f32)?;
     // A class that a logit of -∞ rules out, and whose share is 0, adds nothing.
-    let lowest = program.add_constant(NAME, Tensor::scalar(f32::MIN));
-    let finite = program.apply(NAME, Op::Map(Function::Binary(Binary::Max)), &[logarithms, lowest])?;
-    let terms = program.apply(NAME, mul.clone(), &[shares, finite])?;
-    let terms = reshape(program, terms, &[program.ty(terms).elements()])?;
-    let sum = program.apply(NAME, sum_along(0), &[terms]).and_then(|sum| reshape(program, sum, &[]))?;
-    let zero = program.add_constant(NAME, Tensor::scalar(0f32));
-    let loss = program.apply(NAME, sub.clone(), &[zero, sum])?;
+    let finite = e.with_float(Binary::Max, logarithms, f32::MIN)?;
+    let terms = e.binary(Binary::Mul, shares, finite)?;
+    let sum = reduce_all(e, Reduction::Sum, terms)?;
+    let zero = e.scalar(0f32);
+    let loss = e.binary(Binary::Sub, zero, sum)?;
 
-    let probabilities = program.apply(GRADIENT_NAME, Op::Map(Function::Unary(Unary::Exp)), &[logarithms])?;
-    let totals = program.apply(GRADIENT_NAME, sum_along(1), &[shares])?;
-    let expected = program.apply(GRADIENT_NAME, mul, &[probabilities, totals])?;
-    Ok(Seed { loss, source, gradient: program.apply(GRADIENT_NAME, sub, &[expected, shares])? })
+    e.name = GRADIENT_NAME.into();
+    let probabilities = e.unary(Unary::Exp, logarithms)?;
+    let totals = e.apply(Op::Reduce { reduction: Reduction::Sum, axis: 1 }, &[shares])?;
+    let expected = e.binary(Binary::Mul, probabilities, totals)?;
+    Ok(Seed { loss, source, gradient: e.binary(Binary::Sub, expected, shares)? })
 }
 
 /// The logits behind `prediction` if that is a softmax over `classes`, however rearranged; otherwise itself.
-fn before_softmax(program: &mut Program, prediction: Value, classes: usize) -> Result<Value> {
-    let (mut value, mut views) = (prediction, Vec::new());
-    while let Some(Instruction { op, inputs, .. }) =
-        program.producer(value).map(|at| program.instructions[at].clone())
-    {
+fn before_softmax(e: &mut Emitter<'_>, prediction: Value, classes: usize) -> Result<Value> {
+    let mut value = prediction;
+    let mut views = Vec::new();
+    while let Some(at) = e.program.producer(value) {
+        let Instruction { op, inputs, .. } = &e.program.instructions[at];
         value = inputs[0];
         match op {
-            Op::View(ViewOp::Reshape(_) | ViewOp::Transpose(_)) => views.push(op),
-            Op::Row(RowOp::Softmax | RowOp::LogSoftmax)
-                if program.ty(value).shape().ends_with(&[classes]) =>
-            {
-                return views.into_iter().rev().try_fold(value, |x, view| program.apply(NAME, view, &[x]));
+            Op::View(ViewOp::Reshape(_) | ViewOp::Transpose(_)) => views.push(op.clone()),
+            Op::Row(RowOp::Softmax | RowOp::LogSoftmax) if e.shape(value).ends_with(&[classes]) => {
+                return views.into_iter().rev().try_fold(value, |x, view| e.apply(view, &[x]));
             }
             _ => break,
         }

@@ -5,20 +5,22 @@
 
 mod backward;
 mod buckets;
+mod initializer;
 mod loss;
 mod mode;
 mod objective;
 mod optimizer;
 mod parameters;
-mod random;
 mod recipe;
 mod targets;
 
 use std::sync::Arc;
 
 use buckets::{Buckets, SHARE};
+use initializer::Initializer;
 pub use loss::Loss;
-pub(crate) use objective::{LABEL, Objective};
+pub(crate) use objective::LABEL;
+use objective::TrainingObjective;
 pub use optimizer::Optimizer;
 pub use recipe::Recipe;
 pub(crate) use targets::{RowKind, Targets, row_kinds, rows};
@@ -54,6 +56,7 @@ type Weights = Vec<(String, Tensor)>;
 #[derive(Clone, Debug)]
 pub struct TrainingStep {
     model: Model,
+    objective: TrainingObjective,
     /// The trainable weights, then the optimiser's own, then the running statistics.
     state: Tensors,
     weight_count: usize,
@@ -99,11 +102,8 @@ impl TrainingStep {
 
     /// Its model, for labels that lie as this one does.
     pub(crate) fn model_for(&self, label: &Tensor) -> Model {
-        let mut model = self.model.clone();
-        if let Some(objective) = &mut model.objective {
-            Arc::make_mut(objective).example_label = Some(label.clone());
-        }
-        model
+        let objective = TrainingObjective { example_label: Some(label.clone()), ..self.objective.clone() };
+        Model { objective: Some(Arc::new(objective)), ..self.model.clone() }
     }
 
     /// The model's own weights, and an optimiser that has yet to take a step.
@@ -113,9 +113,16 @@ impl TrainingStep {
 
     /// As [`initial_state`](Self::initial_state), but with the weights drawn afresh.
     pub fn random_state(&self, seed: u64) -> Tensors {
-        let (mut state, mut drawer) = (self.initial_state(), random::Drawer::new(&self.model, seed));
-        for name in self.weight_names() {
-            drawer.draw(name, state.get_mut(name).expect("each weight is a piece of the state"));
+        let mut state = self.initial_state();
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let names: Vec<_> = self.weight_names().collect();
+        let initializer = Initializer::new(&self.model, &names);
+        for name in names {
+            initializer.fill(
+                name,
+                state.get_mut(name).expect("each weight is a piece of the state"),
+                &mut rng,
+            );
         }
         state
     }
@@ -144,16 +151,22 @@ impl Model {
         let buckets = ranks.map(|ranks| Buckets::new(ranks, &model, &weights));
         let (weight_count, statistics_count) = (weights.len(), statistics.len());
         let state = [weights.clone(), recipe.optimizer().initial_state(&weights)?, statistics].concat();
-        let objective = Objective { optimizer: Some(recipe.optimizer()), buckets, ..objective };
-        let model = model.with_objective(objective, &state, "next")?;
-        Ok(TrainingStep { model, state: state.into_iter().collect(), weight_count, statistics_count })
+        let mut objective = TrainingObjective { optimizer: Some(recipe.optimizer()), buckets, ..objective };
+        let model = model.with_objective(&mut objective, &state, "next")?;
+        Ok(TrainingStep {
+            model,
+            objective,
+            state: state.into_iter().collect(),
+            weight_count,
+            statistics_count,
+        })
     }
 
     /// A model whose inputs are these, `label` and each trainable weight, and whose outputs are `loss` and
     /// each such weight's gradient, as `NAME.gradient`. The recipe's optimiser plays no part.
     pub fn gradients(&self, recipe: &Recipe) -> Result<Self> {
-        let (model, objective, weights) = self.prepare(recipe)?;
-        model.with_objective(objective, &weights, "gradient")
+        let (model, mut objective, weights) = self.prepare(recipe)?;
+        model.with_objective(&mut objective, &weights, "gradient")
     }
 
     /// The model with only the output that `recipe` trains, as PyTorch's `eval` leaves it.
@@ -165,7 +178,7 @@ impl Model {
     }
 
     /// The part of the model that the loss depends on, and the trainable weights, which are taken out of it.
-    fn prepare(&self, recipe: &Recipe) -> Result<(Self, Objective, Weights)> {
+    fn prepare(&self, recipe: &Recipe) -> Result<(Self, TrainingObjective, Weights)> {
         ensure!(
             self.objective.is_none(),
             "the model already computes gradients, and cannot itself be trained"
@@ -181,7 +194,7 @@ impl Model {
             .extract_if(.., |(name, _)| names.contains(name))
             .map(|(name, weight)| (name, weight.values()))
             .collect();
-        let objective = Objective {
+        let objective = TrainingObjective {
             prediction: prediction.to_owned(),
             loss: recipe.loss(),
             optimizer: None,
@@ -198,7 +211,7 @@ impl Model {
     /// Adds the label and `state` as inputs, and an output with `suffix` for each of the latter.
     fn with_objective(
         mut self,
-        mut objective: Objective,
+        objective: &mut TrainingObjective,
         state: &[(String, Tensor)],
         suffix: &str,
     ) -> Result<Self> {
@@ -221,7 +234,7 @@ impl Model {
         let results = state.iter().map(|(name, tensor)| (format!("{name}.{suffix}"), Some(tensor.dtype())));
         self.outputs = [("loss".to_owned(), Some(DType::F32))].into_iter().chain(results).collect();
         objective.state = state.iter().map(|(name, _)| name.clone()).collect();
-        Ok(Self { objective: Some(Arc::new(objective)), ..self })
+        Ok(Self { objective: Some(Arc::new(objective.clone())), ..self })
     }
 
     /// Makes `output` the only output, and drops the nodes and weights that it does not depend on.

@@ -178,7 +178,7 @@ impl RunningStatistics {
         let mut blend = |old: Value, new: Value, correction: f32| {
             let update = Update::Blend { keep: self.momentum, gain: (1.0 - self.momentum) * correction };
             let name = format!("{} update", program.name(old));
-            program.apply(&name, Op::Map(Function::Update(update)), &[old, new])
+            program.apply(&name.into(), Op::Map(Function::Update(update)), &[old, new])
         };
         // PyTorch keeps the unbiased variance, and ONNX gives the biased one.
         Ok([blend(running[0], mean, 1.0)?, blend(running[1], variance, count as f32 / (count - 1) as f32)?])

@@ -1,4 +1,4 @@
-//! The optimisers: their settings, their state, and the steps that update it.
+//! The optimisers: their settings, their state, and the instructions that update it.
 
 use std::fmt;
 
@@ -78,7 +78,7 @@ impl Optimizer {
     }
 
     /// Replaces each piece of `state`, the weights and then the optimiser's own, by its next value. That is one
-    /// elementwise step whose first input is the old value, which no later step reads.
+    /// elementwise instruction whose first input is the old value, which no later instruction reads.
     pub(super) fn update(
         &self,
         program: &mut Program,
@@ -88,7 +88,7 @@ impl Optimizer {
         let (weights, own) = state.split_at_mut(gradients.len());
         let (rate, count) = (self.rate as f32, gradients.len());
         if let (Method::Adam { .. }, [.., steps]) = (self.method, &mut *own) {
-            let one = program.add_constant("one", Tensor::scalar(1i64));
+            let one = program.add_constant(&"one".into(), Tensor::scalar(1i64));
             advance(program, steps, Function::Binary(Binary::Add), &[one])?;
         }
         let mut apply = |piece: &mut Value, update, operands: &[Value]| {
@@ -118,7 +118,7 @@ impl Optimizer {
 
 fn advance(program: &mut Program, piece: &mut Value, function: Function, operands: &[Value]) -> Result<()> {
     let name = format!("{} update", program.name(*piece));
-    *piece = program.apply(&name, Op::Map(function), &[&[*piece], operands].concat())?;
+    *piece = program.apply(&name.into(), Op::Map(function), &[&[*piece], operands].concat())?;
     Ok(())
 }
 

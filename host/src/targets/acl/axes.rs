@@ -63,7 +63,7 @@ impl Term<'_> {
         if own.iter().all(|&len| len == 1) {
             return self.reshaped(matrix);
         }
-        let spread = self.view(&ViewOp::Expand([batch, matrix].concat()));
+        let spread = self.view(&ViewOp::Expand([batch, matrix].concat().into()));
         spread.reshaped(&[batch.iter().product(), matrix[0], matrix[1]])
     }
 }

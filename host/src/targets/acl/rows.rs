@@ -79,8 +79,9 @@ pub(super) fn along_rows<'a>(op: RowOp, inputs: &[Term<'a>]) -> Lowered<'a> {
         RowOp::Softmax => Ok(x.each_row(Call::Softmax)),
         RowOp::LogSoftmax => Ok(x.each_row(Call::LogSoftmax)),
         RowOp::Normalize { epsilon } => {
-            let row =
-                |own: &Term<'_>| own.reshaped(&[own.elements()]).view(&ViewOp::Expand(vec![len])).place();
+            let row = |own: &Term<'_>| {
+                own.reshaped(&[own.elements()]).view(&ViewOp::Expand(vec![len].into())).place()
+            };
             let [scale, bias] = [1, 2].map(|at| inputs.get(at).map(row));
             Ok(x.each_row(|x, _, out| {
                 Call::LayerNorm(x, vec![len as i64], scale, bias, epsilon.into(), out, None, None)

@@ -145,7 +145,7 @@ impl<'a> Term<'a> {
     }
 
     pub fn reshaped(self, shape: &[usize]) -> Self {
-        self.view(&ViewOp::Reshape(shape.to_vec()))
+        self.view(&ViewOp::Reshape(shape.into()))
     }
 
     /// The entries along `axis` at each of `indices`, which are int64 and count from the start.
@@ -179,7 +179,7 @@ pub(super) fn indices(len: usize, index: impl Fn(i64) -> i64) -> Tensor {
 
 fn shape_of(terms: &[Term<'_>]) -> Vec<usize> {
     terms.iter().fold(Vec::new(), |shape, term| {
-        broadcast_shapes(&shape, &term.shape()).expect("the shape rules hold")
+        broadcast_shapes(&shape, &term.shape()).expect("the shape rules hold").to_vec()
     })
 }
 

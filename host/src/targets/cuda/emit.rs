@@ -115,7 +115,7 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn reshaped<'n>(&mut self, lazy: &Lazy<'n>, shape: &[usize]) -> Lazy<'n> {
-        self.view(lazy, &ViewOp::Reshape(shape.to_vec()))
+        self.view(lazy, &ViewOp::Reshape(shape.into()))
     }
 
     pub fn compile(mut self, gpu: &Arc<Gpu>) -> Result<Lowered> {

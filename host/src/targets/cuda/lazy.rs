@@ -107,7 +107,7 @@ impl<'a> Lazy<'a> {
     }
 
     pub fn transposed(&self, order: &[usize]) -> Self {
-        self.try_view(&ViewOp::Transpose(order.to_vec())).expect("strides can transpose")
+        self.try_view(&ViewOp::Transpose(order.into())).expect("strides can transpose")
     }
 
     /// With its last two axes swapped.
@@ -118,7 +118,7 @@ impl<'a> Lazy<'a> {
     }
 
     pub fn expanded(&self, shape: &[usize]) -> Self {
-        self.try_view(&ViewOp::Expand(shape.to_vec())).expect("strides can broadcast")
+        self.try_view(&ViewOp::Expand(shape.into())).expect("strides can broadcast")
     }
 
     /// The first `len` entries along `axis`.

@@ -7,7 +7,7 @@ use coordinates::{COORDINATES, Coordinates, Fraction, ROUNDINGS, Rounding, Targe
 use super::call::{Call, axes_in, count, counts};
 use super::reduction::over;
 use crate::error::{Result, ensure, unsupported};
-use crate::ir::{Binary, Op, Reduction, Unary, Value};
+use crate::ir::{Binary, Op, Reduction, Unary, Value, joined};
 use crate::tensor::{DType, TensorType};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -29,7 +29,7 @@ struct Filter {
 }
 
 pub fn resize(c: &mut Call<'_>) -> Result<Value> {
-    let (x, is_first_version) = (c.input(0)?, c.opset < 11);
+    let (x, is_first_version) = (c.input(0)?, c.opset() < 11);
     let filter = Filter {
         mode: c.choice(
             "mode",
@@ -50,7 +50,7 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
     let mut shape = c.shape(x);
     targets.iter().for_each(|target| shape[target.axis] = target.output);
     let is_cropped = filter.coordinates == Coordinates::Crop;
-    if TensorType::new(c.dtype(x), shape)? == *c.graph.type_of(x) && !is_cropped {
+    if TensorType::new(c.dtype(x), shape)? == *c.ty(x) && !is_cropped {
         return Ok(x);
     }
     targets.retain(|target| target.scale.value() != 1.0 || target.crop.map(Fraction::value) != [0.0, 1.0]);
@@ -59,7 +59,7 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
         scale < 1.0 && (target.input as f64 * scale - target.output as f64).abs() > 0.01
     };
     if filter.coordinates == Coordinates::AlignCorners
-        && !c.is_from_pytorch
+        && !c.node.dialect.is_from_pytorch
         && targets.iter().any(is_disputed)
     {
         return Err(unsupported!(
@@ -91,15 +91,17 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
 fn targets(c: &mut Call<'_>, x: Value, is_cropped: bool) -> Result<Vec<Target>> {
     let shape = c.shape(x);
     let axes = axes_in(&c.attribute_or("axes", (0..shape.len() as i64).collect::<Vec<_>>())?, shape.len())?;
-    let scales = match c.opset {
+    let scales = match c.opset() {
         ..9 => c.required::<Vec<f32>>("scales")?.into_iter().map(f64::from).collect(),
-        opset => c.fixed(if opset < 11 { 1 } else { 2 })?.map_or(Vec::new(), |scales| scales.to_f64()),
+        opset => {
+            c.optional_setting(if opset < 11 { 1 } else { 2 })?.map_or(Vec::new(), |scales| scales.to_f64())
+        }
     };
     let sizes = counts("a size", &c.list("sizes", 3, 11)?.unwrap_or_default(), 0)?;
     let are_whole = scales.len() + sizes.len() == axes.len() && (scales.is_empty() || sizes.is_empty());
     ensure!(are_whole, "either scales or sizes must have an entry for each of {} axes", axes.len());
     let roi = if is_cropped {
-        c.fixed(1)?.map_or(Vec::new(), |roi| roi.to_f64())
+        c.optional_setting(1)?.map_or(Vec::new(), |roi| roi.to_f64())
     } else {
         [0.0, 1.0].map(|end| vec![end; axes.len()]).concat()
     };
@@ -156,30 +158,31 @@ impl Filter {
         let indices = c.table([target.output], |place| {
             target.index(target.nearest(self.coordinates, rounding, place))
         })?;
-        c.graph.apply(Op::Gather { axis: target.axis }, &[x, indices])
+        c.apply(Op::Gather { axis: target.axis }, &[x, indices])
     }
 
     fn interpolate(&self, c: &mut Call<'_>, x: Value, target: &Target) -> Result<Value> {
         let (indices, weights) = self.tables(c, target)?;
-        c.graph.apply(Op::Interpolate { axis: target.axis }, &[x, indices, weights])
+        c.apply(Op::Interpolate { axis: target.axis }, &[x, indices, weights])
     }
 
     /// Only differences from the nearest input pass through floats, so large integers keep their last digits.
     fn interpolate_integers(&self, c: &mut Call<'_>, x: Value, targets: &[Target]) -> Result<Value> {
         let (mut nearest, zero) = (c.cast(x, DType::I64)?, c.scalar(0f32));
-        let mut offset = c.stretch(zero, c.shape(x))?;
+        let mut offset = c.expand(zero, c.shape(x))?;
         for target in targets {
             let ((indices, weights), axis) = (self.tables(c, target)?, target.axis);
-            let taps = c.graph.apply(Op::Gather { axis }, &[nearest, indices])?;
+            let taps = c.apply(Op::Gather { axis }, &[nearest, indices])?;
             nearest = self.pick_nearest(c, nearest, target)?;
             let mut shape = c.shape(nearest);
             shape.insert(axis + 1, 1);
-            let centres = c.reshape(nearest, &shape[..])?;
+            let centres = c.reshape(nearest, &shape)?;
             let differences = c.binary(Binary::Sub, taps, centres)?;
             let differences = c.cast(differences, DType::F32)?;
-            let offsets = c.graph.apply(Op::Gather { axis }, &[offset, indices])?;
+            let offsets = c.apply(Op::Gather { axis }, &[offset, indices])?;
             let offsets = c.binary(Binary::Add, offsets, differences)?;
-            let weights = c.reshape(weights, [c.shape(weights), vec![1; shape.len() - axis - 2]].concat())?;
+            let weights =
+                c.reshape(weights, joined([&c.shape(weights), &vec![1; shape.len() - axis - 2]]))?;
             let terms = c.binary(Binary::Mul, offsets, weights)?;
             let sums = over(c, Reduction::Sum, terms, &[axis + 1])?;
             offset = c.reshape(sums, c.shape(nearest))?;

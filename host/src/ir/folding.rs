@@ -1,0 +1,105 @@
+//! Constant folding, and the limits on it. A few bytes of a model can ask for any amount.
+
+use smallvec::SmallVec;
+
+use super::constant::LITERAL_BYTES;
+use super::fold_cache::CacheUser;
+use super::{Constant, Op, ViewOp, reference};
+use crate::error::{Result, ensure, unsupported};
+use crate::limits::OPERATIONS_PER_FOLDED_BYTE;
+use crate::tensor::{Tensor, TensorType};
+
+/// A folder that [leaves large folds](ConstantFolder::leaving_large) does no more arithmetic than this for each element
+/// that it may make.
+const OPERATIONS_PER_ELEMENT: u64 = 256;
+
+/// Nor does it fill in a table, such as that of a Resize, of more elements than this.
+const TABLE_ELEMENTS: usize = 1 << 22;
+
+/// Evaluates the instructions of one program whose inputs are all constants.
+#[derive(Debug)]
+pub(crate) struct ConstantFolder {
+    limit_bytes: u64,
+    bytes_made: u64,
+    operations_done: u64,
+    max_elements: Option<usize>,
+    cache: Option<CacheUser>,
+}
+
+impl ConstantFolder {
+    /// Folds everything, and fails once that would make more than `limit_bytes` of constants in all.
+    pub fn new(limit_bytes: u64) -> Self {
+        Self { limit_bytes, bytes_made: 0, operations_done: 0, max_elements: None, cache: None }
+    }
+
+    /// Leaves a fold to the run if its result has more elements than this, or is slow to compute for that many.
+    pub fn leaving_large(self, max_elements: usize) -> Self {
+        Self { max_elements: Some(max_elements), ..self }
+    }
+
+    /// Shares large results with the other programs of the same model.
+    pub fn with_cache(self, cache: CacheUser) -> Self {
+        Self { cache: Some(cache), ..self }
+    }
+
+    /// The result of `op`, which is of type `ty`, unless that is left to the run.
+    pub(super) fn fold(
+        &mut self,
+        op: &Op,
+        inputs: &[&Constant],
+        ty: &TensorType,
+    ) -> Result<Option<Constant>> {
+        if !matches!(op, Op::View(ViewOp::Reshape(_))) {
+            let types: SmallVec<[_; 4]> = inputs.iter().map(|input| input.ty()).collect();
+            let operations = op.operations(&types, ty);
+            let is_large =
+                |max: usize| ty.elements() > max || operations / OPERATIONS_PER_ELEMENT > max as u64;
+            if self.max_elements.is_some_and(is_large) {
+                return Ok(None);
+            }
+            self.charge(ty, operations)?;
+        }
+        let is_small = |ty: &TensorType| ty.bytes() <= LITERAL_BYTES;
+        let is_worth_caching = !is_small(ty) || !inputs.iter().all(|input| is_small(input.ty()));
+        match &self.cache {
+            Some(cache) if is_worth_caching => cache.get_or_fold(op, inputs, ty).map(Some),
+            _ => evaluate(op, inputs, ty).map(Some),
+        }
+    }
+
+    /// Fails unless there is room for a table that is about to be filled in.
+    pub(super) fn reserve_table(&mut self, ty: &TensorType) -> Result<()> {
+        if self.max_elements.is_some() && ty.elements() > TABLE_ELEMENTS {
+            return Err(unsupported!("a table of {ty} is left to the run"));
+        }
+        self.charge(ty, ty.elements() as u64)
+    }
+
+    fn charge(&mut self, ty: &TensorType, operations: u64) -> Result<()> {
+        let limit = self.limit_bytes;
+        let bytes = self.bytes_made + ty.bytes() as u64;
+        ensure!(
+            bytes <= limit,
+            "with {ty}, folding would make {bytes} bytes of constants, past the folding limit of {limit}"
+        );
+        let operations = self.operations_done.saturating_add(operations);
+        let most = limit.saturating_mul(OPERATIONS_PER_FOLDED_BYTE);
+        ensure!(
+            operations <= most,
+            "folding would take {operations} operations, and the folding limit of {limit} bytes allows {most}"
+        );
+        self.bytes_made = bytes;
+        self.operations_done = operations;
+        Ok(())
+    }
+}
+
+/// The result of `op`, which is of type `ty`. A reshape reads no elements, and so never unpacks a weight.
+pub(super) fn evaluate(op: &Op, inputs: &[&Constant], ty: &TensorType) -> Result<Constant> {
+    if let Op::View(ViewOp::Reshape(_)) = op {
+        return Ok(inputs[0].reshaped(ty));
+    }
+    let values: SmallVec<[Tensor; 4]> = inputs.iter().map(|input| input.values()).collect();
+    let values: SmallVec<[&Tensor; 4]> = values.iter().collect();
+    reference::evaluate(op, &values).map(Constant::new)
+}
