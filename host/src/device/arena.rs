@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Device;
-use super::backend::{Identity, Owned, Resource};
+use super::backend::{DeviceId, OwnedHandle, Resource};
 use crate::allocate::zeroed;
 use crate::error::Result;
 use crate::tensor::AlignedBytes;
@@ -17,16 +17,16 @@ pub(crate) struct Arena {
     len: u64,
     /// Tells it from every other, even one that had the same address. It is never 0.
     pub(super) number: u64,
-    pub(super) native: Owned,
+    pub(super) native: OwnedHandle,
 }
 
 impl Arena {
     /// An arena of zeros.
     pub fn new(device: &Device, bytes: u64) -> Result<Self> {
         let (driver, bytes) = (device.driver()?, usize::try_from(bytes).unwrap_or(usize::MAX));
-        let native = Owned::new(driver, Resource::Memory(driver.allocate(bytes)?));
+        let native = OwnedHandle::new(driver, Resource::Memory(driver.allocate(bytes)?));
         let number = ARENAS.fetch_add(1, Ordering::Relaxed);
-        let on_host = AlignedBytes::zeroed(if driver.remote().is_some() { 0 } else { bytes })?;
+        let on_host = AlignedBytes::zeroed(if driver.device_memory().is_some() { 0 } else { bytes })?;
         Ok(Self { bytes: on_host, len: bytes as u64, number, native })
     }
 
@@ -36,13 +36,13 @@ impl Arena {
 
     /// Whether a plan of `bytes` bytes on `device` can run in it.
     pub fn serves(&self, device: &Device, bytes: u64) -> bool {
-        Identity::of(self.native.backend()) == device.identity() && bytes <= self.len
+        DeviceId::of(self.native.backend()) == device.identity() && bytes <= self.len
     }
 
     /// Fills `range` with zeros.
     pub fn clear(&mut self, range: Range<u64>) -> Result<()> {
         let (address, range) = self.locate(range);
-        match self.native.backend().remote() {
+        match self.native.backend().device_memory() {
             // SAFETY: the range is within this arena, in which no launch is running.
             Some(remote) => unsafe { remote.zero(address, range.len()) }?,
             None => self.bytes.bytes_mut()[range].fill(0),
@@ -54,7 +54,7 @@ impl Arena {
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let (address, range) = self.locate(range);
         let mut copy = zeroed(range.len())?;
-        match self.native.backend().remote() {
+        match self.native.backend().device_memory() {
             // SAFETY: as in `clear`.
             Some(remote) => unsafe { remote.download(address, &mut copy) }?,
             None => copy.copy_from_slice(&self.bytes.bytes()[range]),

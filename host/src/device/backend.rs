@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anabranch_core::DeviceInfo;
 
-use super::work::{Label, Work};
+use super::work::{Work, WorkLabel};
 use super::{Arena, DeviceTensor, Event, EventFlags, LoopForm, StreamFlags, Tracer};
 use crate::compile::LinkedPlan;
 use crate::device::Reservation;
@@ -88,7 +88,7 @@ pub(crate) trait Backend: Any + Send + Sync {
     /// The memory starts as zeros.
     fn allocate(&self, bytes: usize) -> Result<Raw>;
     /// How the host gets at the device's memory, if that is not the host's own.
-    fn remote(&self) -> Option<&dyn Remote> {
+    fn device_memory(&self) -> Option<&dyn DeviceMemory> {
         None
     }
     /// What the driver's own interface calls a stream or an event.
@@ -104,13 +104,13 @@ pub(crate) trait Backend: Any + Send + Sync {
         self.sync(Resource::Stream(stream), None)?.into_done().map(drop)
     }
 
-    fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()>;
+    fn submit(&self, stream: Raw, label: WorkLabel, request: Request) -> Result<()>;
     /// Says that the caller holds none of our locks, so that a device with no threads may run some work.
-    fn breathe(&self) {}
+    fn yield_now(&self) {}
     /// Says that the host has been given this failure of a release, which a drop would have lost.
-    fn note_heard(&self, _: &Error) {}
+    fn mark_error_reported(&self, _: &Error) {}
     /// Says that the host is about to use this memory, which no queued work does.
-    fn touch(&self, memory: Raw, label: Label, is_write: bool) -> Result<()>;
+    fn touch(&self, memory: Raw, label: WorkLabel, is_write: bool) -> Result<()>;
     /// Takes a stream, or an event that has been recorded.
     fn query(&self, goal: Resource) -> Result<Progress>;
     fn sync(&self, goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
@@ -119,13 +119,18 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn forget_failure(&self, stream: Raw) -> Result<()>;
 
     /// What programs are lowered for, to run here.
-    fn target(&self, tuning: Tuning) -> Result<Target>;
+    fn target(&self, tuning: BackendOptions) -> Result<Target>;
     /// Makes a plan for that target ready to run on `streams`, which grow to as many as it needs and outlive it.
-    fn load(&self, streams: &mut Reservation, plan: LinkedPlan, tuning: Tuning) -> Result<Box<dyn Loaded>>;
+    fn load(
+        &self,
+        streams: &mut Reservation,
+        plan: LinkedPlan,
+        tuning: BackendOptions,
+    ) -> Result<Box<dyn PlanRunner>>;
 }
 
 /// Memory that the host cannot address. Its [`Raw`] handles are the device's addresses.
-pub(crate) trait Remote {
+pub(crate) trait DeviceMemory {
     /// Copies now, in no stream's order.
     ///
     /// # Safety
@@ -148,14 +153,14 @@ pub(crate) trait Remote {
 
 /// The compile options that only some devices act on.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tuning {
+pub(crate) struct BackendOptions {
     pub allows_tf32: bool,
     /// `None` leaves it to the device.
     pub uses_device_loop: Option<bool>,
 }
 
 /// A plan that is ready to replay.
-pub(crate) trait Loaded: Send + Sync {
+pub(crate) trait PlanRunner: Send + Sync {
     /// Returns how many steps ran.
     ///
     /// # Safety
@@ -195,7 +200,7 @@ pub(crate) enum Ports<'a, 'b> {
         inputs: &'a mut dyn Iterator<Item = &'b [u8]>,
         outputs: &'a mut dyn Iterator<Item = &'b mut [u8]>,
     },
-    /// Only for [`Remote`] memory.
+    /// Only for [`DeviceMemory`] memory.
     Device {
         inputs: &'a [&'a DeviceTensor],
         outputs: &'a [&'a DeviceTensor],
@@ -214,13 +219,13 @@ pub(crate) struct Launch {
 }
 
 /// Releases a driver's resource when it is dropped.
-pub(crate) struct Owned {
+pub(crate) struct OwnedHandle {
     backend: Arc<dyn Backend>,
     resource: Resource,
     is_released: bool,
 }
 
-impl Owned {
+impl OwnedHandle {
     pub fn new(backend: &Arc<dyn Backend>, resource: Resource) -> Self {
         Self { backend: Arc::clone(backend), resource, is_released: false }
     }
@@ -257,11 +262,14 @@ impl Owned {
             Err(_) => return Ok(()),
         };
         owned.is_released = true;
-        owned.backend.release(owned.resource).inspect_err(|failure| owned.backend.note_heard(failure))
+        owned
+            .backend
+            .release(owned.resource)
+            .inspect_err(|failure| owned.backend.mark_error_reported(failure))
     }
 }
 
-impl Drop for Owned {
+impl Drop for OwnedHandle {
     fn drop(&mut self) {
         if !self.is_released {
             // Those who want to hear of a failure destroy explicitly.
@@ -272,41 +280,41 @@ impl Drop for Owned {
 
 /// Tells one backend from all others that exist.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Identity(usize);
+pub(crate) struct DeviceId(usize);
 
 thread_local! {
     /// The backend whose work this thread is running.
-    static EMPLOYER: Cell<Option<Identity>> = const { Cell::new(None) };
+    static CURRENT_DEVICE: Cell<Option<DeviceId>> = const { Cell::new(None) };
 }
 
-impl Identity {
+impl DeviceId {
     pub fn of(backend: &dyn Backend) -> Self {
         Self(std::ptr::from_ref(backend).addr())
     }
 
     /// Runs `work`, which does not unwind, as this backend's.
-    pub fn employ<T>(self, work: impl FnOnce() -> T) -> T {
-        let before = EMPLOYER.with(|employer| employer.replace(Some(self)));
+    pub fn enter<T>(self, work: impl FnOnce() -> T) -> T {
+        let before = CURRENT_DEVICE.with(|current| current.replace(Some(self)));
         let outcome = work();
-        EMPLOYER.with(|employer| employer.set(before));
+        CURRENT_DEVICE.with(|current| current.set(before));
         outcome
     }
 
-    /// Lets our own code call the device from within its work, where it is known not to wait for itself.
-    pub fn excused<T>(call: impl FnOnce() -> T) -> T {
-        let before = EMPLOYER.with(Cell::take);
-        let outcome = call();
-        EMPLOYER.with(|employer| employer.set(before));
-        outcome
-    }
-
-    pub fn is_employer(self) -> bool {
-        EMPLOYER.with(Cell::get) == Some(self)
+    pub fn is_current(self) -> bool {
+        CURRENT_DEVICE.with(Cell::get) == Some(self)
     }
 
     /// Work that waited for its own device could wait for itself.
-    pub fn check_caller(self) -> Result<()> {
-        ensure!(!self.is_employer(), "a kernel or callback cannot call its own device");
+    pub fn check_no_reentry(self) -> Result<()> {
+        ensure!(!self.is_current(), "a kernel or callback cannot call its own device");
         Ok(())
     }
+}
+
+/// Lets our own code call the device from within its work, where it is known not to wait for itself.
+pub(crate) fn allow_reentry<T>(call: impl FnOnce() -> T) -> T {
+    let before = CURRENT_DEVICE.with(Cell::take);
+    let outcome = call();
+    CURRENT_DEVICE.with(|current| current.set(before));
+    outcome
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anabranch_core::Handle;
 
-use super::backend::{Owned, Progress, Resource};
+use super::backend::{OwnedHandle, Progress, Resource};
 use super::{Device, EventFlags};
 use crate::error::{Error, Result, ensure, failure};
 use crate::sync::atomic::{AtomicBool, Ordering};
 
 pub(super) struct Entry {
-    native: Arc<Owned>,
+    native: Arc<OwnedHandle>,
     /// Whether a plan, container or download depends on it.
     is_held: bool,
 }
@@ -61,7 +61,7 @@ impl Device {
     fn new_event(&self, flags: EventFlags, is_held: bool) -> Result<Event> {
         let driver = self.driver()?;
         self.tables().events.check_room(1).map_err(|full| failure!(Device, "{full}"))?;
-        let native = Arc::new(Owned::new(driver, Resource::Event(driver.create_event(flags)?)));
+        let native = Arc::new(OwnedHandle::new(driver, Resource::Event(driver.create_event(flags)?)));
         let added = self.tables().events.insert(Entry { native, is_held });
         let id = added.map_err(|full| failure!(Device, "{full}"))?.cast();
         Ok(Event { device: self.clone(), id, flags, is_recorded: AtomicBool::new(false) })
@@ -115,7 +115,7 @@ impl Event {
     }
 
     /// As [`sync`](Self::sync), but the failure of work before the record is no error.
-    pub(crate) fn outlast(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
+    pub(crate) fn wait_ignoring_failure(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
         match self.progress(timeout)? {
             Progress::Failed(failure) => Ok(Some(failure)),
             progress => progress.into_result(self, timeout).map(|()| None),
@@ -126,7 +126,7 @@ impl Event {
         self.is_recorded.store(true, Ordering::Release);
     }
 
-    pub(super) fn native(&self) -> Result<Arc<Owned>> {
+    pub(super) fn native(&self) -> Result<Arc<OwnedHandle>> {
         self.device.driver()?;
         let native = self.device.tables().events.get(self.id.cast()).map(|entry| Arc::clone(&entry.native));
         native.map_err(|_| failure!(Closed, "{self} has been destroyed"))

@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::backend::{Progress, Raw, Request, Resource, Tuning};
+use super::backend::{BackendOptions, Progress, Raw, Request, Resource};
 use super::cpu::Cpu;
-use super::work::Label;
-use super::{Backend, Loaded};
+use super::work::WorkLabel;
+use super::{Backend, PlanRunner};
 use crate::compile::LinkedPlan;
 use crate::device::Reservation;
 use crate::error::failure;
@@ -157,14 +157,14 @@ impl Backend for Faulty {
     forward! { self => self.cpu()?;
         info() -> Result<DeviceInfo>;
         stop_on_failure(stream: Raw) -> Result<()>;
-        submit(stream: Raw, label: Label, request: Request) -> Result<()>;
-        touch(memory: Raw, label: Label, is_write: bool) -> Result<()>;
+        submit(stream: Raw, label: WorkLabel, request: Request) -> Result<()>;
+        touch(memory: Raw, label: WorkLabel, is_write: bool) -> Result<()>;
         query(goal: Resource) -> Result<Progress>;
         sync(goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
         elapsed(start: Raw, end: Raw) -> Result<Option<Duration>>;
         forget_failure(stream: Raw) -> Result<()>;
-        target(tuning: Tuning) -> Result<Target>;
-        load(streams: &mut Reservation, plan: LinkedPlan, tuning: Tuning) -> Result<Box<dyn Loaded>>;
+        target(tuning: BackendOptions) -> Result<Target>;
+        load(streams: &mut Reservation, plan: LinkedPlan, tuning: BackendOptions) -> Result<Box<dyn PlanRunner>>;
     }
 
     fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw> {
@@ -172,7 +172,9 @@ impl Backend for Faulty {
         let (stream, token) =
             (self.count(self.cpu()?.create_stream(priority, flags))?, Arc::clone(&self.threads));
         let keep_token = Request::Work(super::Work::callback(|_| TOKEN.set(Some(token))));
-        self.cpu.submit(stream, Label::new(super::work::Name::Plain(""), None), keep_token).map(|()| stream)
+        self.cpu
+            .submit(stream, WorkLabel::new(super::work::WorkName::Plain(""), None), keep_token)
+            .map(|()| stream)
     }
 
     fn create_event(&self, flags: EventFlags) -> Result<Raw> {

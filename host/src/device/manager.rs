@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anabranch_core::{Handle, StreamRole, StreamSelection};
 
-use super::backend::{Owned, Resource};
+use super::backend::{OwnedHandle, Resource};
 use super::stream::{Entry, destroyed};
 use super::{Device, DeviceTensor, Stream, StreamFlags};
 use crate::error::{BoxedError, Result, failure, invalid};
@@ -29,7 +29,7 @@ impl Device {
 
     pub(super) fn new_stream(&self, priority: i32, flags: StreamFlags) -> Result<Entry> {
         let driver = self.driver()?;
-        let native = Owned::new(driver, Resource::Stream(driver.create_stream(priority, flags)?));
+        let native = OwnedHandle::new(driver, Resource::Stream(driver.create_stream(priority, flags)?));
         driver.stop_on_failure(native.raw())?;
         Ok(Entry { native: Arc::new(native), priority, flags, owners: 1 })
     }
@@ -69,7 +69,7 @@ impl Device {
         removed.into_iter().map(|entry| entry.native.release()).fold(Ok(()), Result::and)
     }
 
-    fn selected(&self, selection: StreamSelection<'_, Entry>) -> Vec<(Handle<Stream>, Arc<Owned>)> {
+    fn selected(&self, selection: StreamSelection<'_, Entry>) -> Vec<(Handle<Stream>, Arc<OwnedHandle>)> {
         self.tables()
             .streams
             .iter(selection)
@@ -184,7 +184,7 @@ impl Device {
     fn sync_selected(&self, selection: StreamSelection<'_, Entry>, timeout: Option<Duration>) -> Result<()> {
         let driver = self.driver()?;
         let deadline = timeout.map(|timeout| driver.now().saturating_add(timeout));
-        let sync = |(id, native): (Handle<Stream>, Arc<Owned>)| {
+        let sync = |(id, native): (Handle<Stream>, Arc<OwnedHandle>)| {
             let left = deadline.map(|deadline| deadline.saturating_sub(driver.now()));
             driver.sync(native.resource(), left)?.into_result(format_args!("stream {id}"), timeout)
         };

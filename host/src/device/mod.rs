@@ -14,7 +14,7 @@ mod event;
 mod faults;
 mod flags;
 mod form;
-mod hosted;
+mod host;
 mod library;
 mod manager;
 #[cfg(test)]
@@ -35,14 +35,15 @@ pub(crate) use accelerator::raw_closure;
 pub use acl::OfflineModel;
 use anabranch_core::{Capability, DeviceInfo, HandleTable, StreamTable};
 pub(crate) use arena::Arena;
-pub(crate) use backend::{Backend, Buffers, Identity, Launch, Loaded, Ports, Tuning};
+use backend::DeviceId;
+pub(crate) use backend::{Backend, BackendOptions, Buffers, Launch, PlanRunner, Ports, allow_reentry};
 pub use cuda::{CudaKernel, CudaModule};
 pub use discovery::Unavailable;
 pub use download::Download;
 pub use event::Event;
 pub use flags::{EventFlags, StreamFlags};
 pub use form::LoopForm;
-pub(crate) use hosted::Locks;
+pub(crate) use host::TensorLocks;
 pub(crate) use reservation::Reservation;
 pub use sim::{Simulation, Simulator};
 pub use stream::Stream;
@@ -135,15 +136,15 @@ impl Device {
 
     /// The backend, if this thread may call it.
     pub(crate) fn driver(&self) -> Result<&Arc<dyn Backend>> {
-        self.identity().check_caller().map(|()| &self.0.backend)
+        self.identity().check_no_reentry().map(|()| &self.0.backend)
     }
 
     pub(crate) fn tables(&self) -> MutexGuard<'_, Tables> {
         lock(&self.0.tables)
     }
 
-    fn identity(&self) -> Identity {
-        Identity::of(&*self.0.backend)
+    fn identity(&self) -> DeviceId {
+        DeviceId::of(&*self.0.backend)
     }
 
     /// Fails unless `owner`, the device of the thing called `what`, is this one.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anabranch_core::Handle;
 
-use super::backend::{Owned, Progress, Raw, Request};
-use super::work::{Label, Name, Work};
+use super::backend::{OwnedHandle, Progress, Raw, Request};
+use super::work::{Work, WorkLabel, WorkName};
 use super::{Device, DeviceTensor, Download, Event, StreamFlags};
 use crate::error::{BoxedError, Error, Result, ensure, failure};
 use crate::sync::{Mutex, lock};
@@ -15,7 +15,7 @@ use crate::tensor::{Tensor, View, ViewMut};
 
 pub(super) struct Entry {
     /// Shared with calls in progress, so that the driver never sees a destroyed handle.
-    pub native: Arc<Owned>,
+    pub native: Arc<OwnedHandle>,
     pub priority: i32,
     pub flags: StreamFlags,
     /// How many [`Stream`]s name it.
@@ -61,21 +61,21 @@ impl Stream {
         writes: [&DeviceTensor; W],
         kernel: impl FnOnce([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + 'static,
     ) -> Result<()> {
-        self.issue(Name::Kernel(name.into()), Work::kernel(reads, writes, kernel))
+        self.issue(WorkName::Kernel(name.into()), Work::kernel(reads, writes, kernel))
     }
 
     /// Fills `target` with the values that `source` has now, whatever the host does to it afterwards.
     #[track_caller]
     pub fn upload(&self, source: &Tensor, target: &DeviceTensor) -> Result<()> {
         target.check_takes(source.ty())?;
-        self.issue(Name::Plain("an upload"), Work::upload(source, target))
+        self.issue(WorkName::Plain("an upload"), Work::upload(source, target))
     }
 
     /// Copies between tensors of one type.
     #[track_caller]
     pub fn copy(&self, source: &DeviceTensor, target: &DeviceTensor) -> Result<()> {
         target.check_takes(source.ty())?;
-        self.issue(Name::Plain("a copy"), Work::join([Some(source)], target))
+        self.issue(WorkName::Plain("a copy"), Work::join([Some(source)], target))
     }
 
     /// Copies `source` to the host.
@@ -84,7 +84,7 @@ impl Stream {
         let (done, tensor) = (self.device.create_held_event()?, Arc::<Mutex<_>>::default());
         let target = Arc::clone(&tensor);
         self.issue(
-            Name::Plain("a download"),
+            WorkName::Plain("a download"),
             Work::download(&[source], move |mut copies| *lock(&target) = copies.pop()),
         )?;
         self.record(&done)?;
@@ -94,27 +94,27 @@ impl Stream {
     /// Records `event`: it is reached when all that has been queued here is done.
     #[track_caller]
     pub fn record(&self, event: &Event) -> Result<()> {
-        self.queue_record(event).map(|()| self.breathe())
+        self.queue_record(event).map(|()| self.yield_now())
     }
 
     /// Holds later work until the latest record of `event` is reached; records that follow this call do not
     /// count. If there has been no record yet, the wait is for the first.
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
-        self.queue_wait(event, true).map(|()| self.breathe())
+        self.queue_wait(event, true).map(|()| self.yield_now())
     }
 
     /// Calls `callback` once earlier work is over, and holds later work until it returns. It is called exactly
     /// once if this succeeds, with the stream's failure if there is one. It cannot call the device.
     #[track_caller]
     pub fn callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        self.issue(Name::Plain("a callback"), Work::callback(callback))
+        self.issue(WorkName::Plain("a callback"), Work::callback(callback))
     }
 
     /// Keeps the stream idle for a while. On the simulator only the virtual clock moves.
     #[track_caller]
     pub fn pause(&self, duration: Duration) -> Result<()> {
-        self.issue(Name::Plain("a pause"), Work::pause(duration))
+        self.issue(WorkName::Plain("a pause"), Work::pause(duration))
     }
 }
 
@@ -196,21 +196,21 @@ impl Stream {
 
     #[track_caller]
     pub(crate) fn queue_copy(&self, what: &'static str, work: Work) -> Result<()> {
-        self.queue(Name::Plain(what), work)
+        self.queue(WorkName::Plain(what), work)
     }
 
     #[track_caller]
     pub(crate) fn queue_record(&self, event: &Event) -> Result<()> {
         self.device.check_owns("event", event.device())?;
         let native = event.native()?;
-        self.submit(Name::Record(event.id()), Request::Record(native.raw())).map(|()| event.note_record())
+        self.submit(WorkName::Record(event.id()), Request::Record(native.raw())).map(|()| event.note_record())
     }
 
     #[track_caller]
     pub(crate) fn queue_wait(&self, event: &Event, shares_failure: bool) -> Result<()> {
         self.device.check_owns("event", event.device())?;
         let native = event.native()?;
-        self.submit(Name::Wait(event.id()), Request::Wait { event: native.raw(), shares_failure })
+        self.submit(WorkName::Wait(event.id()), Request::Wait { event: native.raw(), shares_failure })
     }
 
     /// Queues `work` and a record of `done`, even if the stream is destroyed in between. After an error the work is
@@ -218,7 +218,7 @@ impl Stream {
     #[track_caller]
     pub(crate) fn queue_and_record(&self, what: &'static str, work: Work, done: &Event) -> Result<()> {
         let (native, event) = (self.native()?, done.native()?);
-        let (backend, label) = (native.backend(), Label::new(Name::Plain(what), Some(self.id)));
+        let (backend, label) = (native.backend(), WorkLabel::new(WorkName::Plain(what), Some(self.id)));
         backend.submit(native.raw(), label.clone(), Request::Work(work))?;
         let recorded = backend.submit(native.raw(), label, Request::Record(event.raw()));
         recorded.map(|()| done.note_record()).inspect_err(|_| _ = backend.sync(native.resource(), None))
@@ -228,8 +228,8 @@ impl Stream {
         self.entry(|entry| entry.native.raw())
     }
 
-    pub(crate) fn breathe(&self) {
-        self.device.0.backend.breathe();
+    pub(crate) fn yield_now(&self) {
+        self.device.0.backend.yield_now();
     }
 
     /// Fails unless work could be queued here on `tensors`.
@@ -239,12 +239,12 @@ impl Stream {
     }
 
     #[track_caller]
-    pub(super) fn issue(&self, name: Name, work: Work) -> Result<()> {
-        self.queue(name, work).map(|()| self.breathe())
+    pub(super) fn issue(&self, name: WorkName, work: Work) -> Result<()> {
+        self.queue(name, work).map(|()| self.yield_now())
     }
 
     #[track_caller]
-    fn queue(&self, name: Name, work: Work) -> Result<()> {
+    fn queue(&self, name: WorkName, work: Work) -> Result<()> {
         work.uses().try_for_each(|(tensor, _)| tensor.check_is_on(&self.device))?;
         ensure!(
             !work.aliases(),
@@ -254,9 +254,9 @@ impl Stream {
     }
 
     #[track_caller]
-    fn submit(&self, name: Name, request: Request) -> Result<()> {
+    fn submit(&self, name: WorkName, request: Request) -> Result<()> {
         let native = self.native()?;
-        native.backend().submit(native.raw(), Label::new(name, Some(self.id)), request)
+        native.backend().submit(native.raw(), WorkLabel::new(name, Some(self.id)), request)
     }
 
     fn progress(&self, timeout: Option<Duration>) -> Result<Progress> {
@@ -264,7 +264,7 @@ impl Stream {
         native.backend().sync(native.resource(), timeout)
     }
 
-    fn native(&self) -> Result<Arc<Owned>> {
+    fn native(&self) -> Result<Arc<OwnedHandle>> {
         self.device.driver()?;
         self.entry(|entry| Arc::clone(&entry.native))
     }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use super::Device;
-use super::backend::{Identity, Owned, Raw, Remote, Resource};
-use super::work::{Label, Name};
+use super::backend::{DeviceId, DeviceMemory, OwnedHandle, Raw, Resource};
+use super::work::{WorkLabel, WorkName};
 use crate::error::{Result, ensure, failure, unsupported};
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard, unpoisoned};
@@ -23,7 +23,7 @@ pub struct DeviceTensor(Arc<Block>);
 
 struct Block {
     ty: TensorType,
-    native: Owned,
+    native: OwnedHandle,
     /// The elements, but for remote memory only while they are staged.
     bytes: RwLock<AlignedBytes>,
     /// Whether the host has left elements here that no stream has needed yet. It changes under the lock.
@@ -39,8 +39,8 @@ impl Device {
     /// A tensor of zeros.
     pub fn allocate(&self, ty: &TensorType) -> Result<DeviceTensor> {
         let driver = self.driver()?;
-        let bytes = AlignedBytes::zeroed(if driver.remote().is_some() { 0 } else { ty.bytes() })?;
-        let native = Owned::new(driver, Resource::Memory(driver.allocate(ty.bytes())?));
+        let bytes = AlignedBytes::zeroed(if driver.device_memory().is_some() { 0 } else { ty.bytes() })?;
+        let native = OwnedHandle::new(driver, Resource::Memory(driver.allocate(ty.bytes())?));
         Ok(DeviceTensor::new(ty, native, bytes, None))
     }
 
@@ -64,10 +64,10 @@ impl Device {
     ) -> Result<DeviceTensor> {
         let driver = self.driver()?;
         let remote =
-            driver.remote().ok_or_else(|| unsupported!("{} has no memory of its own", self.name()))?;
+            driver.device_memory().ok_or_else(|| unsupported!("{} has no memory of its own", self.name()))?;
         ensure!(address.is_multiple_of(ty.dtype().bytes() as u64), "{address:#x} is misaligned for {ty}");
         remote.check_memory(address, ty.bytes())?;
-        let native = Owned::borrowed(driver, Resource::Memory(address));
+        let native = OwnedHandle::borrowed(driver, Resource::Memory(address));
         Ok(DeviceTensor::new(ty, native, AlignedBytes::zeroed(0)?, Some(Box::new(owner))))
     }
 }
@@ -75,7 +75,7 @@ impl Device {
 impl DeviceTensor {
     fn new(
         ty: &TensorType,
-        native: Owned,
+        native: OwnedHandle,
         mut bytes: AlignedBytes,
         owner: Option<Box<dyn Any + Send + Sync>>,
     ) -> Self {
@@ -86,7 +86,7 @@ impl DeviceTensor {
 
     /// Where it lies on a device with memory of its own. On CUDA this is a `CUdeviceptr`.
     pub fn native_address(&self) -> Option<u64> {
-        self.remote().map(|_| self.raw())
+        self.device_memory().map(|_| self.raw())
     }
 
     /// The element type and the shape.
@@ -99,8 +99,8 @@ impl DeviceTensor {
     /// [`Stream::read`]: super::Stream::read
     #[track_caller]
     pub fn read(&self) -> Result<Tensor> {
-        self.announce("a read", false)?;
-        self.snapshot()
+        self.check_host_access("a read", false)?;
+        self.copy_to_host()
     }
 
     /// Refills it from the host now. This is refused while queued work uses it; [`Stream::upload`] waits its
@@ -110,27 +110,27 @@ impl DeviceTensor {
     #[track_caller]
     pub fn write(&self, source: &Tensor) -> Result<()> {
         self.check_takes(source.ty())?;
-        self.announce("a write", true)?;
+        self.check_host_access("a write", true)?;
         self.fill(source.bytes())
     }
 
     /// Fails unless the host may use the bytes now.
     #[track_caller]
-    pub(crate) fn announce(&self, what: &'static str, is_write: bool) -> Result<()> {
+    pub(crate) fn check_host_access(&self, what: &'static str, is_write: bool) -> Result<()> {
         let backend = self.0.native.backend();
-        Identity::of(backend).check_caller()?;
+        DeviceId::of(backend).check_no_reentry()?;
         let is_claimed = || self.0.claims.load(Ordering::Acquire) > 0;
-        self.remote().filter(|_| is_claimed()).inspect(|remote| remote.retire());
+        self.device_memory().filter(|_| is_claimed()).inspect(|remote| remote.retire());
         if is_claimed() {
             return Err(failure!(Busy, "queued work still uses the {} tensor; wait for it first", self.ty()));
         }
-        backend.touch(self.raw(), Label::new(Name::Plain(what), None), is_write)
+        backend.touch(self.raw(), WorkLabel::new(WorkName::Plain(what), None), is_write)
     }
 
     /// Overwrites it with valid elements, as many as it has.
     pub(crate) fn fill(&self, bytes: &[u8]) -> Result<()> {
         assert_eq!(bytes.len(), self.ty().bytes());
-        match self.remote() {
+        match self.device_memory() {
             // SAFETY: the bytes are as many as this tensor's.
             Some(remote) => unsafe { remote.upload(bytes, self.address_to_overwrite()) },
             None => self.stage(bytes),
@@ -152,7 +152,7 @@ impl DeviceTensor {
     pub(crate) fn read_into(&self, target: &mut [u8]) -> Result<()> {
         assert_eq!(target.len(), self.ty().bytes());
         let own = self.lock();
-        match self.remote().filter(|_| !self.0.is_staged.load(Ordering::Relaxed)) {
+        match self.device_memory().filter(|_| !self.0.is_staged.load(Ordering::Relaxed)) {
             // SAFETY: the bytes are as many as this tensor's.
             Some(remote) => unsafe { remote.download(self.raw(), target) }?,
             None => target.copy_from_slice(own.bytes()),
@@ -161,7 +161,7 @@ impl DeviceTensor {
         Ok(())
     }
 
-    pub(crate) fn snapshot(&self) -> Result<Tensor> {
+    pub(crate) fn copy_to_host(&self) -> Result<Tensor> {
         let mut copy = Tensor::zeros(self.ty())?;
         self.read_into(copy.bytes_mut()).map(|()| copy)
     }
@@ -169,7 +169,7 @@ impl DeviceTensor {
     /// The address of remote memory, which now has any elements that were staged.
     pub(super) fn address_to_use(&self) -> Result<Raw> {
         let own = self.lock_mut();
-        if let Some(remote) = self.remote().filter(|_| self.0.is_staged.load(Ordering::Relaxed)) {
+        if let Some(remote) = self.device_memory().filter(|_| self.0.is_staged.load(Ordering::Relaxed)) {
             // SAFETY: the staged bytes are as many as this tensor's.
             unsafe { remote.upload(own.bytes(), self.raw()) }?;
             self.0.is_staged.store(false, Ordering::Relaxed);
@@ -184,8 +184,8 @@ impl DeviceTensor {
         self.raw()
     }
 
-    fn remote(&self) -> Option<&dyn Remote> {
-        self.0.native.backend().remote()
+    fn device_memory(&self) -> Option<&dyn DeviceMemory> {
+        self.0.native.backend().device_memory()
     }
 
     pub(crate) fn check_takes(&self, ty: &TensorType) -> Result<()> {
@@ -194,7 +194,7 @@ impl DeviceTensor {
     }
 
     pub(crate) fn check_is_on(&self, device: &Device) -> Result<()> {
-        let is_there = Identity::of(self.0.native.backend()) == device.identity();
+        let is_there = DeviceId::of(self.0.native.backend()) == device.identity();
         ensure!(is_there, "the {} tensor belongs to another device", self.ty());
         Ok(())
     }

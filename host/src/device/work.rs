@@ -13,7 +13,7 @@ use crate::error::{BoxedError, Error, Result};
 use crate::tensor::{Tensor, View, ViewMut};
 
 #[derive(Clone, Debug)]
-pub(crate) enum Name {
+pub(crate) enum WorkName {
     Kernel(Arc<str>),
     /// A kernel of a plan, which no line of the user's queued.
     Planned(Arc<str>),
@@ -22,7 +22,7 @@ pub(crate) enum Name {
     Plain(&'static str),
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for WorkName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kernel(name) | Self::Planned(name) => write!(f, "kernel {name:?}"),
@@ -35,23 +35,23 @@ impl fmt::Display for Name {
 
 /// What an operation is, where it runs, and the line that queued it.
 #[derive(Clone, Debug)]
-pub(crate) struct Label(Arc<Caption>);
+pub(crate) struct WorkLabel(Arc<Caption>);
 
 #[derive(Debug)]
 struct Caption {
-    name: Name,
+    name: WorkName,
     stream: Option<Handle<Stream>>,
     origin: &'static Location<'static>,
 }
 
-impl Label {
+impl WorkLabel {
     #[track_caller]
-    pub fn new(name: Name, stream: Option<Handle<Stream>>) -> Self {
+    pub fn new(name: WorkName, stream: Option<Handle<Stream>>) -> Self {
         Self(Arc::new(Caption { name, stream, origin: Location::caller() }))
     }
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for WorkLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Caption { name, stream, origin } = &*self.0;
         match stream {
@@ -59,7 +59,7 @@ impl fmt::Display for Label {
             None => write!(f, "{name} by the host")?,
         }
         match name {
-            Name::Planned(_) => Ok(()),
+            WorkName::Planned(_) => Ok(()),
             _ => write!(f, " ({}:{})", origin.file(), origin.line()),
         }
     }
@@ -69,11 +69,11 @@ pub(super) type Kernel = Box<dyn FnOnce(Vec<View<'_>>, Vec<ViewMut<'_>>) -> Resu
 
 /// Queues something on a driver's stream, given that and the address of each operand.
 #[derive(Clone)]
-pub(super) struct Launcher(Arc<LaunchFn>);
+pub(super) struct NativeLaunch(Arc<LaunchFn>);
 
 type LaunchFn = dyn Fn(u64, &[u64]) -> Result<()> + Send + Sync;
 
-impl Launcher {
+impl NativeLaunch {
     /// `launch` may rely on the conditions of [`call`](Self::call).
     pub fn new(launch: impl Fn(u64, &[u64]) -> Result<()> + Send + Sync + 'static) -> Self {
         Self(Arc::new(launch))
@@ -90,7 +90,7 @@ impl Launcher {
 
 type DriverCalls = Box<dyn FnOnce(Option<&Error>) -> Result<()> + Send>;
 
-pub(super) enum Body {
+pub(super) enum WorkKind {
     Upload(Tensor),
     Download(Box<dyn FnOnce(Vec<Tensor>) + Send>),
     /// Fills equal parts of the write, each with the next read where it says so, and else with zeros.
@@ -103,7 +103,7 @@ pub(super) enum Body {
     Planned(Duration, Box<dyn FnOnce(Duration) + Send>),
     /// Work for an accelerator's own stream. It is instant unless the launcher is the user's code.
     Native {
-        launch: Launcher,
+        launch: NativeLaunch,
         is_instant: bool,
     },
     /// Calls of a driver, which are made even after a failure, and told of it. Those that never wait for the device
@@ -118,11 +118,11 @@ pub(super) enum Body {
 pub(crate) struct Work {
     pub(super) reads: Vec<Claim>,
     pub(super) writes: Vec<Claim>,
-    pub(super) body: Body,
+    pub(super) body: WorkKind,
 }
 
 impl Work {
-    pub(super) fn new(reads: &[&DeviceTensor], writes: &[&DeviceTensor], body: Body) -> Self {
+    pub(super) fn new(reads: &[&DeviceTensor], writes: &[&DeviceTensor], body: WorkKind) -> Self {
         let claim = |tensors: &[&DeviceTensor]| tensors.iter().copied().map(Claim::on).collect();
         Self { reads: claim(reads), writes: claim(writes), body }
     }
@@ -137,16 +137,16 @@ impl Work {
             let (reads, writes) = views.expect("there is a view for each tensor");
             kernel(reads, writes).map_err(Error::from_user)
         });
-        Self::new(&reads, &writes, Body::Kernel(kernel))
+        Self::new(&reads, &writes, WorkKind::Kernel(kernel))
     }
 
     /// The clone shares the elements until the host writes to them, which copies them first.
     pub(super) fn upload(source: &Tensor, target: &DeviceTensor) -> Self {
-        Self::new(&[], &[target], Body::Upload(source.clone()))
+        Self::new(&[], &[target], WorkKind::Upload(source.clone()))
     }
 
     pub fn download(sources: &[&DeviceTensor], receive: impl FnOnce(Vec<Tensor>) + Send + 'static) -> Self {
-        Self::new(sources, &[], Body::Download(Box::new(receive)))
+        Self::new(sources, &[], WorkKind::Download(Box::new(receive)))
     }
 
     /// Copies `parts` one after another into `target`, which is as large as all. `None` is zeros.
@@ -157,15 +157,15 @@ impl Work {
         let mut sources = Vec::new();
         let is_copied =
             parts.into_iter().map(|part| part.inspect(|&part| sources.push(part)).is_some()).collect();
-        Self::new(&sources, &[target], Body::Join(is_copied))
+        Self::new(&sources, &[target], WorkKind::Join(is_copied))
     }
 
     pub(super) fn callback(callback: impl FnOnce(Result<()>) + Send + 'static) -> Self {
-        Self::new(&[], &[], Body::Callback(Box::new(callback)))
+        Self::new(&[], &[], WorkKind::Callback(Box::new(callback)))
     }
 
     pub(super) fn pause(duration: Duration) -> Self {
-        Self::new(&[], &[], Body::Pause(duration))
+        Self::new(&[], &[], WorkKind::Pause(duration))
     }
 
     /// Each tensor, and whether it is written.

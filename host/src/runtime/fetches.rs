@@ -11,7 +11,7 @@ use super::launch::End;
 use super::sink::Ending;
 use crate::compile::CompiledPlan;
 use crate::device::containers::TensorQueue;
-use crate::device::{Arena, Loaded};
+use crate::device::{Arena, PlanRunner};
 use crate::error::{Error, Result, catching_panics};
 use crate::lower::{Closure, HostFn, KernelOp, Operands};
 use crate::plan::Plan;
@@ -96,7 +96,7 @@ impl Fetches {
     pub fn settle(
         &self,
         plan: &Plan,
-        loaded: &dyn Loaded,
+        loaded: &dyn PlanRunner,
         arena: &Arena,
         outcome: &Result<u32>,
     ) -> Result<()> {

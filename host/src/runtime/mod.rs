@@ -35,7 +35,7 @@ use state::State;
 pub use state::{Snapshot, Update};
 
 use crate::compile::CompiledPlan;
-use crate::device::{Buffers, Device, DeviceTensor, Launch, Locks, Ports, Stream, Tracer};
+use crate::device::{Buffers, Device, DeviceTensor, Launch, Ports, Stream, TensorLocks, Tracer};
 use crate::error::{Result, ensure, failure, invalid};
 use crate::lower::Port;
 use crate::plan::Plan;
@@ -128,12 +128,12 @@ impl Executable {
         );
         stream.sync(None)?;
         for (tensor, is_write) in uses.clone() {
-            tensor.announce("a run", is_write)?;
+            tensor.check_host_access("a run", is_write)?;
         }
-        if self.device().driver()?.remote().is_some() {
+        if self.device().driver()?.device_memory().is_some() {
             return self.run_remotely(inputs, outputs);
         }
-        let mut locks = Locks::take(uses);
+        let mut locks = TensorLocks::take(uses);
         let (read, written) = locks.bytes();
         let inputs: Vec<_> = inputs.iter().map(|input| Input::typed(input.ty(), read(input))).collect();
         let mut outputs: Vec<_> =
@@ -204,7 +204,7 @@ impl Executable {
         if !self.plans.promote(|plan| {
             has_types(&plan.inputs, inputs) && plan.inputs.iter().all(|port| port.pinned.is_none())
         }) {
-            let copies = inputs.iter().map(|input| input.snapshot()).collect::<Result<Vec<_>>>()?;
+            let copies = inputs.iter().map(|input| input.copy_to_host()).collect::<Result<Vec<_>>>()?;
             self.prepare(&Vec::from_iter(copies.iter().map(Input::from)))?;
         }
         let ports = &self.plans.latest().compiled().outputs;

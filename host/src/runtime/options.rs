@@ -4,7 +4,7 @@ use anabranch_core::StreamSet;
 
 use super::Sink;
 use crate::compile::{PlanKind, Planning, TracePoints};
-use crate::device::{Device, Tuning};
+use crate::device::{BackendOptions, Device};
 use crate::error::{Result, ensure};
 use crate::frontend::Model;
 use crate::ir::Alias;
@@ -30,7 +30,7 @@ pub struct CompileOptions {
     /// `None` leaves it to the cache.
     pub(super) further_plans: Option<usize>,
     pub(super) shares_features: bool,
-    pub(super) tuning: Tuning,
+    pub(super) tuning: BackendOptions,
 }
 
 impl Default for CompileOptions {
@@ -55,7 +55,7 @@ impl CompileOptions {
             trace_points: None,
             further_plans: None,
             shares_features: false,
-            tuning: Tuning::default(),
+            tuning: BackendOptions::default(),
         }
     }
 

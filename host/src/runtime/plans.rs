@@ -8,7 +8,7 @@ use super::given::Given;
 use super::shared::{Request, Shared};
 use super::sink::Ending;
 use crate::compile::{CachedPlan, CompiledPlan, LinkedPlan, PlanKind};
-use crate::device::{Loaded, Reservation};
+use crate::device::{PlanRunner, Reservation};
 use crate::error::{Result, invalid};
 use crate::lower::Port;
 use crate::targets::Target;
@@ -21,7 +21,7 @@ const WORK_BEFORE_SEARCH: u64 = 5_000_000_000;
 
 pub(super) struct LoadedPlan {
     cached: Arc<CachedPlan>,
-    pub loaded: Box<dyn Loaded>,
+    pub loaded: Box<dyn PlanRunner>,
     pub fetches: Fetches,
     /// For a quick plan, the steps that it will run before a thorough one is made.
     steps_before_search: Option<u64>,
@@ -33,7 +33,7 @@ impl LoadedPlan {
     }
 
     /// The plan, and the device's form of it to run.
-    pub fn parts(&mut self) -> (&CompiledPlan, &mut dyn Loaded) {
+    pub fn parts(&mut self) -> (&CompiledPlan, &mut dyn PlanRunner) {
         (&self.cached.compiled, &mut *self.loaded)
     }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::launch::End;
 use crate::compile::SinkPorts;
-use crate::device::containers::{Spare, TensorArray, TensorQueue};
-use crate::device::{Device, Identity};
+use crate::device::containers::{SwapBuffer, TensorArray, TensorQueue};
+use crate::device::{Device, allow_reentry};
 use crate::error::{Error, ErrorKind, Result, ensure, failure};
 use crate::lower::{Closure, Operands, Port};
 use crate::sync::{Mutex, lock};
@@ -138,7 +138,7 @@ impl Sink {
             );
             let form = Form::flat(ty.dtype());
             closures.push(Closure::blocking(move |operands| {
-                Identity::excused(|| array.push(operands.read(form).bytes()))
+                allow_reentry(|| array.push(operands.read(form).bytes()))
             }));
         }
         let patience = self.patience;
@@ -167,14 +167,14 @@ impl Sink {
 }
 
 /// A way into or out of `queue`, whose items must be like `ports`.
-fn spare_for(device: &Device, queue: &TensorQueue, ports: &[Port]) -> Result<Spare> {
+fn spare_for(device: &Device, queue: &TensorQueue, ports: &[Port]) -> Result<SwapBuffer> {
     device.check_owns("queue", queue.device())?;
     let (held, names) = (queue.types(), Vec::from_iter(ports.iter().map(|port| &port.name)));
     ensure!(names.len() == held.len(), "the queue's items have {} tensor(s), for {names:?}", held.len());
     for (Port { name, ty, .. }, held) in ports.iter().zip(held) {
         ensure!(ty == held, "{name:?} is {ty}, but its queue holds {held}");
     }
-    Spare::new(queue)
+    SwapBuffer::new(queue)
 }
 
 /// The timeouts of the successive waits that make up `patience`; there is at least one.
@@ -185,7 +185,7 @@ fn slices(patience: Option<Duration>) -> impl Iterator<Item = Duration> {
 
 /// Fills the kernel's writes with the next batch, or says why there is none.
 fn fetch(
-    mut spare: Option<&mut Spare>,
+    mut spare: Option<&mut SwapBuffer>,
     patience: Option<Duration>,
     stop: Option<&AtomicBool>,
     operands: &mut Operands<'_>,
@@ -195,7 +195,7 @@ fn fetch(
             return Ok(Some(End::Stopped));
         }
         let Some(spare) = &mut spare else { return Ok(None) };
-        let popped = Identity::excused(|| spare.pop(Some(slice)));
+        let popped = allow_reentry(|| spare.pop(Some(slice)));
         for tensor in spare.tensors().iter().filter(|_| popped.is_ok()) {
             tensor.read_into(operands.write(Form::flat(tensor.ty().dtype())).bytes())?;
         }
@@ -209,13 +209,13 @@ fn fetch(
     Ok(Some(End::Stalled))
 }
 
-fn put(spare: &mut Spare, patience: Option<Duration>, operands: &mut Operands<'_>) -> Result<()> {
+fn put(spare: &mut SwapBuffer, patience: Option<Duration>, operands: &mut Operands<'_>) -> Result<()> {
     spare
         .tensors()
         .iter()
         .try_for_each(|tensor| tensor.stage(operands.read(Form::flat(tensor.ty().dtype())).bytes()))?;
     for slice in slices(patience) {
-        let put = Identity::excused(|| spare.put(Some(slice)));
+        let put = allow_reentry(|| spare.put(Some(slice)));
         if operands.has_failed() || put.as_ref().map_err(Error::kind) != Err(ErrorKind::Timeout) {
             return put;
         }

@@ -91,7 +91,7 @@ impl State {
             tensors: self
                 .tensors
                 .iter()
-                .map(|tensor| device.upload(&tensor.snapshot()?))
+                .map(|tensor| device.upload(&tensor.copy_to_host()?))
                 .collect::<Result<_>>()?,
             start: self.start.clone(),
             half_updated: self.half_updated.clone(),
@@ -169,7 +169,7 @@ impl State {
             self.tensors[position].check_takes(value.ty()).context(|| format!("{name:?}")).map(|()| position)
         };
         let positions = values.iter().map(find).collect::<Result<Vec<_>>>()?;
-        self.copied.as_ref().map(|copied| copied.outlast(None)).transpose()?;
+        self.copied.as_ref().map(|copied| copied.wait_ignoring_failure(None)).transpose()?;
         self.copied = None;
         self.announce();
         self.half_updated.extend(&positions);
@@ -196,7 +196,7 @@ impl Executable {
             .names
             .iter()
             .zip(&self.state.tensors)
-            .map(|(name, tensor)| Ok((name, tensor.snapshot()?)))
+            .map(|(name, tensor)| Ok((name, tensor.copy_to_host()?)))
             .collect()
     }
 

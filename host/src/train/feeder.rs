@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::checkpoint::Position;
 use super::team::Team;
-use crate::device::containers::{Spare, TensorQueue};
+use crate::device::containers::{SwapBuffer, TensorQueue};
 use crate::error::{BoxedError, Context, Error, Result, catching_panics, ensure, failure, invalid};
 use crate::passes::training::LABEL;
 use crate::runtime::End;
@@ -82,7 +82,7 @@ pub(super) struct Feeder {
     checksums: Receiver<u32>,
     /// How many batches have been drawn or skipped.
     drawn: Arc<AtomicU64>,
-    start: Option<Sender<Spare>>,
+    start: Option<Sender<SwapBuffer>>,
     queue: Option<TensorQueue>,
     thread: Option<JoinHandle<()>>,
     /// Whether the thread is known to be stuck in the iterator.
@@ -96,7 +96,7 @@ struct BatchLoader {
     drawn: Arc<AtomicU64>,
     ragged_batches: Sender<Result<Batch>>,
     checksums: Sender<u32>,
-    start: Receiver<Spare>,
+    start: Receiver<SwapBuffer>,
 }
 
 fn extend_checksum(checksum: u32, batch: &Batch) -> u32 {
@@ -156,7 +156,7 @@ impl BatchLoader {
     }
 
     /// Leaves with an error when the queue is closed, which is how it is told to stop.
-    fn feed(&mut self, first: Batch, position: Position, spare: &mut Spare) -> Result<()> {
+    fn feed(&mut self, first: Batch, position: Position, spare: &mut SwapBuffer) -> Result<()> {
         let queue = spare.queue().clone();
         // Every rank sees the same in the types of the whole batches.
         let expected_types: Vec<_> = first.iter().map(Tensor::ty).cloned().collect();
@@ -172,7 +172,7 @@ impl BatchLoader {
             }
             let is_ragged = !whole.iter().map(Tensor::ty).eq(&expected_types);
             let batch = self.own_part(whole)?;
-            spare.rest_while_full();
+            spare.sleep_while_full();
             if is_ragged {
                 _ = self.ragged_batches.send(Ok(batch));
                 queue.put_break(None)?;
@@ -234,7 +234,7 @@ impl Feeder {
         }
     }
 
-    pub fn fill(&mut self, spare: Spare) {
+    pub fn fill(&mut self, spare: SwapBuffer) {
         self.queue = Some(spare.queue().clone());
         _ = self.start.take().map(|start| start.send(spare));
     }

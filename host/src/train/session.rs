@@ -10,7 +10,7 @@ use super::feeder::{Batch, Feeder, Layout, Source};
 use super::start::Start;
 use super::writer::Writer;
 use super::{Batches, Progress, TrainOptions, Trained};
-use crate::device::containers::{Spare, TensorArray, TensorQueue};
+use crate::device::containers::{SwapBuffer, TensorArray, TensorQueue};
 use crate::device::{Event, LoopForm};
 use crate::error::{Context, ErrorKind, Result};
 use crate::frontend::Model;
@@ -207,7 +207,7 @@ impl<'a> Session<'a> {
 
     /// Leaves the last good state in the backup.
     fn train(mut self, feeder: &mut Feeder) -> Result<Outcome> {
-        feeder.fill(Spare::new(&self.queue)?);
+        feeder.fill(SwapBuffer::new(&self.queue)?);
         let start = Instant::now();
         let end = self.run(feeder);
         let loop_time = start.elapsed();

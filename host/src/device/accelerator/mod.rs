@@ -4,9 +4,9 @@
 //! while that thread is idle; it takes over only for Rust code and for waits whose record is not yet issued. The
 //! device therefore never waits for the host, and no call that waits for the device can deadlock.
 
-mod foreign;
+mod eager;
+mod external;
 mod objects;
-mod queue;
 mod replay;
 mod runtime;
 mod transfer;
@@ -16,17 +16,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anabranch_core::DeviceInfo;
-pub(super) use foreign::Foreign;
-pub(crate) use foreign::raw_closure;
+use eager::EagerStream;
+pub(super) use external::ExternalKernel;
+pub(crate) use external::raw_closure;
 pub(super) use objects::{Allocation, Event, Pinned, Stream};
-use queue::Queue;
 pub(super) use replay::{Captured, Engine, Feed, Native, Recorder, Ring, RingNeeds};
 pub(super) use runtime::{Profile, Rows, Runtime, Vendor};
 use transfer::Transfers;
 
-use super::backend::{Backend, Identity, Loaded, Progress, Raw, Remote, Request, Resource, Tuning};
+use super::backend::{
+    Backend, BackendOptions, DeviceId, DeviceMemory, PlanRunner, Progress, Raw, Request, Resource,
+};
 use super::threads::Threads;
-use super::work::Label;
+use super::work::WorkLabel;
 use super::{EventFlags, StreamFlags};
 use crate::compile::LinkedPlan;
 use crate::device::Reservation;
@@ -60,7 +62,7 @@ pub(super) struct Accelerator {
 /// By the handles of their threads' twins. Whoever submits a record or a wait holds this, so that both agree.
 #[derive(Default)]
 struct Objects {
-    queues: HashMap<Raw, Arc<Queue>>,
+    queues: HashMap<Raw, Arc<EagerStream>>,
     events: HashMap<Raw, Events>,
 }
 
@@ -74,7 +76,7 @@ struct Events {
 }
 
 impl Objects {
-    fn queue(&self, stream: Raw) -> Result<Arc<Queue>> {
+    fn queue(&self, stream: Raw) -> Result<Arc<EagerStream>> {
         self.queues.get(&stream).cloned().ok_or_else(|| failure!(Device, "the device has no such stream"))
     }
 
@@ -101,7 +103,7 @@ impl Accelerator {
         &self.transfers.runtime
     }
 
-    fn queue(&self, stream: Raw) -> Result<Arc<Queue>> {
+    fn queue(&self, stream: Raw) -> Result<Arc<EagerStream>> {
         lock(&self.objects).queue(stream)
     }
 
@@ -159,8 +161,8 @@ impl Backend for Accelerator {
     }
 
     fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw> {
-        let queue = Queue::new(&self.transfers, priority, flags)?;
-        let stream = self.threads.create_stream(Identity::of(self), flags)?;
+        let queue = EagerStream::new(&self.transfers, priority, flags)?;
+        let stream = self.threads.create_stream(DeviceId::of(self), flags)?;
         lock(&self.objects).queues.insert(stream, Arc::new(queue));
         Ok(stream)
     }
@@ -185,7 +187,7 @@ impl Backend for Accelerator {
         Ok(address)
     }
 
-    fn remote(&self) -> Option<&dyn Remote> {
+    fn device_memory(&self) -> Option<&dyn DeviceMemory> {
         Some(self)
     }
 
@@ -200,7 +202,7 @@ impl Backend for Accelerator {
     fn release(&self, resource: Resource) -> Result<()> {
         match resource {
             Resource::Stream(stream) => {
-                let issued = self.threads.destroy_stream(Identity::of(self), stream);
+                let issued = self.threads.destroy_stream(DeviceId::of(self), stream);
                 let finished = self.queue(stream).and_then(|queue| queue.finish());
                 let queue = lock(&self.objects).queues.remove(&stream);
                 drop(queue);
@@ -221,7 +223,7 @@ impl Backend for Accelerator {
         self.threads.drain(stream).and(self.queue(stream)?.finish())
     }
 
-    fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()> {
+    fn submit(&self, stream: Raw, label: WorkLabel, request: Request) -> Result<()> {
         let queue = self.queue(stream)?;
         queue.retire();
         let pass = |request| self.threads.pass_through(stream, label.clone(), request);
@@ -244,7 +246,7 @@ impl Backend for Accelerator {
         }
     }
 
-    fn touch(&self, _: Raw, _: Label, _: bool) -> Result<()> {
+    fn touch(&self, _: Raw, _: WorkLabel, _: bool) -> Result<()> {
         Ok(())
     }
 
@@ -265,16 +267,21 @@ impl Backend for Accelerator {
         self.threads.lane(stream).map(|lane| drop(lane.take_failure()))
     }
 
-    fn target(&self, tuning: Tuning) -> Result<Target> {
+    fn target(&self, tuning: BackendOptions) -> Result<Target> {
         Ok(self.vendor.target(tuning))
     }
 
-    fn load(&self, streams: &mut Reservation, plan: LinkedPlan, tuning: Tuning) -> Result<Box<dyn Loaded>> {
+    fn load(
+        &self,
+        streams: &mut Reservation,
+        plan: LinkedPlan,
+        tuning: BackendOptions,
+    ) -> Result<Box<dyn PlanRunner>> {
         Ok(Box::new(replay::LoadedPlan::new(self, streams, plan, tuning)?))
     }
 }
 
-impl Remote for Accelerator {
+impl DeviceMemory for Accelerator {
     unsafe fn upload(&self, source: &[u8], target: Raw) -> Result<()> {
         // SAFETY: the conditions are the same.
         unsafe { self.transfers.upload(source, target) }

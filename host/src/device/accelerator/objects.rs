@@ -59,7 +59,7 @@ impl Stream {
 
     /// Waits for what `queued` has queued even if that failed, and returns the first failure. However the wait
     /// fails, the work is over by then, so its memory can be used again.
-    pub fn settle<T>(&self, queued: Result<T>) -> Result<T> {
+    pub fn sync_then<T>(&self, queued: Result<T>) -> Result<T> {
         let waited = self.synchronize().inspect_err(|_| _ = poll_until(None, || self.is_done()));
         queued.and_then(|value| waited.map(|()| value))
     }

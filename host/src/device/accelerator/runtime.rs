@@ -8,7 +8,7 @@ use anabranch_core::DeviceInfo;
 use super::replay::Native;
 use crate::compile::CompiledPlan;
 use crate::device::StreamFlags;
-use crate::device::backend::{Raw, Tuning};
+use crate::device::backend::{BackendOptions, Raw};
 use crate::error::Result;
 use crate::targets::Target;
 
@@ -86,6 +86,6 @@ pub(in crate::device) struct Profile {
 pub(in crate::device) trait Vendor: std::any::Any + Send + Sync {
     fn runtime(&self) -> Arc<dyn Runtime>;
     fn profile(&self) -> Result<Profile>;
-    fn target(&self, tuning: Tuning) -> Target;
-    fn load(&self, plan: &CompiledPlan, tuning: Tuning) -> Result<Box<dyn Native>>;
+    fn target(&self, tuning: BackendOptions) -> Target;
+    fn load(&self, plan: &CompiledPlan, tuning: BackendOptions) -> Result<Box<dyn Native>>;
 }

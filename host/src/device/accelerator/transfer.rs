@@ -53,7 +53,7 @@ impl Transfers {
     pub unsafe fn zero(&self, target: u64, bytes: usize) -> Result<()> {
         let stream = self.stream()?;
         // SAFETY: the caller lends the target until the work is over.
-        stream.settle(unsafe { stream.fill(target, 0, bytes) })
+        stream.sync_then(unsafe { stream.fill(target, 0, bytes) })
     }
 
     /// # Safety
@@ -64,7 +64,7 @@ impl Transfers {
         for (piece, target) in source.chunks(LARGEST_BLOCK).zip((target..).step_by(LARGEST_BLOCK)) {
             let block = self.block_of(piece)?;
             // SAFETY: the block is held until the copy is over, and the caller lends the target.
-            stream.settle(unsafe { stream.upload(&block, 0, target, Rows::flat(piece.len())) })?;
+            stream.sync_then(unsafe { stream.upload(&block, 0, target, Rows::flat(piece.len())) })?;
             self.give_back(block);
         }
         Ok(())
@@ -78,7 +78,7 @@ impl Transfers {
         for (piece, source) in target.chunks_mut(LARGEST_BLOCK).zip((source..).step_by(LARGEST_BLOCK)) {
             let mut block = self.block(piece.len())?;
             // SAFETY: the block is held until the copy is over, and the caller lends the source.
-            stream.settle(unsafe { stream.download(source, &block, 0, Rows::flat(piece.len())) })?;
+            stream.sync_then(unsafe { stream.download(source, &block, 0, Rows::flat(piece.len())) })?;
             // SAFETY: the copy is over.
             piece.copy_from_slice(unsafe { &block.bytes()[..piece.len()] });
             self.give_back(block);

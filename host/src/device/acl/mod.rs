@@ -11,7 +11,7 @@ use driver::{Card, Session};
 pub use offline::OfflineModel;
 
 use super::accelerator::{Native, Profile, Runtime, Vendor};
-use super::backend::Tuning;
+use super::backend::BackendOptions;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::compile::CompiledPlan;
 use crate::error::Result;
@@ -54,11 +54,11 @@ impl Vendor for Ascend {
         })
     }
 
-    fn target(&self, tuning: Tuning) -> Target {
+    fn target(&self, tuning: BackendOptions) -> Target {
         Target::Acl(targets::acl::Target(Arc::clone(&self.0), tuning))
     }
 
-    fn load(&self, plan: &CompiledPlan, tuning: Tuning) -> Result<Box<dyn Native>> {
+    fn load(&self, plan: &CompiledPlan, tuning: BackendOptions) -> Result<Box<dyn Native>> {
         Ok(Box::new(replay::Kernels::new(&self.0, plan, tuning)?))
     }
 }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::Ascend;
 use super::driver::{Offline, Port};
 use crate::device::Device;
-use crate::device::accelerator::{Accelerator, Foreign};
-use crate::device::work::Launcher;
+use crate::device::accelerator::{Accelerator, ExternalKernel};
+use crate::device::work::NativeLaunch;
 use crate::error::{Context, Result, unsupported};
 use crate::lower::Closure;
 use crate::tensor::TensorType;
@@ -58,8 +58,9 @@ impl OfflineModel {
     pub(crate) fn closure(&self) -> Closure {
         let (loaded, owner) = (Arc::clone(&self.loaded), Some(Arc::clone(&self.loaded.card) as _));
         // SAFETY: a launcher is given a live stream of its owner's, and operands of the types that were declared.
-        let launch = Launcher::new(move |stream, addresses: &[u64]| unsafe { loaded.run(stream, addresses) });
-        Foreign { launch, owner, obstacle: Some("an offline model") }.into_closure()
+        let launch =
+            NativeLaunch::new(move |stream, addresses: &[u64]| unsafe { loaded.run(stream, addresses) });
+        ExternalKernel { launch, owner, obstacle: Some("an offline model") }.into_closure()
     }
 }
 

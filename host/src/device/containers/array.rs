@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anabranch_core::{ArrayError, Handle};
 
+use super::order::{AccessKind, AccessOrder};
 use super::registry::Registration;
-use super::turns::{Turn, Turns};
 use crate::device::{Device, DeviceTensor, Stream, Work};
 use crate::error::{Error, ErrorKind, Result, ensure, invalid};
 use crate::heap::Heap;
@@ -25,7 +25,7 @@ pub struct TensorArray(Arc<Shared>);
 struct Shared {
     registration: Registration,
     element: TensorType,
-    state: Mutex<Option<(Elements, Turns)>>,
+    state: Mutex<Option<(Elements, AccessOrder)>>,
 }
 
 /// Keeps the core's error out of the public conversions.
@@ -64,7 +64,8 @@ impl TensorArray {
         ensure!(value.ty() == element, "the array holds {element}, not {}", value.ty());
         stream.check_usable([value])?;
         self.transfer(stream, "an array's write", |elements| {
-            let turn = if elements.is_empty().map_err(refused)? { Turn::Replace } else { Turn::Update };
+            let turn =
+                if elements.is_empty().map_err(refused)? { AccessKind::Replace } else { AccessKind::Update };
             let target = elements.write(index, || stream.device().allocate(element).map_err(Refusal));
             Ok((turn, Work::join([Some(value)], target.map_err(|Refusal(error)| error)?), ()))
         })
@@ -76,7 +77,7 @@ impl TensorArray {
         self.transfer(stream, "an array's read", |elements| {
             let (source, copy) =
                 (elements.read(index).map_err(refused)?, stream.device().allocate(&self.0.element)?);
-            Ok((Turn::Read, Work::join([source], &copy), copy))
+            Ok((AccessKind::Read, Work::join([source], &copy), copy))
         })
     }
 
@@ -165,7 +166,7 @@ impl TensorArray {
             }
             let (turns, has_values) = (turns.clone(), elements.len() != Ok(0));
             drop(state);
-            turns.outlast(None)?.filter(|_| has_values).map_or(Ok(()), Err)?;
+            turns.wait_ignoring_failure(None)?.filter(|_| has_values).map_or(Ok(()), Err)?;
             outlasted = Some(turns);
         }
     }
@@ -175,7 +176,7 @@ impl TensorArray {
     }
 
     fn new(device: &Device, element: &TensorType, elements: Elements) -> Result<Self> {
-        let state = Mutex::new(Some((elements, Turns::new(device)?)));
+        let state = Mutex::new(Some((elements, AccessOrder::new(device)?)));
         Registration::add(device, |registration| Shared { registration, element: element.clone(), state })
             .map(Self)
     }
@@ -191,9 +192,9 @@ impl TensorArray {
     fn join<'a>(
         &self,
         parts: impl ExactSizeIterator<Item = Option<&'a DeviceTensor>>,
-    ) -> Result<(Turn, Work, DeviceTensor)> {
+    ) -> Result<(AccessKind, Work, DeviceTensor)> {
         let joined = self.device().allocate(&self.stacked_type(parts.len())?)?;
-        Ok((Turn::Read, Work::join(parts, &joined), joined))
+        Ok((AccessKind::Read, Work::join(parts, &joined), joined))
     }
 
     /// Queues the copy that `prepare` gives.
@@ -202,7 +203,7 @@ impl TensorArray {
         &self,
         stream: &Stream,
         what: &'static str,
-        prepare: impl FnOnce(&mut Elements) -> Result<(Turn, Work, T)>,
+        prepare: impl FnOnce(&mut Elements) -> Result<(AccessKind, Work, T)>,
     ) -> Result<T> {
         self.0.registration.device.check_owns("stream", stream.device())?;
         stream.check_usable([])?;
@@ -213,7 +214,7 @@ impl TensorArray {
         let broken = state.take_if(|_| queued.is_err());
         drop(state);
         broken.inspect(|_| self.0.registration.remove());
-        stream.breathe();
+        stream.yield_now();
         queued.map(|()| result)
     }
 }

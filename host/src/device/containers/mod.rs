@@ -1,10 +1,10 @@
 //! The core's containers, holding device memory: with blocking, and with events between the streams that use them.
 
 mod array;
+mod order;
 mod queue;
 mod registry;
-mod turns;
 
 pub use array::TensorArray;
-pub(crate) use queue::Spare;
+pub(crate) use queue::SwapBuffer;
 pub use queue::TensorQueue;

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use anabranch_core::{DeviceInfo, Fixed, InfoCache, StreamSet};
 
-use super::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource, Tuning};
+use super::backend::{Backend, BackendOptions, DeviceId, PlanRunner, Progress, Raw, Request, Resource};
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT, Threads};
-use super::work::Label;
+use super::work::WorkLabel;
 use super::{EventFlags, StreamFlags};
 use crate::compile::LinkedPlan;
 use crate::device::Reservation;
@@ -80,7 +80,7 @@ impl Backend for Cpu {
     }
 
     fn create_stream(&self, _: i32, flags: StreamFlags) -> Result<Raw> {
-        self.threads.create_stream(Identity::of(self), flags)
+        self.threads.create_stream(DeviceId::of(self), flags)
     }
 
     fn stop_on_failure(&self, _: Raw) -> Result<()> {
@@ -97,7 +97,7 @@ impl Backend for Cpu {
 
     fn release(&self, resource: Resource) -> Result<()> {
         match resource {
-            Resource::Stream(stream) => self.threads.destroy_stream(Identity::of(self), stream),
+            Resource::Stream(stream) => self.threads.destroy_stream(DeviceId::of(self), stream),
             Resource::Event(event) => self.threads.destroy_event(event),
             Resource::Memory(_) => Ok(()),
         }
@@ -107,11 +107,11 @@ impl Backend for Cpu {
         self.threads.drain(stream)
     }
 
-    fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()> {
+    fn submit(&self, stream: Raw, label: WorkLabel, request: Request) -> Result<()> {
         self.threads.submit(stream, label, request)
     }
 
-    fn touch(&self, _: Raw, _: Label, _: bool) -> Result<()> {
+    fn touch(&self, _: Raw, _: WorkLabel, _: bool) -> Result<()> {
         Ok(())
     }
 
@@ -131,11 +131,16 @@ impl Backend for Cpu {
         self.threads.lane(stream).map(|lane| drop(lane.take_failure()))
     }
 
-    fn target(&self, _: Tuning) -> Result<Target> {
+    fn target(&self, _: BackendOptions) -> Result<Target> {
         Simd::requested().map(|_| Target::Cpu(crate::targets::cpu::Target { simd: self.simd }))
     }
 
-    fn load(&self, streams: &mut Reservation, plan: LinkedPlan, _: Tuning) -> Result<Box<dyn Loaded>> {
-        Ok(Box::new(replay::LoadedPlan::new(streams, &self.threads, Identity::of(self), plan, self.cores())?))
+    fn load(
+        &self,
+        streams: &mut Reservation,
+        plan: LinkedPlan,
+        _: BackendOptions,
+    ) -> Result<Box<dyn PlanRunner>> {
+        Ok(Box::new(replay::LoadedPlan::new(streams, &self.threads, DeviceId::of(self), plan, self.cores())?))
     }
 }

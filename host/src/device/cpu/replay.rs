@@ -7,17 +7,17 @@ use anabranch_core::{BufferId, KernelId, StreamId};
 
 use super::pace::Pace;
 use crate::compile::LinkedPlan;
-use crate::device::backend::{Buffers, Identity, Launch, Loaded, Ports};
-use crate::device::hosted::Memory;
+use crate::device::backend::{Buffers, DeviceId, Launch, PlanRunner, Ports};
+use crate::device::host::HostPlan;
 use crate::device::reservation::Reservation;
-use crate::device::threads::{Kernels, Replayer, Threads};
+use crate::device::threads::{KernelLauncher, Replayer, Threads};
 use crate::error::Result;
 use crate::lower::Status;
 use crate::plan::Plan;
 
 pub(super) struct LoadedPlan {
-    replayer: Replayer<Memory>,
-    device: Identity,
+    replayer: Replayer<HostPlan>,
+    device: DeviceId,
     /// `None` unless the streams may share threads.
     pace: Option<Pace>,
     cores: usize,
@@ -27,23 +27,23 @@ impl LoadedPlan {
     pub fn new(
         reservation: &mut Reservation,
         threads: &Threads,
-        identity: Identity,
+        identity: DeviceId,
         linked: LinkedPlan,
         cores: usize,
     ) -> Result<Self> {
         let streams = linked.plan.streams().max(1);
         let may_share = linked.is_pure && !linked.plan.is_loop() && streams > 1;
         let pace = may_share.then(|| Pace::new(Duration::from_nanos(linked.plan.graph().total_cost())));
-        let memory = Memory::new(linked)?;
+        let memory = HostPlan::new(linked)?;
         // The caller's own thread is stream 0.
-        let lanes = threads.lanes_of(reservation.reserve(streams, streams - 1)?)?;
+        let lanes = threads.workers_of(reservation.reserve(streams, streams - 1)?)?;
         Ok(Self { replayer: Replayer::new(memory, lanes, identity), device: identity, pace, cores })
     }
 }
 
-impl Loaded for LoadedPlan {
+impl PlanRunner for LoadedPlan {
     unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32> {
-        self.device.check_caller()?;
+        self.device.check_no_reentry()?;
         self.replayer.kernels().bind(ports, buffers)?;
         // A trace is to show each stream on its own.
         let Some(pace) = self.pace.as_mut().filter(|_| launch.tracer.is_none() && launch.shuffle.is_none())
@@ -57,7 +57,7 @@ impl Loaded for LoadedPlan {
     }
 }
 
-impl Kernels for Memory {
+impl KernelLauncher for HostPlan {
     fn plan(&self) -> &Arc<Plan> {
         self.plan()
     }

@@ -14,7 +14,7 @@ use driver::{Function, Gemm, Geometry, Gpu, Libraries};
 pub use user::{CudaKernel, CudaModule};
 
 use super::accelerator::{Native, Profile, Runtime, Vendor};
-use super::backend::Tuning;
+use super::backend::BackendOptions;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::compile::CompiledPlan;
 use crate::error::Result;
@@ -68,11 +68,11 @@ impl Vendor for Cuda {
         })
     }
 
-    fn target(&self, _: Tuning) -> Target {
+    fn target(&self, _: BackendOptions) -> Target {
         Target::Cuda(targets::cuda::Target(Arc::clone(&self.0)))
     }
 
-    fn load(&self, plan: &CompiledPlan, tuning: Tuning) -> Result<Box<dyn Native>> {
+    fn load(&self, plan: &CompiledPlan, tuning: BackendOptions) -> Result<Box<dyn Native>> {
         Ok(Box::new(native::Kernels::new(&self.0, &plan.plan, plan, tuning)?))
     }
 }

@@ -13,7 +13,7 @@ use super::mailbox::Mailbox;
 use crate::compile::CompiledPlan;
 use crate::device::LoopForm;
 use crate::device::accelerator::{Allocation, Captured, Engine, Feed, Native, RingNeeds, Stream};
-use crate::device::backend::Tuning;
+use crate::device::backend::BackendOptions;
 use crate::error::{Error, Result, catching_panics};
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
@@ -53,7 +53,7 @@ fn products<'a>(
 }
 
 impl Kernels {
-    pub fn new(gpu: &Arc<Gpu>, plan: &Plan, code: &CompiledPlan, tuning: Tuning) -> Result<Self> {
+    pub fn new(gpu: &Arc<Gpu>, plan: &Plan, code: &CompiledPlan, tuning: BackendOptions) -> Result<Self> {
         let mut blas: Vec<_> = (0..plan.streams()).map(|_| None).collect();
         for (stream, ..) in products(plan, code) {
             if let slot @ None = &mut blas[stream.index()] {
@@ -142,7 +142,7 @@ impl Native for Kernels {
         {
             let (scratch, mut seen) = (Allocation::new(&engine.runtime, bytes)?, HashSet::new());
             let mut distinct = products().filter(|&(stream, _, gemm)| seen.insert((stream, gemm)));
-            target.settle(catching_panics(|| {
+            target.sync_then(catching_panics(|| {
                 distinct.try_for_each(|(stream, kernel, gemm)| {
                     let addresses = [&engine.addresses(kernel)[..3], &[scratch.address]].concat();
                     // SAFETY: the caller lends the first three, and the scratch is held until the work is over.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::Cuda;
 use super::driver::{Function, Geometry, Gpu, Module};
-use crate::device::accelerator::{Accelerator, Foreign};
-use crate::device::work::{Body, Launcher, Name, Work};
+use crate::device::accelerator::{Accelerator, ExternalKernel};
+use crate::device::work::{NativeLaunch, Work, WorkKind, WorkName};
 use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{Context, Result, ensure, unsupported};
 use crate::ir::CustomKernel;
@@ -98,18 +98,19 @@ impl CudaKernel {
     /// The kernel keeps within the tensors that the node is declared with.
     pub(crate) unsafe fn closure(&self, tensors: usize) -> Result<Closure> {
         // SAFETY: the conditions are the same.
-        let launch = unsafe { self.launcher(tensors) }.context(|| Name::Kernel(Arc::clone(&self.name)))?;
-        Ok(Foreign { launch, owner: Some(Arc::clone(&self.function.module.gpu) as _), obstacle: None }
+        let launch =
+            unsafe { self.launcher(tensors) }.context(|| WorkName::Kernel(Arc::clone(&self.name)))?;
+        Ok(ExternalKernel { launch, owner: Some(Arc::clone(&self.function.module.gpu) as _), obstacle: None }
             .into_closure())
     }
 
     /// # Safety
     ///
     /// The kernel keeps within the tensors that the launcher is declared with.
-    unsafe fn launcher(&self, tensors: usize) -> Result<Launcher> {
+    unsafe fn launcher(&self, tensors: usize) -> Result<NativeLaunch> {
         self.prepare(tensors)?;
         let Self { function, geometry, arguments, .. } = self.clone();
-        Ok(Launcher::new(move |stream, tensors| {
+        Ok(NativeLaunch::new(move |stream, tensors| {
             let arguments = tensors.iter().map(bytemuck::bytes_of).chain(arguments.iter().map(Vec::as_slice));
             // SAFETY: the parameters have been checked, and the user has vouched for what it does with them.
             unsafe { function.launch(stream, geometry, arguments) }
@@ -155,14 +156,14 @@ impl Stream {
         reads: &[&DeviceTensor],
         writes: &[&DeviceTensor],
     ) -> Result<()> {
-        let name = Name::Kernel(Arc::clone(&kernel.name));
+        let name = WorkName::Kernel(Arc::clone(&kernel.name));
         ensure!(
             Arc::ptr_eq(&kernel.function.module.gpu, gpu_of(self.device())?),
             "{name} belongs to another device"
         );
         // SAFETY: the conditions are the same.
         let launch = unsafe { kernel.launcher(reads.len() + writes.len()) }.context(|| &name)?;
-        self.issue(name, Work::new(reads, writes, Body::Native { launch, is_instant: true }))
+        self.issue(name, Work::new(reads, writes, WorkKind::Native { launch, is_instant: true }))
     }
 }
 

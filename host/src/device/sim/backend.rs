@@ -8,8 +8,10 @@ use anabranch_core::{Capability, DeviceInfo, Handle};
 
 use super::state::{Core, State, declare, describe, goal, nanoseconds};
 use crate::compile::LinkedPlan;
-use crate::device::backend::{Backend, Identity, Loaded, Progress, Raw, Request, Resource, Tuning};
-use crate::device::work::Label;
+use crate::device::backend::{
+    Backend, BackendOptions, DeviceId, PlanRunner, Progress, Raw, Request, Resource,
+};
+use crate::device::work::WorkLabel;
 use crate::device::{EventFlags, Reservation, StreamFlags};
 use crate::error::{Error, Result};
 use crate::sync::{Mutex, lock};
@@ -47,14 +49,14 @@ impl Sim {
             .map_or(Ok(()), Err)
     }
 
-    fn call<T>(&self, call: impl FnOnce(&mut State) -> Result<T, SimError<Label>>) -> Result<T> {
+    fn call<T>(&self, call: impl FnOnce(&mut State) -> Result<T, SimError<WorkLabel>>) -> Result<T> {
         call(&mut lock(&self.state)).map_err(describe)
     }
 
     /// Does `calls` with the floor, and then destroys the streams that their work has dropped.
     fn with_floor<T>(&self, calls: impl FnOnce() -> T) -> T {
         let _floor = lock(&self.floor);
-        Identity::of(self).employ(|| {
+        DeviceId::of(self).enter(|| {
             let outcome = calls();
             std::iter::from_fn(|| lock(&self.dropped).pop_front())
                 .for_each(|stream| _ = self.destroy(stream));
@@ -63,7 +65,7 @@ impl Sim {
     }
 
     /// Makes a call that gives operations their turns, and does their work. It needs the floor.
-    fn advance<T>(&self, call: impl FnOnce(&mut Core, &mut dyn FnMut(Turn<Label>)) -> T) -> T {
+    fn advance<T>(&self, call: impl FnOnce(&mut Core, &mut dyn FnMut(Turn<WorkLabel>)) -> T) -> T {
         let outcome = lock(&self.state).noting_turns(call);
         for (task, stream, failure, time) in std::iter::from_fn(|| lock(&self.state).next_due()) {
             let failure = task.run(failure, || time);
@@ -134,7 +136,7 @@ impl Backend for Sim {
 
     fn release(&self, resource: Resource) -> Result<()> {
         match resource {
-            Resource::Stream(stream) if Identity::of(self).is_employer() => {
+            Resource::Stream(stream) if DeviceId::of(self).is_current() => {
                 lock(&self.dropped).push_back(stream);
                 Ok(())
             }
@@ -147,22 +149,22 @@ impl Backend for Sim {
         }
     }
 
-    fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()> {
+    fn submit(&self, stream: Raw, label: WorkLabel, request: Request) -> Result<()> {
         let mut state = lock(&self.state);
         state.announce(stream, &label, &request).map_err(describe)?;
         state.keep(stream, label, request);
         Ok(())
     }
 
-    fn breathe(&self) {
+    fn yield_now(&self) {
         self.with_floor(|| self.advance(|core, run| core.drift(run)));
     }
 
-    fn note_heard(&self, failure: &Error) {
+    fn mark_error_reported(&self, failure: &Error) {
         lock(&self.state).heard.insert(failure.to_string());
     }
 
-    fn touch(&self, memory: Raw, label: Label, is_write: bool) -> Result<()> {
+    fn touch(&self, memory: Raw, label: WorkLabel, is_write: bool) -> Result<()> {
         self.call(|state| state.core.touch(label, declare(memory, is_write)))
     }
 
@@ -191,11 +193,16 @@ impl Backend for Sim {
         self.call(|state| state.core.call().map(|()| state.queue(stream).failure = None))
     }
 
-    fn target(&self, _: Tuning) -> Result<Target> {
+    fn target(&self, _: BackendOptions) -> Result<Target> {
         Ok(Target::Reference)
     }
 
-    fn load(&self, streams: &mut Reservation, plan: LinkedPlan, _: Tuning) -> Result<Box<dyn Loaded>> {
+    fn load(
+        &self,
+        streams: &mut Reservation,
+        plan: LinkedPlan,
+        _: BackendOptions,
+    ) -> Result<Box<dyn PlanRunner>> {
         Ok(Box::new(super::replay::Replayer::new(streams, plan)?))
     }
 }

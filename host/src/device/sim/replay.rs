@@ -8,10 +8,10 @@ use std::time::Duration;
 use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId, StreamSet, TracePoint};
 
 use crate::compile::LinkedPlan;
-use crate::device::backend::{Buffers, Launch, Loaded, Ports};
-use crate::device::hosted::{Memory, Poisoner};
+use crate::device::backend::{Buffers, Launch, PlanRunner, Ports};
+use crate::device::host::{HostPlan, Poisoner};
 use crate::device::reservation::Reservation;
-use crate::device::work::{Body, Name, Work};
+use crate::device::work::{Work, WorkKind, WorkName};
 use crate::device::{Event, Stream};
 use crate::error::{Context, Error, Result};
 use crate::sync::{Mutex, lock};
@@ -20,7 +20,7 @@ use crate::sync::{Mutex, lock};
 const STEPS_BETWEEN_SYNCS: u32 = 64;
 
 pub(super) struct Replayer {
-    memory: Arc<Memory>,
+    memory: Arc<HostPlan>,
     streams: Vec<Stream>,
     events: Vec<Event>,
 }
@@ -40,11 +40,11 @@ impl Replayer {
                 .context(|| format!("the plan needs {events} events, and the device gave {made}"))
         };
         let events = (0..plan.events()).map(event).collect::<Result<_>>()?;
-        Ok(Self { memory: Arc::new(Memory::new(linked)?), streams, events })
+        Ok(Self { memory: Arc::new(HostPlan::new(linked)?), streams, events })
     }
 }
 
-impl Loaded for Replayer {
+impl PlanRunner for Replayer {
     /// The simulator's own seed picks the order, whether or not a shuffle is asked for.
     unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32> {
         self.memory.bind(ports, buffers)?;
@@ -108,15 +108,15 @@ impl Issuer<'_> {
         let (plan, tracer) = (Arc::clone(self.plan.memory.plan()), self.launch.tracer.clone());
         let name = match action {
             Action::Launch(kernel) => {
-                Name::Planned(plan.graph().kernel_name(kernel).unwrap_or_default().into())
+                WorkName::Planned(plan.graph().kernel_name(kernel).unwrap_or_default().into())
             }
-            _ => Name::Plain("a trace point"),
+            _ => WorkName::Plain("a trace point"),
         };
         let piece = move |end: Duration| {
             work();
             tracer.inspect(|tracer| tracer.note(&plan, stream, action, end.saturating_sub(cost), end));
         };
-        self.stream(stream).issue(name, Work::new(&[], &[], Body::Planned(cost, Box::new(piece))))
+        self.stream(stream).issue(name, Work::new(&[], &[], WorkKind::Planned(cost, Box::new(piece))))
     }
 }
 

@@ -7,12 +7,12 @@ use anabranch_core::sim::{Goal, Interleaving, SimError, Simulator, Turn, Use};
 use anabranch_core::{Fixed, Handle, InfoCache, Region};
 
 use crate::device::backend::{Progress, Raw, Request, Resource};
-use crate::device::hosted::{Records, Task};
-use crate::device::work::{Body, Label, Work};
+use crate::device::host::{HostEvent, Task};
+use crate::device::work::{Work, WorkKind, WorkLabel};
 use crate::error::{Error, ErrorKind, failure};
 use crate::heap::Heap;
 
-pub(super) type Core = Simulator<Label, Heap>;
+pub(super) type Core = Simulator<WorkLabel, Heap>;
 
 /// On the virtual clock, an operation takes this long, and a nanosecond for each so many bytes that it uses.
 const LAUNCH_TIME: Duration = Duration::from_micros(1);
@@ -28,7 +28,7 @@ pub(super) struct State {
     pub core: Core,
     pub info: InfoCache<Fixed<1>>,
     pub queues: BTreeMap<Raw, Queue>,
-    pub events: HashMap<Raw, Records>,
+    pub events: HashMap<Raw, HostEvent>,
     /// The streams whose next tasks have had their turns, in order, with when each ends.
     pub turns: VecDeque<(Raw, Duration)>,
     /// The failures that the host has been told of.
@@ -37,7 +37,7 @@ pub(super) struct State {
     pub buried: Vec<Error>,
 }
 
-pub(super) fn describe(error: SimError<Label>) -> Error {
+pub(super) fn describe(error: SimError<WorkLabel>) -> Error {
     match error {
         SimError::Race { first, second, .. } => {
             failure!(
@@ -70,7 +70,7 @@ pub(super) fn goal(resource: Resource) -> Goal {
 fn duration_of(work: &Work) -> Duration {
     let bytes: u64 = work.uses().map(|(tensor, _)| tensor.ty().bytes() as u64).sum();
     match work.body {
-        Body::Pause(duration) | Body::Planned(duration, _) => duration,
+        WorkKind::Pause(duration) | WorkKind::Planned(duration, _) => duration,
         _ => LAUNCH_TIME + Duration::from_nanos(bytes / BYTES_PER_NANOSECOND),
     }
 }
@@ -82,7 +82,10 @@ impl State {
     }
 
     /// Makes a call in which operations can have their turns, and notes those.
-    pub fn noting_turns<T>(&mut self, call: impl FnOnce(&mut Core, &mut dyn FnMut(Turn<Label>)) -> T) -> T {
+    pub fn noting_turns<T>(
+        &mut self,
+        call: impl FnOnce(&mut Core, &mut dyn FnMut(Turn<WorkLabel>)) -> T,
+    ) -> T {
         call(&mut self.core, &mut |turn| {
             self.turns.push_back((turn.stream.to_bits(), Duration::from_nanos(turn.finish)))
         })
@@ -101,7 +104,12 @@ impl State {
         Some((task, stream, Some(cause), Duration::ZERO))
     }
 
-    pub fn announce(&mut self, stream: Raw, label: &Label, request: &Request) -> Result<(), SimError<Label>> {
+    pub fn announce(
+        &mut self,
+        stream: Raw,
+        label: &WorkLabel,
+        request: &Request,
+    ) -> Result<(), SimError<WorkLabel>> {
         let (stream, label) = (Handle::from_bits(stream), label.clone());
         match request {
             Request::Work(work) => {
@@ -114,7 +122,7 @@ impl State {
     }
 
     /// Keeps a request that the core has taken.
-    pub fn keep(&mut self, stream: Raw, label: Label, request: Request) {
+    pub fn keep(&mut self, stream: Raw, label: WorkLabel, request: Request) {
         let task = match request {
             Request::Work(work) => Task::Work(label, work),
             Request::Record(event) => self.records(event).record(),
@@ -127,8 +135,8 @@ impl State {
         self.queues.entry(stream).or_default()
     }
 
-    pub fn records(&mut self, event: Raw) -> &mut Records {
-        self.events.entry(event).or_insert_with(|| Records::new(false))
+    pub fn records(&mut self, event: Raw) -> &mut HostEvent {
+        self.events.entry(event).or_insert_with(|| HostEvent::new(false))
     }
 
     /// How a stream or an event that has been reached ended.

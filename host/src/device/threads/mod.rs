@@ -1,20 +1,20 @@
 //! Streams that are threads. On the CPU these do the work. In front of a driver's streams they do what no driver
 //! can: run Rust, skip work after a failure, and hold it for a record that has yet to be made.
 
-mod lane;
-mod lanes;
 mod replay;
+mod table;
+mod worker;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(super) use lane::{Job, Lane, Replayable};
-use lanes::{Lanes, Worker};
-pub(super) use replay::{Kernels, Replayer};
+pub(super) use replay::{KernelLauncher, Replayer};
+use table::{Table, WorkerThread};
+pub(super) use worker::{Replayable, Worker};
 
-use super::backend::{Identity, Progress, Raw, Request, Resource};
-use super::hosted::Mark;
-use super::work::Label;
+use super::backend::{DeviceId, Progress, Raw, Request, Resource};
+use super::host::EventRecord;
+use super::work::WorkLabel;
 use super::{EventFlags, Stream, StreamFlags};
 use crate::error::{Result, failure};
 use crate::sync::{Mutex, lock, thread};
@@ -24,33 +24,33 @@ pub(super) const EVENT_LIMIT: usize = 1 << 20;
 
 pub(super) struct Threads {
     pub epoch: Instant,
-    lanes: Mutex<Lanes>,
+    lanes: Mutex<Table>,
     /// Streams that were destroyed from a stream's thread, which must not wait for one.
-    leaving: Mutex<Vec<Worker>>,
+    leaving: Mutex<Vec<WorkerThread>>,
 }
 
 impl Threads {
     pub fn new() -> Self {
-        Self { epoch: Instant::now(), lanes: Mutex::new(Lanes::new()), leaving: Mutex::default() }
+        Self { epoch: Instant::now(), lanes: Mutex::new(Table::new()), leaving: Mutex::default() }
     }
 
     /// The thread works for `device`.
-    pub fn create_stream(&self, device: Identity, flags: StreamFlags) -> Result<Raw> {
+    pub fn create_stream(&self, device: DeviceId, flags: StreamFlags) -> Result<Raw> {
         self.join_finished();
-        let lane = Arc::new(Lane::new(flags, self.epoch));
+        let lane = Arc::new(Worker::new(flags, self.epoch));
         let own = Arc::clone(&lane);
         let thread = thread::Builder::new()
             .name("anabranch".to_owned())
-            .spawn(move || device.employ(|| own.work()))
+            .spawn(move || device.enter(|| own.work()))
             .map_err(|cause| failure!(Device, "no thread for a stream: {cause}"))?;
         lane.wait_for_start();
-        let added = lock(&self.lanes).add_stream(Worker { lane, thread });
+        let added = lock(&self.lanes).add_stream(WorkerThread { lane, thread });
         added.or_else(|worker| {
             self.dismiss(device, worker).and(Err(failure!(Device, "out of memory for a stream")))
         })
     }
 
-    pub fn destroy_stream(&self, device: Identity, stream: Raw) -> Result<()> {
+    pub fn destroy_stream(&self, device: DeviceId, stream: Raw) -> Result<()> {
         let worker = lock(&self.lanes).remove_stream(stream)?;
         self.dismiss(device, worker)
     }
@@ -69,13 +69,13 @@ impl Threads {
     }
 
     /// Leaves the request to the stream's thread.
-    pub fn submit(&self, stream: Raw, label: Label, request: Request) -> Result<()> {
-        lock(&self.lanes).submit(stream, label, request, |lane, task| lane.push(Job::Task(task)))
+    pub fn submit(&self, stream: Raw, label: WorkLabel, request: Request) -> Result<()> {
+        lock(&self.lanes).submit(stream, label, request, |lane, task| lane.push_task(task))
     }
 
     /// As [`submit`](Self::submit), but what takes no time is done here and now if the thread has nothing left.
-    pub fn pass_through(&self, stream: Raw, label: Label, request: Request) -> Result<()> {
-        lock(&self.lanes).submit(stream, label, request, Lane::run_or_push)
+    pub fn pass_through(&self, stream: Raw, label: WorkLabel, request: Request) -> Result<()> {
+        lock(&self.lanes).submit(stream, label, request, Worker::run_or_push)
     }
 
     pub fn progress(&self, goal: Resource, deadline: Option<Instant>) -> Result<Progress> {
@@ -89,7 +89,7 @@ impl Threads {
         }
     }
 
-    pub fn latest_record(&self, event: Raw) -> Result<Arc<Mark>> {
+    pub fn latest_record(&self, event: Raw) -> Result<Arc<EventRecord>> {
         lock(&self.lanes).latest_record(event)
     }
 
@@ -98,18 +98,18 @@ impl Threads {
         Ok(times.map(|(start, end)| end.saturating_sub(start)))
     }
 
-    pub fn lane(&self, stream: Raw) -> Result<Arc<Lane>> {
+    pub fn lane(&self, stream: Raw) -> Result<Arc<Worker>> {
         lock(&self.lanes).lane(stream)
     }
 
-    pub fn lanes_of(&self, streams: &[Stream]) -> Result<Vec<Arc<Lane>>> {
+    pub fn workers_of(&self, streams: &[Stream]) -> Result<Vec<Arc<Worker>>> {
         streams.iter().map(|stream| self.lane(stream.raw()?)).collect()
     }
 
-    fn dismiss(&self, device: Identity, Worker { lane, thread }: Worker) -> Result<()> {
+    fn dismiss(&self, device: DeviceId, WorkerThread { lane, thread }: WorkerThread) -> Result<()> {
         lane.close();
-        if device.is_employer() {
-            lock(&self.leaving).push(Worker { lane, thread });
+        if device.is_current() {
+            lock(&self.leaving).push(WorkerThread { lane, thread });
             return Ok(());
         }
         _ = thread.join();

@@ -7,9 +7,9 @@ use anabranch_core::{
     TracePoint,
 };
 
-use super::lane::{Job, Lane, Replayable};
-use crate::device::backend::{Identity, Launch};
-use crate::device::hosted::Poisoner;
+use super::worker::{Replayable, Worker};
+use crate::device::backend::{DeviceId, Launch, allow_reentry};
+use crate::device::host::Poisoner;
 use crate::error::{Error, Result, catching_panics};
 use crate::lower::Status;
 use crate::plan::Plan;
@@ -18,7 +18,7 @@ use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::sync::{Mutex, lock};
 
 /// A plan's code, on the buffers of one launch.
-pub(in crate::device) trait Kernels: Send + Sync + 'static {
+pub(in crate::device) trait KernelLauncher: Send + Sync + 'static {
     fn plan(&self) -> &Arc<Plan>;
     fn status(&self) -> &Status;
 
@@ -62,12 +62,12 @@ struct Shared<K> {
 pub(in crate::device) struct Replayer<K> {
     shared: Arc<Shared<K>>,
     /// Those of streams 1 and up.
-    lanes: Vec<Arc<Lane>>,
-    device: Identity,
+    lanes: Vec<Arc<Worker>>,
+    device: DeviceId,
 }
 
-impl<K: Kernels> Replayer<K> {
-    pub fn new(kernels: K, lanes: Vec<Arc<Lane>>, device: Identity) -> Self {
+impl<K: KernelLauncher> Replayer<K> {
+    pub fn new(kernels: K, lanes: Vec<Arc<Worker>>, device: DeviceId) -> Self {
         let shared = Arc::new(Shared {
             flags: (0..kernels.plan().events()).map(|_| Flag::new()).collect(),
             kernels,
@@ -89,7 +89,7 @@ impl<K: Kernels> Replayer<K> {
     ///
     /// # Safety
     ///
-    /// The kernels' buffers stay borrowed until this returns, and the state is as for `Loaded::run`.
+    /// The kernels' buffers stay borrowed until this returns, and the state is as for `PlanRunner::run`.
     pub unsafe fn run(&mut self, launch: Launch) -> Result<u32> {
         // SAFETY: the conditions are the same.
         unsafe { self.run_on(usize::MAX, launch) }
@@ -104,9 +104,9 @@ impl<K: Kernels> Replayer<K> {
         let (shared, shuffle) = (&self.shared, launch.shuffle);
         shared.controls.load(&shared.kernels.plan().verified(), &shared.flags, launch.steps);
         *lock(&shared.launch) = launch;
-        let outcome = self.device.employ(|| {
-            shuffle.map_or_else(|| self.run_concurrently(threads), |seed| self.run_shuffled(seed))
-        });
+        let outcome = self
+            .device
+            .enter(|| shuffle.map_or_else(|| self.run_concurrently(threads), |seed| self.run_shuffled(seed)));
         let ended = std::mem::take(&mut *lock(&shared.launch));
         drop(ended);
         outcome.map(|()| shared.controls.limit())
@@ -117,7 +117,7 @@ impl<K: Kernels> Replayer<K> {
         shared.threads.store(threads, Ordering::Relaxed);
         shared.working.store(threads, Ordering::Relaxed);
         for (lane, stream) in self.lanes.iter().zip(1..threads as u32) {
-            lane.push(Job::Replay(Arc::clone(shared) as _, StreamId::new(stream)));
+            lane.push_replay(Arc::clone(shared) as _, StreamId::new(stream));
         }
         shared.run_stream(StreamId::new(0));
         shared.signal.wait_until(|| shared.working.load(Ordering::Acquire) == 0);
@@ -147,7 +147,7 @@ impl<K: Kernels> Replayer<K> {
     }
 }
 
-impl<K: Kernels> Shared<K> {
+impl<K: KernelLauncher> Shared<K> {
     fn cursor(&self, stream: StreamId) -> Cursor<'_> {
         let cursor = Cursor::new(&self.kernels.plan().verified(), stream, &self.flags, &self.controls);
         cursor.expect("there is a flag for each event")
@@ -201,7 +201,7 @@ impl<K: Kernels> Shared<K> {
     }
 }
 
-impl<K: Kernels> Replayable for Shared<K> {
+impl<K: KernelLauncher> Replayable for Shared<K> {
     /// Even a bug of ours must not unwind: the caller's thread would end its borrows while the others still use
     /// them, and any other would leave the caller waiting.
     fn run_stream(&self, stream: StreamId) {
@@ -224,7 +224,7 @@ struct Launcher<'a, K> {
     poisoner: Option<Poisoner>,
 }
 
-impl<K: Kernels> Launcher<'_, K> {
+impl<K: KernelLauncher> Launcher<'_, K> {
     /// Runs the launches that come next in one go, unless they are to be traced or may have to wait for a copy.
     fn hurry(&self, cursor: &mut Cursor<'_>) -> Result<()> {
         if self.launch.before_update.is_some() || self.launch.tracer.is_some() {
@@ -235,14 +235,14 @@ impl<K: Kernels> Launcher<'_, K> {
     }
 }
 
-impl<K: Kernels> Driver for Launcher<'_, K> {
+impl<K: KernelLauncher> Driver for Launcher<'_, K> {
     type Error = Error;
 
     #[inline]
     fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
         let (kernels, plan) = (&self.shared.kernels, self.shared.kernels.plan());
         if let Some(copied) = self.launch.before_update.take_if(|_| plan.updates_state(kernel)) {
-            Identity::excused(|| copied.outlast(None))?;
+            allow_reentry(|| copied.wait_ignoring_failure(None))?;
         }
         let start = self.launch.tracer.as_ref().map(|tracer| (tracer, tracer.epoch.elapsed()));
         // SAFETY: the caller of `Replayer::run` holds the buffers until every stream has stopped (1). Each stream has

@@ -11,7 +11,7 @@ use crate::device::acl::driver::{
     ACL_BOOL, ALIGNMENT, ALLOW_DOWN_PRECISION, Call, Card, Element, KEEP_DTYPE, Place,
 };
 use crate::device::acl::operation::Operation;
-use crate::device::backend::Tuning;
+use crate::device::backend::BackendOptions;
 use crate::error::{Error, Result, unsupported};
 use crate::lower::{BufferSource, Closure, KernelOp, LoweredKernel, LoweredProgram, Port};
 use crate::targets::{Lowered, TargetKernel};
@@ -31,7 +31,7 @@ pub(super) struct Emitter<'a> {
     /// See [`Card::saturates`].
     pub saturates: bool,
     pub is_training: bool,
-    tuning: Tuning,
+    tuning: BackendOptions,
     state: RefCell<State>,
 }
 
@@ -54,7 +54,7 @@ fn all_of(place: &Place) -> Region {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(card: &'a Arc<Card>, tuning: Tuning, is_training: bool) -> Self {
+    pub fn new(card: &'a Arc<Card>, tuning: BackendOptions, is_training: bool) -> Self {
         let (places, literals, node, refusals, failure) = Default::default();
         let code = LoweredProgram::new(ALIGNMENT, WAIT_COST);
         Self {

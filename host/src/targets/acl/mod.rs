@@ -16,7 +16,7 @@ use emit::Emitter;
 use term::Term;
 
 use crate::device::acl::driver::Card;
-use crate::device::backend::Tuning;
+use crate::device::backend::BackendOptions;
 use crate::error::Result;
 use crate::ir::{CustomKernel, Function, Instruction, Op, Program, Value};
 use crate::lower::{BufferSource, Closure, KernelOp};
@@ -49,7 +49,7 @@ impl Kernel {
 }
 
 #[derive(Clone)]
-pub(crate) struct Target(pub Arc<Card>, pub Tuning);
+pub(crate) struct Target(pub Arc<Card>, pub BackendOptions);
 
 impl Target {
     pub fn lower(&self, program: &Program) -> Result<super::Lowered> {
@@ -57,7 +57,7 @@ impl Target {
     }
 }
 
-fn lower(program: &Program, card: &Arc<Card>, tuning: Tuning) -> Result<super::Lowered> {
+fn lower(program: &Program, card: &Arc<Card>, tuning: BackendOptions) -> Result<super::Lowered> {
     let out = &Emitter::new(card, tuning, program.backward_end.is_some());
     let input = |(name, value): &(String, Value)| {
         out.work_on(name);

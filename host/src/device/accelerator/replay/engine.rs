@@ -10,12 +10,12 @@ use super::Native;
 use super::constants::Constant;
 use super::packing::{Packing, rows_of};
 use crate::compile::LinkedPlan;
-use crate::device::accelerator::foreign::launch_in_context;
-use crate::device::accelerator::queue::Queue;
-use crate::device::accelerator::{Accelerator, Foreign, Pinned, Runtime, Stream};
-use crate::device::backend::Tuning;
-use crate::device::hosted::POISON;
-use crate::device::threads::Kernels;
+use crate::device::accelerator::eager::EagerStream;
+use crate::device::accelerator::external::launch_in_context;
+use crate::device::accelerator::{Accelerator, ExternalKernel, Pinned, Runtime, Stream};
+use crate::device::backend::BackendOptions;
+use crate::device::host::POISON;
+use crate::device::threads::KernelLauncher;
 use crate::error::{Context, Result, catching_panics, ensure};
 use crate::lower::{BufferSource, Closure, KernelOp, Status};
 use crate::plan::Plan;
@@ -39,7 +39,7 @@ pub(in crate::device) struct Engine {
 }
 
 struct PlanStream {
-    queue: Arc<Queue>,
+    queue: Arc<EagerStream>,
     /// For the operands of the host's kernels. It is allocated by the first.
     staging: Mutex<Option<Pinned>>,
 }
@@ -48,9 +48,9 @@ impl Engine {
     /// There is a queue for each of the plan's streams, and at least one.
     pub(super) fn new(
         device: &Accelerator,
-        queues: Vec<Arc<Queue>>,
+        queues: Vec<Arc<EagerStream>>,
         code: LinkedPlan,
-        tuning: Tuning,
+        tuning: BackendOptions,
     ) -> Result<Self> {
         let plan = Arc::clone(&code.plan);
         let (runtime, mut packings) = (Arc::clone(device.runtime()), HashMap::new());
@@ -167,8 +167,8 @@ impl Engine {
     }
 
     /// Waits for the stream, and fails if any kernel has met a bad value.
-    fn settle(&self, stream: &Stream, queued: Result<()>) -> Result<()> {
-        stream.settle(queued).and_then(|()| self.native.fault(&self.plan).map_or(Ok(()), Err))
+    fn sync_then(&self, stream: &Stream, queued: Result<()>) -> Result<()> {
+        stream.sync_then(queued).and_then(|()| self.native.fault(&self.plan).map_or(Ok(()), Err))
     }
 
     /// # Safety
@@ -187,23 +187,23 @@ impl Engine {
             // SAFETY: the caller lends the buffer, and the block is locked until the copy is over.
             unsafe { stream.download(self.address(own), block, at, rows_of(own)) }
         });
-        self.settle(stream, fetched)?;
+        self.sync_then(stream, fetched)?;
         // SAFETY: the block is locked, and the copies into it are over.
         unsafe { packing.run(&self.code, &self.status, block, 0) }?;
         let stored = parts.filter(|(own, _)| own.is_write()).try_for_each(|(own, at)| {
             // SAFETY: as for the copies the other way.
             unsafe { stream.upload(block, at, self.address(own), rows_of(own)) }
         });
-        stream.settle(stored)
+        stream.sync_then(stored)
     }
 }
 
-fn foreign(plan: &LinkedPlan, kernel: KernelId) -> Option<&Foreign> {
+fn foreign(plan: &LinkedPlan, kernel: KernelId) -> Option<&ExternalKernel> {
     if let Closure::Native(native) = plan.closure(kernel)? { native.downcast_ref() } else { None }
 }
 
 /// Stream replay. The threads carry the events, so a stream's kernels must be over before it records one.
-impl Kernels for Arc<Engine> {
+impl KernelLauncher for Arc<Engine> {
     fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
@@ -219,7 +219,7 @@ impl Kernels for Arc<Engine> {
             match self.packings.get(&kernel) {
                 Some(packing) => self.run_on_host(stream, packing),
                 None if self.followed.contains(&kernel) && !must_end => self.issue(target, stream, kernel),
-                None => self.settle(target, self.issue(target, stream, kernel)),
+                None => self.sync_then(target, self.issue(target, stream, kernel)),
             }
         })
     }

@@ -13,7 +13,7 @@ use anabranch_core::{KernelId, KernelRole, StreamId};
 use super::ring::{Contents, Ring};
 use super::{Captured, Engine};
 use crate::device::accelerator::{Pinned, Stream};
-use crate::device::threads::{Job, Lane, Replayable};
+use crate::device::threads::{Replayable, Worker};
 use crate::error::{Error, Result, catching_panics};
 use crate::signal::poll_until;
 use crate::sync::{Mutex, lock};
@@ -86,7 +86,7 @@ impl Feed {
     pub(super) unsafe fn run(
         self: &Arc<Self>,
         graph: &mut dyn Captured,
-        fetcher: &Lane,
+        fetcher: &Worker,
         limit: u32,
     ) -> Result<u32> {
         let (steps, stream) = (self.steps(), self.engine.stream(StreamId::new(0)));
@@ -96,7 +96,7 @@ impl Feed {
         steps.room.store(if self.results.is_some() { self.slots } else { limit }, Release);
         graph.rewind();
         if self.batches.is_some() {
-            fetcher.push(Job::Replay(Arc::clone(self) as _, StreamId::new(0)));
+            fetcher.push_replay(Arc::clone(self) as _, StreamId::new(0));
         }
         // SAFETY: the stream is waited for below, which not even a panic can skip.
         let outcome = catching_panics(|| unsafe { self.pump(graph, stream) });
@@ -106,7 +106,7 @@ impl Feed {
         }
         fetcher.sync(None);
         let fetch_failure = lock(&self.fetch_failure).take();
-        stream.settle(outcome).and_then(|steps| fetch_failure.map_or(Ok(steps), Err))
+        stream.sync_then(outcome).and_then(|steps| fetch_failure.map_or(Ok(steps), Err))
     }
 
     /// # Safety

@@ -23,9 +23,9 @@ pub(in crate::device) use ring::Ring;
 use super::Accelerator;
 use crate::compile::LinkedPlan;
 use crate::device::LoopForm;
-use crate::device::backend::{Buffers, Identity, Launch, Loaded, Ports, Tuning};
+use crate::device::backend::{BackendOptions, Buffers, DeviceId, Launch, PlanRunner, Ports};
 use crate::device::reservation::Reservation;
-use crate::device::threads::{Lane, Replayer};
+use crate::device::threads::{Replayer, Worker};
 use crate::error::{Result, catching_panics};
 
 pub(super) struct LoadedPlan {
@@ -41,8 +41,8 @@ pub(super) struct LoadedPlan {
     /// Whether it ran as a graph.
     was_graph: bool,
     /// The thread of stream 0, whose part in a stream replay the caller takes.
-    fetcher: Arc<Lane>,
-    device: Identity,
+    fetcher: Arc<Worker>,
+    device: DeviceId,
 }
 
 impl LoadedPlan {
@@ -50,7 +50,7 @@ impl LoadedPlan {
         owner: &Accelerator,
         reservation: &mut Reservation,
         linked: LinkedPlan,
-        tuning: Tuning,
+        tuning: BackendOptions,
     ) -> Result<Self> {
         let count = linked.plan.streams().max(1);
         let streams = reservation.reserve(count, count)?;
@@ -60,7 +60,7 @@ impl LoadedPlan {
         let (forms, obstacle) = engine
             .obstacle()
             .map_or_else(|| engine.native.forms(&engine.plan), |why| (Vec::new(), Some(why)));
-        let (mut lanes, device) = (owner.threads.lanes_of(streams)?, Identity::of(owner));
+        let (mut lanes, device) = (owner.threads.workers_of(streams)?, DeviceId::of(owner));
         Ok(Self {
             feed: if forms.is_empty() { None } else { Feed::new(&engine)? },
             graphs: Graphs::new(forms, obstacle),
@@ -77,7 +77,7 @@ impl LoadedPlan {
 
     /// # Safety
     ///
-    /// As for [`Loaded::run`], and the streams are idle. If this fails, the caller waits for them.
+    /// As for [`PlanRunner::run`], and the streams are idle. If this fails, the caller waits for them.
     unsafe fn launch(
         &mut self,
         mut ports: Ports<'_, '_>,
@@ -119,7 +119,7 @@ impl LoadedPlan {
         self.was_graph = graph.is_some();
         let steps = if let Some(graph) = graph {
             // A wait for an event from outside cannot be a node of a loop, so it holds the whole graph.
-            launch.before_update.as_ref().map(|copied| copied.outlast(None)).transpose()?;
+            launch.before_update.as_ref().map(|copied| copied.wait_ignoring_failure(None)).transpose()?;
             let steps = if engine.plan.is_loop() { launch.steps } else { 1 };
             // SAFETY: the graph was captured for these very addresses, which are borrowed until the streams are idle.
             unsafe {
@@ -143,13 +143,13 @@ impl LoadedPlan {
     }
 }
 
-impl Loaded for LoadedPlan {
+impl PlanRunner for LoadedPlan {
     unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32> {
-        self.device.check_caller()?;
+        self.device.check_no_reentry()?;
         // SAFETY: the caller vouches for the state. A launch that succeeds leaves the streams idle, and one that fails
         // or panics is waited for here.
         let outcome = catching_panics(|| unsafe { self.launch(ports, buffers, launch) });
-        outcome.inspect_err(|_| self.engine.streams().for_each(|stream| _ = stream.settle(Ok(()))))
+        outcome.inspect_err(|_| self.engine.streams().for_each(|stream| _ = stream.sync_then(Ok(()))))
     }
 
     fn fetched(&self, step: u32) -> Option<Vec<Vec<u8>>> {

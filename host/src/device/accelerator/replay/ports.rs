@@ -33,7 +33,7 @@ impl HostPorts {
         let (outputs, len) = lay_out(&engine.code.outputs, first_output);
         let (device, pinned) = (Allocation::new(&engine.runtime, len)?, Pinned::new(&engine.runtime, len)?);
         // SAFETY: the memory is new, and is held until the work is over.
-        stream.settle(unsafe { stream.fill(device.address, 0, len) })?;
+        stream.sync_then(unsafe { stream.fill(device.address, 0, len) })?;
         Ok(Self { device, pinned, inputs, outputs, first_output })
     }
 
@@ -72,7 +72,7 @@ impl HostPorts {
         let (source, rows) =
             (self.device.address + self.first_output as u64, Rows::flat(self.pinned.len - self.first_output));
         // SAFETY: both sides are ours, and are held until the copy is over.
-        stream.settle(unsafe { stream.download(source, &self.pinned, self.first_output, rows) })?;
+        stream.sync_then(unsafe { stream.download(source, &self.pinned, self.first_output, rows) })?;
         for range in &self.outputs {
             let output = outputs.next().unwrap_or_default();
             ensure!(output.len() == range.len(), "an output takes {} bytes", range.len());

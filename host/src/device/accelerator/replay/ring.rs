@@ -105,6 +105,6 @@ impl Ring {
         let Some((mirror, stream)) = &self.mirror else { return Ok(()) };
         let (target, rows) = (mirror.address + offset as u64, Rows::flat(self.slot_bytes));
         // SAFETY: the slot is ours on both sides until the copy is over.
-        stream.settle(unsafe { stream.upload(&self.pinned, offset, target, rows) })
+        stream.sync_then(unsafe { stream.upload(&self.pinned, offset, target, rows) })
     }
 }

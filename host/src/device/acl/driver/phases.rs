@@ -98,7 +98,7 @@ impl Call {
             let workspace_bytes = executor.workspace_bytes;
             let workspace = Allocation::new(&runtime, workspace_bytes as usize)?;
             // SAFETY: the memory is this call's own, and is kept until the stream has settled.
-            stream.settle(unsafe {
+            stream.sync_then(unsafe {
                 stream
                     .fill(operands.address, 0, bytes as usize)
                     .and_then(|()| executor.queue(&stream, workspace.address))

@@ -19,7 +19,7 @@ use super::operation::Operation;
 use crate::compile::CompiledPlan;
 use crate::device::LoopForm;
 use crate::device::accelerator::{Captured, Engine, Feed, Native, RingNeeds, Stream};
-use crate::device::backend::Tuning;
+use crate::device::backend::BackendOptions;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::targets::acl::Kernel;
@@ -34,7 +34,7 @@ pub(super) struct Kernels {
 }
 
 impl Kernels {
-    pub fn new(card: &Arc<Card>, code: &CompiledPlan, tuning: Tuning) -> Result<Self> {
+    pub fn new(card: &Arc<Card>, code: &CompiledPlan, tuning: BackendOptions) -> Result<Self> {
         let reports = Arc::new(Reports::new(&(Arc::clone(card) as _), code)?);
         Ok(Self { card: Arc::clone(card), reports, wants_switch: tuning.uses_device_loop.unwrap_or(false) })
     }

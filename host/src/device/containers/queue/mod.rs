@@ -1,7 +1,7 @@
 //! Items in order, in device memory.
 
 mod ring;
-mod spare;
+mod swap;
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use anabranch_core::{Handle, QueueError};
 use ring::{End, Slot, State, producer_failed};
-pub(crate) use spare::Spare;
+pub(crate) use swap::SwapBuffer;
 
+use super::order::AccessOrder;
 use super::registry::Registration;
-use super::turns::Turns;
 use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{BoxedError, Error, Result, ensure};
 use crate::signal::deadline_after;
@@ -114,7 +114,7 @@ impl TensorQueue {
 
     /// Removes the oldest item, and copies it to the host.
     pub fn pop_to_host(&self, timeout: impl Into<Option<Duration>>) -> Result<Vec<Tensor>> {
-        self.on_host(End::Head, timeout.into(), |slot| slot.iter().map(DeviceTensor::snapshot).collect())
+        self.on_host(End::Head, timeout.into(), |slot| slot.iter().map(DeviceTensor::copy_to_host).collect())
     }
 
     /// Appends a break, such as the end of an epoch. It takes an item's place; the one taker who meets it gets
@@ -226,7 +226,7 @@ impl TensorQueue {
 }
 
 fn empty_slot(device: &Device, types: &[TensorType]) -> Result<Slot> {
-    Ok(Slot { tensors: allocate(device, types)?, turns: Turns::new(device)?, is_break: false })
+    Ok(Slot { tensors: allocate(device, types)?, turns: AccessOrder::new(device)?, is_break: false })
 }
 
 fn allocate(device: &Device, types: &[TensorType]) -> Result<Vec<DeviceTensor>> {

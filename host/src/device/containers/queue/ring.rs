@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anabranch_core::QueueError;
 
 use super::TensorQueue;
-use crate::device::containers::turns::{Turn, Turns};
+use crate::device::containers::order::{AccessKind, AccessOrder};
 use crate::device::{DeviceTensor, Stream, Work};
 use crate::error::{Error, ErrorKind, Result, failure};
 use crate::signal::deadline_after;
@@ -14,7 +14,7 @@ use crate::sync::{MutexGuard, lock, unpoisoned};
 
 pub(super) struct Slot {
     pub tensors: Vec<DeviceTensor>,
-    pub turns: Turns,
+    pub turns: AccessOrder,
     /// Whether it holds no item, but ends the data for one taker.
     pub is_break: bool,
 }
@@ -166,13 +166,13 @@ impl TensorQueue {
         let queued = match end {
             End::Tail => turns.take(
                 stream,
-                Turn::Replace,
+                AccessKind::Replace,
                 "a queue's put",
                 pairs.map(|(&given, own)| Work::join([Some(given)], own)),
             ),
             End::Head => turns.take(
                 stream,
-                Turn::Read,
+                AccessKind::Read,
                 "a queue's get",
                 pairs.map(|(given, own)| Work::join([Some(own)], given)),
             ),
@@ -185,7 +185,7 @@ impl TensorQueue {
             state.advance(end);
         }
         self.wake(state);
-        stream.breathe();
+        stream.yield_now();
         Ok(())
     }
 
@@ -215,7 +215,7 @@ impl TensorQueue {
             }
             let turns = slot.turns.clone();
             drop(state);
-            let spoilt = turns.outlast(time_left(deadline))?;
+            let spoilt = turns.wait_ignoring_failure(time_left(deadline))?;
             outlasted = Some((turns, spoilt));
         }
     }

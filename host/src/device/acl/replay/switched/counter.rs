@@ -85,7 +85,7 @@ impl Counter {
         let stream = feed.engine.stream(anabranch_core::StreamId::new(0));
         let rows = Rows::flat(slots * 8);
         // SAFETY: both sides are new, and are held until the copy is over.
-        stream.settle(unsafe { stream.upload(&pinned, LANES * RANGE_BYTES, numbers.address, rows) })?;
+        stream.sync_then(unsafe { stream.upload(&pinned, LANES * RANGE_BYTES, numbers.address, rows) })?;
         Ok(Self {
             range,
             pinned,

@@ -4,18 +4,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::foreign::launch_in_context;
+use super::external::launch_in_context;
 use super::transfer::{LARGEST_BLOCK, Transfers};
 use super::{Event, Pinned, Rows, Stream};
 use crate::device::StreamFlags;
 use crate::device::tensor::Claim;
-use crate::device::work::{Body, Kernel, Launcher, Work};
+use crate::device::work::{Kernel, NativeLaunch, Work, WorkKind};
 use crate::error::{Error, Result, catching_panics};
 use crate::signal::poll_until;
 use crate::sync::{Mutex, lock, thread};
 use crate::tensor::{AlignedBytes, View, ViewMut};
 
-pub(super) struct Queue {
+pub(super) struct EagerStream {
     pub stream: Stream,
     transfers: Arc<Transfers>,
     /// Whether a host that waits keeps its core.
@@ -28,14 +28,14 @@ pub(super) struct Queue {
 struct Held {
     claims: Vec<Claim>,
     block: Option<Pinned>,
-    kernel: Option<Launcher>,
+    kernel: Option<NativeLaunch>,
 }
 
 fn driver_calls(is_instant: bool, calls: impl FnOnce(Option<&Error>) -> Result<()> + Send + 'static) -> Work {
-    Work::new(&[], &[], Body::Driver { is_instant, calls: Box::new(calls) })
+    Work::new(&[], &[], WorkKind::Driver { is_instant, calls: Box::new(calls) })
 }
 
-impl Queue {
+impl EagerStream {
     pub fn new(transfers: &Arc<Transfers>, priority: i32, flags: StreamFlags) -> Result<Self> {
         let (stream, spins) =
             (Stream::with(&transfers.runtime, priority, flags)?, flags.contains(StreamFlags::FAST_SYNC));
@@ -45,18 +45,18 @@ impl Queue {
     /// The same work, as calls of the driver.
     pub fn translate(self: Arc<Self>, Work { reads, writes, body }: Work) -> Work {
         let is_instant = match &body {
-            Body::Upload(source) => source.bytes().len() <= LARGEST_BLOCK,
-            Body::Native { is_instant, .. } => *is_instant,
-            body => matches!(body, Body::Join(_)),
+            WorkKind::Upload(source) => source.bytes().len() <= LARGEST_BLOCK,
+            WorkKind::Native { is_instant, .. } => *is_instant,
+            body => matches!(body, WorkKind::Join(_)),
         };
         driver_calls(is_instant, move |failure| match body {
-            Body::Callback(callback) => {
+            WorkKind::Callback(callback) => {
                 let finished = self.stream.await_callback().and(self.finish());
                 callback(failure.cloned().map_or(finished.clone(), Err));
                 finished
             }
             _ if failure.is_some() => Ok(()),
-            body if is_instant || matches!(body, Body::Native { .. }) => {
+            body if is_instant || matches!(body, WorkKind::Native { .. }) => {
                 self.issue(Work { reads, writes, body })
             }
             body => self.finish().and_then(|()| perform_on_host(Work { reads, writes, body })),
@@ -77,7 +77,7 @@ impl Queue {
     /// Waits for what has been issued, and returns whether that was done in time.
     pub fn wait_until(&self, deadline: Option<Instant>) -> Result<bool> {
         let is_done = match deadline {
-            None if self.spins => self.stream.settle(Ok(true)),
+            None if self.spins => self.stream.sync_then(Ok(true)),
             _ => poll_until(deadline, || self.stream.is_done()),
         };
         self.retire();
@@ -113,7 +113,7 @@ impl Queue {
         let mut in_flight = lock(&self.in_flight);
         match issued.and_then(|()| self.stream.record(&end)) {
             Ok(()) => in_flight.push_back((end, held)),
-            failed => return self.stream.settle(failed),
+            failed => return self.stream.sync_then(failed),
         }
         Ok(())
     }
@@ -123,20 +123,20 @@ impl Queue {
     /// The claims, and whatever this leaves in `held`, are kept until the work is over.
     unsafe fn queue_calls(
         &self,
-        body: Body,
+        body: WorkKind,
         reads: &[Claim],
         writes: &[Claim],
         held: &mut Held,
     ) -> Result<()> {
         match body {
-            Body::Upload(source) => {
+            WorkKind::Upload(source) => {
                 let (block, target) =
                     (held.block.insert(self.transfers.block_of(source.bytes())?), writes[0].tensor());
                 let rows = Rows::flat(target.ty().bytes());
                 // SAFETY: the rows are the target's, and the caller keeps it and the block.
                 unsafe { self.stream.upload(block, 0, target.address_to_overwrite(), rows) }
             }
-            Body::Join(is_copied) => {
+            WorkKind::Join(is_copied) => {
                 let (target, mut sources) = (writes[0].tensor(), reads.iter().map(Claim::tensor));
                 let bytes = target.ty().bytes() / is_copied.len().max(1);
                 let parts = (target.address_to_overwrite()..).step_by(bytes.max(1));
@@ -152,7 +152,7 @@ impl Queue {
                     }
                 })
             }
-            Body::Native { launch, .. } => {
+            WorkKind::Native { launch, .. } => {
                 let addresses = reads.iter().chain(writes).map(|claim| claim.tensor().address_to_use());
                 let (addresses, launch) =
                     (addresses.collect::<Result<Vec<_>>>()?, held.kernel.insert(launch));
@@ -164,7 +164,7 @@ impl Queue {
     }
 }
 
-impl Drop for Queue {
+impl Drop for EagerStream {
     fn drop(&mut self) {
         _ = self.finish();
     }
@@ -173,12 +173,12 @@ impl Drop for Queue {
 /// The stream is idle meanwhile.
 fn perform_on_host(Work { reads, writes, body }: Work) -> Result<()> {
     match body {
-        Body::Upload(source) => writes[0].tensor().fill(source.bytes())?,
-        Body::Download(receive) => {
-            receive(reads.iter().map(|claim| claim.tensor().snapshot()).collect::<Result<_>>()?)
+        WorkKind::Upload(source) => writes[0].tensor().fill(source.bytes())?,
+        WorkKind::Download(receive) => {
+            receive(reads.iter().map(|claim| claim.tensor().copy_to_host()).collect::<Result<_>>()?)
         }
-        Body::Pause(duration) => thread::sleep(duration),
-        Body::Kernel(kernel) => run_on_copies(kernel, &reads, &writes)?,
+        WorkKind::Pause(duration) => thread::sleep(duration),
+        WorkKind::Kernel(kernel) => run_on_copies(kernel, &reads, &writes)?,
         _ => unreachable!("no other work is left to the host"),
     }
     Ok(())

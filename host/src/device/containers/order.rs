@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 ///
 /// A stream that reads what a failed stream was to write fails too. No other failure spreads.
 #[derive(Clone)]
-pub(super) struct Turns {
+pub(super) struct AccessOrder {
     /// The last write, then the last read.
     events: Arc<[Event; 2]>,
     /// Whether each may still be to come.
@@ -20,7 +20,7 @@ pub(super) struct Turns {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Turn {
+pub(super) enum AccessKind {
     Read,
     /// A write that leaves some of the old contents.
     Update,
@@ -28,7 +28,7 @@ pub(super) enum Turn {
     Replace,
 }
 
-impl Turns {
+impl AccessOrder {
     pub fn new(device: &Device) -> Result<Self> {
         let events = Arc::new([device.create_held_event()?, device.create_held_event()?]);
         Ok(Self { events, is_pending: [false; 2], count: 0 })
@@ -39,11 +39,11 @@ impl Turns {
     pub fn take(
         &mut self,
         stream: &Stream,
-        turn: Turn,
+        turn: AccessKind,
         what: &'static str,
         copies: impl IntoIterator<Item = Work>,
     ) -> Result<()> {
-        for (last, shares_failure) in [turn != Turn::Replace, false].into_iter().enumerate() {
+        for (last, shares_failure) in [turn != AccessKind::Replace, false].into_iter().enumerate() {
             if self.is_pending[last] {
                 stream.queue_wait(&self.events[last], shares_failure)?;
             }
@@ -51,7 +51,7 @@ impl Turns {
         for copy in copies {
             stream.queue_copy(what, copy)?;
         }
-        let last = usize::from(turn == Turn::Read);
+        let last = usize::from(turn == AccessKind::Read);
         stream.queue_record(&self.events[last])?;
         self.is_pending[last] = true;
         self.count += 1;
@@ -65,9 +65,10 @@ impl Turns {
 
     /// Waits for the uses so far, and returns the failure that spoilt the last write. Call it on a clone, with
     /// no lock held, and pass that to [`settle`](Self::settle).
-    pub fn outlast(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
-        let outlast =
-            |last: usize| if self.is_pending[last] { self.events[last].outlast(timeout) } else { Ok(None) };
+    pub fn wait_ignoring_failure(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
+        let outlast = |last: usize| {
+            if self.is_pending[last] { self.events[last].wait_ignoring_failure(timeout) } else { Ok(None) }
+        };
         outlast(1)?;
         outlast(0)
     }

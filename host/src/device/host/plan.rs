@@ -15,7 +15,7 @@ use crate::plan::Plan;
 use crate::targets::{TargetKernel, cpu};
 use crate::tensor::Tensor;
 
-pub(in crate::device) struct Memory {
+pub(in crate::device) struct HostPlan {
     linked: LinkedPlan,
     /// What the constants' addresses point into.
     _constants: Vec<Tensor>,
@@ -26,7 +26,7 @@ pub(in crate::device) struct Memory {
     pub status: Status,
 }
 
-/// Checks what [`Memory::launch`] takes for granted of each kernel.
+/// Checks what [`HostPlan::launch`] takes for granted of each kernel.
 fn check_kernels(linked: &LinkedPlan) -> Result<()> {
     let graph = linked.plan.verified().graph();
     for kernel in linked.kernels() {
@@ -45,7 +45,7 @@ fn check_kernels(linked: &LinkedPlan) -> Result<()> {
     Ok(())
 }
 
-impl Memory {
+impl HostPlan {
     pub fn new(linked: LinkedPlan) -> Result<Self> {
         check_kernels(&linked)?;
         let (mut addresses, mut constants) = (Vec::with_capacity(linked.buffers().len()), Vec::new());

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Locks;
+use super::TensorLocks;
 use crate::device::backend::Progress;
-use crate::device::work::{Body, Label, Work};
+use crate::device::work::{Work, WorkKind, WorkLabel};
 use crate::error::{Context, Error, Result, catching_panics};
 use crate::signal::Signal;
 use crate::sync::atomic::{AtomicBool, Ordering};
@@ -13,14 +13,14 @@ use crate::sync::{Mutex, lock};
 use crate::tensor::{View, ViewMut};
 
 /// One record of an event. Waits hold the record that they were bound to, so later ones do not move them.
-pub(in crate::device) struct Mark {
+pub(in crate::device) struct EventRecord {
     /// When it was reached, and the failure before it.
     outcome: Mutex<Option<(Duration, Option<Error>)>>,
     is_reached: AtomicBool,
     signal: Signal,
 }
 
-impl Mark {
+impl EventRecord {
     fn new(spins: bool) -> Arc<Self> {
         Arc::new(Self {
             outcome: Mutex::new(None),
@@ -51,20 +51,20 @@ impl Mark {
 }
 
 /// An event: its latest record, or before there is one, the first to come.
-pub(in crate::device) struct Records {
-    pub latest: Arc<Mark>,
+pub(in crate::device) struct HostEvent {
+    pub latest: Arc<EventRecord>,
     pub is_recorded: bool,
     spins: bool,
 }
 
-impl Records {
+impl HostEvent {
     pub fn new(spins: bool) -> Self {
-        Self { latest: Mark::new(spins), is_recorded: false, spins }
+        Self { latest: EventRecord::new(spins), is_recorded: false, spins }
     }
 
     pub fn record(&mut self) -> Task {
         if std::mem::replace(&mut self.is_recorded, true) {
-            self.latest = Mark::new(self.spins);
+            self.latest = EventRecord::new(self.spins);
         }
         Task::Record(Arc::clone(&self.latest))
     }
@@ -75,21 +75,21 @@ impl Records {
 
     /// Fails the waits for a first record, which is taken not to come.
     pub fn abandon(&mut self, cause: Error) {
-        std::mem::replace(&mut self.latest, Mark::new(self.spins)).reach(Duration::ZERO, Some(cause));
+        std::mem::replace(&mut self.latest, EventRecord::new(self.spins)).reach(Duration::ZERO, Some(cause));
     }
 }
 
 pub(in crate::device) enum Task {
-    Work(Label, Work),
-    Record(Arc<Mark>),
-    Wait { mark: Arc<Mark>, shares_failure: bool },
+    Work(WorkLabel, Work),
+    Record(Arc<EventRecord>),
+    Wait { mark: Arc<EventRecord>, shares_failure: bool },
 }
 
 impl Task {
     /// Whether it takes no time, and runs none of the user's code.
     pub fn is_instant(&self) -> bool {
         match self {
-            Self::Work(_, work) => matches!(work.body, Body::Driver { is_instant: true, .. }),
+            Self::Work(_, work) => matches!(work.body, WorkKind::Driver { is_instant: true, .. }),
             Self::Record(_) => true,
             Self::Wait { mark, .. } => mark.is_reached.load(Ordering::Acquire),
         }
@@ -114,20 +114,22 @@ impl Task {
 }
 
 fn perform(mut work: Work, failure: Option<&Error>, now: impl FnOnce() -> Duration) -> Result<()> {
-    match std::mem::replace(&mut work.body, Body::Pause(Duration::ZERO)) {
-        Body::Callback(callback) => callback(failure.cloned().map_or(Ok(()), Err)),
-        Body::Planned(_, piece) => piece(now()),
-        Body::Driver { calls, .. } => calls(failure)?,
+    match std::mem::replace(&mut work.body, WorkKind::Pause(Duration::ZERO)) {
+        WorkKind::Callback(callback) => callback(failure.cloned().map_or(Ok(()), Err)),
+        WorkKind::Planned(_, piece) => piece(now()),
+        WorkKind::Driver { calls, .. } => calls(failure)?,
         _ if failure.is_some() => (),
-        Body::Native { .. } => unreachable!("a kernel is launched only on the device that it was loaded for"),
-        Body::Pause(_) => (),
-        Body::Download(receive) => {
-            receive(work.reads.iter().map(|claim| claim.tensor().snapshot()).collect::<Result<_>>()?)
+        WorkKind::Native { .. } => {
+            unreachable!("a kernel is launched only on the device that it was loaded for")
         }
-        Body::Upload(source) => work.writes[0].tensor().fill(source.bytes())?,
-        Body::Join(is_copied) => join(&work, &is_copied),
-        Body::Kernel(kernel) => {
-            let mut locks = Locks::take(work.uses());
+        WorkKind::Pause(_) => (),
+        WorkKind::Download(receive) => {
+            receive(work.reads.iter().map(|claim| claim.tensor().copy_to_host()).collect::<Result<_>>()?)
+        }
+        WorkKind::Upload(source) => work.writes[0].tensor().fill(source.bytes())?,
+        WorkKind::Join(is_copied) => join(&work, &is_copied),
+        WorkKind::Kernel(kernel) => {
+            let mut locks = TensorLocks::take(work.uses());
             let (read, written) = locks.bytes();
             let reads = work.reads.iter().map(|claim| claim.tensor());
             let writes = work.writes.iter().map(|claim| claim.tensor().ty().dtype()).zip(written);
@@ -141,7 +143,7 @@ fn perform(mut work: Work, failure: Option<&Error>, now: impl FnOnce() -> Durati
 }
 
 fn join(work: &Work, is_copied: &[bool]) {
-    let mut locks = Locks::take(work.uses());
+    let mut locks = TensorLocks::take(work.uses());
     let (read, mut written) = locks.bytes();
     let Some(target) = written.next().filter(|target| !target.is_empty()) else { return };
     let mut sources = work.reads.iter().map(|claim| read(claim.tensor()));

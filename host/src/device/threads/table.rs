@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use anabranch_core::{Handle, HandleTable, StaleHandle};
 
-use super::lane::Lane;
+use super::worker::Worker;
 use crate::device::backend::{Raw, Request};
-use crate::device::hosted::{Mark, Records, Task};
-use crate::device::work::Label;
+use crate::device::host::{EventRecord, HostEvent, Task};
+use crate::device::work::WorkLabel;
 use crate::error::{Error, Result, failure};
 use crate::heap::Heap;
 use crate::sync::thread::JoinHandle;
@@ -20,24 +20,24 @@ use crate::sync::thread::JoinHandle;
 /// Unrecorded events.
 type Needs = BTreeSet<Raw>;
 
-pub(super) struct Worker {
-    pub lane: Arc<Lane>,
+pub(super) struct WorkerThread {
+    pub lane: Arc<Worker>,
     pub thread: JoinHandle<()>,
 }
 
 struct StreamState {
-    worker: Worker,
+    worker: WorkerThread,
     needs: Needs,
 }
 
 struct EventState {
-    records: Records,
+    records: HostEvent,
     needs: Needs,
     /// The first wait that came before any record.
-    early_wait: Option<Label>,
+    early_wait: Option<WorkLabel>,
 }
 
-pub(super) struct Lanes {
+pub(super) struct Table {
     streams: HandleTable<StreamState, Heap>,
     events: HandleTable<EventState, Heap>,
 }
@@ -46,17 +46,17 @@ fn stale(_: StaleHandle) -> Error {
     failure!(Device, "the device has no such stream or event")
 }
 
-impl Lanes {
+impl Table {
     pub fn new() -> Self {
         Self { streams: HandleTable::new("streams"), events: HandleTable::new("events") }
     }
 
-    pub fn add_stream(&mut self, worker: Worker) -> Result<Raw, Worker> {
+    pub fn add_stream(&mut self, worker: WorkerThread) -> Result<Raw, WorkerThread> {
         let added = self.streams.insert(StreamState { worker, needs: Needs::new() });
         added.map(Handle::to_bits).map_err(|full| full.item.worker)
     }
 
-    pub fn remove_stream(&mut self, stream: Raw) -> Result<Worker> {
+    pub fn remove_stream(&mut self, stream: Raw) -> Result<WorkerThread> {
         self.abandon_needs(stream)?;
         self.streams.remove(Handle::from_bits(stream)).map(|state| state.worker).map_err(stale)
     }
@@ -69,7 +69,7 @@ impl Lanes {
     }
 
     pub fn add_event(&mut self, spins: bool) -> Result<Raw> {
-        let event = EventState { records: Records::new(spins), needs: Needs::new(), early_wait: None };
+        let event = EventState { records: HostEvent::new(spins), needs: Needs::new(), early_wait: None };
         self.events.insert(event).map(Handle::to_bits).map_err(|full| failure!(Device, "{full}"))
     }
 
@@ -78,11 +78,11 @@ impl Lanes {
         self.events.remove(Handle::from_bits(event)).map(drop).map_err(stale)
     }
 
-    pub fn lane(&self, stream: Raw) -> Result<Arc<Lane>> {
+    pub fn lane(&self, stream: Raw) -> Result<Arc<Worker>> {
         self.streams.get(Handle::from_bits(stream)).map(|state| Arc::clone(&state.worker.lane)).map_err(stale)
     }
 
-    pub fn latest_record(&self, event: Raw) -> Result<Arc<Mark>> {
+    pub fn latest_record(&self, event: Raw) -> Result<Arc<EventRecord>> {
         self.events
             .get(Handle::from_bits(event))
             .map(|state| Arc::clone(&state.records.latest))
@@ -92,9 +92,9 @@ impl Lanes {
     pub fn submit(
         &mut self,
         stream: Raw,
-        label: Label,
+        label: WorkLabel,
         request: Request,
-        hand_over: impl FnOnce(&Lane, Task),
+        hand_over: impl FnOnce(&Worker, Task),
     ) -> Result<()> {
         let lane = self.lane(stream)?;
         let task = match request {
@@ -106,7 +106,7 @@ impl Lanes {
         Ok(())
     }
 
-    fn wait(&mut self, stream: Raw, event: Raw, label: Label) -> Result<&Records> {
+    fn wait(&mut self, stream: Raw, event: Raw, label: WorkLabel) -> Result<&HostEvent> {
         let needs = &mut self.streams.get_mut(Handle::from_bits(stream)).map_err(stale)?.needs;
         let state = self.events.get_mut(Handle::from_bits(event)).map_err(stale)?;
         needs.extend(&state.needs);
@@ -117,7 +117,7 @@ impl Lanes {
         Ok(&state.records)
     }
 
-    fn record(&mut self, stream: Raw, event: Raw, label: &Label) -> Result<Task> {
+    fn record(&mut self, stream: Raw, event: Raw, label: &WorkLabel) -> Result<Task> {
         let needs = self.streams.get(Handle::from_bits(stream)).map_err(stale)?.needs.clone();
         let state = self.events.get_mut(Handle::from_bits(event)).map_err(stale)?;
         let early_wait = state.early_wait.take();

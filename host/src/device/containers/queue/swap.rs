@@ -12,13 +12,13 @@ const LONGEST_NAP: Duration = Duration::from_secs(1);
 
 /// An item's memory that is traded for a slot's, so that copies are made with the queue unlocked. A thread that
 /// waited for that lock would cost the other a system call.
-pub(crate) struct Spare {
+pub(crate) struct SwapBuffer {
     queue: TensorQueue,
     tensors: Vec<DeviceTensor>,
     nap: Duration,
 }
 
-impl Spare {
+impl SwapBuffer {
     pub fn new(queue: &TensorQueue) -> Result<Self> {
         Ok(Self {
             queue: queue.clone(),
@@ -47,7 +47,7 @@ impl Spare {
 
     /// Sleeps while the queue is full. Each nap is fitted to end when about half is left, so that the taker, for
     /// whom waking a thread is dearer than a step, seldom has to.
-    pub fn rest_while_full(&mut self) {
+    pub fn sleep_while_full(&mut self) {
         let capacity = self.queue.capacity();
         while let Some(len) = self.queue.doze_if_full(self.nap) {
             let factor = if len > capacity / 2 { 1.25 } else { 0.9 };

@@ -5,14 +5,14 @@ use crate::sync::{RwLockReadGuard, RwLockWriteGuard};
 use crate::tensor::AlignedBytes;
 
 /// Makes a race in users' code harmless to memory. Locks are taken in one order, so they cannot deadlock.
-pub(crate) struct Locks<'a> {
+pub(crate) struct TensorLocks<'a> {
     /// By address, with no repeats.
     reads: Vec<(usize, RwLockReadGuard<'a, AlignedBytes>)>,
     /// In the order given.
     writes: Vec<(usize, RwLockWriteGuard<'a, AlignedBytes>)>,
 }
 
-impl<'a> Locks<'a> {
+impl<'a> TensorLocks<'a> {
     /// Takes each tensor, and whether it is written. One that is written comes only once.
     pub fn take(uses: impl Iterator<Item = (&'a DeviceTensor, bool)>) -> Self {
         let mut uses: Vec<_> = uses.enumerate().collect();

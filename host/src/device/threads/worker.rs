@@ -8,8 +8,8 @@ use anabranch_core::StreamId;
 
 use crate::device::StreamFlags;
 use crate::device::backend::Progress;
-use crate::device::hosted::Task;
-use crate::device::work::{Body, Work};
+use crate::device::host::Task;
+use crate::device::work::{Work, WorkKind};
 use crate::error::Error;
 use crate::signal::Signal;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -21,13 +21,13 @@ pub(in crate::device) trait Replayable: Send + Sync {
     fn run_stream(&self, stream: StreamId);
 }
 
-pub(in crate::device) enum Job {
+enum Job {
     Task(Task),
     /// Unlike a task, this is queued without allocating.
     Replay(Arc<dyn Replayable>, StreamId),
 }
 
-pub(in crate::device) struct Lane {
+pub(in crate::device) struct Worker {
     jobs: Mutex<VecDeque<Job>>,
     failure: Mutex<Option<Error>>,
     submitted: AtomicU64,
@@ -40,7 +40,7 @@ pub(in crate::device) struct Lane {
     epoch: Instant,
 }
 
-impl Lane {
+impl Worker {
     pub fn new(flags: StreamFlags, epoch: Instant) -> Self {
         Self {
             epoch,
@@ -55,7 +55,15 @@ impl Lane {
         }
     }
 
-    pub fn push(&self, job: Job) {
+    pub fn push_task(&self, task: Task) {
+        self.push(Job::Task(task));
+    }
+
+    pub fn push_replay(&self, plan: Arc<dyn Replayable>, stream: StreamId) {
+        self.push(Job::Replay(plan, stream));
+    }
+
+    fn push(&self, job: Job) {
         let mut jobs = lock(&self.jobs);
         jobs.push_back(job);
         self.submitted.fetch_add(1, Ordering::Release);
@@ -116,7 +124,7 @@ impl Lane {
         let before = lock(&self.failure).clone();
         match &task {
             Task::Wait { mark, .. } => mark.wait(None),
-            Task::Work(_, Work { body: Body::Pause(duration), .. }) if before.is_none() => {
+            Task::Work(_, Work { body: WorkKind::Pause(duration), .. }) if before.is_none() => {
                 thread::sleep(*duration)
             }
             _ => (),

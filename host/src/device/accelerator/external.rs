@@ -4,29 +4,29 @@ use std::sync::Arc;
 
 use super::{Accelerator, Runtime};
 use crate::device::backend::Raw;
-use crate::device::work::{Body, Launcher, Name, Work};
+use crate::device::work::{NativeLaunch, Work, WorkKind, WorkName};
 use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{BoxedError, Error, Result, catching_panics, unsupported};
 use crate::lower::Closure;
 
 /// A node of a plan.
 #[derive(Clone)]
-pub(in crate::device) struct Foreign {
-    pub launch: Launcher,
+pub(in crate::device) struct ExternalKernel {
+    pub launch: NativeLaunch,
     /// The only device that it works on, if there is one.
     pub owner: Option<Arc<dyn Runtime>>,
     /// Why a graph cannot hold it, if one cannot.
     pub obstacle: Option<&'static str>,
 }
 
-impl Foreign {
+impl ExternalKernel {
     pub fn into_closure(self) -> Closure {
         Closure::Native(Arc::new(self))
     }
 }
 
-fn launcher(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static) -> Launcher {
-    Launcher::new(move |stream, addresses| {
+fn launcher(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static) -> NativeLaunch {
+    NativeLaunch::new(move |stream, addresses| {
         catching_panics(|| call(stream, addresses).map_err(Error::from_user))
     })
 }
@@ -34,15 +34,15 @@ fn launcher(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync +
 pub(crate) fn raw_closure(
     call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static,
 ) -> Closure {
-    Foreign { launch: launcher(call), owner: None, obstacle: None }.into_closure()
+    ExternalKernel { launch: launcher(call), owner: None, obstacle: None }.into_closure()
 }
 
 /// # Safety
 ///
-/// As for [`Launcher::call`].
+/// As for [`NativeLaunch::call`].
 pub(super) unsafe fn launch_in_context(
     runtime: &dyn Runtime,
-    launch: &Launcher,
+    launch: &NativeLaunch,
     stream: Raw,
     addresses: &[Raw],
 ) -> Result<()> {
@@ -76,8 +76,8 @@ impl Stream {
         Accelerator::of(self.device())?
             .ok_or_else(|| unsupported!("{} has no driver's streams", self.device().name()))?;
         self.issue(
-            Name::Kernel(name.into()),
-            Work::new(reads, writes, Body::Native { launch: launcher(call), is_instant: false }),
+            WorkName::Kernel(name.into()),
+            Work::new(reads, writes, WorkKind::Native { launch: launcher(call), is_instant: false }),
         )
     }
 }
