@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result, failure};
 
-fn out_of_memory<T>(len: usize) -> Error {
+pub(crate) fn out_of_memory<T>(len: usize) -> Error {
     failure!(Device, "out of memory: {} bytes needed", len.saturating_mul(size_of::<T>()))
 }
 

@@ -1,8 +1,9 @@
 //! The library's one error type.
 
 use std::any::Any;
-use std::fmt::Display;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::fmt::{self, Debug, Display};
+use std::io;
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// An error of the named kind.
@@ -50,35 +51,60 @@ pub enum ErrorKind {
     HalfUpdated,
 }
 
-/// A failure, with a message that names its cause.
-#[derive(Clone, Debug)]
+/// A failure, with a message that names its cause. Where that is another error, such as an [`io::Error`] or what
+/// one's own kernel returned, [`source`](std::error::Error::source) gives it.
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
 impl Display for Error {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.message)
     }
 }
 
-impl std::error::Error for Error {}
+/// What `main` and `unwrap` print: the message, the kind, and the causes that the message leaves out.
+impl Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} [{:?}]", self.kind())?;
+        // The message ends with that of the source itself.
+        for cause in std::iter::successors(std::error::Error::source(self), |cause| cause.source()).skip(1) {
+            write!(f, "\n  caused by: {cause}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_ref()?.0.as_deref()?)
+    }
+}
 
 /// Boxed, so that a kernel's `Result` is one register.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
-    partial_result: Option<PartialResult>,
+    source: Option<Arc<Source>>,
+    /// What the work had come to, of a type that only the module which failed knows.
+    partial_result: Option<Arc<dyn Any + Send + Sync>>,
     faults: Vec<String>,
     smallest_arena_bytes: Option<u64>,
     step: Option<u32>,
 }
 
-/// What the work had come to, of a type that only the module which failed knows. Nothing changes it.
-#[derive(Clone, Debug)]
-struct PartialResult(Arc<dyn Any + Send + Sync>);
+// The source and the partial result are only ever read.
+impl UnwindSafe for Details {}
+impl RefUnwindSafe for Details {}
 
-impl std::panic::UnwindSafe for PartialResult {}
-impl std::panic::RefUnwindSafe for PartialResult {}
+/// A user's error may panic when it is dropped, which can happen on any of our threads.
+struct Source(Option<BoxedError>);
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        _ = catch_unwind(AssertUnwindSafe(|| drop(self.0.take()))).map_err(panicked);
+    }
+}
 
 /// The result of anything that can fail with an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -109,16 +135,16 @@ impl Error {
     }
 
     pub(crate) fn does_not_fit(message: impl Display, smallest: u64) -> Self {
-        Self(Box::new(Details {
-            smallest_arena_bytes: Some(smallest),
-            ..*Self::new(ErrorKind::DoesNotFit, message).0
-        }))
+        let mut error = Self::new(ErrorKind::DoesNotFit, message);
+        error.0.smallest_arena_bytes = Some(smallest);
+        error
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self(Box::new(Details {
             kind,
             message: message.to_string(),
+            source: None,
             partial_result: None,
             faults: Vec::new(),
             smallest_arena_bytes: None,
@@ -139,28 +165,43 @@ impl Error {
         self.about(format_args!("step {step} of the launch"))
     }
 
-    pub(crate) fn io(cause: impl Display) -> Self {
-        Self::new(ErrorKind::Io, cause)
+    /// Keeps `cause` as the source. The message must already tell of it.
+    pub(crate) fn with_source(mut self, cause: impl Into<BoxedError>) -> Self {
+        self.0.source = Some(Arc::new(Source(Some(cause.into()))));
+        self
+    }
+
+    pub(crate) fn io(cause: io::Error) -> Self {
+        Self::new(ErrorKind::Io, &cause).with_source(cause)
+    }
+
+    /// Input that a library's parser has refused.
+    pub(crate) fn malformed(what: impl Display, cause: impl Into<BoxedError>) -> Self {
+        let cause = cause.into();
+        failure!(Invalid, "{what} ({cause})").with_source(cause)
     }
 
     pub(crate) fn with_partial_result(mut self, result: impl Any + Send + Sync) -> Self {
-        self.0.partial_result = Some(PartialResult(Arc::new(result)));
+        self.0.partial_result = Some(Arc::new(result));
         self
     }
 
     pub(crate) fn partial_result<T: Any>(&self) -> Option<&T> {
-        self.0.partial_result.as_ref()?.0.downcast_ref()
+        self.0.partial_result.as_ref()?.downcast_ref()
     }
 
     /// What users' code returned. One of our own errors keeps its kind.
     pub(crate) fn from_user(cause: BoxedError) -> Self {
-        cause.downcast().map_or_else(|cause| Self::new(ErrorKind::Kernel, cause), |own| *own)
+        match cause.downcast() {
+            Ok(own) => *own,
+            Err(cause) => Self::new(ErrorKind::Kernel, &cause).with_source(cause),
+        }
     }
 
     pub(crate) fn unsafe_plan(faults: Vec<String>) -> Self {
-        let error =
-            Self::new(ErrorKind::UnsafePlan, format_args!("the plan is unsafe: {}", faults.join("; ")));
-        Self(Box::new(Details { faults, ..*error.0 }))
+        let mut error = failure!(UnsafePlan, "the plan is unsafe: {}", faults.join("; "));
+        error.0.faults = faults;
+        error
     }
 }
 
@@ -183,8 +224,8 @@ impl From<String> for Error {
     }
 }
 
-impl From<std::io::Error> for Error {
-    fn from(cause: std::io::Error) -> Self {
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
         Self::io(cause)
     }
 }
@@ -225,13 +266,13 @@ impl<T> Context for Result<T> {
 
 macro_rules! invalid {
     ($($message:tt)*) => {
-        $crate::error::Error::new($crate::error::ErrorKind::Invalid, format_args!($($message)*))
+        $crate::error::failure!(Invalid, $($message)*)
     };
 }
 
 macro_rules! unsupported {
     ($($message:tt)*) => {
-        $crate::error::Error::new($crate::error::ErrorKind::Unsupported, format_args!($($message)*))
+        $crate::error::failure!(Unsupported, $($message)*)
     };
 }
 
@@ -245,7 +286,4 @@ macro_rules! ensure {
     };
 }
 
-pub(crate) use ensure;
-pub(crate) use failure;
-pub(crate) use invalid;
-pub(crate) use unsupported;
+pub(crate) use {ensure, failure, invalid, unsupported};

@@ -1,43 +1,49 @@
 //! Host memory that suits vector instructions.
 
-use crate::allocate::zeroed;
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut, pod_align_to, pod_align_to_mut};
+
+use crate::allocate::{out_of_memory, zeroed};
 use crate::error::Result;
-use crate::tensor::DType;
 
 /// A cache line, and the widest vector.
-pub(crate) const ALIGNMENT: usize = 64;
+pub(crate) const ALIGNMENT: usize = align_of::<CacheLine>();
 
-/// Makes each byte 0 or 1 if they are bools. A feature that its kernel did not write holds whatever the arena did,
-/// and copies pass that on.
-pub(crate) fn mend_bools(dtype: DType, bytes: &mut [u8]) {
-    if dtype == DType::Bool {
-        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-    }
-}
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
 
+/// The whole cache lines of a `calloc`, whose pages cost nothing until they are written. An allocator that is asked
+/// for zeros at this alignment writes every page instead.
 pub(crate) struct AlignedBytes {
-    storage: Vec<u8>,
-    start: usize,
+    padded: Vec<u8>,
+    len: usize,
 }
 
 impl AlignedBytes {
     pub fn zeroed(len: usize) -> Result<Self> {
-        let mut storage = zeroed::<u8>(len.saturating_add(ALIGNMENT))?;
-        let start = storage.as_ptr().addr().wrapping_neg() % ALIGNMENT;
-        storage.truncate(start + len);
-        Ok(Self { storage, start })
+        let padded = zeroed(len.saturating_add(2 * ALIGNMENT)).map_err(|_| out_of_memory::<u8>(len))?;
+        Ok(Self { padded, len })
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.storage[self.start..]
+        &cast_slice(pod_align_to::<u8, CacheLine>(&self.padded).1)[..self.len]
     }
 
+    #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.storage[self.start..]
+        &mut cast_slice_mut(pod_align_to_mut::<u8, CacheLine>(&mut self.padded).1)[..self.len]
     }
 
     /// The first byte. This makes no reference, so the pointer stays valid through later borrows.
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
-        self.storage.as_mut_ptr().wrapping_add(self.start)
+        let start = self.padded.as_mut_ptr();
+        start.wrapping_add(start.align_offset(ALIGNMENT))
+    }
+}
+
+impl AsRef<[u8]> for AlignedBytes {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
     }
 }

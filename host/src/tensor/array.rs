@@ -1,83 +1,69 @@
 //! Arrays that stay as narrow as their file has them, and are widened a few samples at a time.
 
 use std::fmt;
-use std::ops::Range;
-use std::panic::RefUnwindSafe;
-use std::sync::Arc;
 
-use bytemuck::cast_slice_mut;
-
-use super::{DType, Tensor, TensorType};
+use super::{DType, ElementType, Storage, Tensor, TensorType};
 use crate::error::Result;
 
-/// Elements of one or two bytes, which a float32 holds exactly.
-pub(crate) trait Narrow: Send + Sync + RefUnwindSafe {
-    /// Fills `target`, which holds elements of `dtype`, with those in `range`.
-    fn widen(&self, range: Range<usize>, dtype: DType, target: &mut [u8]);
-}
-
-impl<T: Copy + Into<f32> + Send + Sync + RefUnwindSafe> Narrow for Vec<T> {
-    fn widen(&self, range: Range<usize>, dtype: DType, target: &mut [u8]) {
-        let values = self[range].iter().map(|&value| value.into());
-        match dtype {
-            DType::F32 => cast_slice_mut(target)
-                .iter_mut()
-                .zip(values)
-                .for_each(|(wide, value): (&mut f32, f32)| *wide = value),
-            DType::I32 => cast_slice_mut(target)
-                .iter_mut()
-                .zip(values)
-                .for_each(|(wide, value): (&mut i32, f32)| *wide = value as i32),
-            DType::I64 => cast_slice_mut(target)
-                .iter_mut()
-                .zip(values)
-                .for_each(|(wide, value): (&mut i64, f32)| *wide = value as i64),
-            DType::Bool => target
-                .iter_mut()
-                .zip(values)
-                .for_each(|(wide, value): (&mut u8, f32)| *wide = u8::from(value != 0.0)),
-        }
-    }
-}
-
+/// A tensor of `ty` whose elements are stored as another type, and cast when they are read.
 #[derive(Clone)]
-pub(crate) enum Array {
-    Wide(Tensor),
-    /// With the type that its elements are widened to.
-    Narrow(TensorType, Arc<dyn Narrow>),
+pub(crate) struct Array {
+    ty: TensorType,
+    stored: &'static ElementType,
+    storage: Storage,
+}
+
+impl From<Tensor> for Array {
+    fn from(Tensor { ty, storage }: Tensor) -> Self {
+        Self { stored: ty.dtype().element(), ty, storage }
+    }
 }
 
 impl Array {
-    pub fn ty(&self) -> &TensorType {
-        match self {
-            Self::Wide(tensor) => tensor.ty(),
-            Self::Narrow(ty, _) => ty,
-        }
+    /// `storage` must hold exactly the elements of `ty` as `stored`.
+    pub fn new(ty: TensorType, stored: &'static ElementType, storage: Storage) -> Result<Self> {
+        Ok(Self { ty, stored, storage: storage.aligned_to(stored.bytes_for(1))? })
     }
 
-    pub fn into_tensor(self) -> Result<Tensor> {
-        match self {
-            Self::Wide(tensor) => Ok(tensor),
-            Self::Narrow(ty, values) => {
-                let mut tensor = Tensor::zeros(&ty)?;
-                values.widen(0..ty.elements(), ty.dtype(), tensor.bytes_mut());
-                Ok(tensor)
-            }
+    pub fn ty(&self) -> &TensorType {
+        &self.ty
+    }
+
+    /// The same stored elements, to be read as `dtype`.
+    pub fn read_as(&self, dtype: DType) -> Result<Self> {
+        Ok(Self { ty: TensorType::new(dtype, self.ty.shape())?, ..self.clone() })
+    }
+
+    /// The tensor, if that takes no cast.
+    pub fn as_tensor(&self) -> Option<Tensor> {
+        self.is_stored_as_read().then(|| Tensor { ty: self.ty.clone(), storage: self.storage.clone() })
+    }
+
+    fn is_stored_as_read(&self) -> bool {
+        self.stored.onnx == self.ty.dtype().onnx()
+    }
+
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        if let Some(tensor) = self.as_tensor() {
+            return Ok(tensor);
         }
+        let mut tensor = Tensor::zeros(&self.ty)?;
+        self.stored.cast(self.storage.bytes(), 0..self.ty.elements(), self.ty.dtype(), tensor.bytes_mut());
+        Ok(tensor)
     }
 
     /// These entries along the first axis.
     pub fn gather(&self, samples: impl ExactSizeIterator<Item = usize>) -> Result<Tensor> {
-        let ty = self.ty();
-        let mut batch =
-            Tensor::zeros(&TensorType::new(ty.dtype(), [&[samples.len()], &ty.shape()[1..]].concat())?)?;
-        let (elements, bytes) = (ty.stride(0), ty.stride(0) * ty.dtype().bytes());
+        let dtype = self.ty.dtype();
+        let mut batch = Tensor::zeros(&self.ty.with_samples(samples.len())?)?;
+        let elements = self.ty.stride(0);
+        let bytes = dtype.element().bytes_for(elements);
+        let source = self.storage.bytes();
         for (target, sample) in batch.bytes_mut().chunks_exact_mut(bytes.max(1)).zip(samples) {
-            match self {
-                Self::Wide(tensor) => target.copy_from_slice(&tensor.bytes()[sample * bytes..][..bytes]),
-                Self::Narrow(_, values) => {
-                    values.widen(sample * elements..(sample + 1) * elements, ty.dtype(), target)
-                }
+            if self.is_stored_as_read() {
+                target.copy_from_slice(&source[sample * bytes..][..bytes]);
+            } else {
+                self.stored.cast(source, sample * elements..(sample + 1) * elements, dtype, target);
             }
         }
         Ok(batch)
@@ -86,15 +72,16 @@ impl Array {
     /// All its entries along the first axis, a block at a time, each with the number of its first.
     pub fn blocks(&self) -> impl Iterator<Item = Result<(usize, Tensor)>> {
         const BLOCK_ELEMENTS: usize = 1 << 16;
-        let (samples, step) = (self.ty().shape()[0], (BLOCK_ELEMENTS / self.ty().stride(0).max(1)).max(1));
+        let samples = self.ty.shape()[0];
+        let per_block = (BLOCK_ELEMENTS / self.ty.stride(0).max(1)).max(1);
         (0..samples)
-            .step_by(step)
-            .map(move |first| Ok((first, self.gather(first..samples.min(first + step))?)))
+            .step_by(per_block)
+            .map(move |first| Ok((first, self.gather(first..samples.min(first + per_block))?)))
     }
 }
 
 impl fmt::Debug for Array {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Array({})", self.ty())
+        write!(f, "Array({})", self.ty)
     }
 }

@@ -1,81 +1,177 @@
-//! Element types.
+//! The table of element types, and those of them that operators compute in.
 
 use std::fmt;
+use std::panic::RefUnwindSafe;
 
-use super::Storage;
+use bytemuck::{CheckedBitPattern, NoUninit, Pod};
+use safetensors::Dtype as Safetensors;
+
 use crate::error::{Result, invalid, unsupported};
 
 /// The type of a tensor's elements.
+// A discriminant is the type's ONNX code, which finds its row of the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DType {
     /// `f32`
-    F32,
+    F32 = 1,
     /// `i64`
-    I64,
+    I64 = 7,
     /// `i32`
-    I32,
+    I32 = 6,
     /// `bool`, one byte each
+    Bool = 9,
+}
+
+/// What an element's bits mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Class {
     Bool,
+    Signed,
+    Unsigned,
+    /// IEEE 754.
+    Float,
+    /// The upper half of a float32.
+    BFloat,
+    /// Only its name is known: nothing decodes it.
+    Opaque,
+}
+
+/// All that is known about one type that a file can hold, whether or not it is a [`DType`].
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct ElementType {
+    pub onnx: i32,
+    pub name: &'static str,
+    pub class: Class,
+    /// Elements of under 8 bits are packed, the first in the lowest bits of a byte.
+    pub bits: usize,
+    /// NumPy's `descr`, without the byte order.
+    pub numpy: Option<&'static str>,
+    pub safetensors: Option<Safetensors>,
+}
+
+#[rustfmt::skip]
+static ELEMENT_TYPES: [ElementType; 26] = [
+    row(1,  "float32",        Class::Float,    32,  Some("f4"), Some(Safetensors::F32)),
+    row(2,  "uint8",          Class::Unsigned, 8,   Some("u1"), Some(Safetensors::U8)),
+    row(3,  "int8",           Class::Signed,   8,   Some("i1"), Some(Safetensors::I8)),
+    row(4,  "uint16",         Class::Unsigned, 16,  Some("u2"), Some(Safetensors::U16)),
+    row(5,  "int16",          Class::Signed,   16,  Some("i2"), Some(Safetensors::I16)),
+    row(6,  "int32",          Class::Signed,   32,  Some("i4"), Some(Safetensors::I32)),
+    row(7,  "int64",          Class::Signed,   64,  Some("i8"), Some(Safetensors::I64)),
+    row(8,  "string",         Class::Opaque,   0,   None,       None),
+    row(9,  "bool",           Class::Bool,     8,   Some("b1"), Some(Safetensors::BOOL)),
+    row(10, "float16",        Class::Float,    16,  Some("f2"), Some(Safetensors::F16)),
+    row(11, "float64",        Class::Float,    64,  Some("f8"), Some(Safetensors::F64)),
+    row(12, "uint32",         Class::Unsigned, 32,  Some("u4"), Some(Safetensors::U32)),
+    row(13, "uint64",         Class::Unsigned, 64,  Some("u8"), Some(Safetensors::U64)),
+    row(14, "complex64",      Class::Opaque,   64,  None,       None),
+    row(15, "complex128",     Class::Opaque,   128, None,       None),
+    row(16, "bfloat16",       Class::BFloat,   16,  None,       Some(Safetensors::BF16)),
+    row(17, "float8e4m3fn",   Class::Opaque,   8,   None,       None),
+    row(18, "float8e4m3fnuz", Class::Opaque,   8,   None,       None),
+    row(19, "float8e5m2",     Class::Opaque,   8,   None,       None),
+    row(20, "float8e5m2fnuz", Class::Opaque,   8,   None,       None),
+    row(21, "uint4",          Class::Unsigned, 4,   None,       None),
+    row(22, "int4",           Class::Signed,   4,   None,       None),
+    row(23, "float4e2m1",     Class::Opaque,   4,   None,       None),
+    row(24, "float8e8m0",     Class::Opaque,   8,   None,       None),
+    row(25, "uint2",          Class::Unsigned, 2,   None,       None),
+    row(26, "int2",           Class::Signed,   2,   None,       None),
+];
+
+const fn row(
+    onnx: i32,
+    name: &'static str,
+    class: Class,
+    bits: usize,
+    numpy: Option<&'static str>,
+    safetensors: Option<Safetensors>,
+) -> ElementType {
+    ElementType { onnx, name, class, bits, numpy, safetensors }
+}
+
+impl ElementType {
+    pub fn find(is_wanted: impl Fn(&Self) -> bool) -> Option<&'static Self> {
+        ELEMENT_TYPES.iter().find(|element| is_wanted(element))
+    }
+
+    pub fn from_onnx(code: i64) -> Option<&'static Self> {
+        Self::find(|element| i64::from(element.onnx) == code)
+    }
+
+    /// `None` if no operator computes in it.
+    pub fn dtype(&self) -> Option<DType> {
+        DType::ALL.iter().copied().find(|dtype| dtype.onnx() == self.onnx)
+    }
+
+    /// The bytes that this many elements take. A last byte that is partly filled counts.
+    #[inline]
+    pub const fn bytes_for(&self, elements: usize) -> usize {
+        (elements as u64 * self.bits as u64).div_ceil(8) as usize
+    }
+
+    pub fn is_integer(&self) -> bool {
+        matches!(self.class, Class::Signed | Class::Unsigned)
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self.class, Class::Float | Class::BFloat)
+    }
+
+    /// What to tell someone whose model computes in it.
+    fn advice(&self) -> &'static str {
+        match self.bits {
+            16 if self.is_float() => "half-precision (fp16) models are not supported yet; export as float32",
+            8 if self.is_integer() => "8-bit and quantised models are not supported yet; export as float32",
+            1..=8 => "quantised models are not supported yet; export as float32",
+            _ => "only float32, int64, int32 and bool are supported",
+        }
+    }
 }
 
 impl DType {
     /// The size of one element in bytes.
+    #[inline]
     pub const fn bytes(self) -> usize {
-        match self {
-            Self::I64 => 8,
-            Self::F32 | Self::I32 => 4,
-            Self::Bool => 1,
-        }
+        self.element().bytes_for(1)
+    }
+
+    /// Its row of the table.
+    #[inline]
+    pub(crate) const fn element(self) -> &'static ElementType {
+        &ELEMENT_TYPES[self as usize - 1]
     }
 
     pub(crate) fn is_integer(self) -> bool {
-        matches!(self, Self::I64 | Self::I32)
+        self.element().is_integer()
+    }
+
+    /// Its number in ONNX files.
+    pub(crate) fn onnx(self) -> i32 {
+        self as i32
     }
 
     /// The type with this number in ONNX files.
     pub(crate) fn from_onnx(code: i64) -> Result<Self> {
-        let name = onnx_type_name(code).ok_or_else(|| invalid!("{code} is not an element type"))?;
-        let advice = match code {
-            1 => return Ok(Self::F32),
-            6 => return Ok(Self::I32),
-            7 => return Ok(Self::I64),
-            9 => return Ok(Self::Bool),
-            10 | 16 => "half-precision (fp16) models are not supported yet; export as float32",
-            2 | 3 => "8-bit and quantised models are not supported yet; export as float32",
-            17.. => "quantised models are not supported yet; export as float32",
-            _ => "only float32, int64, int32 and bool are supported",
-        };
-        Err(unsupported!("the element type is {name}: {advice}"))
+        let element =
+            ElementType::from_onnx(code).ok_or_else(|| invalid!("{code} is not an element type"))?;
+        element
+            .dtype()
+            .ok_or_else(|| unsupported!("the element type is {}: {}", element.name, element.advice()))
     }
-}
-
-/// The name of the type with this number in ONNX files.
-pub(crate) fn onnx_type_name(code: i64) -> Option<&'static str> {
-    #[rustfmt::skip]
-    const NAMES: [&str; 26] = [
-        "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16", "float64", "uint32",
-        "uint64", "complex64", "complex128", "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz",
-        "uint4", "int4", "float4e2m1", "float8e8m0", "uint2", "int2",
-    ];
-    NAMES.get(usize::try_from(code).ok()?.checked_sub(1)?).copied()
 }
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::F32 => "float32",
-            Self::I64 => "int64",
-            Self::I32 => "int32",
-            Self::Bool => "bool",
-        })
+        f.pad(self.element().name)
     }
 }
 
-pub(super) mod sealed {
-    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {
-        fn store(values: Vec<Self>) -> super::Storage;
-    }
+mod sealed {
+    use super::*;
+
+    pub trait Sealed: NoUninit + CheckedBitPattern<Bits: Pod + Send + Sync + RefUnwindSafe> {}
 }
 
 /// A Rust type that a tensor can hold: `f32`, `i64`, `i32` or `bool`.
@@ -84,21 +180,50 @@ pub trait Element: sealed::Sealed {
     const DTYPE: DType;
 }
 
-macro_rules! element {
-    ($type:ty, $dtype:ident, $convert:expr) => {
-        impl Element for $type {
-            const DTYPE: DType = DType::$dtype;
+macro_rules! elements {
+    ($($dtype:ident: $type:ty),*) => {
+        impl DType {
+            const ALL: &[Self] = &[$(Self::$dtype),*];
         }
 
-        impl sealed::Sealed for $type {
-            fn store(values: Vec<Self>) -> Storage {
-                Storage::$dtype($convert(values))
+        $(
+            impl sealed::Sealed for $type {}
+
+            impl Element for $type {
+                const DTYPE: DType = DType::$dtype;
             }
-        }
+
+            const _: () = assert!(DType::$dtype.bytes() == size_of::<$type>());
+        )*
     };
 }
 
-element!(f32, F32, std::convert::identity);
-element!(i64, I64, std::convert::identity);
-element!(i32, I32, std::convert::identity);
-element!(bool, Bool, |values: Vec<bool>| values.into_iter().map(u8::from).collect());
+elements!(F32: f32, I64: i64, I32: i32, Bool: bool);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_are_in_the_order_of_their_codes_and_agree_with_safetensors() {
+        for (position, element) in ELEMENT_TYPES.iter().enumerate() {
+            assert_eq!(element.onnx as usize, position + 1);
+            assert!(element.safetensors.is_none_or(|dtype| dtype.bitsize() == element.bits), "{element:?}");
+        }
+    }
+
+    #[test]
+    fn types_that_no_operator_takes_are_refused_with_advice() {
+        for (code, start) in [
+            (16, "bfloat16: half-precision"),
+            (3, "int8: 8-bit and quantised"),
+            (17, "float8e4m3fn: quantised"),
+            (22, "int4: quantised"),
+            (5, "int16: only float32"),
+            (8, "string: only float32"),
+        ] {
+            let message = DType::from_onnx(code).unwrap_err().to_string();
+            assert!(message.starts_with(&format!("the element type is {start}")), "{message}");
+        }
+    }
+}

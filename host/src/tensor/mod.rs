@@ -5,42 +5,41 @@ mod array;
 mod dtype;
 mod layout;
 mod named;
+mod number;
 mod numpy;
+mod storage;
+#[cfg(test)]
+mod tests;
 mod ty;
 mod view;
 
 use std::fmt;
-use std::sync::Arc;
 
-pub(crate) use aligned::{ALIGNMENT, AlignedBytes, mend_bools};
+pub(crate) use aligned::{ALIGNMENT, AlignedBytes};
 pub(crate) use array::Array;
-pub(crate) use dtype::onnx_type_name;
+use bytes::Bytes;
+pub(crate) use dtype::{Class, ElementType};
 pub use dtype::{DType, Element};
 pub(crate) use layout::{Layout, Span, inverse};
 pub use named::Tensors;
+pub(crate) use number::Number;
 pub(crate) use numpy::read_archive;
+pub(crate) use storage::{Storage, StorageId};
 pub use ty::TensorType;
 pub(crate) use ty::{ELEMENT_LIMIT, PerAxis, RANK_LIMIT, Shape};
 pub(crate) use view::{Form, Lender, Strip, lend};
 pub use view::{View, ViewMut};
 
-use crate::allocate::zeroed;
 use crate::error::{Result, ensure, invalid};
 
-/// Booleans are bytes here, so that kernels never hold a `bool` that might be neither 0 nor 1.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Storage {
-    F32(Vec<f32>),
-    I64(Vec<i64>),
-    I32(Vec<i32>),
-    Bool(Vec<u8>),
-}
+const _: () = assert!(cfg!(target_endian = "little"), "the bytes of files are used as they are");
 
 /// An array in row-major order. Clones share their elements until one of them is written.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Tensor {
     ty: TensorType,
-    storage: Arc<Storage>,
+    /// Exactly the bytes of `ty`, aligned for its elements.
+    storage: Storage,
 }
 
 impl Tensor {
@@ -48,7 +47,14 @@ impl Tensor {
     pub fn new<T: Element>(shape: impl AsRef<[usize]>, values: Vec<T>) -> Result<Self> {
         let ty = TensorType::new(T::DTYPE, shape)?;
         ensure!(ty.elements() == values.len(), "{ty} takes {} values, not {}", ty.elements(), values.len());
-        Ok(Self { ty, storage: Arc::new(T::store(values)) })
+        // Bools are kept as bytes, so that no `bool` is ever other than 0 or 1, whatever a kernel writes.
+        Ok(Self { ty, storage: Storage::owning(bytemuck::cast_vec::<T, T::Bits>(values)) })
+    }
+
+    /// A tensor that borrows the little-endian bytes of `owner`, and drops it with its last clone. They are copied
+    /// before the first write, or at once if they are misaligned for the elements.
+    pub fn from_owner(ty: &TensorType, owner: impl AsRef<[u8]> + Send + 'static) -> Result<Self> {
+        Self::from_storage(ty, Storage::Borrowed(Bytes::from_owner(owner)))
     }
 
     /// A tensor whose elements are `element` of their row-major numbers.
@@ -65,18 +71,12 @@ impl Tensor {
 
     /// A tensor with no dimensions.
     pub fn scalar<T: Element>(value: T) -> Self {
-        Self::new([], vec![value]).expect("an empty shape has one element")
+        Self::from_fn([], |_| value).expect("an empty shape has one element")
     }
 
     /// A tensor of zeros.
     pub fn zeros(ty: &TensorType) -> Result<Self> {
-        let storage = match ty.dtype() {
-            DType::F32 => Storage::F32(zeroed(ty.elements())?),
-            DType::I64 => Storage::I64(zeroed(ty.elements())?),
-            DType::I32 => Storage::I32(zeroed(ty.elements())?),
-            DType::Bool => Storage::Bool(zeroed(ty.elements())?),
-        };
-        Ok(Self { ty: ty.clone(), storage: Arc::new(storage) })
+        Ok(Self { ty: ty.clone(), storage: Storage::zeroed(ty.bytes())? })
     }
 
     /// The element type and the shape.
@@ -104,7 +104,7 @@ impl Tensor {
     /// The elements to change, if they are of type `T`. They are copied first if a clone shares them.
     pub fn values_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         self.values::<T>()?;
-        Ok(bytemuck::checked::cast_slice_mut(self.bytes_mut()))
+        Ok(bytemuck::checked::cast_slice_mut(self.storage.bytes_mut()?))
     }
 
     /// The elements as `f64`, whatever their type; for printing and comparing.
@@ -114,19 +114,28 @@ impl Tensor {
 
     /// The same one by one, with no copy.
     pub fn iter_f64(&self) -> impl ExactSizeIterator<Item = f64> {
-        (0..self.ty.elements()).map(|at| match &*self.storage {
-            Storage::F32(values) => values[at].into(),
-            Storage::I64(values) => values[at] as f64,
-            Storage::I32(values) => values[at].into(),
-            Storage::Bool(values) => values[at].into(),
-        })
+        self.numbers().map(Number::to_f64)
     }
 
-    /// A copy of `bytes`, which are as many as `ty` has.
+    fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
+        let (element, bytes) = (self.dtype().element(), self.bytes());
+        (0..self.ty.elements()).map(|index| element.get(bytes, index))
+    }
+
+    /// Any byte but 0 is a true bool.
+    pub(crate) fn from_storage(ty: &TensorType, storage: Storage) -> Result<Self> {
+        let len = storage.bytes().len();
+        ensure!(len == ty.bytes(), "{ty} takes {} bytes, not {len}", ty.bytes());
+        let mut storage = storage.aligned_to(ty.dtype().bytes())?;
+        if ty.dtype() == DType::Bool && storage.bytes().iter().any(|&byte| byte > 1) {
+            mend_bools(DType::Bool, storage.bytes_mut()?);
+        }
+        Ok(Self { ty: ty.clone(), storage })
+    }
+
+    /// A copy of `bytes`.
     pub(crate) fn from_bytes(ty: &TensorType, bytes: &[u8]) -> Result<Self> {
-        let mut tensor = Self::zeros(ty)?;
-        tensor.bytes_mut().copy_from_slice(bytes);
-        Ok(tensor)
+        Self::from_storage(ty, Storage::copy_of(bytes)?)
     }
 
     pub(crate) fn vector<T: Element>(values: Vec<T>) -> Result<Self> {
@@ -137,24 +146,31 @@ impl Tensor {
     pub(crate) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         let ty = TensorType::new(self.dtype(), shape)?;
         ensure!(ty.elements() == self.ty.elements(), "cannot reshape {:?} to {shape:?}", self.shape());
-        Ok(Self { ty, storage: Arc::clone(&self.storage) })
+        Ok(Self { ty, storage: self.storage.clone() })
+    }
+
+    /// Makes it a tensor of `ty` with any valid elements. This allocates only if its storage is shared or too small.
+    pub(crate) fn reuse_for(&mut self, ty: &TensorType) -> Result<()> {
+        self.storage.reuse(ty.bytes(), ty.dtype().bytes())?;
+        if self.ty != *ty {
+            self.ty = ty.clone();
+            mend_bools(ty.dtype(), self.bytes_mut());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn storage_id(&self) -> StorageId {
+        self.storage.id()
     }
 
     pub(crate) fn integers(&self) -> Result<Vec<i64>> {
-        match &*self.storage {
-            Storage::I64(values) => Ok(values.clone()),
-            Storage::I32(values) => Ok(values.iter().map(|&value| value.into()).collect()),
-            _ => Err(invalid!("expected integers, not {}", self.ty)),
-        }
+        ensure!(self.dtype().is_integer(), "expected integers, not {}", self.ty);
+        Ok(self.numbers().map(Number::to_i64).collect())
     }
 
+    #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
-        match &*self.storage {
-            Storage::F32(values) => bytemuck::cast_slice(values),
-            Storage::I64(values) => bytemuck::cast_slice(values),
-            Storage::I32(values) => bytemuck::cast_slice(values),
-            Storage::Bool(values) => values,
-        }
+        self.storage.bytes()
     }
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
@@ -162,26 +178,38 @@ impl Tensor {
     }
 
     pub(crate) fn parts_mut(&mut self) -> (&TensorType, &mut [u8]) {
-        let bytes = match Arc::make_mut(&mut self.storage) {
-            Storage::F32(values) => bytemuck::cast_slice_mut(values),
-            Storage::I64(values) => bytemuck::cast_slice_mut(values),
-            Storage::I32(values) => bytemuck::cast_slice_mut(values),
-            Storage::Bool(values) => &mut values[..],
-        };
-        (&self.ty, bytes)
+        (&self.ty, self.storage.bytes_mut().expect("there is memory to copy a shared tensor"))
+    }
+}
+
+/// Floats are compared as numbers, so the two zeros are equal and a NaN is not.
+impl PartialEq for Tensor {
+    fn eq(&self, other: &Self) -> bool {
+        if self.ty != other.ty {
+            return false;
+        }
+        if self.dtype().element().is_float() {
+            self.numbers().eq(other.numbers())
+        } else {
+            self.bytes() == other.bytes()
+        }
     }
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tensor({}", self.ty)?;
-        match &*self.storage {
-            _ if self.ty.elements() > 64 => (),
-            Storage::F32(values) => write!(f, " = {values:?}")?,
-            Storage::I64(values) => write!(f, " = {values:?}")?,
-            Storage::I32(values) => write!(f, " = {values:?}")?,
-            Storage::Bool(values) => write!(f, " = {values:?}")?,
+        if self.ty.elements() <= 64 {
+            write!(f, " = {:?}", Vec::from_iter(self.numbers()))?;
         }
         write!(f, ")")
+    }
+}
+
+/// Makes each byte 0 or 1 if they are bools. A feature that its kernel did not write holds whatever the arena did,
+/// and copies pass that on.
+pub(crate) fn mend_bools(dtype: DType, bytes: &mut [u8]) {
+    if dtype == DType::Bool {
+        bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
     }
 }

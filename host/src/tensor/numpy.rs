@@ -1,19 +1,15 @@
 //! NumPy's `.npy` and `.npz` files.
 
-use std::fmt::Debug;
 use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::Path;
-use std::sync::Arc;
 
-use npyz::half::f16;
-use npyz::{NpyFile, Order, TypeChar, WriterBuilder};
+use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::array::Narrow;
-use super::{Array, DType, Element, Layout, Storage, Tensor, TensorType, Tensors};
-use crate::allocate::{reserved, tabulated};
-use crate::error::{Context, Result, ensure, invalid, unsupported};
+use super::{Array, Class, DType, ElementType, Layout, Number, Shape, Storage, Tensor, TensorType, Tensors};
+use crate::allocate::reserved;
+use crate::error::{Context, Error, Result, ensure, invalid, unsupported};
 use crate::{files, limits};
 
 /// NumPy itself reads no longer header.
@@ -25,11 +21,14 @@ const PREFIX_BYTES: usize = 12;
 /// More than the headers of an array and of its entry in an archive.
 const ENTRY_OVERHEAD: usize = 512;
 
+/// The elements that are read and converted at a time.
+const BLOCK_ELEMENTS: usize = 1 << 13;
+
 impl Tensor {
     /// Reads a `.npy` file in either byte order, in C or Fortran order. Floats of any width become
     /// `float32`, and integers `int32` or `int64`, whichever holds their type. A value that would overflow is an error.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        files::open(path.as_ref(), limits::ARRAYS, |file, len| read_array(file, len)?.into_tensor())
+        files::open(path.as_ref(), limits::ARRAYS, |file, len| read_array(file, len)?.to_tensor())
     }
 }
 
@@ -43,7 +42,7 @@ impl Tensors {
     pub fn load_where(path: impl AsRef<Path>, is_wanted: impl FnMut(&str) -> bool) -> Result<Self> {
         read_archive(path.as_ref(), is_wanted)?
             .into_iter()
-            .map(|(name, array)| Ok((name, array.into_tensor()?)))
+            .map(|(name, array)| Ok((name, array.to_tensor()?)))
             .collect()
     }
 
@@ -57,15 +56,7 @@ impl Tensors {
         files::write(path.as_ref(), |file| {
             for (name, tensor) in self.iter() {
                 archive.start_file(format!("{name}.npy"), options)?;
-                let out = io::BufWriter::new(&mut archive);
-                match &*tensor.storage {
-                    Storage::F32(values) => write_array(out, tensor.shape(), values.iter().copied()),
-                    Storage::I64(values) => write_array(out, tensor.shape(), values.iter().copied()),
-                    Storage::I32(values) => write_array(out, tensor.shape(), values.iter().copied()),
-                    Storage::Bool(values) => {
-                        write_array(out, tensor.shape(), values.iter().map(|&value| value != 0))
-                    }
-                }?;
+                write_array(io::BufWriter::new(&mut archive), tensor)?;
             }
             file.write_all(archive.finish()?.get_ref())
         })
@@ -78,7 +69,7 @@ pub(crate) fn read_archive(
     mut is_wanted: impl FnMut(&str) -> bool,
 ) -> Result<Vec<(String, Array)>> {
     files::open(path, limits::ARRAYS, |file, len| {
-        let damaged = |cause| invalid!("not an .npz file, or a truncated one ({cause})");
+        let damaged = |cause| Error::malformed("not an .npz file, or a truncated one", cause);
         let mut archive = ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
         let (mut wanted, mut total, limit) = (Vec::new(), 0u64, limits::unpacked_bytes(len));
         for index in 0..archive.len() {
@@ -99,7 +90,7 @@ pub(crate) fn read_archive(
             let mut entry = archive.by_index(index).map_err(damaged)?.take(len + 1);
             let array = read_array(&mut entry, len).context(|| format!("array {name:?}"))?;
             io::copy(&mut entry, &mut io::sink())
-                .map_err(|cause| invalid!("array {name:?} is damaged ({cause})"))?;
+                .map_err(|cause| Error::malformed(format_args!("array {name:?} is damaged"), cause))?;
             ensure!(entry.limit() > 0, "array {name:?} is damaged (it is longer than stated)");
             Ok((name, array))
         };
@@ -107,14 +98,33 @@ pub(crate) fn read_archive(
     })
 }
 
-fn write_array<T: npyz::AutoSerialize>(
-    out: impl Write,
-    shape: &[usize],
-    values: impl Iterator<Item = T>,
-) -> io::Result<()> {
-    let shape: Vec<_> = shape.iter().map(|&dim| dim as u64).collect();
-    let mut writer = npyz::WriteOptions::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
-    writer.extend(values)?;
+/// An element's bytes, which are written as they are.
+struct RawElement<'a>(&'a [u8]);
+
+impl npyz::Serialize for RawElement<'_> {
+    type TypeWriter = Self;
+
+    fn writer(_: &npyz::DType) -> Result<Self, npyz::DTypeError> {
+        Ok(Self(&[]))
+    }
+}
+
+impl npyz::TypeWrite for RawElement<'_> {
+    type Value = Self;
+
+    fn write_one<W: Write>(&self, mut out: W, element: &Self) -> io::Result<()> {
+        out.write_all(element.0)
+    }
+}
+
+fn write_array(out: impl Write, tensor: &Tensor) -> io::Result<()> {
+    let dtype = tensor.dtype();
+    let descr = dtype.element().numpy.ok_or_else(|| io::Error::other(format!("NumPy has no {dtype}")))?;
+    let byte_order = if dtype.bytes() == 1 { '|' } else { '<' };
+    let descr = npyz::DType::Plain(format!("{byte_order}{descr}").parse().map_err(io::Error::other)?);
+    let shape: Vec<_> = tensor.shape().iter().map(|&dim| dim as u64).collect();
+    let mut writer = npyz::WriteOptions::new().dtype(descr).shape(&shape).writer(out).begin_nd()?;
+    writer.extend(tensor.bytes().chunks_exact(dtype.bytes()).map(RawElement))?;
     writer.finish()
 }
 
@@ -143,79 +153,92 @@ fn read_array(mut reader: impl Read, len: u64) -> Result<Array> {
         .by_ref()
         .take((PREFIX_BYTES + HEADER_LIMIT) as u64)
         .read_to_end(&mut start)
-        .map_err(|cause| invalid!("damaged ({cause})"))?;
+        .map_err(|cause| Error::malformed("damaged", cause))?;
     check_header(&start)?;
-    let file = NpyFile::new(BufReader::new(start.chain(reader)))
-        .map_err(|cause| invalid!("not a .npy array, or a truncated one ({cause})"))?;
-    let refuse = || unsupported!("the element type {} is not a number or a bool", file.dtype().descr());
-    let npyz::DType::Plain(ty) = file.dtype() else { return Err(refuse()) };
-    match (ty.type_char(), ty.size_field()) {
-        (TypeChar::Float, 2) => read_narrow::<f16>(file, len, DType::F32),
-        (TypeChar::Float, 4) => read_wide(file, len, Some::<f32>),
-        (TypeChar::Float, 8) => read_wide(file, len, |value: f64| {
-            Some(value as f32).filter(|narrow| narrow.is_finite() == value.is_finite())
-        }),
-        (TypeChar::Int, 1) => read_narrow::<i8>(file, len, DType::I32),
-        (TypeChar::Int, 2) => read_narrow::<i16>(file, len, DType::I32),
-        (TypeChar::Int, 4) => read_wide(file, len, Some::<i32>),
-        (TypeChar::Int, 8) => read_wide(file, len, Some::<i64>),
-        (TypeChar::Uint, 1) => read_narrow::<u8>(file, len, DType::I32),
-        (TypeChar::Uint, 2) => read_narrow::<u16>(file, len, DType::I32),
-        (TypeChar::Uint, 4) => read_wide(file, len, |value: u32| Some(i64::from(value))),
-        (TypeChar::Uint, 8) => read_wide(file, len, |value: u64| i64::try_from(value).ok()),
-        (TypeChar::Bool, 1) => read_narrow::<bool>(file, len, DType::Bool),
-        _ => Err(refuse()),
+    let mut reader = start.chain(reader);
+    let header = NpyHeader::from_reader(&mut reader)
+        .map_err(|cause| Error::malformed("not a .npy array, or a truncated one", cause))?;
+    let refuse = || unsupported!("the element type {} is not a number or a bool", header.dtype().descr());
+    let npyz::DType::Plain(descr) = header.dtype() else { return Err(refuse()) };
+    let code = format!("{}{}", descr.type_char().to_str(), descr.size_field());
+    let element = ElementType::find(|element| element.numpy == Some(&code)).ok_or_else(refuse)?;
+    let shape: Shape = header.shape().iter().map(|&dim| usize::try_from(dim).unwrap_or(usize::MAX)).collect();
+    let ty = TensorType::new(dtype_for(element), shape)?;
+
+    let (stored, mut storage) = read_elements(reader, len, element, descr.endianness(), &ty)?;
+    if header.order() == Order::Fortran {
+        storage = row_major(storage.bytes(), stored.bytes_for(1), &ty)?;
+    }
+    Array::new(ty, stored, storage)
+}
+
+/// The type that a file's elements are read as.
+fn dtype_for(element: &ElementType) -> DType {
+    element.dtype().unwrap_or(match element.bits {
+        _ if element.is_float() => DType::F32,
+        ..32 => DType::I32,
+        _ => DType::I64,
+    })
+}
+
+/// Whether a cast to the type [for](dtype_for) its `element` keeps the number, but for rounding.
+fn fits(number: Number, element: &ElementType) -> bool {
+    match number {
+        Number::Float(value) => number.to_f32().is_finite() == value.is_finite(),
+        Number::Unsigned(value) if element.class == Class::Bool => value <= 1,
+        Number::Unsigned(value) => i64::try_from(value).is_ok(),
+        Number::Signed(_) => true,
     }
 }
 
-fn read_narrow<S: npyz::Deserialize + Copy + Debug + 'static>(
-    file: NpyFile<impl Read>,
+/// The elements of `ty` in the file's order, and their type: the file's if that is narrower, or else that of `ty`.
+fn read_elements(
+    mut reader: impl Read,
     file_bytes: u64,
-    dtype: DType,
-) -> Result<Array>
-where
-    Vec<S>: Narrow,
-{
-    let (ty, values) = read_values(file, file_bytes, dtype, Some::<S>)?;
-    Ok(Array::Narrow(ty, Arc::new(values)))
+    element: &'static ElementType,
+    endianness: Endianness,
+    ty: &TensorType,
+) -> Result<(&'static ElementType, Storage)> {
+    let (dtype, width) = (ty.dtype(), element.bytes_for(1));
+    let stored = if width < dtype.bytes() { element } else { dtype.element() };
+    // The shape is only a claim until the elements have been read.
+    let room = (file_bytes / width as u64).min(ty.elements() as u64) as usize;
+    let mut storage = Storage::zeroed(stored.bytes_for(room))?;
+    let truncated =
+        |read| format!("truncated or damaged after {read} of the {} values of {ty}", ty.elements());
+    let (mut block, mut read) = (Vec::new(), 0);
+    for target in storage.bytes_mut()?.chunks_mut(stored.bytes_for(BLOCK_ELEMENTS)) {
+        let count = BLOCK_ELEMENTS.min(room - read);
+        block.clear();
+        let outcome = reader.by_ref().take((count * width) as u64).read_to_end(&mut block);
+        outcome.map_err(|cause| Error::malformed(truncated(read + block.len() / width), cause))?;
+        ensure!(block.len() == count * width, "{}", truncated(read + block.len() / width));
+        if endianness == Endianness::Big {
+            block.chunks_exact_mut(width).for_each(<[u8]>::reverse);
+        }
+        if stored != element || dtype == DType::Bool {
+            for index in 0..count {
+                let number = element.get(&block, index);
+                ensure!(fits(number, element), "value {}, {number:?}, does not fit {dtype}", read + index);
+            }
+        }
+        if stored == element {
+            target.copy_from_slice(&block);
+        } else {
+            element.cast(&block, 0..count, dtype, target);
+        }
+        read += count;
+    }
+    ensure!(read == ty.elements(), "{}", truncated(read));
+    Ok((stored, storage))
 }
 
-fn read_wide<S: npyz::Deserialize + Copy + Debug, T: Element>(
-    file: NpyFile<impl Read>,
-    file_bytes: u64,
-    convert: impl Fn(S) -> Option<T>,
-) -> Result<Array> {
-    let (ty, values) = read_values(file, file_bytes, T::DTYPE, convert)?;
-    Tensor::new(ty.shape(), values).map(Array::Wide)
-}
-
-/// The values in row-major order, and their shape as a type of `dtype`.
-fn read_values<S: npyz::Deserialize + Copy + Debug, T: Copy>(
-    file: NpyFile<impl Read>,
-    file_bytes: u64,
-    dtype: DType,
-    convert: impl Fn(S) -> Option<T>,
-) -> Result<(TensorType, Vec<T>)> {
-    let shape: Vec<_> = file.shape().iter().map(|&dim| usize::try_from(dim).unwrap_or(usize::MAX)).collect();
-    let (ty, order) = (TensorType::new(dtype, shape)?, file.order());
-    // The shape is only a claim until the values have been read.
-    let mut values = reserved((file_bytes / size_of::<S>() as u64).min(ty.elements() as u64) as usize)?;
-    for value in file.data::<S>().map_err(|cause| invalid!("{cause}"))? {
-        let value = value.map_err(|cause| {
-            invalid!(
-                "truncated or damaged after {} of the {} values of {ty} ({cause})",
-                values.len(),
-                ty.elements()
-            )
-        })?;
-        values.push(
-            convert(value)
-                .ok_or_else(|| invalid!("value {}, {value:?}, does not fit {dtype}", values.len()))?,
-        );
+/// Reorders elements of `width` bytes that lie in Fortran's order.
+fn row_major(source: &[u8], width: usize, ty: &TensorType) -> Result<Storage> {
+    let layout = Layout::dense_in(ty.shape(), &Shape::from_iter((0..ty.rank()).rev()));
+    let mut storage = Storage::zeroed(source.len())?;
+    for (index, target) in storage.bytes_mut()?.chunks_exact_mut(width).enumerate() {
+        target.copy_from_slice(&source[layout.position(index) * width..][..width]);
     }
-    if order == Order::Fortran {
-        let stored = Layout::dense_in(ty.shape(), &(0..ty.rank()).rev().collect::<Vec<_>>());
-        values = tabulated(values.len(), |number| values[stored.position(number)])?;
-    }
-    Ok((ty, values))
+    Ok(storage)
 }

@@ -61,14 +61,21 @@ impl TensorType {
 
     /// The size of the elements in bytes.
     pub fn bytes(&self) -> usize {
-        self.elements() * self.dtype.bytes()
+        self.dtype.element().bytes_for(self.elements())
     }
 
     pub(crate) fn rank(&self) -> usize {
         self.shape.len()
     }
 
-    /// The number of elements that one step along `axis` skips.
+    /// The same type with another length along its first axis, which it must have.
+    pub(crate) fn with_samples(&self, samples: usize) -> Result<Self> {
+        let mut shape = Shape::from_slice(&self.shape);
+        shape[0] = samples;
+        Self::new(self.dtype, shape)
+    }
+
+    /// The distance in elements between neighbours along `axis`.
     pub(crate) fn stride(&self, axis: usize) -> usize {
         self.shape[axis + 1..].iter().product()
     }

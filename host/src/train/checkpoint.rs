@@ -5,12 +5,12 @@ use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 
+use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
 
 use crate::error::{Error, Result, ensure, failure, invalid, unsupported};
 use crate::frontend::Model;
-use crate::tensor::{DType, Tensor, TensorType, Tensors};
+use crate::tensor::{DType, ElementType, Tensor, TensorType, Tensors};
 use crate::{files, limits};
 
 const VERSION: u64 = 1;
@@ -149,7 +149,8 @@ impl Checkpoint {
         metadata.extend(self.parameters.map(|count| (PARAMETERS.to_owned(), count.to_string())));
         metadata.insert(CHECKSUM.to_owned(), checksum(&self.state, &metadata));
         let views = self.state.iter().map(|(name, tensor)| {
-            let dtype = if tensor.dtype() == DType::F32 { Dtype::F32 } else { Dtype::I64 };
+            let dtype =
+                tensor.dtype().element().safetensors.expect("state is of a type that safetensors has");
             TensorView::new(dtype, tensor.shape().to_vec(), tensor.bytes()).map(|view| (name, view))
         });
         let bytes = views
@@ -159,7 +160,7 @@ impl Checkpoint {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let damaged = |cause| invalid!("the checkpoint is damaged, or is not safetensors ({cause})");
+        let damaged = |cause| Error::malformed("the checkpoint is damaged, or is not safetensors", cause);
         let metadata =
             SafeTensors::read_metadata(bytes).map_err(damaged)?.1.metadata().clone().unwrap_or_default();
         let text = |key: &str| {
@@ -178,11 +179,9 @@ impl Checkpoint {
 
         let file = SafeTensors::deserialize(bytes).map_err(damaged)?;
         let tensors = file.iter().map(|(name, view)| {
-            let dtype = match view.dtype() {
-                Dtype::F32 => DType::F32,
-                Dtype::I64 => DType::I64,
-                other => return Err(invalid!("the checkpoint is damaged: {name:?} is of type {other}")),
-            };
+            let dtype = ElementType::find(|element| element.safetensors == Some(view.dtype()))
+                .and_then(ElementType::dtype)
+                .ok_or_else(|| invalid!("the checkpoint is damaged: {name:?} is of type {}", view.dtype()))?;
             Ok((name, Tensor::from_bytes(&TensorType::new(dtype, view.shape())?, view.data())?))
         });
         let state = tensors.collect::<Result<_>>()?;

@@ -18,7 +18,7 @@ pub struct Dataset {
 impl Dataset {
     /// There must be at least one array and one sample.
     pub fn new(arrays: Tensors) -> Result<Self> {
-        Self::of(arrays.iter().map(|(name, tensor)| (name.to_owned(), Array::Wide(tensor.clone()))).collect())
+        Self::of(arrays.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone().into())).collect())
     }
 
     /// The arrays of an `.npz` file whose names are wanted. Its batches are as [`Tensors::load`] would give them, but
@@ -114,10 +114,10 @@ impl Batches {
         let (mut arrays, mut checksum) = (Vec::from_iter(self.data.arrays.iter()), crc32fast::Hasher::new());
         arrays.sort_by_key(|(name, _)| name);
         for (_, array) in arrays {
-            match array {
-                Array::Wide(tensor) => checksum.update(tensor.bytes()),
+            match array.as_tensor() {
+                Some(tensor) => checksum.update(tensor.bytes()),
                 // A block that finds no memory leaves a checksum that matches nothing.
-                narrow => narrow.blocks().flatten().for_each(|(_, block)| checksum.update(block.bytes())),
+                None => array.blocks().flatten().for_each(|(_, block)| checksum.update(block.bytes())),
             }
         }
         let order = self.seed.map_or("in order".to_owned(), |seed| format!("shuffled with seed {seed}"));

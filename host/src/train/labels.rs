@@ -2,7 +2,7 @@
 
 use crate::error::{Result, invalid};
 use crate::passes::training::{Loss, RowKind, row_kinds};
-use crate::tensor::{Array, DType, Tensor, TensorType};
+use crate::tensor::{Array, DType};
 
 /// What labels look like, by which the command picks a loss.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,22 +105,17 @@ fn are_whole(labels: &Array) -> Result<bool> {
 pub(super) fn convert(labels: &Array, loss: Loss) -> Result<Array> {
     match (loss, labels.ty().dtype()) {
         (Loss::CrossEntropy, DType::F32) if !are_whole(labels)? => Ok(labels.clone()),
-        (Loss::CrossEntropy, DType::F32) => {
-            let floats = labels.clone().into_tensor()?;
-            let values = floats.values::<f32>()?;
-            Tensor::from_fn(floats.shape(), |at| values[at] as i64).map(Array::Wide)
-        }
+        (Loss::CrossEntropy, DType::F32) => labels.read_as(DType::I64),
         _ => convert_array(labels, loss.label_dtype()),
     }
 }
 
-/// As [`Tensor::convert`], but a narrow array stays narrow.
+/// As [`Tensor::convert`](crate::Tensor::convert), but a narrow array stays narrow.
 pub(super) fn convert_array(array: &Array, dtype: DType) -> Result<Array> {
-    match array {
-        Array::Wide(tensor) => tensor.convert(dtype).map(Array::Wide),
-        Array::Narrow(ty, values) => {
-            array.gather(0..0)?.convert(dtype)?;
-            Ok(Array::Narrow(TensorType::new(dtype, ty.shape())?, values.clone()))
-        }
+    if let Some(tensor) = array.as_tensor() {
+        return tensor.convert(dtype).map(Array::from);
     }
+    // An empty batch tells whether the types allow it.
+    array.gather(0..0)?.convert(dtype)?;
+    array.read_as(dtype)
 }

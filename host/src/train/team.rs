@@ -7,7 +7,7 @@ use super::feeder::Batch;
 use crate::allocate::zeroed;
 use crate::error::{Context, Error, Result, ensure, invalid};
 use crate::ranks::Communicator;
-use crate::tensor::{Tensor, TensorType, Tensors};
+use crate::tensor::{Tensor, Tensors};
 
 #[derive(Clone)]
 pub(super) struct Team(pub Arc<dyn Communicator>);
@@ -121,7 +121,7 @@ impl Team {
             [self.0.rank(), self.0.rank() + 1].map(|rank| (samples * rank).div_ceil(self.0.ranks()));
         let own = if start < end { start..end } else { 0..1 };
         let cut = |tensor: &Tensor| {
-            let ty = TensorType::new(tensor.dtype(), [&[own.len()], &tensor.shape()[1..]].concat())?;
+            let ty = tensor.ty().with_samples(own.len())?;
             Tensor::from_bytes(
                 &ty,
                 &tensor.bytes()[own.start * (tensor.bytes().len() / samples)..][..ty.bytes()],

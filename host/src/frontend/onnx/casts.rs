@@ -2,78 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use npyz::half::{bf16, f16};
-use prost::bytes::Bytes;
-
 use super::export::export_tensor;
-use super::proto;
-use super::tensor::{self, Stores};
-use crate::error::{Context, Result, ensure};
-use crate::tensor::{DType, Tensor, TensorType};
+use super::external::ExternalDataDir;
+use super::{proto, tensor};
+use crate::error::{Context, Result};
+use crate::tensor::{Array, Class, DType, ElementType, Number, Tensor, TensorType};
 
-/// An element of any type, held exactly.
-#[derive(Clone, Copy)]
-enum Number {
-    Float(f64),
-    Integer(i128),
-}
-
-impl Number {
-    fn to_f32(self) -> f32 {
-        match self {
-            Self::Float(value) => value as f32,
-            Self::Integer(value) => value as f32,
-        }
-    }
-
-    /// Floats saturate and integers wrap, as in a run.
-    fn to_i64(self) -> i64 {
-        match self {
-            Self::Float(value) => value as i64,
-            Self::Integer(value) => value as i64,
-        }
-    }
-
-    fn to_i32(self) -> i32 {
-        match self {
-            Self::Float(value) => value as i32,
-            Self::Integer(value) => value as i32,
-        }
-    }
-
-    fn to_bool(self) -> bool {
-        match self {
-            Self::Float(value) => value != 0.0,
-            Self::Integer(value) => value != 0,
-        }
-    }
-
-    /// Whether every cast of `stand_in` gives what that of this number does.
-    fn casts_as(self, stand_in: Self) -> bool {
-        let casts =
-            |number: Self| (number.to_f32().to_bits(), number.to_i64(), number.to_i32(), number.to_bool());
-        casts(self) == casts(stand_in)
-    }
-}
-
-/// An element type: its size, and how to read an element from its bits.
-#[derive(Clone, Copy)]
-struct Format(usize, fn(u64) -> Number);
-
-fn format_of(tensor: &proto::Tensor) -> Option<Format> {
-    let unsigned = |bits: u64| Number::Integer(bits.into());
-    Some(match tensor.data_type() {
-        2 => Format(1, unsigned),
-        3 => Format(1, |bits| Number::Integer((bits as i8).into())),
-        4 => Format(2, unsigned),
-        5 => Format(2, |bits| Number::Integer((bits as i16).into())),
-        10 => Format(2, |bits| Number::Float(f16::from_bits(bits as u16).into())),
-        11 => Format(8, |bits| Number::Float(f64::from_bits(bits))),
-        12 => Format(4, unsigned),
-        13 => Format(8, unsigned),
-        16 => Format(2, |bits| Number::Float(bf16::from_bits(bits as u16).into())),
-        _ => return None,
-    })
+/// The type of `tensor`, if that is a number of whole bytes in which no operator computes.
+fn foreign_type(tensor: &proto::Tensor) -> Option<&'static ElementType> {
+    ElementType::from_onnx(tensor.data_type().into())
+        .filter(|element| element.dtype().is_none() && element.class != Class::Opaque && element.bits >= 8)
 }
 
 fn constant_value(node: &proto::Node) -> Option<&proto::Tensor> {
@@ -83,12 +21,15 @@ fn constant_value(node: &proto::Node) -> Option<&proto::Tensor> {
 
 /// Converts the constants that only casts read. Any other use is left for the importer to refuse. Returns the
 /// weights that held integers, and so are no parameters whatever they hold now.
-pub(super) fn convert_constants(graph: &mut proto::Graph, stores: &mut Stores<'_>) -> Result<Vec<String>> {
+pub(super) fn convert_constants(
+    graph: &mut proto::Graph,
+    external: &mut ExternalDataDir<'_>,
+) -> Result<Vec<String>> {
     let weights = graph.initializer.iter().map(|weight| (weight.name(), weight));
     let constants =
         graph.node.iter().filter_map(|node| constant_value(node).map(|value| (&node.output[0][..], value)));
     let foreign: HashMap<_, _> =
-        weights.chain(constants).filter(|(_, tensor)| format_of(tensor).is_some()).collect();
+        weights.chain(constants).filter(|(_, tensor)| foreign_type(tensor).is_some()).collect();
     if foreign.is_empty() {
         return Ok(Vec::new());
     }
@@ -107,13 +48,13 @@ pub(super) fn convert_constants(graph: &mut proto::Graph, stores: &mut Stores<'_
     for (name, tensor) in foreign.into_iter().filter(|(name, _)| !kept.contains(name)) {
         let targets = Vec::from_iter(targets.get(name).into_iter().flatten().copied());
         let only_target = if let [only] = targets[..] { only } else { None };
-        let tensor = convert(tensor, only_target, stores).context(|| format!("constant {name:?}"))?;
+        let tensor = convert(tensor, only_target, external).context(|| format!("constant {name:?}"))?;
         converted.extend(tensor.map(|tensor| (name.to_owned(), tensor)));
     }
     let mut integers = Vec::new();
     for weight in &mut graph.initializer {
         if let Some(tensor) = converted.get(weight.name()) {
-            if format_of(weight).is_some_and(|Format(_, read)| matches!(read(0), Number::Integer(_))) {
+            if foreign_type(weight).is_some_and(ElementType::is_integer) {
                 integers.push(weight.name().to_owned());
             }
             *weight = proto::Tensor { name: weight.name.take(), ..export_tensor(tensor) };
@@ -128,56 +69,22 @@ pub(super) fn convert_constants(graph: &mut proto::Graph, stores: &mut Stores<'_
 }
 
 /// The constant as `target`, or with none, as a type from which every cast gives the same, if there is one.
-fn convert(tensor: &proto::Tensor, target: Option<DType>, stores: &mut Stores<'_>) -> Result<Option<Tensor>> {
-    let Format(width, read) = format_of(tensor).expect("the constant is of a foreign type");
+fn convert(
+    tensor: &proto::Tensor,
+    target: Option<DType>,
+    external: &mut ExternalDataDir<'_>,
+) -> Result<Option<Tensor>> {
+    let element = foreign_type(tensor).expect("the constant is of a foreign type");
     let ty = TensorType::new(DType::F32, tensor::shape(tensor)?)?;
-    let bytes = raw_bytes(tensor, width, ty.elements(), stores)?;
-    ensure!(
-        bytes.len() == ty.elements() * width,
-        "{:?} takes {} bytes, not {}",
-        ty.shape(),
-        ty.elements() * width,
-        bytes.len()
-    );
-    let number = |at: usize| {
-        let mut bits = [0; 8];
-        bits[..width].copy_from_slice(&bytes[at * width..][..width]);
-        read(u64::from_le_bytes(bits))
-    };
+    let storage = tensor::elements(tensor, element, ty.shape(), external)?;
+    let casts =
+        |number: Number| (number.to_f32().to_bits(), number.to_i64(), number.to_i32(), number.to_bool());
     let suits = |stand_in: fn(Number) -> Number| {
-        (0..ty.elements()).map(number).all(|number| number.casts_as(stand_in(number)))
+        let mut numbers = (0..ty.elements()).map(|index| element.get(storage.bytes(), index));
+        numbers.all(|number| casts(number) == casts(stand_in(number)))
     };
     let target = target
         .or_else(|| suits(|number| Number::Float(number.to_f32().into())).then_some(DType::F32))
-        .or_else(|| suits(|number| Number::Integer(number.to_i64().into())).then_some(DType::I64));
-    let converted = target.map(|target| match target {
-        DType::F32 => Tensor::from_fn(ty.shape(), |at| number(at).to_f32()),
-        DType::I64 => Tensor::from_fn(ty.shape(), |at| number(at).to_i64()),
-        DType::I32 => Tensor::from_fn(ty.shape(), |at| number(at).to_i32()),
-        DType::Bool => Tensor::from_fn(ty.shape(), |at| number(at).to_bool()),
-    });
-    converted.transpose()
-}
-
-/// The elements as `raw_data` has them, wherever the file keeps them.
-fn raw_bytes(
-    tensor: &proto::Tensor,
-    width: usize,
-    elements: usize,
-    stores: &mut Stores<'_>,
-) -> Result<Bytes> {
-    if tensor::is_external(tensor) {
-        let bytes = TensorType::new(DType::Bool, [elements, width])?;
-        return Ok(Bytes::copy_from_slice(
-            tensor::read_external(tensor, &bytes, stores, tensor::read_bytes)?.bytes(),
-        ));
-    }
-    let listed = tensor.double_data.iter().map(|value| value.to_bits());
-    let listed = listed
-        .chain(tensor.uint64_data.iter().copied())
-        .chain(tensor.int32_data.iter().map(|&value| value as u64));
-    Ok(tensor
-        .raw_data
-        .clone()
-        .unwrap_or_else(|| listed.flat_map(|bits| bits.to_le_bytes().into_iter().take(width)).collect()))
+        .or_else(|| suits(|number| Number::Signed(number.to_i64())).then_some(DType::I64));
+    target.map(|target| Array::new(ty, element, storage)?.read_as(target)?.to_tensor()).transpose()
 }

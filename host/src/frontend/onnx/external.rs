@@ -5,25 +5,29 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 
-use crate::error::{Error, Result, ensure};
-use crate::tensor::{DType, Tensor, TensorType};
+use bytes::Bytes;
 
-pub(super) struct Folder<'a> {
-    model: &'a Path,
-    files: HashMap<PathBuf, Taken>,
+use super::stream::read_aligned;
+use crate::error::{Result, ensure, invalid};
+
+/// The folder of a model's file. The default is for a model that has no file, and so can have no external data.
+#[derive(Default)]
+pub(super) struct ExternalDataDir<'a> {
+    model: Option<&'a Path>,
+    files: HashMap<PathBuf, DataFile>,
 }
 
 /// What has been read from one file.
 #[derive(Default)]
-struct Taken {
-    bytes: u64,
-    /// By offset, type and size, since tied weights are stored once.
-    tensors: HashMap<(u64, DType, usize), Tensor>,
+struct DataFile {
+    bytes_read: u64,
+    /// By offset and length, since tied weights are stored once.
+    ranges: HashMap<(u64, usize), Bytes>,
 }
 
-impl<'a> Folder<'a> {
+impl<'a> ExternalDataDir<'a> {
     pub fn of(model: &'a Path) -> Self {
-        Self { model, files: HashMap::new() }
+        Self { model: Some(model), files: HashMap::new() }
     }
 
     /// The files that have been read from.
@@ -31,42 +35,39 @@ impl<'a> Folder<'a> {
         self.files.keys().cloned().collect()
     }
 
-    /// The tensor that `read` finds at `offset` of the file at `location`.
-    pub fn tensor(
-        &mut self,
-        location: &str,
-        offset: u64,
-        ty: &TensorType,
-        read: impl FnOnce(&TensorType, File) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        let path = self.find(Path::new(location))?;
-        let (taken, key) = (self.files.entry(path.clone()).or_default(), (offset, ty.dtype(), ty.bytes()));
-        if let Some(tied) = taken.tensors.get(&key) {
-            return tied.reshaped(ty.shape());
+    /// The `len` bytes at `offset` of the file at `location`.
+    pub fn read(&mut self, location: &str, offset: u64, len: usize) -> Result<Bytes> {
+        let path = self.resolve(Path::new(location))?;
+        let known = self.files.entry(path.clone()).or_default();
+        if let Some(tied) = known.ranges.get(&(offset, len)) {
+            return Ok(tied.clone());
         }
-        let facts = path.metadata().map_err(Error::io)?;
-        ensure!(facts.is_file(), "it is not a regular file");
-        let (size, length) = (facts.len(), ty.bytes() as u64);
+        let metadata = path.metadata()?;
+        ensure!(metadata.is_file(), "it is not a regular file");
+        let size = metadata.len();
         ensure!(
-            offset.saturating_add(length) <= size,
-            "the file has {size} bytes, too few for {length} at offset {offset}"
+            offset.saturating_add(len as u64) <= size,
+            "the file has {size} bytes, too few for {len} at offset {offset}"
         );
-        taken.bytes += length;
-        ensure!(taken.bytes <= size, "the weights overlap, and take more than the file's {size} bytes");
-        let mut file = File::open(path).map_err(Error::io)?;
-        file.seek(SeekFrom::Start(offset)).map_err(Error::io)?;
-        read(ty, file).inspect(|tensor| _ = taken.tensors.insert(key, tensor.clone()))
+        known.bytes_read += len as u64;
+        ensure!(known.bytes_read <= size, "the weights overlap, and take more than the file's {size} bytes");
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(offset))?;
+        let bytes = read_aligned(file, len)?;
+        known.ranges.insert((offset, len), bytes.clone());
+        Ok(bytes)
     }
 
     /// A model hub's cache keeps both the model and its data as links into one other folder, so that counts too.
-    fn find(&self, location: &Path) -> Result<PathBuf> {
+    fn resolve(&self, location: &Path) -> Result<PathBuf> {
+        let model =
+            self.model.ok_or_else(|| invalid!("a model with external data must be loaded from its file"))?;
         let is_plain =
             location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(is_plain, "the location leaves the model's folder");
-        let real = |path: &Path| path.canonicalize().map_err(Error::io);
-        let folder = real(&Path::new(".").join(self.model).with_file_name("."))?;
-        let path = real(&folder.join(location))?;
-        let is_inside = path.starts_with(folder) || path.parent() == real(self.model)?.parent();
+        let folder = Path::new(".").join(model).with_file_name(".").canonicalize()?;
+        let path = folder.join(location).canonicalize()?;
+        let is_inside = path.starts_with(folder) || path.parent() == model.canonicalize()?.parent();
         ensure!(is_inside, "the location is a link that leaves the model's folder");
         Ok(path)
     }

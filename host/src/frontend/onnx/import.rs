@@ -1,17 +1,16 @@
 //! Reads ONNX files.
 
 use std::collections::HashSet;
+use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 use std::sync::Arc;
 
 use prost::Message;
-use prost::bytes::Bytes;
 
-use super::external::Folder;
+use super::external::ExternalDataDir;
 use super::stream::Stream;
-use super::tensor::{self, Stores};
-use super::{casts, metadata, parts, proto};
-use crate::error::{Context, Error, Result, invalid, unsupported};
+use super::{casts, metadata, parts, proto, tensor};
+use crate::error::{Context, Error, Result, unsupported};
 use crate::frontend::custom::{is_default_domain, qualified};
 use crate::frontend::operators::{Attribute, Dialect, OPSETS};
 use crate::frontend::{CustomOperator, Dim, Kind, Model, ModelBuilder, ModelInput, Node, check_operators};
@@ -26,7 +25,7 @@ impl Model {
 
     /// As [`load`](Self::load), for a model that uses operators of one's own.
     pub fn load_with(path: impl AsRef<Path>, operators: &[CustomOperator]) -> Result<Self> {
-        read(path.as_ref(), |model, stores| import(model, stores, operators))
+        read(path.as_ref(), |model, external| import(model, external, operators))
     }
 
     /// Reads an ONNX model that has no external data.
@@ -36,10 +35,10 @@ impl Model {
 
     /// As [`from_onnx`](Self::from_onnx), for a model that uses operators of one's own.
     pub fn from_onnx_with(bytes: impl Into<Vec<u8>>, operators: &[CustomOperator]) -> Result<Self> {
-        let bytes = Bytes::from(bytes.into());
-        limits::ONNX.check(bytes.len() as u64)?;
-        parts::check(&mut &bytes[..])?;
-        import(proto::Model::decode(bytes).map_err(parts::malformed)?, &mut Stores::default(), operators)
+        let bytes = bytes.into();
+        let len = bytes.len();
+        limits::ONNX.check(len as u64)?;
+        import(decode(Cursor::new(bytes), len)?, &mut ExternalDataDir::default(), operators)
     }
 }
 
@@ -47,31 +46,36 @@ impl Tensor {
     /// Reads a serialised `TensorProto`: the `.pb` files of ONNX's test data and model zoo.
     pub fn from_onnx(bytes: &[u8]) -> Result<Self> {
         let tensor = proto::Tensor::decode(bytes)
-            .map_err(|cause| invalid!("not an ONNX tensor, or a truncated one ({cause})"))?;
-        tensor::import(&tensor, &mut Stores::default())
+            .map_err(|cause| Error::malformed("not an ONNX tensor, or a truncated one", cause))?;
+        tensor::import(&tensor, &mut ExternalDataDir::default())
     }
 }
 
-/// Decodes the file, and passes it to `take` with the places where its tensors' elements are.
+/// Decodes the file, and passes it to `take` with the folder of its external data.
 pub(super) fn read<T>(
     path: &Path,
-    take: impl FnOnce(proto::Model, &mut Stores<'_>) -> Result<T>,
+    take: impl FnOnce(proto::Model, &mut ExternalDataDir<'_>) -> Result<T>,
 ) -> Result<T> {
     files::open(path, limits::ONNX, |file, len| {
-        let mut stream = Stream::new(&mut *file, len as usize);
-        let checked = parts::check(&mut stream);
-        stream.finish().and(checked)?;
-        file.rewind().map_err(Error::io)?;
-        let mut stream = Stream::new(file, len as usize);
-        let model = proto::Model::decode(&mut stream);
-        let mut stores = Stores { folder: Some(Folder::of(path)), blocks: stream.finish()? };
-        take(model.map_err(parts::malformed)?, &mut stores)
+        take(decode(file, len as usize)?, &mut ExternalDataDir::of(path))
     })
+}
+
+/// Reads the file twice: to count its parts, skipping their contents, and then to decode them.
+fn decode(mut file: impl Read + Seek, len: usize) -> Result<proto::Model> {
+    let mut stream = Stream::new(&mut file, len);
+    let checked = parts::check(&mut stream);
+    stream.finish().and(checked)?;
+    file.rewind()?;
+    let mut stream = Stream::new(file, len);
+    let model = proto::Model::decode(&mut stream);
+    stream.finish()?;
+    model.map_err(parts::malformed)
 }
 
 pub(super) fn import(
     mut model: proto::Model,
-    stores: &mut Stores<'_>,
+    external: &mut ExternalDataDir<'_>,
     operators: &[CustomOperator],
 ) -> Result<Model> {
     let mut graph = model.graph.take().ok_or_else(|| parts::malformed("it has no graph"))?;
@@ -89,7 +93,7 @@ pub(super) fn import(
         return Err(unsupported!("sparse weights are not supported"));
     }
 
-    let integers = casts::convert_constants(&mut graph, stores)?;
+    let integers = casts::convert_constants(&mut graph, external)?;
     let (mut description, provenance) =
         (metadata::description(&model, &graph), metadata::provenance(&model, &graph)?);
 
@@ -103,7 +107,7 @@ pub(super) fn import(
     for weight in &graph.initializer {
         builder = builder.weight(
             weight.name(),
-            tensor::import(weight, stores).context(|| format!("weight {:?}", weight.name()))?,
+            tensor::import(weight, external).context(|| format!("weight {:?}", weight.name()))?,
         );
     }
     for (node, op_type) in graph.node.into_iter().zip(op_types) {
@@ -118,7 +122,7 @@ pub(super) fn import(
         };
         for attribute in &node.attribute {
             let subject = || format!("{}: attribute {:?}", imported.describe(), attribute.name());
-            let value = import_attribute(attribute, stores).context(subject)?;
+            let value = import_attribute(attribute, external).context(subject)?;
             imported.attributes.push((attribute.name().to_owned(), value));
         }
         builder = builder.node(imported);
@@ -131,7 +135,7 @@ pub(super) fn import(
             .context(|| format!("output {:?}", output.name()))?;
         builder = builder.declared_output(output.name(), dtype);
     }
-    description.data_files = stores.folder.as_ref().map_or(Vec::new(), Folder::files);
+    description.data_files = external.files();
     let model = operators.iter().cloned().fold(builder, ModelBuilder::operator).build()?;
     let mut model = Model { provenance, description: Arc::new(description), ..model };
     integers.iter().for_each(|name| model.annotations_mut().set_kind(name, Kind::Buffer));
@@ -159,12 +163,12 @@ fn import_input(input: &proto::ValueInfo) -> Result<ModelInput> {
     Ok(ModelInput { name: input.name().to_owned(), dtype: DType::from_onnx(ty.elem_type().into())?, dims })
 }
 
-fn import_attribute(attribute: &proto::Attribute, stores: &mut Stores<'_>) -> Result<Attribute> {
+fn import_attribute(attribute: &proto::Attribute, external: &mut ExternalDataDir<'_>) -> Result<Attribute> {
     Ok(match (attribute.r#type(), &attribute.t) {
         (1, _) => attribute.f().into(),
         (2, _) => attribute.i().into(),
         (3, _) => String::from_utf8_lossy(attribute.s()).into_owned().into(),
-        (4, Some(tensor)) => tensor::import(tensor, stores)?.into(),
+        (4, Some(tensor)) => tensor::import(tensor, external)?.into(),
         (6, _) => attribute.floats.clone().into(),
         (7, _) => attribute.ints.clone().into(),
         _ => {

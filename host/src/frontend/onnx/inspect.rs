@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
+use bytes::Bytes;
 use prost::Message;
-use prost::bytes::Bytes;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use crate::frontend::custom::{is_default_domain, qualified};
 use crate::frontend::parameters::{Verdict, default_verdicts};
 use crate::frontend::{Model, operators};
 use crate::limits::SUBGRAPH_DEPTH;
-use crate::tensor::onnx_type_name;
+use crate::tensor::ElementType;
 
 /// Of one of a model's own functions, the part that is read.
 #[derive(Message)]
@@ -72,7 +72,7 @@ pub struct WeightSummary {
 impl Inspection {
     /// Only a file that is malformed is an error.
     pub fn of(path: &Path) -> Result<Self> {
-        import::read(path, |file, stores| {
+        import::read(path, |file, external| {
             let graph = file.graph.as_ref().ok_or_else(|| parts::malformed("it has no graph"))?;
             let weight_names: HashSet<_> = graph.initializer.iter().map(|weight| weight.name()).collect();
             let mut inspection = Self {
@@ -95,7 +95,7 @@ impl Inspection {
                 unsupported: Vec::new(),
             };
             inspection.walk(&file, graph)?;
-            match import::import(file, stores, &[]) {
+            match import::import(file, external, &[]) {
                 Ok(model) => inspection.judge_weights(&model.restored()),
                 Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
                 Err(error) if inspection.unsupported.is_empty() => {
@@ -145,7 +145,7 @@ impl Inspection {
         self.weights.extend(weights.iter().map(|weight| WeightSummary {
             value: ValueSummary {
                 name: weight.name().to_owned(),
-                dtype: onnx_type_name(weight.data_type().into()).unwrap_or("unknown").to_owned(),
+                dtype: type_name(weight.data_type()),
                 shape: Some(weight.dims.iter().map(|&len| len.into()).collect()),
             },
             aliases: Vec::new(),
@@ -181,13 +181,17 @@ impl Inspection {
     }
 }
 
+fn type_name(code: i32) -> String {
+    ElementType::from_onnx(code.into()).map_or("unknown", |element| element.name).to_owned()
+}
+
 fn declared(value: &proto::ValueInfo) -> ValueSummary {
     let length =
         |dim: &proto::Dimension| dim.dim_value.map_or_else(|| dim.dim_param.clone().into(), Value::from);
     let ty = value.tensor_type();
     ValueSummary {
         name: value.name().to_owned(),
-        dtype: ty.and_then(|ty| onnx_type_name(ty.elem_type().into())).unwrap_or("unknown").to_owned(),
+        dtype: type_name(ty.map_or(0, |ty| ty.elem_type())),
         shape: ty.and_then(|ty| ty.shape.as_ref()).map(|shape| shape.dim.iter().map(length).collect()),
     }
 }

@@ -1,10 +1,8 @@
 //! Counts the parts of an ONNX file before they are decoded.
 
-use std::fmt::Display;
+use bytes::Buf;
 
-use prost::bytes::Buf;
-
-use crate::error::{Error, Result, ensure, invalid};
+use crate::error::{BoxedError, Error, Result, ensure};
 use crate::limits::ONNX_PARTS;
 
 /// The fields of a message in [`proto`](super::proto) that have lists within them, by tag.
@@ -18,8 +16,8 @@ const GRAPH: Nesting = Nesting(&[(1, NODE), (5, FLAT), (11, VALUE_INFO), (12, VA
 const FUNCTION: Nesting = Nesting(&[(7, NODE)]);
 const MODEL: Nesting = Nesting(&[(7, GRAPH)]);
 
-pub(super) fn malformed(cause: impl Display) -> Error {
-    invalid!("not an ONNX model, or a truncated one ({cause})")
+pub(super) fn malformed(cause: impl Into<BoxedError>) -> Error {
+    Error::malformed("not an ONNX model, or a truncated one", cause)
 }
 
 pub(super) fn check(file: &mut impl Buf) -> Result<()> {
@@ -49,7 +47,7 @@ fn count(file: &mut impl Buf, nesting: Nesting, rest: usize, parts: &mut usize) 
             1 => 8,
             2 => prost::decode_length_delimiter(&mut *file).map_err(malformed)?,
             5 => 4,
-            other => return Err(malformed(format_args!("a field is of wire type {other}"))),
+            other => return Err(malformed(format!("a field is of wire type {other}"))),
         };
         let after = file.remaining().checked_sub(len).filter(|&after| after >= rest);
         let after = after.ok_or_else(|| malformed("a field runs past its end"))?;

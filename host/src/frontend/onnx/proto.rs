@@ -1,7 +1,7 @@
 //! The fields of ONNX's messages that Anabranch reads and writes. Decoding skips all others.
 
+use bytes::Bytes;
 use prost::Message;
-use prost::bytes::Bytes;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
@@ -115,7 +115,7 @@ pub struct Tensor {
     pub int64_data: Vec<i64>,
     #[prost(string, optional, tag = 8)]
     pub name: Option<String>,
-    /// As `Bytes`, this is a slice of the file and not a copy.
+    /// As `Bytes`, this is the allocation that the file was read into, and not a copy.
     #[prost(bytes = "bytes", optional, tag = 9)]
     pub raw_data: Option<Bytes>,
     #[prost(double, repeated, tag = 10)]

@@ -1,53 +1,39 @@
-//! Feeds a file to the protobuf decoder piece by piece, so that each weight is read once, straight into its tensor.
+//! Feeds a file to the protobuf decoder piece by piece, so that each weight is read once, into an allocation of its
+//! own that its tensor then borrows. The file is never mapped, so nothing that happens to it later matters.
 
-use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
-use prost::bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes};
 
 use crate::error::{Error, Result};
-use crate::tensor::{DType, Tensor, TensorType};
+use crate::tensor::AlignedBytes;
 
-/// A shorter field is not worth a tensor of its own.
-const LEAST_BLOCK_BYTES: usize = 1024;
-
-/// The long fields of a file, each as floats, by the address of its bytes.
-#[derive(Default)]
-pub(super) struct Blocks(HashMap<usize, Tensor>);
-
-impl Blocks {
-    /// The floats whose bytes are `field`.
-    pub fn find(&self, field: &[u8]) -> Option<&Tensor> {
-        self.0.get(&field.as_ptr().addr())
+/// The next `len` bytes of `reader`, aligned for any element.
+pub(super) fn read_aligned(mut reader: impl Read, len: usize) -> Result<Bytes> {
+    if len == 0 {
+        return Ok(Bytes::new());
     }
-}
-
-struct Block(Tensor);
-
-impl AsRef<[u8]> for Block {
-    fn as_ref(&self) -> &[u8] {
-        self.0.bytes()
-    }
+    let mut block = AlignedBytes::zeroed(len)?;
+    reader.read_exact(block.bytes_mut())?;
+    Ok(Bytes::from_owner(block))
 }
 
 /// A `Buf` cannot fail, so after a failure this gives zeros, which are no message.
 pub(super) struct Stream<R> {
     reader: BufReader<R>,
     remaining: usize,
-    blocks: Blocks,
     failure: Option<Error>,
 }
 
 impl<R: Read + Seek> Stream<R> {
     pub fn new(source: R, len: usize) -> Self {
-        let mut this =
-            Self { reader: BufReader::new(source), remaining: len, blocks: Blocks::default(), failure: None };
+        let mut this = Self { reader: BufReader::new(source), remaining: len, failure: None };
         this.advance(0);
         this
     }
 
-    pub fn finish(self) -> Result<Blocks> {
-        self.failure.map_or(Ok(self.blocks), Err)
+    pub fn finish(self) -> Result<()> {
+        self.failure.map_or(Ok(()), Err)
     }
 
     /// Lets `read` take `len` bytes, and makes sure of one more.
@@ -55,10 +41,10 @@ impl<R: Read + Seek> Stream<R> {
         self.remaining -= len;
         let attempt = || {
             let taken = read(&mut self.reader)?;
-            match self.remaining > 0 && self.reader.fill_buf().map_err(Error::io)?.is_empty() {
-                true => Err(Error::io(io::ErrorKind::UnexpectedEof)),
-                false => Ok(taken),
+            if self.remaining > 0 && self.reader.fill_buf()?.is_empty() {
+                return Err(Error::io(io::ErrorKind::UnexpectedEof.into()));
             }
+            Ok(taken)
         };
         let outcome = self.failure.take().map_or_else(attempt, Err);
         outcome.map_err(|error| self.failure = Some(error)).unwrap_or_default()
@@ -80,21 +66,7 @@ impl<R: Read + Seek> Buf for Stream<R> {
     }
 
     fn copy_to_bytes(&mut self, len: usize) -> Bytes {
-        let is_block = len >= LEAST_BLOCK_BYTES && len.is_multiple_of(size_of::<f32>());
-        let Some(ty) = TensorType::new(DType::F32, [len / size_of::<f32>()]).ok().filter(|_| is_block) else {
-            return self.take_with(len, |reader| {
-                let mut bytes = crate::allocate::zeroed(len)?;
-                reader.read_exact(&mut bytes).map(|()| bytes.into()).map_err(Error::io)
-            });
-        };
-        let block = self.take_with(len, |reader| {
-            let mut block = Tensor::zeros(&ty)?;
-            reader.read_exact(block.bytes_mut()).map(|()| Some(block)).map_err(Error::io)
-        });
-        block.map_or(Bytes::new(), |block| {
-            self.blocks.0.insert(block.bytes().as_ptr().addr(), block.clone());
-            Bytes::from_owner(Block(block))
-        })
+        self.take_with(len, |reader| read_aligned(reader, len))
     }
 }
 
@@ -112,11 +84,26 @@ fn a_file_that_ends_early_is_a_failure_wherever_it_does() {
         let mut stream = Stream::new(io::Cursor::new(&file[..len]), file.len());
         let decoded = proto::Tensor::decode(&mut stream);
         match stream.finish() {
-            Ok(blocks) => {
-                assert_eq!((len, decoded.as_ref()), (file.len(), Ok(&tensor)));
-                assert!(blocks.find(decoded.unwrap().raw_data()).is_some());
-            }
+            Ok(()) => assert_eq!((len, decoded.as_ref()), (file.len(), Ok(&tensor))),
             Err(_) => assert!(len < file.len()),
         }
+    }
+}
+
+#[test]
+fn a_weight_of_any_type_keeps_the_bytes_that_were_read() {
+    use prost::Message;
+
+    use super::{proto, tensor};
+    use crate::tensor::DType;
+
+    for dtype in [DType::F32, DType::I64, DType::I32, DType::Bool] {
+        let raw_data = Some(vec![1; 3 * dtype.bytes()].into());
+        let file =
+            proto::Tensor { dims: vec![3], data_type: Some(dtype.onnx()), raw_data, ..Default::default() }
+                .encode_to_vec();
+        let decoded = proto::Tensor::decode(&mut Stream::new(io::Cursor::new(&file), file.len())).unwrap();
+        let weight = tensor::import(&decoded, &mut Default::default()).unwrap();
+        assert!(std::ptr::eq(weight.bytes(), decoded.raw_data()), "{dtype}");
     }
 }

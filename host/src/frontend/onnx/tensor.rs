@@ -1,96 +1,83 @@
 //! Reads a tensor's elements from wherever an ONNX file keeps them.
 
-use std::fs::File;
-use std::io::Read;
+use bytemuck::{NoUninit, bytes_of, cast_slice};
 
-use super::external::Folder;
+use super::external::ExternalDataDir;
 use super::proto;
-use super::stream::Blocks;
-use crate::error::{Context, Error, Result, ensure, invalid};
-use crate::tensor::{DType, Tensor, TensorType};
+use crate::error::{Context, Result, ensure, invalid};
+use crate::tensor::{Class, DType, ElementType, Shape, Storage, Tensor, TensorType};
 
-const _: () = assert!(cfg!(target_endian = "little"), "raw ONNX data is copied as it is");
-
+/// The `data_location` of a tensor whose elements are in another file.
 const EXTERNAL: i32 = 1;
 
-/// Where elements are, other than in the message itself.
-#[derive(Default)]
-pub(super) struct Stores<'a> {
-    pub folder: Option<Folder<'a>>,
-    pub blocks: Blocks,
+pub(super) fn import(tensor: &proto::Tensor, external: &mut ExternalDataDir<'_>) -> Result<Tensor> {
+    let shape = shape(tensor)?;
+    let ty = TensorType::new(DType::from_onnx(tensor.data_type().into())?, shape)?;
+    Tensor::from_storage(&ty, elements(tensor, ty.dtype().element(), ty.shape(), external)?)
 }
 
-pub(super) fn shape(tensor: &proto::Tensor) -> Result<Vec<usize>> {
+pub(super) fn shape(tensor: &proto::Tensor) -> Result<Shape> {
     let length =
         |&dim| usize::try_from(dim).map_err(|_| invalid!("the shape has a negative dimension, {dim}"));
     tensor.dims.iter().map(length).collect()
 }
 
-pub(super) fn is_external(tensor: &proto::Tensor) -> bool {
-    tensor.data_location() == EXTERNAL
+/// Exactly the bytes that `shape`, which is within the limits, takes as `element`, which is of 8 bits or more.
+pub(super) fn elements(
+    tensor: &proto::Tensor,
+    element: &ElementType,
+    shape: &[usize],
+    external: &mut ExternalDataDir<'_>,
+) -> Result<Storage> {
+    let count = shape.iter().product();
+    let (len, width) = (element.bytes_for(count), element.bytes_for(1));
+    let check = |unit: &str, needed: usize, found: u64| {
+        ensure!(found == needed as u64, "{} {shape:?} takes {needed} {unit}, not {found}", element.name);
+        Ok(())
+    };
+    if tensor.data_location() == EXTERNAL {
+        let location = external_field(tensor, "location")
+            .ok_or_else(|| invalid!("its external data has no location"))?;
+        let mut read = || {
+            let offset = external_number(tensor, "offset")?.unwrap_or(0);
+            check("bytes", len, external_number(tensor, "length")?.unwrap_or(len as u64))?;
+            external.read(location, offset, len).map(Storage::Borrowed)
+        };
+        return read().context(|| format!("external data {location:?}"));
+    }
+    if let Some(raw) = &tensor.raw_data {
+        check("bytes", len, raw.len() as u64)?;
+        return Ok(Storage::Borrowed(raw.clone()));
+    }
+    let listed = match (element.class, element.bits) {
+        (Class::Float, 32) => pack(&tensor.float_data, width),
+        (Class::Float, 64) => pack(&tensor.double_data, width),
+        (Class::Signed, 64) => pack(&tensor.int64_data, width),
+        (Class::Unsigned, 32 | 64) => pack(&tensor.uint64_data, width),
+        (Class::Bool, _) => pack(&Vec::from_iter(tensor.int32_data.iter().map(|&value| value != 0)), width),
+        _ => pack(&tensor.int32_data, width),
+    }?;
+    check("values", count, (listed.bytes().len() / width) as u64)?;
+    Ok(listed)
 }
 
-pub(super) fn import(tensor: &proto::Tensor, stores: &mut Stores<'_>) -> Result<Tensor> {
-    let shape = shape(tensor)?;
-    let ty = TensorType::new(DType::from_onnx(tensor.data_type().into())?, shape)?;
-    if is_external(tensor) {
-        return read_external(tensor, &ty, stores, read_raw);
+/// The lowest `width` bytes of each of `values`.
+fn pack<T: NoUninit>(values: &[T], width: usize) -> Result<Storage> {
+    if width == size_of::<T>() {
+        return Storage::copy_of(cast_slice(values));
     }
-    match (&tensor.raw_data, ty.dtype()) {
-        (Some(raw), _) => {
-            ensure!(raw.len() == ty.bytes(), "{ty} takes {} bytes, not {}", ty.bytes(), raw.len());
-            let floats = stores.blocks.find(raw).filter(|_| ty.dtype() == DType::F32);
-            floats.map_or_else(|| read_raw(&ty, &raw[..]), |floats| floats.reshaped(ty.shape()))
-        }
-        (None, DType::F32) => Tensor::new(ty.shape(), tensor.float_data.clone()),
-        (None, DType::I64) => Tensor::new(ty.shape(), tensor.int64_data.clone()),
-        (None, DType::I32) => Tensor::new(ty.shape(), tensor.int32_data.clone()),
-        (None, DType::Bool) => {
-            Tensor::new(ty.shape(), tensor.int32_data.iter().map(|&value| value != 0).collect())
-        }
+    let mut storage = Storage::zeroed(values.len() * width)?;
+    for (target, value) in storage.bytes_mut()?.chunks_exact_mut(width).zip(values) {
+        target.copy_from_slice(&bytes_of(value)[..width]);
     }
+    Ok(storage)
 }
 
 fn external_field<'a>(tensor: &'a proto::Tensor, key: &str) -> Option<&'a str> {
     tensor.external_data.iter().find(|entry| entry.key() == key).map(|entry| entry.value())
 }
 
-/// Lets `read` take a tensor of `ty` from where the external data of `tensor` starts.
-pub(super) fn read_external(
-    tensor: &proto::Tensor,
-    ty: &TensorType,
-    stores: &mut Stores<'_>,
-    read: impl FnOnce(&TensorType, File) -> Result<Tensor>,
-) -> Result<Tensor> {
-    let location =
-        external_field(tensor, "location").ok_or_else(|| invalid!("its external data has no location"))?;
-    let number = |key, default: u64| {
-        external_field(tensor, key).map_or(Ok(default), |text| {
-            text.parse().map_err(|_| invalid!("the {key} {text:?} is not a number"))
-        })
-    };
-    let attempt = || {
-        let folder = stores
-            .folder
-            .as_mut()
-            .ok_or_else(|| invalid!("a model with external data must be loaded from its file"))?;
-        let (offset, length) = (number("offset", 0)?, number("length", ty.bytes() as u64)?);
-        ensure!(length == ty.bytes() as u64, "{ty} takes {} bytes, not {length}", ty.bytes());
-        folder.tensor(location, offset, ty, read)
-    };
-    attempt().context(|| format!("external data {location:?}"))
-}
-
-pub(super) fn read_bytes(ty: &TensorType, mut source: impl Read) -> Result<Tensor> {
-    let mut tensor = Tensor::zeros(ty)?;
-    source.read_exact(tensor.bytes_mut()).map_err(Error::io)?;
-    Ok(tensor)
-}
-
-fn read_raw(ty: &TensorType, source: impl Read) -> Result<Tensor> {
-    let mut tensor = read_bytes(ty, source)?;
-    if ty.dtype() == DType::Bool {
-        tensor.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-    }
-    Ok(tensor)
+fn external_number(tensor: &proto::Tensor, key: &str) -> Result<Option<u64>> {
+    let parse = |text: &str| text.parse().map_err(|_| invalid!("the {key} {text:?} is not a number"));
+    external_field(tensor, key).map(parse).transpose()
 }
