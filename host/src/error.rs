@@ -287,3 +287,22 @@ macro_rules! ensure {
 }
 
 pub(crate) use {ensure, failure, invalid, unsupported};
+
+#[test]
+fn the_source_outlives_context_and_clones_and_debug_reads_as_a_sentence() {
+    use std::error::Error as _;
+
+    let error = Error::io(io::Error::new(io::ErrorKind::NotFound, "it is gone")).about("m.onnx").clone();
+    let source = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+    assert_eq!(source.kind(), io::ErrorKind::NotFound);
+    assert_eq!(format!("{error:?}"), "m.onnx: it is gone [Io]");
+    assert!(
+        Error::from_user("x".parse::<u8>().unwrap_err().into())
+            .source()
+            .unwrap()
+            .is::<std::num::ParseIntError>()
+    );
+
+    let nested = Error::malformed("not a model", error);
+    assert_eq!(format!("{nested:?}"), "not a model (m.onnx: it is gone) [Invalid]\n  caused by: it is gone");
+}

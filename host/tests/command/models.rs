@@ -1,6 +1,6 @@
 //! ONNX files, good and bad.
 
-use anabranch::{Tensor, Tensors};
+use anabranch::{CompileOptions, Model, Tensor, Tensors};
 
 use crate::support::*;
 
@@ -81,6 +81,39 @@ fn external_data_is_found_beside_the_model_and_nowhere_else() {
         write("sub/m.onnx", location, offset);
         folder.assert_bad_input("run sub/m.onnx", &["weight \"w\"", location]);
     }
+}
+
+#[test]
+fn overwriting_or_truncating_the_files_of_a_loaded_model_changes_nothing() {
+    const WIDTH: usize = 4096;
+    let folder = Folder::new();
+    let write = |value: f32| {
+        let bytes = value.to_le_bytes().repeat(WIDTH);
+        folder.write("b.data", &bytes);
+        let inner =
+            proto::Tensor { raw_data: Some(bytes.into()), dims: vec![WIDTH as i64], ..weight("w", &[]) };
+        let nodes = vec![node("Mul", &["x", "w"], "product"), node("Add", &["product", "b"], "y")];
+        let weights = vec![inner, external("b", WIDTH as i64, "b.data", 0)];
+        folder.write_model("m.onnx", graph(&["rows", "4096"], nodes, weights));
+    };
+    write(3.0);
+    let model = Model::load(folder.path("m.onnx")).unwrap();
+    let filled = |rows, value: f32| Tensor::from_fn([rows, WIDTH], |_| value).unwrap();
+    let options = CompileOptions::new().inputs(&[("x", filled(1, 2.0))].into());
+    let mut earlier = model.compile(&options).unwrap();
+    let mut check = |new_rows| {
+        for executable in [&mut earlier, &mut model.compile(&options).unwrap()] {
+            for rows in [1, new_rows] {
+                let outputs = executable.run(&[("x", filled(rows, 2.0))].into()).unwrap();
+                assert_eq!(outputs.get("y"), Some(&filled(rows, 9.0)));
+            }
+        }
+    };
+    write(5.0);
+    check(2);
+    folder.write("m.onnx", "");
+    folder.write("b.data", "");
+    check(3);
 }
 
 #[cfg(unix)]
