@@ -185,6 +185,103 @@ fn an_output_is_declared_with_only_the_lengths_that_are_certain() {
     );
 }
 
+/// The declared shape of `y`, where the inputs are floats, and `a`, `b` and so on, of dimensions such as `n,3`.
+fn declared_shape(
+    inputs: &[&str],
+    rest: impl FnOnce(ModelBuilder) -> ModelBuilder,
+) -> (Model, Option<String>) {
+    let dim = |word: &str| word.parse::<usize>().map_or(Dim::from(word), Dim::from);
+    let mut builder = ModelBuilder::new(17);
+    for (name, dims) in ["a", "b", "c"].into_iter().zip(inputs) {
+        builder = builder.input(name, DType::F32, dims.split(',').map(dim));
+    }
+    let model = rest(builder).output("y").build().unwrap();
+    let shape = model.to_onnx().is_ok().then(|| output_shapes(&model).pop()).flatten();
+    (model, shape)
+}
+
+#[test]
+fn a_length_that_only_seems_fixed_or_symbolic_is_left_unknown() {
+    let pool = |stride: i64| {
+        node("MaxPool", &["a"], "y").attribute("kernel_shape", [1]).attribute("strides", [stride])
+    };
+    let list = |values: &[i64]| node("Constant", &[], "list").attribute("value", integers(values));
+    let join = |inputs, axis: i64| node("Concat", inputs, "y").attribute("axis", axis);
+    let reshaped = || vec![node("Shape", &["a"], "shape"), node("Reshape", &["a", "shape"], "h")];
+    for (inputs, nodes, expected) in [
+        (&["n,2,m"][..], vec![pool(1)], "n,2,m"),
+        (&["n,2,m"], vec![pool(1000)], "n,2,?"),
+        (&["n,2,m"], vec![pool(1 << 30)], "?,?,?"),
+        (&["n,m", "n,k"], vec![node("Add", &["a", "b"], "y")], "n,?"),
+        (&["n,m,k", "j,36,5"], vec![node("MatMul", &["a", "b"], "y")], "?,m,5"),
+        // The Add is valid only where `n` is 1 or 3, and the length that follows it differs between those.
+        (&["n", "3"], vec![node("Add", &["a", "b"], "h"), join(&["a", "h"], 0)], "?"),
+        (&["n,m,2", "j,k,3"], vec![join(&["a", "b"], 2)], "?,?,5"),
+        (&["n"], vec![list(&[1, 5]), node("Expand", &["a", "list"], "y")], "?,5"),
+        (&["n,8"], vec![list(&[-1, 2, 4]), node("Reshape", &["a", "list"], "y")], "n,2,4"),
+        (&["n,3"], vec![list(&[-1, 4]), node("Reshape", &["a", "list"], "y")], "?,4"),
+        (&["n,3"], vec![list(&[-1, 11]), node("Reshape", &["a", "list"], "y")], "?,?"),
+        (&["n,3"], vec![list(&[0, 1, 1, 0]), node("Pad", &["a", "list"], "y")], "?,4"),
+        (&["n,4", "4,7"], [reshaped(), vec![node("MatMul", &["h", "b"], "y")]].concat(), "?,7"),
+        (
+            &["n,6,9", "4,3,2"],
+            [reshaped(), vec![node("Conv", &["h", "b"], "y").attribute("group", 2)]].concat(),
+            "?,4,?",
+        ),
+    ] {
+        let (_, shape) =
+            declared_shape(inputs, |builder| nodes.into_iter().fold(builder, ModelBuilder::node));
+        assert_eq!(shape.as_deref(), Some(expected), "{inputs:?}");
+    }
+}
+
+#[test]
+fn a_declared_shape_holds_at_every_length_that_compiles() {
+    let mut rng = fastrand::Rng::with_seed(17);
+    let mut checked = 0;
+    for _ in 0..150 {
+        let rank = rng.usize(1..=3);
+        let mut dims =
+            || Vec::from_iter((0..rank).map(|_| rng.choice(["n", "m", "k", "1", "3", "36"]).unwrap()));
+        let [a, b] = [dims().join(","), dims().join(",")];
+        let axis = rng.i64(0..rank as i64);
+        let nodes = [
+            node("Add", &["a", "b"], "y"),
+            node("MatMul", &["a", "b"], "y"),
+            node("Concat", &["a", "b"], "y").attribute("axis", axis),
+            node("Flatten", &["a"], "y").attribute("axis", axis),
+            node("ReduceMax", &["a"], "y").attribute("axes", [axis]),
+        ];
+        let node = rng.choice(nodes).unwrap();
+        let (model, Some(declared)) = declared_shape(&[&a, &b], |builder| builder.node(node.clone())) else {
+            continue;
+        };
+        for choice in 0..27 {
+            let lengths = [("n", choice), ("m", choice / 3), ("k", choice / 9)];
+            let lengths = lengths.map(|(symbol, digit)| (symbol, [1, 3, 36][digit % 3]));
+            let used =
+                Vec::from_iter(lengths.into_iter().filter(|(symbol, _)| format!("{a}{b}").contains(symbol)));
+            // With every length fixed, the declared shape is the one that compiling gives.
+            let fixed = model.with_dims(&used).unwrap();
+            if fixed.to_onnx().is_err() {
+                continue;
+            }
+            let expected = used
+                .iter()
+                .fold(declared.clone(), |all, (symbol, len)| all.replace(symbol, &len.to_string()));
+            let actual = output_shapes(&fixed).remove(0);
+            let holds = expected.split(',').count() == actual.split(',').count()
+                && expected
+                    .split(',')
+                    .zip(actual.split(','))
+                    .all(|(stated, len)| stated == "?" || stated == len);
+            assert!(holds, "{node:?} of {a} and {b} is declared {declared}, but is {actual} at {used:?}");
+            checked += 1;
+        }
+    }
+    assert!(checked > 2000, "{checked}");
+}
+
 #[test]
 fn what_cannot_be_valid_onnx_is_refused_and_no_file_is_written() {
     let quarter = Tensor::new([1 << 27], vec![0f32; 1 << 27]).unwrap();
@@ -329,6 +426,26 @@ fn only_an_addend_for_each_channel_becomes_a_bias() {
     ] {
         let model = convolution().weight("b", random(shape, 2)).node(node("Add", &["b", "h"], "y"));
         simplify(model.output("y"), expected);
+    }
+}
+
+#[test]
+fn a_scale_for_each_channel_goes_into_the_weights() {
+    let scaled = |builder: ModelBuilder, shape| {
+        builder.weight("s", random(shape, 7)).node(node("Mul", &["s", "h"], "y")).output("y")
+    };
+    assert_eq!(weights(&simplify(scaled(convolution(), &[4, 1, 1]), "Conv")), "y.weight");
+    simplify(scaled(convolution(), &[4]), "Conv Mul");
+    let linear = batch_of(&[2, 3])
+        .weight("w", random(&[3, 4], 1))
+        .weight("b", random(&[4], 2))
+        .node(node("MatMul", &["x", "w"], "product"))
+        .node(node("Add", &["product", "b"], "h"));
+    for shape in [&[][..], &[4], &[1, 1, 4]] {
+        assert_eq!(weights(&simplify(scaled(linear.clone(), shape), "MatMul Add")), "y.weight y.bias");
+    }
+    for shape in [&[2, 1][..], &[1, 1, 1, 4]] {
+        simplify(scaled(linear.clone(), shape), "MatMul Add Mul");
     }
 }
 

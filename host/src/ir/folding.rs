@@ -17,7 +17,7 @@ const OPERATIONS_PER_ELEMENT: u64 = 256;
 const TABLE_ELEMENTS: usize = 1 << 22;
 
 /// Evaluates the instructions of one program whose inputs are all constants.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct ConstantFolder {
     limit_bytes: u64,
     bytes_made: u64,

@@ -44,7 +44,7 @@ struct ValueInfo {
 /// one that the folder leaves to the run, has nothing but constants for inputs.
 #[derive(Debug)]
 pub(crate) struct Program {
-    folder: ConstantFolder,
+    pub folder: ConstantFolder,
     values: Vec<ValueInfo>,
     pub instructions: Vec<Instruction>,
     pub inputs: Vec<(String, Value)>,

@@ -1,9 +1,10 @@
 //! Rewrites of models and of programs: folding, fusion and gradients.
 
-mod fuse;
+mod epilogue;
 pub(crate) mod gradient;
 mod idioms;
-pub(crate) mod simplify;
+mod pattern;
+mod simplify;
 mod specialize;
 pub(crate) mod training;
 

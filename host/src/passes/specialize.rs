@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{fuse, idioms};
+use super::{epilogue, idioms, simplify};
 use crate::error::{Context, Error, Result, ensure, invalid};
 use crate::frontend::operators::Operator;
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput, Node};
@@ -60,7 +60,8 @@ pub(crate) struct Specializer {
     /// The model's [roots](Model::roots), with their numbers.
     roots: Vec<(String, usize)>,
     folds: FoldCache,
-    folding_limit: u64,
+    /// It has spent on the weights what every program must count towards the folding limit.
+    folder: ConstantFolder,
     fuses: bool,
 }
 
@@ -79,7 +80,7 @@ impl Specializer {
         model.weights.extend(constants.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone().into())));
         let weight_bytes = model.weights.iter().map(|(_, weight)| weight.ty().bytes() as u64).sum();
         let folding_limit = folding_limit.unwrap_or_else(|| limits::folded_bytes(weight_bytes));
-        hoist_constant_nodes(&mut model)?;
+        let folder = simplify::for_compiling(&mut model, ConstantFolder::new(folding_limit), fuses)?;
 
         let given =
             model.inputs.iter().map(ModelInput::name).chain(model.weights.iter().map(|(name, _)| &name[..]));
@@ -97,7 +98,7 @@ impl Specializer {
             roots: model.roots().into_iter().map(|name| (name.to_owned(), numbers[name] as usize)).collect(),
             model,
             folds: FoldCache::default(),
-            folding_limit,
+            folder,
             fuses,
         })
     }
@@ -129,7 +130,7 @@ impl Specializer {
     }
 
     fn empty_program(&self, cache: &CacheUser, pinned: Vec<(usize, Tensor)>) -> Program {
-        let mut program = Program::new(ConstantFolder::new(self.folding_limit).with_cache(cache.clone()));
+        let mut program = Program::new(self.folder.clone().with_cache(cache.clone()));
         program.reserve(self.names.len(), self.nodes.len());
         program.pinned = pinned;
         program.is_fused = self.fuses;
@@ -155,7 +156,7 @@ impl Specializer {
         };
         program.prune();
         if self.fuses {
-            idioms::recognize(program);
+            idioms::fuse(program);
         }
         // An idiom has a cheaper gradient than its parts, but a fused product would hide what gradients need.
         if let Some(objective) = &self.model.objective {
@@ -165,7 +166,7 @@ impl Specializer {
             program.prune();
         }
         if self.fuses {
-            fuse::into_products(program)?;
+            epilogue::fuse(program)?;
         }
         Ok(())
     }
@@ -246,18 +247,4 @@ fn pin_inputs(
         return Err(invalid!("{error}, and only a custom operator's kernel makes them").into());
     }
     Ok(pinned)
-}
-
-/// Turns each `Constant` node into a weight.
-fn hoist_constant_nodes(model: &mut Model) -> Result<()> {
-    let mut program = Program::new(ConstantFolder::new(0));
-    for node in model
-        .nodes
-        .extract_if(.., |node| node.op_type == "Constant" && node.custom.is_none() && node.inputs.is_empty())
-    {
-        let outputs = node.expand(&mut program, model.dialect, &[]).context(|| node.describe())?;
-        let constants = outputs.into_iter().filter_map(|output| program.constant(output).cloned());
-        model.weights.extend(node.outputs.into_iter().zip(constants));
-    }
-    Ok(())
 }

@@ -32,6 +32,57 @@ fn batch_norm_bias_residual_and_activation_fuse_into_one_kernel() {
     assert_eq!(fuse_and_compare(builder, &[("x", random(&[1, 8, 1, 1], 0))].into()), [1, 6]);
 }
 
+/// `h` is the product of `x` and a weight, plus a bias. Its node is called `dense`.
+fn dense_layer() -> ModelBuilder {
+    ModelBuilder::new(15)
+        .input("x", DType::F32, [2, 3])
+        .weight("w", random(&[3, 4], 1))
+        .weight("bias", random(&[4], 2))
+        .node(Node::new("MatMul", &["x", "w"], &["dense"]))
+        .node(Node::new("Add", &["dense", "bias"], &["h"]))
+}
+
+#[test]
+fn scales_after_a_matrix_product_go_into_its_weights_unless_they_are_not_finite() {
+    let inputs = [("x", random(&[2, 3], 0))].into();
+    let scaled = |scale| dense_layer().weight("s", floats(scale)).node(Node::new("Mul", &["h", "s"], &["y"]));
+    assert_eq!(fuse_and_compare(scaled([1., 2., -3., 0.]), &inputs), [1, 3]);
+    assert_eq!(fuse_and_compare(scaled([1., 2., f32::INFINITY, 0.]), &inputs), [2, 3]);
+    let normalized = dense_layer()
+        .weight("s", floats([1., 2., 3., 4.]))
+        .node(Node::new("Identity", &["h"], &["copy"]))
+        .node(Node::new("BatchNormalization", &["copy", "s", "bias", "bias", "s"], &["y"]));
+    assert_eq!(fuse_and_compare(normalized, &inputs), [1, 4]);
+    let gemm = dense_layer().node(Node::new("Gemm", &["x", "w", "bias"], &["y"]).attribute("alpha", 3.0));
+    assert_eq!(fuse_and_compare(gemm, &inputs), [1, 3]);
+}
+
+#[test]
+fn a_scale_that_is_given_as_a_constant_is_fused_within_the_folding_limit() {
+    let builder = dense_layer().input("s", DType::F32, [4]).node(Node::new("Mul", &["h", "s"], &["y"]));
+    let model = builder.output("y").build().unwrap();
+    let options = CompileOptions::new().constant("s", floats([1., 2., 3., 4.]));
+    assert_eq!(model.compile(&options).unwrap().plan().kernels(), 1);
+    assert_refused(
+        model.compile(&options.folding_limit(48)),
+        ErrorKind::Invalid,
+        &["\"dense\"", "folding limit"],
+    );
+}
+
+#[test]
+fn a_product_that_has_absorbed_other_nodes_keeps_its_name_in_errors() {
+    let builder = ModelBuilder::new(15)
+        .input("x", DType::F32, [1, 3, 2, 2])
+        .weight("w", random(&[4, 2, 1, 1], 1))
+        .weight("s", random(&[4, 1, 1], 2))
+        .node(Node::new("Conv", &["x", "w"], &["mismatched"]))
+        .node(Node::new("Mul", &["mismatched", "s"], &["scaled"]))
+        .node(Node::new("Identity", &["scaled"], &["y"]));
+    let compiled = builder.output("y").build().unwrap().compile(&CompileOptions::new());
+    assert_refused(compiled, ErrorKind::Invalid, &["node \"mismatched\" (Conv)"]);
+}
+
 #[test]
 fn spelt_out_layer_norm_and_gelu_are_recognised_but_near_misses_are_not() {
     let kernels_with = |divisor: f32, axis: i64| {

@@ -1,5 +1,6 @@
 //! Writes ONNX files.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
 use std::io::Write;
 use std::path::Path;
@@ -9,19 +10,19 @@ use prost::bytes::Bytes;
 
 use super::facts::{Facts, Lengths};
 use super::{metadata, proto, versions};
-use crate::error::{Context, Result, ensure, invalid};
+use crate::error::{Context, Result, ensure, invalid, unsupported};
 use crate::frontend::operators::Attribute;
 use crate::frontend::{Dim, Model, ModelInput, Node};
-use crate::passes::simplify::prune;
 use crate::tensor::{DType, Tensor};
 use crate::{files, limits};
 
-/// Lengths to try for the symbols.
-const TRIAL_LENGTHS: [usize; 4] = [2, 32, 224, 1];
+/// Lengths to give the symbols, to find the element type of an output whose rank is not certain.
+const EXAMPLE_LENGTHS: [usize; 4] = [2, 32, 224, 1];
 
 impl Model {
     /// The model as it stands, as the bytes of an ONNX file, which holds less than 2 GiB.
     pub fn to_onnx(&self) -> Result<Vec<u8>> {
+        self.check_exportable()?;
         // The exporter's own metadata is not written, so what it tells is.
         let restored = self.provenance.exported.is_some().then(|| self.restored());
         let source = restored.as_ref().unwrap_or(self);
@@ -46,6 +47,22 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let bytes = self.to_onnx()?;
         files::write(path.as_ref(), |file| file.write_all(&bytes))
+    }
+
+    /// Fails if the model has a part that ONNX cannot express.
+    pub(crate) fn check_exportable(&self) -> Result<()> {
+        if self.objective.is_some() {
+            return Err(unsupported!(
+                "a training step has no form in ONNX; export the model with its trained weights"
+            ));
+        }
+        match self.nodes.iter().find(|node| node.custom.is_some()) {
+            Some(node) => Err(unsupported!(
+                "{} is a custom operator, and only ONNX's own can be exported",
+                node.describe()
+            )),
+            None => Ok(()),
+        }
     }
 }
 
@@ -77,40 +94,37 @@ fn export_input(input: &ModelInput) -> Result<proto::ValueInfo> {
 }
 
 fn export_outputs(model: &Model) -> Result<Vec<proto::ValueInfo>> {
-    let (facts, mut trial) = (Facts::of(model)?, None);
+    let facts = Facts::of(model)?;
+    let example = LazyCell::new(|| facts_for_some_lengths(model, &facts));
     let output = |(name, declared): &(String, Option<DType>)| {
-        let Some(fact) = facts.get(name) else {
-            let tried = || {
-                Some(trial.get_or_insert_with(|| facts_by_trial(model, &facts)).as_ref()?.get(name)?.dtype())
-            };
-            let dtype = declared.or_else(tried).ok_or_else(|| {
-                invalid!("ONNX needs the type of output {name:?}, which depends on the run or on an unsupported node")
-            })?;
-            return value_info(
-                name,
-                dtype,
-                model.description.output_ranks.get(name).map(|&rank| vec![None; rank]),
+        if let Some(fact) = facts.get(name) {
+            let dtype = fact.dtype();
+            ensure!(
+                declared.is_none_or(|declared| declared == dtype),
+                "output {name:?} is {dtype}, unlike its declaration"
             );
-        };
-        let dtype = fact.dtype();
-        ensure!(
-            declared.is_none_or(|declared| declared == dtype),
-            "output {name:?} is {dtype}, unlike its declaration"
-        );
-        value_info(name, dtype, Some(fact.lengths()))
+            return value_info(name, dtype, Some(fact.lengths()));
+        }
+        let dtype = declared.or_else(|| Some(example.as_ref()?.get(name)?.dtype())).ok_or_else(|| {
+            invalid!(
+                "ONNX needs the type of output {name:?}, which depends on the run or on an unsupported node"
+            )
+        })?;
+        let declared_rank = model.description.output_ranks.get(name);
+        value_info(name, dtype, declared_rank.map(|&rank| vec![None; rank]))
     };
     model.outputs.iter().map(output).collect()
 }
 
 /// The facts that `certain` lacks, for some lengths that fit. Only their element types hold for all lengths.
-fn facts_by_trial(model: &Model, certain: &Facts) -> Option<Facts> {
+fn facts_for_some_lengths(model: &Model, certain: &Facts) -> Option<Facts> {
     let mut model = model.clone();
     model.outputs.retain(|(name, _)| certain.get(name).is_none());
-    prune(&mut model);
+    model.prune();
     let dims = model.inputs.iter().flat_map(|input| input.dims().unwrap_or_default());
     let symbols: BTreeSet<_> =
         dims.filter_map(|dim| if let Dim::Symbol(name) = dim { Some(name.as_str()) } else { None }).collect();
-    TRIAL_LENGTHS.into_iter().find_map(|len| {
+    EXAMPLE_LENGTHS.into_iter().find_map(|len| {
         let lengths: Vec<_> = symbols.iter().map(|&symbol| (symbol, len)).collect();
         Facts::of(&model.with_dims(&lengths).ok()?).ok()
     })

@@ -1,4 +1,4 @@
-//! Reads and writes ONNX files, and simplifies a model for other tools to read.
+//! Reads and writes ONNX files, and infers the shapes that a file declares.
 
 mod casts;
 mod export;
@@ -7,12 +7,11 @@ pub(crate) mod facts;
 mod import;
 mod inspect;
 mod metadata;
-pub(crate) mod node;
 mod parts;
 mod proto;
 mod stream;
-mod symbolic;
 mod tensor;
+mod trials;
 mod versions;
 
 pub use inspect::{Inspection, ValueSummary, WeightSummary};
