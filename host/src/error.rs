@@ -86,14 +86,14 @@ struct Details {
     kind: ErrorKind,
     message: String,
     source: Option<Arc<Source>>,
-    /// What the work had come to, of a type that only the module which failed knows.
-    partial_result: Option<Arc<dyn Any + Send + Sync>>,
+    /// Data for the caller, such as the work so far, of a type that only the module which failed knows.
+    payload: Option<Arc<dyn Any + Send + Sync>>,
     faults: Vec<String>,
     smallest_arena_bytes: Option<u64>,
     step: Option<u32>,
 }
 
-// The source and the partial result are only ever read.
+// The source and the payload are only ever read.
 impl UnwindSafe for Details {}
 impl RefUnwindSafe for Details {}
 
@@ -145,7 +145,7 @@ impl Error {
             kind,
             message: message.to_string(),
             source: None,
-            partial_result: None,
+            payload: None,
             faults: Vec::new(),
             smallest_arena_bytes: None,
             step: None,
@@ -181,13 +181,13 @@ impl Error {
         failure!(Invalid, "{what} ({cause})").with_source(cause)
     }
 
-    pub(crate) fn with_partial_result(mut self, result: impl Any + Send + Sync) -> Self {
-        self.0.partial_result = Some(Arc::new(result));
+    pub(crate) fn with_payload(mut self, payload: impl Any + Send + Sync) -> Self {
+        self.0.payload = Some(Arc::new(payload));
         self
     }
 
-    pub(crate) fn partial_result<T: Any>(&self) -> Option<&T> {
-        self.0.partial_result.as_ref()?.downcast_ref()
+    pub(crate) fn payload<T: Any>(&self) -> Option<&T> {
+        self.0.payload.as_ref()?.downcast_ref()
     }
 
     /// What users' code returned. One of our own errors keeps its kind.

@@ -53,10 +53,6 @@ pub use device::{
     Simulation, Simulator, Stream, StreamFlags, Unavailable,
 };
 pub use error::{BoxedError, Error, ErrorKind, Result};
-#[doc(hidden)]
-pub use files::{check_writable, is_same_file};
-#[doc(hidden)]
-pub use frontend::onnx::{Inspection, ValueSummary, WeightSummary};
 pub use frontend::operators::{Attribute, operators};
 pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelInput, Node};
 pub use ir::CustomKernel;
@@ -72,5 +68,11 @@ pub use runtime::{
 };
 pub use tensor::{DType, Element, Tensor, TensorType, Tensors, View, ViewMut};
 pub use train::{Batches, Dataset, Progress, TrainOptions, Trained};
+
+/// What only the `anabranch` command needs. It changes without notice.
 #[doc(hidden)]
-pub use train::{LabelKind, is_checkpoint};
+pub mod command {
+    pub use crate::files::{check_writable, is_same_file};
+    pub use crate::frontend::onnx::{Inspection, ValueSummary};
+    pub use crate::train::{LabelKind, convert_for_training, is_checkpoint, mismatched_loss};
+}

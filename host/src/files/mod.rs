@@ -12,7 +12,7 @@ pub(crate) use lock::LockFile;
 pub use replace::{check_writable, is_same_file};
 pub(crate) use replace::{destination, write};
 
-use crate::error::{Context, Error, Result, ensure};
+use crate::error::{Context, Result, ensure};
 use crate::limits::{PIPE, SizeLimit};
 
 pub(crate) trait Source: Read + Seek {}
@@ -26,14 +26,15 @@ pub(crate) fn open<T>(
     parse: impl FnOnce(&mut dyn Source, u64) -> Result<T>,
 ) -> Result<T> {
     let attempt = || {
-        let mut file = File::open(path).map_err(Error::io)?;
-        let facts = file.metadata().map_err(Error::io)?;
-        if facts.is_file() {
-            limit.check(facts.len())?;
-            return parse(&mut file, facts.len());
+        let mut file = File::open(path)?;
+        let metadata = file.metadata()?;
+        if metadata.is_file() {
+            limit.check(metadata.len())?;
+            return parse(&mut file, metadata.len());
         }
-        let (mut bytes, limit) = (Vec::new(), if PIPE.bytes < limit.bytes { PIPE } else { limit });
-        let len = file.take(limit.bytes + 1).read_to_end(&mut bytes).map_err(Error::io)? as u64;
+        let limit = if PIPE.bytes < limit.bytes { PIPE } else { limit };
+        let mut bytes = Vec::new();
+        let len = file.take(limit.bytes + 1).read_to_end(&mut bytes)? as u64;
         limit.check(len)?;
         parse(&mut Cursor::new(bytes), len)
     };
@@ -44,7 +45,7 @@ pub(crate) fn open<T>(
 pub(crate) fn read<T>(path: &Path, limit: SizeLimit, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
     open(path, limit, |source, len| {
         let mut bytes = Vec::new();
-        source.take(len).read_to_end(&mut bytes).map_err(Error::io)?;
+        source.take(len).read_to_end(&mut bytes)?;
         parse(&bytes)
     })
 }

@@ -44,12 +44,14 @@ fn temporary_for(path: &Path) -> io::Result<(PathBuf, LockFile)> {
     }
     let path = destination(path)?;
     let new = LockFile::acquire(&path, "tmp")?;
-    // Not every file system has permissions.
-    _ = old.map(|old| new.file().set_permissions(old.permissions()));
+    if let Some(old) = old {
+        // Not every file system has permissions.
+        _ = new.file().set_permissions(old.permissions());
+    }
     Ok((path, new))
 }
 
-/// Fails if writing so many bytes to `path` is bound to, so that long work is not done in vain. It leaves nothing behind.
+/// Fails if so many bytes cannot be written to `path`, so that long work is not done in vain. It leaves nothing behind.
 pub fn check_writable(path: &Path, bytes: u64) -> Result<()> {
     let filled =
         temporary_for(path).and_then(|(_, new)| io::copy(&mut io::repeat(0).take(bytes), &mut new.file()));

@@ -75,3 +75,28 @@ fn floats_are_compared_and_printed_as_numbers() {
         "Tensor(float32 [2] = [0.1, 2.0])"
     );
 }
+
+#[test]
+fn a_numpy_file_of_several_blocks_is_read_in_either_order_of_bytes_and_axes() {
+    use npyz::{Order, WriterBuilder};
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.npy");
+    let load = |descr: &str, order, values: &[u64]| {
+        let dtype = npyz::DType::Plain(descr.parse().unwrap());
+        let options = npyz::WriteOptions::new().dtype(dtype).shape(&[3, 7000]).order(order);
+        let mut bytes = Vec::new();
+        let mut writer = options.writer(&mut bytes).begin_nd().unwrap();
+        writer.extend(values.iter().copied()).unwrap();
+        writer.finish().unwrap();
+        std::fs::write(&path, bytes).unwrap();
+        Tensor::load(&path)
+    };
+    let mut values: Vec<u64> = (0..21_000).collect();
+    assert_eq!(load(">u8", Order::C, &values).unwrap(), Tensor::from_fn([3, 7000], |at| at as i64).unwrap());
+    let transposed = Tensor::from_fn([3, 7000], |at| (at % 7000 * 3 + at / 7000) as i64).unwrap();
+    assert_eq!(load("<u8", Order::Fortran, &values).unwrap(), transposed);
+    values[20_000] = 1 << 63;
+    let message = load("<u8", Order::C, &values).unwrap_err().to_string();
+    assert!(message.ends_with("value 20000, 9223372036854775808, does not fit int64"), "{message}");
+}

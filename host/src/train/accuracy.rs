@@ -16,8 +16,10 @@ impl Model {
         batches: impl IntoIterator<Item = Result<Tensors>>,
         options: &CompileOptions,
     ) -> Result<f64> {
-        let (output, predictor) = (recipe.prediction_of(self)?, self.predictor(recipe)?);
-        let (mut executable, mut right, mut all) = (None, 0usize, 0usize);
+        let output = recipe.prediction_of(self)?;
+        let predictor = self.predictor(recipe)?;
+        let mut executable = None;
+        let (mut right, mut all) = (0usize, 0usize);
         for batch in batches {
             let batch = batch?;
             let labels = batch.get(LABEL).ok_or_else(|| invalid!("a batch has no {LABEL:?}"))?;
@@ -29,9 +31,9 @@ impl Model {
                 none => none.insert(predictor.compile(&options.clone().inputs(&inputs))?),
             };
             let scores = executable.run(&inputs)?.get(output).expect("the recipe names an output");
-            let marks = mark(scores, labels).context(|| format!("the output {output:?}"))?;
-            right += marks.iter().filter(|&&is_right| is_right).count();
-            all += marks.len();
+            let correct = correct_rows(scores, labels).context(|| format!("the output {output:?}"))?;
+            right += correct.iter().filter(|&&is_right| is_right).count();
+            all += correct.len();
         }
         ensure!(all > 0, "there are no labels to compare with");
         Ok(right as f64 / all as f64)
@@ -53,11 +55,11 @@ fn argmax(values: impl Iterator<Item = f64>) -> Option<usize> {
 }
 
 /// For each row of scores, whether it is right.
-fn mark(scores: &Tensor, labels: &Tensor) -> Result<Vec<bool>> {
+fn correct_rows(scores: &Tensor, labels: &Tensor) -> Result<Vec<bool>> {
     let targets = Targets::of(scores.shape(), labels.ty(), Some(labels))?;
     let (ty, classes) = (scores.ty(), scores.shape()[targets.axis()]);
     let (scores, labels) = (scores.values::<f32>()?, labels.to_f64());
-    let mut marks = Vec::new();
+    let mut correct = Vec::new();
     for (number, row) in rows(ty, targets.axis()).enumerate() {
         let class = match targets {
             // A padded position has no class.
@@ -72,7 +74,7 @@ fn mark(scores: &Tensor, labels: &Tensor) -> Result<Vec<bool>> {
                 Some(label as usize)
             }
         };
-        marks.push(class.is_some() && class == argmax(row.map(|at| scores[at].into())));
+        correct.push(class.is_some() && class == argmax(row.map(|at| scores[at].into())));
     }
-    Ok(marks)
+    Ok(correct)
 }

@@ -76,9 +76,13 @@ fn checksum(state: &Tensors, metadata: &HashMap<String, String>) -> String {
         .iter()
         .filter(|(key, _)| *key != CHECKSUM)
         .map(|(key, value)| (key.clone(), value.as_bytes()));
-    let (mut parts, mut hasher): (Vec<_>, _) = (tensors.chain(entries).collect(), crc32fast::Hasher::new());
+    let mut parts: Vec<_> = tensors.chain(entries).collect();
     parts.sort_by(|a, b| a.0.cmp(&b.0));
-    parts.iter().flat_map(|(label, bytes)| [label.as_bytes(), bytes]).for_each(|bytes| hasher.update(bytes));
+    let mut hasher = crc32fast::Hasher::new();
+    for (label, bytes) in parts {
+        hasher.update(label.as_bytes());
+        hasher.update(bytes);
+    }
     format!("{:08x}", hasher.finalize())
 }
 

@@ -2,10 +2,7 @@
 
 use std::path::Path;
 
-use super::labels::{self, LabelKind};
 use crate::error::{Context, Result, ensure, invalid};
-use crate::frontend::Model;
-use crate::passes::training::{LABEL, Loss};
 use crate::tensor::{Array, Tensors, read_archive};
 
 /// Arrays whose first axis runs over the same samples.
@@ -27,7 +24,7 @@ impl Dataset {
         Self::of(read_archive(path.as_ref(), is_wanted)?).context(|| path.as_ref().display())
     }
 
-    fn of(arrays: Vec<(String, Array)>) -> Result<Self> {
+    pub(super) fn of(arrays: Vec<(String, Array)>) -> Result<Self> {
         let samples = |(name, array): &(String, Array)| {
             let samples = array.ty().shape().first().copied();
             samples.ok_or_else(|| invalid!("{name:?} is a single number, not one entry for each sample"))
@@ -50,27 +47,6 @@ impl Dataset {
     pub(super) fn array(&self, name: &str) -> Result<&Array> {
         let found = self.arrays.iter().find(|(other, _)| other == name);
         found.map(|(_, array)| array).ok_or_else(|| invalid!("the data has no {name:?}"))
-    }
-
-    /// What the array `label` looks like.
-    #[doc(hidden)]
-    pub fn label_kind(&self) -> Result<LabelKind> {
-        labels::kind_of(self.array(LABEL)?)
-    }
-
-    /// Only the model's inputs and `label`, in the types that training by `loss` takes.
-    #[doc(hidden)]
-    pub fn for_model(&self, model: &Model, loss: Loss) -> Result<Self> {
-        let mut arrays = Vec::new();
-        for input in model.inputs() {
-            let array = labels::convert_array(self.array(input.name())?, input.dtype());
-            arrays.push((input.name().to_owned(), array.context(|| format!("input {:?}", input.name()))?));
-        }
-        arrays.push((
-            LABEL.to_owned(),
-            labels::convert(self.array(LABEL)?, loss).context(|| format!("{LABEL:?}"))?,
-        ));
-        Ok(Self { arrays, samples: self.samples })
     }
 
     fn gather(&self, samples: impl ExactSizeIterator<Item = usize> + Clone) -> Result<Tensors> {
@@ -111,12 +87,13 @@ impl Batches {
     /// Describes the data and its order, but not the number of epochs, for
     /// [`TrainOptions::data_id`](crate::TrainOptions::data_id).
     pub fn id(&self) -> String {
-        let (mut arrays, mut checksum) = (Vec::from_iter(self.data.arrays.iter()), crc32fast::Hasher::new());
+        let mut checksum = crc32fast::Hasher::new();
+        let mut arrays = Vec::from_iter(&self.data.arrays);
         arrays.sort_by_key(|(name, _)| name);
         for (_, array) in arrays {
             match array.as_tensor() {
                 Some(tensor) => checksum.update(tensor.bytes()),
-                // A block that finds no memory leaves a checksum that matches nothing.
+                // If a block cannot be allocated it is left out, and the checksum then matches no checkpoint.
                 None => array.blocks().flatten().for_each(|(_, block)| checksum.update(block.bytes())),
             }
         }
@@ -138,13 +115,13 @@ impl Batches {
         self.batch
     }
 
-    /// One like the last of an epoch, if that is short.
+    /// A batch of the shapes of an epoch's last, if that one is short.
     pub(super) fn short_batch(&self) -> Result<Option<Tensors>> {
         let rest = self.data.samples % self.batch;
         (rest > 0).then(|| self.data.gather(0..rest)).transpose()
     }
 
-    fn enter(&mut self, epoch: u64) {
+    fn start_epoch(&mut self, epoch: u64) {
         self.epoch = Some(epoch);
         self.order.clear();
         self.order.extend(0..self.data.samples as u32);
@@ -163,7 +140,7 @@ impl Iterator for Batches {
         let number = Some(self.next).filter(|&number| number < self.end)?;
         self.next += 1;
         if self.epoch != Some(number / self.per_epoch()) {
-            self.enter(number / self.per_epoch());
+            self.start_epoch(number / self.per_epoch());
         }
         let samples = self.order.chunks(self.batch).nth((number % self.per_epoch()) as usize)?;
         Some(self.data.gather(samples.iter().map(|&sample| sample as usize)))

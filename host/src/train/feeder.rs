@@ -1,4 +1,4 @@
-//! The thread that draws batches and fills the loop's queue.
+//! The thread that loads batches and fills the loop's queue.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -7,25 +7,25 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::checkpoint::Position;
-use super::team::Team;
+use super::group::ProcessGroup;
 use crate::device::containers::{SwapBuffer, TensorQueue};
 use crate::error::{BoxedError, Context, Error, Result, catching_panics, ensure, failure, invalid};
 use crate::passes::training::LABEL;
 use crate::runtime::End;
 use crate::tensor::{DType, Tensor, Tensors};
 
-/// How often the wait for the first batch looks at the flag to stop.
-const SLICE: Duration = Duration::from_millis(20);
+/// How often the wait for the first batch checks the stop flag.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// How long the thread is given to leave the iterator once training is over.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long the thread may take to return from the iterator once training is over.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) type Source = Box<dyn Iterator<Item = Result<Tensors>> + Send>;
+pub(super) type BatchSource = Box<dyn Iterator<Item = Result<Tensors>> + Send>;
 
-/// Any iterator as a [`Source`]. Unlike `map`, this keeps a quick `nth`.
-pub(super) struct Erased<I>(pub I);
+/// Any iterator as a [`BatchSource`]. Unlike `map`, this keeps a quick `nth`.
+pub(super) struct ErasedSource<I>(pub I);
 
-impl<I: Iterator<Item = Result<Tensors, E>>, E: Into<BoxedError>> Iterator for Erased<I> {
+impl<I: Iterator<Item = Result<Tensors, E>>, E: Into<BoxedError>> Iterator for ErasedSource<I> {
     type Item = Result<Tensors>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -44,16 +44,17 @@ impl<I: Iterator<Item = Result<Tensors, E>>, E: Into<BoxedError>> Iterator for E
 /// A batch's tensors, in the order of the step's inputs.
 pub(super) type Batch = Vec<Tensor>;
 
-/// Turns what the source gives into the inputs of this rank's step.
+/// Turns what the source gives into the inputs of this rank's training step.
 #[derive(Clone)]
-pub(super) struct Layout {
+pub(super) struct BatchFormat {
     /// The model's inputs and the label.
     pub inputs: Vec<(String, DType)>,
-    pub team: Option<Team>,
+    pub group: Option<ProcessGroup>,
 }
 
-impl Layout {
-    fn whole(&self, batch: &Tensors) -> Result<Batch> {
+impl BatchFormat {
+    /// The global batch: that of all ranks together.
+    fn convert(&self, batch: &Tensors) -> Result<Batch> {
         let tensor = |(name, dtype): &(String, DType)| {
             let tensor = batch.get(name).ok_or_else(|| invalid!("it has no {name:?}"))?;
             // Cross-entropy takes probabilities as well as class numbers.
@@ -63,15 +64,15 @@ impl Layout {
         self.inputs.iter().map(tensor).collect()
     }
 
-    fn own_part(&self, whole: Batch) -> Result<Batch> {
-        match &self.team {
-            Some(team) => team.shard(&whole),
-            None => Ok(whole),
+    fn shard(&self, global: Batch) -> Result<Batch> {
+        match &self.group {
+            Some(group) => group.shard(&global),
+            None => Ok(global),
         }
     }
 
-    pub fn arrange(&self, batch: &Tensors) -> Result<Batch> {
-        self.own_part(self.whole(batch)?)
+    pub fn local_batch(&self, batch: &Tensors) -> Result<Batch> {
+        self.shard(self.convert(batch)?)
     }
 }
 
@@ -80,8 +81,8 @@ pub(super) struct Feeder {
     ragged_batches: Receiver<Result<Batch>>,
     /// For each batch that is fed, the checksum of all up to it.
     checksums: Receiver<u32>,
-    /// How many batches have been drawn or skipped.
-    drawn: Arc<AtomicU64>,
+    /// How many batches have been loaded or skipped.
+    loaded: Arc<AtomicU64>,
     start: Option<Sender<SwapBuffer>>,
     queue: Option<TensorQueue>,
     thread: Option<JoinHandle<()>>,
@@ -89,11 +90,11 @@ pub(super) struct Feeder {
     pub is_stalled: bool,
 }
 
-/// The feeder's end on its own thread.
+/// The half of a [`Feeder`] that runs on its thread.
 struct BatchLoader {
-    source: Source,
-    layout: Layout,
-    drawn: Arc<AtomicU64>,
+    source: BatchSource,
+    format: BatchFormat,
+    loaded: Arc<AtomicU64>,
     ragged_batches: Sender<Result<Batch>>,
     checksums: Sender<u32>,
     start: Receiver<SwapBuffer>,
@@ -106,45 +107,44 @@ fn extend_checksum(checksum: u32, batch: &Batch) -> u32 {
 }
 
 impl BatchLoader {
-    /// The whole batch that comes after `skipped` others.
-    fn draw(&mut self, skipped: u64) -> Result<Option<Batch>> {
-        let number = self.drawn.fetch_add(skipped + 1, Ordering::Relaxed) + skipped + 1;
-        let drawn = catching_panics(|| self.source.nth(skipped.try_into().unwrap_or(usize::MAX)).transpose());
-        drawn
-            .and_then(|batch| batch.map(|batch| self.layout.whole(&batch)).transpose())
+    /// The global batch that comes after `skipped` others.
+    fn load(&mut self, skipped: u64) -> Result<Option<Batch>> {
+        let number = self.loaded.fetch_add(skipped + 1, Ordering::Relaxed) + skipped + 1;
+        let next = catching_panics(|| self.source.nth(skipped.try_into().unwrap_or(usize::MAX)).transpose());
+        next.and_then(|batch| batch.map(|batch| self.format.convert(&batch)).transpose())
             .context(|| format!("batch {number}"))
     }
 
-    fn own_part(&self, whole: Batch) -> Result<Batch> {
-        self.layout.own_part(whole).context(|| format!("batch {}", self.drawn.load(Ordering::Relaxed)))
+    fn shard(&self, global: Batch) -> Result<Batch> {
+        self.format.shard(global).context(|| format!("batch {}", self.loaded.load(Ordering::Relaxed)))
     }
 
-    fn run(mut self, position: Position, replays: bool) {
+    fn run(mut self, position: Position, verifies_batches: bool) {
         let mut begin = || {
-            let Some(first) = self.draw(0)? else { return Ok(None) };
-            if replays && position.step > 0 && !self.replay(&first, position)? {
+            let Some(first) = self.load(0)? else { return Ok(None) };
+            if verifies_batches && position.step > 0 && !self.verify_resumed(&first, position)? {
                 return Ok(None);
             }
-            _ = self.ragged_batches.send(Ok(self.own_part(first.clone())?));
+            _ = self.ragged_batches.send(Ok(self.shard(first.clone())?));
             Ok(Some(first))
         };
         match begin() {
             Ok(Some(first)) => {
-                let Ok(mut spare) = self.start.recv() else { return };
-                _ = self.feed(first, position, &mut spare).or_else(|cause| spare.queue().fail(cause));
+                let Ok(mut buffer) = self.start.recv() else { return };
+                _ = self.feed(first, position, &mut buffer).or_else(|cause| buffer.queue().fail(cause));
             }
             Ok(None) => (),
             Err(cause) => _ = self.ragged_batches.send(Err(cause)),
         }
     }
 
-    /// Draws the rest of the batches that a checkpoint at `position` has seen, and fails if they are others. Returns whether
-    /// there are as many, and training still waits for them.
-    fn replay(&mut self, first: &Batch, position: Position) -> Result<bool> {
+    /// Loads the rest of the batches that a checkpoint at `position` has seen, and fails if their checksum differs.
+    /// Returns false if the source ends first, or if training has stopped waiting.
+    fn verify_resumed(&mut self, first: &Batch, position: Position) -> Result<bool> {
         let mut checksum = extend_checksum(0, first);
         for _ in 1..position.step {
             let is_abandoned = matches!(self.start.try_recv(), Err(TryRecvError::Disconnected));
-            let Some(batch) = self.draw(0)?.filter(|_| !is_abandoned) else { return Ok(false) };
+            let Some(batch) = self.load(0)?.filter(|_| !is_abandoned) else { return Ok(false) };
             checksum = extend_checksum(checksum, &batch);
         }
         ensure!(
@@ -155,60 +155,70 @@ impl BatchLoader {
         Ok(true)
     }
 
-    /// Leaves with an error when the queue is closed, which is how it is told to stop.
-    fn feed(&mut self, first: Batch, position: Position, spare: &mut SwapBuffer) -> Result<()> {
-        let queue = spare.queue().clone();
-        // Every rank sees the same in the types of the whole batches.
+    /// Returns an error when the queue is closed, which is how the thread is told to stop.
+    fn feed(&mut self, first: Batch, position: Position, buffer: &mut SwapBuffer) -> Result<()> {
+        let queue = buffer.queue().clone();
+        // Global types are compared, so that every rank finds the same batches ragged.
         let expected_types: Vec<_> = first.iter().map(Tensor::ty).cloned().collect();
         let mut checksum = position.batches_checksum;
         let mut next = match position.step {
             0 => Some(first),
-            step => self.draw(step - self.drawn.load(Ordering::Relaxed))?,
+            step => self.load(step - self.loaded.load(Ordering::Relaxed))?,
         };
-        while let Some(whole) = next {
+        while let Some(global) = next {
             if let Some(checksum) = &mut checksum {
-                *checksum = extend_checksum(*checksum, &whole);
+                *checksum = extend_checksum(*checksum, &global);
                 _ = self.checksums.send(*checksum);
             }
-            let is_ragged = !whole.iter().map(Tensor::ty).eq(&expected_types);
-            let batch = self.own_part(whole)?;
-            spare.sleep_while_full();
+            let is_ragged = !global.iter().map(Tensor::ty).eq(&expected_types);
+            let batch = self.shard(global)?;
+            buffer.sleep_while_full();
             if is_ragged {
                 _ = self.ragged_batches.send(Ok(batch));
                 queue.put_break(None)?;
             } else {
-                spare.tensors().iter().zip(&batch).try_for_each(|(own, drawn)| own.stage(drawn.bytes()))?;
-                spare.put(None)?;
+                buffer
+                    .tensors()
+                    .iter()
+                    .zip(&batch)
+                    .try_for_each(|(staged, tensor)| staged.stage(tensor.bytes()))?;
+                buffer.put(None)?;
             }
-            next = self.draw(0)?;
+            next = self.load(0)?;
         }
         queue.finish()
     }
 }
 
 impl Feeder {
-    /// Starts drawing. The batches before `position` are not fed; if it `replays` them, they are compared with its checksum.
-    pub fn spawn(source: Source, layout: Layout, position: Position, replays: bool) -> Result<Self> {
+    /// Starts loading. The batches before `position` are skipped, and checked against its checksum if `verifies_batches`.
+    pub fn spawn(
+        source: BatchSource,
+        format: BatchFormat,
+        position: Position,
+        verifies_batches: bool,
+    ) -> Result<Self> {
         let (batch_sender, ragged_batches) = mpsc::channel();
         let (checksum_sender, checksums) = mpsc::channel();
         let (start, started) = mpsc::channel();
-        let drawn = Arc::<AtomicU64>::default();
+        let loaded = Arc::<AtomicU64>::default();
         let loader = BatchLoader {
             source,
-            layout,
-            drawn: Arc::clone(&drawn),
+            format,
+            loaded: Arc::clone(&loaded),
             ragged_batches: batch_sender,
             checksums: checksum_sender,
             start: started,
         };
         let thread = std::thread::Builder::new()
             .name("anabranch feed".to_owned())
-            .spawn(move || loader.run(position, replays));
-        let thread = thread.map_err(|cause| failure!(Device, "no thread to draw the batches: {cause}"))?;
+            .spawn(move || loader.run(position, verifies_batches));
+        let thread = thread
+            .map_err(|cause| failure!(Device, "no thread to draw the batches: {cause}").with_source(cause))?;
         Ok(Self {
             ragged_batches,
             checksums,
-            drawn,
+            loaded,
             start: Some(start),
             queue: None,
             thread: Some(thread),
@@ -218,13 +228,14 @@ impl Feeder {
 
     /// The very first batch, or why there is none.
     pub fn first(&self, patience: Option<Duration>, stop: &AtomicBool) -> Result<Batch, End> {
-        let (mut since, mut drawn) = (Instant::now(), 1);
+        let mut since = Instant::now();
+        let mut loaded = 1;
         loop {
-            let now_drawn = self.drawn.load(Ordering::Relaxed);
-            if now_drawn > drawn {
-                (since, drawn) = (Instant::now(), now_drawn);
+            let now_loaded = self.loaded.load(Ordering::Relaxed);
+            if now_loaded > loaded {
+                (since, loaded) = (Instant::now(), now_loaded);
             }
-            return match self.ragged_batches.recv_timeout(SLICE) {
+            return match self.ragged_batches.recv_timeout(POLL_INTERVAL) {
                 Ok(first) => first.map_err(End::ProducerFailed),
                 Err(RecvTimeoutError::Disconnected) => Err(End::EndOfData),
                 Err(_) if stop.load(Ordering::Relaxed) => Err(End::Stopped),
@@ -234,17 +245,20 @@ impl Feeder {
         }
     }
 
-    pub fn fill(&mut self, spare: SwapBuffer) {
-        self.queue = Some(spare.queue().clone());
-        _ = self.start.take().map(|start| start.send(spare));
+    /// Lets the thread start filling the queue of `buffer`.
+    pub fn start_feeding(&mut self, buffer: SwapBuffer) {
+        self.queue = Some(buffer.queue().clone());
+        if let Some(start) = self.start.take() {
+            _ = start.send(buffer);
+        }
     }
 
-    /// Once the loop has met the end of its data: the batch that this was only a break for, if it was.
+    /// After the loop has met an end of data: the ragged batch, if that end was only the break before one.
     pub fn ragged_batch(&self) -> Option<Batch> {
         self.ragged_batches.try_recv().ok()?.ok()
     }
 
-    /// Once a further step has been taken: the checksum of the batches up to its own.
+    /// After each step: the checksum of all the batches so far, that step's included.
     pub fn next_checksum(&self) -> Option<u32> {
         self.checksums.try_recv().ok()
     }
@@ -253,12 +267,16 @@ impl Feeder {
 impl Drop for Feeder {
     fn drop(&mut self) {
         self.start = None;
-        _ = self.queue.take().map(|queue| queue.close());
+        if let Some(queue) = self.queue.take() {
+            _ = queue.close();
+        }
         // The channel closes as the thread ends. Nothing can interrupt an iterator that never returns.
-        let grace = if self.is_stalled { Duration::ZERO } else { GRACE };
+        let grace = if self.is_stalled { Duration::ZERO } else { JOIN_TIMEOUT };
         let end = std::iter::repeat_with(|| self.ragged_batches.recv_timeout(grace)).find_map(Result::err);
-        if end == Some(RecvTimeoutError::Disconnected) {
-            _ = self.thread.take().map(JoinHandle::join);
+        if end == Some(RecvTimeoutError::Disconnected)
+            && let Some(thread) = self.thread.take()
+        {
+            _ = thread.join();
         }
     }
 }

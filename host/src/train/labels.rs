@@ -1,7 +1,9 @@
 //! What a dataset's labels look like, and their conversion for a loss.
 
-use crate::error::{Result, invalid};
-use crate::passes::training::{Loss, RowKind, row_kinds};
+use super::Dataset;
+use crate::error::{Context, Error, Result, invalid};
+use crate::frontend::Model;
+use crate::passes::training::{LABEL, Loss, RowKind, row_kinds};
 use crate::tensor::{Array, DType};
 
 /// What labels look like, by which the command picks a loss.
@@ -19,55 +21,64 @@ pub enum LabelKind {
     Floats,
 }
 
-pub(super) fn kind_of(labels: &Array) -> Result<LabelKind> {
-    if labels.ty().dtype() != DType::F32 {
-        return Ok(LabelKind::Integers);
-    }
-    let mut first_odd = None;
-    for axis in class_axes(labels) {
-        let census = RowCensus::of(labels, axis)?;
-        if census.distributions > 0 && census.first_zeros.or(census.first_other).is_none() {
-            return Ok(LabelKind::Probabilities);
+impl LabelKind {
+    /// What the array `label` looks like.
+    pub fn of(data: &Dataset) -> Result<Self> {
+        let labels = data.array(LABEL)?;
+        if labels.ty().dtype() != DType::F32 {
+            return Ok(Self::Integers);
         }
-        let odd = census.first_other.or(census.first_zeros);
-        first_odd = first_odd.or(odd.filter(|_| census.distributions > census.others));
+        let mut first_outlier = None;
+        for axis in class_axes(labels) {
+            let counts = RowCounts::of(labels, axis)?;
+            let outlier = counts.first_other.or(counts.first_zeros);
+            if counts.distributions > 0 && outlier.is_none() {
+                return Ok(Self::Probabilities);
+            }
+            first_outlier = first_outlier.or(outlier.filter(|_| counts.distributions > counts.others));
+        }
+        Ok(match first_outlier {
+            Some(sample) => Self::MostlyProbabilities(sample),
+            None if are_whole(labels)? => Self::WholeFloats,
+            None => Self::Floats,
+        })
     }
-    Ok(match first_odd {
-        Some(sample) => LabelKind::MostlyProbabilities(sample),
-        None if are_whole(labels)? => LabelKind::WholeFloats,
-        None => LabelKind::Floats,
-    })
+}
+
+/// The loss, if the error is that it does not suit the labels or the model's output.
+pub fn mismatched_loss(error: &Error) -> Option<Loss> {
+    error.payload().copied()
 }
 
 /// How many rows of some labels are of each kind, and the first sample with one that is no distribution.
 #[derive(Default)]
-struct RowCensus {
+struct RowCounts {
     distributions: usize,
     others: usize,
     first_zeros: Option<usize>,
     first_other: Option<usize>,
 }
 
-impl RowCensus {
+impl RowCounts {
     /// The rows lie along `axis`, which is not the first.
     fn of(labels: &Array, axis: usize) -> Result<Self> {
-        let (rows_per_sample, mut census) =
-            (labels.ty().stride(0) / labels.ty().shape()[axis], Self::default());
+        let rows_per_sample = labels.ty().stride(0) / labels.ty().shape()[axis];
+        let mut counts = Self::default();
         for block in labels.blocks() {
             let (first, block) = block?;
             for (row, kind) in row_kinds(&block, axis).enumerate() {
                 let sample = first + row / rows_per_sample;
                 match kind {
-                    RowKind::Distribution => census.distributions += 1,
-                    RowKind::Zeros => _ = census.first_zeros.get_or_insert(sample),
+                    RowKind::Distribution => counts.distributions += 1,
+                    RowKind::Zeros => _ = counts.first_zeros.get_or_insert(sample),
                     RowKind::Other => {
-                        census.others += 1;
-                        census.first_other.get_or_insert(sample);
+                        counts.others += 1;
+                        counts.first_other.get_or_insert(sample);
                     }
                 }
             }
         }
-        Ok(census)
+        Ok(counts)
     }
 }
 
@@ -76,11 +87,11 @@ impl RowCensus {
 pub(super) fn check_one_hot(labels: &Array) -> Result<()> {
     let mut first_bad = 0;
     for axis in class_axes(labels) {
-        let census = RowCensus::of(labels, axis)?;
-        if census.distributions > 0 && census.first_other.is_none() {
+        let counts = RowCounts::of(labels, axis)?;
+        if counts.distributions > 0 && counts.first_other.is_none() {
             return Ok(());
         }
-        first_bad = census.first_other.unwrap_or(0).max(first_bad);
+        first_bad = counts.first_other.unwrap_or(0).max(first_bad);
     }
     Err(invalid!(
         "sample {first_bad}: its label has the output's shape, but is not one-hot; for other targets, give --loss mse"
@@ -101,8 +112,20 @@ fn are_whole(labels: &Array) -> Result<bool> {
     Ok(true)
 }
 
+/// Only the model's inputs and `label`, in the types that training by `loss` takes.
+pub fn convert_for_training(data: &Dataset, model: &Model, loss: Loss) -> Result<Dataset> {
+    let mut arrays = Vec::new();
+    for input in model.inputs() {
+        let array = convert_array(data.array(input.name())?, input.dtype());
+        arrays.push((input.name().to_owned(), array.context(|| format!("input {:?}", input.name()))?));
+    }
+    let labels = convert_labels(data.array(LABEL)?, loss).context(|| format!("{LABEL:?}"))?;
+    arrays.push((LABEL.to_owned(), labels));
+    Dataset::of(arrays)
+}
+
 /// Cross-entropy takes class numbers as int64, although people also save them as floats, and probabilities as float32.
-pub(super) fn convert(labels: &Array, loss: Loss) -> Result<Array> {
+fn convert_labels(labels: &Array, loss: Loss) -> Result<Array> {
     match (loss, labels.ty().dtype()) {
         (Loss::CrossEntropy, DType::F32) if !are_whole(labels)? => Ok(labels.clone()),
         (Loss::CrossEntropy, DType::F32) => labels.read_as(DType::I64),
@@ -111,8 +134,8 @@ pub(super) fn convert(labels: &Array, loss: Loss) -> Result<Array> {
 }
 
 /// As [`Tensor::convert`](crate::Tensor::convert), but a narrow array stays narrow.
-pub(super) fn convert_array(array: &Array, dtype: DType) -> Result<Array> {
-    if let Some(tensor) = array.as_tensor() {
+fn convert_array(array: &Array, dtype: DType) -> Result<Array> {
+    if let Some(tensor) = array.as_tensor().filter(|tensor| tensor.dtype().bytes() > 2) {
         return tensor.convert(dtype).map(Array::from);
     }
     // An empty batch tells whether the types allow it.

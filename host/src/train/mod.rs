@@ -5,12 +5,12 @@ mod accuracy;
 mod checkpoint;
 mod dataset;
 mod feeder;
+mod group;
 mod labels;
 mod options;
 mod preflight;
 mod session;
 mod start;
-mod team;
 mod writer;
 
 use std::any::Any;
@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use checkpoint::Checkpoint;
 pub use dataset::{Batches, Dataset};
-pub use labels::LabelKind;
+pub use labels::{LabelKind, convert_for_training, mismatched_loss};
 pub use options::{Progress, TrainOptions};
 use start::CheckpointFile;
 
@@ -60,10 +60,11 @@ impl Model {
     ) -> Result<Trained> {
         let batches = batches.into_iter();
         let dataset = (&batches as &dyn Any).downcast_ref::<Batches>().cloned();
-        let trained = session::train(self, recipe, Box::new(feeder::Erased(batches)), dataset, options)?;
+        let trained =
+            session::train(self, recipe, Box::new(feeder::ErasedSource(batches)), dataset, options)?;
         match trained.check() {
             Ok(()) => Ok(trained),
-            Err(error) => Err(error.with_partial_result(trained)),
+            Err(error) => Err(error.with_payload(trained)),
         }
     }
 }
@@ -76,7 +77,7 @@ pub fn is_checkpoint(path: &Path) -> bool {
 impl Error {
     /// If [`Model::train`] failed once it had begun to draw batches: the training up to its last good state.
     pub fn trained(&self) -> Option<&Trained> {
-        self.partial_result()
+        self.payload()
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use super::team::Team;
+use super::group::ProcessGroup;
 use crate::compile::TracePoints;
 use crate::error::{Result, ensure};
 use crate::ranks::Communicator;
@@ -30,7 +30,7 @@ type Observer = Box<dyn FnMut(Progress<'_>) + Send>;
 #[must_use]
 pub struct TrainOptions {
     pub(super) compile: CompileOptions,
-    pub(super) team: Option<Team>,
+    pub(super) group: Option<ProcessGroup>,
     pub(super) weight_seed: Option<u64>,
     pub(super) sink_size: Option<u32>,
     pub(super) loss_window: Option<u64>,
@@ -62,7 +62,7 @@ impl TrainOptions {
     ///
     /// A rank that fails, or whose data fails or stalls, leaves the others waiting for it, so end the job then.
     pub fn ranks(self, communicator: Arc<dyn Communicator>) -> Self {
-        Self { team: (communicator.ranks() > 1).then_some(Team(communicator)), ..self }
+        Self { group: (communicator.ranks() > 1).then_some(ProcessGroup(communicator)), ..self }
     }
 
     /// Starts from weights drawn with this seed; see [`TrainingStep::random_state`](crate::TrainingStep::random_state).
@@ -143,12 +143,12 @@ impl TrainOptions {
         self
     }
 
-    pub(super) fn check(&self, is_leader: bool) -> Result<()> {
+    pub(super) fn check(&self, is_root: bool) -> Result<()> {
         ensure!(self.sink_size != Some(0), "the sink size is 0, and a launch needs at least one step");
         ensure!(self.checkpoint_every != Some(0), "checkpoints cannot be 0 steps apart");
         ensure!(self.loss_window != Some(0), "the loss cannot be a mean over 0 steps");
         ensure!(
-            !is_leader || self.checkpoint.is_some() || (!self.resumes && self.checkpoint_every.is_none()),
+            !is_root || self.checkpoint.is_some() || (!self.resumes && self.checkpoint_every.is_none()),
             "there is no checkpoint file to resume from or to write"
         );
         Ok(())

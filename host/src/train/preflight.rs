@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Dataset;
-use super::labels::check_one_hot;
+use super::labels::{check_one_hot, convert_for_training};
 use crate::device::Device;
 use crate::error::{Context, Result, ensure, invalid};
 use crate::frontend::Model;
@@ -23,8 +23,9 @@ impl Model {
         batch: usize,
         options: &CompileOptions,
     ) -> Result<()> {
-        let (predictor, batch) = (self.predictor(recipe)?, batch.min(data.samples()));
-        let data = data.for_model(self, recipe.loss())?;
+        let predictor = self.predictor(recipe)?;
+        let batch = batch.min(data.samples());
+        let data = convert_for_training(data, self, recipe.loss())?;
         let inputs = |samples: &[usize]| -> Result<Tensors> {
             let input =
                 |name: &str| data.array(name)?.gather((0..batch).map(|row| samples[row % samples.len()]));
@@ -37,7 +38,8 @@ impl Model {
         let classes = match (recipe.loss(), executable.outputs().next()) {
             (Loss::CrossEntropy, Some((name, ty))) => {
                 let example = labels.gather(0..batch)?;
-                let targets = Targets::of(ty.shape(), example.ty(), Some(&example));
+                let targets = Targets::of(ty.shape(), example.ty(), Some(&example))
+                    .map_err(|error| error.with_payload(recipe.loss()));
                 Some((targets.context(|| format!("{} of the output {name:?}", recipe.loss()))?, ty.shape()))
             }
             _ => None,
@@ -51,12 +53,12 @@ impl Model {
             }
         }
         for samples in Vec::from_iter(suspects.keys().copied()).chunks(batch) {
-            if try_out(&mut executable, &inputs(samples)?).is_ok() {
+            if check_output_is_finite(&mut executable, &inputs(samples)?).is_ok() {
                 continue;
             }
             for &sample in samples {
                 let (name, value) = suspects[&sample];
-                try_out(&mut executable, &inputs(&[sample])?)
+                check_output_is_finite(&mut executable, &inputs(&[sample])?)
                     .context(|| format!("sample {sample}, whose {name:?} holds {value}"))?;
             }
         }
@@ -98,10 +100,10 @@ fn extremes(array: &Array) -> Result<Vec<(usize, f64)>> {
     let mut found: [Option<(usize, f64)>; 3] = [None; 3];
     for block in array.blocks() {
         let (first, block) = block?;
-        let is_plain = block.values::<f32>().map_or(block.dtype() == DType::Bool, |values| {
+        let is_harmless = block.values::<f32>().map_or(block.dtype() == DType::Bool, |values| {
             values.iter().fold(true, |all, value| all & value.is_finite())
         });
-        if is_plain {
+        if is_harmless {
             continue;
         }
         let values = block
@@ -127,7 +129,7 @@ fn extremes(array: &Array) -> Result<Vec<(usize, f64)>> {
 }
 
 /// A logit of -∞ only rules its class out.
-fn try_out(executable: &mut Executable, inputs: &Tensors) -> Result<()> {
+fn check_output_is_finite(executable: &mut Executable, inputs: &Tensors) -> Result<()> {
     for (name, output) in executable.run(inputs)?.iter() {
         ensure!(output.iter_f64().all(|value| value < f64::INFINITY), "the output {name:?} is not finite");
     }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::checkpoint::{Checkpoint, Position, diverged};
-use super::feeder::{Batch, Feeder, Layout, Source};
+use super::feeder::{Batch, BatchFormat, BatchSource, Feeder};
 use super::start::Start;
-use super::writer::Writer;
+use super::writer::CheckpointWriter;
 use super::{Batches, Progress, TrainOptions, Trained};
 use crate::device::containers::{SwapBuffer, TensorArray, TensorQueue};
 use crate::device::{Event, LoopForm};
@@ -22,11 +22,11 @@ use crate::tensor::{DType, TensorType, Tensors};
 /// Each step of a launch holds its loss in an element of an array.
 const SINK_LIMIT: u32 = 1 << 14;
 
-/// Where the sink size is left open, launches grow or shrink towards this, so that progress is seen.
+/// With no sink size given, launches are sized to take about this long, so that progress is reported.
 const LAUNCH_TIME: Duration = Duration::from_millis(100);
 
 /// More steps than this in a launch save nothing, and their losses crowd the cache.
-const PACED_LIMIT: u32 = 256;
+const AUTO_SINK_LIMIT: u32 = 256;
 
 /// The queue holds about this many bytes, so that it stays in the cache, but from 4 to 64 batches.
 const QUEUE_BYTES: usize = 512 << 10;
@@ -40,30 +40,30 @@ const LOSS: &str = "loss";
 pub(super) fn train(
     model: &Model,
     recipe: &Recipe,
-    source: Source,
+    source: BatchSource,
     dataset: Option<Batches>,
     options: TrainOptions,
 ) -> Result<Trained> {
-    let own_id = dataset.as_ref().filter(|_| options.data_id.is_empty()).map(Batches::id);
-    let Start { model, step, mut checkpoint, file, is_resumed, replays } =
-        Start::new(model, recipe, own_id, &options)?;
-    if let Some(team) = &options.team {
-        team.check_alike(&[("the number of batches", format!("{:?}", source.size_hint()))])?;
+    let dataset_id = dataset.as_ref().filter(|_| options.data_id.is_empty()).map(Batches::id);
+    let Start { model, step, mut checkpoint, file, is_resumed, verifies_batches } =
+        Start::new(model, recipe, dataset_id, &options)?;
+    if let Some(group) = &options.group {
+        group.check_equal(&[("the number of batches", format!("{:?}", source.size_hint()))])?;
     }
     if let Some(batches) = &dataset {
-        let size = options.team.as_ref().map_or(batches.size(), |team| team.part_of(batches.size()));
+        let size = options.group.as_ref().map_or(batches.size(), |group| group.shard_size(batches.size()));
         model.check_data(recipe, batches.dataset(), size, &options.compile)?;
     }
     let inputs = model.inputs().iter().map(|input| (input.name().to_owned(), input.dtype()));
     let inputs = inputs.chain([(LABEL.to_owned(), recipe.loss().label_dtype())]).collect();
-    let layout = Layout { inputs, team: options.team.clone() };
+    let format = BatchFormat { inputs, group: options.group.clone() };
     let short_batch = dataset.map(|batches| batches.short_batch()).transpose()?.flatten();
-    let short_batch = short_batch.map(|batch| layout.arrange(&batch)).transpose()?;
+    let short_batch = short_batch.map(|batch| format.local_batch(&batch)).transpose()?;
 
     let first_step = checkpoint.position.step;
-    let mut feeder = Feeder::spawn(source, layout, checkpoint.position, replays)?;
-    // Ranks stop only together, which they settle between launches.
-    let stop = if options.team.is_some() { Arc::default() } else { Arc::clone(&options.stop) };
+    let mut feeder = Feeder::spawn(source, format, checkpoint.position, verifies_batches)?;
+    // Ranks stop only together, which they agree on between launches.
+    let stop = if options.group.is_some() { Arc::default() } else { Arc::clone(&options.stop) };
     let mut outcome = match feeder.first(options.patience, &stop) {
         Err(end) => {
             Outcome { end, loop_time: Duration::ZERO, summary: None, trace: None, written_step: None }
@@ -71,7 +71,9 @@ pub(super) fn train(
         Ok(first) => {
             let path = file.as_ref().map(|file| &*file.path);
             let mut session = Session::new(&step, &first, &mut checkpoint, path, options, stop)?;
-            short_batch.map_or(Ok(()), |batch| session.prepare(batch))?;
+            if let Some(batch) = short_batch {
+                session.plan_ahead(batch)?;
+            }
             session.train(&mut feeder)?
         }
     };
@@ -105,7 +107,7 @@ pub(super) fn train(
 pub(super) struct Outcome {
     pub end: End,
     pub loop_time: Duration,
-    pub summary: Option<Summary>,
+    pub summary: Option<LoopSummary>,
     pub trace: Option<Trace>,
     /// The step of the latest checkpoint that was written meanwhile.
     written_step: Option<u64>,
@@ -113,26 +115,26 @@ pub(super) struct Outcome {
 
 /// How the loop ran.
 #[derive(Clone, Debug)]
-pub(super) struct Summary {
+pub(super) struct LoopSummary {
     pub form: LoopForm,
     pub fallback: Option<String>,
     pub streams: usize,
 }
 
-impl Summary {
-    fn of(executable: &Executable, has_team: bool) -> Self {
-        let (plan, fallback) = (executable.plan(), executable.fallback().map(str::to_owned));
+impl LoopSummary {
+    fn of(executable: &Executable, has_ranks: bool) -> Self {
+        let plan = executable.plan();
         Self {
             form: executable.loop_form(),
-            fallback,
-            streams: (plan.streams() - usize::from(plan.prefetches()) - usize::from(has_team)).max(1),
+            fallback: executable.fallback().map(str::to_owned),
+            streams: (plan.streams() - usize::from(plan.prefetches()) - usize::from(has_ranks)).max(1),
         }
     }
 }
 
 struct Session<'a> {
     executable: Executable,
-    summary: Option<Summary>,
+    summary: Option<LoopSummary>,
     /// The inputs that a batch has.
     names: Vec<String>,
     queue: TensorQueue,
@@ -142,8 +144,8 @@ struct Session<'a> {
     /// The latest state that is known to be good, which is what a failed step leaves.
     backup: &'a mut Checkpoint,
     options: TrainOptions,
-    writer: Option<Writer>,
-    /// The end of the latest checkpoint's copy.
+    writer: Option<CheckpointWriter>,
+    /// Recorded when the latest checkpoint has been copied off the device.
     copied: Option<Arc<Event>>,
 }
 
@@ -166,22 +168,23 @@ impl<'a> Session<'a> {
         let losses = TensorArray::growable(&device, &TensorType::new(DType::F32, [])?)?;
 
         let inputs: Vec<_> = names.iter().map(String::as_str).collect();
-        let sink = Sink::new(1).feed(&queue, &inputs).collect(LOSS, &losses).stop_when(stop);
-        compile = compile
-            .with_plan_cache()
-            .inputs(&backup.state)
-            .sink(options.patience.into_iter().fold(sink, Sink::patience));
+        let mut sink = Sink::new(1).feed(&queue, &inputs).collect(LOSS, &losses).stop_when(stop);
+        if let Some(patience) = options.patience {
+            sink = sink.patience(patience);
+        }
+        compile = compile.with_plan_cache().inputs(&backup.state).sink(sink);
         compile = step.pairs().fold(compile, |compile, (input, output)| compile.pair(input, output));
-        let mut executable = step.model_for(&first[label]).compile(
-            &options.trace.clone().into_iter().fold(compile, |compile, points| compile.trace_points(points)),
-        )?;
+        if let Some(points) = &options.trace {
+            compile = compile.trace_points(points.clone());
+        }
+        let mut executable = step.model_for(&first[label]).compile(&compile)?;
         options.hooks.drain(..).for_each(|hook| executable.on_update(hook));
         if options.trace.is_some() {
             executable.start_trace();
         }
         let writer = path
             .filter(|_| options.checkpoint_every.is_some())
-            .map(|path| Writer::spawn(path.to_owned()))
+            .map(|path| CheckpointWriter::spawn(path.to_owned()))
             .transpose()?;
         let position = backup.position;
         Ok(Self {
@@ -200,14 +203,14 @@ impl<'a> Session<'a> {
     }
 
     /// Makes the plan for a batch of other shapes now, so that it cannot fail an epoch later.
-    fn prepare(&mut self, batch: Batch) -> Result<()> {
+    fn plan_ahead(&mut self, batch: Batch) -> Result<()> {
         let inputs = self.names.iter().zip(batch).collect();
         self.executable.plan_for(&inputs).context(|| "the short batch that ends each epoch")
     }
 
     /// Leaves the last good state in the backup.
     fn train(mut self, feeder: &mut Feeder) -> Result<Outcome> {
-        feeder.fill(SwapBuffer::new(&self.queue)?);
+        feeder.start_feeding(SwapBuffer::new(&self.queue)?);
         let start = Instant::now();
         let end = self.run(feeder);
         let loop_time = start.elapsed();
@@ -215,8 +218,10 @@ impl<'a> Session<'a> {
         let end = end.and_then(|end| self.back_up().map(|()| end)).unwrap_or_else(End::StepFailed);
 
         // A checkpoint that was started is still written if a later step has failed.
-        _ = self.copied.take().map(|copied| copied.sync(None));
-        let written = self.writer.take().and_then(Writer::finish);
+        if let Some(copied) = self.copied.take() {
+            _ = copied.sync(None);
+        }
+        let written = self.writer.take().and_then(CheckpointWriter::finish);
         let written_step = written.as_ref().map(|written| written.position.step);
         if let Some(written) = written.filter(|written| written.position.step > self.backup.position.step) {
             *self.backup = written;
@@ -238,7 +243,7 @@ impl<'a> Session<'a> {
     }
 
     fn run(&mut self, feeder: &Feeder) -> Result<End> {
-        let mut paced_size = 1;
+        let mut auto_size = 1;
         loop {
             let step = self.position.step;
             if step - self.backup.position.step >= ((step - self.first_step) / 8).min(BACKUP_STEPS) {
@@ -247,25 +252,26 @@ impl<'a> Session<'a> {
             let start = Instant::now();
             let until_checkpoint =
                 self.options.checkpoint_every.map_or(u64::MAX, |every| every - step % every);
-            let size = u64::from(self.options.sink_size.unwrap_or(paced_size).min(SINK_LIMIT))
+            let size = u64::from(self.options.sink_size.unwrap_or(auto_size).min(SINK_LIMIT))
                 .min(until_checkpoint) as u32;
-            let unwritten = self.writer.as_ref().and_then(Writer::failure);
-            let Some(size) = self.agree(unwritten.is_none().then_some(size))? else {
-                return match unwritten {
+            let write_failure = self.writer.as_ref().and_then(CheckpointWriter::failure);
+            let Some(size) = self.next_launch_size(write_failure.is_none().then_some(size))? else {
+                return match write_failure {
                     Some(cause) if cause.kind() == ErrorKind::Diverged => Err(cause),
-                    unwritten => Ok(unwritten.map_or(End::Stopped, End::CheckpointFailed)),
+                    write_failure => Ok(write_failure.map_or(End::Stopped, End::CheckpointFailed)),
                 };
             };
             self.executable.set_sink_size(size)?;
             let launched =
                 self.executable.launch(&Tensors::new()).context(|| format!("after {step} steps"))?;
-            self.summary.get_or_insert_with(|| Summary::of(&self.executable, self.options.team.is_some()));
+            self.summary
+                .get_or_insert_with(|| LoopSummary::of(&self.executable, self.options.group.is_some()));
             let losses = self.losses.stack_to_host()?;
             self.losses.clear()?;
-            self.note(losses.values()?, feeder)?;
+            self.record_steps(losses.values()?, feeder)?;
             if launched.steps() > 0 {
                 let fitting = LAUNCH_TIME.div_duration_f64(start.elapsed() / launched.steps());
-                paced_size = (fitting as u32).clamp(1, PACED_LIMIT);
+                auto_size = (fitting as u32).clamp(1, AUTO_SINK_LIMIT);
             }
             match launched.end() {
                 End::Limit => (),
@@ -278,25 +284,26 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// The size of the next launch, or `None` to stop.
-    fn agree(&self, size: Option<u32>) -> Result<Option<u32>> {
-        let Some(team) = &self.options.team else { return Ok(size) };
+    /// The size of the next launch, as all ranks agree on it, or `None` to stop.
+    fn next_launch_size(&self, size: Option<u32>) -> Result<Option<u32>> {
+        let Some(group) = &self.options.group else { return Ok(size) };
         let size = size.filter(|_| !self.options.stop.load(Ordering::Relaxed));
-        Ok(team.next_launch(size.map(|size| size as u16))?.map(u32::from))
+        Ok(group.agree_on_launch(size.map(|size| size as u16))?.map(u32::from))
     }
 
     fn run_ragged(&mut self, batch: Batch, feeder: &Feeder) -> Result<()> {
-        let (inputs, number) = (self.names.iter().zip(batch).collect(), self.position.step + 1);
+        let inputs = self.names.iter().zip(batch).collect();
+        let number = self.position.step + 1;
         let outputs = self
             .executable
             .run(&inputs)
             .context(|| format!("batch {number}, whose shapes are not those of the first"))?;
         let loss = outputs.get(LOSS).expect("a training step gives its loss").values::<f32>()?[0];
-        self.note(&[loss], feeder)
+        self.record_steps(&[loss], feeder)
     }
 
     /// Counts the steps that had these losses, and starts a checkpoint if one is due.
-    fn note(&mut self, losses: &[f32], feeder: &Feeder) -> Result<()> {
+    fn record_steps(&mut self, losses: &[f32], feeder: &Feeder) -> Result<()> {
         let position = &mut self.position;
         for &loss in losses {
             position.advance(loss, self.options.loss_window.unwrap_or(100));
@@ -311,18 +318,17 @@ impl<'a> Session<'a> {
         let steps = position.step;
         let is_checkpointed = self.options.checkpoint_every.is_some_and(|every| steps.is_multiple_of(every));
         if let Some(writer) = self.writer.as_ref().filter(|_| is_checkpointed) {
-            self.copied.iter().try_for_each(|earlier| earlier.sync(None))?;
-            let (mailbox, rest) = (
-                Arc::clone(&writer.mailbox),
-                Checkpoint { state: Tensors::new(), position: self.position, ..self.backup.clone() },
-            );
+            if let Some(earlier) = &self.copied {
+                earlier.sync(None)?;
+            }
+            let mailbox = Arc::clone(&writer.mailbox);
+            let rest = Checkpoint { state: Tensors::new(), position: self.position, ..self.backup.clone() };
             self.copied =
                 Some(self.executable.snapshot_to(move |state| mailbox.post(Checkpoint { state, ..rest }))?);
         }
-        self.options
-            .observers
-            .iter_mut()
-            .for_each(|observer| observer(Progress { steps, losses, is_checkpointed }));
+        for observer in &mut self.options.observers {
+            observer(Progress { steps, losses, is_checkpointed });
+        }
         Ok(())
     }
 }

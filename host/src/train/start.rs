@@ -1,4 +1,4 @@
-//! Where training starts: from the model, or from a checkpoint, which it then holds against other trainers.
+//! Where training starts: from the model, or from a checkpoint, which it locks against other trainers.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use super::checkpoint::{Checkpoint, Position, model_id};
 use crate::error::{Context, Error, Result, ensure, failure, invalid};
 use crate::files::{self, LockFile};
 use crate::frontend::Model;
-use crate::passes::training::{Recipe, TrainingStep};
+use crate::passes::training::{Loss, Recipe, TrainingStep};
 use crate::tensor::Tensor;
 
 /// A checkpoint's file, which no other trainer can take until this is dropped.
@@ -59,56 +59,59 @@ pub(super) struct Start {
     pub checkpoint: Checkpoint,
     pub file: Option<CheckpointFile>,
     pub is_resumed: bool,
-    /// Whether the batches that the checkpoint has seen must be drawn again, to tell that they are the same.
-    pub replays: bool,
+    /// Whether the batches that the checkpoint has seen must be loaded again, to check that they are the same.
+    pub verifies_batches: bool,
 }
 
 impl Start {
-    /// `own_id` describes the batches, unless the options do.
+    /// `dataset_id` describes the batches, unless the options do.
     pub fn new(
         original: &Model,
         recipe: &Recipe,
-        own_id: Option<String>,
+        dataset_id: Option<String>,
         options: &TrainOptions,
     ) -> Result<Self> {
-        let is_leader = options.team.as_ref().is_none_or(|team| team.is_leader());
-        options.check(is_leader)?;
-        let file =
-            options.checkpoint.as_deref().filter(|_| is_leader).map(CheckpointFile::lock).transpose()?;
+        let is_root = options.group.as_ref().is_none_or(|group| group.is_root());
+        options.check(is_root)?;
+        let file = options.checkpoint.as_deref().filter(|_| is_root).map(CheckpointFile::lock).transpose()?;
         let mut saved = file.as_ref().map(|file| file.read(options)).transpose()?.flatten();
-        if let Some(team) = &options.team {
-            saved = team.share(saved)?;
+        if let Some(group) = &options.group {
+            saved = group.broadcast_checkpoint(saved)?;
         }
         let guessed = saved.as_ref().filter(|saved| saved.parameters.is_none());
         let model = guessed
             .map_or_else(|| original.restored(), |saved| original.with_guessed_parameters(&saved.state));
-        let step = model.training_step_among(recipe, options.team.clone().map(|team| team.0))?;
+        let step = model.training_step_among(recipe, options.group.clone().map(|group| group.0))?;
         let state = options.weight_seed.map_or_else(|| step.initial_state(), |seed| step.random_state(seed));
         let checkpoint = Checkpoint {
             model_id: model_id(original, &state),
             state,
             position: Position::START,
-            data_id: Some(options.data_id.clone()).filter(|id| !id.is_empty()).or(own_id).unwrap_or_default(),
+            data_id: Some(options.data_id.clone())
+                .filter(|id| !id.is_empty())
+                .or(dataset_id)
+                .unwrap_or_default(),
             recipe: recipe.to_string(),
             parameters: guessed.is_none().then(|| step.parameters()),
         };
-        let mut start = Self { model, step, checkpoint, file, is_resumed: saved.is_some(), replays: false };
-        if let Some(team) = &options.team {
-            team.check_same_kind(&options.compile.on_device()?.1.name())?;
-            team.check_alike(&[
+        let mut start =
+            Self { model, step, checkpoint, file, is_resumed: saved.is_some(), verifies_batches: false };
+        if let Some(group) = &options.group {
+            group.check_same_kind(&options.compile.on_device()?.1.name())?;
+            group.check_equal(&[
                 ("the loss, the optimiser or what is frozen", start.checkpoint.recipe.clone()),
                 ("the model", format!("{} {:?}", start.checkpoint.model_id, start.step.model().inputs())),
                 ("the data, the batch size or the seed", start.checkpoint.data_id.clone()),
             ])?;
         }
-        match (saved, &options.team) {
+        match (saved, &options.group) {
             (Some(saved), _) => {
                 let path = options.checkpoint.as_deref().unwrap_or(Path::new("rank 0's checkpoint"));
                 start
-                    .resume(original, saved, options)
+                    .resume(original, recipe.loss(), saved, options)
                     .context(|| format!("cannot resume from {}", path.display()))?;
             }
-            (None, Some(team)) => team.broadcast(&mut start.checkpoint.state)?,
+            (None, Some(group)) => group.broadcast_state(&mut start.checkpoint.state)?,
             (None, None) => (),
         }
         if let Some(file) = &start.file {
@@ -118,11 +121,17 @@ impl Start {
     }
 
     /// Takes the values of `saved`, if that is of the same training.
-    fn resume(&mut self, original: &Model, saved: Checkpoint, options: &TrainOptions) -> Result<()> {
+    fn resume(
+        &mut self,
+        original: &Model,
+        loss: Loss,
+        saved: Checkpoint,
+        options: &TrainOptions,
+    ) -> Result<()> {
         let own = &mut self.checkpoint;
-        let [saved_loss, loss] =
-            [&saved.recipe, &own.recipe].map(|recipe| recipe.split(',').next().unwrap_or_default());
-        ensure!(saved_loss == loss, "it was made with --loss {saved_loss}, not {loss}");
+        // A checkpoint stores its recipe as text, with the loss first.
+        let saved_loss = saved.recipe.split(',').next().unwrap_or_default();
+        ensure!(saved_loss == loss.name(), "it was made with --loss {saved_loss}, not {loss}");
         if !saved.data_id.is_empty() && !own.data_id.is_empty() {
             ensure!(
                 saved.data_id == own.data_id,
@@ -131,9 +140,9 @@ impl Start {
                 own.data_id
             );
         } else if options.data_id.is_empty() {
-            self.replays = saved.position.batches_checksum.is_some();
+            self.verifies_batches = saved.position.batches_checksum.is_some();
             ensure!(
-                self.replays || saved.data_id.is_empty(),
+                self.verifies_batches || saved.data_id.is_empty(),
                 "it was made with {}, and nothing tells whether these batches are those; say so with `data_id`",
                 saved.data_id
             );
@@ -144,12 +153,12 @@ impl Start {
         let differs = |&(name, tensor): &(&str, &Tensor)| {
             saved.state.get(name).map_or_else(|| !optional.contains(&name), |other| other.ty() != tensor.ty())
         };
-        let odd = own
+        let mismatch = own
             .state
             .iter()
             .find(differs)
             .or_else(|| saved.state.iter().find(|(name, _)| own.state.get(name).is_none()));
-        if let Some((name, _)) = odd {
+        if let Some((name, _)) = mismatch {
             return Err(invalid!(
                 "it was made for another model or recipe ({}): they differ in {name:?}",
                 saved.recipe

@@ -36,12 +36,12 @@ impl Mailbox {
 }
 
 /// Dropping it waits for what has been posted.
-pub(super) struct Writer {
+pub(super) struct CheckpointWriter {
     pub mailbox: Arc<Mailbox>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Writer {
+impl CheckpointWriter {
     pub fn spawn(path: PathBuf) -> Result<Self> {
         let mailbox = Arc::<Mailbox>::default();
         let own = Arc::clone(&mailbox);
@@ -56,12 +56,10 @@ impl Writer {
             }
         };
         let thread = std::thread::Builder::new().name("anabranch save".to_owned()).spawn(work);
-        Ok(Self {
-            mailbox,
-            thread: Some(
-                thread.map_err(|cause| failure!(Device, "no thread to write checkpoints: {cause}"))?,
-            ),
-        })
+        let thread = thread.map_err(|cause| {
+            failure!(Device, "no thread to write checkpoints: {cause}").with_source(cause)
+        })?;
+        Ok(Self { mailbox, thread: Some(thread) })
     }
 
     /// Waits for what has been posted, and returns what the file now holds, if this wrote it.
@@ -77,10 +75,12 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for CheckpointWriter {
     fn drop(&mut self) {
         unpoisoned(self.mailbox.contents.lock()).is_closed = true;
         self.mailbox.change.notify_one();
-        _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
     }
 }

@@ -44,6 +44,19 @@ fn labels_that_look_like_probabilities_never_get_mse_unasked() {
 }
 
 #[test]
+fn a_loss_that_the_labels_chose_and_that_does_not_suit_them_points_to_the_option() {
+    let folder = with_task();
+    let integers = Tensor::from_fn([50, 7], |_| 0i64).unwrap();
+    let floats = Tensor::from_fn([50, 7], |_| 2.5f32).unwrap();
+    for (labels, loss) in [(integers, "cross-entropy"), (floats, "mse")] {
+        folder.replace_array("d.npz", "label", labels);
+        folder.assert_bad_input(TRAIN, &[loss, "the labels chose that loss"]);
+        let outcome = folder.run(&format!("{TRAIN} --loss {loss}"));
+        assert!(outcome.status == 2 && !outcome.stderr.contains("chose"), "{}", outcome.stderr);
+    }
+}
+
+#[test]
 fn padded_positions_are_left_out_and_integers_that_are_not_one_hot_are_refused() {
     let folder = with_task();
     let labels =

@@ -45,7 +45,7 @@ pub enum Command {
 }
 
 #[derive(Args)]
-pub struct Target {
+pub struct CompileArgs {
     /// An .npz file, or one input as NAME=FILE.npy; may be repeated
     #[arg(long = "input", value_name = "FILE.npz|NAME=FILE.npy")]
     pub inputs: Vec<String>,
@@ -53,11 +53,11 @@ pub struct Target {
     #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
     pub dims: Vec<(String, usize)>,
     #[command(flatten)]
-    pub place: Place,
+    pub device_args: DeviceArgs,
 }
 
 #[derive(Args)]
-pub struct Place {
+pub struct DeviceArgs {
     /// auto, which is the CPU, or a name that `devices` lists
     #[arg(long, default_value = "auto")]
     pub device: String,
@@ -80,7 +80,7 @@ pub struct Run {
     /// An ONNX file, or for Ascend one that atc has compiled, whose name ends in .om
     pub model: PathBuf,
     #[command(flatten)]
-    pub target: Target,
+    pub compile_args: CompileArgs,
     /// Write the outputs, keyed by name
     #[arg(long, value_name = "FILE.npz")]
     pub output: Option<PathBuf>,
@@ -191,7 +191,7 @@ pub struct Train {
     #[arg(long, value_name = "FILE.onnx")]
     pub output: Option<PathBuf>,
     #[command(flatten)]
-    pub place: Place,
+    pub device_args: DeviceArgs,
     #[command(flatten)]
     pub trace: Tracing,
 }
@@ -202,7 +202,7 @@ pub struct Plan {
     #[arg(value_name = "MODEL|GRAPH.json")]
     pub source: PathBuf,
     #[command(flatten)]
-    pub target: Target,
+    pub compile_args: CompileArgs,
     /// Write the plan (.json, .plan), its ids (.h, .rs), a picture (.svg), or the folded and fused model (.onnx); may be repeated
     #[arg(long = "output", value_name = "FILE")]
     pub outputs: Vec<PathBuf>,
@@ -243,24 +243,26 @@ fn parse_dim(text: &str) -> Result<(String, usize), String> {
     Ok((name.trim().to_owned(), len.trim().parse().map_err(|_| format!("{len:?} is not a length"))?))
 }
 
-impl Place {
+impl DeviceArgs {
     /// `seed` picks the simulator's interleaving.
     pub fn options(&self, seed: u64) -> anabranch::Result<(CompileOptions, Device)> {
         let device = Device::open(&self.device)?;
         let device =
             if device.name() == "sim" { Simulation::new().seed(seed).start().device() } else { device };
         let streams = self.streams.map_or(device.default_streams(), usize::from);
-        let options =
+        let mut options =
             CompileOptions::new().streams(streams).memory_limit(self.memory_limit.unwrap_or(u64::MAX));
-        let options = self.folding_limit.into_iter().fold(options, CompileOptions::folding_limit);
+        if let Some(limit) = self.folding_limit {
+            options = options.folding_limit(limit);
+        }
         Ok((options.tf32(self.tf32).device(device.clone()), device))
     }
 }
 
-impl Target {
+impl CompileArgs {
     /// There is only one set of shapes, so the model need not be kept for others.
     pub fn options(&self, seed: u64) -> anabranch::Result<CompileOptions> {
-        let options = self.place.options(seed)?.0.plan_cache(0);
+        let options = self.device_args.options(seed)?.0.plan_cache(0);
         Ok(self.dims.iter().fold(options, |options, (name, len)| options.dim(name, *len)))
     }
 }

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use anabranch::{Dataset, Dim, LabelKind, Loss, Model};
+use anabranch::command::{LabelKind, convert_for_training};
+use anabranch::{Dataset, Dim, Loss, Model};
 
-use crate::report::{Failure, tell};
+use crate::report::{Failure, print_message};
 
 const LABEL: &str = "label";
 
@@ -24,20 +25,20 @@ pub fn read(model: &Model, path: &Path, loss: Option<Loss>) -> Result<(Dataset, 
     }
     let data = data?;
     if !others.is_empty() {
-        tell(format_args!("note: the arrays {others:?} in {} are not used", path.display()));
+        print_message(format_args!("note: the arrays {others:?} in {} are not used", path.display()));
     }
     let loss = match loss {
         Some(loss) => loss,
-        None => loss_for(data.label_kind()?).map_err(|cause| in_file(&cause))?,
+        None => loss_for(LabelKind::of(&data)?).map_err(|cause| in_file(&cause))?,
     };
-    Ok((data.for_model(model, loss).map_err(|cause| in_file(&cause))?, loss))
+    Ok((convert_for_training(&data, model, loss).map_err(|cause| in_file(&cause))?, loss))
 }
 
 fn loss_for(labels: LabelKind) -> Result<Loss, String> {
     match labels {
         LabelKind::Integers => Ok(Loss::CrossEntropy),
         LabelKind::Probabilities => {
-            tell(
+            print_message(
                 "note: each label sums to 1, as probabilities do, so the loss is cross-entropy; --loss chooses another",
             );
             Ok(Loss::CrossEntropy)
@@ -46,7 +47,9 @@ fn loss_for(labels: LabelKind) -> Result<Loss, String> {
             "most labels sum to 1, as probabilities do, but that of sample {sample} does not; mend it, or choose with --loss"
         )),
         LabelKind::WholeFloats => {
-            tell("note: the labels are floats, so the loss is mse; for classes, give --loss cross-entropy");
+            print_message(
+                "note: the labels are floats, so the loss is mse; for classes, give --loss cross-entropy",
+            );
             Ok(Loss::MeanSquaredError)
         }
         LabelKind::Floats => Ok(Loss::MeanSquaredError),

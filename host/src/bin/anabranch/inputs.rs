@@ -6,7 +6,7 @@ use std::path::Path;
 use anabranch::{DType, Executable, Model, Tensor, Tensors};
 
 use crate::paths::has_extension;
-use crate::report::{Failure, tell};
+use crate::report::{Failure, print_message};
 
 /// Reads every `--input`, and converts the arrays to the model's types.
 pub fn read(model: &Model, arguments: &[String]) -> Result<Tensors, Failure> {
@@ -62,7 +62,7 @@ fn read_one(model: &Model, argument: &str) -> Result<Tensors, Failure> {
         return Ok(Tensors::load(path)?.iter().map(|(_, tensor)| (name, tensor.clone())).collect());
     }
     if !others.is_empty() {
-        tell(format_args!("note: the arrays {others:?} in {argument} are not inputs of the model"));
+        print_message(format_args!("note: the arrays {others:?} in {argument} are not inputs of the model"));
     }
     Ok(arrays)
 }

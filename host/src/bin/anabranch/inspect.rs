@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use anabranch::{Inspection, ValueSummary};
+use anabranch::command::{Inspection, ValueSummary};
 use serde_json::Value;
 
 use crate::report::{Failure, Report, counted};
 
 pub fn inspect(path: &Path) -> Result<Report, Failure> {
-    let (inspection, mut report) = (Inspection::of(path)?, Report::default());
+    let inspection = Inspection::of(path)?;
+    let mut report = Report::default();
     let opset = inspection.opset.map_or("no opset".to_owned(), |opset| format!("opset {opset}"));
     let producer = if inspection.producer.is_empty() { "an unnamed producer" } else { &inspection.producer };
     report.line("model", format_args!("{opset}, from {}", producer.escape_debug()));

@@ -20,8 +20,8 @@ pub struct Job {
 
 impl Job {
     /// The same options, for this rank's device.
-    pub fn place(&self, place: &args::Place) -> args::Place {
-        args::Place { device: self.device.name(), ..*place }
+    pub fn device_args(&self, given: &args::DeviceArgs) -> args::DeviceArgs {
+        args::DeviceArgs { device: self.device.name(), ..*given }
     }
 
     /// The most threads that a rank has to itself.
@@ -67,7 +67,7 @@ fn join(arguments: &args::Train, as_json: bool, variable: &str, ranks: usize) ->
     }
     crate::report::set_quiet(mpi.rank() > 0);
     let train = || {
-        let device = open_own(&arguments.place.device, mpi.local_rank())?;
+        let device = open_own(&arguments.device_args.device, mpi.local_rank())?;
         let job = Job { communicator: Arc::clone(&mpi) as _, device, local_ranks: mpi.local_ranks() };
         train::train(arguments, Some(&job))
     };

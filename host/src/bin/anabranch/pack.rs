@@ -12,7 +12,7 @@ const CAPACITY_EFFORT: f64 = 10.0;
 
 pub fn pack(arguments: &args::Pack) -> Result<Report, Failure> {
     paths::check_output(arguments.output.as_deref(), "a packed list is", "csv")?;
-    paths::check_apart(arguments.output.as_deref(), &[&arguments.buffers])?;
+    paths::check_distinct(arguments.output.as_deref(), &[&arguments.buffers])?;
     let list = BufferList::load(&arguments.buffers)?;
     let factor = arguments.effort.unwrap_or(if arguments.capacity.is_some() { CAPACITY_EFFORT } else { 1.0 });
     let effort = (BufferList::DEFAULT_EFFORT as f64 * factor) as u64;
@@ -30,7 +30,8 @@ pub fn pack(arguments: &args::Pack) -> Result<Report, Failure> {
     })?;
     drop(bar);
 
-    let (mut report, packing) = (Report::default(), packed.packing());
+    let mut report = Report::default();
+    let packing = packed.packing();
     let (arena, bound) = (packing.arena_bytes, packing.lower_bound_bytes);
     let verdict = match packing.is_optimal() {
         true => "proved optimal".to_owned(),

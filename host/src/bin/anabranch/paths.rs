@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anabranch::is_same_file;
+use anabranch::command::is_same_file;
 
 use crate::report::Failure;
 
@@ -19,11 +19,11 @@ pub fn check_output(path: Option<&Path>, what: &str, extension: &str) -> Result<
             path.display()
         )));
     }
-    Ok(anabranch::check_writable(path, 0)?)
+    Ok(anabranch::command::check_writable(path, 0)?)
 }
 
 /// Fails if writing one of `outputs` would lose one of `inputs`, or another of them.
-pub fn check_apart(
+pub fn check_distinct(
     outputs: impl IntoIterator<Item = impl AsRef<Path>>,
     inputs: &[impl AsRef<Path>],
 ) -> Result<(), Failure> {

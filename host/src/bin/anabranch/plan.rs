@@ -13,31 +13,36 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     for path in &arguments.outputs {
         check_output(path, is_model)?;
     }
-    paths::check_apart(&arguments.outputs, &[&arguments.source])?;
-    let (target, mut report) = (&arguments.target, Report::default());
+    paths::check_distinct(&arguments.outputs, &[&arguments.source])?;
+    let compile_args = &arguments.compile_args;
+    let mut report = Report::default();
     if !is_model {
-        if !target.dims.is_empty() || !target.inputs.is_empty() {
+        if !compile_args.dims.is_empty() || !compile_args.inputs.is_empty() {
             return Err(Failure::usage("--dim and --input apply to models, not to kernel graphs"));
         }
-        let device = Device::open(&target.place.device)?;
+        let device = Device::open(&compile_args.device_args.device)?;
         let graph = KernelGraph::load(&arguments.source)?;
-        let streams =
-            target.place.streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
+        let streams = compile_args
+            .device_args
+            .streams
+            .map_or(device.default_streams().max(graph.streams_needed()), usize::from);
         return finish(
             report,
-            &graph.plan_within(streams, target.place.memory_limit.unwrap_or(u64::MAX))?,
+            &graph.plan_within(streams, compile_args.device_args.memory_limit.unwrap_or(u64::MAX))?,
             "in the graph's units of cost",
             arguments,
         );
     }
-    let (options, model) = (target.options(0)?, Model::load(&arguments.source)?);
-    paths::check_apart(&arguments.outputs, &inputs::files(&arguments.source, &model, &target.inputs))?;
-    let executable = model.compile(&options.inputs(&inputs::read(&model, &target.inputs)?))?;
-    let device = executable.device();
-    report.line("device", format_args!("{} ({})", device.name(), device.description()));
-    report.field("device", device.name());
+    let options = compile_args.options(0)?;
+    let model = Model::load(&arguments.source)?;
+    paths::check_distinct(
+        &arguments.outputs,
+        &inputs::files(&arguments.source, &model, &compile_args.inputs),
+    )?;
+    let executable = model.compile(&options.inputs(&inputs::read(&model, &compile_args.inputs)?))?;
+    report.describe_device(executable.device());
     for path in arguments.outputs.iter().filter(|path| has_extension(path, "onnx")) {
-        let dims: Vec<_> = target.dims.iter().map(|(name, len)| (name.as_str(), *len)).collect();
+        let dims: Vec<_> = compile_args.dims.iter().map(|(name, len)| (name.as_str(), *len)).collect();
         model.with_dims(&dims)?.simplified()?.save(path)?;
     }
     finish(report, executable.plan(), "ns, roughly estimated", arguments)
@@ -55,7 +60,7 @@ fn check_output(path: &Path, is_model: bool) -> Result<(), Failure> {
 }
 
 fn finish(mut report: Report, plan: &Plan, unit: &str, arguments: &args::Plan) -> Result<Report, Failure> {
-    report.describe(plan);
+    report.describe_plan(plan);
     report.line("makespan", format_args!("{} {unit}", plan.makespan().unwrap_or(0)));
     report.field("makespan", plan.makespan());
     for path in &arguments.outputs {
@@ -71,7 +76,7 @@ pub fn verify(path: &Path) -> Result<Report, Failure> {
     let mut report = Report::default();
     let faults = match Plan::load(path).and_then(|plan| plan.graph().check_reads().map(|()| plan)) {
         Ok(plan) => {
-            report.describe(&plan);
+            report.describe_plan(&plan);
             Vec::new()
         }
         Err(error) if error.kind() == ErrorKind::UnsafePlan => {

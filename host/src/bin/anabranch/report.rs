@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anabranch::{Error, ErrorKind, Plan};
+use anabranch::{Device, Error, ErrorKind, Plan};
 use bytesize::ByteSize;
 use serde_json::{Map, Value};
 
@@ -35,7 +35,12 @@ impl Report {
         self.fields.insert(name.to_owned(), value.into());
     }
 
-    pub fn describe(&mut self, plan: &Plan) {
+    pub fn describe_device(&mut self, device: &Device) {
+        self.line("device", format_args!("{} ({})", device.name(), device.description()));
+        self.field("device", device.name());
+    }
+
+    pub fn describe_plan(&mut self, plan: &Plan) {
         let kernels = counted(plan.kernels(), "kernel");
         let streams = counted(plan.streams(), "stream");
         self.line(
@@ -89,14 +94,14 @@ impl Report {
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
-/// Keeps a rank from repeating what rank 0 tells.
+/// Keeps a rank from repeating what rank 0 prints.
 #[cfg(feature = "mpi")]
 pub fn set_quiet(is_quiet: bool) {
     IS_QUIET.store(is_quiet, Ordering::Relaxed);
 }
 
-/// Says something on standard error, if that can be written.
-pub fn tell(message: impl Display) {
+/// Prints a line on standard error, if that can be written.
+pub fn print_message(message: impl Display) {
     if !IS_QUIET.load(Ordering::Relaxed) {
         _ = writeln!(std::io::stderr(), "{message}");
     }
@@ -114,7 +119,7 @@ impl Failure {
         Self { status: BAD_INPUT, message: message.to_string(), fields: Map::new() }
     }
 
-    /// Tells where the work so far is kept.
+    /// Adds where the work so far is kept.
     pub fn with_checkpoint(mut self, path: &Path, steps: u64) -> Self {
         self.message +=
             &format!("; the state after {} is in {}", counted(steps as usize, "step"), path.display());
@@ -122,7 +127,7 @@ impl Failure {
         self
     }
 
-    /// Tells of a second failure.
+    /// Adds a second failure.
     pub fn and(self, other: Self) -> Self {
         Self { message: format!("{}; {}", self.message, other.message), ..self }
     }
@@ -133,7 +138,7 @@ impl Failure {
     }
 
     pub fn print(mut self, as_json: bool) -> ExitCode {
-        tell(format_args!("error: {}", self.message));
+        print_message(format_args!("error: {}", self.message));
         if as_json {
             self.fields.insert("error".to_owned(), self.message.into());
             _ = writeln!(std::io::stdout(), "{}", Value::Object(self.fields));

@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 
 use anabranch::{Model, Trained};
 
-use crate::report::{Failure, Report, tell};
+use crate::report::{Failure, Report, print_message};
 use crate::{args, run};
 
 /// Fails if the trained model could not be written, whatever its weights come to.
 pub fn check(arguments: &args::Train, model: &Model) -> Result<(), Failure> {
     let Some(path) = &arguments.output else {
         if arguments.checkpoint.is_none() {
-            tell("note: with neither --output nor --checkpoint, the trained weights will not be saved");
+            print_message(
+                "note: with neither --output nor --checkpoint, the trained weights will not be saved",
+            );
         }
         return Ok(());
     };
-    if !arguments.overwrite && anabranch::is_checkpoint(path) {
+    if !arguments.overwrite && anabranch::command::is_checkpoint(path) {
         return Err(Failure::usage(format_args!(
             "{} holds a checkpoint; give --overwrite to replace it",
             path.display()
@@ -26,10 +28,10 @@ pub fn check(arguments: &args::Train, model: &Model) -> Result<(), Failure> {
     let file = model.simplified_for_training().and_then(|model| model.to_onnx());
     let file =
         file.map_err(|cause| Failure::usage(format_args!("cannot write {}: {cause}", path.display())))?;
-    Ok(anabranch::check_writable(path, file.len() as u64)?)
+    Ok(anabranch::command::check_writable(path, file.len() as u64)?)
 }
 
-/// Tries every file before it tells of a failure.
+/// Tries every file before it reports a failure.
 pub fn write(
     report: &mut Report,
     arguments: &args::Train,
@@ -39,12 +41,12 @@ pub fn write(
     let mut outcome = Ok(());
     if let Some(path) = arguments.output.as_ref().filter(|_| is_complete) {
         let saved = save_model(trained, path);
-        outcome = saved.map_err(|cause| keep(arguments, trained, cause.into()));
+        outcome = saved.map_err(|cause| ensure_checkpoint(arguments, trained, cause.into()));
         report.line("wrote", path.display());
     }
     let mut checkpoint = trained.checkpoint().map(Path::to_owned);
     if !is_complete && checkpoint.is_none() {
-        checkpoint = Some(rescue(arguments, trained)?);
+        checkpoint = Some(write_emergency_checkpoint(arguments, trained)?);
     }
     if let Some(path) = checkpoint {
         report.line("wrote", path.display());
@@ -65,7 +67,7 @@ fn save_model(trained: &Trained, path: &Path) -> anabranch::Result<()> {
 }
 
 /// After `train` has failed. If only its last checkpoint did, the trained model is still written.
-pub fn salvage(
+pub fn save_after_failure(
     arguments: &args::Train,
     trained: &Trained,
     is_complete: bool,
@@ -77,15 +79,18 @@ pub fn salvage(
             Err(cause) => cause.into(),
         });
     }
-    keep(arguments, trained, failure)
+    ensure_checkpoint(arguments, trained, failure)
 }
 
-/// Sees that the last good state is in some file, and adds to `failure` which.
-pub fn keep(arguments: &args::Train, trained: &Trained, failure: Failure) -> Failure {
+/// Makes sure that the last good state is in a file, and adds that file's name to `failure`.
+pub fn ensure_checkpoint(arguments: &args::Train, trained: &Trained, failure: Failure) -> Failure {
     if trained.steps() == 0 {
         return failure;
     }
-    match trained.checkpoint().map_or_else(|| rescue(arguments, trained), |path| Ok(path.to_owned())) {
+    match trained
+        .checkpoint()
+        .map_or_else(|| write_emergency_checkpoint(arguments, trained), |path| Ok(path.to_owned()))
+    {
         Ok(path) => failure.with_checkpoint(&path, trained.steps()),
         Err(cause) => failure.and(cause),
     }
@@ -93,7 +98,7 @@ pub fn keep(arguments: &args::Train, trained: &Trained, failure: Failure) -> Fai
 
 /// Writes a checkpoint under a free name: beside the output or the model, or where that disk is full, in the working or the
 /// temporary folder.
-fn rescue(arguments: &args::Train, trained: &Trained) -> Result<PathBuf, Failure> {
+fn write_emergency_checkpoint(arguments: &args::Train, trained: &Trained) -> Result<PathBuf, Failure> {
     let beside = arguments.output.as_ref().unwrap_or(&arguments.model);
     let name = Path::new(beside.file_name().unwrap_or_default());
     let save = |like: &Path| {

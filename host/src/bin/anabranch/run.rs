@@ -11,18 +11,18 @@ use cpu_time::ProcessTime;
 use crate::report::{Failure, Report, counted};
 use crate::{args, inputs, paths, summary};
 
-struct Source {
+struct ModelFile {
     /// For an offline model, one with the same inputs, by which to read them.
     model: Model,
     offline: Option<OfflineModel>,
 }
 
-impl Source {
-    fn load(path: &Path, place: &args::Place) -> anabranch::Result<Self> {
+impl ModelFile {
+    fn load(path: &Path, device: &str) -> anabranch::Result<Self> {
         if !paths::has_extension(path, "om") {
             return Ok(Self { model: Model::load(path)?, offline: None });
         }
-        let device = if place.device.trim().eq_ignore_ascii_case("auto") { "acl:0" } else { &place.device };
+        let device = if device.trim().eq_ignore_ascii_case("auto") { "acl:0" } else { device };
         let offline = OfflineModel::load(&Device::open(device)?, path)?;
         // A model needs an output.
         let blank = ModelBuilder::new(20).weight("\0", Tensor::scalar(0)).output("\0");
@@ -55,28 +55,28 @@ pub fn save_trace(report: &mut Report, trace: &Trace, path: &Path) -> Result<(),
 pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
     paths::check_output(arguments.output.as_deref(), "outputs are", "npz")?;
     paths::check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
-    let options = arguments
-        .trace
-        .points()
-        .into_iter()
-        .fold(arguments.target.options(arguments.seed)?, CompileOptions::trace_points);
+    let mut options = arguments.compile_args.options(arguments.seed)?;
+    if let Some(points) = arguments.trace.points() {
+        options = options.trace_points(points);
+    }
     let start = Instant::now();
-    let source = Source::load(&arguments.model, &arguments.target.place)?;
+    let source = ModelFile::load(&arguments.model, &arguments.compile_args.device_args.device)?;
     let load_ms = milliseconds_since(start);
-    let read = inputs::files(&arguments.model, &source.model, &arguments.target.inputs);
-    paths::check_apart(arguments.output.iter().chain(&arguments.trace.trace), &read)?;
-    let mut inputs = inputs::read(&source.model, &arguments.target.inputs)?;
+    let read = inputs::files(&arguments.model, &source.model, &arguments.compile_args.inputs);
+    paths::check_distinct(arguments.output.iter().chain(&arguments.trace.trace), &read)?;
+    let mut inputs = inputs::read(&source.model, &arguments.compile_args.inputs)?;
 
     let start = Instant::now();
     let mut executable = source.compile(&options.inputs(&inputs))?;
     let compile_ms = milliseconds_since(start);
-    let is_seeded = arguments.target.inputs.is_empty() && executable.inputs().len() > 0;
+    let is_seeded = arguments.compile_args.inputs.is_empty() && executable.inputs().len() > 0;
     if is_seeded {
         inputs = inputs::seeded(&executable, arguments.seed)?;
     }
 
     executable.run(&inputs)?;
-    let (mut times, cpu_start) = (Vec::new(), ProcessTime::now());
+    let mut times = Vec::new();
+    let cpu_start = ProcessTime::now();
     let outputs = loop {
         let start = Instant::now();
         let outputs = executable.run(&inputs)?;
@@ -89,20 +89,23 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
     times.sort_by(f64::total_cmp);
     let median_ms = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0;
 
-    let (form, fallback) = (executable.loop_form(), executable.fallback().map(str::to_owned));
+    let form = executable.loop_form();
+    let fallback = executable.fallback().map(str::to_owned);
     // Tracing takes time, so it has a run of its own.
     let trace = arguments.trace.trace.as_ref().map(|path| {
         executable.start_trace();
         executable.run(&inputs).map(drop).map(|()| (path, executable.take_trace()))
     });
 
-    let (mut report, device) = (Report::default(), executable.device());
-    report.line("device", format_args!("{} ({})", device.name(), device.description()));
-    report.describe(executable.plan());
+    let mut report = Report::default();
+    report.describe_device(executable.device());
+    report.describe_plan(executable.plan());
     if form != LoopForm::Replay {
         report.line("form", form.name());
     }
-    fallback.as_ref().inspect(|reason| report.line("because", reason));
+    if let Some(reason) = &fallback {
+        report.line("because", reason);
+    }
     let runs = if times.len() == 1 {
         "a warm run".to_owned()
     } else {
@@ -124,7 +127,6 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
     if let Some((path, trace)) = trace.transpose()? {
         save_trace(&mut report, &trace, path)?;
     }
-    report.field("device", device.name());
     report.field("loop_form", form.name());
     report.field("fallback", fallback);
     report.field("load_ms", load_ms);

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
+use anabranch::command::mismatched_loss;
 use anabranch::{Batches, CompileOptions, Loss, Model, Optimizer, Recipe, TrainOptions, Trained};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -11,8 +12,8 @@ use signal_hook::flag;
 
 use crate::args::{self, LossName, OptimizerName};
 use crate::job::Job;
-use crate::paths::{check_apart, check_output};
-use crate::report::{Failure, Report, counted, tell};
+use crate::paths::{check_distinct, check_output};
+use crate::report::{Failure, Report, counted, print_message};
 use crate::{data, results};
 
 /// A shell reports a signal as its number plus this.
@@ -20,25 +21,24 @@ const SIGNALLED: u8 = 128;
 
 pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failure> {
     let (stop, signal) = catch_signals()?;
-    let (is_leader, ranks) =
+    let (is_root, ranks) =
         job.map_or((true, 1), |job| (job.communicator.rank() == 0, job.communicator.ranks()));
-    if is_leader {
+    if is_root {
         check_output(arguments.output.as_deref(), "the trained model is", "onnx")?;
         check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
     }
-    let place = job.map(|job| job.place(&arguments.place));
-    let (mut compile, device) = place.as_ref().unwrap_or(&arguments.place).options(arguments.seed)?;
-    if let Some(job) = job.filter(|_| arguments.place.streams.is_none() && device.name() == "cpu") {
+    let device_args = job.map(|job| job.device_args(&arguments.device_args));
+    let (mut compile, device) =
+        device_args.as_ref().unwrap_or(&arguments.device_args).options(arguments.seed)?;
+    if let Some(job) = job.filter(|_| arguments.device_args.streams.is_none() && device.name() == "cpu") {
         compile = compile.streams(job.cores().min(device.default_streams()));
     }
-    let compile = if arguments.device_loop || arguments.no_device_loop {
-        compile.device_loop(arguments.device_loop)
-    } else {
-        compile
-    };
+    if arguments.device_loop || arguments.no_device_loop {
+        compile = compile.device_loop(arguments.device_loop);
+    }
     let model = Model::load(&arguments.model)?;
-    if is_leader {
-        check_files_apart(arguments, &model)?;
+    if is_root {
+        check_files_distinct(arguments, &model)?;
     }
     let loss = arguments.loss.map(|loss| match loss {
         LossName::CrossEntropy => Loss::CrossEntropy,
@@ -49,17 +49,17 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
     let recipe = recipe(arguments, loss)?;
     let batches =
         samples.batches(batch, arguments.epochs, (!arguments.no_shuffle).then_some(arguments.seed))?;
-    let holdout = arguments.holdout.as_deref().filter(|_| is_leader);
+    let holdout = arguments.holdout.as_deref().filter(|_| is_root);
     let held_out =
         holdout.map(|path| held_out(&model, &recipe, path, batch.div_ceil(ranks), &compile)).transpose()?;
-    if is_leader {
+    if is_root {
         results::check(arguments, &model)?;
     }
 
     let total = batches.per_epoch() * arguments.epochs;
-    let bar = if is_leader { progress_bar(total) } else { ProgressBar::hidden() };
+    let bar = if is_root { progress_bar(total) } else { ProgressBar::hidden() };
     let shown = bar.clone();
-    let options =
+    let mut options =
         options(arguments, &batches).compile(compile.clone()).stop_when(stop).on_progress(move |progress| {
             shown.set_position(progress.steps);
             shown.set_message(format!(
@@ -67,27 +67,36 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
                 progress.losses.iter().sum::<f32>() / progress.losses.len() as f32
             ));
         });
-    let options = job.iter().fold(options, |options, job| options.ranks(Arc::clone(&job.communicator)));
+    if let Some(job) = job {
+        options = options.ranks(Arc::clone(&job.communicator));
+    }
     let trained = model.train(&recipe, batches, options);
     bar.finish_and_clear();
     let trained = trained.map_err(|error| {
-        if let Some(trained) = error.trained().filter(|_| is_leader) {
-            return results::salvage(arguments, trained, trained.steps() >= total, error.clone().into());
+        if let Some(trained) = error.trained().filter(|_| is_root) {
+            return results::save_after_failure(
+                arguments,
+                trained,
+                trained.steps() >= total,
+                error.clone().into(),
+            );
         }
-        let is_about_loss = arguments.loss.is_none() && error.to_string().starts_with(loss.name());
-        let hint = format!("{error}; the labels chose that loss, and --loss chooses another");
-        if is_about_loss { Failure::usage(hint) } else { error.into() }
+        if arguments.loss.is_none() && mismatched_loss(&error).is_some() {
+            return Failure::usage(format_args!(
+                "{error}; the labels chose that loss, and --loss chooses another"
+            ));
+        }
+        error.into()
     })?;
 
     let mut report = Report::default();
-    report.line("device", format_args!("{} ({})", device.name(), device.description()));
-    report.field("device", device.name());
+    report.describe_device(&device);
     if ranks > 1 {
         report.line("ranks", format_args!("{ranks}, sharing batches of {batch}"));
     }
     report.field("ranks", ranks);
     describe(&mut report, &trained, &recipe, total);
-    if is_leader {
+    if is_root {
         results::write(&mut report, arguments, &trained, trained.steps() >= total)?;
     }
     report.field("interrupted", trained.steps() < total);
@@ -97,7 +106,8 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
             + Some(signal.load(Ordering::Relaxed) as u8).filter(|&own| own > 0).unwrap_or(SIGTERM as u8);
     } else if let Some(batches) = held_out {
         let accuracy = trained.model().accuracy(&recipe, batches, &compile);
-        let accuracy = accuracy.map_err(|cause| results::keep(arguments, &trained, cause.into()))?;
+        let accuracy =
+            accuracy.map_err(|cause| results::ensure_checkpoint(arguments, &trained, cause.into()))?;
         report.line("holdout", format_args!("{:.1}% right", 100.0 * accuracy));
         report.field("accuracy", accuracy);
     }
@@ -105,13 +115,13 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
 }
 
 /// With `--overwrite`, the trained model may take the place of the original.
-fn check_files_apart(arguments: &args::Train, model: &Model) -> Result<(), Failure> {
+fn check_files_distinct(arguments: &args::Train, model: &Model) -> Result<(), Failure> {
     let inputs: Vec<_> =
         [&arguments.data].into_iter().chain(&arguments.holdout).chain(model.data_files()).collect();
     let (output, checkpoint, trace) =
         (arguments.output.as_ref(), arguments.checkpoint.as_ref(), arguments.trace.trace.as_ref());
-    check_apart([output, checkpoint, trace].into_iter().flatten(), &inputs)?;
-    check_apart(
+    check_distinct([output, checkpoint, trace].into_iter().flatten(), &inputs)?;
+    check_distinct(
         [output.filter(|_| !arguments.overwrite), checkpoint, trace].into_iter().flatten(),
         &[&arguments.model],
     )
@@ -131,7 +141,7 @@ fn catch_signals() -> Result<(Arc<AtomicBool>, Arc<AtomicUsize>), Failure> {
             .map_err(refused)?;
         catch(signal)?;
     }
-    // A closed terminal may send SIGHUP twice, and under `nohup` it is to go unheard.
+    // A closed terminal may send SIGHUP twice, and under `nohup` it must stay ignored.
     #[cfg(unix)]
     // SAFETY: ignoring a signal runs no code, and nothing else has a handler for this one.
     if unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN {
@@ -172,10 +182,13 @@ fn recipe(arguments: &args::Train, loss: Loss) -> Result<Recipe, Failure> {
         (OptimizerName::Adam, None) => Optimizer::adam(arguments.lr.unwrap_or(0.001))?,
         (OptimizerName::Adam, Some(_)) => return Err(Failure::usage("--momentum is for --optimizer sgd")),
     };
-    let recipe =
+    let mut recipe =
         arguments.frozen.iter().fold(Recipe::new(loss, optimizer), |recipe, pattern| recipe.freeze(pattern));
-    let recipe = arguments.trained.iter().fold(recipe, |recipe, pattern| recipe.train(pattern));
-    Ok(arguments.prediction.iter().fold(recipe, |recipe, name| recipe.prediction(name)))
+    recipe = arguments.trained.iter().fold(recipe, |recipe, pattern| recipe.train(pattern));
+    if let Some(name) = &arguments.prediction {
+        recipe = recipe.prediction(name);
+    }
+    Ok(recipe)
 }
 
 fn options(arguments: &args::Train, batches: &Batches) -> TrainOptions {
@@ -183,21 +196,28 @@ fn options(arguments: &args::Train, batches: &Batches) -> TrainOptions {
         .loss_window(batches.per_epoch())
         .resume(arguments.resume)
         .overwrite(arguments.overwrite);
-    options = arguments
-        .random_weights
-        .then_some(arguments.seed)
-        .into_iter()
-        .fold(options, TrainOptions::random_weights);
-    options = arguments.sink_size.into_iter().fold(options, TrainOptions::sink_size);
-    options = arguments.checkpoint.iter().fold(options, TrainOptions::checkpoint);
-    options = arguments.checkpoint_every.into_iter().fold(options, TrainOptions::checkpoint_every);
+    if arguments.random_weights {
+        options = options.random_weights(arguments.seed);
+    }
+    if let Some(steps) = arguments.sink_size {
+        options = options.sink_size(steps);
+    }
+    if let Some(steps) = arguments.checkpoint_every {
+        options = options.checkpoint_every(steps);
+    }
+    if let Some(points) = arguments.trace.points() {
+        options = options.trace(points);
+    }
+    if let Some(path) = &arguments.checkpoint {
+        options = options.checkpoint(path);
+    }
     if let Some(path) = arguments.checkpoint.as_ref().filter(|path| arguments.resume && !path.exists()) {
-        tell(format_args!(
+        print_message(format_args!(
             "note: {} does not exist yet, so training starts from the beginning",
             path.display()
         ));
     }
-    arguments.trace.points().into_iter().fold(options, TrainOptions::trace)
+    options
 }
 
 /// It shows only on a terminal.
@@ -220,14 +240,16 @@ fn describe(report: &mut Report, trained: &Trained, recipe: &Recipe, total: u64)
         "loop",
         format_args!("{}, computing on {}", form.unwrap_or("none"), counted(trained.streams(), "stream")),
     );
-    trained.fallback().inspect(|reason| report.line("because", reason));
+    if let Some(reason) = trained.fallback() {
+        report.line("because", reason);
+    }
     let earlier =
         if resumed > 0 { format!(", {resumed} of them from the checkpoint") } else { String::new() };
     let pace = step_us.map_or(String::new(), |step_us| format!("; {step_us:.1} µs each"));
     report.line("steps", format_args!("{steps} of {}{earlier}{pace}", total.max(steps)));
-    trained
-        .loss()
-        .inspect(|loss| report.line("loss", format_args!("{loss:.4}, the mean over the last epoch")));
+    if let Some(loss) = trained.loss() {
+        report.line("loss", format_args!("{loss:.4}, the mean over the last epoch"));
+    }
     report.field("parameters", trained.parameters());
     report.field("steps", steps);
     report.field("resumed_steps", resumed);

@@ -94,8 +94,8 @@ pub(super) fn import(
     }
 
     let integers = casts::convert_constants(&mut graph, external)?;
-    let (mut description, provenance) =
-        (metadata::description(&model, &graph), metadata::provenance(&model, &graph)?);
+    let mut description = metadata::description(&model, &graph);
+    let provenance = metadata::provenance(&model, &graph)?;
 
     let mut builder =
         ModelBuilder::in_dialect(Dialect { opset, is_from_pytorch: metadata::is_from_pytorch(&model) });

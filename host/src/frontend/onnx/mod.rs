@@ -14,4 +14,4 @@ mod tensor;
 mod trials;
 mod versions;
 
-pub use inspect::{Inspection, ValueSummary, WeightSummary};
+pub use inspect::{Inspection, ValueSummary};

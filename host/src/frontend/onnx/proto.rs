@@ -1,7 +1,7 @@
 //! The fields of ONNX's messages that Anabranch reads and writes. Decoding skips all others.
 
-use bytes::Bytes;
 use prost::Message;
+use prost::bytes::Bytes;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {

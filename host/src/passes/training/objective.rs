@@ -50,7 +50,8 @@ impl TrainingObjective {
             None => given.map_or(Ok(None), Example::values)?,
         };
         let subject = || format!("{} of the output {:?}", self.loss, self.prediction);
-        let mut seed = self.loss.emit(program, prediction, label, example.as_ref()).context(subject)?;
+        let seed = self.loss.emit(program, prediction, label, example.as_ref()).context(subject);
+        let mut seed = seed.map_err(|error| error.with_payload(self.loss))?;
         if self.buckets.is_some() {
             seed.loss = weighted(program, seed.loss, values[SHARE])?;
             seed.gradient = weighted(program, seed.gradient, values[SHARE])?;

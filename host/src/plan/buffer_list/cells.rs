@@ -7,7 +7,7 @@ use crate::error::{Result, ensure, invalid};
 const REQUIRED: [&str; 4] = ["id", "lower", "upper", "size"];
 
 /// The rows that may stand above the header.
-const MOST_TITLES: u64 = 100;
+const TITLE_ROW_LIMIT: u64 = 100;
 
 /// A spreadsheet takes a cell that starts with one of these for a formula, unless an apostrophe comes first.
 const FORMULA_SIGNS: [char; 4] = ['=', '+', '-', '@'];
@@ -31,7 +31,7 @@ impl Columns {
             reader.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
             let mut records = reader.from_reader(text.as_bytes()).into_records();
             while let Some(Ok(header)) =
-                records.next().filter(|_| records.reader().position().record() <= MOST_TITLES + 1)
+                records.next().filter(|_| records.reader().position().record() <= TITLE_ROW_LIMIT + 1)
             {
                 let named = |name: &str| -> Vec<_> {
                     (0..header.len()).filter(|&at| header[at].eq_ignore_ascii_case(name)).collect()
@@ -41,20 +41,12 @@ impl Columns {
                     for name in REQUIRED.into_iter().chain(["alignment"]) {
                         ensure!(named(name).len() < 2, "two columns are named {name:?}");
                     }
-                    let ([id, lower, upper, size], alignment) =
-                        (REQUIRED.map(|name| named(name)[0]), named("alignment").pop());
-                    return Ok((
-                        Self {
-                            id,
-                            lower,
-                            upper,
-                            size,
-                            alignment,
-                            is_comma_separated: separator == b',',
-                            width: header.len(),
-                        },
-                        records,
-                    ));
+                    let [id, lower, upper, size] = REQUIRED.map(|name| named(name)[0]);
+                    let alignment = named("alignment").pop();
+                    let is_comma_separated = separator == b',';
+                    let columns =
+                        Self { id, lower, upper, size, alignment, is_comma_separated, width: header.len() };
+                    return Ok((columns, records));
                 }
                 fewest_missing = std::cmp::min_by_key(fewest_missing, missing, Vec::len);
             }
@@ -98,7 +90,7 @@ pub(super) fn check_quotes(text: &str, record: &StringRecord, end: &Position) ->
 }
 
 /// Takes digits in groups, and a fraction of zeros. A file with commas between its cells has points in its numbers.
-pub(super) fn whole_number(cell: &str, has_decimal_points: bool) -> Result<i64> {
+pub(super) fn parse_integer(cell: &str, has_decimal_points: bool) -> Result<i64> {
     ensure!(!cell.is_empty(), "the cell is empty");
     let (sign, unsigned) =
         cell.strip_prefix(['-', '−']).map_or(("", cell.trim_start_matches('+')), |rest| ("-", rest));
@@ -146,11 +138,11 @@ fn is_formula(text: &str) -> bool {
     text.trim_start_matches('\'').starts_with(FORMULA_SIGNS) && text.parse::<f64>().is_err()
 }
 
-pub(super) fn as_text(id: &str) -> String {
+pub(super) fn escape_formula(id: &str) -> String {
     if is_formula(id) { format!("'{id}") } else { id.to_owned() }
 }
 
-pub(super) fn from_text(cell: &str) -> &str {
+pub(super) fn unescape_formula(cell: &str) -> &str {
     cell.strip_prefix('\'').filter(|id| is_formula(id)).unwrap_or(cell)
 }
 
@@ -170,9 +162,13 @@ fn numbers_are_read_as_they_are_meant_or_refused() {
         "1,048,576.00",
         "1.048.576,0",
     ] {
-        assert_eq!([true, false].map(|points| whole_number(cell, points).ok()), [Some(1 << 20); 2], "{cell}");
+        assert_eq!(
+            [true, false].map(|points| parse_integer(cell, points).ok()),
+            [Some(1 << 20); 2],
+            "{cell}"
+        );
     }
-    let read = |cell| [true, false].map(|points| whole_number(cell, points).ok());
+    let read = |cell| [true, false].map(|points| parse_integer(cell, points).ok());
     assert_eq!(
         ["1,000", "1.000", "1.024", "-7", "0.000"].map(read),
         [[Some(1000), None], [None; 2], [None, Some(1024)], [Some(-7); 2], [Some(0); 2]]

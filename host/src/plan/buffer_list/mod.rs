@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anabranch_core::{Interval, Packer, Packing};
-use cells::{Columns, as_text, check_quotes, from_text, line_of, whole_number};
+use cells::{Columns, check_quotes, escape_formula, line_of, parse_integer, unescape_formula};
 
 use crate::allocate::zeroed;
 use crate::error::{Context, Result, ensure, invalid};
@@ -44,9 +44,11 @@ impl BufferList {
     /// Reads CSV, with the columns `id`, `lower`, `upper` and `size`, and perhaps `alignment`.
     pub fn from_csv(text: &str) -> Result<Self> {
         let (columns, mut records) = Columns::find(text)?;
-        let (mut rows, mut ids, mut total) = (Vec::new(), HashSet::new(), 0);
+        let mut rows = Vec::new();
+        let mut ids = HashSet::new();
+        let mut total = 0;
         while let Some(record) = records.next() {
-            let record = record.map_err(|cause| invalid!("{cause}"))?;
+            let record = record.map_err(|cause| invalid!("{cause}").with_source(cause))?;
             if record.iter().any(|cell| !cell.is_empty()) {
                 let line = || format!("line {}", line_of(text, &record));
                 check_quotes(text, &record, records.reader().position()).context(line)?;
@@ -98,7 +100,7 @@ impl Row {
         let cell = |column: usize| record.get(column).unwrap_or_default();
         ensure!(!cell(columns.id).is_empty(), "the id is empty; name the buffer, or delete a row of totals");
         let number = |name: &str, column| {
-            whole_number(cell(column), columns.is_comma_separated).context(|| name.to_owned())
+            parse_integer(cell(column), columns.is_comma_separated).context(|| name.to_owned())
         };
         let amount = |name, column| {
             number(name, column).and_then(|value| {
@@ -113,7 +115,7 @@ impl Row {
         let alignment = alignment.transpose()?;
         ensure!(alignment != Some(0), "alignment is 0, and must be at least 1");
         Ok(Self {
-            id: from_text(cell(columns.id)).to_owned(),
+            id: unescape_formula(cell(columns.id)).to_owned(),
             lower,
             upper,
             size: amount("size", columns.size)?,
@@ -151,7 +153,7 @@ impl PackedList<'_> {
                     .chain([offset])
                     .map(|amount| amount.to_string());
                 writer.write_record(
-                    [as_text(&row.id), row.lower.to_string(), row.upper.to_string()]
+                    [escape_formula(&row.id), row.lower.to_string(), row.upper.to_string()]
                         .into_iter()
                         .chain(amounts),
                 )?;

@@ -1,4 +1,4 @@
-//! The MPI library, which threads call in turn.
+//! The MPI library, which one thread calls at a time.
 
 use std::sync::{Arc, Mutex, Weak};
 

@@ -1,12 +1,12 @@
 //! Collectives over MPI.
 
+mod collectives;
 mod library;
-mod link;
 
 use std::sync::Mutex;
 
+use collectives::{Collectives, Membership};
 use library::locked;
-use link::Link;
 use mpi::environment::is_finalized;
 use mpi::topology::SimpleCommunicator;
 
@@ -18,18 +18,18 @@ use crate::sync::unpoisoned;
 const PANICKED: u8 = 101;
 
 /// MPI counts elements in an `int`.
-const PIECE: usize = 1 << 30;
+const MAX_COUNT: usize = 1 << 30;
 
 /// The ranks of an MPI job, on communicators of their own.
 ///
 /// Dropping it waits for the other ranks to do the same, and then finalises MPI unless someone else initialised that.
 /// If they wait in a collective instead, or if this thread is panicking, the job is aborted.
 pub struct Mpi {
-    /// The lock keeps collectives in turn. It is `None` only in `drop`.
-    link: Mutex<Option<Link>>,
-    /// This rank's number and the number of ranks, in the job and on this machine.
-    world: [usize; 2],
-    local: [usize; 2],
+    /// The lock serialises collectives. It is `None` only in `drop`.
+    collectives: Mutex<Option<Collectives>>,
+    world: Membership,
+    /// Among the ranks on this machine.
+    local: Membership,
 }
 
 impl Mpi {
@@ -48,19 +48,19 @@ impl Mpi {
     /// Collectives are called from other threads, so MPI must have been initialised with `Threading::Serialized` at
     /// least, and with `Multiple` if the program also calls it while a model trains.
     pub fn join(ranks: &SimpleCommunicator) -> Result<Self> {
-        let link = Link::new(ranks)?;
-        let [world, local] = link.places();
-        Ok(Self { link: Mutex::new(Some(link)), world, local })
+        let collectives = Collectives::new(ranks)?;
+        let [world, local] = collectives.memberships();
+        Ok(Self { collectives: Mutex::new(Some(collectives)), world, local })
     }
 
     /// This rank's number among those on its machine.
     pub fn local_rank(&self) -> usize {
-        self.local[0]
+        self.local.rank
     }
 
     /// How many ranks are on its machine.
     pub fn local_ranks(&self) -> usize {
-        self.local[1]
+        self.local.size
     }
 
     /// Ends every rank, with this exit status.
@@ -68,10 +68,10 @@ impl Mpi {
         library::abort(status)
     }
 
-    fn in_turn(&self, collectives: impl FnOnce(&mut Link)) -> Result<(), BoxedError> {
-        match &mut *unpoisoned(self.link.lock()) {
-            Some(link) if !locked(is_finalized) => {
-                collectives(link);
+    fn with_collectives(&self, call: impl FnOnce(&mut Collectives)) -> Result<(), BoxedError> {
+        match &mut *unpoisoned(self.collectives.lock()) {
+            Some(collectives) if !locked(is_finalized) => {
+                call(collectives);
                 Ok(())
             }
             _ => Err("MPI has been finalised".into()),
@@ -81,47 +81,49 @@ impl Mpi {
 
 impl Drop for Mpi {
     fn drop(&mut self) {
-        let Some(mut link) = unpoisoned(self.link.get_mut()).take() else { return };
+        let Some(mut collectives) = unpoisoned(self.collectives.get_mut()).take() else { return };
         let is_running = !locked(is_finalized);
         if is_running && self.ranks() > 1 && std::thread::panicking() {
             self.abort(PANICKED);
         }
-        if is_running && link.leave(false).is_none() {
-            locked(|| drop(link));
+        if is_running && collectives.leave(false).is_none() {
+            locked(|| drop(collectives));
         } else {
             // Finalising would wait for the stranded ranks, which abort once this one has had time to say why it left.
-            std::mem::forget(link);
+            std::mem::forget(collectives);
         }
     }
 }
 
 impl Communicator for Mpi {
     fn rank(&self) -> usize {
-        self.world[0]
+        self.world.rank
     }
 
     fn ranks(&self) -> usize {
-        self.world[1]
+        self.world.size
     }
 
     fn all_reduce(&self, values: &[f32], sums: &mut [f32]) -> Result<(), BoxedError> {
         if values.len() != sums.len() {
             return Err(format!("{} values have no room in {} sums", values.len(), sums.len()).into());
         }
-        self.in_turn(|link| {
-            for (values, sums) in values.chunks(PIECE).zip(sums.chunks_mut(PIECE)) {
-                link.all_reduce(values, sums);
+        self.with_collectives(|collectives| {
+            for (values, sums) in values.chunks(MAX_COUNT).zip(sums.chunks_mut(MAX_COUNT)) {
+                collectives.all_reduce(values, sums);
             }
         })
     }
 
     fn broadcast(&self, bytes: &mut [u8]) -> Result<(), BoxedError> {
-        self.in_turn(|link| bytes.chunks_mut(PIECE).for_each(|piece| link.broadcast(piece)))
+        self.with_collectives(|collectives| {
+            bytes.chunks_mut(MAX_COUNT).for_each(|chunk| collectives.broadcast(chunk))
+        })
     }
 }
 
 impl std::fmt::Debug for Mpi {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Mpi(rank {} of {})", self.world[0], self.world[1])
+        write!(f, "Mpi(rank {} of {})", self.world.rank, self.world.size)
     }
 }

@@ -15,57 +15,65 @@ use crate::error::Result;
 use crate::signal::poll_until;
 
 /// The exit status of a job that a rank has left early.
-const DESERTED: u8 = 3;
+const RANK_LEFT: u8 = 3;
 
 /// Time for that rank to print its error, before the job is aborted.
 const GRACE: Duration = Duration::from_secs(1);
+
+/// This rank's number in a group, and the group's size.
+pub(super) struct Membership {
+    pub rank: usize,
+    pub size: usize,
+}
 
 /// A rank's communicators, and what it knows of ranks that have left.
 ///
 /// An early return drops an `Mpi` just as a finished job does. So a rank that leaves sends the next in a ring a
 /// notice of how many collectives it completed, and a rank that waits in a later one knows that it is stranded.
-pub(super) struct Link {
-    collectives: SimpleCommunicator,
+pub(super) struct Collectives {
+    data: SimpleCommunicator,
     notices: SimpleCommunicator,
     completed: u64,
-    /// That of the rank before, once it has come.
+    /// The notice of the previous rank in the ring, once it has arrived.
     notice: Option<u64>,
     /// The last one to be dropped finalises MPI, after its communicators are freed.
     _universe: Option<Arc<Universe>>,
 }
 
-// SAFETY: MPI's handles belong to no thread, `new` has checked that any may call it, and `locked` keeps them in turn.
-unsafe impl Send for Link {}
+// SAFETY: MPI's handles belong to no thread, `new` has checked that any may call it, and `locked` serialises them.
+unsafe impl Send for Collectives {}
 
-impl Link {
+impl Collectives {
     pub fn new(ranks: &SimpleCommunicator) -> Result<Self> {
         let _universe = library::share()?;
-        let [collectives, notices] = locked(|| [duplicate(ranks), duplicate(ranks)]);
-        Ok(Self { collectives, notices, completed: 0, notice: None, _universe })
+        let [data, notices] = locked(|| [duplicate(ranks), duplicate(ranks)]);
+        Ok(Self { data, notices, completed: 0, notice: None, _universe })
     }
 
-    /// This rank's number and the number of ranks, in the job and on this machine.
-    pub fn places(&self) -> [[usize; 2]; 2] {
-        let place = |group: &SimpleCommunicator| [group.rank() as usize, group.size() as usize];
-        locked(|| [place(&self.collectives), place(&self.collectives.split_shared(0))])
+    /// In the job, and on this machine.
+    pub fn memberships(&self) -> [Membership; 2] {
+        let of = |group: &SimpleCommunicator| Membership {
+            rank: group.rank() as usize,
+            size: group.size() as usize,
+        };
+        locked(|| [of(&self.data), of(&self.data.split_shared(0))])
     }
 
     pub fn all_reduce(&mut self, values: &[f32], sums: &mut [f32]) {
         scope(|scope| {
             let sum = SystemOperation::sum();
-            let request = locked(|| self.collectives.immediate_all_reduce_into(scope, values, sums, sum));
+            let request = locked(|| self.data.immediate_all_reduce_into(scope, values, sums, sum));
             self.complete(request);
         });
     }
 
     pub fn broadcast(&mut self, bytes: &mut [u8]) {
         scope(|scope| {
-            let request =
-                locked(|| self.collectives.process_at_rank(0).immediate_broadcast_into(scope, bytes));
+            let request = locked(|| self.data.process_at_rank(0).immediate_broadcast_into(scope, bytes));
             self.complete(request);
         });
         // A broadcast can end on some ranks without another, and a notice must count only what all have entered.
-        let barrier = locked(|| self.collectives.immediate_barrier());
+        let barrier = locked(|| self.data.immediate_barrier());
         self.complete(barrier);
     }
 
@@ -80,14 +88,15 @@ impl Link {
     }
 
     fn abort_stranded(&mut self) -> ! {
-        let (first, own) = (self.leave(true), locked(|| self.notices.rank()));
+        let first = self.leave(true);
+        let own = locked(|| self.notices.rank());
         if first == Some(own) {
             eprintln!(
                 "anabranch: rank {own} waits for a rank that has left the job, which is therefore aborted"
             );
         }
         std::thread::sleep(GRACE);
-        abort(DESERTED)
+        abort(RANK_LEFT)
     }
 
     fn poll_notice(&mut self) -> Option<u64> {

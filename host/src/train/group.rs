@@ -1,4 +1,4 @@
-//! What the ranks settle on the host: that they train alike, where they start, and how long each launch is.
+//! What the ranks agree on, on the host: that their settings match, where they start, and how long each launch is.
 
 use std::sync::Arc;
 
@@ -9,23 +9,24 @@ use crate::error::{Context, Error, Result, ensure, invalid};
 use crate::ranks::Communicator;
 use crate::tensor::{Tensor, Tensors};
 
+/// The ranks of a data-parallel job. Rank 0 is the root.
 #[derive(Clone)]
-pub(super) struct Team(pub Arc<dyn Communicator>);
+pub(super) struct ProcessGroup(pub Arc<dyn Communicator>);
 
-impl Team {
-    pub fn is_leader(&self) -> bool {
+impl ProcessGroup {
+    pub fn is_root(&self) -> bool {
         self.0.rank() == 0
     }
 
     /// The most samples of a batch that one rank gets.
-    pub fn part_of(&self, samples: usize) -> usize {
+    pub fn shard_size(&self, samples: usize) -> usize {
         samples.div_ceil(self.0.ranks())
     }
 
     /// The sums are exact, as the numbers are small.
-    fn sum(&self, numbers: &[u16]) -> Result<Vec<u32>> {
-        let (values, mut sums) =
-            (Vec::from_iter(numbers.iter().copied().map(f32::from)), vec![0.0; numbers.len()]);
+    fn all_reduce(&self, numbers: &[u16]) -> Result<Vec<u32>> {
+        let values = Vec::from_iter(numbers.iter().copied().map(f32::from));
+        let mut sums = vec![0.0; numbers.len()];
         self.0
             .all_reduce(&values, &mut sums)
             .map_err(Error::from_user)
@@ -34,10 +35,10 @@ impl Team {
     }
 
     /// Every rank's numbers, in the order of the ranks.
-    fn gather(&self, own: &[u16]) -> Result<Vec<u32>> {
+    fn all_gather(&self, own: &[u16]) -> Result<Vec<u32>> {
         let mut all = vec![0; own.len() * self.0.ranks()];
         all[own.len() * self.0.rank()..][..own.len()].copy_from_slice(own);
-        self.sum(&all)
+        self.all_reduce(&all)
     }
 
     /// Each rank updates its own copy of the weights, and those would drift apart on devices that round differently.
@@ -48,7 +49,7 @@ impl Team {
         let read = |name: &[u32]| {
             name.iter().filter(|&&byte| byte > 0).filter_map(|&byte| char::from_u32(byte)).collect()
         };
-        let names: Vec<String> = self.gather(&own)?.chunks(NAME_BYTES).map(read).collect();
+        let names: Vec<String> = self.all_gather(&own)?.chunks(NAME_BYTES).map(read).collect();
         // The simulator stands in for the CPU in tests.
         let kind = |name: &str| name.replace("sim", "cpu").split(':').next().map(str::to_owned);
         for (rank, name) in names.iter().enumerate() {
@@ -62,10 +63,10 @@ impl Team {
     }
 
     /// Fails on every rank if any describes one of the subjects otherwise than rank 0 does.
-    pub fn check_alike(&self, subjects: &[(&str, String)]) -> Result<()> {
+    pub fn check_equal(&self, subjects: &[(&str, String)]) -> Result<()> {
         let digests = subjects.iter().map(|(_, description)| crc32fast::hash(description.as_bytes()));
         let own: Vec<_> = digests.flat_map(|digest| [digest as u16, (digest >> 16) as u16]).collect();
-        let all = self.gather(&own)?;
+        let all = self.all_gather(&own)?;
         for (rank, theirs) in all.chunks(own.len()).enumerate() {
             for ((subject, _), (theirs, first)) in subjects.iter().zip(theirs.chunks(2).zip(all.chunks(2))) {
                 ensure!(
@@ -82,19 +83,19 @@ impl Team {
     }
 
     /// Gives every rank the state of rank 0.
-    pub fn broadcast(&self, state: &mut Tensors) -> Result<()> {
+    pub fn broadcast_state(&self, state: &mut Tensors) -> Result<()> {
         state.tensors_mut().try_for_each(|tensor| self.broadcast_bytes(tensor.bytes_mut()))
     }
 
     /// Gives every rank the checkpoint that rank 0 resumes from, if it does.
-    pub fn share(&self, saved: Option<Checkpoint>) -> Result<Option<Checkpoint>> {
+    pub fn broadcast_checkpoint(&self, saved: Option<Checkpoint>) -> Result<Option<Checkpoint>> {
         let mut bytes = saved.as_ref().map_or(Ok(Vec::new()), Checkpoint::to_bytes)?;
         let mut len = (bytes.len() as u64).to_le_bytes();
         self.broadcast_bytes(&mut len)?;
         if len == [0; 8] {
             return Ok(None);
         }
-        if !self.is_leader() {
+        if !self.is_root() {
             bytes = zeroed(u64::from_le_bytes(len) as usize)?;
         }
         self.broadcast_bytes(&mut bytes)?;
@@ -102,8 +103,9 @@ impl Team {
     }
 
     /// The steps that rank 0 wants in the next launch, or `None` if any rank wants to stop.
-    pub fn next_launch(&self, steps: Option<u16>) -> Result<Option<u16>> {
-        let sums = self.sum(&[steps.is_none().into(), steps.filter(|_| self.is_leader()).unwrap_or(0)])?;
+    pub fn agree_on_launch(&self, steps: Option<u16>) -> Result<Option<u16>> {
+        let sums =
+            self.all_reduce(&[steps.is_none().into(), steps.filter(|_| self.is_root()).unwrap_or(0)])?;
         Ok((sums[0] == 0).then_some(sums[1] as u16))
     }
 
@@ -120,13 +122,13 @@ impl Team {
         let [start, end] =
             [self.0.rank(), self.0.rank() + 1].map(|rank| (samples * rank).div_ceil(self.0.ranks()));
         let own = if start < end { start..end } else { 0..1 };
-        let cut = |tensor: &Tensor| {
+        let slice = |tensor: &Tensor| {
             let ty = tensor.ty().with_samples(own.len())?;
             Tensor::from_bytes(
                 &ty,
                 &tensor.bytes()[own.start * (tensor.bytes().len() / samples)..][..ty.bytes()],
             )
         };
-        batch.iter().map(cut).chain([Ok(Tensor::scalar((end - start) as f32 / samples as f32))]).collect()
+        batch.iter().map(slice).chain([Ok(Tensor::scalar((end - start) as f32 / samples as f32))]).collect()
     }
 }
