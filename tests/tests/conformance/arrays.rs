@@ -9,12 +9,12 @@ on_every_device!(
     an_array_is_written_read_and_gathered,
     stacks_have_the_length_or_the_fixed_size,
     an_array_refuses_other_types_and_shapes,
-    d8_a_gap_after_a_clear_is_zeros,
-    d14_a_write_past_the_size_changes_nothing,
-    d14_a_stack_has_no_hidden_bound,
-    d15_an_array_orders_its_streams,
+    a_gap_after_a_clear_is_zeros,
+    a_write_past_the_size_changes_nothing,
+    a_stack_has_no_hidden_bound,
+    an_array_orders_its_streams,
     a_failed_write_spoils_reads_until_a_clear,
-    d7_containers_are_found_by_handles_that_never_repeat,
+    containers_are_found_by_handles_that_never_repeat,
     a_closed_array_refuses_everything,
     an_array_on_many_streams_agrees_with_a_vector,
 );
@@ -68,7 +68,7 @@ fn an_array_refuses_other_types_and_shapes(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d8_a_gap_after_a_clear_is_zeros(device: &Device) -> Result<()> {
+fn a_gap_after_a_clear_is_zeros(device: &Device) -> Result<()> {
     let stream = device.create_stream()?;
     let array = filled(&stream, None, &[(0, 1), (1, 2), (2, 3)])?;
     array.clear()?;
@@ -78,7 +78,7 @@ fn d8_a_gap_after_a_clear_is_zeros(device: &Device) -> Result<()> {
     array.close()
 }
 
-fn d14_a_write_past_the_size_changes_nothing(device: &Device) -> Result<()> {
+fn a_write_past_the_size_changes_nothing(device: &Device) -> Result<()> {
     let stream = device.create_stream()?;
     for (size, index, words) in
         [(Some(0), 0, "1 needed, 0"), (Some(2), 2, "3 needed, 2"), (None, usize::MAX, "16777216 available")]
@@ -95,14 +95,14 @@ fn d14_a_write_past_the_size_changes_nothing(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d14_a_stack_has_no_hidden_bound(device: &Device) -> Result<()> {
+fn a_stack_has_no_hidden_bound(device: &Device) -> Result<()> {
     let stream = device.create_stream()?;
     let stacked = ints(&stream, &filled(&stream, None, &[(20_000, 5)])?.stack(&stream)?)?;
     assert_eq!((stacked.len(), stacked[20_000], stacked.iter().sum::<i32>()), (20_001, 5, 5));
     Ok(())
 }
 
-fn d15_an_array_orders_its_streams(device: &Device) -> Result<()> {
+fn an_array_orders_its_streams(device: &Device) -> Result<()> {
     let [writer, reader, rewriter] =
         [device.create_stream()?, device.create_stream()?, device.create_stream()?];
     let gate = Gate::on(&writer)?;
@@ -126,7 +126,7 @@ fn a_failed_write_spoils_reads_until_a_clear(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d7_containers_are_found_by_handles_that_never_repeat(device: &Device) -> Result<()> {
+fn containers_are_found_by_handles_that_never_repeat(device: &Device) -> Result<()> {
     let create = |size: usize| {
         let rounds = (0..20).map(|_| {
             let queue = TensorQueue::new(device, &[int_type()], size)?;

@@ -6,7 +6,7 @@ use crate::support::*;
 
 on_every_device!(
     a_wait_orders_two_streams,
-    case_3_a_wait_binds_to_the_record_before_it,
+    a_wait_binds_to_the_record_before_it,
     a_wait_before_any_record_is_for_the_first,
     the_host_queries_and_waits_for_an_event,
     a_failure_reaches_those_who_wait,
@@ -30,7 +30,7 @@ fn a_wait_orders_two_streams(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn case_3_a_wait_binds_to_the_record_before_it(device: &Device) -> Result<()> {
+fn a_wait_binds_to_the_record_before_it(device: &Device) -> Result<()> {
     let (recorder, waiter, event) =
         (device.create_stream()?, device.create_stream()?, device.create_event()?);
     let first = Gate::on(&recorder)?;

@@ -9,13 +9,13 @@ use crate::support::*;
 
 on_every_device!(
     pairs_update_their_state_in_place,
-    d21_wrong_pairs_and_failed_plans_are_errors,
+    wrong_pairs_and_failed_plans_are_errors,
     memory_classes_are_known_before_running,
-    d24_graphs_take_turns_in_one_feature_region,
-    d25_device_tensors_are_used_where_they_are,
-    d22_the_plan_cache_is_bounded_and_shares_its_weights,
-    d23_each_init_graph_runs_exactly_when_it_must,
-    d26_only_the_update_waits_for_a_snapshot,
+    graphs_take_turns_in_one_feature_region,
+    device_tensors_are_used_where_they_are,
+    the_plan_cache_is_bounded_and_shares_its_weights,
+    each_init_graph_runs_exactly_when_it_must,
+    only_the_update_waits_for_a_snapshot,
     hooks_surround_each_change_of_state,
     a_callers_bools_stay_bools_whatever_the_state_holds,
 );
@@ -62,7 +62,7 @@ fn pairs_update_their_state_in_place(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d21_wrong_pairs_and_failed_plans_are_errors(device: &Device) -> Result<()> {
+fn wrong_pairs_and_failed_plans_are_errors(device: &Device) -> Result<()> {
     let compile = |options: CompileOptions| fibonacci().compile(&options);
     assert_fails(compile(on(device).pair("c", "sum")), ErrorKind::Invalid, "no input \"c\"");
     assert_fails(compile(on(device).pair("a", "total")), ErrorKind::Invalid, "no output \"total\"");
@@ -112,7 +112,7 @@ fn memory_classes_are_known_before_running(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d24_graphs_take_turns_in_one_feature_region(device: &Device) -> Result<()> {
+fn graphs_take_turns_in_one_feature_region(device: &Device) -> Result<()> {
     let compile = |width, shares| layers(width).compile(&on(device).dim("rows", 4).shared_features(shares));
     let (mut region, mut graphs) =
         (FeatureRegion::new(device), [(16, compile(16, true)?), (32, compile(32, true)?)]);
@@ -134,7 +134,7 @@ fn d24_graphs_take_turns_in_one_feature_region(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d25_device_tensors_are_used_where_they_are(device: &Device) -> Result<()> {
+fn device_tensors_are_used_where_they_are(device: &Device) -> Result<()> {
     let model =
         ModelBuilder::new(20).input("unused", DType::I32, [0; 0]).input("x", DType::I32, [Dim::from("n")]);
     let model = model.node(Node::new("Add", &["x", "x"], &["y"])).output("y").build()?;
@@ -167,7 +167,7 @@ fn d25_device_tensors_are_used_where_they_are(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d22_the_plan_cache_is_bounded_and_shares_its_weights(device: &Device) -> Result<()> {
+fn the_plan_cache_is_bounded_and_shares_its_weights(device: &Device) -> Result<()> {
     let mut executable = layers(32).compile(&on(device).dim("rows", 1).plan_cache(2))?;
     for (count, made, held) in
         [(1, 1, 1), (2, 2, 2), (9, 3, 3), (1, 3, 3), (4, 4, 3), (9, 4, 3), (1, 4, 3), (2, 5, 3)]
@@ -204,7 +204,7 @@ fn d22_the_plan_cache_is_bounded_and_shares_its_weights(device: &Device) -> Resu
     Ok(())
 }
 
-fn d23_each_init_graph_runs_exactly_when_it_must(device: &Device) -> Result<()> {
+fn each_init_graph_runs_exactly_when_it_must(device: &Device) -> Result<()> {
     // It sets `a` to 120 over one less than the sink size, and so fails for a size of 1.
     let init = ModelBuilder::new(20)
         .input("size", DType::I64, [0; 0])
@@ -252,7 +252,7 @@ fn d23_each_init_graph_runs_exactly_when_it_must(device: &Device) -> Result<()> 
     Ok(())
 }
 
-fn d26_only_the_update_waits_for_a_snapshot(device: &Device) -> Result<()> {
+fn only_the_update_waits_for_a_snapshot(device: &Device) -> Result<()> {
     let (mut graph, log) = (KernelGraphBuilder::new(), Arc::new(Mutex::new(Vec::new())));
     let (count, seen) = (graph.parameter("count", &Tensor::scalar(0)), graph.feature("seen", &int_type()));
     let (has_begun, begun) = std::sync::mpsc::channel();

@@ -8,16 +8,16 @@ use anabranch::*;
 use crate::support::*;
 
 on_every_device!(
-    d17_one_plan_serves_every_sink_size,
-    case_5_each_way_for_data_to_end_is_told_apart,
-    case_6_chunks_take_every_batch_once,
+    one_plan_serves_every_sink_size,
+    each_way_for_data_to_end_is_told_apart,
+    chunks_take_every_batch_once,
     a_stream_can_feed_the_loop_and_a_queue_can_drain_it,
     a_flag_stops_the_loop_at_a_step_boundary,
     a_failed_step_is_named_and_the_next_launch_works,
     ones_own_fetch_runs_one_step_ahead_and_no_further,
-    d20_a_step_on_several_streams_sees_the_whole_step_before,
+    a_step_on_several_streams_sees_the_whole_step_before,
     mismatched_containers_are_refused,
-    d19_trace_points_show_in_the_trace_and_a_misspelt_one_is_an_error,
+    trace_points_show_in_the_trace_and_a_misspelt_one_is_an_error,
 );
 
 /// So long that fetching it is worth a stream.
@@ -93,7 +93,7 @@ impl Rig {
     }
 }
 
-fn d17_one_plan_serves_every_sink_size(device: &Device) -> Result<()> {
+fn one_plan_serves_every_sink_size(device: &Device) -> Result<()> {
     for len in [1, WIDE] {
         let mut rig = Rig::new(device, len, Sink::new(1))?;
         rig.put(1..=8)?;
@@ -117,7 +117,7 @@ fn d17_one_plan_serves_every_sink_size(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn case_5_each_way_for_data_to_end_is_told_apart(device: &Device) -> Result<()> {
+fn each_way_for_data_to_end_is_told_apart(device: &Device) -> Result<()> {
     type Ending = fn(&TensorQueue) -> Result<()>;
     let endings: [(Ending, &str); 3] = [
         (TensorQueue::finish, "EndOfData"),
@@ -145,7 +145,7 @@ fn case_5_each_way_for_data_to_end_is_told_apart(device: &Device) -> Result<()> 
     closer.join().unwrap()
 }
 
-fn case_6_chunks_take_every_batch_once(device: &Device) -> Result<()> {
+fn chunks_take_every_batch_once(device: &Device) -> Result<()> {
     assert_fails(Rig::new(device, 1, Sink::new(0)).map(drop), ErrorKind::Invalid, "the sink size is 0");
     for (size, chunks) in
         [(2, vec![vec![1, 2], vec![3, 4], vec![5], vec![6]]), (8, vec![vec![1, 2, 3, 4, 5], vec![6]])]
@@ -243,7 +243,7 @@ fn ones_own_fetch_runs_one_step_ahead_and_no_further(device: &Device) -> Result<
 }
 
 /// Each of three streams sets its own cell from its neighbour's old value.
-fn d20_a_step_on_several_streams_sees_the_whole_step_before(device: &Device) -> Result<()> {
+fn a_step_on_several_streams_sees_the_whole_step_before(device: &Device) -> Result<()> {
     let mut expected = [1i32, 2, 3];
     for size in [1, 2, 70] {
         let (mut graph, start) = (KernelGraphBuilder::new(), Tensor::new([3], expected.to_vec())?);
@@ -305,7 +305,7 @@ fn mismatched_containers_are_refused(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d19_trace_points_show_in_the_trace_and_a_misspelt_one_is_an_error(device: &Device) -> Result<()> {
+fn trace_points_show_in_the_trace_and_a_misspelt_one_is_an_error(device: &Device) -> Result<()> {
     let options = CompileOptions::new().device(device.clone()).dim("n", 1).sink(Sink::new(3));
     let compile = |points| summing(1).compile(&options.clone().trace_points(points));
     let points = TracePoints::new;

@@ -1,5 +1,4 @@
 //! What every device must do. Each test is written once, and `on_every_device!` runs it on each.
-//! A name that starts with a number such as `d8` is a test for that defect of MindSpore's; see docs/porting.md.
 
 mod arrays;
 mod custom;

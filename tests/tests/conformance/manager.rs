@@ -8,15 +8,15 @@ use crate::support::*;
 on_every_device!(
     streams_are_found_by_id_and_by_handle,
     devices_share_nothing,
-    d1_lookups_and_syncs_are_safe_while_streams_come_and_go,
+    lookups_and_syncs_are_safe_while_streams_come_and_go,
     syncs_wait_for_just_the_streams_that_they_select,
     a_sync_of_several_goes_on_after_a_failure,
-    d4_selective_syncs_succeed_after_a_destroy,
+    selective_syncs_succeed_after_a_destroy,
     roles_keep_their_streams_alive,
-    d5_ids_and_roles_never_go_stale,
+    ids_and_roles_never_go_stale,
     the_multi_stream_switch_steers_a_single_kernel,
-    case_4_streams_run_out_with_the_need_and_the_limit,
-    case_4_loaded_plans_share_the_budget_and_fold_to_fit_it,
+    streams_run_out_with_the_need_and_the_limit,
+    loaded_plans_share_the_budget_and_fold_to_fit_it,
     device_info_is_steady_and_gates_capabilities,
 );
 
@@ -54,7 +54,7 @@ fn devices_share_nothing(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d1_lookups_and_syncs_are_safe_while_streams_come_and_go(device: &Device) -> Result<()> {
+fn lookups_and_syncs_are_safe_while_streams_come_and_go(device: &Device) -> Result<()> {
     let churn = || {
         (0..30).try_for_each(|round| {
             let (stream, _event, x) = (device.create_stream()?, device.create_event()?, int(device, round)?);
@@ -97,7 +97,7 @@ fn a_sync_of_several_goes_on_after_a_failure(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d4_selective_syncs_succeed_after_a_destroy(device: &Device) -> Result<()> {
+fn selective_syncs_succeed_after_a_destroy(device: &Device) -> Result<()> {
     let (_default, destroyed, kept) =
         (device.default_stream()?, device.create_stream()?, device.create_stream()?);
     destroyed.clone().destroy()?;
@@ -118,7 +118,7 @@ fn roles_keep_their_streams_alive(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d5_ids_and_roles_never_go_stale(device: &Device) -> Result<()> {
+fn ids_and_roles_never_go_stale(device: &Device) -> Result<()> {
     let old = [device.default_stream()?, device.copy_stream()?, device.create_stream()?];
     device.set_current_stream(&old[2])?;
     fail(&old[0], "overflow")?;
@@ -147,7 +147,7 @@ fn the_multi_stream_switch_steers_a_single_kernel(device: &Device) -> Result<()>
     Ok(())
 }
 
-fn case_4_streams_run_out_with_the_need_and_the_limit(device: &Device) -> Result<()> {
+fn streams_run_out_with_the_need_and_the_limit(device: &Device) -> Result<()> {
     device.set_stream_limit(2)?;
     let (first, second) = (device.create_stream()?, device.create_stream()?);
     assert_fails(device.create_stream(), ErrorKind::Device, "streams: 3 needed, 2 available");
@@ -158,7 +158,7 @@ fn case_4_streams_run_out_with_the_need_and_the_limit(device: &Device) -> Result
     device.create_stream().map(drop)
 }
 
-fn case_4_loaded_plans_share_the_budget_and_fold_to_fit_it(device: &Device) -> Result<()> {
+fn loaded_plans_share_the_budget_and_fold_to_fit_it(device: &Device) -> Result<()> {
     let (model, images, labels) = digits(1);
     let options = CompileOptions::new().device(device.clone()).inputs(&images).streams(3);
     device.set_stream_limit(5)?;

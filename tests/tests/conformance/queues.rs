@@ -9,15 +9,15 @@ use fastrand::Rng;
 use crate::support::*;
 
 on_every_device!(
-    d9_items_come_out_in_order,
+    items_come_out_in_order,
     an_item_is_several_tensors,
-    d10_capacity_s_holds_s_items,
-    d11_a_full_or_empty_queue_times_out,
-    d11_contended_writers_all_get_through,
-    d12_clear_and_close_wake_every_waiter_of_their_own_queue,
-    d13_types_are_checked,
-    d13_close_frees_every_slot,
-    d15_a_queue_orders_its_streams,
+    capacity_s_holds_s_items,
+    a_full_or_empty_queue_times_out,
+    contended_writers_all_get_through,
+    clear_and_close_wake_every_waiter_of_their_own_queue,
+    types_are_checked,
+    close_frees_every_slot,
+    a_queue_orders_its_streams,
     the_end_of_data_and_a_failed_producer_are_told_apart,
     a_failed_put_fails_only_its_taker,
     a_break_ends_the_data_for_one_taker_and_for_any_who_only_look,
@@ -38,7 +38,7 @@ fn pop(queue: &TensorQueue, timeout: impl Into<Option<Duration>>) -> Result<i32>
     Ok(queue.pop_to_host(timeout)?[0].values()?[0])
 }
 
-fn d9_items_come_out_in_order(device: &Device) -> Result<()> {
+fn items_come_out_in_order(device: &Device) -> Result<()> {
     let (stream, queue) = (device.create_stream()?, queue_of(device, 3, &[])?);
     for values in [&[1, 2, 3][..], &[4, 5], &[6, 7, 8]] {
         values.iter().try_for_each(|&value| queue.put(&stream, &[&int(device, value)?], None))?;
@@ -68,7 +68,7 @@ fn an_item_is_several_tensors(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d10_capacity_s_holds_s_items(device: &Device) -> Result<()> {
+fn capacity_s_holds_s_items(device: &Device) -> Result<()> {
     for capacity in 1..4 {
         let queue = queue_of(device, capacity, &[])?;
         for len in 0..capacity {
@@ -85,7 +85,7 @@ fn d10_capacity_s_holds_s_items(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d11_a_full_or_empty_queue_times_out(device: &Device) -> Result<()> {
+fn a_full_or_empty_queue_times_out(device: &Device) -> Result<()> {
     let (stream, queue) = (device.create_stream()?, queue_of(device, 1, &[1])?);
     assert_fails(
         queue.put(&stream, &[&int(device, 2)?], BRIEF),
@@ -98,7 +98,7 @@ fn d11_a_full_or_empty_queue_times_out(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d11_contended_writers_all_get_through(device: &Device) -> Result<()> {
+fn contended_writers_all_get_through(device: &Device) -> Result<()> {
     let (queue, patience) = (&queue_of(device, 1, &[])?, Duration::from_secs(100));
     let write = |first: i32| {
         let stream = device.create_stream()?;
@@ -113,7 +113,7 @@ fn d11_contended_writers_all_get_through(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d12_clear_and_close_wake_every_waiter_of_their_own_queue(device: &Device) -> Result<()> {
+fn clear_and_close_wake_every_waiter_of_their_own_queue(device: &Device) -> Result<()> {
     let (full, empty) = (queue_of(device, 2, &[1, 2])?, queue_of(device, 1, &[])?);
     std::thread::scope(|scope| {
         let takers = [(); 3].map(|()| scope.spawn(|| pop(&empty, None)));
@@ -132,7 +132,7 @@ fn d12_clear_and_close_wake_every_waiter_of_their_own_queue(device: &Device) -> 
     })
 }
 
-fn d13_types_are_checked(device: &Device) -> Result<()> {
+fn types_are_checked(device: &Device) -> Result<()> {
     let (stream, queue) = (device.create_stream()?, queue_of(device, 2, &[1])?);
     let float = device.upload(&Tensor::scalar(1f32))?;
     assert_fails(queue.put(&stream, &[&float], None), ErrorKind::Invalid, "is int32 [], not float32 []");
@@ -147,7 +147,7 @@ fn d13_types_are_checked(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d13_close_frees_every_slot(device: &Device) -> Result<()> {
+fn close_frees_every_slot(device: &Device) -> Result<()> {
     let queue = queue_of(device, 4, &[1])?;
     assert_eq!(device.live_events(), 8);
     queue.close()?;
@@ -164,7 +164,7 @@ fn d13_close_frees_every_slot(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d15_a_queue_orders_its_streams(device: &Device) -> Result<()> {
+fn a_queue_orders_its_streams(device: &Device) -> Result<()> {
     let (producer, consumer, queue) =
         (device.create_stream()?, device.create_stream()?, queue_of(device, 1, &[])?);
     let (late_put, late_pop) = (Gate::on(&producer)?, Gate::on(&consumer)?);

@@ -11,14 +11,14 @@ on_every_device!(
     a_stream_keeps_its_priority_and_flags,
     work_runs_in_order,
     a_query_does_not_block,
-    d6_a_sync_times_out_and_can_be_repeated,
-    d6_a_sync_returns_the_first_failure_and_later_work_is_skipped,
+    a_sync_times_out_and_can_be_repeated,
+    a_sync_returns_the_first_failure_and_later_work_is_skipped,
     a_panic_is_a_failure,
     a_callback_runs_in_order_and_hears_of_a_failure,
     a_callback_cannot_wait_for_its_own_device,
     a_callback_may_own_its_stream,
-    d2_destroying_a_stream_finishes_its_work_and_joins_its_thread,
-    d3_a_stream_after_a_destroyed_one_has_callbacks,
+    destroying_a_stream_finishes_its_work_and_joins_its_thread,
+    a_stream_after_a_destroyed_one_has_callbacks,
     dropping_a_device_finishes_the_streams_that_it_keeps,
     a_destroyed_stream_is_an_error_for_every_clone,
 );
@@ -50,7 +50,7 @@ fn a_query_does_not_block(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d6_a_sync_times_out_and_can_be_repeated(device: &Device) -> Result<()> {
+fn a_sync_times_out_and_can_be_repeated(device: &Device) -> Result<()> {
     let stream = device.create_stream()?;
     let gate = Gate::on(&stream)?;
     assert_fails(stream.sync(BRIEF), ErrorKind::Timeout, "stream 0 was not done within 3ms");
@@ -58,7 +58,7 @@ fn d6_a_sync_times_out_and_can_be_repeated(device: &Device) -> Result<()> {
     stream.sync(std::time::Duration::MAX)
 }
 
-fn d6_a_sync_returns_the_first_failure_and_later_work_is_skipped(device: &Device) -> Result<()> {
+fn a_sync_returns_the_first_failure_and_later_work_is_skipped(device: &Device) -> Result<()> {
     let (stream, x) = (device.create_stream()?, int(device, 0)?);
     append(&stream, &x, 1)?;
     fail(&stream, "overflow")?;
@@ -129,7 +129,7 @@ fn a_callback_may_own_its_stream(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn d2_destroying_a_stream_finishes_its_work_and_joins_its_thread(device: &Device) -> Result<()> {
+fn destroying_a_stream_finishes_its_work_and_joins_its_thread(device: &Device) -> Result<()> {
     /// Stands for a thread's state, and is slow to go.
     struct Farewell(Arc<AtomicBool>);
     impl Drop for Farewell {
@@ -150,7 +150,7 @@ fn d2_destroying_a_stream_finishes_its_work_and_joins_its_thread(device: &Device
     Ok(())
 }
 
-fn d3_a_stream_after_a_destroyed_one_has_callbacks(device: &Device) -> Result<()> {
+fn a_stream_after_a_destroyed_one_has_callbacks(device: &Device) -> Result<()> {
     device.create_stream()?.destroy()?;
     let (stream, (log, heard)) = (device.create_stream()?, mpsc::channel());
     stream.callback(move |outcome| log.send(outcome).unwrap())?;

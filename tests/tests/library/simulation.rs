@@ -106,14 +106,14 @@ fn a_lost_device_fails_every_call_and_tells_its_callbacks() -> Result<()> {
 }
 
 #[test]
-fn d5_a_stream_whose_failure_mode_cannot_be_set_does_not_leak() {
+fn a_stream_whose_failure_mode_cannot_be_set_does_not_leak() {
     let simulator = Simulation::new().fail_call(1).start();
     assert!(simulator.device().create_stream().is_err());
     assert_eq!((simulator.calls(), simulator.census()), (3, Census::default()));
 }
 
 #[test]
-fn d29_the_driver_is_asked_again_only_after_a_failure() {
+fn the_driver_is_asked_again_only_after_a_failure() {
     let simulator = Simulation::new().fail_call(0).start();
     assert!(simulator.device().info().is_err());
     std::thread::scope(|scope| (0..8).for_each(|_| _ = scope.spawn(|| simulator.device().info().unwrap())));
@@ -121,7 +121,7 @@ fn d29_the_driver_is_asked_again_only_after_a_failure() {
 }
 
 #[test]
-fn case_4_a_driver_that_refuses_the_third_stream_leaks_nothing() -> Result<()> {
+fn a_driver_that_refuses_the_third_stream_leaks_nothing() -> Result<()> {
     let (model, images, _) = digits(1);
     let compile = |simulator: &Simulator| {
         model.compile(&CompileOptions::new().device(simulator.device()).inputs(&images).streams(3))
