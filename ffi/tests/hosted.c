@@ -17,8 +17,8 @@ static anb_executable compile(anb_device device) {
     CHECK(strstr(anb_last_error(), "absent.onnx"));
     EXPECT(ANB_INVALID, anb_model_from_bytes("no model", 8, &model));
     OK(anb_model_load(MODEL, &model));
-    EXPECT(ANB_INVALID, anb_model_compile(model, device, 2, NULL, 0, &executable));
-    CHECK(strstr(anb_last_error(), "batch"));
+    EXPECT(ANB_INVALID, anb_model_compile(model, device, 2, &(anb_dim){"bunch", 1}, 1, &executable));
+    CHECK(strstr(anb_last_error(), "bunch"));
     EXPECT(ANB_NULL, anb_model_compile(model, device, 2, &(anb_dim){NULL, 1}, 1, &executable));
     OK(anb_model_compile(model, device, 2, &(anb_dim){"batch", BATCH}, 1, &executable));
     OK(anb_model_free(model));
@@ -47,6 +47,52 @@ static void bad_buffers_are_refused(anb_executable executable) {
     EXPECT(ANB_NULL, anb_executable_run(executable, &(anb_input){NULL, sizeof images}, 1, OUTPUTS, 2));
     const anb_input odd = {(char *)images + 1, sizeof images};
     EXPECT(ANB_MISALIGNED, anb_executable_run(executable, &odd, 1, OUTPUTS, 2));
+}
+
+// The first `batch` images, at a shape that the executable may not have seen.
+static void run_batch(anb_executable executable, size_t batch) {
+    float found[BATCH][10];
+    int64_t found_digits[BATCH];
+    anb_port port;
+    const anb_input input = {images, batch * sizeof *images};
+    OK(anb_executable_prepare(executable, &input, &(anb_shape){(size_t[]){batch, 1, 8, 8}, 4}, 1));
+    OK(anb_executable_output(executable, 0, &port));
+    CHECK(port.shape[0] == batch && port.bytes == batch * sizeof *found);
+    const anb_output outputs[] = {{found, port.bytes}, {found_digits, batch * sizeof *digits}};
+    OK(anb_executable_run(executable, &input, 1, outputs, 2));
+    for (size_t at = 0; at < batch * 10; at++) {
+        float error = found[at / 10][at % 10] - logits[at / 10][at % 10];
+        CHECK(-1e-4f < error && error < 1e-4f);
+    }
+}
+
+static void forks_take_shapes_of_their_own(anb_device device, anb_executable executable) {
+    anb_executable fork, open;
+    anb_port port;
+    OK(anb_executable_fork(executable, &fork));
+    for (size_t batch = 1; batch <= BATCH; batch += 5) run_batch(fork, batch);
+    ports_are_described(executable);
+
+    const anb_shape small = {(size_t[]){1, 1, 8, 8}, 4}, wide = {(size_t[]){BATCH, 1, 4, 16}, 4};
+    EXPECT(ANB_INVALID, anb_executable_prepare(fork, &INPUT, &small, 1));
+    EXPECT(ANB_INVALID, anb_executable_prepare(fork, &INPUT, &wide, 1));
+    CHECK(strstr(anb_last_error(), "image"));
+    EXPECT(ANB_INVALID, anb_executable_prepare(fork, NULL, NULL, 0));
+    EXPECT(ANB_NULL, anb_executable_prepare(fork, &INPUT, &(anb_shape){NULL, 4}, 1));
+    OK(anb_executable_input(fork, 0, &port));
+    CHECK(port.shape[0] == BATCH);
+    OK(anb_executable_free(fork));
+    EXPECT(ANB_STALE, anb_executable_fork(fork, &open));
+
+    // With no dimension bound, and outliving the executable that it came from.
+    anb_model model;
+    OK(anb_model_load(MODEL, &model));
+    OK(anb_model_compile(model, device, 1, NULL, 0, &open));
+    OK(anb_executable_fork(open, &fork));
+    OK(anb_executable_free(open));
+    OK(anb_model_free(model));
+    run_batch(fork, 3);
+    OK(anb_executable_free(fork));
 }
 
 static void count(void *context, anb_status status) { *(int *)context += status == ANB_OK; }
@@ -141,6 +187,7 @@ int main(void) {
         for (int at = 0; at < BATCH * 10; at++)
             CHECK(logits[at / 10][at % 10] <= logits[at / 10][digits[at / 10]]);
         streams_give_the_results_of_a_plain_run(device, executable);
+        forks_take_shapes_of_their_own(device, executable);
         OK(anb_executable_free(executable));
         OK(anb_device_free(device));
     }

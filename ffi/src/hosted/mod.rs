@@ -5,6 +5,7 @@ mod event;
 mod executable;
 mod failure;
 mod model;
+mod ports;
 mod registry;
 mod stream;
 mod tensor;

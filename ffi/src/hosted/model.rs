@@ -7,6 +7,7 @@ use anabranch::{CompileOptions, Device, Model};
 use super::device::anb_device;
 use super::executable::{Compiled, anb_executable};
 use super::failure::guard;
+use super::ports::Ports;
 use super::registry::{find, insert, remove};
 use super::string;
 use crate::boundary::{Out, bytes_in, slice};
@@ -49,8 +50,8 @@ pub unsafe extern "C" fn anb_model_from_bytes(
     })
 }
 
-/// Plans, proves and loads the model for the shapes that `dims` give. It uses at most `streams` streams, or with 0,
-/// the device's default number.
+/// Plans, proves and loads the model for the shapes that `dims` give. If they leave a dimension open, call
+/// `anb_executable_prepare` before running. It uses at most `streams` streams, or with 0, the device's default number.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anb_model_compile(
     model: anb_model,
@@ -65,12 +66,15 @@ pub unsafe extern "C" fn anb_model_compile(
         let (dims, out) = unsafe { (slice(dims, dim_count)?, Out::new(executable)?) };
         let device = find::<Device>(device.0)?;
         let streams = if streams == 0 { device.default_streams() } else { streams };
-        let mut options = CompileOptions::new().device(Device::clone(&device)).streams(streams).plan_cache(0);
+        let mut options = CompileOptions::new().device(Device::clone(&device)).streams(streams);
         for dim in dims {
             // SAFETY: the caller keeps the conventions.
             options = options.dim(unsafe { string(dim.name)? }, dim.len);
         }
-        out.give(anb_executable(insert(Compiled::new(find::<Model>(model.0)?.compile(&options)?))))
+        let model = find::<Model>(model.0)?;
+        let executable = model.compile(&options)?;
+        let ports = Ports::new(&model, &executable);
+        out.give(Compiled::register(executable, ports))
     })
 }
 

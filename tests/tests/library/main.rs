@@ -2,6 +2,7 @@
 
 mod coverage;
 mod fusion;
+mod layering;
 mod manual;
 mod memory;
 mod operators;
