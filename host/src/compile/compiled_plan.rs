@@ -36,6 +36,10 @@ impl CompiledPlan {
         &self.ops[kernel.index()]
     }
 
+    pub fn source(&self, buffer: BufferId) -> &BufferSource {
+        &self.sources[buffer.index()]
+    }
+
     /// Each buffer, with where its bytes come from.
     pub fn buffers(&self) -> impl ExactSizeIterator<Item = (BufferId, &BufferSource)> {
         self.sources.iter().enumerate().map(|(number, source)| (BufferId::new(number as u32), source))

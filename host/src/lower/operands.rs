@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use anabranch_core::Access;
 
 use super::Status;
+use super::HostFn;
+use crate::error::Result;
 use crate::kernels::Rows;
 use crate::tensor::{Form, Lender, Strip, View, ViewMut};
 
@@ -38,15 +40,23 @@ impl<'a> Operands<'a> {
         self.status.has_data_ended()
     }
 
-    /// Does a kernel's work for it: fills the rows of each write from the next of `spans`, which has their gaps too.
-    pub fn fill_writes(&mut self, spans: &[Vec<u8>]) {
+    /// Lends the same accesses to `code`, whose views end when it returns.
+    pub fn call(&mut self, code: &HostFn) -> Result<()> {
+        code(&mut Operands { accesses: self.accesses.clone(), ..*self })
+    }
+
+    /// Pairs the rows of each write with their places in the next of `spans`, which has their gaps too. A write
+    /// whose span is empty is skipped.
+    pub fn zip_writes(&mut self, spans: &mut [Vec<u8>], visit: impl Fn(&mut [u8], &mut [u8])) {
         for span in spans {
             while self.accesses.as_slice().first().is_some_and(|access| !access.is_write()) {
                 self.accesses.next();
             }
             let [len, stride, count] = extents(&self.accesses.as_slice()[0]);
             let mut rows = self.rows();
-            (0..count).for_each(|row| rows.row(row).copy_from_slice(&span[row * stride..][..len]));
+            if !span.is_empty() {
+                (0..count).for_each(|row| visit(rows.row(row), &mut span[row * stride..][..len]));
+            }
         }
     }
 

@@ -273,7 +273,7 @@ impl Executable {
             (0..steps).map(|step| run_once().map_err(|error| error.in_step(step))).sum()
         };
         let latest = self.plans.latest();
-        let fetched = latest.fetches.settle(&latest.compiled().plan, &*latest.loaded, arena, &outcome);
+        let fetched = latest.fetches.finish(&latest.compiled().plan, &*latest.loaded, arena, &outcome);
         self.state.conclude(&outcome, &latest.compiled().updated);
         self.plans.note_run(steps);
         outcome.and_then(|steps| fetched.map(|()| steps))

@@ -193,7 +193,7 @@ impl Plans {
             closures.extend(sink.closures(ports, &shared.device, &self.ending)?);
         }
         let fetches =
-            Fetches::watch(compiled, &mut closures, sink.and_then(|(sink, _)| sink.queue()), &self.ending);
+            Fetches::watch(compiled, &mut closures, sink.and_then(|(sink, _)| sink.queue()), &self.ending)?;
         let linked = LinkedPlan::new(Arc::clone(compiled), closures)?;
         let loaded = shared.device.driver()?.load(&mut self.streams, linked, shared.options.tuning)?;
 

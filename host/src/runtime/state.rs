@@ -202,7 +202,14 @@ impl Executable {
 
     /// Replaces some of the state. If a name or a type is wrong, none of it is replaced.
     pub fn set_state(&mut self, values: &Tensors) -> Result<()> {
-        self.state.initialise(&self.plans.shared.device, self.sink_size).and_then(|()| self.state.set(values))
+        self.state.initialise(&self.plans.shared.device, self.sink_size)?;
+        self.state.set(values)?;
+        // A fetch that keeps its place in the state has been told where to go on from.
+        let fetches = &self.plans.latest().fetches;
+        if fetches.written_state.iter().any(|name| values.get(name).is_some()) {
+            fetches.discard_kept();
+        }
+        Ok(())
     }
 
     /// Makes the [init graph](CompileOptions::init) run again before the state is next used. Any other piece that

@@ -18,6 +18,7 @@ on_every_device!(
     a_fetch_that_uses_an_input_an_output_or_state_loses_no_batch,
     a_batch_of_ones_own_fetch_is_kept_when_a_later_fetch_finds_none,
     a_batch_is_not_lost_when_a_later_fetch_finds_none,
+    a_batch_in_an_output_or_from_a_cursor_in_the_state_is_kept_too,
 );
 
 fn on(device: &Device) -> CompileOptions {
@@ -307,5 +308,29 @@ fn a_batch_is_not_lost_when_a_later_fetch_finds_none(device: &Device) -> Result<
     executable.launch(&Tensors::new())?;
     queue.clear()?;
     assert!(queue.is_empty()?);
+    Ok(())
+}
+
+fn a_batch_in_an_output_or_from_a_cursor_in_the_state_is_kept_too(device: &Device) -> Result<()> {
+    let mut graph = KernelGraphBuilder::new();
+    let (input, y) = (graph.input("x", &int_type()), graph.output("y", &int_type()));
+    let cursor = graph.parameter("cursor", &Tensor::scalar(0));
+    graph.fetch("count", 1, [], [cursor, y], |[], [cursor, y]| {
+        let cursor = &mut cursor.values::<i32>()?[0];
+        *cursor += 1;
+        y.values::<i32>()?[0] = 10 * *cursor;
+        Ok(true)
+    });
+    graph.fetch("gate", 1, [input, y], [], |[input, _], []| Ok(input.values::<i32>()?[0] == 1));
+    graph.kernel("idle", 1, [y], [], |[_], []| Ok(()));
+    let mut executable = graph.compile(&on(device))?;
+    let step = |executable: &mut Executable, gate: i32| {
+        let mut y = [0];
+        executable.run_into(&[(&[gate]).into()], &mut [(&mut y).into()]).ok().map(|()| y[0])
+    };
+    let found = [0, 0, 1, 1, 0].map(|gate| step(&mut executable, gate));
+    assert_eq!(found, [None, None, Some(10), Some(20), None]);
+    executable.set_state(&scalars([("cursor", 7)]))?;
+    assert_eq!(step(&mut executable, 1), Some(80));
     Ok(())
 }

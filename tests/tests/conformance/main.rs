@@ -11,5 +11,6 @@ mod kernels;
 mod loops;
 mod manager;
 mod queues;
+mod sharing;
 mod streams;
 mod support;

@@ -54,7 +54,8 @@ fn request(len: usize) -> Result<Tensors> {
 
 fn reported_bytes(executable: &Executable) -> u64 {
     let sizes = executable.memory();
-    sizes.constant_bytes + sizes.parameter_bytes + sizes.feature_bytes + sizes.output_bytes
+    let shared = sizes.constant_bytes + sizes.plan_bytes + sizes.host_bytes;
+    shared + sizes.parameter_bytes + sizes.feature_bytes + sizes.output_bytes
 }
 
 #[test]
@@ -116,5 +117,72 @@ fn taking_turns_in_a_region_allocates_nothing() -> Result<()> {
     let before = ALLOCATIONS.get();
     take_turns()?;
     assert_eq!(ALLOCATIONS.get(), before);
+    Ok(())
+}
+
+const WIDTH: usize = 256;
+const MATRIX_BYTES: u64 = (4 * WIDTH * WIDTH) as u64;
+
+/// An embedding, positions that are folded for each length, and two products. Each weight is one square matrix.
+fn encoder() -> Result<Model> {
+    let matrix = |seed| anabranch_tests::random(&[WIDTH, WIDTH], seed);
+    let weights = ["words", "positions", "up", "down"].into_iter().zip(1..);
+    weights
+        .fold(ModelBuilder::new(20), |model, (name, seed)| model.weight(name, matrix(seed)))
+        .input("ids", DType::I64, [Dim::from("n")])
+        .weight("zero", Tensor::new([1], vec![0i64])?)
+        .node(Node::new("Shape", &["ids"], &["len"]))
+        .node(Node::new("Slice", &["positions", "zero", "len"], &["p"]))
+        .node(Node::new("Gather", &["words", "ids"], &["w"]))
+        .node(Node::new("Add", &["w", "p"], &["x"]))
+        .node(Node::new("MatMul", &["x", "up"], &["h"]))
+        .node(Node::new("Gemm", &["h", "down"], &["y"]).attribute("transB", 1))
+        .output("y")
+        .build()
+}
+
+fn ids(len: usize) -> Result<Tensors> {
+    Ok([("ids", Tensor::from_fn([len], |at| (at % WIDTH) as i64)?)].into())
+}
+
+#[test]
+fn each_weight_is_held_once_by_a_model_its_executables_and_their_forks() -> Result<()> {
+    let (options, start) = (CompileOptions::new().device(Device::cpu()).streams(1), LIVE_BYTES.get());
+    let held = || (LIVE_BYTES.get() - start) as u64;
+    let model = encoder()?;
+    let mut executable = model.compile(&options)?;
+    let mut others = [executable.fork()?, executable.fork()?, model.compile(&options)?];
+    for (executable, len) in others.iter_mut().chain([&mut executable]).zip(1..) {
+        executable.run(&ids(len)?)?;
+    }
+    assert!(held() < 4 * MATRIX_BYTES + SLACK, "{} bytes are held", held());
+    assert_eq!(model.weights(), encoder()?.weights());
+
+    drop((model, others));
+    (5..40).try_for_each(|len| executable.run(&ids(len)?).map(drop))?;
+    let reported = reported_bytes(&executable);
+    assert!(held().abs_diff(reported) < SLACK, "{} bytes are held, and {reported} reported", held());
+    Ok(())
+}
+
+#[test]
+fn the_default_cache_holds_many_short_lengths_and_stays_bounded_for_long_ones() -> Result<()> {
+    // Each length folds a table of its own.
+    let model = ModelBuilder::new(20)
+        .input("x", DType::I32, [Dim::from("n")])
+        .node(Node::new("Shape", &["x"], &["len"]))
+        .node(Node::new("ConstantOfShape", &["len"], &["ones"]).attribute("value", Tensor::new([1], vec![1])?))
+        .node(Node::new("Sub", &["ones", "x"], &["y"]));
+    let start = LIVE_BYTES.get();
+    let mut executable = model.output("y").build()?.compile(&options(&Device::cpu()))?;
+    let requests = (1..=200).map(request).collect::<Result<Vec<_>>>()?;
+    requests.iter().try_for_each(|inputs| executable.run(inputs).map(drop))?;
+    let before = ALLOCATIONS.get();
+    requests.iter().try_for_each(|inputs| executable.run(inputs).map(drop))?;
+    assert_eq!((ALLOCATIONS.get(), executable.plans_made()), (before, 200));
+
+    (LARGE..LARGE + 16).try_for_each(|len| executable.run(&request(len)?).map(drop))?;
+    let held = LIVE_BYTES.get() - start;
+    assert!(held < (16 << 20) + 12 * LARGE as isize && executable.plans_held() <= 8, "{held} bytes are held");
     Ok(())
 }
