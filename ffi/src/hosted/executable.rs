@@ -5,7 +5,9 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, TryLockError, TryLock
 use anabranch::{DeviceTensor, Executable, TensorType};
 
 use super::failure::{Failure, guard};
-use super::ports::{Few, Ports, anb_input, anb_output, anb_port, anb_shape, check_buffer, typed_input, typed_output};
+use super::ports::{
+    Few, Ports, anb_input, anb_output, anb_port, anb_shape, check_buffer, typed_input, typed_output,
+};
 use super::registry::{find, insert, remove};
 use super::stream::anb_stream;
 use super::tensor::anb_tensor;
@@ -39,7 +41,10 @@ fn unless_busy<T>(attempt: TryLockResult<T>) -> Outcome<T> {
 
 /// Makes another executable over the same weights and plans, for another thread. It starts with the same shapes.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn anb_executable_fork(executable: anb_executable, fork: *mut anb_executable) -> anb_status {
+pub unsafe extern "C" fn anb_executable_fork(
+    executable: anb_executable,
+    fork: *mut anb_executable,
+) -> anb_status {
     guard(|| {
         // SAFETY: the caller keeps the conventions.
         let out = unsafe { Out::new(fork)? };
@@ -184,4 +189,3 @@ pub unsafe extern "C" fn anb_executable_run_on_device(
 pub extern "C" fn anb_executable_free(executable: anb_executable) -> anb_status {
     guard(|| remove::<Compiled>(executable.0))
 }
-

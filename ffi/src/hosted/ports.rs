@@ -113,7 +113,9 @@ impl Ports {
     pub fn check_buffers(&self, inputs: &[anb_input], outputs: &[anb_output]) -> Result<(), Failure> {
         let (takes, gives) = self.counts();
         if (inputs.len(), outputs.len()) != (takes, gives) {
-            return Err(Failure::invalid(format_args!("the model takes {takes} inputs and gives {gives} outputs")));
+            return Err(Failure::invalid(format_args!(
+                "the model takes {takes} inputs and gives {gives} outputs"
+            )));
         }
         let buffers = inputs.iter().map(|input| (input.data, input.bytes));
         let buffers = buffers.chain(outputs.iter().map(|output| (output.data.cast_const(), output.bytes)));

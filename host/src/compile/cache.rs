@@ -23,6 +23,12 @@ pub(crate) enum PlanKind {
     Attached,
 }
 
+impl PlanKind {
+    pub fn serves_runs(self) -> bool {
+        matches!(self, Self::Quick | Self::Thorough)
+    }
+}
+
 pub(crate) struct CachedPlan {
     pub compiled: Arc<CompiledPlan>,
     pub kind: PlanKind,

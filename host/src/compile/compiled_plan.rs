@@ -22,6 +22,8 @@ pub(crate) struct CompiledPlan {
     /// Whether it runs only the CPU's own kernels. A user's might count on running beside another, or write less than
     /// it declares.
     pub is_pure: bool,
+    /// Whether it talks to other ranks.
+    pub has_collectives: bool,
     pub(super) ops: Box<[KernelOp<TargetKernel>]>,
     pub(super) sources: Box<[BufferSource]>,
 }

@@ -40,7 +40,8 @@ impl Planning<'_> {
             let cost = program.kernels.iter().map(|kernel| kernel.cost).fold(0, u64::saturating_add);
             streams = streams.min(self.target.useful_streams(cost));
         }
-        if program.kernels.iter().any(|kernel| kernel.is_collective) && streams < stream_limit {
+        let has_collectives = program.kernels.iter().any(|kernel| kernel.is_collective);
+        if has_collectives && streams < stream_limit {
             isolate_collectives(&mut program, streams);
             streams += 1;
         }
@@ -80,6 +81,7 @@ impl Planning<'_> {
             closures: program.closures,
             updated,
             is_pure,
+            has_collectives,
         })
     }
 

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use anabranch_core::Access;
 
-use super::Status;
 use super::HostFn;
+use super::Status;
 use crate::error::Result;
 use crate::kernels::Rows;
 use crate::tensor::{Form, Lender, Strip, View, ViewMut};

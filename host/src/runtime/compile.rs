@@ -6,33 +6,34 @@ use super::launch::check_sink_size;
 use super::plans::Plans;
 use super::shared::{Shared, open_axes};
 use super::state::State;
-use super::{CompileOptions, Executable};
+use super::{CompileOptions, Executable, Sink};
 use crate::compile::{CompiledPlan, PlanCache, PlanKind, SinkPorts, Source, halving};
 use crate::device::Device;
 use crate::error::{Context, Result, ensure};
-use crate::frontend::{Bindings, Model};
-use crate::passes::Specializer;
+use crate::frontend::{Bindings, Model, ModelInput};
+use crate::passes::{SpecializeError, Specializer};
 use crate::plan::first_that_fits;
 use crate::targets::{Lowered, Target};
 use crate::tensor::{Tensor, Tensors};
 
 /// An executable's first plan.
 pub(super) struct FirstPlan {
-    compiled: CompiledPlan,
-    kind: PlanKind,
-    sink_ports: Option<SinkPorts>,
+    pub compiled: CompiledPlan,
+    pub kind: PlanKind,
+    pub sink_ports: Option<SinkPorts>,
 }
 
 /// The options, with what follows from them.
 pub(super) struct Setup {
     pub options: CompileOptions,
-    device: Device,
-    target: Target,
+    pub device: Device,
+    pub target: Target,
     pub streams: usize,
 }
 
 impl Model {
-    /// Folds and fuses, packs the weights, cuts the operators into kernels, then plans and verifies those.
+    /// Folds and fuses, packs the weights, cuts the operators into kernels, then plans and verifies those. It
+    /// needs no example: inputs of any shape get their plan when they are first run.
     pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
         let (mut setup, mut model) = (Setup::new(options, 1)?, self.clone());
         let options = &mut setup.options;
@@ -51,15 +52,11 @@ impl Model {
         }
         let specializer = Specializer::new(model, std::mem::take(&mut options.specializer))?;
         let source = Source { specializer, aliases: options.aliases.clone() };
-        let program =
-            source.specialize(&Bindings { dims: &options.dims, ..Bindings::from(&options.examples) })?;
-        let first = first_that_fits(halving(setup.streams), |streams| {
-            setup.first_plan(setup.target.lower(&program, streams)?, streams)
-        })?;
+        let first = setup.first_plan_of(&source)?;
 
-        let can_vary = self.inputs().iter().any(|input| open_axes(input) != Some(0))
-            || !program.pinned.is_empty()
-            || first.kind == PlanKind::Attached;
+        let can_vary = first.kind != PlanKind::Thorough
+            || source.specializer.inputs().iter().any(|input| open_axes(input) != Some(0))
+            || first.compiled.inputs.iter().any(|input| input.pinned.is_some());
         let source = (can_vary && setup.options.further_plans != Some(0)).then_some(source);
         setup.executable(first, source, Tensors::new())
     }
@@ -75,10 +72,34 @@ impl Setup {
         Ok(Self { options, device, target, streams })
     }
 
-    pub fn first_plan(&self, mut program: Lowered, streams: usize) -> Result<FirstPlan> {
-        let sink = self.options.sink.as_ref().filter(|sink| sink.adds_kernels());
-        let sink_ports = sink.map(|sink| sink.attach(&mut program)).transpose()?;
-        let kind = if sink.is_some() { PlanKind::Attached } else { PlanKind::Thorough };
+    /// The sink, if it adds kernels.
+    pub fn attached_sink(&self) -> Option<&Sink> {
+        self.options.sink.as_ref().filter(|sink| sink.adds_kernels())
+    }
+
+    fn first_plan_of(&self, source: &Source) -> Result<FirstPlan> {
+        let CompileOptions { dims, examples, .. } = &self.options;
+        let bindings = Bindings { dims, ..Bindings::from(examples) };
+        let error = match source.specialize(&bindings) {
+            Ok(program) => {
+                return first_that_fits(halving(self.streams), |streams| {
+                    self.first_plan(self.target.lower(&program, streams)?, streams, PlanKind::Thorough)
+                });
+            }
+            Err(error) => error,
+        };
+        let lacks_rank = |input: &ModelInput| input.dims().is_none() && examples.get(input.name()).is_none();
+        let is_open = matches!(error, SpecializeError::NeedsValues(_))
+            || !source.specializer.unbound_dims(&bindings)?.is_empty()
+            || source.specializer.inputs().iter().any(lacks_rank);
+        let trial = if is_open { self.trial(source, &bindings)? } else { None };
+        trial.ok_or(error.into())
+    }
+
+    /// The plan is of this `kind`, unless a sink is attached to it.
+    pub fn first_plan(&self, mut program: Lowered, streams: usize, kind: PlanKind) -> Result<FirstPlan> {
+        let sink_ports = self.attached_sink().map(|sink| sink.attach(&mut program)).transpose()?;
+        let kind = if sink_ports.is_some() { PlanKind::Attached } else { kind };
         let compiled = self.options.planning(&self.device, &self.target, streams, kind)?.plan(program)?;
         Ok(FirstPlan { compiled, kind, sink_ports })
     }

@@ -67,16 +67,20 @@ impl Fetches {
         let is_fetch = |kernel: &KernelId| graph.kernels()[kernel.index()].role() == KernelRole::Fetch;
         let kernels: Vec<_> = compiled.kernels().filter(is_fetch).collect();
         let writes = |kernel| graph.accesses(kernel).iter().filter(|access| access.is_write());
-        let written: Vec<_> = kernels.iter().flat_map(|&kernel| writes(kernel)).map(|write| write.buffer()).collect();
+        let written: Vec<_> =
+            kernels.iter().flat_map(|&kernel| writes(kernel)).map(|write| write.buffer()).collect();
         let state = compiled.state.iter().filter(|port| written.contains(&port.buffer));
         let written_state: Vec<_> = state.map(|port| port.name.clone()).collect();
 
         let mut fetches = Vec::new();
         for &kernel in &kernels {
             let &KernelOp::Closure(number) = compiled.op(kernel) else { continue };
-            let is_in_arena = writes(kernel).all(|write| *compiled.source(write.buffer()) == BufferSource::Arena);
+            let is_in_arena =
+                writes(kernel).all(|write| *compiled.source(write.buffer()) == BufferSource::Arena);
             let (code, unused) = match (&mut closures[number], feed) {
-                (Closure::Blocking(code), Some(queue)) => (code, Unused::Requeued(queue.clone(), Arc::clone(ending))),
+                (Closure::Blocking(code), Some(queue)) => {
+                    (code, Unused::Requeued(queue.clone(), Arc::clone(ending)))
+                }
                 (Closure::Host(code), _) if is_in_arena => (code, Unused::Kept),
                 (Closure::Host(code), _) if kernels.last() == Some(&kernel) => (code, Unused::Never),
                 (Closure::Host(code), _) => (code, Unused::Copied),
@@ -105,7 +109,13 @@ impl Fetches {
     }
 
     /// Ends a launch: saves the batches that no step has used, and returns the failure of a fetch.
-    pub fn finish(&self, plan: &Plan, loaded: &dyn PlanRunner, arena: &Arena, outcome: &Result<u32>) -> Result<()> {
+    pub fn finish(
+        &self,
+        plan: &Plan,
+        loaded: &dyn PlanRunner,
+        arena: &Arena,
+        outcome: &Result<u32>,
+    ) -> Result<()> {
         // The batch of a step that failed counts as used, or every later launch would fail on it.
         let used = match outcome {
             Ok(steps) => *steps,
@@ -116,10 +126,12 @@ impl Fetches {
             let unused_steps = used..fetch.batches.swap(0, Relaxed);
             let read = |step| loaded.fetched(step).map_or_else(|| read_batch(plan, arena, fetch.kernel), Ok);
             let saved = match &fetch.unused {
-                Unused::Requeued(queue, ending) => unused_steps.map(read).collect::<Result<Vec<_>>>().and_then(|batches| {
-                    let met_break = outcome.is_err() && matches!(*lock(ending), Some(End::EndOfData));
-                    queue.put_back(&batches, met_break)
-                }),
+                Unused::Requeued(queue, ending) => {
+                    unused_steps.map(read).collect::<Result<Vec<_>>>().and_then(|batches| {
+                        let met_break = outcome.is_err() && matches!(*lock(ending), Some(End::EndOfData));
+                        queue.put_back(&batches, met_break)
+                    })
+                }
                 _ if unused_steps.is_empty() => Ok(()),
                 Unused::Kept => read(used).map(|batch| {
                     *lock(&fetch.batch) = batch;

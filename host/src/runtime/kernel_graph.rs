@@ -7,6 +7,7 @@ use anabranch_core::{Access, KernelRole, StreamId, StreamSet};
 
 use super::compile::Setup;
 use super::{CompileOptions, Executable, Operand};
+use crate::compile::PlanKind;
 use crate::device::{CudaKernel, OfflineModel, raw_closure};
 use crate::error::{BoxedError, Error, Result, invalid};
 use crate::lower::{BufferSource, Closure, LoweredKernel, LoweredProgram, Operands, Port};
@@ -273,7 +274,7 @@ impl KernelGraphBuilder {
         // Aliases are found by following accesses, which must be sound first.
         self.program.graph().core()?;
         self.program.apply_aliases(&options.aliases)?;
-        let first = setup.first_plan(self.program, setup.streams)?;
+        let first = setup.first_plan(self.program, setup.streams, PlanKind::Thorough)?;
         setup.executable(first, None, self.state)
     }
 

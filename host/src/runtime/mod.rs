@@ -8,6 +8,7 @@ mod fetches;
 mod given;
 mod kernel_graph;
 mod launch;
+mod memory;
 mod operand;
 mod options;
 mod plans;
@@ -16,6 +17,7 @@ mod results;
 mod shared;
 mod sink;
 mod state;
+mod trial;
 
 use std::sync::Arc;
 
@@ -25,10 +27,11 @@ use features::{Features, Tenant};
 use given::{Given, check_output_count, check_outputs};
 pub use kernel_graph::KernelGraphBuilder;
 pub use launch::{End, Launched};
+pub use memory::MemorySizes;
 pub use operand::Operand;
 pub use options::CompileOptions;
 use plans::Plans;
-pub use region::{FeatureRegion, Loan, MemorySizes};
+pub use region::{FeatureRegion, Loan};
 use results::Results;
 pub use sink::Sink;
 use state::State;
@@ -42,8 +45,8 @@ use crate::plan::Plan;
 use crate::report::Trace;
 use crate::tensor::{DType, Tensor, TensorType, Tensors, mend_bools};
 
-/// A model that is planned, proved and loaded. Inputs of new shapes get a plan of their own, and a few such plans
-/// are kept. Its threads sleep between runs, and end when it is dropped.
+/// A model that is planned, proved and loaded. It serves one run at a time, at any shape that the model takes, and a
+/// [`fork`](Self::fork) serves another thread. Its threads sleep between runs, and end when it is dropped.
 pub struct Executable {
     plans: Plans,
     state: State,
@@ -77,6 +80,10 @@ impl Executable {
     ///
     /// It uses the same closures, and its sink the same queues and arrays. Hooks and a trace stay with this one.
     pub fn fork(&self) -> Result<Self> {
+        ensure!(
+            !self.plans.latest().compiled().has_collectives,
+            "a step that talks to other ranks cannot be forked, as they would not know which fork they hear"
+        );
         Self::new(self.plans.fork()?, self.state.fork(self.device())?, self.sink_size)
     }
 
@@ -93,8 +100,9 @@ impl Executable {
     }
 
     /// Runs the model on the caller's own buffers, which come in the order of [`inputs`](Self::inputs) and
-    /// [`outputs`](Self::outputs). The buffers may differ from run to run. A warm run allocates nothing, except to
-    /// shrink an arena that a far larger run has left behind.
+    /// [`outputs`](Self::outputs). The buffers may differ from run to run, and so may their shapes; see
+    /// [`prepare`](Self::prepare). A warm run allocates nothing, except to shrink an arena that a far larger run has left
+    /// behind, or once, to improve the plan of a shape that keeps coming.
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
         let given = Given::Listed(inputs);
         self.plans.select(given, false)?;
@@ -147,7 +155,8 @@ impl Executable {
         self.run_named(inputs, Some(seed))
     }
 
-    /// The names and types of the latest plan's inputs.
+    /// The names and types of the latest plan's inputs. If compiling left dimensions open, their lengths are made up
+    /// until the first run.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
         self.plans.latest().compiled().inputs.iter().map(|port| (&*port.name, &port.ty))
     }
@@ -167,12 +176,12 @@ impl Executable {
         &self.plans.latest().compiled().plan
     }
 
-    /// How many plans it holds.
+    /// How many plans it and its forks hold.
     pub fn plans_held(&self) -> usize {
         self.plans.held().len()
     }
 
-    /// How many it has made. If this keeps rising, a larger [cache](CompileOptions::plan_cache) would help.
+    /// How many they have made. If this keeps rising, a larger [cache](CompileOptions::plan_cache) would help.
     pub fn plans_made(&self) -> u64 {
         self.plans.shared.cache.made()
     }

@@ -132,8 +132,8 @@ impl CompileOptions {
         Self { trace_points: Some(points), ..self }
     }
 
-    /// Keeps up to this many plans for other shapes beside the latest; the default is 3. They share one copy of
-    /// the weights, and the model is kept for making them. With 0, inputs of other shapes are refused.
+    /// Keeps up to this many plans for other shapes beside the latest, all on one copy of the weights. The default is
+    /// as many as fit in 16 MiB. With 0, inputs of other shapes are refused.
     pub fn plan_cache(self, plans: usize) -> Self {
         Self { further_plans: Some(plans), ..self }
     }

@@ -110,7 +110,7 @@ impl Plans {
         if let Some(left) = &mut latest.steps_before_search {
             *left = left.saturating_sub(steps.into());
         }
-        if let Target::Cpu(_) = self.shared.target {
+        if !self.shared.target.has_own_memory() {
             return;
         }
         let Some(largest) = others.iter().map(|plan| plan.loaded.staging_bytes()).max() else { return };
@@ -126,9 +126,7 @@ impl Plans {
         if is_attached || self.shared.source.is_none() {
             return self.select_only(given, is_attached);
         }
-        let serves = |plan: &LoadedPlan| {
-            !plan.is_attached() && self.shared.serves(&plan.cached, given, self.latest_inputs())
-        };
+        let serves = |plan: &LoadedPlan| self.shared.serves(&plan.cached, given, self.latest_inputs());
         let Some(position) = self.loaded.iter().position(serves) else {
             return self.add(given, PlanKind::Quick);
         };
@@ -142,7 +140,8 @@ impl Plans {
 
     /// Makes a loaded plan for runs the latest, if one `is_wanted`.
     pub fn promote(&mut self, is_wanted: impl Fn(&CompiledPlan) -> bool) -> bool {
-        let position = self.loaded.iter().position(|plan| !plan.is_attached() && is_wanted(plan.compiled()));
+        let position =
+            self.loaded.iter().position(|plan| plan.cached.kind.serves_runs() && is_wanted(plan.compiled()));
         position.inspect(|&position| self.turn_to(position)).is_some()
     }
 

@@ -1,4 +1,4 @@
-//! The classes of an executable's memory, and feature memory that several share.
+//! Feature memory that several executables share.
 
 use std::ops::{Deref, DerefMut};
 
@@ -6,48 +6,6 @@ use super::Executable;
 use super::features::Features;
 use crate::device::Device;
 use crate::error::{Result, ensure};
-
-/// An executable's memory by class, in bytes. Once it is compiled, all but the staging are known for those shapes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemorySizes {
-    /// The weights as the device lays them out, once for all its plans.
-    pub constant_bytes: u64,
-    /// The state.
-    pub parameter_bytes: u64,
-    /// The arena, which for a while after a larger run exceeds the latest plan's. With shared features, the latest
-    /// plan's.
-    pub feature_bytes: u64,
-    /// The latest plan's outputs, and those that other plans still hold.
-    pub output_bytes: u64,
-    /// An accelerator's copies of the inputs and outputs of runs on the host's memory. As much again is pinned.
-    pub staging_bytes: u64,
-}
-
-impl Executable {
-    /// How much memory of each class it uses.
-    pub fn memory(&self) -> MemorySizes {
-        let own = self.features.as_ref().filter(|_| !self.plans.shared.options.shares_features);
-        MemorySizes {
-            constant_bytes: self
-                .plans
-                .held()
-                .iter()
-                .flat_map(|plan| plan.compiled.constants())
-                .map(|constant| (constant.id(), constant.ty().bytes() as u64))
-                .collect::<std::collections::HashMap<_, _>>()
-                .values()
-                .sum(),
-            parameter_bytes: self.state.tensors.iter().map(|tensor| tensor.ty().bytes() as u64).sum(),
-            feature_bytes: self.plan().arena_bytes().max(own.map_or(0, Features::bytes)),
-            output_bytes: self
-                .results
-                .held_bytes()
-                .max(super::results::output_bytes(&self.plans.latest().compiled().outputs)),
-            staging_bytes: self.plans.staging_bytes(),
-        }
-    }
-}
 
 /// One arena for the features of several executables, each compiled with
 /// [`shared_features`](crate::CompileOptions::shared_features). It grows to the largest, and shrinks once many

@@ -18,7 +18,7 @@ impl Results {
     }
 
     pub fn held_bytes(&self) -> u64 {
-        self.tensors.iter().map(|(_, tensor)| tensor.ty().bytes() as u64).sum()
+        self.tensors.iter().map(|(_, tensor)| tensor.storage_id().bytes as u64).sum()
     }
 
     /// Gives the tensors the types of `ports`. They keep the room of larger runs until those stop coming.
@@ -34,7 +34,7 @@ impl Results {
         }
         for (tensor, port) in self.tensors.tensors_mut().zip(ports) {
             if *tensor.ty() != port.ty {
-                *tensor = Tensor::zeros(&port.ty)?;
+                tensor.reuse_for(&port.ty)?;
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use crate::frontend::{Bindings, Dim, Example, ModelInput};
 use crate::lower::Port;
 use crate::plan::first_that_fits;
 use crate::targets::Target;
-use crate::tensor::TensorType;
+use crate::tensor::{DType, TensorType};
 
 pub(super) struct Shared {
     pub device: Device,
@@ -46,7 +46,7 @@ impl Shared {
         self.options.sink.as_ref().zip(self.sink_ports.as_ref())
     }
 
-    /// Whether `plan` is the one for these inputs. A bare slice has the shape that it had in the `latest` plan, unless
+    /// Whether `plan` is the one to run these inputs. A bare slice has the shape that it had in the `latest` plan, unless
     /// its length leaves only one.
     pub fn serves(&self, plan: &CachedPlan, given: Given<'_>, latest: &[Port]) -> bool {
         let ports = &plan.compiled.inputs;
@@ -58,13 +58,13 @@ impl Shared {
                     .is_some_and(|input| open_axes(input).is_some_and(|axes| axes <= 1))
                 || latest.get(position).is_some_and(|latest| latest.ty == port.ty)
         };
-        given.fits(ports) && ports.iter().enumerate().all(has_that_shape)
+        plan.kind.serves_runs() && given.fits(ports) && ports.iter().enumerate().all(has_that_shape)
     }
 
     /// A plan for the request, from the cache or else from the source, which there must be.
     pub fn plan_for(&self, request: Request<'_>) -> Result<Arc<CachedPlan>> {
         let Request { given, latest, state, stream_limit, kind } = request;
-        let serves = |plan: &CachedPlan| plan.kind != PlanKind::Attached && self.serves(plan, given, latest);
+        let serves = |plan: &CachedPlan| self.serves(plan, given, latest);
         let is_wanted = |plan: &CachedPlan| {
             serves(plan)
                 && plan.compiled.plan.streams() <= stream_limit
@@ -111,7 +111,7 @@ pub(super) fn open_axes(input: &ModelInput) -> Option<usize> {
 }
 
 /// The only type that a slice of so many elements can have as this input.
-fn type_of_slice(input: &ModelInput, dtype: crate::DType, elements: usize) -> Result<TensorType> {
+fn type_of_slice(input: &ModelInput, dtype: DType, elements: usize) -> Result<TensorType> {
     let (name, dims) = (input.name(), input.dims().unwrap_or_default());
     let length = |dim: &Dim, open: usize| if let &Dim::Fixed(len) = dim { len } else { open };
     let per_entry = dims.iter().map(|dim| length(dim, 1)).fold(1, usize::saturating_mul);

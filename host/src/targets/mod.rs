@@ -38,6 +38,11 @@ impl Target {
         }
     }
 
+    /// Whether its buffers lie where the host cannot address them.
+    pub fn has_own_memory(&self) -> bool {
+        matches!(self, Self::Cuda(_) | Self::Acl(_))
+    }
+
     /// The bytes that kernels may touch in a buffer of so many.
     pub fn padded(&self, bytes: u64) -> u64 {
         if let Self::Acl(_) = self { acl::padded(bytes) } else { bytes }

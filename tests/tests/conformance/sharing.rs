@@ -87,7 +87,8 @@ fn a_fork_starts_from_the_state_as_it_is_and_goes_its_own_way(device: &Device) -
 
 fn forks_of_a_sunk_loop_take_turns_at_one_feed(device: &Device) -> Result<()> {
     let queue = TensorQueue::new(device, &[int_type()], 8)?;
-    let mut original = adder()?.compile(&on(device).pair("sum", "next").sink(Sink::new(2).feed(&queue, &["x"])))?;
+    let mut original =
+        adder()?.compile(&on(device).pair("sum", "next").sink(Sink::new(2).feed(&queue, &["x"])))?;
     let mut fork = original.fork()?;
     [1, 2, 10, 20, 100].into_iter().try_for_each(|x| queue.put_from_host(&[Tensor::scalar(x)], None))?;
     queue.finish()?;
@@ -100,7 +101,8 @@ fn forks_of_a_sunk_loop_take_turns_at_one_feed(device: &Device) -> Result<()> {
 
 fn a_slice_has_the_one_shape_that_it_can_or_is_refused(device: &Device) -> Result<()> {
     let transposer = |dims: [Dim; 2]| {
-        let model = ModelBuilder::new(20).input("x", DType::I32, dims).node(Node::new("Transpose", &["x"], &["y"]));
+        let model =
+            ModelBuilder::new(20).input("x", DType::I32, dims).node(Node::new("Transpose", &["x"], &["y"]));
         model.output("y").build()?.compile(&on(device))
     };
     let run = |executable: &mut Executable, input: Input<'_>| {
@@ -120,7 +122,11 @@ fn a_slice_has_the_one_shape_that_it_can_or_is_refused(device: &Device) -> Resul
     assert_eq!(run(&mut both_open, Input::from(&x).with_shape(&[3, 2]))?, [0, 2, 4, 1, 3, 5]);
     assert_eq!(run(&mut both_open, Input::from(&x).with_shape(&[2, 3]))?, [0, 3, 1, 4, 2, 5]);
     assert_eq!(run(&mut both_open, (&x).into())?, [0, 3, 1, 4, 2, 5]);
-    assert_fails(run(&mut both_open, Input::from(&x).with_shape(&[2, 2])), ErrorKind::Invalid, "has 6 elements");
+    assert_fails(
+        run(&mut both_open, Input::from(&x).with_shape(&[2, 2])),
+        ErrorKind::Invalid,
+        "has 6 elements",
+    );
     // A plan for six elements is cached, but the latest run no longer says which.
     run(&mut both_open, Input::from(&x[..4]).with_shape(&[2, 2]))?;
     assert_fails(run(&mut both_open, (&x).into()), ErrorKind::Invalid, "with_shape");
@@ -129,7 +135,8 @@ fn a_slice_has_the_one_shape_that_it_can_or_is_refused(device: &Device) -> Resul
 
 fn compiling_needs_no_shape_even_where_no_trial_suits(device: &Device) -> Result<()> {
     let reshaper = |builder: ModelBuilder| {
-        let model = builder.input("x", DType::I32, [Dim::from("n")]).node(Node::new("Reshape", &["x", "to"], &["y"]));
+        let model =
+            builder.input("x", DType::I32, [Dim::from("n")]).node(Node::new("Reshape", &["x", "to"], &["y"]));
         model.output("y").build()
     };
     let (x, to) = (Tensor::from_fn([26], |at| at as i32)?, Tensor::new([2], vec![-1i64, 13])?);
@@ -171,7 +178,8 @@ fn a_shape_that_keeps_coming_is_planned_thoroughly_once(device: &Device) -> Resu
         });
         Ok(copy.nanoseconds(1_100_000_000))
     });
-    let model = ModelBuilder::new(20).operator(slow).input("x", DType::F32, [Dim::from("rows"), WIDTH.into()]);
+    let model =
+        ModelBuilder::new(20).operator(slow).input("x", DType::F32, [Dim::from("rows"), WIDTH.into()]);
     let model = model.node(Node::new("test.Slow", &["x"], &["y"])).output("y").build()?;
     let mut executable = model.compile(&on(device).dim("rows", 1))?;
     let mut made = Vec::new();

@@ -6,8 +6,9 @@ use anabranch_tests::entries;
 
 /// Each of the host's modules imports only from those before it.
 const ORDER: [&str; 22] = [
-    "error", "limits", "allocate", "heap", "sync", "signal", "files", "tensor", "ranks", "ir", "frontend", "passes",
-    "plan", "kernels", "lower", "targets", "compile", "device", "report", "runtime", "train", "bin",
+    "error", "limits", "allocate", "heap", "sync", "signal", "files", "tensor", "ranks", "ir", "frontend",
+    "passes", "plan", "kernels", "lower", "targets", "compile", "device", "report", "runtime", "train",
+    "bin",
 ];
 
 /// The first names of the paths that start at the crate's root, in a file that lies `depth` modules below it.
@@ -29,7 +30,9 @@ fn is_only_for_tests(path: &Path) -> bool {
     let (name, folder) = (path.file_stem().unwrap().to_string_lossy(), path.parent().unwrap());
     let parents = [folder.join("mod.rs"), folder.with_extension("rs")];
     let parent: String = parents.iter().filter_map(|parent| std::fs::read_to_string(parent).ok()).collect();
-    ["", "pub(crate) "].iter().any(|visibility| parent.contains(&format!("#[cfg(test)]\n{visibility}mod {name};")))
+    ["", "pub(crate) "]
+        .iter()
+        .any(|visibility| parent.contains(&format!("#[cfg(test)]\n{visibility}mod {name};")))
 }
 
 fn upward_imports(path: &Path, depth: usize, allowed: &[&str]) -> Vec<String> {
@@ -38,7 +41,10 @@ fn upward_imports(path: &Path, depth: usize, allowed: &[&str]) -> Vec<String> {
     }
     if path.is_dir() {
         let depth_of = |entry: &Path| depth + usize::from(!entry.ends_with("mod.rs"));
-        return entries(path).iter().flat_map(|entry| upward_imports(entry, depth_of(entry), allowed)).collect();
+        return entries(path)
+            .iter()
+            .flat_map(|entry| upward_imports(entry, depth_of(entry), allowed))
+            .collect();
     }
     let source = std::fs::read_to_string(path).unwrap();
     let upward = roots(&source, depth).into_iter().filter(|name| !allowed.contains(name));

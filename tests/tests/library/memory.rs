@@ -171,7 +171,9 @@ fn the_default_cache_holds_many_short_lengths_and_stays_bounded_for_long_ones() 
     let model = ModelBuilder::new(20)
         .input("x", DType::I32, [Dim::from("n")])
         .node(Node::new("Shape", &["x"], &["len"]))
-        .node(Node::new("ConstantOfShape", &["len"], &["ones"]).attribute("value", Tensor::new([1], vec![1])?))
+        .node(
+            Node::new("ConstantOfShape", &["len"], &["ones"]).attribute("value", Tensor::new([1], vec![1])?),
+        )
         .node(Node::new("Sub", &["ones", "x"], &["y"]));
     let start = LIVE_BYTES.get();
     let mut executable = model.output("y").build()?.compile(&options(&Device::cpu()))?;
