@@ -226,10 +226,27 @@ typedef uint64_t anb_device;
 // Orders one stream after another, or the host after a stream.
 typedef uint64_t anb_event;
 
-// A model that is planned, proved and loaded for one set of shapes. It serves one run at a time.
+// A model that is planned, proved and loaded. It serves one run at a time; a fork serves another thread.
 typedef uint64_t anb_executable;
 
-// An executable's input or output. Its pointers are valid until the executable is freed.
+// An input's elements, in row-major order and aligned for their type.
+typedef struct anb_input {
+    // The first element.
+    const void *data;
+    // The size of all of them.
+    size_t bytes;
+} anb_input;
+
+// The shape of an input.
+typedef struct anb_shape {
+    // The dimensions, outermost first.
+    const size_t *dims;
+    // The number of them.
+    size_t rank;
+} anb_shape;
+
+// An executable's input or output. Its name is valid until the executable is freed, and its shape until that or
+// `anb_executable_prepare`.
 typedef struct anb_port {
     // Its name in the model.
     const char *name;
@@ -242,14 +259,6 @@ typedef struct anb_port {
     // The size of all its elements.
     size_t bytes;
 } anb_port;
-
-// An input's elements, in row-major order and aligned for their type.
-typedef struct anb_input {
-    // The first element.
-    const void *data;
-    // The size of all of them.
-    size_t bytes;
-} anb_input;
 
 // Room for an output's elements, aligned for their type.
 typedef struct anb_output {
@@ -438,6 +447,17 @@ anb_status anb_event_elapsed(anb_event start, anb_event end, uint64_t *nanosecon
 // Gives up the handle. Records and waits that are queued still hold.
 anb_status anb_event_free(anb_event event);
 
+// Makes another executable over the same weights and plans, for another thread. It starts with the same shapes.
+anb_status anb_executable_fork(anb_executable executable,
+                               anb_executable *fork);
+
+// Sets the shapes that runs take from now on, with one for each of `inputs`, and makes a plan for them unless one is
+// kept. The ports then tell the outputs' sizes. After a failure, the shapes are as they were.
+anb_status anb_executable_prepare(anb_executable executable,
+                                  const struct anb_input *inputs,
+                                  const struct anb_shape *shapes,
+                                  size_t input_count);
+
 // The numbers of the executable's inputs and outputs.
 anb_status anb_executable_ports(anb_executable executable, size_t *inputs, size_t *outputs);
 
@@ -455,7 +475,7 @@ anb_status anb_executable_run(anb_executable executable,
                               const struct anb_output *outputs,
                               size_t output_count);
 
-// Runs the model on tensors in the device's memory. The run follows what `stream` has queued, and is followed by
+// Runs the model on tensors in the device's memory, of any shapes that it takes. The run follows what `stream` has queued, and is followed by
 // what it is given later.
 anb_status anb_executable_run_on_device(anb_executable executable,
                                         anb_stream stream,
@@ -477,8 +497,8 @@ anb_status anb_model_load(const char *path, anb_model *model);
 // Reads a copy of an ONNX model that has no external data.
 anb_status anb_model_from_bytes(const void *data, size_t bytes, anb_model *model);
 
-// Plans, proves and loads the model for the shapes that `dims` give. It uses at most `streams` streams, or with 0,
-// the device's default number.
+// Plans, proves and loads the model for the shapes that `dims` give. If they leave a dimension open, call
+// `anb_executable_prepare` before running. It uses at most `streams` streams, or with 0, the device's default number.
 anb_status anb_model_compile(anb_model model,
                              anb_device device,
                              size_t streams,

@@ -136,7 +136,7 @@ pub(super) fn check_buffer(data: *const c_void, bytes: usize, ty: &TensorType) -
     check_size(ty, bytes)?;
     if bytes > 0 {
         check(data.cast::<u8>(), bytes)?;
-        require(data.addr() % ty.dtype().bytes() == 0, ANB_MISALIGNED)?;
+        require(data.addr().is_multiple_of(ty.dtype().bytes()), ANB_MISALIGNED)?;
     }
     Ok(())
 }
