@@ -1,5 +1,6 @@
 //! The plans that an executable and its forks share. Those that have gone unused for longest give way.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -7,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use super::CompiledPlan;
 use crate::sync::{Mutex, lock};
 
-/// By default, the cache keeps as many plans as fit in so many bytes, within these counts.
+/// By default, the cache holds so many bytes beyond what its largest plan needs alone, within these counts of plans.
 const DEFAULT_BYTES: u64 = 16 << 20;
 const DEFAULT_COUNTS: [usize; 2] = [4, 1024];
 
@@ -32,8 +33,9 @@ impl PlanKind {
 pub(crate) struct CachedPlan {
     pub compiled: Arc<CompiledPlan>,
     pub kind: PlanKind,
-    /// What dropping it would free.
-    pub bytes: u64,
+    /// The bytes of its tables, and of those with its constants.
+    table_bytes: u64,
+    total_bytes: u64,
     /// The cache's clock when an executable last turned to it.
     last_used: AtomicU64,
     is_evicted: AtomicBool,
@@ -47,7 +49,7 @@ impl CachedPlan {
 }
 
 pub(crate) struct PlanCache {
-    plans: Mutex<Vec<Arc<CachedPlan>>>,
+    contents: Mutex<Contents>,
     /// `None` for the default.
     capacity: Option<usize>,
     clock: AtomicU64,
@@ -56,11 +58,11 @@ pub(crate) struct PlanCache {
 
 impl PlanCache {
     pub fn new(capacity: Option<usize>) -> Self {
-        Self { plans: Mutex::default(), capacity, clock: AtomicU64::new(0), made: AtomicU64::new(0) }
+        Self { contents: Mutex::default(), capacity, clock: AtomicU64::new(0), made: AtomicU64::new(0) }
     }
 
     pub fn plans(&self) -> Vec<Arc<CachedPlan>> {
-        lock(&self.plans).clone()
+        lock(&self.contents).plans.clone()
     }
 
     /// How many plans it has been given.
@@ -69,7 +71,7 @@ impl PlanCache {
     }
 
     pub fn find(&self, is_wanted: impl Fn(&CachedPlan) -> bool) -> Option<Arc<CachedPlan>> {
-        lock(&self.plans).iter().find(|plan| is_wanted(plan)).cloned()
+        lock(&self.contents).plans.iter().find(|plan| is_wanted(plan)).cloned()
     }
 
     /// Notes a use of `plan`.
@@ -84,36 +86,88 @@ impl PlanCache {
         kind: PlanKind,
         replaces: impl Fn(&CachedPlan) -> bool,
     ) -> Arc<CachedPlan> {
-        let is_first = self.made.fetch_add(1, Relaxed) == 0;
-        // The first plan is alone in holding the packed weights, but later ones will share them.
-        let bytes = compiled.table_bytes() + if is_first { 0 } else { compiled.unshared_constant_bytes() };
-        let (last_used, is_evicted) = (AtomicU64::new(0), AtomicBool::new(false));
-        let new = Arc::new(CachedPlan { compiled: Arc::new(compiled), kind, bytes, last_used, is_evicted });
+        self.made.fetch_add(1, Relaxed);
+        let table_bytes = compiled.table_bytes();
+        let new = Arc::new(CachedPlan {
+            table_bytes,
+            total_bytes: table_bytes + weights(&compiled).map(|(_, bytes)| bytes).sum::<u64>(),
+            compiled: Arc::new(compiled),
+            kind,
+            last_used: AtomicU64::new(0),
+            is_evicted: AtomicBool::new(false),
+        });
         self.touch(&new);
 
-        let mut plans = lock(&self.plans);
-        let mut evicted: Vec<_> =
-            plans.extract_if(.., |old| old.kind == PlanKind::Trial || replaces(old)).collect();
-        plans.push(Arc::clone(&new));
-        while self.is_overfull(&plans) {
-            let older = plans[..plans.len() - 1].iter().enumerate();
-            let candidates = older.filter(|(_, plan)| plan.kind != PlanKind::Attached);
-            let Some((stalest, _)) = candidates.min_by_key(|(_, plan)| plan.last_used.load(Relaxed)) else {
-                break;
-            };
-            evicted.push(plans.remove(stalest));
+        // These are freed once the lock is released.
+        let mut evicted = Vec::new();
+        let mut contents = lock(&self.contents);
+        while let Some(old) =
+            contents.plans.iter().position(|old| old.kind == PlanKind::Trial || replaces(old))
+        {
+            evicted.push(contents.remove(old));
         }
-        drop(plans);
-        evicted.iter().for_each(|plan| plan.is_evicted.store(true, Relaxed));
+        contents.push(Arc::clone(&new));
+        while let Some(stalest) = self.is_overfull(&contents).then(|| contents.stalest()).flatten() {
+            evicted.push(contents.remove(stalest));
+        }
         new
     }
 
-    fn is_overfull(&self, plans: &[Arc<CachedPlan>]) -> bool {
+    fn is_overfull(&self, Contents { plans, bytes, .. }: &Contents) -> bool {
         if let Some(capacity) = self.capacity {
             return plans.len() > capacity;
         }
         let [fewest, most] = DEFAULT_COUNTS;
-        let bytes: u64 = plans.iter().map(|plan| plan.bytes).sum();
-        plans.len() > most || (plans.len() > fewest && bytes > DEFAULT_BYTES)
+        let largest = plans.iter().map(|plan| plan.total_bytes).max().unwrap_or(0);
+        plans.len() > most || (plans.len() > fewest && *bytes > largest + DEFAULT_BYTES)
     }
+}
+
+#[derive(Default)]
+struct Contents {
+    /// The newest is last.
+    plans: Vec<Arc<CachedPlan>>,
+    /// How many times the plans use each constant, by its id.
+    uses: HashMap<u64, usize>,
+    /// Of the plans' tables, and of each constant once.
+    bytes: u64,
+}
+
+impl Contents {
+    fn push(&mut self, plan: Arc<CachedPlan>) {
+        self.bytes += plan.table_bytes;
+        for (id, bytes) in weights(&plan.compiled) {
+            let uses = self.uses.entry(id).or_default();
+            self.bytes += if *uses == 0 { bytes } else { 0 };
+            *uses += 1;
+        }
+        self.plans.push(plan);
+    }
+
+    fn remove(&mut self, position: usize) -> Arc<CachedPlan> {
+        let plan = self.plans.remove(position);
+        plan.is_evicted.store(true, Relaxed);
+        self.bytes -= plan.table_bytes;
+        for (id, bytes) in weights(&plan.compiled) {
+            let uses = self.uses.get_mut(&id).expect("it was counted when the plan came");
+            *uses -= 1;
+            if *uses == 0 {
+                self.uses.remove(&id);
+                self.bytes -= bytes;
+            }
+        }
+        plan
+    }
+
+    /// The position of the plan to give way, which is never the newest.
+    fn stalest(&self) -> Option<usize> {
+        let older = self.plans[..self.plans.len() - 1].iter().enumerate();
+        let candidates = older.filter(|(_, plan)| plan.kind != PlanKind::Attached);
+        candidates.min_by_key(|(_, plan)| plan.last_used.load(Relaxed)).map(|(position, _)| position)
+    }
+}
+
+/// The id and the bytes of the elements behind each of a plan's constants.
+fn weights(plan: &CompiledPlan) -> impl Iterator<Item = (u64, u64)> {
+    plan.constants().map(|constant| (constant.owner().id(), constant.ty().bytes() as u64))
 }

@@ -58,13 +58,6 @@ impl CompiledPlan {
     pub fn table_bytes(&self) -> u64 {
         (size_of_val(&*self.ops) + size_of_val(&*self.sources)) as u64
     }
-
-    /// The bytes of the constants that nothing else holds, such as masks and tables for its own shape.
-    pub(super) fn unshared_constant_bytes(&self) -> u64 {
-        let unshared = self.constants().filter(|constant| constant.is_unshared());
-        let pinned = self.inputs.iter().flat_map(|input| &input.pinned).map(|values| values.ty());
-        unshared.map(Constant::ty).chain(pinned).map(|ty| ty.bytes() as u64).sum()
-    }
 }
 
 /// A plan with one executable's closures, which is what a device loads.

@@ -83,11 +83,6 @@ impl Constant {
         if let Storage::Literal(tensor) = &self.0.storage { Some(tensor) } else { None }
     }
 
-    /// Whether it has no clone.
-    pub fn is_unshared(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-    }
-
     /// The elements, in row-major order. This costs a copy once the constant is [packed](Self::keep_packed).
     pub fn values(&self) -> Tensor {
         let elements = match &self.0.storage {
@@ -164,7 +159,7 @@ impl Constant {
     }
 
     /// The constant that holds the elements: this one, unless it is a reshape.
-    pub(super) fn owner(&self) -> &Self {
+    pub fn owner(&self) -> &Self {
         if let Storage::Reshaped(_, source) = &self.0.storage { source } else { self }
     }
 

@@ -19,7 +19,10 @@ fn roots(source: &str, depth: usize) -> Vec<&str> {
     let mut names = Vec::new();
     for line in lines.filter(|line| !line.trim_start().starts_with("//")) {
         for path in line.split("crate::").skip(1).chain(line.split(&escape).skip(1)) {
-            names.extend(path.split(|c: char| !c.is_alphanumeric() && c != '_').next());
+            let paths = path.strip_prefix('{').map_or(vec![path], |list| list.split(", ").collect());
+            names.extend(
+                paths.iter().filter_map(|path| path.split(|c: char| !c.is_alphanumeric() && c != '_').next()),
+            );
         }
     }
     names
@@ -70,5 +73,5 @@ fn each_module_of_the_host_imports_only_from_those_before_it() {
 fn an_import_is_seen_however_it_is_written() {
     let source = "use crate::device::Device;\n/// [`crate::Sink`]\nlet x = super::super::runtime::f(crate::Model);\n#[test]\ncrate::train";
     assert_eq!(roots(source, 2), ["device", "Model", "runtime"]);
-    assert_eq!(roots("use crate::{ir, runtime};", 1), [""]);
+    assert_eq!(roots("use crate::{ir, runtime};", 1), ["ir", "runtime"]);
 }

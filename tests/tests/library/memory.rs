@@ -185,6 +185,6 @@ fn the_default_cache_holds_many_short_lengths_and_stays_bounded_for_long_ones() 
 
     (LARGE..LARGE + 16).try_for_each(|len| executable.run(&request(len)?).map(drop))?;
     let held = LIVE_BYTES.get() - start;
-    assert!(held < (16 << 20) + 12 * LARGE as isize && executable.plans_held() <= 8, "{held} bytes are held");
+    assert!(held < (16 << 20) + 16 * LARGE as isize && executable.plans_held() <= 9, "{held} bytes are held");
     Ok(())
 }

@@ -126,7 +126,8 @@ fn an_input_that_decides_a_shape_is_pinned() {
     let model =
         builder.node(Node::new("Abs", &["dims"], &["d"])).node(Node::new("Expand", &["d", "d"], &["e"]));
     let model = model.node(Node::new("Reshape", &["x", "dims"], &["y"])).output("y").build().unwrap();
-    assert_refused(model.compile(&CompileOptions::new()), ErrorKind::Invalid, &["Expand", "input \"dims\""]);
+    let fixed = model.compile(&CompileOptions::new().plan_cache(0));
+    assert_refused(fixed, ErrorKind::Invalid, &["Expand", "input \"dims\""]);
     let mut executable = model.compile(&CompileOptions::new().inputs(&inputs(2))).unwrap();
     assert_eq!(executable.run(&inputs(2)).unwrap().get("y").unwrap().shape(), [2, 3]);
     assert_eq!(executable.run(&inputs(3)).unwrap().get("y").unwrap().shape(), [3, 2]);
