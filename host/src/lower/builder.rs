@@ -44,8 +44,8 @@ pub(crate) trait Lowering<'a>: Sized {
     }
 
     /// The custom operator's own kernel for this target, if it has one. Otherwise the host runs it.
-    fn native(&self, _kernel: &CustomKernel) -> Option<Closure> {
-        None
+    fn native(&self, _kernel: &CustomKernel) -> Result<Option<Closure>> {
+        Ok(None)
     }
 
     /// The operand of a value that is a constant, or has been lowered.
@@ -69,9 +69,9 @@ pub(crate) trait Lowering<'a>: Sized {
         }
         let mut results = Vec::new();
         for inst in &ir.instructions {
-            let builder = self.builder();
-            builder.node = ir.name(inst.output).clone();
-            builder.ends_backward = ir.backward_end.is_some_and(|end| *ir.name(end) == builder.node);
+            let name = ir.name(inst.output).clone();
+            let ends_backward = ir.backward_end.is_some_and(|end| *ir.name(end) == name);
+            self.builder().node = SourceNode { name, ends_backward };
             let operand = match &inst.op {
                 // A call's results come straight after it, and its own value is never read.
                 Op::Custom(kernel) => {
@@ -83,12 +83,18 @@ pub(crate) trait Lowering<'a>: Sized {
             };
             self.builder().operands[inst.output.0] = Some(operand);
         }
-        self.builder().ends_backward = false;
         for (name, value) in &ir.outputs {
             lower_output(self, name, *value)?;
         }
         self.builder().finish()
     }
+}
+
+/// The node, input or output that kernels come from.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SourceNode {
+    pub name: Arc<str>,
+    ends_backward: bool,
 }
 
 /// Collects buffers and kernels, each under the name of the node that is being lowered.
@@ -97,8 +103,8 @@ pub(crate) struct Builder<'a, K, O> {
     pub program: LoweredProgram<K>,
     /// What it costs to launch any kernel, in nanoseconds.
     launch_cost: u64,
-    node: Arc<str>,
-    ends_backward: bool,
+    /// A target that computes a value later than its instruction puts that value's node here meanwhile.
+    pub node: SourceNode,
     /// By value.
     operands: Vec<Option<O>>,
 }
@@ -107,12 +113,12 @@ impl<'a, K, O: Clone> Builder<'a, K, O> {
     /// `program` is empty, and has the target's alignment and cost of a wait.
     pub fn new(ir: &'a Program, program: LoweredProgram<K>, launch_cost: u64) -> Self {
         let operands = vec![None; ir.value_count()];
-        Self { ir, program, launch_cost, node: Arc::default(), ends_backward: false, operands }
+        Self { ir, program, launch_cost, node: SourceNode::default(), operands }
     }
 
     /// The current node's name, with `suffix`.
     pub fn label(&self, suffix: &'static str) -> Label {
-        Label::new(self.node.clone(), suffix)
+        Label::new(self.node.name.clone(), suffix)
     }
 
     /// Adds a buffer in the arena.
@@ -127,7 +133,7 @@ impl<'a, K, O: Clone> Builder<'a, K, O> {
     /// Adds a kernel of the current node, and returns it for any further settings.
     pub fn add_kernel(&mut self, op: KernelOp<K>, cost: u64, accesses: Vec<Access>) -> &mut LoweredKernel<K> {
         let kernel = LoweredKernel::new(op, self.label(""), cost.saturating_add(self.launch_cost), accesses);
-        self.program.kernels.push(LoweredKernel { ends_backward: self.ends_backward, ..kernel });
+        self.program.kernels.push(LoweredKernel { ends_backward: self.node.ends_backward, ..kernel });
         self.program.kernels.last_mut().expect("it has just been added")
     }
 
@@ -146,16 +152,16 @@ impl<'a, K, O: Clone> Builder<'a, K, O> {
 fn lower_input<'a>(target: &mut impl Lowering<'a>, name: &str, value: Value) {
     let builder = target.builder();
     let ty = builder.ir.ty(value);
-    builder.node = name.into();
+    builder.node = SourceNode { name: name.into(), ends_backward: false };
     let buffer = builder.program.add_buffer(builder.label(""), ty.bytes() as u64, BufferSource::Input);
-    builder.program.inputs.push(Port::new(builder.node.clone(), ty, buffer));
+    builder.program.inputs.push(Port::new(builder.node.name.clone(), ty, buffer));
     let operand = target.input(buffer, ty);
     target.builder().operands[value.0] = Some(operand);
 }
 
 /// Where it can, the value's own buffer becomes the caller's, so that its producer writes there.
 fn lower_output<'a>(target: &mut impl Lowering<'a>, name: &str, value: Value) -> Result<()> {
-    target.builder().node = name.into();
+    target.builder().node = SourceNode { name: name.into(), ends_backward: false };
     let operand = target.operand(value);
     let (source, region) = target.output(&operand)?;
 
@@ -175,7 +181,7 @@ fn lower_output<'a>(target: &mut impl Lowering<'a>, name: &str, value: Value) ->
         }
         copy
     };
-    builder.program.outputs.push(Port::new(builder.node.clone(), ty, buffer));
+    builder.program.outputs.push(Port::new(builder.node.name.clone(), ty, buffer));
     Ok(())
 }
 
@@ -191,7 +197,7 @@ fn lower_custom<'a>(
         let (buffer, region) = target.materialize(&operand)?;
         accesses.push(Access::read(buffer, region));
     }
-    let native = target.native(kernel);
+    let native = target.native(kernel)?;
 
     let builder = target.builder();
     let results: Vec<_> = kernel.outputs.iter().map(|ty| builder.add_feature("", ty.bytes())).collect();

@@ -7,7 +7,7 @@ mod operands;
 mod program;
 mod status;
 
-pub(crate) use builder::{Builder, Lowering};
+pub(crate) use builder::{Builder, Lowering, SourceNode};
 pub(crate) use closure::{Closure, HostFn};
 pub(crate) use operands::{Operands, address, extents};
 pub(crate) use program::{BufferSource, KernelOp, LoweredKernel, LoweredProgram, Port, copy_cost};

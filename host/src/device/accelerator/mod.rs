@@ -20,7 +20,7 @@ use eager::EagerStream;
 pub(super) use external::ExternalKernel;
 pub(crate) use external::raw_closure;
 pub(super) use objects::{Allocation, Event, Pinned, Stream};
-pub(super) use replay::{Captured, Engine, Feed, Native, Recorder, Ring, RingNeeds};
+pub(super) use replay::{Captured, Engine, Feed, Native, Recorder, Ring, RingNeeds, WeakCache};
 pub(super) use runtime::{Profile, Rows, Runtime, Vendor};
 use transfer::Transfers;
 

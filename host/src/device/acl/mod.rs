@@ -1,8 +1,7 @@
 //! Huawei's Ascend cards.
 
-pub(crate) mod driver;
+mod driver;
 mod offline;
-pub(crate) mod operation;
 mod replay;
 
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use super::backend::BackendOptions;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::compile::CompiledPlan;
 use crate::error::Result;
-use crate::targets::{self, Target};
+use crate::targets::{Target, acl};
 
 /// The streams that are not counted as ours: captures, copies and CANN's own operators take some.
 const SPARE_STREAMS: usize = 40;
@@ -50,15 +49,21 @@ impl Vendor for Ascend {
             info: self.0.info.clone(),
             stream_limit: STREAM_LIMIT.min(streams - SPARE_STREAMS.min(streams / 2)),
             event_limit: EVENT_LIMIT.min(events / EVENTS_FOR_ONE),
-            padded: driver::padded,
+            padded: acl::padded,
         })
     }
 
-    fn target(&self, tuning: BackendOptions) -> Target {
-        Target::Acl(targets::acl::Target(Arc::clone(&self.0), tuning))
+    fn target(&self, options: BackendOptions) -> Target {
+        let card = Arc::clone(&self.0);
+        Target::Acl(acl::Target {
+            name: card.info.name().to_owned(),
+            arithmetic: card.arithmetic(),
+            allows_tf32: options.allows_tf32,
+            workspace_bytes: Arc::new(move |call| card.workspace_bytes(call)),
+        })
     }
 
-    fn load(&self, plan: &CompiledPlan, tuning: BackendOptions) -> Result<Box<dyn Native>> {
-        Ok(Box::new(replay::Kernels::new(&self.0, plan, tuning)?))
+    fn load(&self, plan: &CompiledPlan, options: BackendOptions) -> Result<Box<dyn Native>> {
+        Ok(Box::new(replay::Kernels::new(&self.0, plan, options)?))
     }
 }

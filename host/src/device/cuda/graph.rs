@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Acquire;
 
 use anabranch_core::KernelId;
 
-use super::BLOCK;
 use super::driver::{Condition, Geometry, Gpu, Graph, GraphExec, Module};
 use super::mailbox::Mailbox;
 use crate::device::accelerator::{Captured, Engine, Feed, Recorder, Stream};
 use crate::error::{Error, Result};
+use crate::targets::cuda::BLOCK_THREADS;
 
 /// With no WHILE node, the most launches that are queued at once.
 const QUEUED_STEPS: u32 = 64;
@@ -20,6 +20,8 @@ const PARTS: usize = 8;
 pub(super) struct StepGraph {
     graph: GraphExec,
     launched: u32,
+    /// The code of the loop's own kernels, which the graph launches.
+    _loop_module: Option<Arc<Module>>,
 }
 
 struct LoopKernels<'a> {
@@ -48,7 +50,7 @@ impl StepGraph {
             })?;
             own.iter().try_for_each(|own| own.end_step(recorder.origin(), condition))
         })?;
-        Ok(Self { graph: graph.instantiate()?, launched: 0 })
+        Ok(Self { graph: graph.instantiate()?, launched: 0, _loop_module: own.map(|own| own.module) })
     }
 }
 
@@ -72,8 +74,9 @@ impl LoopKernels<'_> {
                     .chain(parts.iter().flat_map(|part| [part.tensor, part.offset, part.bytes]));
                 let exchange: [u64; 3 + 3 * PARTS] = std::array::from_fn(|_| words.next().unwrap_or(0));
                 let longest = parts.iter().map(|part| part.bytes / 8).max().unwrap_or(0);
-                let blocks = self.module.gpu.info.blocks_of(longest, BLOCK).unwrap_or(0).max(1);
-                let geometry = Geometry { grid: [blocks, parts.len() as u32, 1], ..Geometry::line(1, BLOCK) };
+                let blocks = self.module.gpu.info.blocks_of(longest, BLOCK_THREADS).unwrap_or(0).max(1);
+                let geometry =
+                    Geometry { grid: [blocks, parts.len() as u32, 1], ..Geometry::line(1, BLOCK_THREADS) };
                 let arguments = [
                     bytemuck::bytes_of(&exchange),
                     bytemuck::bytes_of(&is_inward),

@@ -1,8 +1,9 @@
 //! NVIDIA's GPUs.
 
-pub(crate) mod driver;
+mod driver;
 mod graph;
 mod mailbox;
+mod modules;
 mod native;
 #[cfg(test)]
 mod tests;
@@ -10,7 +11,8 @@ mod user;
 
 use std::sync::Arc;
 
-use driver::{Function, Gemm, Geometry, Gpu, Libraries};
+use driver::{Gpu, Libraries};
+use modules::ModuleCache;
 pub use user::{CudaKernel, CudaModule};
 
 use super::accelerator::{Native, Profile, Runtime, Vendor};
@@ -18,22 +20,12 @@ use super::backend::BackendOptions;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::compile::CompiledPlan;
 use crate::error::Result;
-use crate::targets::{self, Target};
+use crate::targets::{Target, cuda};
 
-/// Of the arena's buffers, as cuBLAS asks of a workspace.
-pub(crate) const ALIGNMENT: usize = 256;
-
-/// The threads in a block of one of our kernels, as in `kernels/launch.cu`.
-pub(crate) const BLOCK: u32 = 256;
-
-/// One of our own kernels in a plan. It is given the address of each of its accesses.
-pub(crate) enum Operation {
-    /// Its last parameter says where to report a bad value.
-    Generated(Function, Geometry),
-    Product(Gemm),
+pub(super) struct Cuda {
+    gpu: Arc<Gpu>,
+    modules: Arc<ModuleCache>,
 }
-
-pub(super) struct Cuda(Arc<Gpu>);
 
 impl Cuda {
     /// Each GPU, of which there is at least one.
@@ -42,17 +34,18 @@ impl Cuda {
     }
 
     pub fn open(ordinal: u32) -> Result<Self> {
-        Gpu::open(ordinal).map(|gpu| Self(Arc::new(gpu)))
+        let gpu = Arc::new(Gpu::open(ordinal)?);
+        Ok(Self { modules: Arc::new(ModuleCache::new(&gpu)), gpu })
     }
 }
 
 impl Vendor for Cuda {
     fn runtime(&self) -> Arc<dyn Runtime> {
-        Arc::clone(&self.0) as _
+        Arc::clone(&self.gpu) as _
     }
 
     fn profile(&self) -> Result<Profile> {
-        let Gpu { ordinal, info, libraries, .. } = &*self.0;
+        let Gpu { ordinal, info, libraries, .. } = &*self.gpu;
         Ok(Profile {
             name: format!("cuda:{ordinal}"),
             description: format!(
@@ -69,10 +62,15 @@ impl Vendor for Cuda {
     }
 
     fn target(&self, _: BackendOptions) -> Target {
-        Target::Cuda(targets::cuda::Target(Arc::clone(&self.0)))
+        let info = &self.gpu.info;
+        Target::Cuda(cuda::Target {
+            multiprocessors: info.multiprocessors(),
+            capability: info.capability(),
+            max_blocks: info.grid_limits()[0],
+        })
     }
 
-    fn load(&self, plan: &CompiledPlan, tuning: BackendOptions) -> Result<Box<dyn Native>> {
-        Ok(Box::new(native::Kernels::new(&self.0, &plan.plan, plan, tuning)?))
+    fn load(&self, plan: &CompiledPlan, options: BackendOptions) -> Result<Box<dyn Native>> {
+        Ok(Box::new(native::Kernels::new(self, plan, options)?))
     }
 }

@@ -12,6 +12,7 @@ use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{Context, Result, ensure, unsupported};
 use crate::ir::CustomKernel;
 use crate::lower::Closure;
+use crate::targets::cuda::UserKernel;
 
 /// A block's size unless one is set.
 const THREADS: u32 = 256;
@@ -35,18 +36,18 @@ pub struct CudaKernel {
 
 fn gpu_of(device: &Device) -> Result<&Arc<Gpu>> {
     let cuda = Accelerator::of(device)?.and_then(|own| (&*own.vendor as &dyn Any).downcast_ref::<Cuda>());
-    cuda.map(|cuda| &cuda.0).ok_or_else(|| unsupported!("{} runs no CUDA code", device.name()))
+    cuda.map(|cuda| &cuda.gpu).ok_or_else(|| unsupported!("{} runs no CUDA code", device.name()))
 }
 
 impl CudaModule {
     /// Compiles CUDA C++17 with NVRTC, which has no headers. The error holds the compiler's messages.
     pub fn compile(device: &Device, source: &str) -> Result<Self> {
-        Module::compile(gpu_of(device)?, source).map(Self)
+        Module::compile(gpu_of(device)?, source).map(Arc::new).map(Self)
     }
 
     /// Loads PTX, which must be no newer than the driver.
     pub fn from_ptx(device: &Device, ptx: &str) -> Result<Self> {
-        Module::from_ptx(gpu_of(device)?, ptx).map(Self)
+        Module::from_ptx(gpu_of(device)?, ptx).map(Arc::new).map(Self)
     }
 
     /// The `extern "C"` kernel of this name, to be run by one thread.
@@ -176,7 +177,9 @@ impl CustomKernel {
     /// The kernel reads only within its inputs and outputs, and writes only within its outputs.
     #[must_use]
     pub unsafe fn on_cuda(mut self, kernel: CudaKernel) -> Self {
-        self.native = Some(Box::new(kernel));
+        // SAFETY: the conditions are the same.
+        let closure = unsafe { kernel.closure(self.reads + self.outputs.len()) };
+        self.native = Some(Box::new(UserKernel(closure)));
         self
     }
 }

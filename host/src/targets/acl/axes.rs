@@ -1,7 +1,6 @@
 //! aclnn's operators take fewer axes than a tensor may have, so neighbouring axes are merged for them.
 
-use super::Term;
-use crate::device::acl::driver::Place;
+use super::{TensorDesc, Var};
 use crate::ir::ViewOp;
 use crate::tensor::Layout;
 
@@ -10,18 +9,18 @@ pub(super) const MATMUL_LIMIT: usize = 6;
 
 /// The operands of an elementwise operator, within its limit. Two axes merge if every operand steps evenly over both.
 pub(super) fn merged<const N: usize>(
-    inputs: [Place; N],
-    target: Place,
-) -> Result<([Place; N], Place), String> {
-    let shape = target.layout.shape.clone();
+    inputs: [TensorDesc; N],
+    out: TensorDesc,
+) -> Result<([TensorDesc; N], TensorDesc), String> {
+    let shape = out.layout.shape.clone();
     if shape.len() <= OPERATOR_LIMIT {
-        return Ok((inputs, target));
+        return Ok((inputs, out));
     }
-    let inputs = inputs.map(|place| Place { layout: place.layout.broadcast(&shape), ..place });
+    let inputs = inputs.map(|desc| TensorDesc { layout: desc.layout.broadcast(&shape), ..desc });
     let steps_evenly = |outer: usize, inner: usize| {
         let is_even =
             |Layout { strides, .. }: &Layout| strides[outer] == strides[inner] * shape[inner] as isize;
-        inputs.iter().chain([&target]).all(|place| is_even(&place.layout))
+        inputs.iter().chain([&out]).all(|desc| is_even(&desc.layout))
     };
     let moving: Vec<_> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
     let runs = moving.chunk_by(|&outer, &inner| steps_evenly(outer, inner));
@@ -31,12 +30,14 @@ pub(super) fn merged<const N: usize>(
             "a transpose, slice or broadcast that does not merge into {OPERATOR_LIMIT} axes"
         ));
     }
-    let merge =
-        |place: Place| Place { layout: place.layout.reshaped(&lengths).expect("each run is even"), ..place };
-    Ok((inputs.map(merge), merge(target)))
+    let merge = |desc: TensorDesc| TensorDesc {
+        layout: desc.layout.reshaped(&lengths).expect("each run is even"),
+        ..desc
+    };
+    Ok((inputs.map(merge), merge(out)))
 }
 
-impl Term<'_> {
+impl Var<'_> {
     /// Applies an operator that works along one axis and keeps the others. It is told which axis that has become.
     pub fn along(self, axis: usize, operator: impl FnOnce(Self, usize) -> Self) -> Self {
         let mut shape = self.shape();

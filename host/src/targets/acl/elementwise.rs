@@ -1,26 +1,24 @@
-//! The functions of elements, their derivatives, and the optimisers' updates, as in `ops`.
+//! The functions of elements, their derivatives, and the optimisers' updates, as the IR defines them.
 
 use std::collections::HashMap;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::{Lowered, Term};
-use crate::device::acl::driver::{ACL_BOOL, ACL_DOUBLE, ACL_FLOAT, ACL_INT32, ACL_INT64, Call};
-use crate::device::acl::operation::Check;
+use super::{Call, Check, DataType, Supported, Var};
 use crate::ir::{Binary, Function, ROOT_2_OVER_PI, Unary, Update};
 use crate::tensor::DType;
 
-pub(super) fn map<'a>(function: Function, inputs: &[Term<'a>]) -> Lowered<'a> {
+pub(super) fn map<'a>(function: Function, inputs: &[Var<'a>]) -> Supported<'a> {
     match function {
         Function::Cast(dtype) => Ok(cast(inputs[0], dtype)),
         Function::Unary(function) => unary(function, inputs[0]),
         Function::Binary(function) => binary(function, inputs[0], inputs[1]),
         Function::Where => Ok(inputs[0].choose(inputs[1], inputs[2])),
-        Function::UnaryGrad(function) => chain(function, inputs[0], inputs[1]),
+        Function::UnaryGrad(function) => unary_grad(function, inputs[0], inputs[1]),
         Function::Update(_) => unreachable!("updates share their corrections"),
     }
 }
 
-impl Term<'_> {
+impl Var<'_> {
     fn exp(self) -> Self {
         self.map(Call::Exp)
     }
@@ -31,7 +29,7 @@ impl Term<'_> {
         half * 2.0 / (1.0 - half)
     }
 
-    /// `ln(1 + self)` for what is not negative, likewise.
+    /// `ln(1 + self)` for what is not negative, which stays precise near 0.
     fn ln_1p(self) -> Self {
         self.below(0.02f32)
             .choose(self * (self * (self * (1.0 / 3.0) + -0.5) + 1.0), (self + 1.0).map(Call::Log))
@@ -41,34 +39,42 @@ impl Term<'_> {
         let raised = match min {
             0.0 => self.map(Call::Relu),
             f32::NEG_INFINITY => self,
-            _ => self.below(min).choose(self.out.literal(min), self),
+            _ => self.below(min).choose(self.emitter.literal(min), self),
         };
-        if max == f32::INFINITY { raised } else { raised.above(max).choose(self.out.literal(max), raised) }
+        if max == f32::INFINITY {
+            raised
+        } else {
+            raised.above(max).choose(self.emitter.literal(max), raised)
+        }
     }
 
     /// This where `x` is above `bound`, and otherwise 0. `aclnnThresholdBackward` would do it in one call, but keeps its
     /// threshold in a global that threads race for.
     fn if_above(self, x: Self, bound: f32) -> Self {
-        x.above(bound).choose(self, self.out.literal(0f32))
+        x.above(bound).choose(self, self.emitter.literal(0f32))
     }
 
     fn if_between(self, x: Self, min: f32, max: f32) -> Self {
         let above = self.if_above(x, min);
-        if max == f32::INFINITY { above } else { x.below(max).choose(above, self.out.literal(0f32)) }
+        if max == f32::INFINITY { above } else { x.below(max).choose(above, self.emitter.literal(0f32)) }
     }
 }
 
 /// A float that an integer cannot hold gives the nearest that it can, which CANN does not promise.
-fn cast(x: Term<'_>, dtype: DType) -> Term<'_> {
+fn cast(x: Var<'_>, dtype: DType) -> Var<'_> {
     let (bound, [lowest, highest]) = match (x.dtype(), dtype) {
-        (ACL_FLOAT, DType::I32) => (i32::MIN as f32, [i32::MIN, i32::MAX].map(|end| x.out.literal(end))),
-        (ACL_FLOAT, DType::I64) => (i64::MIN as f32, [i64::MIN, i64::MAX].map(|end| x.out.literal(end))),
+        (DataType::F32, DType::I32) => {
+            (i32::MIN as f32, [i32::MIN, i32::MAX].map(|end| x.emitter.literal(end)))
+        }
+        (DataType::F32, DType::I64) => {
+            (i64::MIN as f32, [i64::MIN, i64::MAX].map(|end| x.emitter.literal(end)))
+        }
         _ => return x.cast(dtype.into()),
     };
     x.below(bound).choose(lowest, x.above((-bound).next_down()).choose(highest, x.cast(dtype.into())))
 }
 
-pub(super) fn unary(function: Unary, x: Term<'_>) -> Lowered<'_> {
+pub(super) fn unary(function: Unary, x: Var<'_>) -> Supported<'_> {
     Ok(match function {
         Unary::Abs => x.above(0f32).choose(x, 0.0 - x),
         Unary::Clip { min, max, .. } => x.clip(min, max),
@@ -94,21 +100,21 @@ pub(super) fn unary(function: Unary, x: Term<'_>) -> Lowered<'_> {
     })
 }
 
-fn binary<'a>(function: Binary, a: Term<'a>, b: Term<'a>) -> Lowered<'a> {
+fn binary<'a>(function: Binary, a: Var<'a>, b: Var<'a>) -> Supported<'a> {
     // A comparison with NaN is false, which keeps `a`.
-    let extreme = |takes_b: Term<'a>| match takes_b.choose(b, a) {
-        chosen if a.dtype() == ACL_FLOAT => b.is_nan().choose(b, chosen),
+    let extreme = |takes_b: Var<'a>| match takes_b.choose(b, a) {
+        chosen if a.dtype() == DataType::F32 => b.is_nan().choose(b, chosen),
         chosen => chosen,
     };
     Ok(match (function, a.dtype()) {
         (Binary::Add, _) => a + b,
         (Binary::Sub, _) => a - b,
         (Binary::Mul, _) => a * b,
-        (Binary::Div, ACL_FLOAT) => (a / b.checked_not_zero()).checked_finite(),
-        (Binary::Div, ACL_INT32) => quotient(a, b),
-        (Binary::Pow, ACL_FLOAT) => a.checked_base(b).zip(b, Call::PowTensorTensor).checked_finite(),
-        (Binary::Max, ACL_BOOL) => a.or(b),
-        (Binary::Min, ACL_BOOL) => a.and(b),
+        (Binary::Div, DataType::F32) => (a / b.checked_not_zero()).checked_finite(),
+        (Binary::Div, DataType::I32) => quotient(a, b),
+        (Binary::Pow, DataType::F32) => a.checked_base(b).zip(b, Call::PowTensorTensor).checked_finite(),
+        (Binary::Max, DataType::Bool) => a.or(b),
+        (Binary::Min, DataType::Bool) => a.and(b),
         (Binary::Max, _) => extreme(a.compare(b, Call::LtTensor)),
         (Binary::Min, _) => extreme(b.compare(a, Call::LtTensor)),
         (Binary::PRelu, _) => a.below(0i64).choose(a * b, a),
@@ -123,16 +129,16 @@ fn binary<'a>(function: Binary, a: Term<'a>, b: Term<'a>) -> Lowered<'a> {
 }
 
 /// aclnn divides only truly, but a double holds an int32 quotient closely enough to truncate.
-fn quotient<'a>(a: Term<'a>, b: Term<'a>) -> Term<'a> {
+fn quotient<'a>(a: Var<'a>, b: Var<'a>) -> Var<'a> {
     let is_zero = b.is_zero();
     is_zero.report_count(Check::Divisor);
-    let divisor = is_zero.choose(b.out.literal(1i32), b);
+    let divisor = is_zero.choose(b.emitter.literal(1i32), b);
     // The one quotient that int32 cannot hold wraps from int64.
-    (a.cast(ACL_DOUBLE) / divisor.cast(ACL_DOUBLE)).cast(ACL_INT64).cast(ACL_INT32)
+    (a.cast(DataType::F64) / divisor.cast(DataType::F64)).cast(DataType::I64).cast(DataType::I32)
 }
 
-/// See [`Unary::chain`].
-fn chain<'a>(function: Unary, gradient: Term<'a>, at: Term<'a>) -> Lowered<'a> {
+/// See [`Unary::backward`].
+fn unary_grad<'a>(function: Unary, gradient: Var<'a>, at: Var<'a>) -> Supported<'a> {
     Ok(match function {
         Unary::Abs => at.below(0f32).choose(-gradient, gradient.if_above(at, 0.0)),
         Unary::Clip { min, max, .. } => gradient.if_between(at, min, max),
@@ -171,13 +177,13 @@ fn chain<'a>(function: Unary, gradient: Term<'a>, at: Term<'a>) -> Lowered<'a> {
     })
 }
 
-/// Adam's rate and epsilon for this step, which every weight shares, by the term that counts the steps.
+/// Adam's rate and epsilon for this step, which every weight shares, by the variable that counts the steps.
 #[derive(Default)]
-pub(super) struct Corrections<'a>(HashMap<usize, (Update, [Term<'a>; 2])>);
+pub(super) struct BiasCorrections<'a>(HashMap<usize, (Update, [Var<'a>; 2])>);
 
-impl<'a> Corrections<'a> {
-    /// Each ends with a sum that holds the old state, and so can take its place.
-    pub fn update(&mut self, update: Update, inputs: &[Term<'a>]) -> Term<'a> {
+impl<'a> BiasCorrections<'a> {
+    /// Each formula ends with a sum that has the old state as an addend, so that it can run in desc.
+    pub fn update(&mut self, update: Update, inputs: &[Var<'a>]) -> Var<'a> {
         let (old, a) = (inputs[0], inputs[1]);
         match update {
             Update::Blend { keep: 1.0, gain } => old.plus_times(gain, a),
@@ -185,20 +191,21 @@ impl<'a> Corrections<'a> {
             Update::Blend { keep, gain } => (a * gain).plus_times(keep, old),
             Update::BlendSquare { keep, gain } => (a * gain * a).plus_times(keep, old),
             Update::Adam { rate, epsilon, betas } => {
-                let corrected = |steps: Term<'a>| {
-                    let count = steps.cast(ACL_FLOAT).clip(1.0, f32::INFINITY);
+                let corrected = |steps: Var<'a>| {
+                    let count = steps.cast(DataType::F32).clip(1.0, f32::INFINITY);
                     let [first, second] = betas.map(|beta| -(count * beta.ln() as f32).exp_m1());
                     let root = second.map(Call::Sqrt);
-                    (update, [root * rate / first, root * epsilon])
+                    [root * rate / first, root * epsilon]
                 };
-                let known = inputs.get(3).map(|&steps| {
-                    match *self.0.entry(steps.number).or_insert_with(|| corrected(steps)) {
-                        (same, terms) if same == update => terms,
-                        _ => corrected(steps).1,
+                let [rate, epsilon] = match inputs.get(3) {
+                    Some(&steps) => {
+                        match *self.0.entry(steps.id).or_insert_with(|| (update, corrected(steps))) {
+                            (first, shared) if first == update => shared,
+                            _ => corrected(steps),
+                        }
                     }
-                });
-                let [rate, epsilon] =
-                    known.unwrap_or_else(|| [rate, epsilon].map(|value| old.out.literal(value)));
+                    None => [rate, epsilon].map(|value| old.emitter.literal(value)),
+                };
                 old.plus_times(-1.0, a * rate / (inputs[2].map(Call::Sqrt) + epsilon))
             }
         }

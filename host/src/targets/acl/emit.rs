@@ -1,21 +1,18 @@
-//! Collects a kernel graph's buffers and kernels, and what had to be refused.
+//! Turns calls into kernels with their accesses and workspaces, and collects what had to be refused.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anabranch_core::{Access, BufferId, Region};
+use anabranch_core::{Access, Region};
 
-use super::Term;
-use crate::device::acl::driver::{
-    ACL_BOOL, ALIGNMENT, ALLOW_DOWN_PRECISION, Call, Card, Element, KEEP_DTYPE, Place,
-};
-use crate::device::acl::operation::Operation;
-use crate::device::backend::BackendOptions;
-use crate::error::{Error, Result, unsupported};
-use crate::lower::{BufferSource, Closure, KernelOp, LoweredKernel, LoweredProgram, Port};
-use crate::targets::{Lowered, TargetKernel};
-use crate::tensor::{Tensor, TensorType};
+use super::call::{ALLOW_DOWN_PRECISION, KEEP_DTYPE};
+use super::{ALIGNMENT, Call, Check, DataType, Kernel, Target, TensorDesc, Var};
+use crate::error::{Error, ErrorKind, Result, unsupported};
+use crate::ir::{Constant, Program};
+use crate::lower::{BufferSource, Builder, KernelOp, LoweredProgram};
+use crate::targets::TargetKernel;
+use crate::tensor::{Element, Tensor};
 
 /// Costs are rough guesses in nanoseconds, which only steer the choice of streams.
 const LAUNCH_COST: u64 = 4_000;
@@ -26,209 +23,177 @@ const PRODUCTS_PER_NANOSECOND: u64 = 20_000;
 /// An error names so many nodes for each thing that is lacking.
 const NAMED_NODES: usize = 3;
 
+pub(super) type AclBuilder<'a> = Builder<'a, TargetKernel, Var<'a>>;
+
+/// Every [`Var`] refers to it, so what changes is in cells.
 pub(super) struct Emitter<'a> {
-    pub card: &'a Arc<Card>,
-    /// See [`Card::saturates`].
-    pub saturates: bool,
+    pub target: &'a Target,
     pub is_training: bool,
-    tuning: BackendOptions,
-    state: RefCell<State>,
-}
-
-struct State {
-    code: Lowered,
-    /// What each [`Term`] stands for.
-    places: Vec<Place>,
+    pub builder: RefCell<AclBuilder<'a>>,
+    /// What each `Var` stands for.
+    descs: RefCell<Vec<TensorDesc>>,
     /// The single values so far, by type and bytes.
-    literals: HashMap<(Element, Vec<u8>), usize>,
-    /// The node after which new kernels and buffers are named.
-    node: String,
-    /// What is lacking, and the nodes that need it.
-    refusals: Vec<(String, Vec<String>)>,
-    /// The driver's first failure that is not about one operator.
-    failure: Option<Error>,
+    literals: RefCell<HashMap<(DataType, Vec<u8>), Var<'a>>>,
+    refusals: RefCell<Vec<Refusal>>,
+    /// The first failure of a workspace query that is not about its one call.
+    failure: OnceCell<Error>,
 }
 
-fn all_of(place: &Place) -> Region {
-    Region::new(0, (place.storage * place.dtype.size()) as u64)
+/// Something that is lacking, and the nodes that need it.
+struct Refusal {
+    lack: String,
+    nodes: Vec<Arc<str>>,
+}
+
+impl Refusal {
+    fn describe(&self) -> String {
+        let named: Vec<_> = self.nodes.iter().take(NAMED_NODES).map(|node| format!("{node:?}")).collect();
+        match self.nodes.len() - named.len() {
+            0 => format!("{} (for {})", self.lack, named.join(", ")),
+            more => format!("{} (for {} and {more} more)", self.lack, named.join(", ")),
+        }
+    }
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(card: &'a Arc<Card>, tuning: BackendOptions, is_training: bool) -> Self {
-        let (places, literals, node, refusals, failure) = Default::default();
-        let code = LoweredProgram::new(ALIGNMENT, WAIT_COST);
+    pub fn new(target: &'a Target, ir: &'a Program) -> Self {
         Self {
-            card,
-            saturates: card.saturates(),
-            is_training,
-            tuning,
-            state: RefCell::new(State { code, places, literals, node, refusals, failure }),
+            target,
+            is_training: ir.backward_end.is_some(),
+            builder: Builder::new(ir, LoweredProgram::new(ALIGNMENT, WAIT_COST), LAUNCH_COST).into(),
+            descs: RefCell::default(),
+            literals: RefCell::default(),
+            refusals: RefCell::default(),
+            failure: OnceCell::new(),
         }
     }
 
-    pub fn work_on(&self, node: &str) {
-        node.clone_into(&mut self.state.borrow_mut().node);
+    /// Notes that the current node needs what Ascend lacks.
+    pub fn refuse(&self, lack: String) {
+        let node = self.builder.borrow().node.name.clone();
+        let mut refusals = self.refusals.borrow_mut();
+        match refusals.iter_mut().find(|refusal| refusal.lack == lack) {
+            Some(refusal) if refusal.nodes.last() == Some(&node) => (),
+            Some(refusal) => refusal.nodes.push(node),
+            None => refusals.push(Refusal { lack, nodes: vec![node] }),
+        }
     }
 
-    pub fn refuse(&self, lack: String) {
-        let State { node, refusals, .. } = &mut *self.state.borrow_mut();
-        let quoted = format!("{node:?}");
-        match refusals.iter_mut().find(|(known, _)| *known == lack) {
-            Some((_, nodes)) => nodes.extend((nodes.last() != Some(&quoted)).then_some(quoted)),
-            None => refusals.push((lack, vec![quoted])),
+    /// Fails with all that was refused, if anything was.
+    pub fn check_support(&self) -> Result<()> {
+        let lacks: Vec<_> = self.refusals.borrow().iter().map(Refusal::describe).collect();
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None if lacks.is_empty() => Ok(()),
+            None => Err(unsupported!("not supported on {}: {}", self.target.name, lacks.join("; "))),
         }
     }
 
     /// The `cubeMathType` of a product or a convolution.
-    pub fn math(&self) -> Result<i8, String> {
-        match (self.tuning.allows_tf32, self.card.chip.multiplies_floats) {
+    pub fn cube_math_type(&self) -> Result<i8, String> {
+        match (self.target.allows_tf32, self.target.arithmetic.multiplies_floats) {
             (true, _) => Ok(ALLOW_DOWN_PRECISION),
             (false, true) => Ok(KEEP_DTYPE),
             (false, false) => Err("multiplying in fp32, unless the tf32 option allows fp16".into()),
         }
     }
 
-    pub fn place(&self, number: usize) -> Place {
-        self.state.borrow().places[number].clone()
+    pub fn desc(&self, var: Var<'_>) -> TensorDesc {
+        self.descs.borrow()[var.id].clone()
     }
 
-    pub fn term(&'a self, place: Place) -> Term<'a> {
-        let places = &mut self.state.borrow_mut().places;
-        places.push(place);
-        Term { out: self, number: places.len() - 1 }
+    pub fn var(&'a self, desc: TensorDesc) -> Var<'a> {
+        let mut descs = self.descs.borrow_mut();
+        descs.push(desc);
+        Var { emitter: self, id: descs.len() - 1 }
     }
 
-    pub fn buffer(&'a self, name: &str, dtype: Element, shape: &[usize], source: BufferSource) -> Term<'a> {
-        let mut state = self.state.borrow_mut();
-        let bytes = shape.iter().fold(dtype.size() as u64, |bytes, &dim| bytes.saturating_mul(dim as u64));
-        let buffer = state.code.add_buffer(name.into(), bytes, source);
-        drop(state);
-        self.term(Place::whole(buffer, dtype, shape))
+    pub fn feature(&'a self, dtype: DataType, shape: &[usize]) -> Var<'a> {
+        let bytes = shape.iter().fold(dtype.bytes(), |bytes, &len| bytes.saturating_mul(len));
+        let buffer = self.builder.borrow_mut().add_feature("", bytes);
+        self.var(TensorDesc::whole(buffer.index(), dtype, shape))
     }
 
-    pub fn feature(&'a self, dtype: Element, shape: &[usize]) -> Term<'a> {
-        let name = self.state.borrow().node.clone();
-        self.buffer(&name, dtype, shape, BufferSource::Arena)
-    }
-
-    pub fn constant(&'a self, tensor: Tensor) -> Term<'a> {
-        let (name, ty) = (format!("{} constant", self.state.borrow().node), tensor.ty().clone());
-        self.buffer(&name, ty.dtype().into(), ty.shape(), BufferSource::Constant(tensor.into()))
+    pub fn constant(&'a self, constant: impl Into<Constant>) -> Var<'a> {
+        let constant = constant.into();
+        let mut builder = self.builder.borrow_mut();
+        let label = builder.label(" constant");
+        let buffer = builder.add_constant(label, constant.clone());
+        self.var(TensorDesc::whole(buffer.index(), constant.ty().dtype().into(), constant.ty().shape()))
     }
 
     /// A constant with no axes.
-    pub fn literal(&'a self, value: impl crate::tensor::Element) -> Term<'a> {
+    pub fn literal(&'a self, value: impl Element) -> Var<'a> {
         let tensor = Tensor::scalar(value);
         let key = (tensor.dtype().into(), tensor.bytes().to_vec());
-        let known = self.state.borrow().literals.get(&key).copied();
-        let number = known.unwrap_or_else(|| self.constant(tensor).number);
-        self.state.borrow_mut().literals.insert(key, number);
-        Term { out: self, number }
+        *self.literals.borrow_mut().entry(key).or_insert_with(|| self.constant(tensor))
     }
 
-    pub fn input(&'a self, name: &str, ty: &TensorType) -> Term<'a> {
-        let input = self.buffer(name, ty.dtype().into(), ty.shape(), BufferSource::Input);
-        let buffer = input.place().buffer;
-        self.state.borrow_mut().code.inputs.push(Port::new(name, ty, buffer));
-        input
+    /// Adds a kernel that shows the host `value`, which is one int64.
+    pub fn report(&self, value: Var<'_>, check: Check) {
+        let (buffer, region) = value.desc().storage();
+        self.add_kernel(Kernel::Report(check), 0, vec![Access::read(buffer, region)]);
     }
 
-    /// Hands the caller the buffer that holds `value`, or else a copy.
-    pub fn output(&'a self, name: &str, ty: &TensorType, value: Term<'a>) {
-        let place = value.place();
-        let is_own =
-            place.is_whole() && *self.state.borrow().code.source(place.buffer) == BufferSource::Arena;
-        let buffer = if is_own { place.buffer } else { value.copied().place().buffer };
-        let code = &mut self.state.borrow_mut().code;
-        code.buffers[buffer.index()].source = BufferSource::Output;
-        code.outputs.push(Port::new(name, ty, buffer));
-    }
-
-    pub fn closure(&self, closure: Closure) -> KernelOp<TargetKernel> {
-        self.state.borrow_mut().code.add_closure(closure)
-    }
-
-    /// Adds a kernel that uses these terms' buffers whole.
-    pub fn add(&self, cost: u64, reads: &[Term<'_>], writes: &[Term<'_>], routine: KernelOp<TargetKernel>) {
-        let reads =
-            reads.iter().map(|read| read.place()).map(|place| Access::read(place.buffer, all_of(&place)));
-        let writes =
-            writes.iter().map(|write| write.place()).map(|place| Access::write(place.buffer, all_of(&place)));
-        self.add_kernel(cost, reads.chain(writes).collect(), routine);
-    }
-
-    /// Adds a call that writes `target`, each of whose elements is a sum of `depth` products.
-    pub fn call(&'a self, call: Call, target: &Place, depth: usize) {
-        let mut reads: Vec<_> =
-            call.places().into_iter().filter(|place| place.buffer != target.buffer).collect();
-        // A piece of state is an input until it is paired, and can be updated in place only if it is read first.
-        reads.sort_by_key(|place| *self.state.borrow().code.source(place.buffer) != BufferSource::Input);
-        let is_in_step = |place: &&Place| {
-            place.buffer != reads[0].buffer || Place { buffer: target.buffer, ..(*place).clone() } == *target
-        };
-        if matches!(call, Call::Add(..) | Call::Adds(..)) && reads.iter().all(is_in_step) {
-            self.state.borrow_mut().code.buffers[target.buffer.index()].allows_in_place = true;
-        }
+    /// Adds a call that writes `out`, each of whose elements is a sum of `depth` products.
+    pub fn call(&self, mut call: Call, out: &TensorDesc, depth: usize) {
         let bytes: usize =
-            call.places().iter().map(|place| place.layout.elements() * place.dtype.size()).sum();
-        let products = (target.layout.elements() as u64).saturating_mul(depth as u64);
+            call.tensors().iter().map(|desc| desc.layout.elements() * desc.dtype.bytes()).sum();
+        let products = (out.layout.elements() as u64).saturating_mul(depth as u64);
+        let cost = bytes as u64 / BYTES_PER_NANOSECOND + products / PRODUCTS_PER_NANOSECOND;
 
-        let mut accesses: Vec<_> =
-            reads.iter().map(|place| Access::read(place.buffer, all_of(place))).collect();
-        accesses.dedup();
-        let workspace = self.workspace(&call).map(|workspace| {
-            accesses.push(workspace);
-            accesses.len() - 1
-        });
-        accesses.push(Access::write(target.buffer, all_of(target)));
-        let buffers: Vec<BufferId> = accesses.iter().map(|access| access.buffer()).collect();
-        let routine = Operation::Operator { call: call.into(), buffers, workspace }.into_op();
-        self.add_kernel(
-            bytes as u64 / BYTES_PER_NANOSECOND + products / PRODUCTS_PER_NANOSECOND,
-            accesses,
-            routine,
-        );
-    }
+        let mut accesses = self.reads(&call, out);
+        let workspace = self.workspace(&call);
+        let workspace_position = workspace.map(|_| accesses.len());
+        accesses.extend(workspace);
+        let (buffer, region) = out.storage();
+        accesses.push(Access::write(buffer, region));
 
-    pub fn finish(&self) -> Result<Lowered> {
-        let state = &mut *self.state.borrow_mut();
-        let describe = |(lack, nodes): &(String, Vec<String>)| {
-            let more = nodes
-                .len()
-                .checked_sub(NAMED_NODES + 1)
-                .map_or(String::new(), |_| format!(" and {} more", nodes.len() - NAMED_NODES));
-            format!("{lack} (for {}{more})", nodes[..nodes.len().min(NAMED_NODES)].join(", "))
-        };
-        match (state.failure.take(), state.refusals.iter().map(describe).collect::<Vec<_>>()) {
-            (Some(failure), _) => Err(failure),
-            (_, lacks) if lacks.is_empty() => {
-                Ok(std::mem::replace(&mut state.code, LoweredProgram::new(ALIGNMENT, 0)))
-            }
-            (_, lacks) => {
-                Err(unsupported!("not supported on {}: {}", self.card.info.name(), lacks.join("; ")))
-            }
+        for desc in call.tensors_mut() {
+            let position = accesses.iter().position(|access| access.buffer().index() == desc.buffer);
+            desc.buffer = position.expect("each tensor's buffer has an access");
         }
+        self.add_kernel(Kernel::Call { call: call.into(), workspace: workspace_position }, cost, accesses);
     }
 
-    /// It is a feature like any other, so the verifier covers it, and calls that follow each other share one.
-    fn workspace(&'a self, call: &Call) -> Option<Access> {
-        let bytes = call.workspace_bytes(self.card).map_err(|error| match error.kind() {
-            crate::ErrorKind::Unsupported => self.refuse(error.to_string()),
-            _ => _ = self.state.borrow_mut().failure.get_or_insert(error),
-        });
-        let name = format!("{} workspace", self.state.borrow().node);
-        let shape = [bytes.ok().filter(|&bytes| bytes > 0)? as usize];
-        let place = self.buffer(&name, ACL_BOOL, &shape, BufferSource::Arena).place();
-        Some(Access::write(place.buffer, all_of(&place)))
+    /// The call's reads. If `out` could overwrite the first of them, the builder is told.
+    fn reads(&self, call: &Call, out: &TensorDesc) -> Vec<Access> {
+        let mut builder = self.builder.borrow_mut();
+        let mut inputs = call.tensors();
+        inputs.retain(|desc| desc.buffer != out.buffer);
+        // A piece of state is an input until it is paired, and can be updated in place only if it is read first.
+        inputs.sort_by_key(|desc| builder.program.buffers[desc.buffer].source != BufferSource::Input);
+        let lines_up_with_out =
+            |desc: &&TensorDesc| TensorDesc { buffer: out.buffer, ..(*desc).clone() } == *out;
+        let mut views_of_first = inputs.iter().filter(|desc| desc.buffer == inputs[0].buffer);
+        if matches!(call, Call::Add(..) | Call::Adds(..)) && views_of_first.all(lines_up_with_out) {
+            builder.allow_in_place(out.storage().0);
+        }
+        let storages = inputs.iter().map(|desc| desc.storage());
+        let mut reads: Vec<_> = storages.map(|(buffer, region)| Access::read(buffer, region)).collect();
+        reads.dedup();
+        reads
     }
 
-    fn add_kernel(&self, cost: u64, accesses: Vec<Access>, routine: KernelOp<TargetKernel>) {
-        let State { code, node, .. } = &mut *self.state.borrow_mut();
-        code.kernels.push(LoweredKernel::new(
-            routine,
-            node[..].into(),
-            cost.saturating_add(LAUNCH_COST),
+    /// A workspace is a feature like any other, so the verifier covers it, and calls that follow each other share one.
+    fn workspace(&self, call: &Call) -> Option<Access> {
+        match (self.target.workspace_bytes)(call) {
+            Ok(0) => (),
+            Ok(bytes) => {
+                let buffer = self.builder.borrow_mut().add_feature(" workspace", bytes as usize);
+                return Some(Access::write(buffer, Region::new(0, bytes)));
+            }
+            Err(error) if error.kind() == ErrorKind::Unsupported => self.refuse(error.to_string()),
+            Err(error) => _ = self.failure.set(error),
+        }
+        None
+    }
+
+    fn add_kernel(&self, kernel: Kernel, cost: u64, accesses: Vec<Access>) {
+        self.builder.borrow_mut().add_kernel(
+            KernelOp::Target(TargetKernel::Acl(kernel.into())),
+            cost,
             accesses,
-        ));
+        );
     }
 }

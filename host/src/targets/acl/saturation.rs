@@ -1,10 +1,9 @@
 //! Some chips have no NaN or infinity: their arithmetic gives 0 and the largest float instead, so a diverging loss can
 //! look sound. There a run fails wherever such a value would arise. On the other chips, nothing here adds a kernel.
+//!
+//! An infinite constant needs no check: it is a mask, for which the largest float does as well.
 
-use super::Term;
-use crate::device::acl::driver::{ACL_FLOAT, ACL_INT32, Call, Place};
-use crate::device::acl::operation::Check;
-use crate::tensor::Tensor;
+use super::{Call, Check, DataType, TensorDesc, Var};
 
 /// The largest fp16, in which the older chips multiply.
 const HALF_LIMIT: f32 = 65504.0;
@@ -12,23 +11,18 @@ const HALF_LIMIT: f32 = 65504.0;
 /// Where a square overflows. A training step that gets here has diverged, and a mean of saturated values is above it.
 const TRAINING_LIMIT: f32 = 1.8e19;
 
-/// An infinite constant needs no check: it is a mask, for which the largest float does as well.
-pub(super) fn holds_nan(constant: &Tensor) -> bool {
-    constant.values::<f32>().is_ok_and(|values| values.iter().any(|value| value.is_nan()))
-}
-
-impl Term<'_> {
+impl Var<'_> {
     /// For values that no arithmetic has made, whose NaN and infinities show only in their bits.
     pub fn checked_bits(self) -> Self {
         let largest = |float: f32| i64::from(float.to_bits().cast_signed());
         self.failing_where(|x| {
-            let bits = x.out.term(Place { dtype: ACL_INT32, ..x.place() });
+            let bits = x.emitter.var(TensorDesc { dtype: DataType::I32, ..x.desc() });
             bits.below(0i64).choose(bits.above(largest(f32::MIN)), bits.above(largest(f32::MAX)))
         })
     }
 
     pub fn checked_output(self) -> Self {
-        if self.out.is_training { self.checked_below(TRAINING_LIMIT) } else { self.checked_finite() }
+        if self.emitter.is_training { self.checked_below(TRAINING_LIMIT) } else { self.checked_finite() }
     }
 
     /// For the result of an operator that may overflow.
@@ -38,7 +32,7 @@ impl Term<'_> {
 
     /// For a product's factor or result. A diverging step overflows here first, and a softmax would hide that.
     pub fn checked_in_product(self) -> Self {
-        match (self.out.is_training, self.out.card.chip.multiplies_floats) {
+        match (self.emitter.is_training, self.emitter.target.arithmetic.multiplies_floats) {
             (false, _) => self,
             (true, true) => self.checked_below(TRAINING_LIMIT),
             (true, false) => self.checked_below(HALF_LIMIT),
@@ -57,7 +51,8 @@ impl Term<'_> {
     /// A negative base has only whole powers.
     pub fn checked_base(self, exponent: Self) -> Self {
         self.failing_where(|base| {
-            let is_fractional = exponent.cast(ACL_INT32).cast(ACL_FLOAT).compare(exponent, Call::NeTensor);
+            let is_fractional =
+                exponent.cast(DataType::I32).cast(DataType::F32).compare(exponent, Call::NeTensor);
             base.below(0f32).and(is_fractional)
         })
     }
@@ -68,8 +63,8 @@ impl Term<'_> {
     }
 
     fn failing_where(self, is_bad: impl FnOnce(Self) -> Self) -> Self {
-        if self.out.saturates && self.dtype() == ACL_FLOAT && self.elements() > 0 {
-            is_bad(self).report_count(Check::Saturation { is_training: self.out.is_training });
+        if self.emitter.target.arithmetic.saturates && self.dtype() == DataType::F32 && self.elements() > 0 {
+            is_bad(self).report_count(Check::Saturation { is_training: self.emitter.is_training });
         }
         self
     }

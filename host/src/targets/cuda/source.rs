@@ -4,14 +4,16 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use anabranch_core::{Access, Region};
+use anabranch_core::Access;
 
-use super::lazy::{Lazy, Place, Term};
+use super::lazy::{BufferView, Expr, LazyTensor};
 use crate::ir::{Binary, Function, Unary, Update, Window, WindowAxis};
 use crate::tensor::{DType, ELEMENT_LIMIT, Layout};
 
+/// The types and functions that every kernel shares, the device's own included.
+pub(crate) const LAUNCH_SOURCE: &str = include_str!("kernels/launch.cu");
+
 const TEMPLATES: &str = concat!(
-    include_str!("kernels/launch.cu"),
     include_str!("kernels/scalar.cu"),
     include_str!("kernels/training.cu"),
     include_str!("kernels/index.cu"),
@@ -19,105 +21,77 @@ const TEMPLATES: &str = concat!(
     include_str!("kernels/window.cu"),
 );
 
-/// A program's kernels. Those that differ only in their buffers are compiled once.
+/// The source of one module, with all of a plan's generated kernels. Those of one definition share an entry point.
 #[derive(Default)]
-pub(super) struct Source {
-    entries: String,
-    numbers: HashMap<String, usize>,
+pub(crate) struct ModuleSource<'a> {
+    entry_points: String,
+    numbers: HashMap<&'a str, usize>,
 }
 
-impl Source {
-    /// Adds a kernel that calls `template` on the tensors. Returns its name, and what it is to be passed.
-    pub fn add(&mut self, template: &str, inputs: &[&Lazy<'_>], output: &Place) -> (String, Vec<Access>) {
-        let (mut entry, mut tensors) = (Entry::default(), String::new());
-        for input in inputs {
-            let (value, ty) = (entry.term(&input.term), type_name(input.dtype));
-            let index = if input.elements() > ELEMENT_LIMIT { "LongIndex" } else { "Index" };
-            _ = writeln!(tensors, "        [=]({index} i) -> {ty} {{ return {value}; }},");
-        }
-        let (element, ty) = (entry.element(output, true), type_name(output.dtype));
-        let text = format!(
-            "({}Site site) {{\n    {template}(\n{tensors}        [=](Index i) -> {ty}& {{ return {element}; }}, site);\n}}\n",
-            entry.parameters
-        );
+impl<'a> ModuleSource<'a> {
+    /// Returns the name of the entry point.
+    pub fn add(&mut self, definition: &'a str) -> String {
         let next = self.numbers.len();
-        let number = *self.numbers.entry(text).or_insert_with_key(|text| {
-            _ = write!(
-                self.entries,
-                "\nextern \"C\" __global__ void __launch_bounds__(BLOCK) kernel_{next}{text}"
-            );
-            next
-        });
-        (format!("kernel_{number}"), entry.accesses)
+        let number = *self.numbers.entry(definition).or_insert(next);
+        let name = format!("kernel_{number}");
+        if number == next {
+            const PREFIX: &str = "extern \"C\" __global__ void __launch_bounds__(BLOCK)";
+            _ = write!(self.entry_points, "\n{PREFIX} {name}{definition}");
+        }
+        name
     }
 
     pub fn text(&self) -> String {
-        [TEMPLATES, &self.entries].concat()
+        [LAUNCH_SOURCE, TEMPLATES, &self.entry_points].concat()
     }
 }
 
+/// The definition of a kernel that calls `template` on the tensors, and the access behind each of its pointers.
+pub(super) fn entry_point(template: &str, inputs: &[&LazyTensor], out: &BufferView) -> (String, Vec<Access>) {
+    let mut pointers = Pointers::default();
+    let mut lambdas = String::new();
+    for input in inputs {
+        let (value, ty) = (pointers.expression(&input.expr), type_name(input.dtype));
+        let index = if input.elements() > ELEMENT_LIMIT { "LongIndex" } else { "Index" };
+        _ = writeln!(lambdas, "        [=]({index} i) -> {ty} {{ return {value}; }},");
+    }
+    let (element, ty) = (pointers.element(out, true), type_name(out.dtype));
+    _ = write!(lambdas, "        [=](Index i) -> {ty}& {{ return {element}; }}");
+    let Pointers { parameters, accesses } = pointers;
+    (format!("({parameters}Site site) {{\n    {template}(\n{lambdas}, site);\n}}\n"), accesses)
+}
+
+/// An entry point's pointers, one for each view that it uses.
 #[derive(Default)]
-struct Entry {
+struct Pointers {
     parameters: String,
     accesses: Vec<Access>,
 }
 
-impl Entry {
-    fn element(&mut self, place: &Place, is_write: bool) -> String {
+impl Pointers {
+    /// Adds a pointer, and returns the C++ for the view's element `i`.
+    fn element(&mut self, view: &BufferView, is_write: bool) -> String {
         let pointer = format!("p{}", self.accesses.len());
-        _ = write!(
-            self.parameters,
-            "{}{}* {pointer}, ",
-            if is_write { "" } else { "const " },
-            type_name(place.dtype)
-        );
-        self.accesses.push(if is_write { place.write() } else { place.read() });
-        format!("{pointer}[Index({})]", position(&place.layout.rebased(place.layout.extent().start)))
+        let qualifier = if is_write { "" } else { "const " };
+        _ = write!(self.parameters, "{qualifier}{}* {pointer}, ", type_name(view.dtype));
+        self.accesses.push(if is_write { view.write() } else { view.read() });
+        format!("{pointer}[Index({})]", position(&view.layout.rebased(view.layout.extent().start)))
     }
 
-    fn term(&mut self, term: &Term) -> String {
-        match term {
-            Term::Load(place) => self.element(place, false),
-            Term::Literal(DType::F32, bits) => format!("__uint_as_float({bits:#x}u)"),
-            Term::Literal(dtype, bits) => format!("static_cast<{}>({bits:#x}ull)", type_name(*dtype)),
-            Term::Apply(function, terms) => {
-                let (name, constants) = function_name(*function, terms.len());
-                let constants: Vec<_> = constants.into_iter().map(Term::float).collect();
+    fn expression(&mut self, expr: &Expr) -> String {
+        match expr {
+            Expr::Load(view) => self.element(view, false),
+            Expr::Literal(DType::F32, bits) => format!("__uint_as_float({bits:#x}u)"),
+            Expr::Literal(dtype, bits) => format!("static_cast<{}>({bits:#x}ull)", type_name(*dtype)),
+            Expr::Apply(function, operands) => {
+                let (name, constants) = function_name(*function, operands.len());
+                let constants: Vec<_> = constants.into_iter().map(Expr::float).collect();
                 let mut arguments: Vec<_> =
-                    terms.iter().chain(&constants).map(|term| self.term(term)).collect();
+                    operands.iter().chain(&constants).map(|operand| self.expression(operand)).collect();
                 arguments.extend(divides(*function).then(|| "site".to_owned()));
                 format!("{name}({})", arguments.join(", "))
             }
         }
-    }
-}
-
-impl Place {
-    /// From its first byte to its last.
-    pub fn read(&self) -> Access {
-        Access::read(self.buffer, self.span())
-    }
-
-    /// The same, but a slice of a concatenation claims only its own rows, so that others can be written beside it.
-    pub fn write(&self) -> Access {
-        let (span, size) = (self.span(), self.dtype.bytes() as u64);
-        Access::write(
-            self.buffer,
-            match self.layout.runs()[..] {
-                [(len, 1), (count, stride)] => {
-                    Region::strided(span.start(), len as u64 * size, stride as u64 * size, count as u64)
-                }
-                [(count, stride @ 2..)] => {
-                    Region::strided(span.start(), size, stride as u64 * size, count as u64)
-                }
-                _ => span,
-            },
-        )
-    }
-
-    fn span(&self) -> Region {
-        let (extent, size) = (self.layout.extent(), self.dtype.bytes() as u64);
-        Region::new(extent.start as u64 * size, extent.len() as u64 * size)
     }
 }
 
@@ -155,18 +129,18 @@ pub(super) fn window_type(window: &Window) -> String {
     })
 }
 
-/// Whether it fails for an integer zero.
+/// Whether the function fails for an integer divisor of zero.
 pub(super) fn divides(function: Function) -> bool {
     matches!(function, Function::Binary(Binary::Div | Binary::Remainder | Binary::Modulo))
 }
 
-/// With the constants that follow its operands.
+/// The function's name in `kernels/`, and the constants that follow its operands.
 fn function_name(function: Function, operands: usize) -> (String, Vec<f32>) {
     let (name, constants) = match function {
         Function::Cast(dtype) => return (format!("cast<{}>", type_name(dtype)), Vec::new()),
         Function::UnaryGrad(unary) => {
             let (name, constants) = unary_name(unary);
-            return (format!("chain_{name}"), constants);
+            return (format!("grad_{name}"), constants);
         }
         Function::Unary(unary) => unary_name(unary),
         Function::Binary(binary) => (binary_name(binary), Vec::new()),

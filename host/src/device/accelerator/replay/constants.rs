@@ -1,46 +1,26 @@
-//! One copy on the device of each weight that plans share.
+//! One copy on the device of each constant, however many plans and forks use it.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use crate::compile::CompiledPlan;
+use super::WeakCache;
 use crate::device::accelerator::Allocation;
 use crate::device::accelerator::transfer::Transfers;
 use crate::error::Result;
-use crate::lower::BufferSource;
-use crate::sync::{Mutex, lock};
+use crate::ir::Constant;
 
-pub(super) struct Constant {
-    pub memory: Allocation,
-}
-
+/// By the id of the constant that holds the elements, so that a weight and its reshapes are one.
 #[derive(Default)]
-pub(in crate::device::accelerator) struct Constants(Mutex<HashMap<u64, Weak<Constant>>>);
+pub(in crate::device::accelerator) struct Constants(WeakCache<u64, Allocation>);
 
 impl Constants {
-    /// For each buffer, its constant if it has one.
-    pub(super) fn upload(
-        &self,
-        plan: &CompiledPlan,
-        transfers: &Transfers,
-    ) -> Result<Vec<Option<Arc<Constant>>>> {
-        let mut known = lock(&self.0);
-        known.retain(|_, constant| constant.strong_count() > 0);
-        let upload = |(_, source): (_, &BufferSource)| {
-            let BufferSource::Constant(constant) = source else { return Ok(None) };
-            let entry = known.entry(constant.id()).or_default();
-            if let Some(constant) = entry.upgrade() {
-                return Ok(Some(constant));
-            }
+    /// The device's copy of `constant`. Its values are read only if there is none yet.
+    pub(super) fn upload(&self, constant: &Constant, transfers: &Transfers) -> Result<Arc<Allocation>> {
+        self.0.get_or_make(constant.id(), || {
             let values = constant.values();
-            let bytes = values.bytes();
-            let memory = Allocation::new(&transfers.runtime, bytes.len())?;
+            let memory = Allocation::new(&transfers.runtime, values.bytes().len())?;
             // SAFETY: the memory is new, and of this size.
-            unsafe { transfers.upload(bytes, memory.address) }?;
-            let constant = Arc::new(Constant { memory });
-            *entry = Arc::downgrade(&constant);
-            Ok(Some(constant))
-        };
-        plan.buffers().map(upload).collect()
+            unsafe { transfers.upload(values.bytes(), memory.address) }?;
+            Ok(memory)
+        })
     }
 }

@@ -7,12 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use anabranch_core::{Access, Action, BufferId, KernelId, Names, StreamId};
 
 use super::Native;
-use super::constants::Constant;
 use super::packing::{Packing, rows_of};
 use crate::compile::LinkedPlan;
 use crate::device::accelerator::eager::EagerStream;
 use crate::device::accelerator::external::launch_in_context;
-use crate::device::accelerator::{Accelerator, ExternalKernel, Pinned, Runtime, Stream};
+use crate::device::accelerator::{Accelerator, Allocation, ExternalKernel, Pinned, Runtime, Stream};
 use crate::device::backend::BackendOptions;
 use crate::device::host::POISON;
 use crate::device::threads::KernelLauncher;
@@ -35,7 +34,7 @@ pub(in crate::device) struct Engine {
     packings: HashMap<KernelId, Packing>,
     /// The kernels after which their stream launches another at once.
     followed: HashSet<KernelId>,
-    _constants: Vec<Option<Arc<Constant>>>,
+    _constants: Vec<Arc<Allocation>>,
 }
 
 struct PlanStream {
@@ -73,11 +72,17 @@ impl Engine {
         }
         let streams =
             queues.into_iter().map(|queue| PlanStream { queue, staging: Mutex::default() }).collect();
-        let constants = device.constants.upload(&code, &device.transfers)?;
-        let addresses =
-            constants.iter().map(|constant| constant.as_ref().map_or(0, |own| own.memory.address));
+        let mut addresses = vec![0; code.buffers().len()];
+        let mut constants = Vec::new();
+        for (buffer, source) in code.buffers() {
+            if let BufferSource::Constant(constant) = source {
+                let memory = device.constants.upload(constant, &device.transfers)?;
+                addresses[buffer.index()] = memory.address;
+                constants.push(memory);
+            }
+        }
         Ok(Self {
-            addresses: addresses.map(AtomicU64::new).collect(),
+            addresses: addresses.into_iter().map(AtomicU64::new).collect(),
             native: device.vendor.load(&code, tuning)?,
             padded: device.profile.padded,
             status: Status::default(),

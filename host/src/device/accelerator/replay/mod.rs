@@ -8,6 +8,7 @@ mod native;
 mod packing;
 mod ports;
 mod ring;
+mod weak_cache;
 
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ use graphs::Graphs;
 pub(in crate::device) use native::{Captured, Native, Recorder, RingNeeds};
 use ports::HostPorts;
 pub(in crate::device) use ring::Ring;
+pub(in crate::device) use weak_cache::WeakCache;
 
 use super::Accelerator;
 use crate::compile::LinkedPlan;

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::Call;
+use super::operators;
 use super::table::*;
 
 pub(super) trait Spelt {
@@ -148,5 +148,5 @@ fn descriptors_and_operator_names_match_huaweis_plugin() {
     let names: std::collections::HashSet<_> = plugin.split(|&byte| byte == 0).collect();
     let is_known = |name: &&&str| names.contains(format!("{name}GetWorkspaceSize").as_bytes());
     // PyTorch needs the indices too, and so pools with another.
-    assert_eq!(Call::NAMES.iter().filter(|name| !is_known(name)).collect::<Vec<_>>(), [&"aclnnMaxPool"]);
+    assert_eq!(operators::NAMES.iter().filter(|name| !is_known(name)).collect::<Vec<_>>(), [&"aclnnMaxPool"]);
 }

@@ -1,82 +1,43 @@
-//! Operators' arguments as plain data, and the descriptors that stand for them during a call.
+//! The descriptors that stand for an operator's arguments during a call.
 
 use std::ffi::c_void;
 use std::ptr::null;
-
-use anabranch_core::BufferId;
 
 use super::table::*;
 use crate::device::accelerator::from_raw;
 use crate::device::backend::Raw;
 use crate::error::{Result, failure};
-use crate::tensor::{DType, Layout};
+use crate::targets::acl::{DataType, Format, IntArray, NoTensor, Scalar, TensorDesc};
+use crate::tensor::Layout;
 
-impl aclDataType {
-    pub fn size(self) -> usize {
-        self.dtype().map_or(size_of::<f64>(), DType::bytes)
-    }
-
-    pub fn dtype(self) -> Option<DType> {
-        [DType::F32, DType::I64, DType::I32, DType::Bool].into_iter().find(|&dtype| self == dtype.into())
-    }
-}
-
-impl From<DType> for aclDataType {
-    fn from(dtype: DType) -> Self {
+impl From<DataType> for aclDataType {
+    fn from(dtype: DataType) -> Self {
         match dtype {
-            DType::F32 => ACL_FLOAT,
-            DType::I64 => ACL_INT64,
-            DType::I32 => ACL_INT32,
-            DType::Bool => ACL_BOOL,
+            DataType::F32 => ACL_FLOAT,
+            DataType::F64 => ACL_DOUBLE,
+            DataType::I32 => ACL_INT32,
+            DataType::I64 => ACL_INT64,
+            DataType::Bool => ACL_BOOL,
         }
     }
 }
 
-/// Some of a buffer's elements. No stride is negative.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Place {
-    pub buffer: BufferId,
-    /// How many elements the buffer has.
-    pub storage: usize,
-    pub dtype: aclDataType,
-    pub layout: Layout,
-    pub format: aclFormat,
-}
-
-impl Place {
-    pub fn whole(buffer: BufferId, dtype: aclDataType, shape: &[usize]) -> Self {
-        let layout = Layout::dense(shape);
-        Self { buffer, storage: layout.elements(), dtype, layout, format: ACL_FORMAT_ND }
-    }
-
-    /// Whether it is all of the buffer, in row-major order.
-    pub fn is_whole(&self) -> bool {
-        self.layout.is_dense() && self.layout.elements() == self.storage
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Scalar {
-    Float(f32),
-    Integer(i64),
-}
-
 /// The descriptors of one call.
-pub(super) struct Described<'a> {
+pub(super) struct CallDescriptors<'a> {
     functions: &'a Descriptors,
-    address_of: &'a dyn Fn(BufferId) -> Raw,
+    address_of: &'a dyn Fn(usize) -> Raw,
     tensors: Vec<*const aclTensor>,
     scalars: Vec<*const aclScalar>,
     lists: Vec<*const aclIntArray>,
 }
 
-impl<'a> Described<'a> {
-    pub fn new(functions: &'a Descriptors, address_of: &'a dyn Fn(BufferId) -> Raw) -> Self {
+impl<'a> CallDescriptors<'a> {
+    pub fn new(functions: &'a Descriptors, address_of: &'a dyn Fn(usize) -> Raw) -> Self {
         Self { functions, address_of, tensors: Vec::new(), scalars: Vec::new(), lists: Vec::new() }
     }
 }
 
-impl Drop for Described<'_> {
+impl Drop for CallDescriptors<'_> {
     fn drop(&mut self) {
         // SAFETY: this is their last use.
         unsafe {
@@ -88,9 +49,10 @@ impl Drop for Described<'_> {
 }
 
 fn keep<T>(kept: &mut Vec<*const T>, made: *mut T) -> Result<*const T> {
-    (!made.is_null())
-        .then(|| kept.push(made))
-        .ok_or_else(|| failure!(Device, "CANN could not make a descriptor"))?;
+    if made.is_null() {
+        return Err(failure!(Device, "CANN could not make a descriptor"));
+    }
+    kept.push(made);
     Ok(made)
 }
 
@@ -98,97 +60,96 @@ pub(super) trait Argument {
     /// What the operator is passed.
     type Passed;
 
-    fn pass(&self, described: &mut Described<'_>) -> Result<Self::Passed>;
-
-    fn place(&self) -> Option<&Place> {
-        None
-    }
+    fn pass(&self, descriptors: &mut CallDescriptors<'_>) -> Result<Self::Passed>;
 }
 
-impl Argument for Place {
+impl Argument for TensorDesc {
     type Passed = *const aclTensor;
 
-    fn pass(&self, described: &mut Described<'_>) -> Result<Self::Passed> {
+    fn pass(&self, descriptors: &mut CallDescriptors<'_>) -> Result<Self::Passed> {
         // Not every operator takes a tensor with no axes.
         let Layout { offset, shape, strides } =
             if self.layout.shape.is_empty() { self.layout.broadcast(&[1]) } else { self.layout.clone() };
         let strides = if self.layout.is_dense() { Layout::dense(&shape).strides } else { strides };
         let (dims, strides): (Vec<_>, Vec<_>) =
             shape.iter().zip(strides).map(|(&dim, stride)| (dim as i64, stride as i64)).unzip();
-        let storage = if self.is_whole() { dims.clone() } else { vec![self.storage as i64] };
-        let (start, create) =
-            (from_raw((described.address_of)(self.buffer)), described.functions.aclCreateTensor);
+        let storage = if self.is_whole() { dims.clone() } else { vec![self.storage_len as i64] };
+        let format = match self.format {
+            Format::Nd => ACL_FORMAT_ND,
+            Format::Nchw => ACL_FORMAT_NCHW,
+        };
+        let start = from_raw((descriptors.address_of)(self.buffer));
         let (rank, storage_rank) = (dims.len() as u64, storage.len() as u64);
         // SAFETY: the lists have these lengths, and are copied.
         let tensor = unsafe {
-            create(
+            (descriptors.functions.aclCreateTensor)(
                 dims.as_ptr(),
                 rank,
-                self.dtype,
+                self.dtype.into(),
                 strides.as_ptr(),
                 offset as i64,
-                self.format,
+                format,
                 storage.as_ptr(),
                 storage_rank,
                 start,
             )
         };
-        keep(&mut described.tensors, tensor)
-    }
-
-    fn place(&self) -> Option<&Place> {
-        Some(self)
+        keep(&mut descriptors.tensors, tensor)
     }
 }
 
-impl Argument for Option<Place> {
+impl Argument for Option<TensorDesc> {
     type Passed = *const aclTensor;
 
-    fn pass(&self, described: &mut Described<'_>) -> Result<Self::Passed> {
-        self.as_ref().map_or(Ok(null()), |place| place.pass(described))
-    }
-
-    fn place(&self) -> Option<&Place> {
-        self.as_ref()
+    fn pass(&self, descriptors: &mut CallDescriptors<'_>) -> Result<Self::Passed> {
+        self.as_ref().map_or(Ok(null()), |desc| desc.pass(descriptors))
     }
 }
 
 impl Argument for Scalar {
     type Passed = *const aclScalar;
 
-    fn pass(&self, described: &mut Described<'_>) -> Result<Self::Passed> {
+    fn pass(&self, descriptors: &mut CallDescriptors<'_>) -> Result<Self::Passed> {
         let (value, dtype) = match self {
             Self::Float(value) => (std::ptr::from_ref(value).cast::<c_void>(), ACL_FLOAT),
             Self::Integer(value) => (std::ptr::from_ref(value).cast(), ACL_INT64),
         };
         // SAFETY: the value has that type, and is only copied.
-        keep(&mut described.scalars, unsafe {
-            (described.functions.aclCreateScalar)(value.cast_mut(), dtype)
+        keep(&mut descriptors.scalars, unsafe {
+            (descriptors.functions.aclCreateScalar)(value.cast_mut(), dtype)
         })
     }
 }
 
-impl Argument for Vec<i64> {
+impl Argument for IntArray {
     type Passed = *const aclIntArray;
 
-    fn pass(&self, described: &mut Described<'_>) -> Result<Self::Passed> {
+    fn pass(&self, descriptors: &mut CallDescriptors<'_>) -> Result<Self::Passed> {
         // SAFETY: the list has this length, and is copied.
-        keep(&mut described.lists, unsafe {
-            (described.functions.aclCreateIntArray)(self.as_ptr(), self.len() as u64)
+        keep(&mut descriptors.lists, unsafe {
+            (descriptors.functions.aclCreateIntArray)(self.as_ptr(), self.len() as u64)
         })
     }
 }
 
-macro_rules! passed_as_they_are {
-    ($($type:ty),*) => {$(
-        impl Argument for $type {
-            type Passed = Self;
+impl Argument for NoTensor {
+    type Passed = *const aclTensor;
 
-            fn pass(&self, _: &mut Described<'_>) -> Result<Self> {
-                Ok(*self)
+    fn pass(&self, _: &mut CallDescriptors<'_>) -> Result<Self::Passed> {
+        Ok(null())
+    }
+}
+
+macro_rules! passed_by_value {
+    ($($type:ty => $passed:ty),*) => {$(
+        impl Argument for $type {
+            type Passed = $passed;
+
+            fn pass(&self, _: &mut CallDescriptors<'_>) -> Result<$passed> {
+                Ok((*self).into())
             }
         }
     )*};
 }
 
-passed_as_they_are!(i64, i8, bool, f64, aclDataType);
+passed_by_value!(i64 => i64, i8 => i8, bool => bool, f64 => f64, DataType => aclDataType);

@@ -11,6 +11,7 @@ use super::table::*;
 use crate::error::Result;
 use crate::heap::Heap;
 use crate::sync::unpoisoned;
+use crate::targets::acl::Arithmetic;
 
 static INFO: Mutex<InfoCache<Heap>> = Mutex::new(InfoCache::new());
 
@@ -46,14 +47,15 @@ impl Card {
         numbers.map_while(|number| number.parse::<u32>().ok()).ge([8, 5])
     }
 
-    /// Whether arithmetic gives 0 for NaN and the largest float for infinity. Another library may have asked for that.
-    pub fn saturates(&self) -> bool {
+    /// How it computes now. Another library may have asked a newer chip to saturate.
+    pub fn arithmetic(&self) -> Arithmetic {
+        let own = self.chip.arithmetic;
         let mut mode = ACL_RT_OVERFLOW_MODE_INFNAN;
-        if let Some(overflow) = self.context.api.overflow.as_ref().filter(|_| !self.chip.saturates) {
+        if let Some(overflow) = self.context.api.overflow.as_ref().filter(|_| !own.saturates) {
             // SAFETY: the pointer is to a local. A chip that has no modes fails, and leaves it.
             _ = unsafe { acl!(self.context, overflow => aclrtGetDeviceSatMode(&mut mode)) };
         }
-        self.chip.saturates || mode == ACL_RT_OVERFLOW_MODE_SATURATION
+        Arithmetic { saturates: own.saturates || mode == ACL_RT_OVERFLOW_MODE_SATURATION, ..own }
     }
 
     /// How many streams and events are left. A partition of a card has only a share of the chip's.

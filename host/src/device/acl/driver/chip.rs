@@ -1,5 +1,7 @@
 //! What each family of chips can do.
 
+use crate::targets::acl::Arithmetic;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Chip {
     /// Per device, for a driver that cannot be asked.
@@ -8,27 +10,18 @@ pub(crate) struct Chip {
     /// Whether it captures, and runs a model without blocking.
     pub captures: bool,
     pub switches: bool,
-    /// Whether its matrix units take fp32.
-    pub multiplies_floats: bool,
-    /// Whether its arithmetic always gives 0 for NaN, and the largest float for infinity.
-    pub saturates: bool,
-    /// Whether a cast between float and int64 is exact beyond the range of int32.
-    pub casts_int64: bool,
+    pub arithmetic: Arithmetic,
 }
 
-const A2: Chip = Chip {
-    streams: 1984,
-    events: 65536,
-    captures: true,
-    switches: true,
-    multiplies_floats: true,
-    saturates: false,
-    casts_int64: true,
-};
+const IEEE: Arithmetic = Arithmetic { multiplies_floats: true, saturates: false, casts_int64: true };
+const SATURATING: Arithmetic = Arithmetic { multiplies_floats: false, saturates: true, ..IEEE };
+
+const A2: Chip = Chip { streams: 1984, events: 65536, captures: true, switches: true, arithmetic: IEEE };
 const A3: Chip = Chip { switches: false, ..A2 };
-const OLDER: Chip = Chip { multiplies_floats: false, saturates: true, ..A2 };
+const OLDER: Chip = Chip { arithmetic: SATURATING, ..A2 };
 const FIRST_910: Chip = Chip { streams: 2048, events: 65535, captures: false, ..OLDER };
-const INFERENCE_310P: Chip = Chip { streams: 1024, events: 1023, casts_int64: false, ..OLDER };
+const INFERENCE_310P: Chip =
+    Chip { streams: 1024, events: 1023, arithmetic: Arithmetic { casts_int64: false, ..SATURATING }, ..A2 };
 const EDGE_310B: Chip = Chip { streams: 512, captures: false, ..OLDER };
 
 impl Chip {

@@ -5,16 +5,17 @@ use std::ffi::CString;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::Card;
 use super::api::owned;
 use super::context::acl;
 use super::table::*;
-use super::{Card, padded};
 use crate::device::accelerator::{Runtime, from_raw};
 use crate::device::backend::Raw;
 use crate::error::{Context, Error, Result, failure, invalid, unsupported};
 use crate::signal::poll_until;
 use crate::sync::{Mutex, lock};
-use crate::tensor::TensorType;
+use crate::targets::acl::{DataType, padded};
+use crate::tensor::{DType, TensorType};
 
 pub(crate) struct Port {
     pub name: String,
@@ -60,7 +61,8 @@ struct Side {
 }
 
 fn port_type(dtype: aclDataType, dims: &[i64], bytes: usize) -> Result<TensorType> {
-    let dtype = dtype.dtype().ok_or_else(|| {
+    let known = [DType::F32, DType::I64, DType::I32, DType::Bool];
+    let dtype = known.into_iter().find(|&own| dtype == DataType::from(own).into()).ok_or_else(|| {
         unsupported!("its type is number {} of ACL's, and not float32, int64, int32 or bool", dtype.0)
     })?;
     let shape: Result<Vec<_>, _> = dims.iter().map(|&dim| usize::try_from(dim)).collect();

@@ -5,16 +5,16 @@ use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use anabranch_core::BufferId;
-
+use super::Card;
 use super::api::NEEDS_KERNELS;
-use super::arguments::Described;
+use super::arguments::CallDescriptors;
+use super::operators::first_phase;
 use super::table::*;
-use super::{ALIGNMENT, Call, Card, padded};
 use crate::device::accelerator::{Allocation, Runtime, Stream, from_raw};
 use crate::device::backend::Raw;
 use crate::device::library::Symbol;
 use crate::error::{Result, failure, unsupported};
+use crate::targets::acl::{ALIGNMENT, Call, padded};
 
 /// The first phase never looks at memory, so sizes are asked for before there is an arena.
 const NOWHERE: Raw = 1 << 40;
@@ -43,35 +43,35 @@ fn symbol(card: &Card, name: &str) -> Result<Symbol> {
     card.context.api.libraries.symbol(name).map_err(|cause| failure!(Device, "{cause}{NEEDS_KERNELS}"))
 }
 
-impl Call {
+impl Card {
     /// This also has the driver check the arguments. An operator that it refuses is unsupported.
-    pub fn workspace_bytes(&self, card: &Arc<Card>) -> Result<u64> {
-        if !card.destroys_any_executor() {
-            return self.rehearse(card);
+    pub fn workspace_bytes(self: &Arc<Self>, call: &Call) -> Result<u64> {
+        if !self.destroys_any_executor() {
+            return self.workspace_bytes_by_running(call);
         }
         // Operators compare addresses, so each buffer has its own.
-        let places = self.places();
+        let tensors = call.tensors();
         let address_of =
-            |buffer| NOWHERE * (1 + places.iter().take_while(|place| place.buffer != buffer).count() as u64);
-        self.with_executor(card, &address_of, |executor| Ok(executor.workspace_bytes))
+            |buffer| NOWHERE * (1 + tensors.iter().take_while(|desc| desc.buffer != buffer).count() as u64);
+        self.with_executor(call, &address_of, |executor| Ok(executor.workspace_bytes))
     }
 
     /// # Safety
     ///
     /// The stream is the card's. Each buffer's padded storage, and the workspace, are [lent](Stream#lending-memory).
-    pub unsafe fn queue(
+    pub unsafe fn queue_call(
         &self,
-        card: &Card,
+        call: &Call,
         stream: &Stream,
-        address_of: &dyn Fn(BufferId) -> Raw,
+        address_of: &dyn Fn(usize) -> Raw,
         workspace: Workspace,
     ) -> Result<()> {
-        self.with_executor(card, address_of, |executor| {
+        self.with_executor(call, address_of, |executor| {
             if executor.workspace_bytes > workspace.bytes {
                 return Err(failure!(
                     Device,
                     "{} asks for a workspace of {} bytes, having asked for {}",
-                    self.name(),
+                    call.name(),
                     executor.workspace_bytes,
                     workspace.bytes
                 ));
@@ -83,21 +83,21 @@ impl Call {
 
     /// Runs the operator on zeros and gives the size of its workspace. That is the one sure way to be rid of an
     /// executor before release 8.5.
-    fn rehearse(&self, card: &Arc<Card>) -> Result<u64> {
-        let runtime = Arc::clone(card) as Arc<dyn Runtime>;
+    fn workspace_bytes_by_running(self: &Arc<Self>, call: &Call) -> Result<u64> {
+        let runtime = Arc::clone(self) as Arc<dyn Runtime>;
         let (mut offsets, mut bytes) = (HashMap::new(), 0);
-        for place in self.places() {
-            offsets.entry(place.buffer).or_insert_with(|| {
+        for desc in call.tensors() {
+            offsets.entry(desc.buffer).or_insert_with(|| {
                 let start = bytes;
-                bytes += padded((place.storage * place.dtype.size()) as u64).next_multiple_of(ALIGNMENT);
+                bytes += padded(desc.storage_bytes()).next_multiple_of(ALIGNMENT);
                 start
             });
         }
         let (operands, stream) = (Allocation::new(&runtime, bytes as usize)?, Stream::new(&runtime)?);
-        self.with_executor(card, &|buffer| operands.address + offsets[&buffer], |executor| {
+        self.with_executor(call, &|buffer| operands.address + offsets[&buffer], |executor| {
             let workspace_bytes = executor.workspace_bytes;
             let workspace = Allocation::new(&runtime, workspace_bytes as usize)?;
-            // SAFETY: the memory is this call's own, and is kept until the stream has settled.
+            // SAFETY: the memory is this call's own, and is kept until the stream is idle.
             stream.sync_then(unsafe {
                 stream
                     .fill(operands.address, 0, bytes as usize)
@@ -110,19 +110,19 @@ impl Call {
     /// Calls the first phase, and hands over its executor while the descriptors last and the context is current.
     fn with_executor<T>(
         &self,
-        card: &Card,
-        address_of: &dyn Fn(BufferId) -> Raw,
+        call: &Call,
+        address_of: &dyn Fn(usize) -> Raw,
         then: impl FnOnce(Executor<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (descriptors, functions) = card.context.api.operators.as_ref().map_err(Clone::clone)?;
-        let name = format!("{}GetWorkspaceSize", self.name());
-        let first_phase = symbol(card, &name)?;
-        card.context.bound(|| {
-            let mut described = Described::new(descriptors, address_of);
+        let (constructors, functions) = self.context.api.operators.as_ref().map_err(Clone::clone)?;
+        let name = format!("{}GetWorkspaceSize", call.name());
+        let entry_point = symbol(self, &name)?;
+        self.context.bound(|| {
+            let mut descriptors = CallDescriptors::new(constructors, address_of);
             // SAFETY: the symbol has this operator's name, and `then` cannot keep the executor.
-            let (status, workspace_bytes, raw) = unsafe { self.first_phase(first_phase, &mut described) }?;
-            match card.context.check(&name, status) {
-                Ok(()) => then(Executor { raw, workspace_bytes, name: self.name(), card, functions }),
+            let (status, workspace_bytes, raw) = unsafe { first_phase(call, entry_point, &mut descriptors) }?;
+            match self.context.check(&name, status) {
+                Ok(()) => then(Executor { raw, workspace_bytes, name: call.name(), card: self, functions }),
                 Err(cause) if REFUSALS.contains(&status) => Err(unsupported!("{cause}")),
                 Err(cause) => Err(cause),
             }
@@ -133,7 +133,7 @@ impl Call {
 impl Executor<'_> {
     /// # Safety
     ///
-    /// As for [`Call::queue`].
+    /// As for [`Card::queue_call`].
     unsafe fn queue(self, stream: &Stream, workspace: Raw) -> Result<()> {
         let second_phase = symbol(self.card, self.name)?;
         // The second phase consumes it, even in failing.

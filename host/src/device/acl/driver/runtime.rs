@@ -5,13 +5,14 @@ use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::time::Duration;
 
+use super::Card;
 use super::context::acl;
 use super::table::*;
-use super::{ALIGNMENT, Card};
 use crate::device::StreamFlags;
 use crate::device::accelerator::{Rows, Runtime, from_raw, to_raw};
 use crate::device::backend::Raw;
 use crate::error::{Result, ensure};
+use crate::targets::acl::ALIGNMENT;
 
 /// How long a callback's thread sleeps before it looks whether the stream has failed, which would strand it.
 const REPORT_MILLISECONDS: i32 = 100;

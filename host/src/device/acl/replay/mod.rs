@@ -8,14 +8,13 @@ mod switched;
 
 use std::sync::Arc;
 
-use anabranch_core::{BufferId, KernelId, StreamId};
+use anabranch_core::{KernelId, StreamId};
 use chunks::Chunked;
 use replayed::Replayed;
 use reports::Reports;
 use switched::Switched;
 
 use super::driver::{Card, Workspace};
-use super::operation::Operation;
 use crate::compile::CompiledPlan;
 use crate::device::LoopForm;
 use crate::device::accelerator::{Captured, Engine, Feed, Native, RingNeeds, Stream};
@@ -44,17 +43,21 @@ impl Native for Kernels {
     unsafe fn issue(&self, engine: &Engine, target: &Stream, _: StreamId, kernel: KernelId) -> Result<()> {
         let (accesses, addresses) = (engine.accesses(kernel), engine.addresses(kernel));
         match Kernel::of(engine.code.op(kernel)).expect("the kernel was lowered for this device") {
-            Operation::Operator { call, buffers, workspace } => {
-                let address_of = |buffer: BufferId| {
-                    addresses[buffers.iter().position(|&own| own == buffer).expect("it was declared")]
-                };
+            Kernel::Call { call, workspace } => {
                 let (address, bytes) =
                     workspace.map_or((0, 0), |at| (addresses[at], accesses[at].region().bytes()));
                 // SAFETY: the caller lends the kernel's buffers, the workspace among them.
-                unsafe { call.queue(&self.card, target, &address_of, Workspace { address, bytes }) }
+                unsafe {
+                    self.card.queue_call(
+                        call,
+                        target,
+                        &|access| addresses[access],
+                        Workspace { address, bytes },
+                    )
+                }
             }
             // SAFETY: the caller lends the kernel's word, and the engine that holds the reports.
-            Operation::Report(_) => unsafe { self.reports.send(target, kernel, addresses[0]) },
+            Kernel::Report(_) => unsafe { self.reports.send(target, kernel, addresses[0]) },
         }
     }
 

@@ -8,12 +8,11 @@ use anabranch_core::{KernelId, Names};
 
 use crate::compile::CompiledPlan;
 use crate::device::accelerator::{Pinned, Rows, Runtime, Stream};
-use crate::device::acl::driver::ALIGNMENT;
-use crate::device::acl::operation::{Check, Operation};
 use crate::device::backend::Raw;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, failure, invalid};
+use crate::ir::bad_value;
 use crate::plan::Plan;
-use crate::targets::acl::Kernel;
+use crate::targets::acl::{ALIGNMENT, Check, Kernel};
 
 const STRIDE: usize = ALIGNMENT as usize;
 
@@ -34,12 +33,9 @@ fn word(memory: &Pinned, offset: usize) -> &AtomicI64 {
 
 impl Reports {
     pub fn new(runtime: &Arc<dyn Runtime>, code: &CompiledPlan) -> Result<Self> {
-        let check = |kernel| {
-            if let Some(&Operation::Report(check)) = Kernel::of(code.op(kernel)) {
-                Some((kernel, check))
-            } else {
-                None
-            }
+        let check = |kernel| match Kernel::of(code.op(kernel))? {
+            Kernel::Report(check) => Some((kernel, *check)),
+            Kernel::Call { .. } => None,
         };
         let checks: Vec<_> = code.kernels().filter_map(check).collect();
         Ok(Self { latest: Pinned::new(runtime, checks.len() * STRIDE)?, checks })
@@ -76,9 +72,24 @@ impl Reports {
     /// The first bad value in the header at `start`.
     pub fn fault(&self, plan: &Plan, memory: &Pinned, start: usize) -> Option<Error> {
         self.checks.iter().zip((start..).step_by(STRIDE)).find_map(|(&(kernel, check), offset)| {
-            Some(
-                check.fault(word(memory, offset).load(Ordering::Relaxed))?.about(plan.graph().kernel(kernel)),
-            )
+            let error = error_for(check, word(memory, offset).load(Ordering::Relaxed))?;
+            Some(error.about(plan.graph().kernel(kernel)))
         })
+    }
+}
+
+/// `None` if the value passes the check.
+fn error_for(check: Check, value: i64) -> Option<Error> {
+    const SATURATED: &str =
+        "a value is NaN or overflows, which this chip would turn into 0 or a large number";
+    match check {
+        Check::Index(len) => (!(-len..len).contains(&value)).then(|| bad_value::index(value, len)),
+        Check::Label(classes) => (!(0..classes).contains(&value)).then(|| bad_value::label(value, classes)),
+        Check::Divisor | Check::Saturation { .. } if value == 0 => None,
+        Check::Divisor => Some(bad_value::divisor()),
+        Check::Saturation { is_training: false } => Some(invalid!("{SATURATED}")),
+        Check::Saturation { is_training: true } => {
+            Some(failure!(Diverged, "{SATURATED}; check the data for NaNs, or lower the learning rate"))
+        }
     }
 }

@@ -11,6 +11,7 @@ use super::{Gpu, Handle};
 use crate::device::accelerator::{Stream, from_raw};
 use crate::error::Result;
 use crate::sync::unpoisoned;
+use crate::targets::cuda::{Gemm, MatrixStack};
 
 macro_rules! cublas {
     ($gpu:expr, $name:ident $arguments:tt) => {{
@@ -20,36 +21,8 @@ macro_rules! cublas {
     }};
 }
 
-/// A stack of row-major matrices, or of their transposes. Distances are in elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Matrices {
-    pub is_transposed: bool,
-    pub pitch: i32,
-    pub stride: i64,
-}
-
-impl Matrices {
-    fn operation(self) -> cublasOperation_t {
-        if self.is_transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
-    }
-}
-
-/// `count` products, whose results lie densely.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Gemm {
-    pub count: i32,
-    pub rows: i32,
-    pub columns: i32,
-    pub depth: i32,
-    pub left: Matrices,
-    pub right: Matrices,
-    pub workspace_bytes: usize,
-}
-
-impl Gemm {
-    pub fn result_bytes(&self) -> usize {
-        self.count as usize * self.rows as usize * self.columns as usize * size_of::<f32>()
-    }
+fn operation(factor: MatrixStack) -> cublasOperation_t {
+    if factor.is_transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
 }
 
 pub(crate) struct Blas {
@@ -77,13 +50,13 @@ impl Blas {
     /// # Safety
     ///
     /// As much at each as `gemm` describes is [lent](Stream#lending-memory).
-    pub unsafe fn multiply(&mut self, stream: &Stream, gemm: &Gemm, addresses: [u64; 4]) -> Result<()> {
+    pub unsafe fn gemm(&mut self, stream: &Stream, gemm: &Gemm, addresses: [u64; 4]) -> Result<()> {
         let Gemm { count, rows: n, columns: m, depth: k, left, right, workspace_bytes } = *gemm;
         let [b, a, workspace, c] =
             addresses.map(|address| std::ptr::without_provenance_mut::<f32>(address as usize));
         let (gpu, handle) = (&self.gpu, self.handle.0);
         // cuBLAS is column-major, so it is asked for the transpose: the right factor's times the left's.
-        let (first, second, lda, ldb) = (right.operation(), left.operation(), right.pitch, left.pitch);
+        let (first, second, lda, ldb) = (operation(right), operation(left), right.pitch, left.pitch);
         // SAFETY: the scalars are read before each call returns, and the caller lends the rest.
         unsafe {
             // Setting the stream discards the workspace, and without one a captured product allocates.

@@ -8,11 +8,11 @@ mod graph;
 mod module;
 mod runtime;
 
-pub(crate) use api::Libraries;
-pub(crate) use blas::{Blas, Gemm, Matrices};
-pub(crate) use gpu::Gpu;
-pub(crate) use graph::{Condition, Graph, GraphExec};
-pub(crate) use module::{Function, Geometry, Module};
+pub(super) use api::Libraries;
+pub(super) use blas::Blas;
+pub(super) use gpu::Gpu;
+pub(super) use graph::{Condition, Graph, GraphExec};
+pub(super) use module::{Function, Geometry, Module};
 
 /// An opaque pointer of the driver's, which any thread may use.
 struct Handle<T>(*mut T);

@@ -44,12 +44,12 @@ impl Geometry {
 }
 
 impl Module {
-    pub fn compile(gpu: &Arc<Gpu>, source: &str) -> Result<Arc<Self>> {
+    pub fn compile(gpu: &Arc<Gpu>, source: &str) -> Result<Self> {
         // SAFETY: the image is NVRTC's.
         unsafe { Self::load(gpu, &compiler::compile(gpu, source)?) }
     }
 
-    pub fn from_ptx(gpu: &Arc<Gpu>, ptx: &str) -> Result<Arc<Self>> {
+    pub fn from_ptx(gpu: &Arc<Gpu>, ptx: &str) -> Result<Self> {
         // The driver would take ELF's magic number at its word, and follow the offsets after it.
         ensure!(!ptx.trim_start().starts_with(char::is_control), "the PTX is not text");
         let ptx =
@@ -61,11 +61,11 @@ impl Module {
     /// # Safety
     ///
     /// `image` is NVRTC's, or text that ends in a zero.
-    unsafe fn load(gpu: &Arc<Gpu>, image: &[u8]) -> Result<Arc<Self>> {
+    unsafe fn load(gpu: &Arc<Gpu>, image: &[u8]) -> Result<Self> {
         let mut handle = null_mut();
         // SAFETY: either kind of image tells where it ends.
         unsafe { cu!(gpu, cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
-        Ok(Arc::new(Self { gpu: Arc::clone(gpu), handle: Handle(handle), allowances: Mutex::default() }))
+        Ok(Self { gpu: Arc::clone(gpu), handle: Handle(handle), allowances: Mutex::default() })
     }
 
     /// This also makes the driver load the function, which it otherwise puts off until the first launch.

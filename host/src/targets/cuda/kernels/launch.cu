@@ -1,4 +1,4 @@
-// What every kernel shares. The host's twins of these structs are in mailbox.rs.
+// What every kernel shares. The host's twins of these structs are in device/cuda/mailbox.rs.
 
 // A tensor has at most 2^31 elements, so positions can wrap on the way and still come out right.
 using Index = unsigned;

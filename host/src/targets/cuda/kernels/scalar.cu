@@ -1,4 +1,4 @@
-// The functions of elements, with the meanings of ops/: integers wrap, NaN wins, and a bool is 0 or 1.
+// The functions of elements, with the meanings of ir/functions.rs: integers wrap, NaN wins, and a bool is 0 or 1.
 
 #define FUNCTION __device__ __forceinline__
 

@@ -1,4 +1,4 @@
-// Pooling and convolution, on images of [batch, channels, places]. See ops/window.rs for the terms.
+// Pooling and convolution, on images of [batch, channels, places]. See ir/window.rs for the terms.
 
 constexpr Index NOWHERE = 0xffffffffu;
 
@@ -64,7 +64,7 @@ template <class W, class Visit> FUNCTION void for_each_target(Index i, Visit vis
 }
 
 // Where in its plane output `i` has its maximum. As in PyTorch, that is the last NaN, or else the first of the largest.
-template <class W, class X> FUNCTION Index winner(X x, Index i) {
+template <class W, class X> FUNCTION Index argmax(X x, Index i) {
     Index best = NOWHERE;
     float most = 0.0f;
     for_each_source<W>(i, [&](Index, Index at) {
@@ -92,33 +92,33 @@ template <Index COUNT, class W, bool COUNTS_PADDING, class X, class Y> __device_
 
 template <Index COUNT, class W, bool COLUMN_MAJOR, class X, class Y> __device__ void max_index(X x, Y y, Site) {
     for_each(COUNT, [=](Index i) {
-        const Index plane = i / W::OUTPUTS * W::INPUTS, best = winner<W>(x, i);
+        const Index plane = i / W::OUTPUTS * W::INPUTS, best = argmax<W>(x, i);
         y(i) = best == NOWHERE ? -1 : Wide(plane + (COLUMN_MAJOR ? W::reversed(best) : best));
     });
 }
 
 template <Index COUNT, class W, class X, class M, class G, class Y>
-__device__ void unpool(X x, M maxima, G gradient, Y y, Site) {
+__device__ void max_pool_grad(X x, M maxima, G gradient, Y y, Site) {
     for_each(COUNT, [=](Index i) {
         float sum = 0.0f;
         for_each_target<W>(i, [&](Index, Index output) {
             const Index pooled = i / W::INPUTS * W::OUTPUTS + output;
-            if (!(x(i) < maxima(pooled)) && winner<W>(x, pooled) == i % W::INPUTS) sum += gradient(pooled);
+            if (!(x(i) < maxima(pooled)) && argmax<W>(x, pooled) == i % W::INPUTS) sum += gradient(pooled);
         });
         y(i) = sum;
     });
 }
 
 // To [batch, channels, taps, outputs], the right factor of a convolution.
-template <Index COUNT, class W, class X, class Y> __device__ void patches(X x, Y y, Site) {
+template <Index COUNT, class W, class X, class Y> __device__ void im2col(X x, Y y, Site) {
     for_each(COUNT, [=](Index i) {
         const Index at = W::source(i % W::OUTPUTS, i / W::OUTPUTS % W::TAPS);
         y(i) = at == NOWHERE ? 0.0f : x(i / W::OUTPUTS / W::TAPS * W::INPUTS + at);
     });
 }
 
-// The transpose of that.
-template <Index COUNT, class W, class X, class Y> __device__ void fold(X x, Y y, Site) {
+// The transpose of im2col.
+template <Index COUNT, class W, class X, class Y> __device__ void col2im(X x, Y y, Site) {
     for_each(COUNT, [=](Index i) {
         float sum = 0.0f;
         for_each_target<W>(i, [&](Index tap, Index at) { sum += x((i / W::INPUTS * W::TAPS + tap) * W::OUTPUTS + at); });
@@ -126,9 +126,9 @@ template <Index COUNT, class W, class X, class Y> __device__ void fold(X x, Y y,
     });
 }
 
-// For groups that are too thin to be worth a matrix product. Each has DEPTH channels in and WIDTH out.
+// For groups that are too thin to be worth a GEMM. Each has DEPTH channels in and WIDTH out.
 template <Index COUNT, class W, Index GROUPS, Index DEPTH, Index WIDTH, class X, class K, class Y>
-__device__ void convolve(X x, K weights, Y y, Site) {
+__device__ void conv(X x, K weights, Y y, Site) {
     for_each(COUNT, [=](Index i) {
         const Index plane = i / W::OUTPUTS, first = plane / WIDTH * DEPTH, filter = plane % (GROUPS * WIDTH);
         float sum = 0.0f;
@@ -142,7 +142,7 @@ __device__ void convolve(X x, K weights, Y y, Site) {
 }
 
 template <Index COUNT, class W, Index GROUPS, Index DEPTH, Index WIDTH, class X, class K, class Y>
-__device__ void convolve_transposed(X x, K weights, Y y, Site) {
+__device__ void conv_transpose(X x, K weights, Y y, Site) {
     for_each(COUNT, [=](Index i) {
         const Index plane = i / W::INPUTS, first = plane / WIDTH * DEPTH, own = plane / WIDTH % GROUPS * DEPTH;
         float sum = 0.0f;
@@ -155,9 +155,9 @@ __device__ void convolve_transposed(X x, K weights, Y y, Site) {
     });
 }
 
-// The gradient of a convolution's weights, as [FILTERS, taps, CHANNELS], where patches would take too much memory.
+// The gradient of a convolution's weights, as [FILTERS, taps, CHANNELS], where an im2col would take too much memory.
 template <Index COUNT, class W, Index IMAGES, Index CHANNELS, Index FILTERS, class X, class G, class Y>
-__device__ void correlate(X x, G gradient, Y y, Site) {
+__device__ void conv_backward_weights(X x, G gradient, Y y, Site) {
     for_each(COUNT, [=](Index i) {
         const Index channel = i % CHANNELS, tap = i / CHANNELS % W::TAPS, filter = i / CHANNELS / W::TAPS;
         double sum = 0.0;

@@ -3,16 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_core::BufferId;
-
 use crate::device::accelerator::{Allocation, Feed, Pinned, Rows, Stream};
-use crate::device::acl::driver::{
-    ACL_BOOL, ACL_INT32, ACL_INT64, Call, Card, Element, Place, Scalar, Workspace,
-};
+use crate::device::acl::driver::{Card, Workspace};
 use crate::device::acl::replay::boxes::Boxes;
 use crate::device::acl::replay::chunks::LANES;
 use crate::device::backend::Raw;
 use crate::error::Result;
+use crate::targets::acl::{Call, DataType, Scalar, TensorDesc};
 
 /// The slot is at 0 and its end here, beyond the padding that counting may overwrite.
 const END_OFFSET: usize = 64;
@@ -37,9 +34,9 @@ pub(super) struct Counter {
 impl Counter {
     pub fn new(card: &Arc<Card>, feed: &Feed, boxes: &Boxes) -> Result<Self> {
         let (runtime, slots, mut addresses) = (&feed.engine.runtime, feed.slots as usize, Vec::new());
-        let mut place = |address, dtype: Element, shape: &[usize]| {
+        let mut describe = |address, dtype: DataType, shape: &[usize]| {
             addresses.push(address);
-            Place::whole(BufferId::new(addresses.len() as u32 - 1), dtype, shape)
+            TensorDesc::whole(addresses.len() - 1, dtype, shape)
         };
         let [batch, result] =
             [&feed.batches, &feed.results].map(|ring| ring.as_ref().map_or(0, |ring| ring.slot_bytes));
@@ -47,22 +44,23 @@ impl Counter {
             (Allocation::new(runtime, RANGE_BYTES)?, Allocation::new(runtime, slots * result)?);
         let [numbers, is_own] = [Allocation::new(runtime, slots * 8)?, Allocation::new(runtime, slots)?];
 
-        let (slot, mut before, mut after) = (place(range.address, ACL_INT64, &[1]), Vec::new(), Vec::new());
+        let (slot, mut before, mut after) =
+            (describe(range.address, DataType::I64, &[1]), Vec::new(), Vec::new());
         if let Some(batches) = feed.batches.as_ref().and_then(|ring| ring.address()).filter(|_| batch > 0) {
             let (ring, inbox) = (
-                place(batches, ACL_INT32, &[slots, batch / 4]),
-                place(boxes.inbox.address, ACL_INT32, &[1, batch / 4]),
+                describe(batches, DataType::I32, &[slots, batch / 4]),
+                describe(boxes.inbox.address, DataType::I32, &[1, batch / 4]),
             );
             before.push(Call::IndexSelect(ring, 0, slot.clone(), inbox));
         }
         if result > 0 {
             let (ring, outbox) = (
-                place(results.address, ACL_INT32, &[slots, result / 4]),
-                place(boxes.outbox.address, ACL_INT32, &[1, result / 4]),
+                describe(results.address, DataType::I32, &[slots, result / 4]),
+                describe(boxes.outbox.address, DataType::I32, &[1, result / 4]),
             );
             let (numbers, is_own) = (
-                place(numbers.address, ACL_INT64, &[slots, 1]),
-                place(is_own.address, ACL_BOOL, &[slots, 1]),
+                describe(numbers.address, DataType::I64, &[slots, 1]),
+                describe(is_own.address, DataType::Bool, &[slots, 1]),
             );
             after.extend([
                 Call::EqTensor(numbers, slot.clone(), is_own.clone()),
@@ -71,7 +69,7 @@ impl Counter {
         }
         after.push(Call::Adds(slot.clone(), Scalar::Integer(1), Scalar::Integer(1), slot));
 
-        let sizes = before.iter().chain(&after).map(|call| call.workspace_bytes(card));
+        let sizes = before.iter().chain(&after).map(|call| card.workspace_bytes(call));
         let workspace_bytes = sizes.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(0);
         let (workspace, mut pinned) = (
             Allocation::new(runtime, workspace_bytes as usize)?,
@@ -134,8 +132,8 @@ impl Counter {
     pub unsafe fn queue(&self, card: &Card, stream: &Stream, calls: &[Call]) -> Result<()> {
         let workspace = Workspace { address: self.workspace.address, bytes: self.workspace_bytes };
         calls.iter().try_for_each(|call| {
-            // SAFETY: each address has the storage that `new` gave its place, and the caller lends them.
-            unsafe { call.queue(card, stream, &|buffer| self.addresses[buffer.index()], workspace) }
+            // SAFETY: each address has the storage that `new` gave its descriptor, and the caller lends them.
+            unsafe { card.queue_call(call, stream, &|buffer| self.addresses[buffer], workspace) }
         })
     }
 }
