@@ -14,6 +14,9 @@ use crate::tensor::{DType, TensorType};
 /// An export folds no tensor of more elements than this, unless the node's own constants have as many.
 const GROWTH_LIMIT: usize = 1 << 14;
 
+/// The bytes of tables that a node may fill in when only its types are wanted.
+const TABLE_BYTES: u64 = 1 << 20;
+
 /// The length of each axis, where it is known as a number or as one of the inputs' symbols.
 pub(crate) type Lengths = Vec<Option<Dim>>;
 
@@ -127,9 +130,20 @@ fn growth_limit(inputs: &[Option<Fact>]) -> usize {
     distinct.values().sum::<usize>().max(GROWTH_LIMIT)
 }
 
+/// The types of the outputs, if the node is valid with these inputs, whose shapes are fixed. Nothing is folded.
+pub(crate) fn output_types(
+    dialect: Dialect,
+    node: &Node,
+    inputs: &[Option<Fact>],
+) -> Option<Vec<TensorType>> {
+    let mut program = Program::new(ConstantFolder::new(TABLE_BYTES).leaving_large(0));
+    let outputs = expand(&mut program, dialect, node, inputs).ok()??;
+    outputs.iter().map(|output| TensorType::new(output.dtype(), output.shape()?).ok()).collect()
+}
+
 /// Spells out a node whose inputs have fixed shapes, and returns the facts of its outputs. There are none if the node
 /// is unsupported, or if its shapes depend on values that only a run has.
-pub(crate) fn expand(
+fn expand(
     program: &mut Program,
     dialect: Dialect,
     node: &Node,

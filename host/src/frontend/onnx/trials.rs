@@ -7,10 +7,10 @@
 
 use std::collections::BTreeSet;
 
-use super::facts::{Fact, expand, fixed_length};
+use super::facts::{Fact, fixed_length, output_types};
 use crate::frontend::operators::{Attribute, Dialect};
 use crate::frontend::{Dim, Node};
-use crate::ir::{ConstantFolder, Function, Op, Program, reference};
+use crate::ir::{Function, Op, reference};
 use crate::tensor::{DType, RANK_LIMIT, Tensor, TensorType};
 
 /// The operators that clamp or round a length in ways that trials may miss: a Slice follows its input up to its own
@@ -25,9 +25,6 @@ const SEARCH_LIMIT: usize = 16;
 
 /// Nor are they for one with a larger attribute than this, such as a stride that no trial could step over.
 const ATTRIBUTE_LIMIT: usize = 1 << 12;
-
-/// The bytes of tables that one trial may fill in.
-const TABLE_BYTES: u64 = 1 << 20;
 
 /// `None` unless at least the ranks are certain.
 pub(super) fn outputs(dialect: Dialect, node: &Node, inputs: &[Option<Fact>]) -> Option<Vec<Fact>> {
@@ -46,13 +43,6 @@ pub(super) fn outputs(dialect: Dialect, node: &Node, inputs: &[Option<Fact>]) ->
 
 fn of_rank(dtype: DType, rank: usize) -> Fact {
     Fact::new(dtype, vec![None; rank])
-}
-
-/// The types of the outputs, if the node is valid with these inputs.
-fn output_types(dialect: Dialect, node: &Node, inputs: &[Option<Fact>]) -> Option<Vec<TensorType>> {
-    let mut program = Program::new(ConstantFolder::new(TABLE_BYTES).leaving_large(0));
-    let outputs = expand(&mut program, dialect, node, inputs).ok()??;
-    outputs.iter().map(|output| TensorType::new(output.dtype(), output.shape()?).ok()).collect()
 }
 
 /// One length of each variable at which the node is valid, and what it then makes.

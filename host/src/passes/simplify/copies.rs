@@ -4,9 +4,8 @@ use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use super::Uses;
-use crate::frontend::onnx::facts::{Fact, Facts, expand};
+use crate::frontend::onnx::facts::{Fact, Facts, output_types};
 use crate::frontend::{Model, Node};
-use crate::ir::{ConstantFolder, Program};
 use crate::tensor::Tensor;
 
 pub(super) fn remove(model: &mut Model, facts: &Facts) {
@@ -76,9 +75,7 @@ fn is_valid(node: &Node, model: &Model, facts: &Facts) -> bool {
         Some(constant) => Some(Fact::Constant(constant.clone())),
         None => Some(Fact::Fixed(Tensor::scalar(0f32).ty().clone())),
     };
-    let inputs: Vec<_> = node.inputs.iter().map(input).collect();
-    let mut program = Program::new(ConstantFolder::new(u64::MAX).leaving_large(0));
-    matches!(expand(&mut program, model.dialect, node, &inputs), Ok(Some(_)))
+    output_types(model.dialect, node, &Vec::from_iter(node.inputs.iter().map(input))).is_some()
 }
 
 fn rename(names: &mut [String], new_names: &HashMap<String, String>) {
