@@ -445,7 +445,7 @@ fn a_scale_for_each_channel_goes_into_the_weights() {
         assert_eq!(weights(&simplify(scaled(linear.clone(), shape), "MatMul Add")), "y.weight y.bias");
     }
     for shape in [&[2, 1][..], &[1, 1, 1, 4]] {
-        simplify(scaled(linear.clone(), shape), "MatMul Add Mul");
+        assert_eq!(weights(&simplify(scaled(linear.clone(), shape), "MatMul Add Mul")), "w b s");
     }
 }
 

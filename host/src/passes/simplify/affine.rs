@@ -73,18 +73,23 @@ impl Fuser<'_> {
         };
         let readers =
             Vec::from_iter(std::iter::successors(self.affine_reader(at), |&at| self.affine_reader(at)));
-        // An Add is already the only form that a MatMul's bias can have.
-        if nodes[at].op_type == "MatMul" && matches!(readers[..], [reader] if nodes[reader].op_type == "Add")
-        {
+        // One Add is already the only form that a MatMul's bias can have.
+        let is_worth_absorbing = |readers: &[usize]| match readers {
+            [] => product.alpha != 1.0,
+            &[reader] => nodes[at].op_type != "MatMul" || nodes[reader].op_type != "Add",
+            _ => true,
+        };
+        if !is_worth_absorbing(&readers) {
             return Ok(());
         }
         let pixel = self.pixel_type(&nodes[at], &product, &readers)?;
         let terms = Vec::from_iter(readers.iter().map_while(|&reader| self.terms_of(&nodes[reader], &pixel)));
-        if terms.is_empty() && product.alpha == 1.0 {
+        let absorbed = &readers[..terms.len()];
+        if !is_worth_absorbing(absorbed) {
             return Ok(());
         }
         let (weights, bias) = self.fold(&product, terms.iter().flatten())?;
-        self.replace(at, &readers[..terms.len()], weights, bias);
+        self.replace(at, absorbed, weights, bias);
         Ok(())
     }
 
@@ -106,11 +111,12 @@ impl Fuser<'_> {
     /// The type of the product's output, but with a length of 1 along every axis except that of its channels. A
     /// constant is one for each channel if it broadcasts to this.
     fn pixel_type(&self, node: &Node, product: &Product<'_>, readers: &[usize]) -> Result<TensorType> {
-        // Scalars and vectors meet the last axis whatever the rank.
+        // Scalars and vectors meet the last axis whatever the rank, but a row of a higher rank may add axes.
+        let is_row = |ty: &TensorType| ty.rank() > 1 && ty.shape().last() == Some(&ty.elements());
         let needs_rank = |&at: &usize| {
             let reader = &self.model.nodes[at];
             let mut constants = reader.input_names().filter_map(|name| self.weights.get(name));
-            reader.op_type == "BatchNormalization" || constants.any(|constant| constant.ty().rank() > 1)
+            reader.op_type == "BatchNormalization" || constants.any(|constant| is_row(constant.ty()))
         };
         let (axes_before, axes_after) = match node.op_type.as_str() {
             "Conv" | "ConvTranspose" => (1, product.weights.ty().rank() - 2),
