@@ -20,6 +20,7 @@ struct Inner {
     id: u64,
     storage: Storage,
     derived: Mutex<Vec<DerivedForm>>,
+    summaries: Mutex<Vec<Box<dyn Any + Send>>>,
 }
 
 enum Storage {
@@ -32,7 +33,10 @@ enum Storage {
 
 enum Elements {
     Plain(Tensor),
-    Packed(Tensor, Box<Unpack>),
+    /// A plan reads them as they are, so they are never packed or released.
+    KeptPlain(Tensor),
+    /// As a derived form, with a function that gives them back from that.
+    Packed(Constant, Box<Unpack>),
     /// With a function that computes them again.
     Released(Box<dyn Fn() -> Tensor + Send>),
 }
@@ -63,7 +67,7 @@ impl Constant {
     fn with_storage(storage: Storage) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self(Arc::new(Inner { id, storage, derived: Mutex::default() }))
+        Self(Arc::new(Inner { id, storage, derived: Mutex::default(), summaries: Mutex::default() }))
     }
 
     /// A number that no other constant has had.
@@ -91,8 +95,8 @@ impl Constant {
             Storage::Weight(_, elements) => &mut *unpoisoned(elements.lock()),
         };
         match elements {
-            Elements::Plain(tensor) => tensor.clone(),
-            Elements::Packed(packed, unpack) => unpack(packed),
+            Elements::Plain(tensor) | Elements::KeptPlain(tensor) => tensor.clone(),
+            Elements::Packed(form, unpack) => unpack(&form.values()),
             Elements::Released(compute) => {
                 let tensor = compute();
                 *elements = Elements::Plain(tensor.clone());
@@ -107,7 +111,8 @@ impl Constant {
             Storage::Literal(tensor) => tensor.clone(),
             Storage::Reshaped(_, source) => source.stored(),
             Storage::Weight(_, elements) => match &*unpoisoned(elements.lock()) {
-                Elements::Plain(tensor) | Elements::Packed(tensor, _) => tensor.clone(),
+                Elements::Plain(tensor) | Elements::KeptPlain(tensor) => tensor.clone(),
+                Elements::Packed(form, _) => form.stored(),
                 Elements::Released(_) => Tensor::vector(Vec::<f32>::new()).expect("an empty shape is valid"),
             },
         }
@@ -131,14 +136,38 @@ impl Constant {
         Ok(form)
     }
 
-    /// Keeps only `packed`, from which `unpack` gives back every bit of the values. A literal stays as it is.
-    pub fn keep_packed(&self, packed: Tensor, unpack: impl Fn(&Tensor) -> Tensor + Send + 'static) {
-        let owner = self.owner();
-        if let Storage::Weight(ty, elements) = &owner.0.storage {
-            let ty = ty.clone();
-            let unpack = Box::new(move |packed: &Tensor| reshaped(&unpack(packed), &ty));
-            *unpoisoned(elements.lock()) = Elements::Packed(packed, unpack);
+    /// What `make` finds out about the values. It is found once for each type `T`, and kept.
+    pub fn summary<T: Any + Send + Clone>(&self, make: impl FnOnce(&Tensor) -> Result<T>) -> Result<T> {
+        let mut summaries = unpoisoned(self.0.summaries.lock());
+        if let Some(known) = summaries.iter().find_map(|known| known.downcast_ref::<T>()) {
+            return Ok(known.clone());
         }
+        let summary = make(&self.values())?;
+        summaries.push(Box::new(summary.clone()));
+        Ok(summary)
+    }
+
+    /// Keeps only a derived `form`, from which `unpack` gives back every bit of the values. A literal stays as it is,
+    /// and so does a constant that is [kept plain](Self::keep_plain).
+    pub fn keep_packed(&self, form: &Self, unpack: impl Fn(&Tensor) -> Tensor + Send + 'static) {
+        let Storage::Weight(ty, elements) = &self.owner().0.storage else { return };
+        let mut elements = unpoisoned(elements.lock());
+        if !matches!(*elements, Elements::KeptPlain(_)) {
+            let ty = ty.clone();
+            *elements = Elements::Packed(form.clone(), Box::new(move |form| reshaped(&unpack(form), &ty)));
+        }
+    }
+
+    /// Keeps the values as they are from now on, so that all who read them share one copy.
+    pub fn keep_plain(&self) {
+        let Storage::Weight(_, elements) = &self.owner().0.storage else { return };
+        let mut elements = unpoisoned(elements.lock());
+        *elements = Elements::KeptPlain(match &*elements {
+            Elements::KeptPlain(_) => return,
+            Elements::Plain(tensor) => tensor.clone(),
+            Elements::Packed(form, unpack) => unpack(&form.values()),
+            Elements::Released(compute) => compute(),
+        });
     }
 
     /// Frees the elements, unless they are packed. If they are ever asked for, `compute` brings them back to stay.
@@ -163,10 +192,18 @@ impl Constant {
         if let Storage::Reshaped(_, source) = &self.0.storage { source } else { self }
     }
 
-    /// Whether anything holds another clone of it, or a form that was derived from it.
+    /// Whether anything else holds a clone of it, or a form that was derived from it.
     pub(super) fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
-            || unpoisoned(self.0.derived.lock()).iter().any(|known| known.form.strong_count() > 0)
+        if Arc::strong_count(&self.0) > 1 {
+            return true;
+        }
+        let Storage::Weight(_, elements) = &self.0.storage else { return self.form_holders() > 0 };
+        let is_packed = matches!(*unpoisoned(elements.lock()), Elements::Packed(..));
+        self.form_holders() > usize::from(is_packed)
+    }
+
+    fn form_holders(&self) -> usize {
+        unpoisoned(self.0.derived.lock()).iter().map(|known| known.form.strong_count()).sum()
     }
 }
 

@@ -31,16 +31,6 @@ impl<'a> Rows<'a, u8> {
         Self { start, len, stride, count, borrow: PhantomData }
     }
 
-    pub fn from_slice(bytes: &'a mut [u8]) -> Self {
-        Self {
-            start: bytes.as_mut_ptr(),
-            len: bytes.len(),
-            stride: bytes.len(),
-            count: 1,
-            borrow: PhantomData,
-        }
-    }
-
     /// The same bytes as rows of `len` elements. A declaration merges rows that touch; this parts them again.
     #[inline(always)]
     pub fn of<T: Pod>(self, len: usize) -> Rows<'a, T> {

@@ -1,4 +1,6 @@
-//! Lays out the right-hand side of a product as the microkernel reads it.
+//! Lays out the right-hand side of a GEMM as the microkernel reads it.
+
+use std::ops::Range;
 
 use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
@@ -6,82 +8,107 @@ use rten_simd::{Isa, SimdOp};
 use super::simd::{Simd, load};
 use crate::tensor::Layout;
 
-/// Cuts each matrix into panels of two vectors' width, each stored row by row and padded to that width.
-#[derive(Clone)]
-pub struct Packing {
-    /// Where each matrix starts.
+/// How a stack of matrices is cut into panels of `width` columns, each stored row by row and padded to that width.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PanelLayout {
+    /// Where each matrix starts in the source.
     matrices: Layout,
     /// The length and stride of the taps, the depth and the columns. The first two make up the rows.
     axes: [(usize, isize); 3],
-    pub panel_width: usize,
-    simd: Simd,
+    /// Two vectors of the instruction set that will read the panels.
+    pub width: usize,
 }
 
-impl Packing {
+impl PanelLayout {
     /// The last three axes of `source` are taps, depth and columns; those before them count matrices.
-    pub fn new(source: &Layout, simd: Simd) -> Self {
+    pub fn new(source: &Layout, width: usize) -> Self {
         let stack = source.shape.len() - 3;
-        let matrices = source.outer(stack);
-        Self {
-            matrices,
-            axes: std::array::from_fn(|at| (source.shape[stack + at], source.strides[stack + at])),
-            panel_width: 2 * simd.lanes,
-            simd,
-        }
+        let axes = std::array::from_fn(|at| (source.shape[stack + at], source.strides[stack + at]));
+        Self { matrices: source.outer(stack), axes, width }
+    }
+
+    /// For a row-major source of `[filters, depth]`, with a column for each filter.
+    pub fn of_filters(filters: usize, depth: usize, width: usize) -> Self {
+        Self { matrices: Layout::dense(&[]), axes: [(1, 0), (depth, 1), (filters, depth as isize)], width }
     }
 
     pub fn panel_len(&self) -> usize {
-        self.axes[0].0 * self.axes[1].0 * self.panel_width
+        self.axes[0].0 * self.axes[1].0 * self.width
     }
 
     pub fn panels_per_matrix(&self) -> usize {
-        self.axes[2].0.div_ceil(self.panel_width)
+        self.axes[2].0.div_ceil(self.width)
     }
 
     pub fn panels(&self) -> usize {
         self.matrices.elements() * self.panels_per_matrix()
     }
 
-    /// Fills `out` with the panels from number `first` on.
-    pub fn run(&self, source: &[f32], out: &mut [f32], first: usize) {
-        self.simd.run(Panels { packing: self, source, out, first });
+    pub fn source_len(&self) -> usize {
+        self.matrices.elements() * self.axes.iter().map(|&(len, _)| len).product::<usize>()
+    }
+
+    /// Fills `out` with the panels from number `first` on. A panel's width is a whole number of `simd`'s vectors.
+    pub fn pack(&self, simd: Simd, source: &[f32], out: &mut [f32], first: usize) {
+        simd.run(Pack { layout: self, source, out, first });
+    }
+
+    /// The inverse of packing every panel.
+    pub fn unpack(&self, panels: &[f32], source: &mut [f32]) {
+        let [(_, tap_stride), (depth, depth_stride), (_, column_stride)] = self.axes;
+        for (number, panel) in panels.chunks_exact(self.panel_len()).enumerate() {
+            let (start, columns) = self.source_of(number);
+            for (row, values) in panel.chunks_exact(self.width).enumerate() {
+                let offset = (row / depth) as isize * tap_stride + (row % depth) as isize * depth_stride;
+                for (column, &value) in values[..columns.len()].iter().enumerate() {
+                    source[start.wrapping_add_signed(offset + column as isize * column_stride)] = value;
+                }
+            }
+        }
+    }
+
+    /// Where a panel's first element is in the source, and which columns of its matrix the panel has.
+    #[inline(always)]
+    fn source_of(&self, panel: usize) -> (usize, Range<usize>) {
+        let (columns, column_stride) = self.axes[2];
+        let first = panel % self.panels_per_matrix() * self.width;
+        let matrix = self.matrices.position(panel / self.panels_per_matrix());
+        (matrix.wrapping_add_signed(first as isize * column_stride), first..columns.min(first + self.width))
     }
 }
 
-struct Panels<'a> {
-    packing: &'a Packing,
+struct Pack<'a> {
+    layout: &'a PanelLayout,
     source: &'a [f32],
     out: &'a mut [f32],
     first: usize,
 }
 
-impl SimdOp for Panels<'_> {
+impl SimdOp for Pack<'_> {
     type Output = ();
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let Self { packing, source, out, first } = self;
-        let [(_, tap_stride), (depth, depth_stride), (columns, column_stride)] = packing.axes;
-        let width = packing.panel_width;
-        for (panel, number) in out.chunks_mut(packing.panel_len()).zip(first..) {
-            let column = number % packing.panels_per_matrix() * width;
-            let start = packing.matrices.position(number / packing.panels_per_matrix());
-            for (rows, tap) in panel.chunks_mut(depth * width).zip(0..) {
-                let start = start.wrapping_add_signed(column as isize * column_stride + tap * tap_stride);
-                pack_panel(
-                    isa,
-                    source,
-                    start,
-                    [depth_stride, column_stride],
-                    width.min(columns - column),
-                    rows,
-                );
+        let Self { layout, source, out, first } = self;
+        let [(_, tap_stride), (depth, depth_stride), (_, column_stride)] = layout.axes;
+        let (strides, own_width) = ([depth_stride, column_stride], 2 * isa.f32().len());
+        for (panel, number) in out.chunks_mut(layout.panel_len()).zip(first..) {
+            let (start, columns) = layout.source_of(number);
+            for (rows, tap) in panel.chunks_mut(depth * layout.width).zip(0..) {
+                let start = start.wrapping_add_signed(tap * tap_stride);
+                // With the usual width a constant, a row needs no loop.
+                if layout.width == own_width {
+                    pack_panel(isa, source, start, strides, columns.len(), own_width, rows);
+                } else {
+                    pack_panel(isa, source, start, strides, columns.len(), layout.width, rows);
+                }
             }
         }
     }
 }
 
-/// Fills `panel`, whose rows are two vectors wide, with the matrix that has these strides and starts at `start`.
+/// Fills `panel`, whose rows have `width` elements, with the matrix that has these strides and starts at `start`.
+/// What lies beyond the `columns` is unspecified.
 #[inline(always)]
 pub fn pack_panel<I: Isa>(
     isa: I,
@@ -89,23 +116,23 @@ pub fn pack_panel<I: Isa>(
     start: usize,
     strides: [isize; 2],
     columns: usize,
+    width: usize,
     panel: &mut [f32],
 ) {
-    let (ops, lanes) = (isa.f32(), isa.f32().len());
-    let (width, depth) = (2 * lanes, panel.len() / (2 * lanes));
+    let (ops, lanes, depth) = (isa.f32(), isa.f32().len(), panel.len() / width);
     let from = |row: usize, column: usize| {
         &source[start.wrapping_add_signed(row as isize * strides[0] + column as isize * strides[1])..]
     };
     if strides[1] == 1 {
         for (row, out) in panel.chunks_exact_mut(width).enumerate() {
             let values = &from(row, 0)[..columns];
-            let vectors = if columns == width {
-                ops.load_many(values)
-            } else {
-                [load(isa, values), load(isa, &values[lanes.min(columns)..])]
-            };
-            ops.store(vectors[0], out);
-            ops.store(vectors[1], &mut out[lanes..]);
+            if columns == width {
+                out.copy_from_slice(&values[..width]);
+                continue;
+            }
+            for (vector, out) in out.chunks_exact_mut(lanes).enumerate() {
+                ops.store(load(isa, &values[columns.min(vector * lanes)..]), out);
+            }
         }
         return;
     }

@@ -79,6 +79,13 @@ impl Simd {
         Self::requested().ok().flatten().or_else(|| Self::available().next()).unwrap_or_else(Self::portable)
     }
 
+    /// What packs panels of this width fastest. They may be for instructions that this processor lacks.
+    pub fn for_packing(panel_width: usize) -> Self {
+        Self::available()
+            .find(|simd| panel_width.is_multiple_of(2 * simd.lanes))
+            .unwrap_or_else(Self::portable)
+    }
+
     #[inline]
     pub fn run<Op: SimdOp>(self, op: Op) -> Op::Output {
         match self.instructions {

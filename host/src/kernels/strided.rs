@@ -152,7 +152,15 @@ impl Work<'_> {
         match self.product.rhs {
             Factor::Matrix([down, across]) => {
                 let start = first_row * down + columns.start * across;
-                pack_panel(isa, self.rhs, start, [down as isize, across as isize], columns.len(), panel);
+                pack_panel(
+                    isa,
+                    self.rhs,
+                    start,
+                    [down as isize, across as isize],
+                    columns.len(),
+                    2 * isa.f32().len(),
+                    panel,
+                );
             }
             Factor::Patches { ref taps, first_column } => {
                 let columns = first_column + columns.start..first_column + columns.end;

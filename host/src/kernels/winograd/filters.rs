@@ -1,50 +1,92 @@
-//! Takes a convolution's weights to the points, when compiling.
+//! The filter transform, which takes a convolution's weights to the points when compiling.
 
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-use super::form::{Form, POINT_LIMIT};
+use super::form::Form;
+use crate::allocate::zeroed;
+use crate::error::Result;
+use crate::kernels::{PanelLayout, Simd};
 
-/// Fills a panel of `[points, channels, width]` from one of `[channels, taps, width]`. The width is two vectors.
-pub struct Filters<'a> {
+/// Turns weights of `[filters, channels, taps]` into panels of `[points, channels, panel_width]`.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FilterTransform {
     pub forms: [Form; 2],
-    pub taps: &'a [f32],
-    pub out: &'a mut [f32],
+    pub filters: usize,
+    pub channels: usize,
+    pub panel_width: usize,
 }
 
-impl SimdOp for Filters<'_> {
+impl FilterTransform {
+    pub fn panel_len(&self) -> usize {
+        self.forms[0].points() * self.forms[1].points() * self.channels * self.panel_width
+    }
+
+    pub fn transformed_len(&self) -> usize {
+        self.filters.div_ceil(self.panel_width) * self.panel_len()
+    }
+
+    pub fn run(&self, weights: &[f32], out: &mut [f32]) -> Result<()> {
+        let (simd, width) = (Simd::for_packing(self.panel_width), self.panel_width);
+        let [down, across] = self.forms;
+        let [vertical, horizontal] = self.forms.map(Form::filter_matrix);
+        let layout = PanelLayout::of_filters(self.filters, weights.len() / self.filters, width);
+        let mut taps = zeroed(layout.panel_len())?;
+        let mut line = zeroed(layout.panel_len() / down.taps())?;
+        for (number, panel) in out.chunks_exact_mut(self.panel_len()).enumerate() {
+            layout.pack(simd, weights, &mut taps, number);
+            let mut points = panel.chunks_exact_mut(self.channels * width);
+            for shares in &vertical {
+                simd.run(WeighTaps { shares, taps: &taps, tap_len: across.taps() * width, out: &mut line });
+                for (shares, out) in horizontal.iter().zip(&mut points) {
+                    simd.run(WeighTaps { shares, taps: &line, tap_len: width, out });
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Takes `[channels, taps, tap_len]` to `[channels, tap_len]`, with a share for each tap.
+struct WeighTaps<'a> {
+    shares: &'a [f32],
+    taps: &'a [f32],
+    tap_len: usize,
+    out: &'a mut [f32],
+}
+
+impl SimdOp for WeighTaps<'_> {
     type Output = ();
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let (ops, [down, across]) = (isa.f32(), self.forms);
-        let ([vertical, horizontal], width) = (self.forms.map(Form::filter_matrix), 2 * ops.len());
-        let point_len = self.out.len() / (down.points() * across.points());
-        for (channel, taps) in self.taps.chunks_exact(down.taps() * across.taps() * width).enumerate() {
-            for (row, shares) in vertical.iter().enumerate() {
-                let mut line = [[ops.zero(); 2]; POINT_LIMIT];
-                for (&share, taps) in shares.iter().zip(taps.chunks_exact(across.taps() * width)) {
-                    for (sums, tap) in line.iter_mut().zip(taps.chunks_exact(width)) {
-                        add_scaled(isa, sums, share, [ops.load(tap), ops.load(&tap[ops.len()..])]);
-                    }
-                }
-                for (column, shares) in horizontal.iter().enumerate() {
-                    let mut sums = [ops.zero(); 2];
-                    for (&share, &vectors) in shares.iter().zip(&line) {
-                        add_scaled(isa, &mut sums, share, vectors);
-                    }
-                    let out = &mut self.out[(row * across.points() + column) * point_len + channel * width..];
-                    ops.store(sums[0], out);
-                    ops.store(sums[1], &mut out[ops.len()..]);
-                }
-            }
+        let (pair, tap_len, shares) = (2 * isa.f32().len(), self.tap_len, self.shares);
+        // With the usual sizes as constants, the inner loops need neither counters nor checks.
+        match shares.len() {
+            3 if tap_len == pair => self.weigh(isa, &shares[..3], pair),
+            3 if tap_len == 3 * pair => self.weigh(isa, &shares[..3], 3 * pair),
+            _ => self.weigh(isa, shares, tap_len),
         }
     }
 }
 
-#[inline(always)]
-fn add_scaled<I: Isa>(isa: I, sums: &mut [I::F32; 2], factor: f32, vectors: [I::F32; 2]) {
-    for (sum, vector) in sums.iter_mut().zip(vectors) {
-        *sum = isa.f32().mul_add(isa.f32().splat(factor), vector, *sum);
+impl WeighTaps<'_> {
+    #[inline(always)]
+    fn weigh<I: Isa>(self, isa: I, shares: &[f32], tap_len: usize) {
+        let ops = isa.f32();
+        let channels = self.taps.chunks_exact(shares.len() * tap_len);
+        for (taps, out) in channels.zip(self.out.chunks_exact_mut(tap_len)) {
+            for at in (0..tap_len).step_by(2 * ops.len()) {
+                let mut sums = [ops.zero(); 2];
+                for (tap, &share) in shares.iter().enumerate() {
+                    for (sum, vector) in sums.iter_mut().zip(ops.load_many::<2>(&taps[tap * tap_len + at..]))
+                    {
+                        *sum = ops.mul_add(ops.splat(share), vector, *sum);
+                    }
+                }
+                ops.store(sums[0], &mut out[at..]);
+                ops.store(sums[1], &mut out[at + ops.len()..]);
+            }
+        }
     }
 }

@@ -18,55 +18,22 @@ const CELL_RATIO: f32 = 1024.0;
 /// The same between a cell and half of its channels, where an output may read only those.
 const LANE_RATIO: f32 = 8192.0;
 
-/// The same between two parts of a filter's weights.
-const WEIGHT_RATIO: f32 = 65536.0;
-
 /// Squares may have underflowed in an energy below this.
 const LEAST_ENERGY: f32 = 1e-30;
-
-/// With more than this in a filter, a product at a point could overflow where the output does not.
-const MOST_ENERGY: f32 = 1e30;
-
-/// The share of the gains that a filter may all but ignore.
-const IGNORED_SHARE: f32 = 0.4;
 
 /// A bit for each output of a cell, in row-major order.
 pub type Outputs = u16;
 
 /// What watches one convolution's inputs.
+#[derive(Debug)]
 pub struct Guard {
     /// For each channel, the largest share that it has in the energy of any filter.
-    gains: Vec<f32>,
+    pub(super) gains: Vec<f32>,
     /// Whether some weights are zero, so that an output may not depend on all that its window holds.
-    is_pruned: bool,
+    pub(super) is_pruned: bool,
 }
 
 impl Guard {
-    /// `None` if the weights, of `[filters, channels, taps]`, are themselves too extreme for the method.
-    pub fn new(weights: &[f32], channels: usize, taps: usize) -> Option<Self> {
-        let (mut shares, mut gains) = (Vec::with_capacity(weights.len() / taps), vec![0f32; channels]);
-        let mut is_pruned = false;
-        for filter in weights.chunks_exact(channels * taps) {
-            let total = even_energy(filter, taps)?;
-            if total == 0.0 {
-                continue;
-            }
-            is_pruned |= filter.iter().fold(false, |any, &weight| any | (weight == 0.0));
-            for (kernel, gain) in filter.chunks_exact(taps).zip(&mut gains) {
-                let share = kernel.iter().map(|weight| weight * weight).sum::<f32>() / total;
-                *gain = gain.max(share);
-                shares.push(share);
-            }
-        }
-        // Large values in the channels that a filter ignores would hide an outlier in those that it reads.
-        let most_ignored = IGNORED_SHARE * gains.iter().sum::<f32>();
-        let are_alike = shares.chunks_exact(channels).all(|shares| {
-            let ignored = shares.iter().zip(&gains).filter(|&(share, gain)| share * WEIGHT_RATIO < *gain);
-            ignored.map(|(_, gain)| gain).sum::<f32>() <= most_ignored
-        });
-        are_alike.then_some(Self { gains, is_pruned })
-    }
-
     /// Adds a vector of squares, from `channel` on, to the lanes of an energy.
     #[inline(always)]
     pub fn add<I: Isa>(&self, isa: I, energy: I::F32, squares: I::F32, channel: usize) -> I::F32 {
@@ -155,24 +122,11 @@ fn tainted_windows([down, across]: [Form; 2], cell: Cell, energies: &[f32], leas
     blank
 }
 
-/// A filter's energy, unless that is too large or one tap dwarfs another, as in a masked filter. Such a filter hardly
-/// reads a part of its window, so the window's energy says too little.
-fn even_energy(filter: &[f32], taps: usize) -> Option<f32> {
-    let mut energies = [0f32; GRID_LIMIT];
-    for kernel in filter.chunks_exact(taps) {
-        energies.iter_mut().zip(kernel).for_each(|(energy, weight)| *energy += weight * weight);
-    }
-    let total: f32 = energies.iter().sum();
-    let largest = energies.into_iter().fold(0.0, f32::max);
-    let is_even = energies[..taps].iter().all(|&energy| energy * WEIGHT_RATIO >= largest);
-    (is_even && total <= MOST_ENERGY).then_some(total)
-}
-
 #[test]
 fn ordinary_and_sparse_cells_stay_on_the_fast_path() {
     let (isa, mut rng, channels) = (rten_simd::isa::GenericIsa::new(), fastrand::Rng::with_seed(0), 18);
     let weights: Vec<_> = (0..32 * channels * 9).map(|_| rng.f32() - 0.5).collect();
-    let (guard, cell) = (Guard::new(&weights, channels, 9).unwrap(), Cell { row: 0, size: [4, 4] });
+    let (guard, cell) = (Guard::new(&weights, channels, 9).unwrap().unwrap(), Cell { row: 0, size: [4, 4] });
     for (scale, density) in [(1.0, 1.0), (1e-12, 0.5), (1e12, 0.5), (1.0, 0.1), (0.0, 1.0)] {
         for _ in 0..200 {
             let values: Vec<_> =
@@ -187,7 +141,7 @@ fn ordinary_and_sparse_cells_stay_on_the_fast_path() {
 
 #[test]
 fn an_outlier_taints_its_cell_even_if_every_output_reads_it() {
-    let (isa, guard) = (rten_simd::isa::GenericIsa::new(), Guard::new(&[1.0; 9], 1, 9).unwrap());
+    let (isa, guard) = (rten_simd::isa::GenericIsa::new(), Guard::new(&[1.0; 9], 1, 9).unwrap().unwrap());
     let mut pixels: [&[f32]; 16] = [&[1.0]; 16];
     pixels[5] = &[1e4];
     assert_eq!(

@@ -10,12 +10,13 @@ mod filters;
 mod form;
 mod guard;
 mod spread;
+mod statistics;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use direct::Direct;
-pub use filters::Filters;
+pub use filters::FilterTransform;
 pub use form::Form;
 use form::POINT_LIMIT;
 pub use guard::Guard;

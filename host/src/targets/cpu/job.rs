@@ -8,8 +8,9 @@ use super::addends::Addends;
 use super::places::Place;
 use super::tiles::Tile;
 use crate::error::Result;
+use crate::ir::Constant;
 use crate::ir::reference::{typed, typed_mut};
-use crate::kernels::{Packing, Part, Patches, Product, Simd, TILE_ROWS};
+use crate::kernels::{PanelLayout, Part, Patches, Product, Simd, TILE_ROWS};
 use crate::tensor::Layout;
 
 /// Multiply-adds in a nanosecond, for each lane of a vector.
@@ -47,21 +48,27 @@ impl Lhs {
 
 pub struct Rhs {
     place: Place,
-    packing: Packing,
+    packing: PanelLayout,
 }
 
 impl Lowering<'_> {
-    /// Takes what [`Packing::new`] does. Weights are packed here and now; anything else by tiles of its own.
+    pub fn pack_weight(&mut self, weight: &Constant, layout: &Layout) -> Result<Rhs> {
+        let packing = PanelLayout::new(layout, 2 * self.simd.lanes);
+        Ok(Rhs { place: self.add_weight(super::weights::panels(weight, &packing)?), packing })
+    }
+
+    /// Takes what [`PanelLayout::new`] does.
     pub fn pack(&mut self, source: &Place) -> Result<Rhs> {
-        let packing = Packing::new(&source.layout.rebased(source.layout.extent().start), self.simd);
+        let simd = self.simd;
+        let packing = PanelLayout::new(&source.layout.rebased(source.layout.extent().start), 2 * simd.lanes);
         let key = (source.clone(), None);
         if !self.copies.contains_key(&key) {
             let (panel_len, len) = (packing.panel_len(), packing.panels() * packing.panel_len());
-            let target = self.fresh_from(source, Layout::dense(&[len]))?;
+            let target = self.fresh(source.dtype, Layout::dense(&[len]));
             self.stretches(&target, panel_len, len as u64 / 2, |_| {
                 let packing = packing.clone();
                 (vec![source.read_all()], move |reads: &[&[u8]], out: &mut [u8], first: usize| {
-                    packing.run(typed(reads[0]), typed_mut(out), first / panel_len);
+                    packing.pack(simd, typed(reads[0]), typed_mut(out), first / panel_len);
                     Ok(())
                 })
             })?;
@@ -75,7 +82,7 @@ impl Lowering<'_> {
         let columns = job.out.layout.shape[1];
         let simd = self.simd;
         let panels = job.groups * job.rhs.packing.panels_per_matrix();
-        let panel_width = job.rhs.packing.panel_width;
+        let panel_width = job.rhs.packing.width;
         // With few rows, the time goes into fetching the panels.
         let cost = rows.max(TILE_ROWS) as u64 * (panels * job.rhs.packing.panel_len()) as u64
             / (RATE_PER_LANE * simd.lanes as u64);
@@ -112,8 +119,7 @@ impl Job {
         let per_matrix = self.rhs.packing.panels_per_matrix();
         let panel_len = self.rhs.packing.panel_len();
         let depth = self.lhs.patches.depth;
-        let column =
-            |group: usize, panel: usize| group * width + width.min(panel * self.rhs.packing.panel_width);
+        let column = |group: usize, panel: usize| group * width + width.min(panel * self.rhs.packing.width);
         let (mut parts, mut lhs_reads, mut rhs_reads) = (Vec::new(), Vec::new(), Vec::new());
         for (product, patches) in pieces(&rows, height) {
             let (start, matrix) = self.lhs.stack[product];

@@ -12,21 +12,26 @@ mod places;
 mod product;
 mod stretches;
 mod strided;
+#[cfg(test)]
+mod tests;
 mod tiles;
 mod training;
+mod weights;
 mod window;
 mod winograd;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use anabranch_core::{BufferId, Region};
 use places::Place;
 use tiles::Tiles;
 
 use crate::error::Result;
-use crate::ir::{Function, Instruction, Op, Pooling, Program, Reduction, RowOp, Value};
+use crate::ir::{Constant, Function, Instruction, Op, Pooling, Program, Reduction, RowOp, Value};
 use crate::kernels::{Patches, Simd};
 use crate::lower::{Builder, HostFn, Lowering as _};
+use crate::plan::Label;
 use crate::targets::{Lowered, TargetKernel};
 use crate::tensor::{DType, Layout, TensorType};
 
@@ -40,6 +45,8 @@ struct Lowering<'a> {
     joins: HashMap<Value, (&'a Instruction, usize)>,
     /// Copies already made, by source and order; packed panels have no order.
     copies: HashMap<(Place, Option<Vec<usize>>), Place>,
+    /// The buffer of each rearranged weight, by its id.
+    weights: HashMap<u64, BufferId>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,7 +64,7 @@ impl Target {
     pub fn lower(self, program: &Program, streams: usize) -> Result<Lowered> {
         let (tiles, joins) = (Tiles::new(program, streams), concat::joins(program));
         let (places, copies) = (HashMap::new(), HashMap::new());
-        Lowering { program, simd: self.simd, tiles, places, joins, copies }.lower()
+        Lowering { program, simd: self.simd, tiles, places, joins, copies, weights: HashMap::new() }.lower()
     }
 }
 
@@ -78,6 +85,12 @@ impl<'a> crate::lower::Lowering<'a> for Lowering<'a> {
 
     fn whole(&mut self, slot: BufferId, ty: &TensorType) -> Place {
         Place { slot, dtype: ty.dtype(), layout: Layout::dense(ty.shape()) }
+    }
+
+    fn constant(&mut self, name: &Arc<str>, constant: &Constant) -> Place {
+        constant.keep_plain();
+        let buffer = self.builder().add_constant(Label::new(name.clone(), ""), constant.clone());
+        self.whole(buffer, constant.ty())
     }
 
     fn materialize(&mut self, place: &Place) -> Result<(BufferId, Region)> {

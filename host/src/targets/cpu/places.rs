@@ -8,8 +8,8 @@ use super::Lowering;
 use super::tiles::Slot;
 use crate::error::Result;
 use crate::ir::{Instruction, Value, ViewOp};
-use crate::lower::Lowering as _;
-use crate::tensor::{DType, Layout, TensorType};
+use crate::lower::{BufferSource, Lowering as _};
+use crate::tensor::{DType, Layout};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
@@ -98,15 +98,6 @@ impl Lowering<'_> {
         Place { slot: self.tiles.builder.add_feature("", layout.elements() * dtype.bytes()), dtype, layout }
     }
 
-    /// A new buffer for a rearrangement of `source`, which is a constant if `source` is.
-    pub fn fresh_from(&mut self, source: &Place, layout: Layout) -> Result<Place> {
-        if !self.tiles.is_constant(source.slot) {
-            return Ok(self.fresh(source.dtype, layout));
-        }
-        let slot = self.tiles.add_packed(&TensorType::new(source.dtype, [layout.elements()])?)?;
-        Ok(Place { slot, dtype: source.dtype, layout })
-    }
-
     /// The instruction's first input, with its channels adjacent.
     pub fn image(&mut self, inst: &Instruction) -> Result<Place> {
         let x = self.place(inst.inputs[0]);
@@ -155,9 +146,13 @@ impl Lowering<'_> {
         if source.layout.elements() == 0 || source.layout.transposed(order).is_dense() {
             return Ok(source.clone());
         }
+        if let BufferSource::Constant(constant) = self.tiles.builder.program.source(source.slot) {
+            let permuted = super::weights::permuted(constant, &source.layout.transposed(order))?;
+            return Ok(self.add_weight(permuted).with(Layout::dense_in(&source.layout.shape, order)));
+        }
         let key = (source.clone(), Some(order.to_vec()));
         if !self.copies.contains_key(&key) {
-            let target = self.fresh_from(source, Layout::dense_in(&source.layout.shape, order))?;
+            let target = self.fresh(source.dtype, Layout::dense_in(&source.layout.shape, order));
             self.copy(source, &target)?;
             self.copies.insert(key.clone(), target);
         }

@@ -17,10 +17,10 @@ use crate::tensor::{DType, Layout, TensorType};
 const FEW_CHANNELS: usize = 16;
 
 /// A stack of matrices as packing takes it, with one tap.
-fn with_one_tap(mut matrices: Place) -> Place {
-    let at = matrices.rank() - 2;
-    matrices.layout.shape.insert(at, 1);
-    matrices.layout.strides.insert(at, 0);
+fn with_one_tap(mut matrices: Layout) -> Layout {
+    let at = matrices.shape.len() - 2;
+    matrices.shape.insert(at, 1);
+    matrices.strides.insert(at, 0);
     matrices
 }
 
@@ -33,14 +33,14 @@ impl Lowering<'_> {
         epilogue: Epilogue,
     ) -> Result<Place> {
         if let Some(scheme) = self.scheme(inst, window).filter(|_| groups == 1)
-            && let Some(guard) = self.guard(inst, scheme)
+            && let Some(guard) = self.guard(inst, scheme)?
         {
             return self.winograd(inst, scheme, guard, epilogue);
         }
         let (image, window) = self.bordered_image(inst, window)?;
         let order = channels_last(image.rank());
-        let weights = self.grouped_weights(inst, groups)?;
-        let depth = weights.layout.shape[2];
+        let weights = self.grouped_weights(inst, groups);
+        let depth = weights.shape[2];
         let is_pointwise = window
             .0
             .iter()
@@ -49,7 +49,13 @@ impl Lowering<'_> {
             Some(pixels) => Lhs::matrix(pixels, depth),
             None => Lhs::new(image.clone(), Patches::of_image(&window, &image.layout, depth)),
         };
-        let rhs = self.pack(&weights.transposed(&[0, 3, 2, 1]))?;
+        let rhs = match self.program.constant(inst.inputs[1]) {
+            Some(weight) => self.pack_weight(weight, &weights.transposed(&[0, 3, 2, 1]))?,
+            None => {
+                let source = self.dense_inputs(&inst.inputs[1..2])?.remove(0);
+                self.pack(&source.recut(&weights.shape).transposed(&[0, 3, 2, 1]))?
+            }
+        };
         let addends = self.addends(inst, epilogue, &order)?;
         let (target, out) = self.output_rows(inst, &order);
         self.multiply(&Job { lhs, rhs, groups, addends, out }).map(|()| target)
@@ -91,16 +97,21 @@ impl Lowering<'_> {
     }
 
     pub fn matmul(&mut self, inst: &Instruction, transposed_rhs: bool, epilogue: Epilogue) -> Result<Place> {
-        let (a, b) = (self.place(inst.inputs[0]), self.place(inst.inputs[1]));
+        let (a, b) = (self.place(inst.inputs[0]), self.program.ty(inst.inputs[1]));
         let shape = self.program.ty(inst.output).shape();
-        let (depth, b_stack) = (a.layout.shape[a.rank() - 1], &b.layout.shape[..b.rank() - 2]);
+        let (depth, b_stack) = (a.layout.shape[a.rank() - 1], &b.shape()[..b.rank() - 2]);
         let mut b_order = row_major(b.rank());
         b_order[b_stack.len()..].rotate_left(usize::from(transposed_rhs));
         let is_single = b_stack.iter().all(|&dim| dim == 1);
-        if is_single && !self.tiles.is_constant(b.slot) {
-            return self.strided_product(inst, &a, &b.transposed(&b_order), epilogue);
-        }
-        let rhs = self.pack(&with_one_tap(b.transposed(&b_order)))?;
+        let rhs = if let Some(weight) = self.program.constant(inst.inputs[1]) {
+            self.pack_weight(weight, &with_one_tap(Layout::dense(b.shape()).transposed(&b_order)))?
+        } else {
+            let b = self.place(inst.inputs[1]).transposed(&b_order);
+            if is_single {
+                return self.strided_product(inst, &a, &b, epilogue);
+            }
+            self.pack(&b.with(with_one_tap(b.layout.clone())))?
+        };
 
         // Against a single matrix, a stack is only more rows.
         let lhs = if is_single {
@@ -122,16 +133,26 @@ impl Lowering<'_> {
 
     /// Multiplies each pixel by every tap's weights, then adds up what lands on each output.
     pub fn conv_transpose(&mut self, inst: &Instruction, window: &Window, groups: usize) -> Result<Place> {
-        let (x, weights) = (self.place(inst.inputs[0]), self.grouped_weights(inst, groups)?);
-        let [depth, width, taps] = [1, 2, 3].map(|axis| weights.layout.shape[axis]);
+        let (x, weights) = (self.place(inst.inputs[0]), self.grouped_weights(inst, groups));
+        let [depth, width, taps] = [1, 2, 3].map(|axis| weights.shape[axis]);
         let products = [x.layout.shape[0] * window.outputs(), groups * taps * width];
         if TensorType::new(DType::F32, products).is_err() {
             return self.plain(inst);
         }
         let order = channels_last(x.rank());
         let lhs = Lhs::matrix(self.rows_in(&x, &order)?, depth);
-        let weights = self.dense_in(&weights, &[0, 1, 3, 2])?;
-        let rhs = self.pack(&weights.recut(&[groups, 1, depth, taps * width]))?;
+        let matrices = [groups, 1, depth, taps * width];
+        let rhs = match self.program.constant(inst.inputs[1]) {
+            Some(weight) => {
+                let weight = super::weights::permuted(weight, &weights.transposed(&[0, 1, 3, 2]))?;
+                self.pack_weight(&weight, &Layout::dense(&matrices))?
+            }
+            None => {
+                let source = self.dense_inputs(&inst.inputs[1..2])?.remove(0).recut(&weights.shape);
+                let source = self.dense_in(&source, &[0, 1, 3, 2])?;
+                self.pack(&source.recut(&matrices))?
+            }
+        };
         let products = self.fresh(DType::F32, Layout::dense(&products));
         self.multiply(&Job { lhs, rhs, groups, addends: Addends::default(), out: products.clone() })?;
 
@@ -154,9 +175,8 @@ impl Lowering<'_> {
     }
 
     /// The weights with their first axis split into groups, and their spatial axes merged into taps.
-    fn grouped_weights(&mut self, inst: &Instruction, groups: usize) -> Result<Place> {
-        let weights = self.dense_inputs(&inst.inputs[1..2])?.remove(0);
-        let shape = &weights.layout.shape;
-        Ok(weights.recut(&[groups, shape[0] / groups, shape[1], shape[2..].iter().product()]))
+    fn grouped_weights(&self, inst: &Instruction, groups: usize) -> Layout {
+        let shape = self.program.ty(inst.inputs[1]).shape();
+        Layout::dense(&[groups, shape[0] / groups, shape[1], shape[2..].iter().product()])
     }
 }

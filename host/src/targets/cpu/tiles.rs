@@ -10,7 +10,7 @@ use crate::ir::Program;
 use crate::kernels::{Kernel, READ_LIMIT, Rows};
 use crate::lower::{BufferSource, Builder, KernelOp, LoweredProgram};
 use crate::targets::TargetKernel;
-use crate::tensor::{ALIGNMENT, Tensor, TensorType};
+use crate::tensor::ALIGNMENT;
 
 /// Costs are rough nanoseconds on one core. Only their ratios steer the plan.
 pub type Nanoseconds = u64;
@@ -59,11 +59,6 @@ impl<'a> Tiles<'a> {
         Self { builder, streams, least_cost }
     }
 
-    /// A constant for tiles to fill.
-    pub fn add_packed(&mut self, ty: &TensorType) -> Result<Slot> {
-        Ok(self.builder.add_constant(self.builder.label(" weights"), Tensor::zeros(ty)?.into()))
-    }
-
     pub fn is_constant(&self, slot: Slot) -> bool {
         matches!(self.builder.program.source(slot), BufferSource::Constant(_))
     }
@@ -74,7 +69,6 @@ impl<'a> Tiles<'a> {
     }
 
     /// Cuts `0..len` evenly at multiples of `granule`, and adds the tile that `make` gives for each part.
-    /// A tile that fills a constant runs at once.
     pub fn add(
         &mut self,
         cost: Nanoseconds,
@@ -87,13 +81,8 @@ impl<'a> Tiles<'a> {
             let part = even_part(granules, number, count);
             let part = part.start * granule..len.min(part.end * granule);
             let share = (cost as f64 * part.len() as f64 / len as f64) as u64 + 1;
-            let tile = make(part);
-            if self.is_constant(tile.write.0) {
-                self.run_now(&tile)?;
-            } else {
-                let Tile { reads, write, kernel } = tile;
-                self.push([number, count], share, reads, &[write], super::Kernel::Tile(kernel));
-            }
+            let Tile { reads, write, kernel } = make(part);
+            self.push([number, count], share, reads, &[write], super::Kernel::Tile(kernel));
         }
         Ok(())
     }
@@ -135,23 +124,5 @@ impl<'a> Tiles<'a> {
         kernel.label.tile = Some([number as u16, count as u16]);
         // A tile mostly reads what the same tile of the operator before it wrote, which is in that core's cache.
         kernel.favourite = (count == self.streams).then_some(StreamId::new(number as u32));
-    }
-
-    fn run_now(&mut self, Tile { reads, write: (target, region), kernel }: &Tile) -> Result<()> {
-        let buffers = &mut self.builder.program.buffers;
-        let values = |source: &BufferSource| match source {
-            BufferSource::Constant(constant) => constant.values(),
-            _ => unreachable!("a constant is made only of constants"),
-        };
-        let sources: Vec<_> = reads.iter().map(|(slot, _)| values(&buffers[slot.index()].source)).collect();
-        let reads: Vec<_> =
-            sources.iter().zip(reads).map(|(source, (_, range))| &source.bytes()[range.clone()]).collect();
-        let mut packed = values(&std::mem::replace(&mut buffers[target.index()].source, BufferSource::Arena));
-        kernel(
-            &reads,
-            Rows::from_slice(&mut packed.bytes_mut()[region.start() as usize..region.end() as usize]),
-        )?;
-        buffers[target.index()].source = BufferSource::Constant(packed.into());
-        Ok(())
     }
 }

@@ -24,12 +24,16 @@ impl Lowering<'_> {
     }
 
     pub fn depthwise(&mut self, inst: &Instruction, window: &Window, epilogue: Epilogue) -> Result<Place> {
-        let weights = self.place(inst.inputs[1]);
-        let filters_last: Vec<_> = (1..weights.rank()).chain([0]).collect();
-        let (weights, addends) = (
-            self.dense_in(&weights, &filters_last)?,
-            self.addends(inst, epilogue, &channels_last(weights.rank()))?,
-        );
+        let ty = self.program.ty(inst.inputs[1]);
+        let filters_last: Vec<_> = (1..ty.rank()).chain([0]).collect();
+        let weights = if let Some(weight) = self.program.constant(inst.inputs[1]) {
+            let layout = crate::tensor::Layout::dense(ty.shape()).transposed(&filters_last);
+            self.add_weight(super::weights::permuted(weight, &layout)?)
+        } else {
+            let weights = self.place(inst.inputs[1]);
+            self.dense_in(&weights, &filters_last)?
+        };
+        let addends = self.addends(inst, epilogue, &channels_last(ty.rank()))?;
         let combine = Combine::Weighted { epilogue, residual_stride: addends.residual_stride() };
         self.sweep(inst, window, &combine, Some(&weights), &addends)
     }

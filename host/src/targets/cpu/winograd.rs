@@ -8,10 +8,9 @@ use super::job::RATE_PER_LANE;
 use super::places::{Place, channels_last};
 use super::tiles::{Nanoseconds, even_part};
 use crate::error::Result;
-use crate::ir::reference::{typed, typed_mut};
+use crate::ir::reference::typed;
 use crate::ir::{Epilogue, Instruction, Window, WindowAxis};
-use crate::kernels::{Filters, Form, GRID_LIMIT, Guard, Packing, Patches, TILE_ROWS, Winograd};
-use crate::tensor::Layout;
+use crate::kernels::{FilterTransform, Form, GRID_LIMIT, Guard, Patches, TILE_ROWS, Winograd};
 
 /// Fetching a weight from memory is reckoned to cost as much as using it for so many rows. The filters grow with the
 /// grid, so this also bounds their bytes.
@@ -114,7 +113,8 @@ impl Lowering<'_> {
             _ => return None,
         };
         let is_dense = axes.iter().all(|axis| axis.stride == 1 && axis.dilation == 1);
-        let weights = self.program.known(inst.inputs[1]).filter(|_| is_dense && self.program.is_fused)?;
+        let weights =
+            self.program.constant(inst.inputs[1]).filter(|_| is_dense && self.program.is_fused)?.ty();
         let (images, filters, channels) =
             (self.program.ty(inst.output).shape()[0], weights.shape()[0], weights.shape()[1]);
         let forms = |axis: usize| Form::ALL.into_iter().filter(move |form| form.taps() == axes[axis].kernel);
@@ -128,16 +128,17 @@ impl Lowering<'_> {
     }
 
     /// `None` if the weights rule the method out.
-    pub fn guard(&self, inst: &Instruction, scheme: Scheme) -> Option<Guard> {
-        let weights = self.program.known(inst.inputs[1])?;
-        Guard::new(typed(weights.bytes()), scheme.channels, scheme.axes[0].kernel * scheme.axes[1].kernel)
+    pub fn guard(&self, inst: &Instruction, scheme: Scheme) -> Result<Option<Arc<Guard>>> {
+        let weight = self.program.constant(inst.inputs[1]).expect("a scheme is for constant weights");
+        let taps = scheme.axes[0].kernel * scheme.axes[1].kernel;
+        weight.summary(|weight| Ok(Guard::new(typed(weight.bytes()), scheme.channels, taps)?.map(Arc::new)))
     }
 
     pub fn winograd(
         &mut self,
         inst: &Instruction,
         scheme: Scheme,
-        guard: Guard,
+        guard: Arc<Guard>,
         epilogue: Epilogue,
     ) -> Result<Place> {
         let (mut image, simd) = (self.image(inst)?, self.simd);
@@ -148,7 +149,7 @@ impl Lowering<'_> {
         }
         let patches = Arc::new(Patches::of_image(&scheme.window(), &image.layout, scheme.channels));
         let (filters, addends) = (self.spread_filters(inst, scheme)?, self.addends(inst, epilogue, &order)?);
-        let (weights, guard) = (self.place(inst.inputs[1]), Arc::new(guard));
+        let weights = self.place(inst.inputs[1]);
         let (target, out) = self.output_rows(inst, &order);
 
         let panel_len = filters.layout.elements() / scheme.panels();
@@ -195,22 +196,10 @@ impl Lowering<'_> {
     }
 
     fn spread_filters(&mut self, inst: &Instruction, scheme: Scheme) -> Result<Place> {
-        let (weights, simd) = (self.place(inst.inputs[1]), self.simd);
-        let depth = weights.layout.elements() / scheme.filters;
-        let packing = Packing::new(&Layout::dense(&[1, scheme.filters, depth]).transposed(&[0, 2, 1]), simd);
-        let panel_len = scheme.points() * scheme.channels * packing.panel_width;
-        let target = self.fresh_from(&weights, Layout::dense(&[scheme.panels() * panel_len]))?;
-        self.stretches(&target, panel_len, 0, |_| {
-            let packing = packing.clone();
-            (vec![weights.read_all()], move |reads: &[&[u8]], out: &mut [u8], first: usize| {
-                let mut taps = vec![0.0; packing.panel_len()];
-                for (out, panel) in typed_mut(out).chunks_exact_mut(panel_len).zip(first / panel_len..) {
-                    packing.run(typed(reads[0]), &mut taps, panel);
-                    simd.run(Filters { forms: scheme.forms, taps: &taps, out });
-                }
-                Ok(())
-            })
-        })?;
-        Ok(target)
+        let weight = self.program.constant(inst.inputs[1]).expect("a scheme is for constant weights");
+        weight.keep_plain();
+        let Scheme { forms, filters, channels, lanes, .. } = scheme;
+        let transform = FilterTransform { forms, filters, channels, panel_width: 2 * lanes };
+        Ok(self.add_weight(super::weights::winograd_filters(weight, transform)?))
     }
 }

@@ -1,0 +1,101 @@
+//! Rearranges constants when compiling, once for all plans.
+//!
+//! Each rearrangement is [derived](Constant::derive) under a key that does not depend on the inputs' shapes. A lossless
+//! one then takes the place of the weight's own elements, unless some plan reads those as they are.
+
+use std::any::Any;
+
+use super::Lowering;
+use super::places::Place;
+use crate::error::Result;
+use crate::ir::Constant;
+use crate::ir::Function;
+use crate::ir::reference::{Map, typed, typed_mut};
+use crate::kernels::{FilterTransform, PanelLayout, Simd};
+use crate::lower::Lowering as _;
+use crate::tensor::{DType, Layout, Tensor, TensorType};
+
+/// The elements that `layout`, which has no gaps, finds in `constant`, in row-major order.
+pub fn permuted(constant: &Constant, layout: &Layout) -> Result<Constant> {
+    if layout.is_dense() {
+        return Ok(constant.clone());
+    }
+    let restore = |layout: &Layout, permuted: &Tensor| {
+        let order = layout.order();
+        gather(&Layout::dense(&layout.shape).transposed(&order), permuted)
+    };
+    derive_lossless(constant, layout, gather, restore)
+}
+
+fn gather(layout: &Layout, source: &Tensor) -> Result<Tensor> {
+    let dtype = source.dtype();
+    let mut target = Tensor::zeros(&TensorType::new(dtype, &layout.shape)?)?;
+    Map::new(Function::Cast(dtype), &[(dtype, layout.clone())]).run(
+        &[source.bytes()],
+        target.bytes_mut(),
+        0,
+    )?;
+    Ok(target)
+}
+
+/// The GEMM's panels of a `weight`, all of which `layout` must cover.
+pub fn panels(weight: &Constant, layout: &PanelLayout) -> Result<Constant> {
+    let pack = |layout: &PanelLayout, weight: &Tensor| {
+        let mut panels = floats(layout.panels() * layout.panel_len())?;
+        layout.pack(Simd::for_packing(layout.width), typed(weight.bytes()), typed_mut(panels.bytes_mut()), 0);
+        Ok(panels)
+    };
+    let unpack = |layout: &PanelLayout, panels: &Tensor| {
+        let mut weight = floats(layout.source_len())?;
+        layout.unpack(typed(panels.bytes()), typed_mut(weight.bytes_mut()));
+        Ok(weight)
+    };
+    derive_lossless(weight, layout, pack, unpack)
+}
+
+pub fn winograd_filters(weight: &Constant, transform: FilterTransform) -> Result<Constant> {
+    weight.owner().derive(transform, |transform, weight| {
+        let mut filters = floats(transform.transformed_len())?;
+        transform.run(typed(weight.bytes()), typed_mut(filters.bytes_mut()))?;
+        Ok(filters)
+    })
+}
+
+fn floats(len: usize) -> Result<Tensor> {
+    Tensor::zeros(&TensorType::new(DType::F32, [len])?)
+}
+
+type Conversion<K> = fn(&K, &Tensor) -> Result<Tensor>;
+
+fn derive_lossless<K: Any + Clone + PartialEq + Send>(
+    constant: &Constant,
+    key: &K,
+    pack: Conversion<K>,
+    unpack: Conversion<K>,
+) -> Result<Constant> {
+    // A key describes elements and not a shape, so all reshapes of a weight share its forms.
+    let (owner, mut is_new) = (constant.owner(), false);
+    let packed = owner.derive(key.clone(), |key, values| {
+        is_new = true;
+        pack(key, values)
+    })?;
+    if is_new {
+        let key = key.clone();
+        owner.keep_packed(&packed, move |packed| {
+            unpack(&key, packed).expect("there is memory to unpack a weight")
+        });
+    }
+    Ok(packed)
+}
+
+impl Lowering<'_> {
+    /// The one buffer that holds a rearranged weight.
+    pub fn add_weight(&mut self, weight: Constant) -> Place {
+        let builder = &mut self.tiles.builder;
+        let slot = *self.weights.entry(weight.id()).or_insert_with(|| {
+            weight.keep_plain();
+            builder.add_constant(builder.label(" weights"), weight.clone())
+        });
+        self.whole(slot, weight.ty())
+    }
+}
