@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice_mut};
 use npyz::half::{bf16, f16};
 
 use super::{Class, DType, ElementType};
@@ -52,45 +52,73 @@ impl fmt::Debug for Number {
     }
 }
 
+/// Evaluates `$body` with an iterator over a range of elements. Each type that datasets often have gets a copy of it,
+/// in which the compiler folds the decoding away.
+macro_rules! with_numbers {
+    ($element:expr, $source:expr, $range:expr, |$numbers:ident| $body:expr) => {
+        with_numbers!(
+            $element, $source, $range, |$numbers| $body,
+            Bool 8, Unsigned 8, Signed 8, Unsigned 16, Signed 16, Float 16, Float 64
+        )
+    };
+    ($element:expr, $source:expr, $range:expr, |$numbers:ident| $body:expr, $($class:ident $bits:literal),*) => {
+        match ($element.class, $element.bits) {
+            $((Class::$class, $bits) => {
+                let elements = $source.as_chunks::<{ $bits / 8 }>().0[$range].iter();
+                let $numbers = elements.map(|bytes| decode(Class::$class, $bits, bytes, 0));
+                $body
+            })*
+            _ => {
+                let $numbers = $range.map(|index| $element.get($source, index));
+                $body
+            }
+        }
+    };
+}
+
+#[inline(always)]
+fn decode(class: Class, width: usize, bytes: &[u8], index: usize) -> Number {
+    let bits = match width {
+        64 => u64::from_le_bytes(bytes.as_chunks().0[index]),
+        32 => u32::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        16 => u16::from_le_bytes(bytes.as_chunks().0[index]).into(),
+        8 => bytes[index].into(),
+        _ => {
+            let per_byte = 8 / width;
+            u64::from(bytes[index / per_byte] >> (index % per_byte * width)) & ((1 << width) - 1)
+        }
+    };
+    match (class, width) {
+        (Class::Bool | Class::Unsigned, _) => Number::Unsigned(bits),
+        (Class::Signed, _) => Number::Signed((bits << (64 - width)) as i64 >> (64 - width)),
+        (Class::Float, 64) => Number::Float(f64::from_bits(bits)),
+        (Class::Float, 32) => Number::Float(f32::from_bits(bits as u32).into()),
+        (Class::Float, _) => Number::Float(f16::from_bits(bits as u16).to_f32().into()),
+        (Class::BFloat, _) => Number::Float(bf16::from_bits(bits as u16).to_f32().into()),
+        (Class::Opaque, _) => unreachable!("an opaque type is refused before its elements are read"),
+    }
+}
+
 impl ElementType {
     /// Element `index` of little-endian `bytes`. The class may not be [`Class::Opaque`].
     #[inline]
     pub fn get(&self, bytes: &[u8], index: usize) -> Number {
-        let bits = match self.bits {
-            64 => u64::from_le_bytes(bytes.as_chunks().0[index]),
-            32 => u32::from_le_bytes(bytes.as_chunks().0[index]).into(),
-            16 => u16::from_le_bytes(bytes.as_chunks().0[index]).into(),
-            8 => bytes[index].into(),
-            width => {
-                let per_byte = 8 / width;
-                u64::from(bytes[index / per_byte] >> (index % per_byte * width)) & ((1 << width) - 1)
-            }
-        };
-        let unused = 64 - self.bits;
         match (self.class, self.bits) {
-            (Class::Bool | Class::Unsigned, _) => Number::Unsigned(bits),
-            (Class::Signed, _) => Number::Signed((bits << unused) as i64 >> unused),
-            (Class::Float, 64) => Number::Float(f64::from_bits(bits)),
-            (Class::Float, 32) => Number::Float(f32::from_bits(bits as u32).into()),
-            (Class::Float, _) => Number::Float(f16::from_bits(bits as u16).into()),
-            (Class::BFloat, _) => Number::Float(bf16::from_bits(bits as u16).into()),
-            (Class::Opaque, _) => unreachable!("{} is refused before its elements are read", self.name),
+            // Most tensors are of these two, which then cost one comparison.
+            (Class::Float, 32) => decode(Class::Float, 32, bytes, index),
+            (Class::Signed, 64) => decode(Class::Signed, 64, bytes, index),
+            (class, bits) => decode(class, bits, bytes, index),
         }
     }
 
-    /// Fills `target`, which holds elements of `dtype`, with those in `range` of `source`. Both are aligned.
+    /// Fills `target`, which is aligned and holds elements of `dtype`, with those in `range` of `source`.
     pub fn cast(&self, source: &[u8], range: Range<usize>, dtype: DType, target: &mut [u8]) {
-        fn narrow<T: Pod + Into<f32>>(source: &[u8], range: Range<usize>) -> impl Iterator<Item = Number> {
-            cast_slice::<u8, T>(source)[range].iter().map(|&value| Number::Float(value.into().into()))
-        }
-        // Datasets of these types are cast batch by batch, so each gets a loop that the compiler vectorises.
-        match (self.class, self.bits) {
-            (Class::Unsigned | Class::Bool, 8) => store(narrow::<u8>(source, range), dtype, target),
-            (Class::Signed, 8) => store(narrow::<i8>(source, range), dtype, target),
-            (Class::Unsigned, 16) => store(narrow::<u16>(source, range), dtype, target),
-            (Class::Signed, 16) => store(narrow::<i16>(source, range), dtype, target),
-            _ => store(range.map(|index| self.get(source, index)), dtype, target),
-        }
+        with_numbers!(self, source, range, |numbers| store(numbers, dtype, target))
+    }
+
+    /// The first of `count` elements that `is_wanted`.
+    pub fn position(&self, source: &[u8], count: usize, is_wanted: impl Fn(Number) -> bool) -> Option<usize> {
+        with_numbers!(self, source, 0..count, |numbers| { numbers }.position(is_wanted))
     }
 }
 
@@ -108,8 +136,7 @@ fn store(numbers: impl Iterator<Item = Number>, dtype: DType, target: &mut [u8])
 
 #[test]
 fn elements_of_16_8_and_4_bits_are_sized_read_and_cast_by_their_rows() {
-    let source = [0xc1f8_u16, 0x3c07];
-    let source: &[u8] = cast_slice(&source);
+    let source = &[0xf8, 0xc1, 0x07, 0x3c];
     let cases: [(&str, usize, &[f32]); 9] = [
         ("float16", 4, &[-2.0 - 63.0 / 64.0, 1.0 + 7.0 / 1024.0]),
         ("bfloat16", 4, &[-31.0, 135.0 / 16384.0]),

@@ -216,11 +216,13 @@ fn read_elements(
         if endianness == Endianness::Big {
             block.chunks_exact_mut(width).for_each(<[u8]>::reverse);
         }
-        if stored != element || dtype == DType::Bool {
-            for index in 0..count {
-                let number = element.get(&block, index);
-                ensure!(fits(number, element), "value {}, {number:?}, does not fit {dtype}", read + index);
-            }
+        let may_not_fit = stored != element || dtype == DType::Bool;
+        if may_not_fit && let Some(index) = element.position(&block, count, |number| !fits(number, element)) {
+            return Err(invalid!(
+                "value {}, {:?}, does not fit {dtype}",
+                read + index,
+                element.get(&block, index)
+            ));
         }
         if stored == element {
             target.copy_from_slice(&block);
