@@ -4,9 +4,9 @@ use std::any::Any;
 use std::fmt;
 
 use crate::error::{BoxedError, Error, Result};
-use crate::tensor::{Form, Lender, TensorType, View, ViewMut};
+use crate::tensor::{Lender, TensorType, View, ViewMut, ViewType};
 
-type KernelFn = dyn for<'a> Fn(&mut dyn Lender<'a>, &[Form]) -> Result<()> + Send + Sync;
+type KernelFn = dyn for<'a> Fn(&mut dyn Lender<'a>, &[ViewType]) -> Result<()> + Send + Sync;
 
 /// The code of one node, and the types of its outputs.
 pub struct CustomKernel {
@@ -26,10 +26,10 @@ impl CustomKernel {
         outputs: [TensorType; W],
         kernel: impl Fn([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + Sync + 'static,
     ) -> Self {
-        let forms = outputs.each_ref().map(|ty| Form::flat(ty.dtype()));
+        let view_types = outputs.each_ref().map(|ty| ViewType::flat(ty.dtype()));
         let code: Box<KernelFn> = Box::new(move |lender, inputs| {
             let reads = std::array::from_fn(|input| lender.read(inputs[input]));
-            let mut writes = forms.map(|form| lender.write(form));
+            let mut writes = view_types.map(|view_type| lender.write(view_type));
             writes.iter_mut().for_each(|write| write.bytes().fill(0));
             kernel(reads, writes).map_err(Error::from_user)
         });
@@ -43,7 +43,7 @@ impl CustomKernel {
         Self { nanoseconds, ..self }
     }
 
-    pub(crate) fn run<'a>(&self, lender: &mut dyn Lender<'a>, inputs: &[Form]) -> Result<()> {
+    pub(crate) fn run<'a>(&self, lender: &mut dyn Lender<'a>, inputs: &[ViewType]) -> Result<()> {
         (self.code)(lender, inputs)
     }
 }

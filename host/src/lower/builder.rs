@@ -8,7 +8,7 @@ use super::{BufferSource, Closure, KernelOp, LoweredKernel, LoweredProgram, Port
 use crate::error::Result;
 use crate::ir::{Constant, CustomKernel, Instruction, Op, Program, Value};
 use crate::plan::Label;
-use crate::tensor::{Form, TensorType};
+use crate::tensor::{TensorType, ViewType};
 
 /// A target's share of lowering. Inputs, outputs, constants, custom operators and aliases are handled here.
 pub(crate) trait Lowering<'a>: Sized {
@@ -205,10 +205,10 @@ fn lower_custom<'a>(
         accesses.push(Access::write(result, Region::new(0, ty.bytes() as u64)));
     }
     let closure = native.unwrap_or_else(|| {
-        let forms: Vec<_> =
-            inst.inputs.iter().map(|&input| Form::flat(builder.ir.ty(input).dtype())).collect();
+        let view_types: Vec<_> =
+            inst.inputs.iter().map(|&input| ViewType::flat(builder.ir.ty(input).dtype())).collect();
         let kernel = Arc::clone(kernel);
-        Closure::host(move |operands| kernel.run(operands, &forms))
+        Closure::host(move |operands| kernel.run(operands, &view_types))
     });
     let op = builder.program.add_closure(closure);
     builder.add_kernel(op, kernel.nanoseconds, accesses).is_collective = kernel.is_collective;

@@ -8,7 +8,7 @@ use super::HostFn;
 use super::Status;
 use crate::error::Result;
 use crate::kernels::Rows;
-use crate::tensor::{Form, Lender, Strip, View, ViewMut};
+use crate::tensor::{Lender, RawView, View, ViewMut, ViewType};
 
 /// A running kernel's accesses, and its say in the launch.
 pub(crate) struct Operands<'a> {
@@ -68,7 +68,7 @@ impl<'a> Operands<'a> {
     /// The next access, which reads a plain range.
     pub(crate) fn bytes(&mut self) -> &'a [u8] {
         // Only the bytes are looked at, so any type will do.
-        self.read(Form::flat(crate::tensor::DType::I32)).bytes()
+        self.read(ViewType::flat(crate::tensor::DType::I32)).bytes()
     }
 
     /// The next access, which is a write.
@@ -82,7 +82,7 @@ impl<'a> Operands<'a> {
     /// Copies the one read to the one write.
     pub(crate) fn copy(&mut self) {
         let source = self.bytes();
-        self.write(Form::flat(crate::tensor::DType::I32)).bytes().copy_from_slice(source);
+        self.write(ViewType::flat(crate::tensor::DType::I32)).bytes().copy_from_slice(source);
     }
 
     #[inline(always)]
@@ -92,23 +92,23 @@ impl<'a> Operands<'a> {
     }
 
     #[inline(always)]
-    fn next(&mut self, form: Form, is_write: bool) -> Strip {
+    fn next(&mut self, view_type: ViewType, is_write: bool) -> RawView {
         let access = self.next_access(is_write);
-        Strip::new(form, address(self.buffers, access), extents(access))
+        RawView::new(view_type, address(self.buffers, access), extents(access))
     }
 }
 
 impl<'a> Lender<'a> for Operands<'a> {
     #[inline(always)]
-    fn read(&mut self, form: Form) -> View<'a> {
+    fn read(&mut self, view_type: ViewType) -> View<'a> {
         // SAFETY: `new` was promised this, and each access is lent once.
-        unsafe { View::from_strip(self.next(form, false)) }
+        unsafe { View::from_raw(self.next(view_type, false)) }
     }
 
     #[inline(always)]
-    fn write(&mut self, form: Form) -> ViewMut<'a> {
+    fn write(&mut self, view_type: ViewType) -> ViewMut<'a> {
         // SAFETY: likewise.
-        unsafe { ViewMut::from_strip(self.next(form, true)) }
+        unsafe { ViewMut::from_raw(self.next(view_type, true)) }
     }
 }
 

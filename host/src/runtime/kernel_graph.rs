@@ -213,9 +213,9 @@ impl KernelGraphBuilder {
         + Sync
         + 'static,
     ) {
-        let forms = (reads.map(Operand::form), writes.map(Operand::form));
+        let view_types = (reads.map(Operand::view_type), writes.map(Operand::view_type));
         let closure = Closure::host(move |operands| {
-            let (reads, writes) = lend(operands, &forms);
+            let (reads, writes) = lend(operands, &view_types);
             kernel(reads, writes, operands).map_err(Error::from_user)
         });
         self.add_closure(name, nanoseconds, &reads, &writes, closure);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anabranch_core::{BufferId, Region};
 
-use crate::tensor::{DType, Form};
+use crate::tensor::{DType, ViewType};
 
 /// A buffer of a [`KernelGraphBuilder`](super::KernelGraphBuilder), or some of its elements.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +36,7 @@ impl Operand {
         Region::strided(bytes(self.start), bytes(self.len), bytes(self.stride), self.count as u64)
     }
 
-    pub(super) fn form(self) -> Form {
-        Form { dtype: self.dtype, rows: self.count }
+    pub(super) fn view_type(self) -> ViewType {
+        ViewType { dtype: self.dtype, rows: self.count }
     }
 }

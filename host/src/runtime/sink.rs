@@ -12,7 +12,7 @@ use crate::error::{Error, ErrorKind, Result, ensure, failure};
 use crate::lower::{Closure, Operands, Port};
 use crate::sync::{Mutex, lock};
 use crate::targets::Lowered;
-use crate::tensor::{Form, Lender};
+use crate::tensor::{Lender, ViewType};
 
 /// A kernel that waits for a queue looks this often for a reason to give up.
 const SLICE: Duration = Duration::from_millis(20);
@@ -136,9 +136,9 @@ impl Sink {
                 "output {name:?} is {ty}, but its array holds {}",
                 array.element()
             );
-            let form = Form::flat(ty.dtype());
+            let view_type = ViewType::flat(ty.dtype());
             closures.push(Closure::blocking(move |operands| {
-                allow_reentry(|| array.push(operands.read(form).bytes()))
+                allow_reentry(|| array.push(operands.read(view_type).bytes()))
             }));
         }
         let patience = self.patience;
@@ -197,7 +197,7 @@ fn fetch(
         let Some(spare) = &mut spare else { return Ok(None) };
         let popped = allow_reentry(|| spare.pop(Some(slice)));
         for tensor in spare.tensors().iter().filter(|_| popped.is_ok()) {
-            tensor.read_into(operands.write(Form::flat(tensor.ty().dtype())).bytes())?;
+            tensor.read_into(operands.write(ViewType::flat(tensor.ty().dtype())).bytes())?;
         }
         match popped.as_ref().map_err(Error::kind) {
             Err(ErrorKind::Timeout) => (),
@@ -213,7 +213,7 @@ fn put(spare: &mut SwapBuffer, patience: Option<Duration>, operands: &mut Operan
     spare
         .tensors()
         .iter()
-        .try_for_each(|tensor| tensor.stage(operands.read(Form::flat(tensor.ty().dtype())).bytes()))?;
+        .try_for_each(|tensor| tensor.stage(operands.read(ViewType::flat(tensor.ty().dtype())).bytes()))?;
     for slice in slices(patience) {
         let put = allow_reentry(|| spare.put(Some(slice)));
         if operands.has_failed() || put.as_ref().map_err(Error::kind) != Err(ErrorKind::Timeout) {

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::ir::reference::Evaluator;
 use crate::ir::{Instruction, Op, Program, ViewOp};
 use crate::lower::{Builder, KernelOp, LoweredProgram, Lowering, Operands};
-use crate::tensor::{ALIGNMENT, DType, Form, Lender, TensorType};
+use crate::tensor::{ALIGNMENT, DType, Lender, TensorType, ViewType};
 
 /// Costs are nanoseconds on an imagined accelerator.
 const LAUNCH_COST: u64 = 1_000;
@@ -25,8 +25,8 @@ pub(crate) struct Kernel {
 impl Kernel {
     pub fn run(&self, operands: &mut Operands<'_>) -> Result<()> {
         let inputs: Vec<_> =
-            self.inputs.iter().map(|&dtype| operands.read(Form::flat(dtype)).bytes()).collect();
-        self.evaluator.run(&inputs, operands.write(Form::flat(self.output)).bytes(), 0)
+            self.inputs.iter().map(|&dtype| operands.read(ViewType::flat(dtype)).bytes()).collect();
+        self.evaluator.run(&inputs, operands.write(ViewType::flat(self.output)).bytes(), 0)
     }
 }
 

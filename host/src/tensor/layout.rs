@@ -121,7 +121,7 @@ impl Layout {
         Some(reshaped)
     }
 
-    /// The length and stride of each stretch of axes that steps evenly, innermost first.
+    /// The length and stride of each run of axes that can be merged into one, innermost first.
     pub fn runs(&self) -> PerAxis<(usize, isize)> {
         let mut runs = PerAxis::<(usize, isize)>::new();
         for (&dim, &stride) in self.shape.iter().zip(&self.strides).rev().filter(|(dim, _)| **dim != 1) {
@@ -137,7 +137,7 @@ impl Layout {
         matches!(self.runs()[..], [] | [(_, 1)])
     }
 
-    /// The axes as they lie in memory, outermost first. Those that do not move keep their places.
+    /// The axes as they lie in memory, outermost first. Those of length 1 or stride 0 keep their places.
     pub fn order(&self) -> PerAxis<usize> {
         let moves = |axis: &usize| self.shape[*axis] > 1 && self.strides[*axis] != 0;
         let mut moving: PerAxis<_> = (0..self.shape.len()).filter(moves).collect();
@@ -161,15 +161,15 @@ impl Layout {
     /// A range of memory that holds the elements with these row-major numbers, of which there must be some.
     pub fn extent_of(&self, numbers: Range<usize>) -> Range<usize> {
         let (mut low, mut high) = (self.offset as isize, self.offset as isize);
-        let (mut inner, mut has_parted) = (self.elements(), false);
+        let (mut inner, mut has_diverged) = (self.elements(), false);
         for (&dim, &stride) in self.shape.iter().zip(&self.strides) {
             inner /= dim;
-            let (first, last) = if has_parted {
+            let (first, last) = if has_diverged {
                 (0, dim - 1)
             } else {
                 (numbers.start / inner % dim, (numbers.end - 1) / inner % dim)
             };
-            has_parted |= first != last;
+            has_diverged |= first != last;
             let ends = [first as isize * stride, last as isize * stride];
             (low, high) = (low + ends[0].min(ends[1]), high + ends[0].max(ends[1]));
         }

@@ -27,7 +27,7 @@ pub(crate) use numpy::read_archive;
 pub(crate) use storage::{Storage, StorageId};
 pub use ty::TensorType;
 pub(crate) use ty::{ELEMENT_LIMIT, PerAxis, RANK_LIMIT, Shape};
-pub(crate) use view::{Form, Lender, Strip, lend};
+pub(crate) use view::{Lender, RawView, ViewType, lend};
 pub use view::{View, ViewMut};
 
 use crate::error::{Result, ensure, invalid};
@@ -208,6 +208,7 @@ impl fmt::Debug for Tensor {
 
 /// Makes each byte 0 or 1 if they are bools. A feature that its kernel did not write holds whatever the arena did,
 /// and copies pass that on.
+#[inline]
 pub(crate) fn mend_bools(dtype: DType, bytes: &mut [u8]) {
     if dtype == DType::Bool {
         bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));

@@ -2,18 +2,18 @@
 
 use std::marker::PhantomData;
 
-use super::{DType, Element};
+use super::{DType, Element, mend_bools};
 use crate::error::{Result, ensure, invalid};
 
 /// How a kernel sees the bytes of one access.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Form {
+pub(crate) struct ViewType {
     pub dtype: DType,
-    /// How many rows there are. A declaration merges rows that touch, and this parts them again.
+    /// How many rows there are. A declaration merges rows that touch, and this separates them again.
     pub rows: usize,
 }
 
-impl Form {
+impl ViewType {
     pub fn flat(dtype: DType) -> Self {
         Self { dtype, rows: 1 }
     }
@@ -21,30 +21,30 @@ impl Form {
 
 /// Lends a running kernel's accesses, each once, in the order declared.
 pub(crate) trait Lender<'a> {
-    fn read(&mut self, form: Form) -> View<'a>;
-    fn write(&mut self, form: Form) -> ViewMut<'a>;
+    fn read(&mut self, view_type: ViewType) -> View<'a>;
+    fn write(&mut self, view_type: ViewType) -> ViewMut<'a>;
 }
 
 /// Lends a kernel's reads and then its writes. `array::map` would not be inlined, and cost more than the launch.
 #[inline(always)]
 pub(crate) fn lend<'a, const R: usize, const W: usize>(
     lender: &mut impl Lender<'a>,
-    (read_forms, write_forms): &([Form; R], [Form; W]),
+    (read_types, write_types): &([ViewType; R], [ViewType; W]),
 ) -> ([View<'a>; R], [ViewMut<'a>; W]) {
-    let (mut reads, mut writes) =
-        ([View(Strip::EMPTY, PhantomData); R], [const { ViewMut(Strip::EMPTY, PhantomData) }; W]);
+    let mut reads = [View(RawView::EMPTY, PhantomData); R];
+    let mut writes = [const { ViewMut(RawView::EMPTY, PhantomData) }; W];
     for at in 0..R {
-        reads[at] = lender.read(read_forms[at]);
+        reads[at] = lender.read(read_types[at]);
     }
     for at in 0..W {
-        writes[at] = lender.write(write_forms[at]);
+        writes[at] = lender.write(write_types[at]);
     }
     (reads, writes)
 }
 
 /// Equal rows at equal distances. The gaps may be another thread's, which is why this is not a slice.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Strip {
+pub(crate) struct RawView {
     dtype: DType,
     start: *mut u8,
     len: usize,
@@ -52,18 +52,18 @@ pub(crate) struct Strip {
     count: usize,
 }
 
-impl Strip {
+impl RawView {
     const EMPTY: Self =
         Self { dtype: DType::F32, start: std::ptr::dangling_mut(), len: 0, stride: 0, count: 0 };
 
     #[inline]
-    pub fn new(form: Form, start: *mut u8, [len, stride, count]: [usize; 3]) -> Self {
-        let row = if form.rows <= 1 { len * form.rows } else { len / form.rows };
-        let [len, stride, count] = if count == 1 { [row, row, form.rows] } else { [len, stride, count] };
-        Self { dtype: form.dtype, start, len, stride, count }
+    pub fn new(view_type: ViewType, start: *mut u8, [len, stride, count]: [usize; 3]) -> Self {
+        let row = if view_type.rows <= 1 { len * view_type.rows } else { len / view_type.rows };
+        let [len, stride, count] = if count == 1 { [row, row, view_type.rows] } else { [len, stride, count] };
+        Self { dtype: view_type.dtype, start, len, stride, count }
     }
 
-    fn whole(self) -> Result<Self> {
+    fn contiguous(self) -> Result<Self> {
         ensure!(self.count <= 1 || self.stride == self.len, "the rows have gaps between them; use `rows`");
         Ok(Self { len: self.len * self.count, count: 1, ..self })
     }
@@ -76,22 +76,22 @@ impl Strip {
 
 /// Elements that a kernel reads.
 #[derive(Clone, Copy, Debug)]
-pub struct View<'a>(Strip, PhantomData<&'a [u8]>);
+pub struct View<'a>(RawView, PhantomData<&'a [u8]>);
 
 /// Elements that a kernel writes, and may read.
 #[derive(Debug)]
-pub struct ViewMut<'a>(Strip, PhantomData<&'a mut [u8]>);
+pub struct ViewMut<'a>(RawView, PhantomData<&'a mut [u8]>);
 
 impl<'a> View<'a> {
     /// # Safety
     ///
-    /// For `'a`, the strip's rows must be initialised and written by nothing.
-    pub(crate) unsafe fn from_strip(strip: Strip) -> Self {
-        Self(strip, PhantomData)
+    /// For `'a`, the rows of `raw` must be initialised and written by nothing.
+    pub(crate) unsafe fn from_raw(raw: RawView) -> Self {
+        Self(raw, PhantomData)
     }
 
     pub(crate) fn from_slice(dtype: DType, bytes: &'a [u8]) -> Self {
-        Self(Strip::new(Form::flat(dtype), bytes.as_ptr().cast_mut(), [bytes.len(), 0, 1]), PhantomData)
+        Self(RawView::new(ViewType::flat(dtype), bytes.as_ptr().cast_mut(), [bytes.len(), 0, 1]), PhantomData)
     }
 
     /// The type of the elements.
@@ -101,7 +101,7 @@ impl<'a> View<'a> {
 
     /// The elements in row-major order, if they are of type `T` and have no gaps between them.
     pub fn values<T: Element>(self) -> Result<&'a [T]> {
-        Ok(Self(self.0.whole()?, PhantomData).rows()?.next().unwrap_or_default())
+        Ok(Self(self.0.contiguous()?, PhantomData).rows()?.next().unwrap_or_default())
     }
 
     /// The rows of a [strided](crate::Operand::rows) operand; of any other, all the elements as one row.
@@ -134,13 +134,13 @@ impl<'a> View<'a> {
 impl<'a> ViewMut<'a> {
     /// # Safety
     ///
-    /// For `'a`, the strip's rows must be initialised, apart, and used by nothing else.
-    pub(crate) unsafe fn from_strip(strip: Strip) -> Self {
-        Self(strip, PhantomData)
+    /// For `'a`, the rows of `raw` must be initialised, apart, and used by nothing else.
+    pub(crate) unsafe fn from_raw(raw: RawView) -> Self {
+        Self(raw, PhantomData)
     }
 
     pub(crate) fn from_slice(dtype: DType, bytes: &'a mut [u8]) -> Self {
-        Self(Strip::new(Form::flat(dtype), bytes.as_mut_ptr(), [bytes.len(), 0, 1]), PhantomData)
+        Self(RawView::new(ViewType::flat(dtype), bytes.as_mut_ptr(), [bytes.len(), 0, 1]), PhantomData)
     }
 
     /// The type of the elements.
@@ -150,7 +150,7 @@ impl<'a> ViewMut<'a> {
 
     /// The elements in row-major order, if they are of type `T` and have no gaps between them.
     pub fn values<T: Element>(self) -> Result<&'a mut [T]> {
-        Ok(Self(self.0.whole()?, PhantomData).rows()?.next().unwrap_or_default())
+        Ok(Self(self.0.contiguous()?, PhantomData).rows()?.next().unwrap_or_default())
     }
 
     /// The rows of a [strided](crate::Operand::rows) operand; of any other, all the elements as one row.
@@ -158,10 +158,7 @@ impl<'a> ViewMut<'a> {
         Ok(self.0.row_starts::<T>()?.map(move |start| {
             // SAFETY: these are the rows that a constructor was given for `'a`, and each is lent once.
             let row = unsafe { std::slice::from_raw_parts_mut(start, self.0.len) };
-            if T::DTYPE == DType::Bool {
-                // The arena may hold anything here.
-                row.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-            }
+            mend_bools(T::DTYPE, row);
             if row.is_empty() { &mut [] } else { bytemuck::checked::cast_slice_mut(row) }
         }))
     }
