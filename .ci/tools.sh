@@ -13,6 +13,16 @@ fail() {
 # Prints a page's block of code: its language, its number among those, and the page.
 snippet() { awk -v fence='```'"$1" -v wanted="$2" '/^```/ { is_inside = $0 ~ "^" fence "(,|$)" && ++seen == wanted; next } is_inside' "$3"; }
 
+# Builds each C example of a page into a program, and runs that. It takes the page, the program, a command to run it
+# under, and the compiler's flags.
+run_c_snippets() {
+    for number in $(seq "$(grep -c '^```c$' "$1")"); do
+        printf '#include <anabranch.h>\n#include <assert.h>\n#include <stdlib.h>\nint main(void) {\n%s\n}\n' \
+            "$(snippet c "$number" "$1")" | gcc -std=c11 -x c - "${@:4}" -o "$2"
+        "$3" "$2"
+    done
+}
+
 # A folder in the cache whose name changes whenever one of the given files does.
 folder_for() { echo "$cache/$1-$(cat "${@:2}" | sha256sum | cut -c1-12)"; }
 

@@ -126,7 +126,9 @@ impl<'a, K, O: Clone> Builder<'a, K, O> {
         self.program.add_buffer(self.label(suffix), bytes as u64, BufferSource::Arena)
     }
 
+    /// Adds a buffer that holds `constant` as it is, which it then stays, so that no later plan has to unpack it.
     pub fn add_constant(&mut self, label: Label, constant: Constant) -> BufferId {
+        constant.keep_plain();
         self.program.add_buffer(label, constant.ty().bytes() as u64, BufferSource::Constant(constant))
     }
 
