@@ -91,6 +91,11 @@ impl StreamSet {
         Self(u64::MAX >> (Self::LIMIT - count))
     }
 
+    /// The stream in the set, if there is just one.
+    pub(crate) const fn sole_member(self) -> Option<StreamId> {
+        if self.0.is_power_of_two() { Some(StreamId(self.0.trailing_zeros())) } else { None }
+    }
+
     pub(crate) const fn without(self, stream: StreamId) -> Self {
         Self(self.0 & !Self::NONE.with(stream).0)
     }

@@ -42,8 +42,8 @@
 //! A graph with a [fetch](GraphBuilder::fetch) becomes a loop: pass it through the [`Adjuster`], plan it, and give
 //! the executor the [number of steps](Executor::set_steps).
 //!
-//! A [`Tuner`] makes better plans than the planner, also within a memory limit, and a [`Packer`] packs buffers that have
-//! no graph.
+//! A [`Tuner`] makes better plans than the planner, also within a memory limit, and a [`QuickPlanner`] makes them sooner.
+//! A [`Packer`] packs buffers that have no graph.
 //!
 //! A plan can also be made beforehand and kept in flash, as a [`PlanFile`]. Loading, verifying and running it cannot
 //! panic.
@@ -86,7 +86,7 @@ pub use ids::{BufferId, EventId, KernelId, Names, StreamId, StreamSet};
 pub use list::{Fixed, List, Storage};
 pub use pack::{Interval, PackError, Packer, Packing};
 pub use plan::{Action, Command, MalformedPlan, Plan, PlanFile, PlanFileError, TracePoint};
-pub use planner::{PlanError, Planned, Planner, TuneError, Tuner};
+pub use planner::{PlanError, Planned, Planner, QuickPlanner, TuneError, Tuner};
 #[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
 pub use resources::{Busy, SpinLock};
 pub use resources::{

@@ -117,6 +117,16 @@ impl Grid<'_> {
         &mut self.cells[row * self.width..][..self.width]
     }
 
+    pub fn cell_mut(&mut self, row: usize, column: usize) -> &mut u32 {
+        &mut self.cells[row * self.width + column]
+    }
+
+    /// A row to read, and a later one to change.
+    pub fn earlier_and_row_mut(&mut self, earlier: usize, row: usize) -> (&[u32], &mut [u32]) {
+        let (before, rest) = self.cells.split_at_mut(row * self.width);
+        (&before[earlier * self.width..][..self.width], &mut rest[..self.width])
+    }
+
     pub fn fill(&mut self, value: u32) {
         fill(self.cells, value);
     }

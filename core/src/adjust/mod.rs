@@ -6,5 +6,5 @@ mod sink;
 mod trace;
 
 pub use hoist::{AdjustError, Adjuster, Origin};
-pub(crate) use sink::{Assembler, Form};
+pub(crate) use sink::{Assembler, LoopMode};
 pub use trace::TracePoints;

@@ -16,15 +16,16 @@ use crate::graph::{Graph, KernelRole};
 use crate::ids::{EventId, KernelId, StreamId, StreamSet};
 use crate::plan::{Action, Command, Plan};
 
+/// Whether a plan repeats its step, and where it fetches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub(crate) enum LoopMode {
     Once,
     Loop,
     /// A loop whose fetches have this stream, or a lower one that the step leaves free.
     Prefetch(StreamId),
 }
 
-impl Form {
+impl LoopMode {
     /// The most commands that are added to a step on at most `streams` streams.
     pub fn added_commands(self, graph: &Graph<'_>, streams: usize) -> usize {
         if self == Self::Once { 0 } else { 7 * streams + graph.with_role(KernelRole::Fetch).count() }
@@ -47,10 +48,13 @@ pub(crate) struct Assembler<'a, 'g> {
 }
 
 impl Assembler<'_, '_> {
-    /// Fills the tables with the commands of `step` in `form`, and returns the number of streams.
-    pub fn assemble(&mut self, step: &Plan<'_>, form: Form) -> usize {
-        let fetch_stream =
-            if let Form::Prefetch(reserved) = form { Some(self.lowest_free(step, reserved)) } else { None };
+    /// Fills the tables with the commands of `step` in `mode`, and returns the number of streams.
+    pub fn assemble(&mut self, step: &Plan<'_>, mode: LoopMode) -> usize {
+        let fetch_stream = if let LoopMode::Prefetch(reserved) = mode {
+            Some(self.lowest_free(step, reserved))
+        } else {
+            None
+        };
         let streams = fetch_stream.map_or(0, |stream| stream.index() + 1).max(step.streams());
         let handshake = |stream: StreamId| {
             let forward = step.events() as u32 + 2 * (stream.0 - 1);
@@ -59,7 +63,7 @@ impl Assembler<'_, '_> {
 
         for stream in StreamSet::first(streams).iter() {
             match stream {
-                _ if form == Form::Once => self.body(step, stream, None),
+                _ if mode == LoopMode::Once => self.body(step, stream, None),
                 StreamId(0) => {
                     let others = || {
                         StreamSet::first(streams).iter().skip(1).filter(|&other| Some(other) != fetch_stream)
@@ -69,7 +73,7 @@ impl Assembler<'_, '_> {
                 _ if Some(stream) == fetch_stream => self.fetcher(handshake(stream)),
                 _ => self.follower(step, stream, handshake(stream)),
             }
-            self.push([Action::Increment, Action::Activate].into_iter().filter(|_| form != Form::Once));
+            self.push([Action::Increment, Action::Activate].into_iter().filter(|_| mode != LoopMode::Once));
             self.stream_ends[stream.index()] = self.len as u32;
         }
         streams

@@ -61,9 +61,9 @@ impl<'a> TracePoints<'a> {
     }
 
     pub(super) fn after(&self, kernel: KernelId) -> impl Iterator<Item = TracePoint> {
-        let ends = [(self.backward_end, TracePoint::BackwardEnd), (self.step_end, TracePoint::StepEnd)];
-        let ends = ends.into_iter().filter(move |&(at, _)| at == Some(kernel)).map(|(_, point)| point);
-        self.spans(1, kernel).map(TracePoint::After).chain(ends)
+        let backward_end = (self.backward_end == Some(kernel)).then_some(TracePoint::BackwardEnd);
+        let step_end = (self.step_end == Some(kernel)).then_some(TracePoint::StepEnd);
+        self.spans(1, kernel).map(TracePoint::After).chain(backward_end).chain(step_end)
     }
 
     fn spans(&self, side: usize, kernel: KernelId) -> impl Iterator<Item = u32> {

@@ -1,7 +1,7 @@
 //! When each feature buffer is in use, and which pairs can therefore share bytes.
 
 use crate::graph::{Graph, KernelRole};
-use crate::pack::{Demands, Life};
+use crate::pack::{Conflicts, Life};
 use crate::schedule::{Clocks, Timeline};
 use crate::storage::{Carver, Grid};
 
@@ -58,17 +58,7 @@ impl<'a> Lifetimes<'a> {
             }
         }
         each_fetched(self.graph, &mut |buffer| self.lives[buffer] = Life::UNUSED);
-        for stream in 0..timeline.streams() {
-            let mut settled = timeline.placements.len();
-            let own = timeline.placements.iter().enumerate().rev().filter(|(_, p)| p.stream() == stream);
-            for (position, _) in own {
-                // This stops at `position` at the latest, since no kernel happens after itself.
-                while clocks.clock(settled - 1)[stream] as usize > position {
-                    settled -= 1;
-                }
-                self.settled[position] = settled as u32;
-            }
-        }
+        clocks.find_settled(timeline, self.settled);
     }
 
     /// Recomputes the releases. With `u64::MAX`, only the existing order counts.
@@ -100,7 +90,7 @@ impl<'a> Lifetimes<'a> {
     }
 }
 
-impl Demands for (&Lifetimes<'_>, &Timeline<'_>) {
+impl Conflicts for (&Lifetimes<'_>, &Timeline<'_>) {
     fn lives(&self) -> &[Life] {
         self.0.lives
     }

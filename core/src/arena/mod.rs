@@ -3,6 +3,7 @@
 
 mod handover;
 mod lifetimes;
+mod quick;
 mod sweeper;
 mod thorough;
 
@@ -10,16 +11,14 @@ use core::num::NonZeroU64;
 
 use lifetimes::Lifetimes;
 pub(crate) use lifetimes::{each_fetched, padded};
-pub(crate) use thorough::{Thorough, Wish};
+pub(crate) use quick::QuickArena;
+pub(crate) use thorough::{ArenaGoal, ThoroughArena};
 
 use crate::divide::divide;
 use crate::graph::Graph;
 use crate::pack::{FirstFit, Packing, peak_bytes};
 use crate::schedule::{Clocks, Timeline, raise};
 use crate::storage::Carver;
-
-/// An arena within one part in this many of the tightest is not worth further waits.
-const TOLERATED_EXCESS: u64 = 8;
 
 /// The pairs of buffers that one pass of first-fit may compare.
 const PAIR_BUDGET: usize = 1 << 26;
@@ -68,23 +67,8 @@ impl<'a, S: Shortcut> ArenaPlanner<'a, S> {
             });
         }
         let mut packing = Packing { arena_bytes, lower_bound_bytes };
-        self.add_fetched(&mut packing, offsets);
+        add_fetched(self.graph, &mut packing, offsets);
         packing
-    }
-
-    /// Puts the features that fetches use on top of what is packed.
-    #[inline(never)]
-    fn add_fetched(&self, packing: &mut Packing, offsets: &mut [u64]) {
-        const UNPLACED: u64 = u64::MAX;
-        lifetimes::each_fetched(self.graph, &mut |buffer| offsets[buffer] = UNPLACED);
-        lifetimes::each_fetched(self.graph, &mut |buffer| {
-            if offsets[buffer] == UNPLACED {
-                let bytes = lifetimes::padded(self.graph, self.graph.buffers()[buffer].bytes());
-                offsets[buffer] = packing.arena_bytes;
-                packing.arena_bytes += bytes;
-                packing.lower_bound_bytes += bytes;
-            }
-        });
     }
 
     /// Returns the most bytes alive at once.
@@ -107,15 +91,6 @@ impl<'a, S: Shortcut> ArenaPlanner<'a, S> {
         }
     }
 
-    /// Costs are estimates. The more slack a wait has, the less likely it is to stall in a real run.
-    fn slacks(&self) -> [u64; 3] {
-        let work: u64 = self.graph.kernels().iter().map(|kernel| kernel.cost()).sum();
-        let typical_cost =
-            NonZeroU64::new(self.graph.kernels().len() as u64).map_or(0, |kernels| divide(work, kernels).0);
-        let wait_cost = self.graph.wait_cost();
-        [wait_cost + typical_cost, wait_cost + typical_cost / 8, wait_cost]
-    }
-
     /// Packs the other features, and returns the size and the slack. Streams that never meet can share nothing, so
     /// where that would cost at least `min_saving_bytes`, they are to be ordered further, only in ways that the timeline
     /// already predicts.
@@ -127,20 +102,48 @@ impl<'a, S: Shortcut> ArenaPlanner<'a, S> {
         offsets: &mut [u64],
     ) -> (u64, u64) {
         let unordered = self.pack(timeline, UNORDERED, bound, offsets);
-        let worth_ordering = |tight: u64| {
-            unordered > tight + tight / TOLERATED_EXCESS && unordered - tight >= min_saving_bytes
-        };
+        let worth_ordering = |tight: u64| !is_near(unordered, tight) && unordered - tight >= min_saving_bytes;
         if timeline.streams() == 1 || !worth_ordering(bound) {
             return (unordered, UNORDERED);
         }
         let tight = self.pack(timeline, self.graph.wait_cost(), bound, offsets);
         let mut chosen = (0, 0);
-        for slack in if worth_ordering(tight) { self.slacks() } else { [UNORDERED; 3] } {
+        for slack in if worth_ordering(tight) { slacks(self.graph) } else { [UNORDERED; 3] } {
             chosen = (self.pack(timeline, slack, bound, offsets), slack);
-            if slack == UNORDERED || chosen.0 <= tight + tight / TOLERATED_EXCESS {
+            if slack == UNORDERED || is_near(chosen.0, tight) {
                 break;
             }
         }
         chosen
     }
+}
+
+/// An arena within an eighth of the tightest is not worth further waits.
+fn is_near(bytes: u64, tightest: u64) -> bool {
+    bytes <= tightest + tightest / 8
+}
+
+/// The slacks to try, from the laxest. Costs are estimates, and the more slack a wait has, the less likely it is to
+/// stall in a real run.
+fn slacks(graph: &Graph<'_>) -> [u64; 3] {
+    let work: u64 = graph.kernels().iter().map(|kernel| kernel.cost()).sum();
+    let typical_cost =
+        NonZeroU64::new(graph.kernels().len() as u64).map_or(0, |kernels| divide(work, kernels).0);
+    let wait_cost = graph.wait_cost();
+    [wait_cost + typical_cost, wait_cost + typical_cost / 8, wait_cost]
+}
+
+/// Puts the features that fetches use on top of what is packed.
+#[inline(never)]
+fn add_fetched(graph: &Graph<'_>, packing: &mut Packing, offsets: &mut [u64]) {
+    const UNPLACED: u64 = u64::MAX;
+    each_fetched(graph, &mut |buffer| offsets[buffer] = UNPLACED);
+    each_fetched(graph, &mut |buffer| {
+        if offsets[buffer] == UNPLACED {
+            let bytes = padded(graph, graph.buffers()[buffer].bytes());
+            offsets[buffer] = packing.arena_bytes;
+            packing.arena_bytes += bytes;
+            packing.lower_bound_bytes += bytes;
+        }
+    });
 }

@@ -19,19 +19,25 @@ pub(super) struct Sweeper<'a> {
     offsets: &'a mut [u64],
     /// Whether any sweep of crowded buffers is taken, however far from the bound. The search improves on it as far as its
     /// effort allows.
-    pub is_hurried: bool,
+    pub accepts_loose_sweeps: bool,
 }
 
 impl<'a> Sweeper<'a> {
     pub fn carve(carver: &mut Carver<'a>, buffers: usize, streams: usize) -> Self {
         let sweep = Sweep::carve(carver, buffers);
         let len = Sweep::room_for(buffers);
-        Self { sweep, streams, lives: carver.table(len), offsets: carver.table(len), is_hurried: false }
+        Self {
+            sweep,
+            streams,
+            lives: carver.table(len),
+            offsets: carver.table(len),
+            accepts_loose_sweeps: false,
+        }
     }
 
     /// Whether these buffers were only swept, although one pass of first-fit would take linear time.
     pub fn affords_first_fit(&mut self, lives: &[Life]) -> bool {
-        self.is_hurried
+        self.accepts_loose_sweeps
             && self.sweep.is_crowded(lives)
             && self.sweep.pairs(lives) <= AFFORDED_PAIRS_PER_BUFFER * lives.len() as u64
     }
@@ -66,7 +72,7 @@ fn sole_user(last_uses: &[u32]) -> Option<usize> {
 
 impl Shortcut for Sweeper<'_> {
     fn try_pack(&mut self, lifetimes: &Lifetimes<'_>, bound: u64, offsets: &mut [u64]) -> Option<u64> {
-        let suffices = self.is_hurried && self.sweep.is_crowded(lifetimes.lives);
+        let suffices = self.accepts_loose_sweeps && self.sweep.is_crowded(lifetimes.lives);
         if !suffices {
             self.sweep.many_pairs(lifetimes.lives)?;
         }

@@ -1,15 +1,16 @@
 //! Packs with search, within a limit, and with some buffers side by side.
 
 use super::sweeper::{Sweeper, TOLERATED_EXCESS};
-use super::{ArenaPlanner, UNORDERED, each_fetched, handover, padded};
+use super::{ArenaPlanner, UNORDERED, add_fetched, each_fetched, handover, padded, slacks};
 use crate::graph::Graph;
 use crate::ids::BufferId;
 use crate::pack::{Goal, Life, Packing, Solver};
 use crate::schedule::{Clocks, Timeline, raise};
 use crate::storage::Carver;
 
+/// What an arena is packed for.
 #[derive(Clone, Copy)]
-pub(crate) enum Wish {
+pub(crate) enum ArenaGoal {
     /// As small as it gets, with further waits only if they save so many bytes and cost no time.
     Small { min_saving_bytes: u64 },
     /// Within so many bytes, with waits that are as lax as can be.
@@ -18,7 +19,7 @@ pub(crate) enum Wish {
     Smallest,
 }
 
-pub(crate) struct Thorough<'a> {
+pub(crate) struct ThoroughArena<'a> {
     arena: ArenaPlanner<'a, Sweeper<'a>>,
     solver: Solver<'a>,
     effort: u64,
@@ -49,7 +50,7 @@ impl ArenaPlanner<'_, Sweeper<'_>> {
     }
 }
 
-impl<'a> Thorough<'a> {
+impl<'a> ThoroughArena<'a> {
     pub fn carve(
         carver: &mut Carver<'a>,
         graph: &'a Graph<'a>,
@@ -95,16 +96,16 @@ impl<'a> Thorough<'a> {
     /// The bytes of the features that are not packed, which a limit must leave room for.
     pub fn fetched_bytes(&self, offsets: &mut [u64]) -> u64 {
         let mut packing = Packing { arena_bytes: 0, lower_bound_bytes: 0 };
-        self.arena.add_fetched(&mut packing, offsets);
+        add_fetched(self.arena.graph, &mut packing, offsets);
         packing.arena_bytes
     }
 
-    /// Fills `offsets`, and tightens `clocks` as they demand. The wish does not count the fetched bytes.
+    /// Fills `offsets`, and tightens `clocks` as they demand. The goal does not count the fetched bytes.
     pub fn plan(
         &mut self,
         timeline: &Timeline<'_>,
         clocks: &mut Clocks<'_>,
-        wish: Wish,
+        arena_goal: ArenaGoal,
         offsets: &mut [u64],
     ) -> Packing {
         let lower_bound_bytes = self.arena.measure(timeline, clocks);
@@ -112,20 +113,20 @@ impl<'a> Thorough<'a> {
         self.peak_bytes = bound;
         let arena = &mut self.arena;
         // A memory limit is worth first-fit's time.
-        arena.shortcut.is_hurried = matches!(wish, Wish::Small { .. });
-        let (arena_bytes, slack, capacity) = match wish {
-            Wish::Small { min_saving_bytes } => {
+        arena.shortcut.accepts_loose_sweeps = matches!(arena_goal, ArenaGoal::Small { .. });
+        let (arena_bytes, slack, capacity) = match arena_goal {
+            ArenaGoal::Small { min_saving_bytes } => {
                 let (bytes, slack) = arena.choose_slack(timeline, bound, min_saving_bytes, offsets);
                 (arena.refit(timeline, slack, [bytes, bound], offsets), slack, 0)
             }
-            Wish::Within(limit) => {
-                let lax = [UNORDERED].into_iter().chain(arena.slacks()).filter(|_| bound <= limit);
+            ArenaGoal::Within(limit) => {
+                let lax = [UNORDERED].into_iter().chain(slacks(arena.graph)).filter(|_| bound <= limit);
                 let fit = lax
                     .map(|slack| (arena.pack(timeline, slack, bound, offsets), slack, limit))
                     .find(|fit| fit.0 <= limit);
                 fit.unwrap_or_else(|| (arena.pack(timeline, 0, bound, offsets), 0, limit.max(bound)))
             }
-            Wish::Smallest => (arena.pack(timeline, 0, bound, offsets), 0, 0),
+            ArenaGoal::Smallest => (arena.pack(timeline, 0, bound, offsets), 0, 0),
         };
         let (goal, start) =
             (Goal { capacity, effort: self.effort }, Packing { arena_bytes, lower_bound_bytes: bound });
@@ -154,7 +155,7 @@ impl<'a> Thorough<'a> {
             offsets[pair[1].index()] = offsets[pair[0].index()]
                 + padded(arena.graph, arena.graph.buffers()[pair[0].index()].bytes());
         }
-        arena.add_fetched(&mut packing, offsets);
+        add_fetched(arena.graph, &mut packing, offsets);
         packing
     }
 

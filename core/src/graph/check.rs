@@ -1,6 +1,6 @@
 //! What tables must satisfy to be a graph.
 
-use super::{Access, Buffer, BufferKind, Graph, GraphError, Kernel};
+use super::{Access, Buffer, Graph, GraphError, Kernel};
 use crate::ids::{BufferId, KernelId, StreamSet};
 use crate::storage::CapacityError;
 
@@ -56,7 +56,7 @@ impl Graph<'_> {
                 if end > target.bytes() {
                     return Err(GraphError::OutOfBounds { kernel, buffer, end, bytes: target.bytes() });
                 }
-                if access.is_write() && matches!(target.kind(), BufferKind::Input | BufferKind::Constant) {
+                if access.is_write() && target.is_read_only() {
                     return Err(GraphError::ReadOnly { kernel, buffer });
                 }
             }

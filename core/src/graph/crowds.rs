@@ -144,7 +144,13 @@ impl Dependencies for Crowds<'_> {
 
     fn visit(&mut self, kernel: KernelId, conflict: &mut dyn FnMut(usize)) {
         let is_sparse = |frontier: &Frontier<'_>, access: &Access| !is_crowded(frontier, section(access));
-        self.frontier.visit_some(kernel, is_sparse, conflict);
+        let may_conflict =
+            |frontier: &Frontier<'_>, access: &Access| !frontier.slots(section(access) | 1).is_empty();
+        self.frontier.visit_some(
+            kernel,
+            |frontier, access| may_conflict(frontier, access) && is_sparse(frontier, access),
+            conflict,
+        );
         let accesses = self.frontier.graph.accesses(kernel);
         if accesses.iter().all(|access| is_sparse(&self.frontier, access)) {
             return;

@@ -16,7 +16,8 @@ pub(crate) use frontier::{Dependencies, Frontier};
 pub use parts::{Access, Buffer, BufferKind, Kernel, KernelRole};
 pub use region::Region;
 
-use crate::ids::{BufferId, KernelId};
+use crate::ids::{BufferId, KernelId, StreamId, StreamSet};
+use crate::storage::CapacityError;
 
 /// Kernels and the buffers that they use, in the order that gives them their meaning.
 ///
@@ -46,7 +47,9 @@ impl<'a> Graph<'a> {
         Self::checked(buffers, kernels, accesses, Self::DEFAULT_ALIGNMENT, 0)
     }
 
-    pub(crate) fn checked(
+    /// The same, with an [alignment](Self::with_alignment) and a [wait cost](Self::with_wait_cost), in one check.
+    #[doc(hidden)]
+    pub fn checked(
         buffers: &'a [Buffer],
         kernels: &'a [Kernel],
         accesses: &'a [Access],
@@ -70,6 +73,25 @@ impl<'a> Graph<'a> {
     pub fn with_wait_cost(self, wait_cost: u64) -> Result<Self, GraphError> {
         let graph = Self { wait_cost, ..self };
         graph.check_totals().map(|()| graph)
+    }
+
+    /// The same graph with its kernels allowed on other streams: each that has a stream in `pins` is pinned to it.
+    /// The kernels are copied into `slots`.
+    #[doc(hidden)]
+    pub fn with_pins(self, pins: &[Option<StreamId>], slots: &'a mut [Kernel]) -> Result<Self, GraphError> {
+        CapacityError::check("kernels", self.kernels.len() as u64, slots.len())?;
+        let kernels = &mut slots[..self.kernels.len()];
+        kernels.copy_from_slice(self.kernels);
+        for ((entry, pin), kernel) in kernels.iter_mut().zip(pins).zip(self.kernel_ids()) {
+            match *pin {
+                Some(stream) if stream.index() >= StreamSet::LIMIT => {
+                    return Err(GraphError::NoStream { kernel });
+                }
+                Some(stream) => *entry = entry.with_streams(StreamSet::NONE.with(stream)),
+                None => (),
+            }
+        }
+        Ok(Self { kernels, ..self })
     }
 
     /// The buffers, indexed by [`BufferId`].
@@ -116,7 +138,7 @@ impl<'a> Graph<'a> {
 
     /// Whether running `steps` steps in one launch takes a loop: if there are several, or the data can end.
     pub fn needs_loop(&self, steps: u32) -> bool {
-        steps > 1 || self.with_role(KernelRole::Fetch).next().is_some()
+        steps > 1 || self.kernels.iter().any(|kernel| kernel.role() == KernelRole::Fetch)
     }
 
     pub(crate) fn with_role(&self, role: KernelRole) -> impl DoubleEndedIterator<Item = KernelId> + use<'a> {

@@ -62,6 +62,11 @@ impl Buffer {
         self.kind == BufferKind::Feature as u8
     }
 
+    /// No kernel of a graph writes such a buffer, so its accesses never conflict.
+    pub(crate) fn is_read_only(self) -> bool {
+        self.kind == BufferKind::Input as u8 || self.kind == BufferKind::Constant as u8
+    }
+
     pub(super) fn is_valid(&self) -> bool {
         self.kind <= BufferKind::Constant as u8
     }

@@ -1,7 +1,7 @@
 //! The size below which no packing can go.
 
 use super::items::{Item, Items};
-use super::{BufferIndex, Demands, Life};
+use super::{BufferIndex, Conflicts, Life};
 use crate::sort::sort_indices;
 
 /// The most bytes alive at once. The tables of `index` serve as scratch.
@@ -24,11 +24,11 @@ pub(crate) fn peak_bytes(lives: &[Life], index: &mut BufferIndex<'_>) -> u64 {
     peak
 }
 
-/// Buffers on different streams can all conflict without ever being alive at once. This gathers such sets greedily at
-/// each section, taking the items in `turns`. Returns the bytes of the heaviest set or else `known`, and the work done.
-pub(super) fn heaviest_rivals(
+/// Buffers on different streams can all conflict without ever being alive at once. This gathers such cliques greedily at
+/// each section, taking the items in `turns`. Returns the bytes of the heaviest clique or else `known`, and the work done.
+pub(super) fn heaviest_clique(
     items: &Items<'_>,
-    demands: &impl Demands,
+    conflicts: &impl Conflicts,
     (turns, chosen): (&[u32], &mut [u32]),
     known: u64,
     effort: u64,
@@ -49,7 +49,8 @@ pub(super) fn heaviest_rivals(
             for item in present.clone().filter(is_early).chain(present.clone().filter(|item| !is_early(item)))
             {
                 work += 4 * len as u64;
-                if chosen[..len].iter().all(|&other| demands.conflict(item.buffer as usize, other as usize)) {
+                if chosen[..len].iter().all(|&other| conflicts.conflict(item.buffer as usize, other as usize))
+                {
                     (chosen[len], len, bytes) = (item.buffer, len + 1, bytes + item.bytes);
                 }
             }

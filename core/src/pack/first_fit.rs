@@ -2,7 +2,7 @@
 
 use core::cmp::Reverse;
 
-use super::{Demands, Life};
+use super::{Conflicts, Life};
 use crate::max_tree::MaxTree;
 use crate::sort::{sort_by_key, sort_indices};
 use crate::storage::Carver;
@@ -61,38 +61,38 @@ impl<'a> FirstFit<'a> {
     }
 
     /// Leaves the best packing found in `offsets`, and returns its size.
-    pub fn pack(&mut self, demands: &impl Demands, bound: u64, offsets: &mut [u64]) -> u64 {
-        let lives = demands.lives();
+    pub fn pack(&mut self, conflicts: &impl Conflicts, bound: u64, offsets: &mut [u64]) -> u64 {
+        let lives = conflicts.lives();
         let orders = if lives.len() > MANY_BUFFERS { 1 } else { ORDERS.len() };
         self.index.sort_slots(|buffer| lives[buffer].birth.into());
         let mut best = (u64::MAX, 0);
         for (order, &key) in ORDERS[..orders].iter().enumerate() {
             self.take_turns(key, lives);
-            let bytes = self.first_fit(demands, offsets);
+            let bytes = self.first_fit(conflicts, offsets);
             if bytes == bound || (order + 1 == orders && bytes <= best.0) {
                 return bytes;
             }
             best = best.min((bytes, order));
         }
         self.take_turns(ORDERS[best.1], lives);
-        self.first_fit(demands, offsets)
+        self.first_fit(conflicts, offsets)
     }
 
     /// As [`pack`](Self::pack), in the first order alone.
-    pub fn pack_once(&mut self, demands: &impl Demands, offsets: &mut [u64]) -> u64 {
-        self.index.sort_slots(|buffer| demands.lives()[buffer].birth.into());
-        self.take_turns(ORDERS[0], demands.lives());
-        self.first_fit(demands, offsets)
+    pub fn pack_once(&mut self, conflicts: &impl Conflicts, offsets: &mut [u64]) -> u64 {
+        self.index.sort_slots(|buffer| conflicts.lives()[buffer].birth.into());
+        self.take_turns(ORDERS[0], conflicts.lives());
+        self.first_fit(conflicts, offsets)
     }
 
     fn take_turns(&mut self, order: Order, lives: &[Life]) {
         sort_indices(self.index.turns, |buffer| Reverse(order(&lives[buffer])));
     }
 
-    fn first_fit(&mut self, demands: &impl Demands, offsets: &mut [u64]) -> u64 {
+    fn first_fit(&mut self, conflicts: &impl Conflicts, offsets: &mut [u64]) -> u64 {
         self.begin(offsets);
         (0..offsets.len())
-            .fold(0, |top, turn| self.place(self.index.turns[turn] as usize, demands, offsets, top))
+            .fold(0, |top, turn| self.place(self.index.turns[turn] as usize, conflicts, offsets, top))
     }
 
     /// Starts a pass. The slots must be sorted by birth.
@@ -102,19 +102,19 @@ impl<'a> FirstFit<'a> {
     }
 
     /// Takes the top of the arena, and returns the new one.
-    pub fn place(&mut self, buffer: usize, demands: &impl Demands, offsets: &mut [u64], top: u64) -> u64 {
-        let life = &demands.lives()[buffer];
+    pub fn place(&mut self, buffer: usize, conflicts: &impl Conflicts, offsets: &mut [u64], top: u64) -> u64 {
+        let life = &conflicts.lives()[buffer];
         if life.is_used() {
             offsets[buffer] =
-                self.lowest_gap(buffer, demands, offsets).unwrap_or(demands.aligned(buffer, top));
+                self.lowest_gap(buffer, conflicts, offsets).unwrap_or(conflicts.aligned(buffer, top));
             self.index.ends.insert(self.index.slot_of[buffer] as usize, life.release.into());
         }
         top.max(offsets[buffer] + life.bytes)
     }
 
     /// The lowest offset clear of placed buffers that conflict, unless there are too many to examine.
-    fn lowest_gap(&mut self, buffer: usize, demands: &impl Demands, offsets: &[u64]) -> Option<u64> {
-        let (lives, index) = (demands.lives(), &self.index);
+    fn lowest_gap(&mut self, buffer: usize, conflicts: &impl Conflicts, offsets: &[u64]) -> Option<u64> {
+        let (lives, index) = (conflicts.lives(), &self.index);
         let life = &lives[buffer];
         let mut slots = 0..index.slots.partition_point(|&other| lives[other as usize].birth < life.release);
         let (mut examined, mut found) = (0, 0);
@@ -125,7 +125,7 @@ impl<'a> FirstFit<'a> {
                 return None;
             }
             let other = index.slots[slot] as usize;
-            if demands.conflict(buffer, other) {
+            if conflicts.conflict(buffer, other) {
                 self.obstacles[found] = other as u32;
                 found += 1;
             }
@@ -138,7 +138,7 @@ impl<'a> FirstFit<'a> {
             if offset + life.bytes <= start {
                 break;
             }
-            offset = demands.aligned(buffer, offset.max(start + lives[other as usize].bytes));
+            offset = conflicts.aligned(buffer, offset.max(start + lives[other as usize].bytes));
         }
         Some(offset)
     }

@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Demands;
+use super::Conflicts;
 use crate::sort::{sort_by_key, sort_indices};
 use crate::storage::Carver;
 
@@ -91,8 +91,8 @@ impl<'a> Items<'a> {
             .sum()
     }
 
-    pub fn gather(&mut self, demands: &impl Demands) {
-        let lives = demands.lives();
+    pub fn gather(&mut self, conflicts: &impl Conflicts) {
+        let lives = conflicts.lives();
         sort_indices(self.births, |buffer| lives[buffer].birth);
         let used = self
             .births
@@ -101,7 +101,7 @@ impl<'a> Items<'a> {
             .filter(|(_, life)| life.is_used() && life.bytes > 0);
         self.len = 0;
         for (buffer, life) in used {
-            let held = demands.held_until(buffer as usize);
+            let held = conflicts.held_until(buffer as usize);
             self.items[self.len] =
                 Item { bytes: life.bytes, heaviest: 0, buffer, start: life.birth, held, end: life.release };
             self.releases[2 * self.len..][..2].copy_from_slice(&[held, life.release]);

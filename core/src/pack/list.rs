@@ -1,7 +1,7 @@
 //! Packs a list of buffers on one time line, with no graph.
 
 use super::solver::PAIR_WORK;
-use super::{Demands, FirstFit, Goal, Life, Packing, Solver, Sweep, peak_bytes};
+use super::{Conflicts, FirstFit, Goal, Life, Packing, Solver, Sweep, peak_bytes};
 use crate::sort::sort_by_key;
 use crate::storage::{CapacityError, Carver};
 
@@ -71,7 +71,7 @@ struct Listed<'a> {
     lives: &'a [Life],
 }
 
-impl Demands for Listed<'_> {
+impl Conflicts for Listed<'_> {
     fn lives(&self) -> &[Life] {
         self.lives
     }
@@ -162,16 +162,17 @@ impl<'b> Packer<'b> {
         }
         let mut start =
             Packing { arena_bytes: u64::MAX, lower_bound_bytes: peak_bytes(lives, &mut first_fit.index) };
-        let (demands, goal) =
+        let (conflicts, goal) =
             (Listed { buffers: self.buffers, lives }, Goal { capacity: self.capacity, effort: self.effort });
         let offsets = &mut offsets[..self.buffers.len()];
         if let Some(pairs) = sweep.many_pairs(lives) {
-            start.arena_bytes = sweep.pack(lives, &|buffer, offset| demands.aligned(buffer, offset), offsets);
+            start.arena_bytes =
+                sweep.pack(lives, &|buffer, offset| conflicts.aligned(buffer, offset), offsets);
             if pairs > self.effort / PAIR_WORK {
                 return Ok(start);
             }
         }
-        Ok(solver.improve(&mut first_fit, &demands, goal, (start, offsets), &mut progress))
+        Ok(solver.improve(&mut first_fit, &conflicts, goal, (start, offsets), &mut progress))
     }
 
     fn carve<'a>(

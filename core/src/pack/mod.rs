@@ -36,8 +36,8 @@ impl Life {
     }
 }
 
-/// What a packing must respect.
-pub(crate) trait Demands {
+/// The buffers to pack, and which of them may not share bytes.
+pub(crate) trait Conflicts {
     fn lives(&self) -> &[Life];
 
     /// Whether two buffers whose lives overlap need separate bytes.

@@ -10,7 +10,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Demands;
+use super::Conflicts;
 use super::items::{Item, Items};
 use super::trail::{Change, Trail};
 use crate::storage::Carver;
@@ -102,7 +102,7 @@ pub(super) struct Search<'s, 'a, D> {
     tables: &'s mut Tables<'a>,
     items: &'s [Item],
     sections: u32,
-    demands: &'s D,
+    conflicts: &'s D,
     is_timeline: bool,
     capacity: u64,
     depth: usize,
@@ -110,9 +110,9 @@ pub(super) struct Search<'s, 'a, D> {
     pub work: u64,
 }
 
-impl<'s, 'a, D: Demands> Search<'s, 'a, D> {
+impl<'s, 'a, D: Conflicts> Search<'s, 'a, D> {
     /// No section's load is over the `capacity`.
-    pub fn new(tables: &'s mut Tables<'a>, items: &'s Items<'_>, demands: &'s D, capacity: u64) -> Self {
+    pub fn new(tables: &'s mut Tables<'a>, items: &'s Items<'_>, conflicts: &'s D, capacity: u64) -> Self {
         let (is_timeline, loads, items) = (items.is_timeline(), items.loads(), items.all());
         tables.low.fill(0);
         tables.hole.fill(0);
@@ -124,7 +124,7 @@ impl<'s, 'a, D: Demands> Search<'s, 'a, D> {
             tables,
             items,
             sections: loads.len() as u32,
-            demands,
+            conflicts,
             is_timeline,
             capacity,
             depth: 0,
@@ -171,7 +171,7 @@ impl<'s, 'a, D: Demands> Search<'s, 'a, D> {
     fn are_neighbours(&self, a: usize, b: usize) -> bool {
         a != b
             && (self.is_timeline
-                || self.demands.conflict(self.items[a].buffer as usize, self.items[b].buffer as usize))
+                || self.conflicts.conflict(self.items[a].buffer as usize, self.items[b].buffer as usize))
     }
 
     fn holders(&self, section: u32) -> impl Iterator<Item = usize> + use<'_, 's, 'a, D> {
@@ -220,7 +220,7 @@ impl<'s, 'a, D: Demands> Search<'s, 'a, D> {
     /// Raises an item to `floor` or above. Fails if it then overflows.
     fn lift(&mut self, item: usize, floor: u64, hole: u64) -> Result<(), Stretch> {
         let Item { bytes, buffer, start, .. } = self.items[item];
-        let low = self.demands.aligned(buffer as usize, floor).max(self.tables.low[item]);
+        let low = self.conflicts.aligned(buffer as usize, floor).max(self.tables.low[item]);
         self.set(item, low, hole);
         if low + bytes <= self.capacity { Ok(()) } else { Err(Stretch::at(start)) }
     }
@@ -261,7 +261,7 @@ impl<'s, 'a, D: Demands> Search<'s, 'a, D> {
         let (at, item) = (decision.item as usize, self.items[decision.item as usize]);
         self.decide(Decision { is_block: 1, ..decision });
         let (low, alignment) =
-            (self.tables.low[at], |item: &Item| self.demands.aligned(item.buffer as usize, 1));
+            (self.tables.low[at], |item: &Item| self.conflicts.aligned(item.buffer as usize, 1));
         let likeness = |item: &Item| (item.bytes, item.end, alignment(item));
         let twins = if self.is_timeline {
             self.starting_before(item.start)..self.starting_before(item.start + 1)

@@ -2,10 +2,10 @@
 
 use core::cmp::Reverse;
 
-use super::bound::heaviest_rivals;
+use super::bound::heaviest_clique;
 use super::items::{Item, Items};
 use super::search::{Outcome, Search, Tables};
-use super::{Demands, FirstFit, Packing};
+use super::{Conflicts, FirstFit, Packing};
 use crate::sort::{scramble, sort_indices};
 use crate::storage::Carver;
 
@@ -54,7 +54,7 @@ pub(crate) struct Solver<'a> {
 
 /// What one call has so far.
 struct Attempt<'c, D> {
-    demands: &'c D,
+    conflicts: &'c D,
     packing: Packing,
     offsets: &'c mut [u64],
     goal: Goal,
@@ -64,7 +64,7 @@ struct Attempt<'c, D> {
 }
 
 impl<D> Attempt<'_, D> {
-    fn is_content(&self) -> bool {
+    fn is_satisfied(&self) -> bool {
         self.packing.arena_bytes <= self.goal.capacity.max(self.packing.lower_bound_bytes)
     }
 
@@ -92,20 +92,20 @@ impl<'a> Solver<'a> {
 
     /// `offsets` are those of `packing`, and stay so. An arena of `u64::MAX` stands for no packing yet. `progress` hears
     /// of the work done, and of the best packing.
-    pub fn improve<D: Demands>(
+    pub fn improve<D: Conflicts>(
         &mut self,
         first_fit: &mut FirstFit<'_>,
-        demands: &D,
+        conflicts: &D,
         goal: Goal,
         (packing, offsets): (Packing, &mut [u64]),
         progress: &mut dyn FnMut(u64, Packing),
     ) -> Packing {
-        let mut attempt = Attempt { demands, packing, offsets, goal, work: 0, runs: 0, progress };
-        if attempt.is_content() && packing.arena_bytes < u64::MAX {
+        let mut attempt = Attempt { conflicts, packing, offsets, goal, work: 0, runs: 0, progress };
+        if attempt.is_satisfied() && packing.arena_bytes < u64::MAX {
             return packing;
         }
-        self.items.gather(demands);
-        first_fit.index.sort_slots(|buffer| demands.lives()[buffer].birth.into());
+        self.items.gather(conflicts);
+        first_fit.index.sort_slots(|buffer| conflicts.lives()[buffer].birth.into());
         let is_searched = self.items.all().len() <= self.search.low.len();
         if is_searched && !self.items.is_timeline() {
             self.raise_bound(&mut attempt);
@@ -113,7 +113,7 @@ impl<'a> Solver<'a> {
         let work = (self.items.pairs() + self.items.all().len() as u64).saturating_mul(PAIR_WORK);
         for order in FIRST_FIT_ORDERS {
             if attempt.packing.arena_bytes == u64::MAX
-                || (!attempt.is_content() && work <= attempt.effort_left())
+                || (!attempt.is_satisfied() && work <= attempt.effort_left())
             {
                 self.fit(first_fit, order, &mut attempt);
                 attempt.spend(work);
@@ -131,27 +131,27 @@ impl<'a> Solver<'a> {
         turns
     }
 
-    fn raise_bound(&mut self, attempt: &mut Attempt<'_, impl Demands>) {
+    fn raise_bound(&mut self, attempt: &mut Attempt<'_, impl Conflicts>) {
         self.take_turns(|_, item| [item.bytes, item.end.into(), 0]);
         let (scratch, known) = (
             (&self.turns[..self.items.all().len()], &mut *self.search.rank),
             attempt.packing.lower_bound_bytes,
         );
         let (bound, work) =
-            heaviest_rivals(&self.items, attempt.demands, scratch, known, attempt.effort_left() / 4);
+            heaviest_clique(&self.items, attempt.conflicts, scratch, known, attempt.effort_left() / 4);
         attempt.packing.lower_bound_bytes = bound;
         attempt.spend(work);
     }
 
     /// It stops as soon as it is no better than the best.
-    fn fit(&mut self, first_fit: &mut FirstFit<'_>, order: Order, attempt: &mut Attempt<'_, impl Demands>) {
+    fn fit(&mut self, first_fit: &mut FirstFit<'_>, order: Order, attempt: &mut Attempt<'_, impl Conflicts>) {
         self.take_turns(|_, item| order(item));
         first_fit.begin(self.trial);
         let mut top = 0;
         for &turn in &self.turns[..self.items.all().len()] {
             top = first_fit.place(
                 self.items.all()[turn as usize].buffer as usize,
-                attempt.demands,
+                attempt.conflicts,
                 self.trial,
                 top,
             );
@@ -164,12 +164,12 @@ impl<'a> Solver<'a> {
     }
 
     /// Tries the goal, or else the bound, which is often easier than a looser capacity; and then halves the gap.
-    fn narrow_down(&mut self, attempt: &mut Attempt<'_, impl Demands>) {
+    fn narrow_down(&mut self, attempt: &mut Attempt<'_, impl Conflicts>) {
         let (items, descent) = (self.items.all(), descent_work(self.items.all().len()));
         // Every top is a multiple of this.
         let alignments = items
             .iter()
-            .map(|item| attempt.demands.aligned(item.buffer as usize, 1))
+            .map(|item| attempt.conflicts.aligned(item.buffer as usize, 1))
             .filter(|&alignment| alignment > 1);
         let grain =
             alignments.chain(items.iter().map(|item| item.bytes)).fold(0, greatest_common_divisor).max(1);
@@ -177,25 +177,29 @@ impl<'a> Solver<'a> {
         let mut capacity = attempt.goal.capacity.max(attempt.packing.lower_bound_bytes);
         let mut share = if attempt.goal.capacity >= attempt.packing.lower_bound_bytes { 7 } else { 3 };
         // Below this, searches have given up.
-        let mut hopeful = 0;
-        while !attempt.is_content() && descent <= attempt.effort_left() {
+        let mut lowest_untried = 0;
+        while !attempt.is_satisfied() && descent <= attempt.effort_left() {
             match self.search_for(capacity, (attempt.effort_left() / 8 * share).max(2 * descent), attempt) {
                 Outcome::Found => (),
                 Outcome::Impossible => {
                     attempt.packing.lower_bound_bytes =
                         (capacity + 1).next_multiple_of(grain).min(attempt.packing.arena_bytes)
                 }
-                Outcome::GaveUp => hopeful = capacity + 1,
+                Outcome::GaveUp => lowest_untried = capacity + 1,
             }
             let Packing { arena_bytes, lower_bound_bytes } = attempt.packing;
             let highest = arena_bytes.saturating_sub(1) / grain * grain;
-            hopeful = if hopeful > highest { lower_bound_bytes } else { hopeful.max(lower_bound_bytes) };
-            (capacity, share) = ((hopeful.midpoint(highest) / grain * grain).max(hopeful), 2);
+            lowest_untried = if lowest_untried > highest {
+                lower_bound_bytes
+            } else {
+                lowest_untried.max(lower_bound_bytes)
+            };
+            (capacity, share) = ((lowest_untried.midpoint(highest) / grain * grain).max(lowest_untried), 2);
         }
     }
 
     /// Short runs in varied orders find what one long run would not, and ever longer ones keep the search complete.
-    fn search_for(&mut self, capacity: u64, work: u64, attempt: &mut Attempt<'_, impl Demands>) -> Outcome {
+    fn search_for(&mut self, capacity: u64, work: u64, attempt: &mut Attempt<'_, impl Conflicts>) -> Outcome {
         let (end, len) = (attempt.work.saturating_add(work).min(attempt.goal.effort), self.items.all().len());
         for run in 0..u64::MAX {
             let (order, seed) = (SEARCH_ORDERS[(run % 3) as usize], attempt.runs);
@@ -206,7 +210,7 @@ impl<'a> Solver<'a> {
                 .iter()
                 .zip(0..)
                 .for_each(|(&item, rank)| self.search.rank[item as usize] = rank);
-            let mut search = Search::new(&mut self.search, &self.items, attempt.demands, capacity);
+            let mut search = Search::new(&mut self.search, &self.items, attempt.conflicts, capacity);
             let outcome =
                 search.run(run % 4 != 0, PATIENCE.max(len as u64 / 16) * luby(run + 1), end - attempt.work);
             let work = search.work + PAIR_WORK * len as u64;

@@ -113,8 +113,14 @@ impl<'a> Plan<'a> {
         (0..self.streams() as u32).map(StreamId)
     }
 
-    pub(crate) fn all_commands(&self) -> &'a [Command] {
+    /// The streams' lists one after another, as [`new`](Self::new) takes them.
+    pub fn all_commands(&self) -> &'a [Command] {
         self.commands
+    }
+
+    /// Where each stream's list ends among [all the commands](Self::all_commands).
+    pub fn stream_ends(&self) -> &'a [u32] {
+        self.stream_ends
     }
 
     pub(crate) fn commands(&self, stream: StreamId) -> &'a [Command] {

@@ -1,14 +1,16 @@
 //! Turns a graph into a plan.
 
 mod passes;
+mod quick;
 mod tuner;
 
 use core::fmt;
 
 use passes::{Scratch, Tables};
+pub use quick::QuickPlanner;
 pub use tuner::{TuneError, Tuner};
 
-use crate::adjust::{Form, TracePoints};
+use crate::adjust::{LoopMode, TracePoints};
 use crate::graph::{Graph, KernelRole};
 use crate::ids::{KernelId, Names, Numbered, StreamId, StreamSet};
 use crate::plan::Plan;
@@ -103,7 +105,7 @@ pub struct Planner<'g> {
     graph: Graph<'g>,
     streams: usize,
     min_saving_bytes: u64,
-    form: Form,
+    mode: LoopMode,
     points: TracePoints<'g>,
 }
 
@@ -120,14 +122,14 @@ impl<'g> Planner<'g> {
                 return Err(PlanError::Pinned { kernel, needed: stream.index() + 1, limit: streams });
             }
         }
-        let form = loop_form(&graph, StreamSet::first(streams))?;
-        Ok(Self { graph, streams, min_saving_bytes: 64 << 10, form, points: TracePoints::new() })
+        let mode = loop_mode(&graph, StreamSet::first(streams))?;
+        Ok(Self { graph, streams, min_saving_bytes: 64 << 10, mode, points: TracePoints::new() })
     }
 
     /// Plans a loop even if the graph has no fetch. One plan serves any number of steps.
     #[must_use]
     pub fn sunk(self) -> Self {
-        Self { form: if self.form == Form::Once { Form::Loop } else { self.form }, ..self }
+        Self { mode: if self.mode == LoopMode::Once { LoopMode::Loop } else { self.mode }, ..self }
     }
 
     /// Inserts trace points.
@@ -161,25 +163,22 @@ impl<'g> Planner<'g> {
         let mut carver = Carver::new(scratch);
         let mut scratch = Scratch::carve(&mut carver, self);
         carver.check("the planner's scratch bytes")?;
-        let packing = scratch.run_passes(&mut tables);
-        Ok(Planned {
-            plan: tables.into_plan(packing.arena_bytes),
-            makespan: scratch.timeline.makespan(),
-            lower_bound_bytes: packing.lower_bound_bytes,
-        })
+        scratch.schedule(&mut tables);
+        let packing = scratch.place(&mut tables);
+        Ok(scratch.finish(&mut tables, packing))
     }
 }
 
-fn loop_form(graph: &Graph<'_>, offered: StreamSet) -> Result<Form, PlanError> {
-    let Some(kernel) = graph.with_role(KernelRole::Fetch).next() else { return Ok(Form::Once) };
+fn loop_mode(graph: &Graph<'_>, offered: StreamSet) -> Result<LoopMode, PlanError> {
+    let Some(kernel) = graph.with_role(KernelRole::Fetch).next() else { return Ok(LoopMode::Once) };
     let pins =
         |role| graph.with_role(role).map(|kernel| graph.kernels()[kernel.index()].streams().and(offered));
     let common = pins(KernelRole::Fetch).fold(offered, StreamSet::and);
     let is_spare =
         |&stream: &StreamId| pins(KernelRole::Step).all(|pins| pins.without(stream) != StreamSet::NONE);
     match common.without(StreamId(0)).iter().filter(is_spare).last() {
-        Some(stream) if is_staged(graph) => Ok(Form::Prefetch(stream)),
-        _ if common.contains(StreamId(0)) => Ok(Form::Loop),
+        Some(stream) if is_staged(graph) => Ok(LoopMode::Prefetch(stream)),
+        _ if common.contains(StreamId(0)) => Ok(LoopMode::Loop),
         _ => Err(PlanError::NoFetchStream { kernel }),
     }
 }

@@ -2,14 +2,15 @@
 //!
 //! They take turns in one room. The first two also borrow the table of commands, which is not yet written.
 
-use super::Planner;
-use crate::adjust::{Assembler, Form};
+use core::mem::take;
+
+use super::{Planned, Planner};
+use crate::adjust::{Assembler, LoopMode};
 use crate::arena::ArenaPlanner;
 use crate::graph::Frontier;
-use crate::ids::StreamId;
 use crate::pack::Packing;
 use crate::plan::{Command, Plan};
-use crate::schedule::{Clocks, Emitter, Scheduler, Timeline};
+use crate::schedule::{Clocks, Constraints, Emitter, Scheduler, Timeline};
 use crate::storage::Carver;
 
 /// The result.
@@ -28,13 +29,15 @@ impl<'a> Tables<'a> {
         }
     }
 
-    pub fn into_plan(self, arena_bytes: u64) -> Plan<'a> {
+    /// Leaves the tables empty. Taking them by value would copy them on the stack, of which firmware has little.
+    fn take_plan(&mut self, arena_bytes: u64) -> Plan<'a> {
         let len = self.stream_ends.last().map_or(0, |&end| end as usize);
-        Plan::well_formed(&self.commands[..len], self.stream_ends, self.offsets, arena_bytes)
+        let (stream_ends, offsets) = (take(&mut self.stream_ends), take(&mut self.offsets));
+        Plan::well_formed(&take(&mut self.commands)[..len], stream_ends, offsets, arena_bytes)
     }
 
     fn keep_streams(&mut self, streams: usize) {
-        self.stream_ends = &mut core::mem::take(&mut self.stream_ends)[..streams];
+        self.stream_ends = &mut take(&mut self.stream_ends)[..streams];
     }
 }
 
@@ -48,7 +51,17 @@ pub(super) struct Scratch<'a> {
 impl<'a> Scratch<'a> {
     pub fn carve(carver: &mut Carver<'a>, planner: &'a Planner<'a>) -> Self {
         let room = Carver::measure(|carver| planner.scheduler(carver, &mut []))
-            .max(Carver::measure(|carver| planner.arena_planner(carver, &mut [])))
+            .max(Carver::measure(|carver| planner.arena_planner(carver, &mut [])));
+        Self::with_room(carver, planner, room)
+    }
+
+    /// For a caller that has a scheduler and an arena planner of its own, and needs only [`finish`](Self::finish).
+    pub fn carve_for_emitting(carver: &mut Carver<'a>, planner: &'a Planner<'a>) -> Self {
+        Self::with_room(carver, planner, 0)
+    }
+
+    fn with_room(carver: &mut Carver<'a>, planner: &'a Planner<'a>, room: usize) -> Self {
+        let room = room
             .max(Carver::measure(|carver| planner.emitter(carver)))
             .max(Carver::measure(|carver| planner.step(carver)));
         let kernels = planner.graph.kernels().len();
@@ -57,28 +70,31 @@ impl<'a> Scratch<'a> {
         Self { planner, timeline, clocks, room: carver.table(room) }
     }
 
-    pub fn run_passes(&mut self, tables: &mut Tables<'_>) -> Packing {
-        self.schedule(tables);
-        let packing = self.place(tables);
-        self.emit(tables);
-        self.wrap(tables);
-        packing
-    }
-
     #[inline(never)]
-    fn schedule(&mut self, tables: &mut Tables<'_>) {
+    pub fn schedule(&mut self, tables: &mut Tables<'_>) {
         let mut scheduler = self.planner.scheduler(&mut Carver::new(self.room), tables.commands);
         scheduler.schedule(&mut self.timeline, &mut self.clocks);
     }
 
     #[inline(never)]
-    fn place(&mut self, tables: &mut Tables<'_>) -> Packing {
+    pub fn place(&mut self, tables: &mut Tables<'_>) -> Packing {
         let mut arena = self.planner.arena_planner(&mut Carver::new(self.room), tables.commands);
         arena.plan(&self.timeline, &mut self.clocks, self.planner.min_saving_bytes, tables.offsets)
     }
 
+    /// Writes out the commands of the timeline and the clocks.
+    pub fn finish<'t>(&mut self, tables: &mut Tables<'t>, packing: Packing) -> Planned<'t> {
+        self.emit(tables);
+        self.wrap(tables);
+        Planned {
+            plan: tables.take_plan(packing.arena_bytes),
+            makespan: self.timeline.makespan(),
+            lower_bound_bytes: packing.lower_bound_bytes,
+        }
+    }
+
     #[inline(never)]
-    pub fn emit(&mut self, tables: &mut Tables<'_>) {
+    fn emit(&mut self, tables: &mut Tables<'_>) {
         let stream_ends = &mut tables.stream_ends[..self.timeline.streams()];
         let mut emitter = self.planner.emitter(&mut Carver::new(self.room));
         emitter.emit(&self.timeline, &mut self.clocks, tables.commands, stream_ends);
@@ -86,8 +102,8 @@ impl<'a> Scratch<'a> {
 
     /// Adds the loop's commands and the trace points around a copy of the step.
     #[inline(never)]
-    pub fn wrap(&mut self, tables: &mut Tables<'_>) {
-        let (Planner { graph, points, form, .. }, mut streams) = (self.planner, self.timeline.streams());
+    fn wrap(&mut self, tables: &mut Tables<'_>) {
+        let (Planner { graph, points, mode, .. }, mut streams) = (self.planner, self.timeline.streams());
         if self.planner.added_commands() > 0 {
             let mut step = self.planner.step(&mut Carver::new(self.room));
             let Tables { commands, stream_ends, .. } = tables;
@@ -95,7 +111,7 @@ impl<'a> Scratch<'a> {
             step.stream_ends.iter_mut().zip(&**stream_ends).for_each(|(copy, &end)| *copy = end);
             step.keep_streams(streams);
             streams = Assembler { graph, points, commands, stream_ends, len: 0 }
-                .assemble(&step.into_plan(0), *form);
+                .assemble(&step.take_plan(0), *mode);
         }
         tables.keep_streams(streams);
     }
@@ -107,7 +123,7 @@ impl Planner<'_> {
     }
 
     fn added_commands(&self) -> usize {
-        self.form.added_commands(&self.graph, self.streams) + self.points.len()
+        self.mode.added_commands(&self.graph, self.streams) + self.points.len()
     }
 
     fn commands(&self) -> usize {
@@ -120,17 +136,12 @@ impl Planner<'_> {
         commands: &'a mut [Command],
     ) -> Scheduler<'a, Frontier<'a>> {
         carver.offer(commands, self.commands());
-        Scheduler::carve(
-            Frontier::carve(carver, &self.graph),
-            carver,
-            &self.graph,
-            self.streams,
-            self.fetch_stream(),
-        )
+        Scheduler::carve(Frontier::carve(carver, &self.graph), carver, self.constraints())
     }
 
-    pub(super) fn fetch_stream(&self) -> Option<StreamId> {
-        if let Form::Prefetch(stream) = self.form { Some(stream) } else { None }
+    pub(super) fn constraints(&self) -> Constraints<'_> {
+        let fetch_stream = if let LoopMode::Prefetch(stream) = self.mode { Some(stream) } else { None };
+        Constraints { graph: &self.graph, streams: self.streams, fetch_stream }
     }
 
     fn arena_planner<'a>(

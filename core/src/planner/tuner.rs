@@ -4,10 +4,10 @@ use core::fmt;
 
 use super::passes::{Scratch, Tables};
 use super::{Planned, Planner};
-use crate::arena::{self, Wish};
+use crate::arena::{ArenaGoal, ThoroughArena};
 use crate::ids::{BufferId, Names, Numbered};
 use crate::pack::Packing;
-use crate::schedule::{self, Clocks, Timeline};
+use crate::schedule::{Clocks, ThoroughScheduler, Timeline};
 use crate::storage::{CapacityError, Carver};
 
 /// By default a search may do this much work for each pair of buffers, which is a few dozen descents, up to a ceiling.
@@ -125,23 +125,19 @@ impl<'g> Tuner<'g> {
         arena.find_leaders().map_err(|buffer| TuneError::NotAdjacent { buffer })?;
 
         let packing = self.fit(&mut scratch, &mut scheduler, &mut arena, tables.offsets)?;
-        scratch.emit(&mut tables);
-        scratch.wrap(&mut tables);
-        let (makespan, lower_bound_bytes) = (scratch.timeline.makespan(), packing.lower_bound_bytes);
-        Ok(Planned { plan: tables.into_plan(packing.arena_bytes), makespan, lower_bound_bytes })
+        Ok(scratch.finish(&mut tables, packing))
     }
 
     fn carve<'a>(
         &'a self,
         carver: &mut Carver<'a>,
-    ) -> (Scratch<'a>, schedule::Thorough<'a>, arena::Thorough<'a>) {
+    ) -> (Scratch<'a>, ThoroughScheduler<'a>, ThoroughArena<'a>) {
         let Planner { graph, streams, .. } = &self.planner;
-        let scheduler =
-            schedule::Thorough::carve(carver, graph, *streams, self.planner.fetch_stream(), self.effort);
+        let scheduler = ThoroughScheduler::carve(carver, self.planner.constraints(), self.effort);
         (
-            Scratch::carve(carver, &self.planner),
+            Scratch::carve_for_emitting(carver, &self.planner),
             scheduler,
-            arena::Thorough::carve(carver, graph, *streams, self.effort, self.adjacent),
+            ThoroughArena::carve(carver, graph, *streams, self.effort, self.adjacent),
         )
     }
 
@@ -149,20 +145,20 @@ impl<'g> Tuner<'g> {
     fn fit(
         &self,
         Scratch { timeline, clocks, .. }: &mut Scratch<'_>,
-        scheduler: &mut schedule::Thorough<'_>,
-        arena: &mut arena::Thorough<'_>,
+        scheduler: &mut ThoroughScheduler<'_>,
+        arena: &mut ThoroughArena<'_>,
         offsets: &mut [u64],
     ) -> Result<Packing, TuneError> {
         let fetched = arena.fetched_bytes(offsets);
         // Waits that only hand bytes over may stall, so the times are worked out again once they are known.
-        let mut place = |timeline: &mut Timeline<'_>, clocks: &mut Clocks<'_>, wish| {
-            let packing = arena.plan(timeline, clocks, wish, offsets);
+        let mut place = |timeline: &mut Timeline<'_>, clocks: &mut Clocks<'_>, arena_goal| {
+            let packing = arena.plan(timeline, clocks, arena_goal, offsets);
             timeline.follow(clocks, self.planner.graph.wait_cost());
             (packing, arena.peak_bytes)
         };
         scheduler.fastest(timeline, clocks);
         let (mut packing, mut peak) =
-            place(timeline, clocks, Wish::Small { min_saving_bytes: self.planner.min_saving_bytes });
+            place(timeline, clocks, ArenaGoal::Small { min_saving_bytes: self.planner.min_saving_bytes });
         if packing.arena_bytes <= self.limit {
             return Ok(packing);
         }
@@ -173,7 +169,7 @@ impl<'g> Tuner<'g> {
                 break;
             }
             let keeps_pace = retry == 0 && peak <= room;
-            let schedule = move |scheduler: &mut schedule::Thorough<'_>,
+            let schedule = move |scheduler: &mut ThoroughScheduler<'_>,
                                  timeline: &mut Timeline<'_>,
                                  clocks: &mut Clocks<'_>| {
                 if keeps_pace {
@@ -183,7 +179,7 @@ impl<'g> Tuner<'g> {
                 }
             };
             schedule(scheduler, timeline, clocks);
-            (packing, peak) = place(timeline, clocks, Wish::Within(room));
+            (packing, peak) = place(timeline, clocks, ArenaGoal::Within(room));
             if packing.arena_bytes <= self.limit {
                 if scheduler.beats_one_stream(timeline) {
                     return Ok(packing);
@@ -196,12 +192,12 @@ impl<'g> Tuner<'g> {
             budget = budget.min(peak).saturating_sub(step.min(packing.arena_bytes - self.limit));
         }
         scheduler.leanest(timeline, clocks);
-        packing = place(timeline, clocks, Wish::Smallest).0;
+        packing = place(timeline, clocks, ArenaGoal::Smallest).0;
         match fitting {
             _ if packing.arena_bytes <= self.limit => Ok(packing),
             Some(schedule) => {
                 schedule(scheduler, timeline, clocks);
-                Ok(place(timeline, clocks, Wish::Within(room)).0)
+                Ok(place(timeline, clocks, ArenaGoal::Within(room)).0)
             }
             None => Err(TuneError::DoesNotFit {
                 limit_bytes: self.limit,

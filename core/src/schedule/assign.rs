@@ -5,10 +5,11 @@ use core::num::NonZeroU64;
 
 use bytemuck::{Pod, Zeroable};
 
+use super::Constraints;
 use super::timeline::{Placement, Timeline};
 use crate::divide::divide;
-use crate::graph::{Dependencies, Graph, KernelRole};
-use crate::ids::{KernelId, StreamId, StreamSet};
+use crate::graph::Dependencies;
+use crate::ids::KernelId;
 use crate::sort::sort_indices;
 use crate::storage::Carver;
 
@@ -65,9 +66,7 @@ impl Calendar {
 }
 
 pub(super) struct Assigner<'a> {
-    pub graph: &'a Graph<'a>,
-    /// The stream that is kept for the fetches.
-    reserved: Option<StreamId>,
+    pub constraints: Constraints<'a>,
     calendars: &'a mut [Calendar],
     /// For each kernel, the cost of the longest path that starts with it.
     ranks: &'a mut [u64],
@@ -75,17 +74,11 @@ pub(super) struct Assigner<'a> {
 }
 
 impl<'a> Assigner<'a> {
-    pub fn carve(
-        carver: &mut Carver<'a>,
-        graph: &'a Graph<'a>,
-        streams: usize,
-        reserved: Option<StreamId>,
-    ) -> Self {
-        let kernels = graph.kernels().len();
+    pub fn carve(carver: &mut Carver<'a>, constraints: Constraints<'a>) -> Self {
+        let kernels = constraints.graph.kernels().len();
         Self {
-            graph,
-            reserved,
-            calendars: carver.table(streams),
+            constraints,
+            calendars: carver.table(constraints.streams),
             ranks: carver.table(kernels),
             by_rank: carver.table(kernels),
         }
@@ -106,29 +99,11 @@ impl<'a> Assigner<'a> {
     }
 
     fn prefer_one_stream(&self, timeline: &mut Timeline<'_>) {
-        let (common, work) = self.serial();
+        let (common, work) = self.constraints.serial();
         let streams_pay = self.calendars.len() > 1 && timeline.makespan() < work;
-        if let Some(StreamId(stream)) = common.filter(|_| !streams_pay) {
-            let mut now = 0;
-            for (kernel, placed) in timeline.placements.iter_mut().enumerate() {
-                let kernel = kernel as u32;
-                *placed = Placement { start: now, finish: now + self.cost(KernelId(kernel)), kernel, stream };
-                now = placed.finish;
-            }
+        if let Some(stream) = common.filter(|_| !streams_pay) {
+            timeline.fill_serially(&self.constraints, stream);
         }
-    }
-
-    /// A stream that every kernel may run on, and how long they would take there.
-    pub fn serial(&self) -> (Option<StreamId>, u64) {
-        let (mut common, mut work) = (StreamSet::ALL, 0);
-        for kernel in self.graph.kernel_ids() {
-            (common, work) = (common.and(self.allowed(kernel)), work + self.cost(kernel));
-        }
-        (common.iter().next(), work)
-    }
-
-    pub fn streams(&self) -> usize {
-        self.calendars.len()
     }
 
     /// The length of the longest path, once the kernels are ranked.
@@ -136,24 +111,12 @@ impl<'a> Assigner<'a> {
         self.by_rank.first().map_or(0, |&kernel| self.ranks[kernel as usize])
     }
 
-    /// Fetches stand in the step as its first kernels on stream 0, until the loop moves them out.
-    fn allowed(&self, id: KernelId) -> StreamSet {
-        let (kernel, offered) = (self.graph.kernels()[id.index()], StreamSet::first(self.calendars.len()));
-        let offered = self.reserved.map_or(offered, |reserved| offered.without(reserved));
-        if kernel.role() == KernelRole::Step { kernel.streams().and(offered) } else { StreamSet::first(1) }
-    }
-
-    pub fn cost(&self, id: KernelId) -> u64 {
-        let kernel = self.graph.kernels()[id.index()];
-        if kernel.role() == KernelRole::Fetch && self.reserved.is_some() { 0 } else { kernel.cost() }
-    }
-
     pub fn rank(&mut self, frontier: &mut impl Dependencies) {
         frontier.restart();
-        for kernel in self.graph.kernel_ids().rev() {
+        for kernel in self.constraints.graph.kernel_ids().rev() {
             let mut tail = 0;
             frontier.visit(kernel, &mut |successor| tail = tail.max(self.ranks[successor]));
-            let rank = tail + self.cost(kernel);
+            let rank = tail + self.constraints.cost(kernel);
             self.ranks[kernel.index()] = rank;
             frontier.weigh(kernel, 0, rank);
         }
@@ -168,7 +131,7 @@ impl<'a> Assigner<'a> {
         timeline: &mut Timeline<'_>,
     ) -> u64 {
         self.begin(frontier);
-        for turn in self.graph.kernel_ids() {
+        for turn in self.constraints.graph.kernel_ids() {
             let kernel = if by_rank { KernelId(self.by_rank[turn.index()]) } else { turn };
             self.add(kernel, 0, frontier, timeline);
         }
@@ -201,17 +164,18 @@ impl<'a> Assigner<'a> {
 
     #[inline(never)]
     fn place(&mut self, id: KernelId, not_before: u64) -> Placement {
-        let cost = self.cost(id);
+        let cost = self.constraints.cost(id);
         // The two latest inputs settle every stream's ready time: its own needs no wait.
         let (mut latest, mut runner_up) = (0, 0);
         for mark in self.calendars.iter().map(|calendar| calendar.input_mark) {
             (latest, runner_up) = (latest.max(mark), runner_up.max(latest.min(mark)));
         }
         let (mut start, mut stream, mut gap) = (u64::MAX, 0, None);
-        for offered in self.allowed(id).iter() {
+        for offered in self.constraints.allowed(id).iter() {
             let calendar = &self.calendars[offered.index()];
             let remote = if calendar.input_mark == latest { runner_up } else { latest };
-            let waited = remote.checked_sub(1).map_or(0, |finish| finish + self.graph.wait_cost());
+            let waited =
+                remote.checked_sub(1).map_or(0, |finish| finish + self.constraints.graph.wait_cost());
             let offer =
                 calendar.earliest(waited.max(calendar.input_mark.saturating_sub(1)).max(not_before), cost);
             if offer.0 < start

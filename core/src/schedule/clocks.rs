@@ -36,6 +36,27 @@ impl<'a> Clocks<'a> {
         self.clocks.row(position)
     }
 
+    /// The same, to raise. What that implies for later kernels is added when the waits are next found.
+    pub fn clock_mut(&mut self, position: usize) -> &mut [u32] {
+        self.clocks.row_mut(position)
+    }
+
+    /// Fills `settled` with, for each position, the first position from which every kernel happens after it.
+    pub fn find_settled(&self, timeline: &Timeline<'_>, settled: &mut [u32]) {
+        for stream in 0..timeline.streams() {
+            let mut first = timeline.placements.len();
+            let own =
+                timeline.placements.iter().enumerate().rev().filter(|(_, placed)| placed.stream() == stream);
+            for (position, _) in own {
+                // This stops at `position` at the latest, since no kernel happens after itself.
+                while self.clock(first - 1)[stream] as usize > position {
+                    first -= 1;
+                }
+                settled[position] = first as u32;
+            }
+        }
+    }
+
     /// Leaves the streams unordered.
     pub fn clear(&mut self) {
         self.clocks.fill(0);

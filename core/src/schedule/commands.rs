@@ -2,8 +2,9 @@
 
 use super::events::Events;
 use super::{Clocks, Timeline};
+use crate::ids::EventId;
 use crate::plan::{Action, Command};
-use crate::storage::Carver;
+use crate::storage::{Carver, fill};
 
 /// No kernel waits twice for one stream.
 fn wait_limit(kernels: usize, streams: usize) -> usize {
@@ -36,29 +37,39 @@ impl<'a> Emitter<'a> {
         commands: &mut [Command],
         stream_ends: &mut [u32],
     ) {
-        self.lay_out(timeline, clocks, stream_ends);
-        let mut push = |position: usize, action| {
-            commands[self.slots[position] as usize] = Command::new(action);
-            self.slots[position] += 1;
+        self.find_waits(timeline, clocks);
+        self.lay_out(timeline, stream_ends);
+        let mut push = |position: u32, action| {
+            let slot = &mut self.slots[position as usize];
+            commands[*slot as usize] = Command::new(action);
+            *slot += 1;
         };
-        let launch = |position: usize| Action::Launch(timeline.placements[position].kernel());
-        let mut launched = 0;
-        clocks.each_wait(timeline, &mut |wait| {
-            (launched..wait.to).for_each(|position| push(position, launch(position)));
-            launched = wait.to;
-            let event = self.events.number(&wait, timeline);
-            push(wait.from, Action::Record(event));
-            push(wait.to, Action::Wait(event));
-        });
-        (launched..timeline.placements.len()).for_each(|position| push(position, launch(position)));
+        let mut waits = self.events.waits();
+        for (placed, position) in timeline.placements.iter().zip(0..) {
+            while let [wait, rest @ ..] = waits
+                && wait.to == position
+            {
+                push(wait.from, Action::Record(EventId(wait.event)));
+                push(position, Action::Wait(EventId(wait.event)));
+                waits = rest;
+            }
+            push(position, Action::Launch(placed.kernel()));
+        }
     }
 
-    fn lay_out(&mut self, timeline: &Timeline<'_>, clocks: &mut Clocks<'_>, stream_ends: &mut [u32]) {
-        self.slots.fill(1);
-        clocks.each_wait(timeline, &mut |wait| {
-            self.slots[wait.from] += 1;
-            self.slots[wait.to] += 1;
-        });
+    /// Leaves in `slots` how many commands each kernel owns.
+    fn find_waits(&mut self, timeline: &Timeline<'_>, clocks: &mut Clocks<'_>) {
+        fill(self.slots, 1);
+        if timeline.streams() > 1 {
+            clocks.each_wait(timeline, &mut |wait| {
+                self.events.add(&wait, timeline);
+                self.slots[wait.from] += 1;
+                self.slots[wait.to] += 1;
+            });
+        }
+    }
+
+    fn lay_out(&mut self, timeline: &Timeline<'_>, stream_ends: &mut [u32]) {
         let mut end = 0;
         for (stream, stream_end) in stream_ends.iter_mut().enumerate() {
             for (placed, slot) in timeline.placements.iter().zip(&mut *self.slots) {

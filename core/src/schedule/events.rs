@@ -1,63 +1,62 @@
-//! Numbers the events, and uses each number again as soon as that is safe.
+//! Lists the waits and numbers their events, using each number again as soon as that is safe.
 
 use bytemuck::{Pod, Zeroable};
 
 use super::Timeline;
 use super::clocks::Wait;
-use crate::ids::EventId;
-use crate::storage::Carver;
+use crate::storage::{Carver, fill};
 
-const NONE: u32 = u32::MAX;
-
+/// A record after the kernel at position `from`, and its wait before the one at `to`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct LastWait {
-    position: u32,
-    /// The event that the same stream waited for next.
-    next: u32,
-}
-
-/// The events that one stream was the last to wait for, oldest first.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Spent {
-    oldest: u32,
-    newest: u32,
+pub(super) struct NumberedWait {
+    pub from: u32,
+    pub to: u32,
+    pub event: u32,
 }
 
 pub(super) struct Events<'a> {
-    last_waits: &'a mut [LastWait],
-    spent: &'a mut [Spent],
+    waits: &'a mut [NumberedWait],
+    len: usize,
+    /// For each stream, a place in `waits` before which all its events have been used again.
+    reused: &'a mut [u32],
     count: u32,
 }
 
 impl<'a> Events<'a> {
     pub fn carve(carver: &mut Carver<'a>, waits: usize, streams: usize) -> Self {
-        let spent = carver.table(streams);
-        spent.fill(Spent { oldest: NONE, newest: NONE });
-        Self { last_waits: carver.table(waits), spent, count: 0 }
+        let reused = carver.table(streams);
+        fill(reused, 0);
+        Self { waits: carver.table(waits), len: 0, reused, count: 0 }
     }
 
-    pub fn number(&mut self, wait: &Wait<'_>, timeline: &Timeline<'_>) -> EventId {
-        let event = self.reuse(wait).unwrap_or(self.count);
+    /// In the order in which they were added.
+    pub fn waits(&self) -> &[NumberedWait] {
+        &self.waits[..self.len]
+    }
+
+    pub fn add(&mut self, wait: &Wait<'_>, timeline: &Timeline<'_>) {
+        let event = self.reuse(wait, timeline).unwrap_or(self.count);
         self.count = self.count.max(event + 1);
-        self.last_waits[event as usize] = LastWait { position: wait.to as u32, next: NONE };
-        let spent = &mut self.spent[timeline.placements[wait.to].stream()];
-        match spent.oldest {
-            NONE => spent.oldest = event,
-            _ => self.last_waits[spent.newest as usize].next = event,
-        }
-        spent.newest = event;
-        EventId(event)
+        self.waits[self.len] = NumberedWait { from: wait.from as u32, to: wait.to as u32, event };
+        self.len += 1;
     }
 
     /// An event whose last wait happens before the new record. It must also happen before the new waiter
     /// arrives, which could otherwise take the old record.
-    fn reuse(&mut self, wait: &Wait<'_>) -> Option<u32> {
-        self.spent.iter_mut().enumerate().find_map(|(stream, spent)| {
-            let old = self.last_waits.get(spent.oldest as usize)?;
-            (old.position < wait.recorder_clock[stream].min(wait.waiter_clock[stream]))
-                .then(|| core::mem::replace(&mut spent.oldest, old.next))
-        })
+    fn reuse(&mut self, wait: &Wait<'_>, timeline: &Timeline<'_>) -> Option<u32> {
+        let (waits, clocks) = (&self.waits[..self.len], wait.recorder_clock.iter().zip(wait.waiter_clock));
+        for (stream, (next, (&recorder_mark, &waiter_mark))) in self.reused.iter_mut().zip(clocks).enumerate()
+        {
+            while let Some(old) =
+                waits.get(*next as usize).filter(|old| old.to < recorder_mark.min(waiter_mark))
+            {
+                *next += 1;
+                if timeline.placements[old.to as usize].stream() == stream {
+                    return Some(old.event);
+                }
+            }
+        }
+        None
     }
 }

@@ -3,20 +3,23 @@
 mod assign;
 mod clocks;
 mod commands;
+mod constraints;
 mod events;
 mod memory;
 mod order;
+mod quick;
 mod thorough;
 mod timeline;
 
 use assign::Assigner;
 pub(crate) use clocks::{Clocks, raise};
 pub(crate) use commands::Emitter;
-pub(crate) use thorough::Thorough;
+pub(crate) use constraints::Constraints;
+pub(crate) use quick::QuickScheduler;
+pub(crate) use thorough::ThoroughScheduler;
 pub(crate) use timeline::Timeline;
 
-use crate::graph::{Dependencies, Graph};
-use crate::ids::StreamId;
+use crate::graph::Dependencies;
 use crate::storage::Carver;
 
 pub(crate) struct Scheduler<'a, D> {
@@ -26,18 +29,11 @@ pub(crate) struct Scheduler<'a, D> {
 }
 
 impl<'a, D: Dependencies> Scheduler<'a, D> {
-    /// `reserved` is the stream that is kept for the fetches.
-    pub fn carve(
-        frontier: D,
-        carver: &mut Carver<'a>,
-        graph: &'a Graph<'a>,
-        streams: usize,
-        reserved: Option<StreamId>,
-    ) -> Self {
+    pub fn carve(frontier: D, carver: &mut Carver<'a>, constraints: Constraints<'a>) -> Self {
         Self {
             frontier,
-            assigner: Assigner::carve(carver, graph, streams, reserved),
-            position_of: carver.table(graph.kernels().len()),
+            assigner: Assigner::carve(carver, constraints),
+            position_of: carver.table(constraints.graph.kernels().len()),
         }
     }
 

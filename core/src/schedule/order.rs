@@ -45,7 +45,8 @@ impl<'a> Orderer<'a> {
     ) -> u64 {
         best.iter_mut().zip(0..).for_each(|(turn, kernel)| *turn = kernel);
         trial.copy_from_slice(best);
-        let mut least = self.weigh(ledger, trial);
+        let mut least = self.measure_growth(ledger, trial);
+        let mut idle_passes = 0;
         for puts_off in [false, true].into_iter().cycle().take(2 * rounds.clamp(1, MOST_ROUNDS)) {
             trial.iter().zip(0..).for_each(|(&kernel, position)| self.keys[kernel as usize] = [position; 2]);
             frontier.restart();
@@ -55,7 +56,14 @@ impl<'a> Orderer<'a> {
                 self.bring_forward(frontier, trial)
             }
             sort_by_key(trial, |&kernel| self.keys[kernel as usize]);
-            let peak = self.weigh(ledger, trial);
+            // Once neither kind of pass moves a kernel, no later one will.
+            let has_moved =
+                trial.iter().zip(0..).any(|(&kernel, position)| self.keys[kernel as usize][1] != position);
+            idle_passes = if has_moved { 0 } else { idle_passes + 1 };
+            if idle_passes == 2 {
+                break;
+            }
+            let peak = self.measure_growth(ledger, trial);
             if peak < least - least / WORTHWHILE_SAVING {
                 best.copy_from_slice(trial);
                 least = peak;
@@ -65,7 +73,7 @@ impl<'a> Orderer<'a> {
     }
 
     /// Fills `growth`, and returns the peak.
-    fn weigh(&mut self, ledger: &mut Ledger<'_>, turns: &[u32]) -> u64 {
+    fn measure_growth(&mut self, ledger: &mut Ledger<'_>, turns: &[u32]) -> u64 {
         ledger.begin(0);
         let (mut alive, mut peak) = (0, 0);
         for &kernel in turns {

@@ -6,8 +6,8 @@ use super::assign::WORTHWHILE_GAIN;
 use super::memory::Ledger;
 use super::order::Orderer;
 use super::timeline::Placement;
-use super::{Clocks, Scheduler, Timeline};
-use crate::graph::{Crowds, Dependencies, Graph};
+use super::{Clocks, Constraints, Scheduler, Timeline};
+use crate::graph::{Crowds, Dependencies};
 use crate::ids::{KernelId, StreamId};
 use crate::sort::{scramble, sort_by_key};
 use crate::storage::Carver;
@@ -19,7 +19,8 @@ const MOST_ROUNDS: u64 = 32;
 /// Within a budget, orders are tried at so many steps from the leanest to the fastest.
 const BLENDS: u64 = 4;
 
-pub(crate) struct Thorough<'a> {
+pub(crate) struct ThoroughScheduler<'a> {
+    constraints: Constraints<'a>,
     scheduler: Scheduler<'a, Crowds<'a>>,
     ledger: Ledger<'a>,
     orderer: Orderer<'a>,
@@ -33,23 +34,13 @@ pub(crate) struct Thorough<'a> {
     rounds: usize,
 }
 
-impl<'a> Thorough<'a> {
-    pub fn carve(
-        carver: &mut Carver<'a>,
-        graph: &'a Graph<'a>,
-        streams: usize,
-        reserved: Option<StreamId>,
-        effort: u64,
-    ) -> Self {
+impl<'a> ThoroughScheduler<'a> {
+    pub fn carve(carver: &mut Carver<'a>, constraints: Constraints<'a>, effort: u64) -> Self {
+        let Constraints { graph, streams, .. } = constraints;
         let kernels = graph.kernels().len();
         Self {
-            scheduler: Scheduler::carve(
-                Crowds::carve(carver, graph, streams),
-                carver,
-                graph,
-                streams,
-                reserved,
-            ),
+            constraints,
+            scheduler: Scheduler::carve(Crowds::carve(carver, graph, streams), carver, constraints),
             ledger: Ledger::carve(carver, graph),
             orderer: Orderer::carve(carver, graph),
             lean: carver.table(kernels),
@@ -74,10 +65,10 @@ impl<'a> Thorough<'a> {
             .iter()
             .zip(0..)
             .for_each(|(&kernel, position)| self.positions[kernel as usize][0] = position);
-        if self.scheduler.assigner.streams() > 1 {
-            self.race(timeline);
+        if self.constraints.streams > 1 {
+            self.minimise_makespan(timeline);
         }
-        self.finish(self.scheduler.assigner.streams() > 1, timeline, clocks);
+        self.finish(self.constraints.streams > 1, timeline, clocks);
         timeline
             .placements
             .iter()
@@ -88,8 +79,8 @@ impl<'a> Thorough<'a> {
     /// No more than `budget` bytes, which is at least `lean_bytes`, are alive at once.
     pub fn within(&mut self, budget: u64, timeline: &mut Timeline<'_>, clocks: &mut Clocks<'_>) {
         let makespans =
-            (0..=BLENDS).filter_map(|blend| Some((self.rationed(blend, budget, timeline)?, blend)));
-        let best = makespans.min().and_then(|(_, blend)| self.rationed(blend, budget, timeline));
+            (0..=BLENDS).filter_map(|blend| Some((self.schedule_within(blend, budget, timeline)?, blend)));
+        let best = makespans.min().and_then(|(_, blend)| self.schedule_within(blend, budget, timeline));
         self.finish(best.is_some(), timeline, clocks);
     }
 
@@ -100,7 +91,7 @@ impl<'a> Thorough<'a> {
 
     /// This is true too if the pins allow no one stream.
     pub fn beats_one_stream(&self, timeline: &Timeline<'_>) -> bool {
-        let (common, work) = self.scheduler.assigner.serial();
+        let (common, work) = self.constraints.serial();
         common.is_none() || timeline.makespan() < work
     }
 
@@ -108,13 +99,13 @@ impl<'a> Thorough<'a> {
     fn finish(&mut self, is_filled: bool, timeline: &mut Timeline<'_>, clocks: &mut Clocks<'_>) {
         if !(is_filled && self.beats_one_stream(timeline)) {
             let Scheduler { assigner, frontier, .. } = &mut self.scheduler;
-            let common = assigner.serial().0;
+            let common = self.constraints.serial().0;
             assigner.begin(frontier);
             let mut now = 0;
             for &kernel in &*self.lean {
                 match common {
                     Some(StreamId(stream)) => {
-                        let finish = now + assigner.cost(KernelId(kernel));
+                        let finish = now + self.constraints.cost(KernelId(kernel));
                         timeline.placements[kernel as usize] =
                             Placement { start: now, finish, kernel, stream };
                     }
@@ -131,16 +122,15 @@ impl<'a> Thorough<'a> {
 
     /// Tries the lean order, and longest path first (HEFT). It then shakes that out: scheduling the kernels backwards by
     /// their ends, and forwards again, closes the gaps that a single pass leaves.
-    fn race(&mut self, timeline: &mut Timeline<'_>) {
-        let (work, streams) = (self.scheduler.assigner.serial().1, self.scheduler.assigner.streams() as u64);
+    fn minimise_makespan(&mut self, timeline: &mut Timeline<'_>) {
+        let (work, streams) = (self.constraints.serial().1, self.constraints.streams as u64);
         self.scheduler.assigner.rank(&mut self.scheduler.frontier);
         let bound = self.scheduler.assigner.critical_path().max(work.div_ceil(streams));
         self.trial.copy_from_slice(self.scheduler.assigner.by_rank);
         self.best.copy_from_slice(self.trial);
         let mut shortest = self.run_trial(timeline);
         // Costs that put a price on waits are estimates, and then a small gain is no reason to leave the lean order.
-        let margin =
-            if self.scheduler.assigner.graph.wait_cost() > 0 { shortest / WORTHWHILE_GAIN } else { 0 };
+        let margin = if self.constraints.graph.wait_cost() > 0 { shortest / WORTHWHILE_GAIN } else { 0 };
         for round in 0..self.rounds as u64 {
             if shortest <= bound + margin {
                 break;
@@ -182,7 +172,7 @@ impl<'a> Thorough<'a> {
     }
 
     /// Holds each kernel until there are bytes for its new buffers. Returns the makespan, unless there never are.
-    fn rationed(&mut self, blend: u64, budget: u64, timeline: &mut Timeline<'_>) -> Option<u64> {
+    fn schedule_within(&mut self, blend: u64, budget: u64, timeline: &mut Timeline<'_>) -> Option<u64> {
         // A weighted mean of two legal orders is legal too.
         self.trial.copy_from_slice(self.lean);
         sort_by_key(self.trial, |&kernel| {

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Clocks;
-use crate::ids::{KernelId, StreamSet};
+use super::{Clocks, Constraints};
+use crate::ids::{KernelId, StreamId, StreamSet};
 use crate::sort::sort_by_key;
 use crate::storage::Carver;
 
@@ -37,6 +37,17 @@ pub(crate) struct Timeline<'a> {
 impl<'a> Timeline<'a> {
     pub fn carve(carver: &mut Carver<'a>, kernels: usize) -> Self {
         Self { placements: carver.table(kernels) }
+    }
+
+    /// Puts every kernel on `stream`, in the graph's order.
+    pub fn fill_serially(&mut self, constraints: &Constraints<'_>, StreamId(stream): StreamId) {
+        let mut now = 0;
+        for (kernel, placed) in self.placements.iter_mut().enumerate() {
+            let kernel = kernel as u32;
+            *placed =
+                Placement { start: now, finish: now + constraints.cost(KernelId(kernel)), kernel, stream };
+            now = placed.finish;
+        }
     }
 
     pub fn sort(&mut self) {

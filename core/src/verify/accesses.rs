@@ -92,7 +92,7 @@ impl<'a> AccessChecker<'a> {
 }
 
 /// Also notes which buffers are written at all.
-pub(super) fn check_written_first(graph: &Graph<'_>, written: &mut [u32], report: Report<'_>) -> Found {
+fn check_written_first(graph: &Graph<'_>, written: &mut [u32], report: Report<'_>) -> Found {
     fill(written, 0);
     for kernel in graph.kernel_ids() {
         for is_write in [false, true] {

@@ -1,4 +1,4 @@
-//! Checks that conflicting accesses run in the graph's order, without looking at each pair of them.
+//! Checks that conflicting accesses run in the graph's order, in buffers with too many writes to compare each pair.
 //!
 //! The kernels are taken in the graph's order. Of each stream, a kernel's clock says how many commands are done, so an
 //! earlier kernel's access is a danger only if its launch is past that. The reads of one buffer on one stream form a
@@ -9,8 +9,8 @@ use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::accesses::check_written_first;
 use super::order::Order;
+use super::pairwise::WRITE_LIMIT;
 use super::{Fault, Found, Report};
 use crate::graph::{Access, Graph, Region};
 use crate::ids::{BufferId, KernelId};
@@ -31,9 +31,9 @@ struct Node {
     buffer: u32,
     is_write: u32,
     stream: u32,
-    /// The step of its launch, and the latest one in its subtree. Kernels that are not yet taken count as step 0.
-    step: u32,
-    latest_step: u32,
+    /// The ordinal of its launch, and the latest one in its subtree. Kernels that are not yet taken count as 0.
+    ordinal: u32,
+    latest_ordinal: u32,
     /// One past the last node of its whole tree.
     tree_end: u32,
 }
@@ -53,8 +53,9 @@ struct Query<'q> {
 
 pub(super) struct IndexedChecker<'a> {
     graph: &'a Graph<'a>,
-    is_written: &'a mut [u32],
-    /// The accesses that have bytes of a written buffer, tree by tree.
+    /// For each buffer, how many writes have bytes of it.
+    writes: &'a mut [u32],
+    /// The accesses that have bytes of a buffer with many writes, tree by tree.
     nodes: &'a mut [Node],
     hulls: &'a mut [Access],
     /// For each buffer, the longest stride that is used in it.
@@ -70,7 +71,7 @@ impl<'a> IndexedChecker<'a> {
         let (buffers, accesses) = (graph.buffers().len(), graph.all_accesses().len());
         Self {
             graph,
-            is_written: carver.table(buffers),
+            writes: carver.table(buffers),
             nodes: carver.table(accesses),
             hulls: carver.table(accesses),
             pitches: carver.table(buffers),
@@ -81,17 +82,26 @@ impl<'a> IndexedChecker<'a> {
     }
 
     pub fn check(&mut self, order: &Order<'_>, report: Report<'_>) -> Found {
-        check_written_first(self.graph, self.is_written, report)?;
+        self.count_writes()?;
         self.sort_nodes(order)?;
         self.build_trees()?;
         for kernel in self.graph.kernel_ids() {
             self.check_kernel(kernel, order.clocks.get(kernel.index())?, false, report)?;
-            self.take(kernel, order.launches.get(kernel.index())?.step)?;
+            self.take(kernel, order.launches.get(kernel.index())?.ordinal)?;
         }
         if let Some(clocks) = &order.next_clocks {
             for kernel in self.graph.kernel_ids() {
                 self.check_kernel(kernel, clocks.get(kernel.index())?, true, report)?;
             }
+        }
+        Some(())
+    }
+
+    fn count_writes(&mut self) -> Found {
+        fill(self.writes, 0);
+        for access in self.graph.all_accesses() {
+            *self.writes.get_mut(access.buffer().index())? +=
+                u32::from(access.is_write() && !access.region().is_empty());
         }
         Some(())
     }
@@ -102,7 +112,7 @@ impl<'a> IndexedChecker<'a> {
         for ((entry, launch), kernel) in self.graph.kernels().iter().zip(&*order.launches).zip(0..) {
             for at in entry.accesses() {
                 let access = accesses.get(at)?;
-                if !access.region().is_empty() && *self.is_written.get(access.buffer().index())? == 1 {
+                if !access.region().is_empty() && *self.writes.get(access.buffer().index())? > WRITE_LIMIT {
                     *self.nodes.get_mut(len)? = Node {
                         access: at as u32,
                         kernel,
@@ -182,17 +192,18 @@ impl<'a> IndexedChecker<'a> {
         Some(())
     }
 
-    /// Reports the accesses of a subtree that overlap the query's, and are launched after the step that is `done`.
+    /// Reports the accesses of a subtree that overlap the query's, and are launched after the ordinal that is `done`.
     fn search(&mut self, nodes: Range<usize>, done: u32, query: &Query<'_>, report: Report<'_>) -> Found {
         if nodes.is_empty() || self.races == RACE_LIMIT {
             return Some(());
         }
         let root = nodes.start.midpoint(nodes.end);
         let node = *self.nodes.get(root)?;
-        if node.latest_step <= done || !query.access.overlaps(self.hulls.get(root)?) {
+        if node.latest_ordinal <= done || !query.access.overlaps(self.hulls.get(root)?) {
             return Some(());
         }
-        if node.step > done && query.access.overlaps(self.graph.all_accesses().get(node.access as usize)?) {
+        if node.ordinal > done && query.access.overlaps(self.graph.all_accesses().get(node.access as usize)?)
+        {
             let (first, second, buffer) = (KernelId(node.kernel), query.kernel, query.access.buffer());
             report(match query.is_next_step {
                 false => Fault::Race { first, second, buffer },
@@ -204,12 +215,12 @@ impl<'a> IndexedChecker<'a> {
         self.search(root + 1..nodes.end, done, query, report)
     }
 
-    /// Makes the accesses of `kernel`, which is launched at `step`, count against those that follow.
-    fn take(&mut self, kernel: KernelId, step: u32) -> Found {
+    /// Makes the accesses of `kernel`, which is launched at `ordinal`, count against those that follow.
+    fn take(&mut self, kernel: KernelId, ordinal: u32) -> Found {
         for at in self.graph.kernels().get(kernel.index())?.accesses() {
             let own = *self.node_of.get(at)? as usize;
             let Some(node) = self.nodes.get_mut(own) else { continue };
-            node.step = step;
+            node.ordinal = ordinal;
             let mut nodes = *self.first_nodes.get(node.buffer as usize)? as usize..node.tree_end as usize;
             while let end = self.nodes.get(nodes.start)?.tree_end as usize
                 && end != nodes.end
@@ -218,8 +229,8 @@ impl<'a> IndexedChecker<'a> {
             }
             while nodes.contains(&own) {
                 let root = nodes.start.midpoint(nodes.end);
-                let latest = &mut self.nodes.get_mut(root)?.latest_step;
-                *latest = step.max(*latest);
+                let latest = &mut self.nodes.get_mut(root)?.latest_ordinal;
+                *latest = ordinal.max(*latest);
                 nodes = if own < root { nodes.start..root } else { root + 1..nodes.end };
             }
         }

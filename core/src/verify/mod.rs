@@ -7,9 +7,10 @@
 
 mod accesses;
 mod fault;
-mod form;
 mod indexed;
+mod loop_shape;
 mod order;
+mod pairwise;
 mod replay;
 mod sharing;
 
@@ -22,6 +23,7 @@ use crate::storage::{CapacityError, Carver};
 use accesses::AccessChecker;
 use indexed::IndexedChecker;
 use order::Order;
+use pairwise::PairwiseChecker;
 use replay::Replay;
 use sharing::SharingChecker;
 
@@ -118,22 +120,22 @@ impl<'a> Verifier<'a> {
         scratch: &mut [u8],
         on_fault: impl FnMut(Fault),
     ) -> Result<Verified<'a>, VerifyError> {
-        self.judge::<false>(scratch, on_fault)
+        self.verify_with::<false>(scratch, on_fault)
     }
 
     /// Gives the same verdict as [`verify_reporting`](Self::verify_reporting), which looks at each pair of accesses
-    /// whose spans overlap. With more code and scratch, this stays fast when thousands of kernels use one buffer. It
-    /// reports the first thousand races.
+    /// whose spans overlap. With more code and scratch, this is faster, and stays so when thousands of kernels use one
+    /// buffer. It stops listing the races on such buffers after a thousand.
     pub fn verify_indexed(
         &self,
         scratch: &mut [u8],
         on_fault: impl FnMut(Fault),
     ) -> Result<Verified<'a>, VerifyError> {
-        self.judge::<true>(scratch, on_fault)
+        self.verify_with::<true>(scratch, on_fault)
     }
 
     /// `IS_INDEXED` is a constant so that firmware links only the check that it names.
-    fn judge<const IS_INDEXED: bool>(
+    fn verify_with<const IS_INDEXED: bool>(
         &self,
         scratch: &mut [u8],
         mut on_fault: impl FnMut(Fault),
@@ -165,7 +167,11 @@ impl<'a> Verifier<'a> {
         report: Report<'_>,
     ) -> Found {
         let has_offsets = self.check_offsets(report);
-        if form::check(&self.graph, &self.plan, report) && self.replay(order, room, report)? {
+        // A plan with nothing of a loop has no shape to get wrong. Firmware spares the flash, and checks it anyway.
+        let is_plain = IS_INDEXED && !self.plan.is_loop() && !self.graph.needs_loop(1);
+        if (is_plain || loop_shape::check(&self.graph, &self.plan, report))
+            && self.replay(order, room, report)?
+        {
             if IS_INDEXED {
                 self.check_indexed(order, room, report)?;
             } else {
@@ -195,6 +201,13 @@ impl<'a> Verifier<'a> {
 
     fn check_indexed(&self, order: &Order<'_>, room: &mut [u8], report: Report<'_>) -> Found {
         let mut carver = Carver::new(room);
+        let mut checker = PairwiseChecker::carve(&mut carver, &self.graph);
+        carver.check(SCRATCH).ok()?;
+        let has_crowded_buffers = checker.check(order, report)?;
+        if !has_crowded_buffers {
+            return Some(());
+        }
+        let mut carver = Carver::new(room);
         let mut checker = IndexedChecker::carve(&mut carver, &self.graph);
         carver.check(SCRATCH).ok()?;
         checker.check(order, report)
@@ -212,11 +225,19 @@ impl<'a> Verifier<'a> {
         let Self { graph, plan } = self;
         let room = Carver::measure(|carver| Replay::carve(carver, graph, plan))
             .max(match IS_INDEXED {
-                true => Carver::measure(|carver| IndexedChecker::carve(carver, graph)),
+                true => Self::indexed_room(graph),
                 false => Carver::measure(|carver| AccessChecker::carve(carver, graph)),
             })
             .max(Carver::measure(|carver| SharingChecker::carve(carver, graph, plan)));
         (Order::carve(carver, graph.kernels().len(), plan), carver.table(room))
+    }
+
+    fn indexed_room(graph: &Graph<'_>) -> usize {
+        let pairwise = Carver::measure(|carver| PairwiseChecker::carve(carver, graph));
+        if pairwise::surely_suffices(graph) {
+            return pairwise;
+        }
+        pairwise.max(Carver::measure(|carver| IndexedChecker::carve(carver, graph)))
     }
 
     /// Returns whether there is an offset for every buffer.

@@ -6,17 +6,17 @@ use crate::ids::KernelId;
 use crate::plan::Plan;
 use crate::storage::{Carver, Grid};
 
-/// A command: its stream, and how many of that stream's commands are done once it is. Step 0 is "none".
+/// A command: its stream, and its place in that stream's list, counting from 1. Ordinal 0 is "none".
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Point {
     pub stream: u32,
-    pub step: u32,
+    pub ordinal: u32,
 }
 
 impl Point {
     pub fn is_known_to(self, clock: &[u32]) -> bool {
-        clock.get(self.stream as usize).is_some_and(|&known| self.step <= known)
+        clock.get(self.stream as usize).is_some_and(|&known| self.ordinal <= known)
     }
 }
 

@@ -13,7 +13,7 @@ use super::order::{Order, Point};
 use super::{Fault, Found, Report};
 use crate::graph::Graph;
 use crate::ids::{EventId, KernelId, StreamId};
-use crate::plan::{Action, Plan};
+use crate::plan::{Action, Command, Plan};
 use crate::sort::sort_by_key;
 use crate::storage::{Carver, Grid, fill};
 
@@ -44,15 +44,16 @@ fn event_numbers<'a>(plan: &Plan<'a>) -> impl Iterator<Item = u32> + use<'a> {
 
 impl<'a> Replay<'a> {
     pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>, plan: &'a Plan<'a>) -> Self {
-        let (streams, uses) = (plan.streams(), event_numbers(plan).count());
-        let events = plan.events().min(uses);
+        let streams = plan.streams();
+        let is_sparse = plan.events() > plan.all_commands().len();
+        let events = if is_sparse { event_numbers(plan).count() } else { plan.events() };
         Self {
             graph,
             plan,
             launched: 0,
             step: 0,
             stream_clocks: carver.grid(streams, streams),
-            sparse_numbers: carver.table(if plan.events() > uses { uses } else { 0 }),
+            sparse_numbers: carver.table(if is_sparse { events } else { 0 }),
             events: carver.table(events),
             event_clocks: carver.grid(events, streams),
         }
@@ -91,7 +92,10 @@ impl<'a> Replay<'a> {
         let mut has_advanced = true;
         while core::mem::take(&mut has_advanced) {
             for stream in self.plan.stream_ids() {
-                while self.advance(stream, order, report)? {
+                for command in self.commands_left(stream)? {
+                    if !self.execute(stream, command.action(), order, report)? {
+                        break;
+                    }
                     has_advanced = true;
                 }
             }
@@ -99,7 +103,7 @@ impl<'a> Replay<'a> {
 
         let mut is_sound = true;
         for stream in self.plan.stream_ids() {
-            if let Some(Action::Wait(event) | Action::WaitCarried(event)) = self.next_action(stream)? {
+            if let Some(event) = self.commands_left(stream)?.first().and_then(|command| command.event()) {
                 is_sound = false;
                 report(Fault::Deadlock { stream, event });
             }
@@ -121,11 +125,11 @@ impl<'a> Replay<'a> {
         let mut is_exact = true;
         fill(bytemuck::must_cast_slice_mut(order.launches), 0u32);
         for stream in self.plan.stream_ids() {
-            for (action, step) in self.plan.actions(stream).zip(1..) {
-                let Action::Launch(kernel) = action else { continue };
+            for (command, ordinal) in self.plan.commands(stream).iter().zip(1..) {
+                let Some(kernel) = command.launched() else { continue };
                 match order.launches.get_mut(kernel.index()) {
-                    Some(launch) if launch.step == 0 => {
-                        *launch = Point { stream: stream.0, step };
+                    Some(launch) if launch.ordinal == 0 => {
+                        *launch = Point { stream: stream.0, ordinal };
                         if !self.graph.kernels().get(kernel.index())?.streams().contains(stream) {
                             report(Fault::WrongStream { kernel, stream });
                         }
@@ -138,7 +142,7 @@ impl<'a> Replay<'a> {
             }
         }
         for kernel in self.graph.kernel_ids() {
-            if order.launches.get(kernel.index())?.step == 0 {
+            if order.launches.get(kernel.index())?.ordinal == 0 {
                 is_exact = false;
                 report(Fault::NeverLaunched { kernel });
             }
@@ -151,26 +155,31 @@ impl<'a> Replay<'a> {
         Some(*self.stream_clocks.get(stream.index())?.get(other.index())? as usize)
     }
 
-    fn next_action(&self, stream: StreamId) -> Found<Option<Action>> {
+    /// The commands of `stream` that have yet to run in this step.
+    fn commands_left(&self, stream: StreamId) -> Found<&'a [Command]> {
         let commands = self.plan.commands(stream);
-        let next = self.known(stream, stream)? - self.step * commands.len();
-        Some(commands.get(next).map(|command| command.action()))
+        commands.get(self.known(stream, stream)? - self.step * commands.len()..)
     }
 
-    /// Runs the next command of `stream`, and returns `false` if it has ended or is blocked.
-    fn advance(&mut self, stream: StreamId, order: &mut Order<'_>, report: Report<'_>) -> Found<bool> {
-        match self.next_action(stream)? {
-            None => return Some(false),
-            Some(Action::Launch(kernel)) => self.launch(stream, kernel, order)?,
-            Some(Action::Record(event)) => self.record(stream, event, report)?,
-            Some(action @ (Action::Wait(event) | Action::WaitCarried(event))) => {
+    /// Runs the next command of `stream`, and returns `false` if that is a wait which blocks.
+    fn execute(
+        &mut self,
+        stream: StreamId,
+        action: Action,
+        order: &mut Order<'_>,
+        report: Report<'_>,
+    ) -> Found<bool> {
+        match action {
+            Action::Launch(kernel) => self.launch(stream, kernel, order)?,
+            Action::Record(event) => self.record(stream, event, report)?,
+            Action::Wait(event) | Action::WaitCarried(event) => {
                 if self.events.get(self.slot(event))?.is_raised == 0 {
                     return Some(false);
                 }
                 self.wait(stream, event, matches!(action, Action::WaitCarried(_)), report)?;
             }
-            Some(Action::Switch) if self.step == 0 => self.check_switch(stream, report)?,
-            Some(_) => (),
+            Action::Switch if self.step == 0 => self.check_switch(stream, report)?,
+            _ => (),
         }
         *self.stream_clocks.get_mut(stream.index())?.get_mut(stream.index())? += 1;
         Some(true)
@@ -223,12 +232,12 @@ impl<'a> Replay<'a> {
         let slot = self.slot(event);
         let (state, clock) = (self.events.get_mut(slot)?, self.stream_clocks.get_mut(stream.index())?);
         // A driver skips its own wait just where a carried one takes the flag that starts raised.
-        let takes_first_flag = state.is_carried == 1 && state.last_wait.step == 0;
+        let takes_first_flag = state.is_carried == 1 && state.last_wait.ordinal == 0;
         if !state.last_wait.is_known_to(clock) || (self.step == 0 && is_carried != takes_first_flag) {
             report(Fault::ContestedWait { stream, event });
         }
         state.is_raised = 0;
-        state.last_wait = Point { stream: stream.0, step: clock.get(stream.index())? + 1 };
+        state.last_wait = Point { stream: stream.0, ordinal: clock.get(stream.index())? + 1 };
         for (known, &carried) in clock.iter_mut().zip(self.event_clocks.get(slot)?) {
             *known = carried.max(*known);
         }

@@ -9,10 +9,11 @@ use super::{Fault, Found, Report};
 use crate::graph::Graph;
 use crate::ids::{BufferId, KernelId};
 use crate::plan::Plan;
-use crate::sort::sort_indices;
+use crate::sort::sort_by_key;
 use crate::storage::{Carver, Grid, fill};
 
 const NONE: u32 = u32::MAX;
+const NEXT_STEP: u32 = 1 << 31;
 
 pub(super) struct SharingChecker<'a> {
     graph: &'a Graph<'a>,
@@ -20,10 +21,12 @@ pub(super) struct SharingChecker<'a> {
     /// For each buffer and stream, the first and the last kernel there that uses it.
     first_users: Grid<'a>,
     last_users: Grid<'a>,
-    /// A buffer at each distinct offset, ascending.
+    /// The buffers that are used, in the order of their first uses.
+    arrivals: &'a mut [u32],
+    /// One of them at each distinct offset, ascending.
     starts: &'a mut [u32],
+    /// For each start, the latest buffer there, with `NEXT_STEP` set if it came in a loop's second step.
     occupants: &'a mut [u32],
-    has_moved_in: &'a mut [u32],
 }
 
 impl<'a> SharingChecker<'a> {
@@ -34,9 +37,9 @@ impl<'a> SharingChecker<'a> {
             offsets: plan.offsets(),
             first_users: carver.grid(buffers, plan.streams()),
             last_users: carver.grid(buffers, plan.streams()),
+            arrivals: carver.table(buffers),
             starts: carver.table(buffers),
             occupants: carver.table(buffers),
-            has_moved_in: carver.table(buffers),
         }
     }
 
@@ -45,13 +48,8 @@ impl<'a> SharingChecker<'a> {
         self.find_starts()?;
         fill(self.occupants, NONE);
         for step in 0..if order.next_clocks.is_some() { 2 } else { 1 } {
-            fill(self.has_moved_in, 0);
-            for &kernel in &*order.sequence {
-                for buffer in self.graph.features_used(KernelId(kernel)) {
-                    if core::mem::replace(self.has_moved_in.get_mut(buffer)?, 1) == 0 {
-                        self.move_in(BufferId(buffer as u32), step == 1, order, report)?;
-                    }
-                }
+            for at in 0..self.arrivals.len() {
+                self.move_in(BufferId(*self.arrivals.get(at)?), step == 1, order, report)?;
             }
         }
         Some(())
@@ -63,14 +61,17 @@ impl<'a> SharingChecker<'a> {
         let end = offset.saturating_add(self.graph.buffers().get(new.index())?.bytes());
         let cell =
             |byte: u64| self.starts.partition_point(|&other| self.offsets.get(other as usize) < Some(&byte));
+        let occupant = if is_next_step { new.0 | NEXT_STEP } else { new.0 };
         let mut checked = NONE;
         for cell in cell(offset)..cell(end) {
-            let old = BufferId(core::mem::replace(self.occupants.get_mut(cell)?, new.0));
-            if core::mem::replace(&mut checked, old.0) == old.0 || old.0 == NONE {
+            let old = core::mem::replace(self.occupants.get_mut(cell)?, occupant);
+            // Two occupants of the second step were checked in the first. `NONE` has that bit too.
+            if core::mem::replace(&mut checked, old) == old || old & NEXT_STEP != 0 {
                 continue;
             }
-            // Two occupants of one step were checked in the first.
-            if is_next_step && *self.has_moved_in.get(old.index())? == 1 {
+            let old = BufferId(old);
+            // A buffer's accesses are checked against its own of the step before byte by byte, and not here.
+            if old == new {
                 continue;
             }
             let (last, first) = (self.last_users.get(old.index())?, self.first_users.get(new.index())?);
@@ -90,20 +91,30 @@ impl<'a> SharingChecker<'a> {
     fn find_users(&mut self, order: &Order<'_>) -> Found {
         self.first_users.fill(NONE);
         self.last_users.fill(NONE);
+        // The occupants are not needed yet.
+        let has_arrived = &mut *self.occupants;
+        fill(has_arrived, 0);
+        let mut used = 0;
         for &kernel in &*order.sequence {
             let stream = order.launches.get(kernel as usize)?.stream as usize;
             for buffer in self.graph.features_used(KernelId(kernel)) {
                 if core::mem::replace(self.last_users.get_mut(buffer)?.get_mut(stream)?, kernel) == NONE {
                     *self.first_users.get_mut(buffer)?.get_mut(stream)? = kernel;
+                    if core::mem::replace(has_arrived.get_mut(buffer)?, 1) == 0 {
+                        *self.arrivals.get_mut(used)? = buffer as u32;
+                        *self.starts.get_mut(used)? = buffer as u32;
+                        used += 1;
+                    }
                 }
             }
         }
+        self.arrivals = core::mem::take(&mut self.arrivals).get_mut(..used)?;
         Some(())
     }
 
     fn find_starts(&mut self) -> Found {
-        let starts = core::mem::take(&mut self.starts);
-        sort_indices(starts, |buffer| self.offsets.get(buffer));
+        let starts = core::mem::take(&mut self.starts).get_mut(..self.arrivals.len())?;
+        sort_by_key(starts, |&buffer| self.offsets.get(buffer as usize));
         let (mut distinct, mut last) = (0, None);
         for at in 0..starts.len() {
             let buffer = *starts.get(at)?;

@@ -61,6 +61,23 @@ fn both_checks_find_a_race_when_any_wait_in_a_crowd_is_taken_away() {
     }
 }
 
+/// Buffers with few writes are checked pair by pair, and the others in trees.
+#[test]
+fn a_race_is_found_however_many_writes_its_buffer_has() {
+    for writes in 60..70 {
+        let mut graph = OwnedGraph::default();
+        let buffer = graph.buffer(BufferKind::Parameter, writes);
+        let mut byte = |declare: fn(_, _) -> _, at| {
+            graph.kernel_with(1, StreamSet::ALL, &[declare(buffer, Region::new(at, 1))])
+        };
+        let writers: Vec<_> = (0..writes).map(|at| byte(Access::write, at)).collect();
+        let second = byte(Access::read, writes - 1);
+        let launches: Vec<_> = writers.iter().copied().map(launch).collect();
+        let faults = OwnedPlan::new(&[&launches, &[launch(second)]], &[0], 0).faults(&graph);
+        assert_eq!(faults, [Fault::Race { first: writers[writes as usize - 1], second, buffer }]);
+    }
+}
+
 #[test]
 fn the_indexed_check_gives_up_listing_races_after_a_thousand() {
     let mut graph = OwnedGraph::default();

@@ -202,11 +202,20 @@ impl OwnedPlan {
         }
     }
 
-    /// By the planner, by the tuner, or by the tuner within the least memory that it can manage.
+    pub fn made_quickly(planner: Planner<'_>) -> Option<Self> {
+        let quick = QuickPlanner::new(planner);
+        quick
+            .plan(&mut dirty(quick.storage_bytes()), &mut dirty(quick.scratch_bytes()))
+            .unwrap()
+            .map(Self::of)
+    }
+
+    /// By the planner, the quick planner, the tuner, or the tuner within the least memory that it can manage.
     pub fn made_in_some_way(planner: Planner<'_>, way: u64) -> Self {
-        match way % 3 {
+        match way / 2 % 4 {
             0 => Self::made_by(planner),
-            1 => Self::squeezed(planner, u64::MAX),
+            1 => Self::made_quickly(planner).unwrap(),
+            2 => Self::squeezed(planner, u64::MAX),
             _ => Self::squeezed(planner, 0),
         }
     }

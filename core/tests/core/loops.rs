@@ -55,7 +55,7 @@ fn a_loop_is_needed_for_several_steps_or_for_data_that_can_end() {
 }
 
 #[test]
-fn d16_every_fetch_is_hoisted_and_staged() {
+fn every_fetch_is_hoisted_and_staged() {
     let mut graph = OwnedGraph::default();
     let [a, b, t] = [(); 3].map(|()| graph.feature(8));
     let early = graph.kernel(1, StreamSet::ALL, &[], &[t]);
@@ -95,6 +95,18 @@ fn a_fetch_runs_ahead_only_where_that_is_safe_and_pays() {
         Adjuster::new(graph.graph()).unwrap().staged().len()
     };
     assert_eq!([staged(24, false), staged(25, false), staged(0, true)], [1, 0, 0]);
+}
+
+#[test]
+fn streams_that_use_separate_bytes_of_one_feature_need_no_order_between_steps() {
+    use Action::{Activate, Increment, Switch};
+    let mut graph = OwnedGraph::default();
+    let feature = graph.feature(128);
+    let streams = [0, 64].map(|start| {
+        let kernel = graph.kernel_with(1, StreamSet::ALL, &[Access::write(feature, Region::new(start, 64))]);
+        [Switch, launch(kernel), Increment, Activate]
+    });
+    assert_eq!(OwnedPlan::new(&[&streams[0], &streams[1]], &[0], 128).faults(&graph), []);
 }
 
 #[test]
@@ -148,7 +160,7 @@ impl Driver for Engines<'_> {
 }
 
 #[test]
-fn d18_any_timing_any_length_and_any_end_of_data_give_the_graphs_results() {
+fn any_timing_any_length_and_any_end_of_data_give_the_graphs_results() {
     let mut prefetching = 0;
     for seed in 0..400 {
         let mut rng = Rng::with_seed(seed);
@@ -314,7 +326,7 @@ fn each_break_of_the_form_is_named() {
 }
 
 #[test]
-fn d19_trace_points_surround_their_kernels_and_never_collide() {
+fn trace_points_surround_their_kernels_and_never_collide() {
     use TracePoint::*;
     let mut graph = OwnedGraph::default();
     let [a, b, c] = [0, 1, 0].map(|stream| graph.kernel(1, on(stream), &[], &[]));

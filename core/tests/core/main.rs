@@ -10,6 +10,7 @@ mod loops;
 mod memory;
 mod packing;
 mod planner;
+mod quick;
 mod replays;
 mod reports;
 mod resources;

@@ -43,7 +43,7 @@ fn a_plans_counters_match_its_streams_and_events() {
 }
 
 #[test]
-fn d1_threads_that_share_counters_get_different_numbers() {
+fn threads_that_share_counters_get_different_numbers() {
     static COUNTERS: SpinLock<Counters> = SpinLock::new(Counters::new());
     let take = || (0..5_000).map(|_| COUNTERS.lock().events.apply().unwrap()).collect::<Vec<_>>();
     let numbers =
@@ -92,7 +92,7 @@ fn a_handle_table_agrees_with_a_map() {
 }
 
 #[test]
-fn d7_threads_that_share_a_table_never_share_an_entry() {
+fn threads_that_share_a_table_never_share_an_entry() {
     static TABLE: SpinLock<HandleTable<usize, Fixed<4>>> = SpinLock::new(HandleTable::new("numbers"));
     let churn = |thread: usize| {
         for value in (thread..20_000).step_by(4) {
@@ -206,7 +206,7 @@ fn device_info_keeps_its_properties() {
 }
 
 #[test]
-fn d29_launch_geometry_is_right_at_the_edges() {
+fn launch_geometry_is_right_at_the_edges() {
     let info = accelerator();
     assert_eq!([0, 5, 1025, u64::MAX].map(|items| info.threads_for(items)), [0, 5, 1024, 1024]);
     assert_eq!(
@@ -222,7 +222,7 @@ fn d29_launch_geometry_is_right_at_the_edges() {
 }
 
 #[test]
-fn d28_threads_that_race_for_device_info_ask_once() {
+fn threads_that_race_for_device_info_ask_once() {
     static CACHE: SpinLock<InfoCache<Fixed<2>>> = SpinLock::new(InfoCache::new());
     let queries = AtomicUsize::new(0);
     let ask = |device: u32| {
@@ -237,7 +237,7 @@ fn d28_threads_that_race_for_device_info_ask_once() {
 }
 
 #[test]
-fn d29_a_failed_query_is_not_cached() {
+fn a_failed_query_is_not_cached() {
     let mut cache = InfoCache::<Fixed<1>>::new();
     assert_eq!(cache.get_or_query(9, || Err("no such device")), Err("no such device"));
     assert_eq!(cache.get_or_query(9, || Ok::<_, ()>(accelerator())), Ok(accelerator()));

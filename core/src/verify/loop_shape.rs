@@ -9,7 +9,7 @@ use crate::graph::{Graph, KernelRole};
 use crate::ids::KernelId;
 use crate::plan::{Action, Plan};
 
-/// How far a stream's list has got through the form of a loop.
+/// How far a stream's list has got through the parts of a loop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Part {
     BeforeSwitch,
