@@ -178,6 +178,8 @@ impl<K> LoweredProgram<K> {
     pub fn graph(&self) -> KernelGraph {
         let new = if self.is_handwritten { KernelGraph::handwritten } else { KernelGraph::new };
         let mut graph = new(self.alignment, self.wait_cost);
+        let accesses = self.kernels.iter().map(|kernel| kernel.accesses.len()).sum();
+        graph.reserve(self.buffers.len(), self.kernels.len(), accesses);
         for buffer in &self.buffers {
             let kind = match buffer.source {
                 BufferSource::Arena => BufferKind::Feature,

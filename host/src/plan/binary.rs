@@ -1,6 +1,8 @@
 //! Graphs and plans as `.plan` files. The core reads and writes the tables; the names and the adjacent buffers
 //! are read and written here.
 
+use std::collections::HashSet;
+
 use anabranch_core::{BufferId, KernelId, PlanFile, PlanFileError};
 
 use super::{KernelGraph, Plan, Tables};
@@ -10,7 +12,7 @@ use crate::error::{Error, Result, ensure, invalid, unsupported};
 /// The file, and its checksum.
 pub(super) fn write(plan: &Plan) -> Result<(Vec<u8>, u32)> {
     let (graph, mut names, mut bytes) = (plan.graph(), Vec::new(), Vec::new());
-    for name in graph.buffer_names.names.iter().chain(&graph.kernel_names.names) {
+    for name in graph.buffer_names().iter().chain(graph.kernel_names()) {
         names.extend((name.len() as u32).to_le_bytes());
         names.extend(name.as_bytes());
     }
@@ -31,7 +33,7 @@ impl Plan {
     pub fn from_binary(bytes: &[u8]) -> Result<Self> {
         let file = PlanFile::new(bytes).map_err(refusal)?;
         let mut storage = zeroed(file.storage_bytes())?;
-        Tables::copy_of(graph(&file)?, file.plan(&mut storage).map_err(refusal)?).prove()
+        Self::from_tables(graph(&file)?, Tables::copy_of(file.plan(&mut storage).map_err(refusal)?))
     }
 
     /// The plan and its graph as the bytes of a `.plan` file.
@@ -55,16 +57,18 @@ fn graph(file: &PlanFile<'_>) -> Result<KernelGraph> {
         _ => take_name(&mut names).ok_or_else(|| invalid!("a name is missing, or is not UTF-8")),
     };
     let mut graph = KernelGraph::handwritten(stored.alignment(), stored.wait_cost());
+    let mut taken = HashSet::new();
     for (&buffer, number) in stored.buffers().iter().zip(0..) {
         let name = next_name(number)?;
         graph.add_buffer(&name, buffer);
-        ensure!(graph.buffer_name(BufferId::new(number)) == Some(&name), "two buffers are named {name:?}");
+        ensure!(taken.insert(name.clone()), "two buffers are named {name:?}");
     }
+    taken.clear();
     for (kernel, number) in stored.kernels().iter().zip(0..) {
         let (name, id) = (next_name(number)?, KernelId::new(number));
         graph.add_kernel(&name, kernel.cost(), kernel.streams(), stored.accesses(id).iter().copied());
         graph.set_last_role(kernel.role());
-        ensure!(graph.kernel_name(id) == Some(&name), "two kernels are named {name:?}");
+        ensure!(taken.insert(name.clone()), "two kernels are named {name:?}");
     }
     ensure!(names.is_empty(), "there are more names than buffers and kernels");
     let mut adjacent = file.adjacent();

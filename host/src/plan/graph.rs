@@ -1,54 +1,27 @@
 //! A kernel graph that owns its tables.
 
-use std::collections::HashMap;
 use std::fmt::Display;
 
 use anabranch_core::{
-    Access, Adjuster, Buffer, BufferId, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelId,
-    KernelRole, Names, Origin, StreamId, StreamSet,
+    Access, Adjuster, Buffer, BufferId, BufferKind, Graph, GraphBuilder, Kernel, KernelId, KernelRole, Names,
+    Origin, StreamId, StreamSet,
 };
 
 use super::Label;
+use super::names::NameTable;
 use crate::error::{Result, invalid};
-
-/// Names that are all different.
-#[derive(Clone, Debug, Default)]
-pub(super) struct NameTable {
-    pub names: Vec<String>,
-    /// Each name's position, and how many times it has been asked for again.
-    positions: HashMap<String, (u32, u32)>,
-}
-
-impl NameTable {
-    pub fn find(&self, name: &str) -> Option<u32> {
-        self.positions.get(name).map(|&(position, _)| position)
-    }
-
-    /// A name that is taken gets a number after it.
-    fn add(&mut self, name: &str) -> u32 {
-        let mut unique = name.to_owned();
-        while let Some((_, repeats)) = self.positions.get_mut(&unique) {
-            *repeats += 1;
-            unique = format!("{unique}#{}", *repeats + 1);
-        }
-        let position = self.names.len() as u32;
-        self.positions.insert(unique.clone(), (position, 0));
-        self.names.push(unique);
-        position
-    }
-}
 
 /// Named kernels and the buffers that they use: what a device makes of a model, or one's own work.
 #[derive(Clone, Debug)]
 pub struct KernelGraph {
-    pub(super) buffer_names: NameTable,
-    pub(super) kernel_names: NameTable,
+    buffer_names: NameTable,
+    kernel_names: NameTable,
     buffers: Vec<Buffer>,
     kernels: Vec<Kernel>,
     accesses: Vec<Access>,
     /// Groups of features that lie one after another.
     pub(crate) adjacent: Vec<Vec<BufferId>>,
-    /// For the first few kernels, a stream that is better for reasons that the costs do not show. Unlike a pin, it may
+    /// For each kernel, or for none, a stream that is better for reasons that the costs do not show. Unlike a pin, it may
     /// be ignored, and is not saved.
     pub(crate) favourites: Vec<Option<StreamId>>,
     /// Whether a user declared the accesses, in a file or to a builder.
@@ -59,10 +32,9 @@ pub struct KernelGraph {
 
 impl KernelGraph {
     pub(crate) fn new(alignment: u64, wait_cost: u64) -> Self {
-        let (buffer_names, kernel_names) = Default::default();
         Self {
-            buffer_names,
-            kernel_names,
+            buffer_names: NameTable::default(),
+            kernel_names: NameTable::default(),
             buffers: Vec::new(),
             kernels: Vec::new(),
             accesses: Vec::new(),
@@ -81,12 +53,20 @@ impl KernelGraph {
 
     /// The name of `kernel`, if the graph has it.
     pub fn kernel_name(&self, kernel: KernelId) -> Option<&str> {
-        self.kernel_names.names.get(kernel.index()).map(String::as_str)
+        self.kernel_names().get(kernel.index()).map(String::as_str)
     }
 
     /// The name of `buffer`, if the graph has it.
     pub fn buffer_name(&self, buffer: BufferId) -> Option<&str> {
-        self.buffer_names.names.get(buffer.index()).map(String::as_str)
+        self.buffer_names().get(buffer.index()).map(String::as_str)
+    }
+
+    pub(super) fn kernel_names(&self) -> &[String] {
+        self.kernel_names.names()
+    }
+
+    pub(super) fn buffer_names(&self) -> &[String] {
+        self.buffer_names.names()
     }
 
     /// The fewest streams that honour every kernel's pins.
@@ -98,9 +78,20 @@ impl KernelGraph {
             .map_or(1, |stream| stream.index() + 1)
     }
 
+    /// Makes room for just so many more entries.
+    pub(crate) fn reserve(&mut self, buffers: usize, kernels: usize, accesses: usize) {
+        self.buffers.reserve_exact(buffers);
+        self.buffer_names.reserve(buffers);
+        self.kernels.reserve_exact(kernels);
+        self.kernel_names.reserve(kernels);
+        self.favourites.reserve_exact(kernels);
+        self.accesses.reserve_exact(accesses);
+    }
+
     pub(crate) fn add_buffer(&mut self, label: impl Into<Label>, buffer: Buffer) -> BufferId {
         self.buffers.push(buffer);
-        BufferId::new(self.buffer_names.add(&label.into().to_string()))
+        self.buffer_names.push(label.into());
+        BufferId::new(self.buffers.len() as u32 - 1)
     }
 
     pub(crate) fn add_kernel(
@@ -113,7 +104,7 @@ impl KernelGraph {
         let first = self.accesses.len() as u32;
         self.accesses.extend(accesses);
         self.kernels.push(Kernel::new(cost, streams, first..self.accesses.len() as u32));
-        self.kernel_names.add(&label.into().to_string());
+        self.kernel_names.push(label.into());
     }
 
     pub(crate) fn pad_features(&mut self, padded: impl Fn(u64) -> u64) {
@@ -139,7 +130,8 @@ impl KernelGraph {
 
     /// The graph with its fetches hoisted, and what each of its kernels is.
     pub(crate) fn adjusted(&self, may_prefetch: bool) -> Result<(Self, Vec<Origin>)> {
-        let adjuster = Adjuster::new(self.core()?).map_err(|error| invalid!("{}", error.named(self)))?;
+        let graph = self.core()?;
+        let adjuster = Adjuster::new(graph).map_err(|error| invalid!("{}", error.named(self)))?;
         let adjuster = if may_prefetch { adjuster } else { adjuster.without_prefetch() };
         let [buffers, kernels, accesses] = adjuster.slots_needed();
         let mut new = Self {
@@ -154,45 +146,45 @@ impl KernelGraph {
         };
         let builder = GraphBuilder::new(&mut new.buffers, &mut new.kernels, &mut new.accesses);
         adjuster.adjust(builder).map_err(|error| invalid!("{error}"))?;
-        let buffer_name = |buffer: BufferId| &self.buffer_names.names[buffer.index()];
-        adjuster
-            .staged()
-            .iter()
-            .for_each(|&buffer| _ = new.buffer_names.add(&format!("{} staging", buffer_name(buffer))));
+        let buffer_name = |buffer: BufferId| &self.buffer_names()[buffer.index()];
+        for &buffer in adjuster.staged() {
+            new.buffer_names.push(Label::new(buffer_name(buffer).as_str(), " staging"));
+        }
+        // Hoisting a fetch changes the order, on which the number after a repeated name depends.
+        let has_fetches = graph.needs_loop(1);
         for origin in adjuster.origins() {
-            match origin {
-                Origin::Kernel(kernel) => new.kernel_names.add(&self.kernel_names.names[kernel.index()]),
-                Origin::Take(buffer) => new.kernel_names.add(&format!("take {}", buffer_name(buffer))),
+            new.kernel_names.push(match origin {
+                Origin::Kernel(kernel) if has_fetches => Label::from(&self.kernel_names()[kernel.index()]),
+                Origin::Kernel(kernel) => self.kernel_names.labels()[kernel.index()].clone(),
+                Origin::Take(buffer) => Label::from(&format!("take {}", buffer_name(buffer))),
                 _ => unreachable!("the adjuster adds no other kernel"),
-            };
+            });
         }
         Ok((new, adjuster.origins().collect()))
     }
 
-    /// The kernels, pinned to their favourites if those are just so many `streams`.
-    pub(super) fn favoured_kernels(&self, streams: usize) -> Option<Vec<Kernel>> {
-        self.favourites
-            .iter()
-            .flatten()
-            .map(|stream| stream.index() + 1)
-            .max()
-            .filter(|&most| most == streams && most > 1)?;
-        let mut kernels = self.kernels.clone();
-        for (kernel, favourite) in kernels.iter_mut().zip(&self.favourites) {
-            *kernel = favourite.map_or(*kernel, |stream| kernel.with_streams(StreamSet::NONE.with(stream)));
-        }
-        Some(kernels)
-    }
-
+    /// The core's view of the tables. Making it checks them all.
     pub(crate) fn core(&self) -> Result<Graph<'_>> {
-        self.core_with(&self.kernels)
+        Graph::checked(&self.buffers, &self.kernels, &self.accesses, self.alignment, self.wait_cost)
+            .map_err(|error| invalid!("{}", error.named(self)))
     }
 
-    pub(super) fn core_with<'a>(&'a self, kernels: &'a [Kernel]) -> Result<Graph<'a>> {
-        let graph = Graph::new(&self.buffers, kernels, &self.accesses);
-        let graph =
-            graph.and_then(|graph| graph.with_alignment(self.alignment)?.with_wait_cost(self.wait_cost));
-        graph.map_err(|error: GraphError| invalid!("{}", error.named(self)))
+    pub(super) fn shrink_to_fit(&mut self) {
+        self.buffer_names.shrink_to_fit();
+        self.kernel_names.shrink_to_fit();
+        self.buffers.shrink_to_fit();
+        self.kernels.shrink_to_fit();
+        self.accesses.shrink_to_fit();
+        self.favourites.shrink_to_fit();
+    }
+
+    /// The memory that it holds once it is shrunk to fit.
+    pub(super) fn heap_bytes(&self) -> usize {
+        let tables = size_of_val(&*self.buffers) + size_of_val(&*self.kernels) + size_of_val(&*self.accesses);
+        let groups: usize =
+            self.adjacent.iter().map(|group| size_of_val(group) + size_of_val(&**group)).sum();
+        let names = self.buffer_names.heap_bytes() + self.kernel_names.heap_bytes();
+        tables + groups + names + size_of_val(&*self.favourites)
     }
 }
 

@@ -29,19 +29,19 @@ const STYLE: &str = "text{font:11px sans-serif;fill:#222;pointer-events:none}.ti
 
 /// A moment on a stream.
 #[derive(Clone, Copy)]
-struct Spot {
+struct Moment {
     stream: usize,
     time: u64,
 }
 
 /// From a start until a time.
 #[derive(Clone, Copy)]
-struct Span(Spot, u64);
+struct Span(Moment, u64);
 
 struct Picture<'a> {
     plan: &'a Plan,
     kernels: Vec<(KernelId, Span)>,
-    waits: Vec<(usize, [Spot; 2])>,
+    waits: Vec<(usize, [Moment; 2])>,
     /// For each buffer, from its first use to the end of its last.
     lives: Vec<Option<Span>>,
     makespan: u64,
@@ -85,7 +85,7 @@ impl<'a> Picture<'a> {
         let (mut clocks, mut records) = (vec![0u64; plan.streams()], HashMap::new());
         for (stream, action) in plan.step_commands() {
             let (clock, stream) = (&mut clocks[stream.index()], stream.index());
-            let now = Spot { stream, time: *clock };
+            let now = Moment { stream, time: *clock };
             match action {
                 Action::Launch(kernel) => {
                     *clock = clock.saturating_add(graph.kernels()[kernel.index()].cost());
@@ -100,7 +100,7 @@ impl<'a> Picture<'a> {
                 Action::Wait(event) => {
                     let Some(record) = records.remove(&event) else { continue };
                     *clock = record.time.saturating_add(graph.wait_cost()).max(*clock);
-                    this.waits.push((event.index(), [record, Spot { stream, time: *clock }]));
+                    this.waits.push((event.index(), [record, Moment { stream, time: *clock }]));
                 }
                 _ => (),
             }
@@ -204,7 +204,7 @@ impl<'a> Picture<'a> {
         // Many waits would hide the kernels.
         let opacity = (8.0 / (self.waits.len() as f64).sqrt()).clamp(0.15, 0.9);
         for &(event, [from, to]) in &self.waits {
-            let edge = |own: Spot, other: Spot| {
+            let edge = |own: Moment, other: Moment| {
                 (self.x(own.time), self.row(own.stream) + if other.stream > own.stream { BAR } else { 0.0 })
             };
             let ((x1, y1), (x2, y2)) = (edge(from, to), edge(to, from));

@@ -1,5 +1,7 @@
 //! From JSON to a graph or a plan.
 
+use std::collections::HashMap;
+
 use anabranch_core::{
     Access, Action, Buffer, BufferId, BufferKind, Command, EventId, Graph, KernelId, Region, StreamId,
     StreamSet, TracePoint,
@@ -25,6 +27,7 @@ impl Plan {
         let graph = graph(&file)?;
         let streams = file
             .streams
+            .as_ref()
             .ok_or_else(|| invalid!("\"streams\" is missing, so this is a kernel graph and not a plan"))?;
         let Whole(arena_bytes) = file.arena_bytes.ok_or_else(|| invalid!("\"arena_bytes\" is missing"))?;
         let offsets = file.buffers.iter().map(|buffer| match (kind(buffer)?, buffer.offset) {
@@ -37,7 +40,8 @@ impl Plan {
                 buffer.name
             )),
         });
-        let offsets = offsets.collect::<Result<Vec<_>>>()?;
+        let offsets = offsets.collect::<Result<_>>()?;
+        let kernels = numbers("kernels", file.kernels.iter().map(|kernel| &kernel.name))?;
         let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
         for (number, stream) in streams.iter().enumerate() {
             for command in stream.iter() {
@@ -45,7 +49,7 @@ impl Plan {
                     schema::Command::Launch(ref name) => {
                         let unknown =
                             || invalid!("stream {number} launches {name:?}, which is not among the kernels");
-                        Action::Launch(KernelId::new(graph.kernel_names.find(name).ok_or_else(unknown)?))
+                        Action::Launch(KernelId::new(*kernels.get(name.as_str()).ok_or_else(unknown)?))
                     }
                     schema::Command::Record(event) => Action::Record(EventId::new(event.id())),
                     schema::Command::Wait(event) => Action::Wait(EventId::new(event.id())),
@@ -59,7 +63,10 @@ impl Plan {
             }
             stream_ends.push(commands.len() as u32);
         }
-        Tables { graph, commands, stream_ends, offsets, arena_bytes }.prove()
+        Self::from_tables(
+            graph,
+            Tables { commands: commands.into(), stream_ends: stream_ends.into(), offsets, arena_bytes },
+        )
     }
 }
 
@@ -101,21 +108,32 @@ fn kind(buffer: &schema::Buffer) -> Result<BufferKind> {
     })
 }
 
+/// The number of each buffer, or of each kernel, by its name.
+type Numbers<'a> = HashMap<&'a str, u32>;
+
+fn numbers<'a>(plural: &str, names: impl Iterator<Item = &'a String>) -> Result<Numbers<'a>> {
+    let mut numbers = Numbers::new();
+    for (name, number) in names.zip(0..) {
+        ensure!(numbers.insert(name, number).is_none(), "two {plural} are named {name:?}");
+    }
+    Ok(numbers)
+}
+
 fn graph(file: &schema::File) -> Result<KernelGraph> {
+    let buffers = numbers("buffers", file.buffers.iter().map(|buffer| &buffer.name))?;
+    numbers("kernels", file.kernels.iter().map(|kernel| &kernel.name))?;
     let Whole(alignment) = file.alignment.unwrap_or(Whole(Graph::DEFAULT_ALIGNMENT));
     let mut graph = KernelGraph::handwritten(alignment, file.wait_cost.unwrap_or_default().0);
     for buffer in file.buffers.iter() {
-        ensure!(graph.buffer_names.find(&buffer.name).is_none(), "two buffers are named {:?}", buffer.name);
         graph.add_buffer(&buffer.name, Buffer::new(kind(buffer)?, buffer.bytes.0));
     }
     for kernel in file.kernels.iter() {
-        ensure!(graph.kernel_names.find(&kernel.name).is_none(), "two kernels are named {:?}", kernel.name);
-        add_kernel(&mut graph, file, kernel).context(|| format!("kernel {:?}", kernel.name))?;
+        add_kernel(&mut graph, file, &buffers, kernel).context(|| format!("kernel {:?}", kernel.name))?;
     }
     let find = |name: &String| {
-        graph
-            .buffer_names
-            .find(name)
+        buffers
+            .get(name.as_str())
+            .copied()
             .map(BufferId::new)
             .ok_or_else(|| invalid!("\"adjacent\": there is no buffer {name:?}"))
     };
@@ -126,9 +144,9 @@ fn graph(file: &schema::File) -> Result<KernelGraph> {
 }
 
 /// The buffer and the bytes that `access` means.
-fn locate(graph: &KernelGraph, file: &schema::File, access: &schema::Access) -> Result<(BufferId, Region)> {
+fn locate(file: &schema::File, buffers: &Numbers<'_>, access: &schema::Access) -> Result<(BufferId, Region)> {
     let (schema::Access::All(name) | schema::Access::Part(schema::Range { buffer: name, .. })) = access;
-    let buffer = graph.buffer_names.find(name).ok_or_else(|| invalid!("there is no buffer {name:?}"))?;
+    let buffer = *buffers.get(name.as_str()).ok_or_else(|| invalid!("there is no buffer {name:?}"))?;
     let region = match access {
         schema::Access::All(_) => Region::new(0, file.buffers[buffer as usize].bytes.0),
         schema::Access::Part(range) => match (range.stride, range.count) {
@@ -140,11 +158,16 @@ fn locate(graph: &KernelGraph, file: &schema::File, access: &schema::Access) -> 
     Ok((BufferId::new(buffer), region))
 }
 
-fn add_kernel(graph: &mut KernelGraph, file: &schema::File, kernel: &schema::Kernel) -> Result<()> {
+fn add_kernel(
+    graph: &mut KernelGraph,
+    file: &schema::File,
+    buffers: &Numbers<'_>,
+    kernel: &schema::Kernel,
+) -> Result<()> {
     let mut accesses = Vec::new();
     for (list, declare) in [(&kernel.reads, Access::read as fn(_, _) -> _), (&kernel.writes, Access::write)] {
         for access in list.iter() {
-            let (buffer, region) = locate(graph, file, access)?;
+            let (buffer, region) = locate(file, buffers, access)?;
             accesses.push(declare(buffer, region));
         }
     }

@@ -39,7 +39,7 @@ impl Plan {
         let kind = KINDS[1..].iter().find(|(_, kind)| *kind == buffer.kind());
         let offset = Whole(self.verified().plan().offsets()[id.index()]);
         schema::Buffer {
-            name: self.graph().buffer_names.names[id.index()].clone(),
+            name: self.graph().buffer_names()[id.index()].clone(),
             bytes: Whole(buffer.bytes()),
             kind: kind.map(|&(name, _)| name.to_owned()),
             offset: (buffer.kind() == BufferKind::Feature).then_some(offset),
@@ -55,7 +55,7 @@ impl Plan {
         };
         let pins = kernel.streams().iter().map(|stream| Whole(stream.index() as u64));
         schema::Kernel {
-            name: self.graph().kernel_names.names[id.index()].clone(),
+            name: self.graph().kernel_names()[id.index()].clone(),
             reads: list(false),
             writes: list(true),
             cost: Some(Whole(kernel.cost())),
@@ -81,9 +81,7 @@ impl Plan {
 
     fn command(&self, action: Action) -> schema::Command {
         match action {
-            Action::Launch(id) => {
-                schema::Command::Launch(self.graph().kernel_names.names[id.index()].clone())
-            }
+            Action::Launch(id) => schema::Command::Launch(self.graph().kernel_names()[id.index()].clone()),
             Action::Record(event) => schema::Command::Record(Whole(event.index() as u64)),
             Action::Wait(event) => schema::Command::Wait(Whole(event.index() as u64)),
             Action::WaitCarried(event) => schema::Command::WaitCarried(Whole(event.index() as u64)),

@@ -23,13 +23,14 @@ impl Plan {
             return self.replayed();
         }
         // A file may number its events sparsely, and replaying takes a flag for each number.
-        let (mut tables, mut events) =
-            (Tables::copy_of(self.graph().clone(), self.verified().plan()), IndexSet::new());
         let plan = self.verified().plan();
         let actions = (0..plan.streams() as u32).flat_map(|stream| plan.actions(StreamId::new(stream)));
+        let mut events = IndexSet::new();
         let mut dense = |event| EventId::new(events.insert_full(event).0 as u32);
-        tables.commands = actions.map(|action| Command::new(renumbered(action, &mut dense))).collect();
-        let commands = tables.prove().expect("only the events' numbers differ").replayed().into_iter();
+        let commands = actions.map(|action| Command::new(renumbered(action, &mut dense))).collect();
+        let dense_plan =
+            Self::from_tables(self.graph().clone(), Tables { commands, ..Tables::copy_of(plan) });
+        let commands = dense_plan.expect("only the events' numbers differ").replayed().into_iter();
         commands.map(|(stream, action)| (stream, renumbered(action, |event| events[event.index()]))).collect()
     }
 

@@ -25,7 +25,7 @@ struct Id {
     quoted: String,
 }
 
-pub(super) struct Bindings {
+pub(super) struct GeneratedIds {
     checksum: u32,
     storage_bytes: usize,
     sizes: [(&'static str, u64); 7],
@@ -33,7 +33,7 @@ pub(super) struct Bindings {
     kernels: Vec<Id>,
 }
 
-impl Bindings {
+impl GeneratedIds {
     pub fn of(plan: &Plan) -> Result<Self> {
         let (graph, (bytes, checksum)) = (plan.verified().graph(), binary::write(plan)?);
         Ok(Self {
@@ -48,8 +48,8 @@ impl Bindings {
                 ("ARENA_BYTES", plan.arena_bytes()),
                 ("SCRATCH_BYTES", Verifier::new(graph, plan.verified().plan()).scratch_bytes() as u64),
             ],
-            buffers: ids("BUFFER", &plan.graph().buffer_names.names),
-            kernels: ids("KERNEL", &plan.graph().kernel_names.names),
+            buffers: ids("BUFFER", plan.graph().buffer_names()),
+            kernels: ids("KERNEL", plan.graph().kernel_names()),
         })
     }
 
