@@ -56,7 +56,12 @@ impl CompiledPlan {
 
     /// About how much memory it takes beside its constants.
     pub fn table_bytes(&self) -> u64 {
-        (size_of_val(&*self.ops) + size_of_val(&*self.sources)) as u64
+        let heap_bytes = |op: &KernelOp<_>| match op {
+            KernelOp::Target(TargetKernel::Cpu(_, kernel)) => kernel.heap_bytes(),
+            _ => 0,
+        };
+        let kernel_bytes = size_of_val(&*self.ops) + self.ops.iter().map(heap_bytes).sum::<usize>();
+        (kernel_bytes + size_of_val(&*self.sources)) as u64
     }
 }
 

@@ -17,8 +17,6 @@ mod form;
 mod host;
 mod library;
 mod manager;
-#[cfg(test)]
-mod random_models;
 mod reservation;
 mod sim;
 mod stream;

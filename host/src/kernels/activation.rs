@@ -5,8 +5,7 @@ use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath as math;
 
-use super::normal::{Erf, Gelu};
-use super::simd::{at_least, at_most};
+use super::erf::{Erf, Gelu};
 use crate::ir::{ROOT_2_OVER_PI, Unary};
 
 pub struct Activate<'a>(pub Unary, pub &'a mut [f32]);
@@ -70,33 +69,5 @@ impl SimdOp for Activate<'_> {
                 elements(values, unary)
             }
         }
-    }
-}
-
-/// A product's activation. A clip is done in registers; anything else just afterwards, from the cache.
-#[derive(Clone, Copy)]
-pub struct Finish {
-    min: f32,
-    max: f32,
-    pub afterwards: Option<Unary>,
-}
-
-impl Finish {
-    pub fn new(activation: Option<Unary>) -> Self {
-        match activation {
-            Some(Unary::Clip { min, max, .. }) => Self { min, max, afterwards: None },
-            afterwards => Self { min: f32::NEG_INFINITY, max: f32::INFINITY, afterwards },
-        }
-    }
-
-    #[inline(always)]
-    pub fn clip<I: Isa>(&self, isa: I, x: I::F32) -> I::F32 {
-        let ops = isa.f32();
-        at_most(isa, ops.splat(self.max), at_least(isa, ops.splat(self.min), x))
-    }
-
-    #[inline(always)]
-    pub fn clip_one(&self, x: f32) -> f32 {
-        Unary::clip(self.min, self.max).apply(x)
     }
 }

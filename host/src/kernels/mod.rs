@@ -1,34 +1,42 @@
-//! The tuned kernels, each written once over a portable SIMD interface. All work on `f32`, and images are
-//! channels-last.
+//! The CPU's kernels, each written once over a portable SIMD interface. The tuned ones work on `f32`, and their images
+//! are channels-last.
 
 mod activation;
-mod border;
-mod dense;
-mod normal;
+mod elementwise;
+mod epilogue;
+mod erf;
+mod gemm;
+mod im2col;
+mod kernel;
+mod microkernel;
 mod output;
-mod overlap;
+mod overlap_add;
 mod pack;
+mod pad;
 mod patches;
-mod product;
-mod rows;
+mod reduction;
 mod simd;
-mod strided;
-mod taps;
+mod strided_gemm;
 mod training;
 mod window;
 mod winograd;
 
+#[cfg(test)]
 pub(crate) use activation::Activate;
-pub(crate) use border::Border;
-pub(crate) use output::{Kernel, READ_LIMIT, Rows};
-pub(crate) use overlap::OverlapAdd;
+pub(crate) use elementwise::Elementwise;
+pub(crate) use epilogue::FusedEpilogue;
+pub(crate) use gemm::{Gemm, GemmBlock};
+pub(crate) use im2col::{Im2ColTable, PatchKernel};
+pub(crate) use kernel::{Kernel, READ_LIMIT};
+pub(crate) use microkernel::TILE_ROWS;
+pub(crate) use output::Rows;
+pub(crate) use overlap_add::OverlapAdd;
 pub(crate) use pack::PanelLayout;
+pub(crate) use pad::Pad;
 pub(crate) use patches::Patches;
-pub(crate) use product::{Part, Product, TILE_ROWS};
-pub(crate) use rows::{RowKernel, SumKernel};
-pub(crate) use simd::Simd;
-pub(crate) use strided::{Factor, StridedProduct};
-pub(crate) use taps::{Taps, TapsKernel};
-pub(crate) use training::{CrossEntropyGradient, UnaryGrad, UpdateKernel};
-pub(crate) use window::{Combine, WindowKernel};
-pub(crate) use winograd::{FilterTransform, Form, GRID_LIMIT, Guard, Winograd};
+pub(crate) use reduction::{RowKernel, Sum};
+pub(crate) use simd::{InstructionSet, Simd};
+pub(crate) use strided_gemm::{StridedGemm, StridedRhs};
+pub(crate) use training::{CrossEntropyGradient, OptimizerUpdate, UnaryGrad};
+pub(crate) use window::WindowTile;
+pub(crate) use winograd::{Algorithm, FilterTransform, GRID_LIMIT, Guard, Winograd};

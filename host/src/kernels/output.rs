@@ -1,16 +1,8 @@
-//! What a kernel is, and what it is handed.
+//! The region that a kernel writes.
 
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
-
-use crate::error::Result;
-
-/// The most regions that a kernel reads.
-pub(crate) const READ_LIMIT: usize = 4;
-
-/// Takes the bytes that it declared as read, in order, and the one region that it declared as written.
-pub(crate) type Kernel = Box<dyn Fn(&[&[u8]], Rows<'_, u8>) -> Result<()> + Send + Sync>;
 
 /// Equal rows at equal distances, borrowed exclusively. The gaps may be another thread's, which is why this
 /// is not a slice.
@@ -31,6 +23,14 @@ impl<'a> Rows<'a, u8> {
         Self { start, len, stride, count, borrow: PhantomData }
     }
 
+    /// The elements of a region that has no gaps.
+    #[inline(always)]
+    pub fn into_slice<T: Pod>(self) -> &'a mut [T] {
+        assert_eq!(self.count, 1);
+        // SAFETY: this is the one row that `from_raw` was given.
+        bytemuck::cast_slice_mut(unsafe { std::slice::from_raw_parts_mut(self.start, self.len) })
+    }
+
     /// The same bytes as rows of `len` elements. A declaration merges rows that touch; this parts them again.
     #[inline(always)]
     pub fn of<T: Pod>(self, len: usize) -> Rows<'a, T> {
@@ -47,10 +47,14 @@ impl<T> Rows<'_, T> {
         self.count
     }
 
+    pub fn row_len(&self) -> usize {
+        self.len
+    }
+
     #[inline(always)]
     pub fn row(&mut self, row: usize) -> &mut [T] {
         assert!(row < self.count);
-        // SAFETY: the row lies within the bytes that a constructor was given, `of` checked its alignment and
+        // SAFETY: the row lies within the bytes that `from_raw` was given, `of` checked its alignment and
         // that `T` takes any bits, and `&mut self` lends one row at a time.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(row * self.stride), self.len) }
     }

@@ -1,10 +1,9 @@
-//! The pixels that each output of a window sees, found in place rather than copied out. A matrix is the
-//! case of one tap.
+//! An implicit im2col: the pixels that each output of a window sees, found in place rather than copied out. A matrix is
+//! the case of one tap.
 
 use std::ops::Range;
 
 use crate::ir::{Window, WindowAxis};
-use crate::tensor::Layout;
 
 /// Windows of fewer dimensions get unit axes in front.
 const AXES: usize = 3;
@@ -13,15 +12,16 @@ const AXES: usize = 3;
 const SHALLOW: usize = 32;
 
 /// A tap's distance from the first, in pixels and in elements.
+#[derive(Debug)]
 pub struct Tap {
-    steps: [isize; AXES],
+    pixels: [isize; AXES],
     pub offset: usize,
 }
 
 /// Where a window's first tap falls. In padding, the offset may wrap below zero.
 #[derive(Clone, Copy, Default)]
 pub struct Origin {
-    place: [isize; AXES],
+    position: [isize; AXES],
     pub offset: usize,
     /// Whether no tap falls in padding.
     pub is_inside: bool,
@@ -31,11 +31,12 @@ impl Origin {
     /// Where it is along the last axis.
     #[inline(always)]
     pub fn column(&self) -> isize {
-        self.place[AXES - 1]
+        self.position[AXES - 1]
     }
 }
 
 /// Patches are numbered by image and then by output.
+#[derive(Debug)]
 pub struct Patches {
     axes: [WindowAxis; AXES],
     strides: [isize; AXES],
@@ -47,44 +48,56 @@ pub struct Patches {
     pub adjacent_taps: usize,
     elements: Vec<usize>,
     span: usize,
+    zeros: Vec<f32>,
 }
 
 impl Patches {
     /// Each tap takes an entry of a table, and a pooling can ask for any number of them.
     const TAP_LIMIT: usize = 1 << 16;
 
-    pub fn can_serve(window: &Window) -> bool {
+    pub fn supports(window: &Window) -> bool {
         window.0.len() <= AXES && window.taps() <= Self::TAP_LIMIT
     }
 
-    /// `image` is `[batch, channels, …]`, with adjacent channels and no negative stride.
-    pub fn of_image(window: &Window, image: &Layout, depth: usize) -> Self {
+    /// `image_strides` are those of `[batch, channels, …]`. The channels are adjacent, and no stride is negative.
+    pub fn of_image(window: &[WindowAxis], image_strides: &[isize], depth: usize) -> Self {
         let (mut axes, mut strides) = ([WindowAxis::UNIT; AXES], [0; AXES]);
-        axes[AXES - window.0.len()..].copy_from_slice(&window.0);
-        strides[AXES - window.0.len()..].copy_from_slice(&image.strides[2..]);
+        axes[AXES - window.len()..].copy_from_slice(window);
+        strides[AXES - window.len()..].copy_from_slice(&image_strides[2..]);
         let tap = |number: usize| {
             let indices = digits(number, axes.map(|axis| axis.kernel)).1;
-            let steps = std::array::from_fn(|at| (indices[at] * axes[at].dilation) as isize);
-            Tap { steps, offset: distance(steps, strides) }
+            let pixels = std::array::from_fn(|at| (indices[at] * axes[at].dilation) as isize);
+            Tap { pixels, offset: distance(pixels, strides) }
         };
         let last = axes[AXES - 1];
         let adjacent_taps =
             if last.dilation == 1 && strides[AXES - 1] == depth as isize { last.kernel } else { 1 };
-        let taps: Vec<_> = (0..window.taps()).map(tap).collect();
+        let taps: Vec<_> = (0..window.iter().map(|axis| axis.kernel).product()).map(tap).collect();
         let is_shallow = taps.len() > adjacent_taps && adjacent_taps * depth < SHALLOW;
         let elements: Vec<_> =
             taps.iter().filter(|_| is_shallow).flat_map(|tap| tap.offset..tap.offset + depth).collect();
         let span = elements.iter().max().map_or(0, |last| last + 1);
-        Self {
-            axes,
-            strides,
-            image_stride: image.strides[0] as usize,
-            taps,
-            depth,
-            adjacent_taps,
-            elements,
-            span,
-        }
+        let sees_padding = |axis: &WindowAxis| {
+            [0, axis.output - 1].iter().any(|&output| !axis.is_inside(axis.reach(output, 0)))
+        };
+        let zeros = if window.iter().any(sees_padding) { vec![0.0; depth] } else { Vec::new() };
+        let image_stride = image_strides[0] as usize;
+        Self { axes, strides, image_stride, taps, depth, adjacent_taps, elements, span, zeros }
+    }
+
+    pub fn of_matrix(rows: usize, depth: usize, row_stride: usize) -> Self {
+        let axis = WindowAxis { input: rows, output: rows, ..WindowAxis::UNIT };
+        Self::of_image(&[axis], &[0, 1, row_stride as isize], depth)
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of_val(&self.taps[..]) + size_of_val(self.elements()) + size_of_val(self.zeros())
+    }
+
+    /// What a tap in padding reads.
+    #[inline(always)]
+    pub fn zeros(&self) -> &[f32] {
+        &self.zeros
     }
 
     /// If few of a patch's elements are adjacent, the offset of each; otherwise nothing.
@@ -110,22 +123,13 @@ impl Patches {
     /// Whether the tap falls within the image along every axis but the last.
     #[inline(always)]
     pub fn sees_line(&self, origin: &Origin, tap: &Tap) -> bool {
-        (0..AXES - 1).all(|at| ((origin.place[at] + tap.steps[at]) as usize) < self.axes[at].input)
+        (0..AXES - 1).all(|at| ((origin.position[at] + tap.pixels[at]) as usize) < self.axes[at].input)
     }
 
     /// From one patch to the next along the last axis.
     #[inline(always)]
-    pub fn step(&self) -> usize {
+    pub fn patch_stride(&self) -> usize {
         self.axes[AXES - 1].stride.wrapping_mul(self.strides[AXES - 1] as usize)
-    }
-
-    pub fn of_matrix(rows: usize, depth: usize, row_stride: isize) -> Self {
-        let window = Window(vec![WindowAxis { input: rows, output: rows, ..WindowAxis::UNIT }]);
-        Self::of_image(
-            &window,
-            &Layout { offset: 0, shape: [1, depth, rows][..].into(), strides: [0, 1, row_stride][..].into() },
-            depth,
-        )
     }
 
     /// The origins from patch number `first` on, without end.
@@ -138,26 +142,26 @@ impl Patches {
     /// The first origin of a line of outputs along the last axis, judged inside by the other axes alone.
     fn line_start(&self, line: usize) -> Origin {
         let (image, outputs) = digits(line * self.axes[AXES - 1].output, self.axes.map(|axis| axis.output));
-        let place = std::array::from_fn(|at| self.axes[at].reach(outputs[at], 0));
-        let offset = distance(place, self.strides).wrapping_add(image.wrapping_mul(self.image_stride));
-        Origin { place, offset, is_inside: (0..AXES - 1).all(|at| self.axes[at].is_inside(place[at])) }
+        let position = std::array::from_fn(|at| self.axes[at].reach(outputs[at], 0));
+        let offset = distance(position, self.strides).wrapping_add(image.wrapping_mul(self.image_stride));
+        Origin { position, offset, is_inside: (0..AXES - 1).all(|at| self.axes[at].is_inside(position[at])) }
     }
 
     /// Whether the tap falls on the image and not in padding.
     #[inline(always)]
     pub fn sees(&self, origin: &Origin, tap: &Tap) -> bool {
         (0..AXES).fold(true, |sees, at| {
-            sees & (((origin.place[at] + tap.steps[at]) as usize) < self.axes[at].input)
+            sees & (((origin.position[at] + tap.pixels[at]) as usize) < self.axes[at].input)
         })
     }
 
-    /// A range that holds the start of every pixel that these patches see.
+    /// A range that holds every element that these patches read.
     pub fn extent(&self, patches: Range<usize>) -> Range<usize> {
         let nearest = |patch: usize, tap: &Tap| {
             let (image, outputs) = digits(patch, self.axes.map(|axis| axis.output));
             let inside = |at: usize| {
                 let axis = self.axes[at];
-                (axis.reach(outputs[at], 0) + tap.steps[at]).clamp(0, axis.input as isize - 1)
+                (axis.reach(outputs[at], 0) + tap.pixels[at]).clamp(0, axis.input as isize - 1)
             };
             distance(std::array::from_fn(inside), self.strides) + image * self.image_stride
         };
@@ -169,7 +173,7 @@ impl Patches {
         let is_among = |patch: &usize| patches.contains(patch);
         let low = starts.filter(is_among).map(|patch| nearest(patch, &self.taps[0])).min();
         let high = ends.filter(is_among).map(|patch| nearest(patch, &self.taps[self.taps.len() - 1])).max();
-        low.unwrap_or(0)..high.map_or(0, |high| high + 1)
+        low.unwrap_or(0)..high.map_or(0, |high| high + self.depth)
     }
 }
 
@@ -193,7 +197,7 @@ impl Origins<'_> {
     /// Skips the `more` patches after `origin`, the latest, if they all see padding at just the taps where it does.
     #[inline(always)]
     pub fn skip_alike(&mut self, origin: &Origin, more: usize) -> bool {
-        let (axis, first) = (&self.patches.axes[AXES - 1], origin.place[AXES - 1]);
+        let (axis, first) = (&self.patches.axes[AXES - 1], origin.position[AXES - 1]);
         let are_alike = self.output + more <= axis.output
             && first >= 0
             && axis.is_inside(first + (more * axis.stride) as isize);
@@ -207,10 +211,11 @@ impl Origins<'_> {
         if self.output == axis.output {
             (self.line, self.output, self.start) = (self.line + 1, 0, self.patches.line_start(self.line + 1));
         }
-        let (mut origin, steps) = (self.start, (self.output * axis.stride) as isize);
-        origin.place[AXES - 1] += steps;
-        origin.offset = origin.offset.wrapping_add_signed(steps.wrapping_mul(self.patches.strides[AXES - 1]));
-        origin.is_inside &= axis.is_inside(origin.place[AXES - 1]);
+        let (mut origin, pixels) = (self.start, (self.output * axis.stride) as isize);
+        origin.position[AXES - 1] += pixels;
+        origin.offset =
+            origin.offset.wrapping_add_signed(pixels.wrapping_mul(self.patches.strides[AXES - 1]));
+        origin.is_inside &= axis.is_inside(origin.position[AXES - 1]);
         self.output += 1;
         origin
     }
@@ -227,8 +232,8 @@ fn digits(mut number: usize, lens: [usize; AXES]) -> (usize, [usize; AXES]) {
 }
 
 #[inline(always)]
-fn distance(steps: [isize; AXES], strides: [isize; AXES]) -> usize {
-    (0..AXES).fold(0, |sum: usize, at| sum.wrapping_add_signed(steps[at].wrapping_mul(strides[at])))
+fn distance(pixels: [isize; AXES], strides: [isize; AXES]) -> usize {
+    (0..AXES).fold(0, |sum: usize, at| sum.wrapping_add_signed(pixels[at].wrapping_mul(strides[at])))
 }
 
 #[test]
@@ -239,9 +244,8 @@ fn an_extent_is_just_that_of_its_patches() {
             let [input, output, kernel, stride, dilation] = [(); 5].map(|()| rng.usize(1..4));
             WindowAxis { input, output, kernel, stride, dilation, pad_before: rng.isize(-1..3), pad_after: 0 }
         });
-        let (window, strides) = (Window(axes.to_vec()), (0..5).map(|_| rng.isize(0..50)).collect());
-        let patches =
-            Patches::of_image(&window, &Layout { offset: 0, shape: Default::default(), strides }, 1);
+        let window = Window(axes.to_vec());
+        let patches = Patches::of_image(&axes, &[(); 5].map(|()| rng.isize(0..50)), 1);
         let start = rng.usize(..3 * window.outputs());
         let range = start..rng.usize(start..3 * window.outputs()) + 1;
         let each = || range.clone().map(|patch| patches.extent(patch..patch + 1));

@@ -1,4 +1,4 @@
-//! The choice of vector instructions, made at run time.
+//! The instruction sets, the choice among them at run time, and the few operations that rten-simd lacks.
 
 #[cfg(target_arch = "aarch64")]
 use rten_simd::isa::ArmNeonIsa;
@@ -19,9 +19,48 @@ pub const LINE: usize = 16;
 /// The variable that names narrower instructions than the widest.
 const SETTING: &str = "ANABRANCH_SIMD";
 
-/// Each but the portable one is proof that the processor has those instructions.
+/// Vector instructions that kernels can be lowered for, whether or not this processor has them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstructionSet {
+    Avx512,
+    Avx2,
+    Neon,
+    Portable,
+}
+
+impl InstructionSet {
+    /// Widest first.
+    pub const ALL: [Self; 4] = [Self::Avx512, Self::Avx2, Self::Neon, Self::Portable];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Avx512 => "AVX-512",
+            Self::Avx2 => "AVX2",
+            Self::Neon => "NEON",
+            Self::Portable => "portable",
+        }
+    }
+
+    /// The `f32`s in a vector.
+    #[inline]
+    pub fn lanes(self) -> usize {
+        match self {
+            Self::Avx512 => 16,
+            Self::Avx2 => 8,
+            Self::Neon | Self::Portable => 4,
+        }
+    }
+
+    /// The columns of a packed panel, which are two vectors.
+    #[inline]
+    pub fn panel_width(self) -> usize {
+        2 * self.lanes()
+    }
+}
+
+/// An instruction set, with the proof that this processor has it.
 #[derive(Clone, Copy)]
-enum Instructions {
+pub enum Simd {
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512Isa),
     #[cfg(target_arch = "x86_64")]
@@ -31,45 +70,38 @@ enum Instructions {
     Portable(GenericIsa),
 }
 
-#[derive(Clone, Copy)]
-pub struct Simd {
-    instructions: Instructions,
-    pub name: &'static str,
-    /// The `f32`s in a vector.
-    pub lanes: usize,
-}
-
 impl Simd {
-    fn new<I: Isa>(name: &'static str, isa: I, wrap: fn(I) -> Instructions) -> Self {
-        Self { instructions: wrap(isa), name, lanes: isa.f32().len() }
+    /// `None` if this processor lacks the instructions.
+    pub fn new(instruction_set: InstructionSet) -> Option<Self> {
+        match instruction_set {
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512 => Avx512Isa::new().map(Self::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2 => Avx2Isa::new().map(Self::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon => ArmNeonIsa::new().map(Self::Neon),
+            InstructionSet::Portable => Some(Self::portable()),
+            _ => None,
+        }
     }
 
-    fn portable() -> Self {
-        Self::new("portable", GenericIsa::new(), Instructions::Portable)
+    pub fn portable() -> Self {
+        Self::Portable(GenericIsa::new())
     }
 
     /// What this processor has, widest first.
     pub fn available() -> impl Iterator<Item = Self> {
-        [
-            #[cfg(target_arch = "x86_64")]
-            Avx512Isa::new().map(|isa| Self::new("AVX-512", isa, Instructions::Avx512)),
-            #[cfg(target_arch = "x86_64")]
-            Avx2Isa::new().map(|isa| Self::new("AVX2", isa, Instructions::Avx2)),
-            #[cfg(target_arch = "aarch64")]
-            ArmNeonIsa::new().map(|isa| Self::new("NEON", isa, Instructions::Neon)),
-            Some(Self::portable()),
-        ]
-        .into_iter()
-        .flatten()
+        InstructionSet::ALL.into_iter().filter_map(Self::new)
     }
 
     /// The instructions that the environment names, if it does.
     pub fn requested() -> Result<Option<Self>> {
         let Some(name) = std::env::var_os(SETTING).filter(|name| !name.is_empty()) else { return Ok(None) };
-        let plain = |name: &str| name.trim().replace('-', "").to_lowercase();
-        let found = Self::available().find(|simd| plain(simd.name) == plain(&name.to_string_lossy()));
+        let normalize = |name: &str| name.trim().replace('-', "").to_lowercase();
+        let found =
+            Self::available().find(|simd| normalize(simd.name()) == normalize(&name.to_string_lossy()));
         found.map(Some).ok_or_else(|| {
-            let names: Vec<_> = Self::available().map(|simd| simd.name).collect();
+            let names: Vec<_> = Self::available().map(Self::name).collect();
             invalid!("{SETTING} is {name:?}, and this processor has {}", names.join(", "))
         })
     }
@@ -82,23 +114,70 @@ impl Simd {
     /// What packs panels of this width fastest. They may be for instructions that this processor lacks.
     pub fn for_packing(panel_width: usize) -> Self {
         Self::available()
-            .find(|simd| panel_width.is_multiple_of(2 * simd.lanes))
+            .find(|simd| panel_width.is_multiple_of(2 * simd.lanes()))
             .unwrap_or_else(Self::portable)
     }
 
     #[inline]
+    pub fn instruction_set(self) -> InstructionSet {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => InstructionSet::Avx512,
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => InstructionSet::Avx2,
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => InstructionSet::Neon,
+            Self::Portable(_) => InstructionSet::Portable,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.instruction_set().name()
+    }
+
+    #[inline]
+    pub fn lanes(self) -> usize {
+        self.instruction_set().lanes()
+    }
+
+    #[inline]
     pub fn run<Op: SimdOp>(self, op: Op) -> Op::Output {
-        match self.instructions {
+        match self {
             // SAFETY: `isa` exists only where the processor has the features that this function is compiled for.
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512(isa) => unsafe { with_avx512(isa, op) },
+            Self::Avx512(isa) => unsafe { with_avx512(isa, op) },
             // SAFETY: likewise.
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2(isa) => unsafe { with_avx2(isa, op) },
+            Self::Avx2(isa) => unsafe { with_avx2(isa, op) },
             #[cfg(target_arch = "aarch64")]
-            Instructions::Neon(isa) => with_baseline(isa, op),
-            Instructions::Portable(isa) => with_baseline(isa, op),
+            Self::Neon(isa) => with_baseline(isa, op),
+            Self::Portable(isa) => with_baseline(isa, op),
         }
+    }
+
+    #[inline]
+    pub fn run_kernel(self, kernel: &impl SimdKernel, reads: &[&[u8]], out: &mut [f32]) {
+        self.run(KernelCall { kernel, reads, out });
+    }
+}
+
+/// A kernel that is a single vectorised function of its reads, and writes floats with no gaps.
+pub trait SimdKernel {
+    fn eval<I: Isa>(&self, isa: I, reads: &[&[u8]], out: &mut [f32]);
+}
+
+struct KernelCall<'a, K> {
+    kernel: &'a K,
+    reads: &'a [&'a [u8]],
+    out: &'a mut [f32],
+}
+
+impl<K: SimdKernel> SimdOp for KernelCall<'_, K> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        self.kernel.eval(isa, self.reads, self.out);
     }
 }
 

@@ -1,49 +1,56 @@
-//! The elementwise parts of training: the loss's gradient, the chain rule and the optimisers' updates.
+//! The elementwise parts of training: the loss's gradient, the chain reducer and the optimisers' updates.
 
 use rten_simd::ops::{BitOps, NumOps};
-use rten_simd::{Isa, SimdOp, SimdUnaryOp};
+use rten_simd::{Isa, SimdUnaryOp};
 use rten_vecmath::{Exp, Sigmoid};
 
-use super::normal::NormalCdf;
-use super::simd::{load, store};
+use super::erf::NormalCdf;
+use super::simd::{Simd, SimdKernel, load, store};
 use crate::error::Result;
 use crate::ir::reference::{class_of, typed};
 use crate::ir::{ROOT_2_OVER_PI, Unary, Update};
 
-/// Takes whole rows of logarithms of probabilities. `scale` is the reciprocal of the whole batch's rows.
-pub struct CrossEntropyGradient<'a> {
-    pub logarithms: &'a [f32],
-    pub labels: &'a [i64],
+/// Reads whole rows of logarithms of probabilities, and their labels.
+#[derive(Clone, Copy, Debug)]
+pub struct CrossEntropyGradient {
     pub classes: usize,
+    /// The reciprocal of the whole batch's rows.
     pub scale: f32,
-    pub out: &'a mut [f32],
 }
 
-impl SimdOp for CrossEntropyGradient<'_> {
-    type Output = Result<()>;
-
-    #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) -> Result<()> {
-        let ops = isa.f32();
-        for (out, logarithms) in self.out.chunks_mut(ops.len()).zip(self.logarithms.chunks(ops.len())) {
-            store(isa, ops.mul(Exp {}.eval(isa, load(isa, logarithms)), ops.splat(self.scale)), out);
-        }
-        for (row, &label) in self.out.chunks_mut(self.classes).zip(self.labels) {
+impl CrossEntropyGradient {
+    #[inline(never)]
+    pub fn run(&self, simd: Simd, reads: &[&[u8]], out: &mut [f32]) -> Result<()> {
+        simd.run_kernel(self, reads, out);
+        for (row, &label) in out.chunks_mut(self.classes).zip(typed::<i64>(reads[1])) {
             row[class_of(label, self.classes)?] -= self.scale;
         }
         Ok(())
     }
 }
 
-/// [`Unary::chain`] of slices, which are at least as long as `out`.
-pub struct UnaryGrad<'a> {
-    pub unary: Unary,
-    pub gradient: &'a [f32],
-    pub at: &'a [f32],
-    pub out: &'a mut [f32],
+/// The scaled probabilities.
+impl SimdKernel for CrossEntropyGradient {
+    #[inline(always)]
+    fn eval<I: Isa>(&self, isa: I, reads: &[&[u8]], out: &mut [f32]) {
+        let (ops, scale) = (isa.f32(), isa.f32().splat(self.scale));
+        for (out, logarithms) in out.chunks_mut(ops.len()).zip(typed(reads[0]).chunks(ops.len())) {
+            store(isa, ops.mul(Exp {}.eval(isa, load(isa, logarithms)), scale), out);
+        }
+    }
 }
 
-impl UnaryGrad<'_> {
+/// [`Unary::backward`] of its two reads.
+#[derive(Debug)]
+pub struct UnaryGrad(pub Unary);
+
+struct GradOperands<'a> {
+    gradient: &'a [f32],
+    at: &'a [f32],
+    out: &'a mut [f32],
+}
+
+impl GradOperands<'_> {
     /// With a constant `unary`, the compiler vectorises this loop.
     #[inline(always)]
     fn elements(self, unary: Unary) {
@@ -64,20 +71,19 @@ impl UnaryGrad<'_> {
     }
 }
 
-impl SimdOp for UnaryGrad<'_> {
-    type Output = ();
-
+impl SimdKernel for UnaryGrad {
     #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
-        let ops = isa.f32();
-        match self.unary {
-            Unary::Clip { min, max, .. } => self.elements(Unary::clip(min, max)),
-            Unary::HardSigmoid { alpha, beta } => self.elements(Unary::HardSigmoid { alpha, beta }),
-            Unary::HardSwish => self.elements(Unary::HardSwish),
-            Unary::LeakyRelu { alpha } => self.elements(Unary::LeakyRelu { alpha }),
-            Unary::Sigmoid => self.elements(Unary::Sigmoid),
-            Unary::Tanh => self.elements(Unary::Tanh),
-            Unary::Silu => self.vectors(
+    fn eval<I: Isa>(&self, isa: I, reads: &[&[u8]], out: &mut [f32]) {
+        let (ops, operands) =
+            (isa.f32(), GradOperands { gradient: typed(reads[0]), at: typed(reads[1]), out });
+        match self.0 {
+            Unary::Clip { min, max, .. } => operands.elements(Unary::clip(min, max)),
+            Unary::HardSigmoid { alpha, beta } => operands.elements(Unary::HardSigmoid { alpha, beta }),
+            Unary::HardSwish => operands.elements(Unary::HardSwish),
+            Unary::LeakyRelu { alpha } => operands.elements(Unary::LeakyRelu { alpha }),
+            Unary::Sigmoid => operands.elements(Unary::Sigmoid),
+            Unary::Tanh => operands.elements(Unary::Tanh),
+            Unary::Silu => operands.vectors(
                 isa,
                 #[inline(always)]
                 |x| {
@@ -85,7 +91,7 @@ impl SimdOp for UnaryGrad<'_> {
                     ops.mul(gate, ops.mul_add(x, ops.sub(ops.one(), gate), ops.one()))
                 },
             ),
-            Unary::Gelu => self.vectors(
+            Unary::Gelu => operands.vectors(
                 isa,
                 #[inline(always)]
                 |x| {
@@ -93,48 +99,42 @@ impl SimdOp for UnaryGrad<'_> {
                     ops.mul_add(ops.mul(x, ops.splat(0.5 * ROOT_2_OVER_PI)), bell, NormalCdf.eval(isa, x))
                 },
             ),
-            unary => self.elements(unary),
+            unary => operands.elements(unary),
         }
     }
 }
 
-/// Every slice of floats starts where `state` does.
-pub struct UpdateKernel<'a> {
-    pub update: Update,
-    /// The old state, unless `state` holds it.
-    pub old: Option<&'a [f32]>,
-    /// The inputs after that.
-    pub operands: &'a [&'a [u8]],
-    pub state: &'a mut [f32],
-}
+/// Reads the old state and the update's operands. If the old state is an empty read, the output holds it.
+#[derive(Debug)]
+pub struct OptimizerUpdate(pub Update);
 
-impl UpdateKernel<'_> {
-    /// With a constant kind of `update`, the compiler vectorises this loop.
+impl SimdKernel for OptimizerUpdate {
     #[inline(always)]
-    fn elements(self, update: Update) {
-        let (a, b) = (self.operands[0], self.operands.get(1).unwrap_or(&self.operands[0]));
-        let elements = self.state.iter_mut().zip(typed(a)).zip(typed(b));
-        if let Some(old) = self.old {
-            for (((state, &a), &b), &old) in elements.zip(old) {
-                *state = update.apply(old, a, b);
+    fn eval<I: Isa>(&self, _: I, reads: &[&[u8]], state: &mut [f32]) {
+        match self.0.corrected(reads.get(3).map(|steps| typed(steps)[0])) {
+            Update::Blend { keep, gain } => update_each(Update::Blend { keep, gain }, reads, state),
+            Update::BlendSquare { keep, gain } => {
+                update_each(Update::BlendSquare { keep, gain }, reads, state)
             }
-        } else {
-            for ((state, &a), &b) in elements {
-                *state = update.apply(*state, a, b);
+            Update::Adam { rate, epsilon, betas } => {
+                update_each(Update::Adam { rate, epsilon, betas }, reads, state)
             }
         }
     }
 }
 
-impl SimdOp for UpdateKernel<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn eval<I: Isa>(self, _: I) {
-        match self.update.corrected(self.operands.get(2).map(|steps| typed(steps)[0])) {
-            Update::Blend { keep, gain } => self.elements(Update::Blend { keep, gain }),
-            Update::BlendSquare { keep, gain } => self.elements(Update::BlendSquare { keep, gain }),
-            Update::Adam { rate, epsilon, betas } => self.elements(Update::Adam { rate, epsilon, betas }),
+/// With a constant kind of `update`, the compiler vectorises this loop.
+#[inline(always)]
+fn update_each(update: Update, reads: &[&[u8]], state: &mut [f32]) {
+    let (old, a, b) = (reads[0], reads[1], reads.get(2).unwrap_or(&reads[1]));
+    let elements = state.iter_mut().zip(typed(a)).zip(typed(b));
+    if old.is_empty() {
+        for ((state, &a), &b) in elements {
+            *state = update.apply(*state, a, b);
+        }
+    } else {
+        for (((state, &a), &b), &old) in elements.zip(typed(old)) {
+            *state = update.apply(old, a, b);
         }
     }
 }

@@ -3,6 +3,8 @@
 pub(crate) mod acl;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+#[cfg(test)]
+pub(crate) mod random_models;
 pub(crate) mod reference;
 
 use crate::error::Result;
@@ -19,7 +21,7 @@ pub(crate) enum Target {
 
 /// A kernel of any target's. A device runs only those of its own.
 pub(crate) enum TargetKernel {
-    Cpu(cpu::Kernel),
+    Cpu(cpu::InstructionSet, cpu::Kernel),
     Cuda(Box<cuda::Kernel>),
     Acl(Box<acl::Kernel>),
     Reference(Box<reference::Kernel>),

@@ -2,8 +2,6 @@
 
 mod pace;
 mod replay;
-#[cfg(test)]
-mod tests;
 
 use std::time::Duration;
 
@@ -42,6 +40,14 @@ impl Cpu {
     }
 }
 
+#[cfg(test)]
+impl super::Device {
+    /// A CPU of its own, which uses these instructions.
+    pub(crate) fn cpu_with(simd: Simd) -> Self {
+        Self::new(std::sync::Arc::new(Cpu::with(simd)))
+    }
+}
+
 impl Backend for Cpu {
     fn name(&self) -> String {
         "cpu".to_owned()
@@ -49,7 +55,7 @@ impl Backend for Cpu {
 
     fn description(&self) -> String {
         let cores = self.cores();
-        format!("{cores} core{}, {}", if cores == 1 { "" } else { "s" }, self.simd.name)
+        format!("{cores} core{}, {}", if cores == 1 { "" } else { "s" }, self.simd.name())
     }
 
     fn default_streams(&self) -> usize {
@@ -70,8 +76,8 @@ impl Backend for Cpu {
             let cores = std::thread::available_parallelism()
                 .map_err(|cause| failure!(Device, "cannot count the CPU's cores: {cause}"))?;
             let simd = Simd::detect();
-            let name = format!("{} with {}", std::env::consts::ARCH, simd.name);
-            Ok(DeviceInfo::new(&name, cores.get() as u32, simd.lanes as u32))
+            let name = format!("{} with {}", std::env::consts::ARCH, simd.name());
+            Ok(DeviceInfo::new(&name, cores.get() as u32, simd.lanes() as u32))
         })
     }
 
@@ -132,7 +138,9 @@ impl Backend for Cpu {
     }
 
     fn target(&self, _: BackendOptions) -> Result<Target> {
-        Simd::requested().map(|_| Target::Cpu(crate::targets::cpu::Target { simd: self.simd }))
+        Simd::requested().map(|_| {
+            Target::Cpu(crate::targets::cpu::Target { instruction_set: self.simd.instruction_set() })
+        })
     }
 
     fn load(

@@ -1,7 +1,7 @@
 //! The fused kernels against the plain evaluation.
 
 use crate::device::Device;
-use crate::device::random_models::Case;
+use crate::targets::random_models::Case;
 
 fn assert_all_agree(cases: impl Iterator<Item = Case>) {
     let device = Device::open("cuda:0").unwrap();

@@ -1,5 +1,6 @@
 //! Where each buffer is, and the one place where addresses become a kernel's views.
 
+use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
@@ -9,14 +10,15 @@ use super::POISON;
 use crate::compile::LinkedPlan;
 use crate::device::backend::{Buffers, Ports};
 use crate::error::{Context, Result, catching_panics, ensure, unsupported};
-use crate::kernels::{READ_LIMIT, Rows};
+use crate::kernels::{READ_LIMIT, Rows, Simd};
 use crate::lower::{BufferSource, Closure, KernelOp, Operands, Port, Status, address, extents};
 use crate::plan::Plan;
-use crate::targets::{TargetKernel, cpu};
+use crate::targets::TargetKernel;
 use crate::tensor::Tensor;
 
 pub(in crate::device) struct HostPlan {
     linked: LinkedPlan,
+    simd: Simd,
     /// What the constants' addresses point into.
     _constants: Vec<Tensor>,
     /// Each buffer's address. But for the constants', they are valid only during a launch.
@@ -26,15 +28,25 @@ pub(in crate::device) struct HostPlan {
     pub status: Status,
 }
 
-/// Checks what [`HostPlan::launch`] takes for granted of each kernel.
-fn check_kernels(linked: &LinkedPlan) -> Result<()> {
-    let graph = linked.plan.verified().graph();
+/// Checks what [`HostPlan::launch`] takes for granted of each kernel. Returns the instructions that the kernels need.
+fn check_kernels(linked: &LinkedPlan) -> Result<Simd> {
+    let (graph, mut simd) = (linked.plan.verified().graph(), None);
     for kernel in linked.kernels() {
-        if let KernelOp::Target(TargetKernel::Cpu(cpu::Kernel::Tile(_))) = linked.op(kernel) {
-            let (write, reads) = graph.accesses(kernel).split_last().expect("every tile writes");
+        if let &KernelOp::Target(TargetKernel::Cpu(instruction_set, _)) = linked.op(kernel) {
+            simd = simd.or_else(|| Simd::new(instruction_set));
+            if simd.map(Simd::instruction_set) != Some(instruction_set) {
+                return Err(unsupported!(
+                    "the plan is for {}, which this processor lacks",
+                    instruction_set.name()
+                ));
+            }
+            let (reads, scratch, write) = split_accesses(graph.accesses(kernel));
             assert!(write.is_write() && reads.len() <= READ_LIMIT);
-            let is_apart = |read: &Access| read.buffer() != write.buffer() || read.region().is_empty();
-            assert!(reads.iter().all(|read| is_apart(read) && read.region().count() == 1));
+            assert!(reads.iter().chain(scratch).all(|other| other.region().count() == 1));
+            for write in scratch.into_iter().chain([write]) {
+                assert!(reads.iter().all(|read| read.buffer() != write.buffer() || read.region().is_empty()));
+            }
+            assert!(scratch.is_none_or(|scratch| scratch.buffer() != write.buffer()));
         } else if let Some(Closure::Native(_)) = linked.closure(kernel) {
             let kernel = linked.plan.graph().kernel(kernel);
             return Err(unsupported!("{kernel} is for an accelerator, and this device is none"));
@@ -42,12 +54,22 @@ fn check_kernels(linked: &LinkedPlan) -> Result<()> {
             assert!(graph.self_overlap(kernel).is_none());
         }
     }
-    Ok(())
+    Ok(simd.unwrap_or_else(Simd::portable))
+}
+
+/// A CPU kernel's reads, its scratch if it has any, and its write.
+#[inline(always)]
+fn split_accesses(accesses: &[Access]) -> (&[Access], Option<&Access>, &Access) {
+    match accesses {
+        [reads @ .., scratch, write] if scratch.is_write() => (reads, Some(scratch), write),
+        [reads @ .., write] => (reads, None, write),
+        [] => unreachable!("every tile writes"),
+    }
 }
 
 impl HostPlan {
     pub fn new(linked: LinkedPlan) -> Result<Self> {
-        check_kernels(&linked)?;
+        let simd = check_kernels(&linked)?;
         let (mut addresses, mut constants) = (Vec::with_capacity(linked.buffers().len()), Vec::new());
         for ((_, source), buffer) in linked.buffers().zip(linked.plan.verified().graph().buffers()) {
             assert_eq!(*source == BufferSource::Arena, buffer.kind() == BufferKind::Feature);
@@ -63,6 +85,7 @@ impl HostPlan {
         Ok(Self {
             addresses,
             linked,
+            simd,
             _constants: constants,
             arena: AtomicU64::new(0),
             status: Status::default(),
@@ -167,26 +190,27 @@ impl HostPlan {
     unsafe fn run(&self, op: &KernelOp<TargetKernel>, accesses: &[Access]) -> Result<()> {
         // SAFETY: see `launch`.
         let operands = || unsafe { Operands::new(&self.status, &self.addresses, accesses) };
-        match (op, accesses) {
-            (KernelOp::Target(TargetKernel::Cpu(cpu::Kernel::WithScratch(code))), _) => code(&mut operands()),
-            (KernelOp::Target(TargetKernel::Reference(kernel)), _) => kernel.run(&mut operands()),
-            (KernelOp::Copy, _) => {
-                operands().copy();
-                Ok(())
-            }
-            (KernelOp::Target(TargetKernel::Cpu(cpu::Kernel::Tile(tile))), [reads @ .., write]) => {
+        match op {
+            KernelOp::Target(TargetKernel::Cpu(_, kernel)) => {
+                let (reads, scratch, write) = split_accesses(accesses);
+                let range =
+                    |access| slice_from_raw_parts_mut(address(&self.addresses, access), extents(access)[0]);
                 let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
                 for (view, read) in views.iter_mut().zip(reads) {
                     // SAFETY: see `launch`.
-                    *view = unsafe {
-                        std::slice::from_raw_parts(address(&self.addresses, read), extents(read)[0])
-                    };
+                    *view = unsafe { &*range(read) };
                 }
+                // SAFETY: see `launch`.
+                let scratch = scratch.map_or(&mut [][..], |scratch| unsafe { &mut *range(scratch) });
                 let [len, stride, count] = extents(write);
                 // SAFETY: see `launch`.
-                tile(&views[..reads.len()], unsafe {
-                    Rows::from_raw(address(&self.addresses, write), len, stride, count)
-                })
+                let out = unsafe { Rows::from_raw(address(&self.addresses, write), len, stride, count) };
+                kernel.run(self.simd, &views[..reads.len()], scratch, out)
+            }
+            KernelOp::Target(TargetKernel::Reference(kernel)) => kernel.run(&mut operands()),
+            KernelOp::Copy => {
+                operands().copy();
+                Ok(())
             }
             _ => unreachable!("a device loads only its own target's kernels"),
         }

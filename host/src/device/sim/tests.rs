@@ -2,7 +2,7 @@
 
 use super::Simulation;
 use crate::device::Device;
-use crate::device::random_models::Case;
+use crate::targets::random_models::Case;
 
 #[test]
 fn branching_models_agree_on_the_simulator_and_the_cpu_at_each_stream_count() {

@@ -2,12 +2,15 @@
 
 use std::cell::Cell;
 
+use smallvec::SmallVec;
+
 use super::scalar::{Scalar, with_scalar};
 use super::{Walk, typed, typed_mut};
 use crate::error::Result;
 use crate::ir::{Binary, Function, Update, bad_value};
 use crate::tensor::{DType, Layout};
 
+#[derive(Debug)]
 pub(crate) struct Map {
     function: Function,
     first_dtype: DType,
@@ -27,7 +30,7 @@ fn integer_power<T: Scalar>(base: T, exponent: f32) -> T {
 impl Map {
     /// The operands all have the output's shape.
     pub fn new(function: Function, operands: &[(DType, Layout)]) -> Self {
-        let walk = Walk::new(&operands.iter().map(|(_, layout)| layout).collect::<Vec<_>>());
+        let walk = Walk::new(&operands.iter().map(|(_, layout)| layout).collect::<SmallVec<[_; 4]>>());
         Self { function, first_dtype: operands[0].0, last_dtype: operands[operands.len() - 1].0, walk }
     }
 

@@ -31,6 +31,7 @@ pub(crate) fn typed_mut<T: bytemuck::Pod>(bytes: &mut [u8]) -> &mut [T] {
 }
 
 /// A primitive, ready for row-major inputs of particular types.
+#[derive(Debug)]
 pub(crate) struct Evaluator {
     op: Op,
     inputs: Vec<TensorType>,

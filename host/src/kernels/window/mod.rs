@@ -1,78 +1,57 @@
 //! Windows that keep the channels apart: poolings and depthwise convolutions.
 
-mod any;
-mod rules;
+mod general;
+mod reducers;
 mod sliding;
 
 use std::sync::Arc;
 
-use rules::{Average, Max, Rule, Weighted};
+use reducers::{Average, Max, Reducer, Weighted};
 use sliding::Sliding;
 
-use super::activation::Finish;
-use super::patches::Patches;
-use super::simd::Simd;
-use crate::ir::Epilogue;
+use super::{FusedEpilogue, Patches, Rows, Simd};
 use crate::ir::reference::typed;
-use crate::kernels::Rows;
 
-#[derive(Clone)]
-pub enum Combine {
-    Max,
-    /// With the reciprocal of each output's divisor.
-    Average(Arc<Vec<f32>>),
-    /// With weights of `[taps, channels]`.
-    Weighted {
-        epilogue: Epilogue,
-        residual_stride: usize,
-    },
-}
-
-pub struct WindowKernel {
-    pub simd: Simd,
+/// Some output pixels of a window over the image that is the kernel's first read.
+#[derive(Debug)]
+pub struct WindowTile {
     pub patches: Arc<Patches>,
-    pub combine: Combine,
     pub first_patch: usize,
     /// Added to the patches' offsets. It may wrap below zero.
     pub offset: usize,
 }
 
-impl WindowKernel {
-    pub fn run(&self, reads: &[&[u8]], out: Rows<'_, u8>) {
-        let (kernel, out, image) = (self, out.of(self.patches.depth), typed(reads[0]));
-        match self.combine {
-            Combine::Max => Sweep { kernel, image, out, rule: Max }.run(),
-            Combine::Average(ref scales) => {
-                Sweep { kernel, image, out, rule: Average(scales, self.first_patch) }.run()
-            }
-            Combine::Weighted { epilogue, residual_stride } => {
-                let (bias, residual) = epilogue.split(&reads[2..]);
-                let rule = Weighted {
-                    weights: typed(reads[1]),
-                    channels: self.patches.depth,
-                    bias: bias.map(typed),
-                    residual: residual.map(|residual| (typed(residual), residual_stride)),
-                    finish: Finish::new(epilogue.activation),
-                };
-                Sweep { kernel, image, out, rule }.run();
-            }
+impl WindowTile {
+    pub fn max_pool(&self, simd: Simd, reads: &[&[u8]], out: Rows<'_, u8>) {
+        self.sweep(simd, reads[0], out, Max);
+    }
+
+    pub fn average_pool(&self, simd: Simd, scales: &[f32], reads: &[&[u8]], out: Rows<'_, u8>) {
+        self.sweep(simd, reads[0], out, Average { scales, first_output: self.first_patch });
+    }
+
+    /// After the image it reads weights of `[taps, channels]`, and the epilogue's operands.
+    pub fn depthwise_conv(&self, simd: Simd, epilogue: &FusedEpilogue, reads: &[&[u8]], out: Rows<'_, u8>) {
+        let (weights, epilogue) = (typed(reads[1]), epilogue.bind(&reads[2..]));
+        self.sweep(simd, reads[0], out, Weighted { weights, channels: self.patches.depth, epilogue });
+    }
+
+    #[inline(never)]
+    fn sweep(&self, simd: Simd, image: &[u8], out: Rows<'_, u8>, reducer: impl Reducer) {
+        let sweep =
+            Sweep { simd, kernel: self, image: typed(image), out: out.of(self.patches.depth), reducer };
+        match self.patches.sliding_axis() {
+            Some((axis, pitch)) => simd.run(Sliding { sweep, axis, pitch }),
+            None => simd.run(sweep),
         }
     }
 }
 
+/// A tile with its operands.
 struct Sweep<'a, R> {
-    kernel: &'a WindowKernel,
+    simd: Simd,
+    kernel: &'a WindowTile,
     image: &'a [f32],
     out: Rows<'a, f32>,
-    rule: R,
-}
-
-impl<R: Rule> Sweep<'_, R> {
-    fn run(self) {
-        let simd = self.kernel.simd;
-        match self.kernel.patches.sliding_axis() {
-            Some((axis, pitch)) => simd.run(Sliding { sweep: self, axis, pitch }),
-            None => simd.run(self),
-        }
-    }
+    reducer: R,
 }

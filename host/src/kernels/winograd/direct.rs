@@ -1,7 +1,7 @@
 //! Computes tainted outputs again, each from its own window alone.
 //!
-//! Their windows are unfolded (im2col) into the columns of a panel. The filters are then the left-hand side of a
-//! product, and so are read as the model stores them, with no packed copy for so rare a case.
+//! Their windows are copied (im2col) into the columns of a panel. The filters are then the left-hand side of a
+//! GEMM, and so are read as the model stores them, with no packed copy for so rare a case.
 
 use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
@@ -9,9 +9,8 @@ use rten_simd::{Isa, SimdOp};
 use super::guard::Outputs;
 use super::{Cell, GRID_LIMIT, Winograd};
 use crate::kernels::Rows;
-use crate::kernels::activation::Finish;
-use crate::kernels::dense::{Panel, multiply};
-use crate::kernels::product::TILE_ROWS;
+use crate::kernels::epilogue::BoundEpilogue;
+use crate::kernels::microkernel::{Panel, TILE_ROWS, multiply};
 use crate::kernels::simd::LANE_LIMIT;
 
 pub(super) struct Direct<'a, 'o> {
@@ -24,9 +23,7 @@ pub(super) struct Direct<'a, 'o> {
     pub tainted: &'a [Outputs],
     /// Room for `[channels, taps]` rows of two vectors.
     pub panel: &'a mut [f32],
-    /// The bias and the residual.
-    pub addends: [Option<&'a [f32]>; 2],
-    pub finish: Finish,
+    pub epilogue: BoundEpilogue<'a>,
     pub out: &'a mut Rows<'o, f32>,
 }
 
@@ -48,7 +45,7 @@ impl SimdOp for Direct<'_, '_> {
             kernel.find_pixels(self.image, &origin, &mut pixels);
             for output in (0..height * width).filter(|output| tainted >> output & 1 == 1) {
                 let (y, x) = (output / width, output % width);
-                self.unfold(&pixels[y * kernel.forms[1].points() + x..], filled);
+                self.im2col(&pixels[y * kernel.algorithms[1].points() + x..], filled);
                 rows[filled] = row + y * kernel.size[1] + x;
                 filled += 1;
                 if filled == panel_width {
@@ -65,8 +62,8 @@ impl SimdOp for Direct<'_, '_> {
 
 impl Direct<'_, '_> {
     /// Fills a column of the panel with the window that starts at the first of a cell's `pixels`.
-    fn unfold(&mut self, pixels: &[&[f32]], column: usize) {
-        let ([down, across], width) = (self.kernel.forms, 2 * self.kernel.simd.lanes);
+    fn im2col(&mut self, pixels: &[&[f32]], column: usize) {
+        let ([down, across], width) = (self.kernel.algorithms, 2 * self.kernel.lanes);
         let taps = down.taps() * across.taps();
         for tap in 0..taps {
             let pixel = pixels[tap / across.taps() * across.points() + tap % across.taps()];
@@ -90,21 +87,15 @@ impl Direct<'_, '_> {
 
     #[inline(always)]
     fn tile<I: Isa, const FILTERS: usize>(&mut self, isa: I, rows: &[usize], first: usize) {
-        let (ops, depth, [bias, residual]) = (isa.f32(), self.kernel.window_len(), self.addends);
+        let (ops, depth) = (isa.f32(), self.kernel.window_len());
         let panel = Panel { values: self.panel, stride: 2 * ops.len(), depth };
         let sums = multiply::<I, FILTERS, 2>(isa, &self.weights[first * depth..], [depth, 1], &panel, || ());
         for (vectors, filter) in sums.iter().zip(first..) {
             let mut sums = [0.0; 2 * LANE_LIMIT];
             ops.store(vectors[0], &mut sums);
             ops.store(vectors[1], &mut sums[ops.len()..]);
-            for (&row, mut sum) in rows.iter().zip(sums) {
-                if let Some(bias) = bias {
-                    sum += bias[filter];
-                }
-                if let Some(residual) = residual {
-                    sum += residual[row * self.kernel.residual_stride + filter];
-                }
-                self.out.row(row)[filter] = self.finish.clip_one(sum);
+            for (&row, sum) in rows.iter().zip(sums) {
+                self.out.row(row)[filter] = self.epilogue.apply_to_one(sum, row, filter);
             }
         }
     }

@@ -3,7 +3,7 @@
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-use super::form::Form;
+use super::algorithm::Algorithm;
 use crate::allocate::zeroed;
 use crate::error::Result;
 use crate::kernels::{PanelLayout, Simd};
@@ -11,7 +11,7 @@ use crate::kernels::{PanelLayout, Simd};
 /// Turns weights of `[filters, channels, taps]` into panels of `[points, channels, panel_width]`.
 #[derive(Clone, Copy, PartialEq)]
 pub struct FilterTransform {
-    pub forms: [Form; 2],
+    pub algorithms: [Algorithm; 2],
     pub filters: usize,
     pub channels: usize,
     pub panel_width: usize,
@@ -19,7 +19,7 @@ pub struct FilterTransform {
 
 impl FilterTransform {
     pub fn panel_len(&self) -> usize {
-        self.forms[0].points() * self.forms[1].points() * self.channels * self.panel_width
+        self.algorithms[0].points() * self.algorithms[1].points() * self.channels * self.panel_width
     }
 
     pub fn transformed_len(&self) -> usize {
@@ -28,8 +28,8 @@ impl FilterTransform {
 
     pub fn run(&self, weights: &[f32], out: &mut [f32]) -> Result<()> {
         let (simd, width) = (Simd::for_packing(self.panel_width), self.panel_width);
-        let [down, across] = self.forms;
-        let [vertical, horizontal] = self.forms.map(Form::filter_matrix);
+        let [down, across] = self.algorithms;
+        let [vertical, horizontal] = self.algorithms.map(Algorithm::filter_matrix);
         let layout = PanelLayout::of_filters(self.filters, weights.len() / self.filters, width);
         let mut taps = zeroed(layout.panel_len())?;
         let mut line = zeroed(layout.panel_len() / down.taps())?;

@@ -8,7 +8,7 @@
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, Simd};
 
-use super::form::{Form, POINT_LIMIT};
+use super::algorithm::{Algorithm, POINT_LIMIT};
 use super::{Cell, GRID_LIMIT};
 use crate::kernels::simd::load;
 
@@ -59,13 +59,13 @@ impl Guard {
     pub(super) fn tainted<I: Isa>(
         &self,
         isa: I,
-        forms: [Form; 2],
+        algorithms: [Algorithm; 2],
         cell: Cell,
         pixels: &[&[f32]],
         lanes: I::F32,
     ) -> Outputs {
         let energy = isa.f32().sum(lanes);
-        let (line_len, least) = (forms[1].points(), energy / CELL_RATIO);
+        let (line_len, least) = (algorithms[1].points(), energy / CELL_RATIO);
         if !(LEAST_ENERGY..=f32::MAX).contains(&energy) {
             let is_blank =
                 pixels.iter().all(|pixel| pixel.iter().fold(true, |all, &value| all & (value == 0.0)));
@@ -77,8 +77,8 @@ impl Guard {
         let most = energy - least;
         // Every window holds one of a few central pixels, and nearly always those alone have enough.
         let mut is_clean = true;
-        for y in forms[0].centre(cell.size[0]) {
-            for x in forms[1].centre(cell.size[1]) {
+        for y in algorithms[0].centre(cell.size[0]) {
+            for x in algorithms[1].centre(cell.size[1]) {
                 is_clean &= (least..=most).contains(&self.energy(isa, pixels[y * line_len + x]));
             }
         }
@@ -92,7 +92,7 @@ impl Guard {
                 return Outputs::MAX;
             }
         }
-        tainted_windows(forms, cell, &energies, least)
+        tainted_windows(algorithms, cell, &energies, least)
     }
 }
 
@@ -102,7 +102,7 @@ fn has_loud_channels(lanes: &[f32], energy: f32) -> bool {
 }
 
 /// The tainted outputs, from the energy of each pixel and the `least` that a window needs.
-fn tainted_windows([down, across]: [Form; 2], cell: Cell, energies: &[f32], least: f32) -> Outputs {
+fn tainted_windows([down, across]: [Algorithm; 2], cell: Cell, energies: &[f32], least: f32) -> Outputs {
     let ([height, width], mut blank) = (cell.size, 0);
     for y in 0..height {
         let mut columns = [0.0; POINT_LIMIT];
@@ -134,7 +134,11 @@ fn ordinary_and_sparse_cells_stay_on_the_fast_path() {
             let pixels: Vec<_> = values.chunks(channels).collect();
             let energy: f32 = pixels.iter().map(|pixel| guard.energy(isa, pixel)).sum();
             let energy = isa.f32().splat(energy / isa.f32().len() as f32);
-            assert_eq!(guard.tainted(isa, [Form::F4x3; 2], cell, &pixels, energy), 0, "{scale}, {density}");
+            assert_eq!(
+                guard.tainted(isa, [Algorithm::F4x3; 2], cell, &pixels, energy),
+                0,
+                "{scale}, {density}"
+            );
         }
     }
 }
@@ -147,7 +151,7 @@ fn an_outlier_taints_its_cell_even_if_every_output_reads_it() {
     assert_eq!(
         guard.tainted(
             isa,
-            [Form::F2x3; 2],
+            [Algorithm::F2x3; 2],
             Cell { row: 0, size: [2, 2] },
             &pixels,
             isa.f32().splat(1e8 / isa.f32().len() as f32)

@@ -1,138 +1,147 @@
-//! Turns a program's instructions into tiles.
+//! Lowers a program for the CPU: each instruction becomes a few tiles, each of which is a [`Kernel`].
 //!
-//! Each value has a [`Place`]: a buffer and a strided layout. Views only change the layout. Convolutions
-//! write channels-last, other operators keep the order that they find, and a copy is made only when a kernel
-//! cannot read what is there.
+//! Each value is a [`BufferView`]: a buffer and a strided layout. Views only change the layout. Convolutions write
+//! channels-last, other operators keep the order that they find, and a copy is made only when a kernel cannot read what
+//! is there.
 
-mod addends;
 mod concat;
+mod conv;
 mod elementwise;
-mod job;
-mod places;
-mod product;
-mod stretches;
-mod strided;
+mod epilogue;
+mod gemm;
+mod layouts;
+mod reduction;
+mod reference;
+mod strided_gemm;
 #[cfg(test)]
 mod tests;
 mod tiles;
 mod training;
+mod view;
 mod weights;
 mod window;
 mod winograd;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anabranch_core::{BufferId, Region};
-use places::Place;
-use tiles::Tiles;
+use foldhash::HashMap;
+use tiles::Nanoseconds;
+use view::{BufferView, row_major};
 
 use crate::error::Result;
-use crate::ir::{Constant, Function, Instruction, Op, Pooling, Program, Reduction, RowOp, Value};
-use crate::kernels::{Patches, Simd};
-use crate::lower::{Builder, HostFn, Lowering as _};
+use crate::ir::{Constant, Function, Instruction, Op, Pooling, Program, Reduction, RowOp};
+use crate::kernels::Patches;
+pub(crate) use crate::kernels::{InstructionSet, Kernel};
+use crate::lower::{Builder, LoweredProgram, Lowering};
 use crate::plan::Label;
 use crate::targets::{Lowered, TargetKernel};
-use crate::tensor::{DType, Layout, TensorType};
+use crate::tensor::{ALIGNMENT, DType, Layout, PerAxis, TensorType};
 
-struct Lowering<'a> {
-    program: &'a Program,
-    simd: Simd,
-    tiles: Tiles<'a>,
-    /// Where each concatenation goes whose parts have been sent there.
-    places: HashMap<Value, Place>,
-    /// For a value that only a concatenation uses: that instruction, and where along its axis the value goes.
-    joins: HashMap<Value, (&'a Instruction, usize)>,
-    /// Copies already made, by source and order; packed panels have no order.
-    copies: HashMap<(Place, Option<Vec<usize>>), Place>,
-    /// The buffer of each rearranged weight, by its id.
-    weights: HashMap<u64, BufferId>,
-}
+/// A flag crossing between cores, and the first of the data that follows it.
+const WAIT_COST: Nanoseconds = 500;
+
+/// With less work than this, a thread loses more to moving data between cores than it gains.
+const LEAST_STREAM_COST: Nanoseconds = 12_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
-    pub simd: Simd,
-}
-
-pub(crate) enum Kernel {
-    /// Reads plain ranges, and then writes one region of another buffer.
-    Tile(crate::kernels::Kernel),
-    WithScratch(Box<HostFn>),
+    pub instruction_set: InstructionSet,
 }
 
 impl Target {
-    pub fn lower(self, program: &Program, streams: usize) -> Result<Lowered> {
-        let (tiles, joins) = (Tiles::new(program, streams), concat::joins(program));
-        let (places, copies) = (HashMap::new(), HashMap::new());
-        Lowering { program, simd: self.simd, tiles, places, joins, copies, weights: HashMap::new() }.lower()
+    pub fn lower(self, ir: &Program, streams: usize) -> Result<Lowered> {
+        let mut lowering = CpuLowering {
+            ir,
+            builder: Builder::new(ir, LoweredProgram::new(ALIGNMENT as u64, WAIT_COST), 0),
+            instruction_set: self.instruction_set,
+            streams,
+            concats: concat::Concats::of(ir),
+            copies: HashMap::default(),
+            packed: HashMap::default(),
+            weights: HashMap::default(),
+            matrix_patches: HashMap::default(),
+        };
+        lowering.lower()
     }
 }
 
-/// With fewer nanoseconds of work than this, a thread loses more to moving data between cores than it gains.
-const LEAST_STREAM_COST: u64 = 12_000;
-
-pub(super) fn useful_streams(cost: u64) -> usize {
+pub(super) fn useful_streams(cost: Nanoseconds) -> usize {
     usize::try_from(cost / LEAST_STREAM_COST).map_or(usize::MAX, |streams| streams.max(1))
 }
 
-impl<'a> crate::lower::Lowering<'a> for Lowering<'a> {
+struct CpuLowering<'a> {
+    ir: &'a Program,
+    builder: Builder<'a, TargetKernel, BufferView>,
+    instruction_set: InstructionSet,
+    streams: usize,
+    concats: concat::Concats<'a>,
+    /// The copies that kernels make, by source and by order of axes.
+    copies: HashMap<(BufferView, PerAxis<usize>), BufferId>,
+    /// The panels that kernels pack, by source.
+    packed: HashMap<BufferView, BufferId>,
+    /// The rearranged weights, by their constants' ids.
+    weights: HashMap<u64, BufferId>,
+    /// Shared by all GEMMs whose left-hand sides have the same rows, depth and row stride.
+    matrix_patches: HashMap<[usize; 3], Arc<Patches>>,
+}
+
+impl<'a> Lowering<'a> for CpuLowering<'a> {
     type Kernel = TargetKernel;
-    type Operand = Place;
+    type Operand = BufferView;
 
-    fn builder(&mut self) -> &mut Builder<'a, TargetKernel, Place> {
-        &mut self.tiles.builder
+    fn builder(&mut self) -> &mut Builder<'a, TargetKernel, BufferView> {
+        &mut self.builder
     }
 
-    fn whole(&mut self, slot: BufferId, ty: &TensorType) -> Place {
-        Place { slot, dtype: ty.dtype(), layout: Layout::dense(ty.shape()) }
+    fn whole(&mut self, buffer: BufferId, ty: &TensorType) -> BufferView {
+        BufferView { buffer, dtype: ty.dtype(), layout: Layout::dense(ty.shape()) }
     }
 
-    fn constant(&mut self, name: &Arc<str>, constant: &Constant) -> Place {
+    /// A weight that is only read in a packed form never comes here.
+    fn constant(&mut self, name: &Arc<str>, constant: &Constant) -> BufferView {
         constant.keep_plain();
-        let buffer = self.builder().add_constant(Label::new(name.clone(), ""), constant.clone());
+        let buffer = self.builder.add_constant(Label::new(name.clone(), ""), constant.clone());
         self.whole(buffer, constant.ty())
     }
 
-    fn materialize(&mut self, place: &Place) -> Result<(BufferId, Region)> {
-        let dense = self.dense_in(place, &places::row_major(place.rank()))?;
-        let (buffer, bytes) = if dense.layout.elements() == 0 { dense.read(0..0) } else { dense.read_all() };
-        Ok((buffer, tiles::region(bytes)))
+    fn materialize(&mut self, view: &BufferView) -> Result<(BufferId, Region)> {
+        let dense = self.dense_in(view.clone(), row_major(view.rank()))?;
+        Ok((dense.buffer, dense.read_all().region()))
     }
 
-    fn instruction(&mut self, inst: &Instruction) -> Result<Place> {
-        let mut types = inst.inputs.iter().map(|&input| self.program.ty(input));
-        let is_tunable = types.all(|ty| ty.dtype() == DType::F32 && ty.elements() > 0);
+    fn instruction(&mut self, inst: &Instruction) -> Result<BufferView> {
+        let ir = self.ir;
+        let mut types = inst.inputs.iter().map(|&input| ir.ty(input));
         match &inst.op {
             Op::View(view) => self.view(inst, view),
-            Op::Map(Function::UnaryGrad(unary)) => self.chain(inst, *unary),
-            Op::Map(Function::Update(update)) => self.update(inst, *update),
-            Op::Map(function) => self.map(inst, *function),
-            Op::Concat { axis } => self.concat(inst, *axis),
+            Op::Map(Function::UnaryGrad(unary)) => self.unary_grad(inst, *unary),
+            Op::Map(Function::Update(update)) => self.optimizer_update(inst, *update),
+            Op::Map(function) => Ok(self.map(inst, *function)),
+            Op::Concat { axis } => Ok(self.concat(inst, *axis)),
             Op::CrossEntropyGradient => self.cross_entropy_gradient(inst),
-            _ if !is_tunable => self.plain(inst),
+            _ if types.any(|ty| ty.dtype() != DType::F32 || ty.elements() == 0) => self.reference(inst),
             Op::ConvBackwardWeights(window) => self.conv_backward_weights(inst, window),
-            Op::Patch { patch_op, window } => self.taps(inst, *patch_op, window),
+            Op::Patch { patch_op, window } => self.patch_op(inst, *patch_op, window),
             Op::Row(op @ (RowOp::Softmax | RowOp::LogSoftmax | RowOp::Normalize { .. })) => {
-                self.rows(inst, *op)
+                self.row_op(inst, *op)
             }
             Op::Reduce { reduction: reduction @ (Reduction::Sum | Reduction::Mean), axis } => {
                 self.sum(inst, *reduction, *axis)
             }
             Op::MatMul { transposed_rhs, epilogue } => self.matmul(inst, *transposed_rhs, *epilogue),
             Op::ConvTranspose { window, groups } => self.conv_transpose(inst, window, *groups),
-            Op::Conv { window, .. } | Op::Pool { window, .. } if !Patches::can_serve(window) => {
-                self.plain(inst)
+            Op::Conv { window, .. } | Op::Pool { window, .. } if !Patches::supports(window) => {
+                self.reference(inst)
             }
-            Op::Conv { window, groups, epilogue }
-                if self.program.ty(inst.inputs[1]).shape()[..2] == [*groups, 1] =>
-            {
-                self.depthwise(inst, window, *epilogue)
+            Op::Conv { window, groups, epilogue } if ir.ty(inst.inputs[1]).shape()[..2] == [*groups, 1] => {
+                self.depthwise_conv(inst, window, *epilogue)
             }
             Op::Conv { window, groups, epilogue } => self.conv(inst, window, *groups, *epilogue),
             Op::Pool { pooling: pooling @ (Pooling::Max | Pooling::Average { .. }), window } => {
                 self.pool(inst, window, *pooling)
             }
-            _ => self.plain(inst),
+            _ => self.reference(inst),
         }
     }
 }

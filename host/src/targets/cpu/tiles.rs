@@ -1,43 +1,40 @@
-//! Collects buffers and tiles, and makes a kernel graph of them.
+//! Cuts an operator into tiles, at most one for each stream.
 
 use std::ops::Range;
 
-use anabranch_core::{Access, BufferId, Region, StreamId};
+use anabranch_core::{Access, Region, StreamId};
 
-use super::places::Place;
-use crate::error::Result;
-use crate::ir::Program;
-use crate::kernels::{Kernel, READ_LIMIT, Rows};
-use crate::lower::{BufferSource, Builder, KernelOp, LoweredProgram};
+use super::CpuLowering;
+use super::view::BufferView;
+use crate::kernels::{Kernel, READ_LIMIT};
+use crate::lower::KernelOp;
 use crate::targets::TargetKernel;
-use crate::tensor::ALIGNMENT;
 
 /// Costs are rough nanoseconds on one core. Only their ratios steer the plan.
 pub type Nanoseconds = u64;
 
-/// A flag crossing between cores, and the first of the data that follows it.
-const WAIT_COST: Nanoseconds = 500;
-
 /// Smaller tiles lose more to waits and cold caches than they gain.
 const LEAST_TILE_COST: Nanoseconds = 2_000;
 
-/// Nearly each of these needs what all the other streams have written.
+/// In a training step, nearly each tile needs what all the other streams have written.
 const LEAST_TRAINING_TILE_COST: Nanoseconds = 8_000;
 
-/// A buffer that may or may not end up in the graph.
-pub type Slot = BufferId;
-
-/// Ranges of bytes.
-pub type Reads = Vec<(Slot, Range<usize>)>;
+/// Tiles of elements start at multiples of this many, so that two seldom share a cache line.
+pub const ELEMENT_GRANULE: usize = 64;
 
 pub struct Tile {
-    pub reads: Reads,
-    pub write: (Slot, Region),
-    pub kernel: Kernel,
+    kernel: Kernel,
+    accesses: Vec<Access>,
 }
 
-pub fn region(bytes: Range<usize>) -> Region {
-    Region::new(bytes.start as u64, bytes.len() as u64)
+impl Tile {
+    /// Any scratch is the last of `inputs`.
+    pub fn new(kernel: Kernel, inputs: impl IntoIterator<Item = Access>, write: Access) -> Self {
+        let mut accesses = Vec::with_capacity(READ_LIMIT);
+        inputs.into_iter().for_each(|input| accesses.push(input));
+        accesses.push(write);
+        Self { kernel, accesses }
+    }
 }
 
 /// Part `number` of `0..len`, cut evenly in `count`.
@@ -45,84 +42,68 @@ pub fn even_part(len: usize, number: usize, count: usize) -> Range<usize> {
     (len * number + count / 2) / count..(len * (number + 1) + count / 2) / count
 }
 
-pub struct Tiles<'a> {
-    pub builder: Builder<'a, TargetKernel, Place>,
-    streams: usize,
-    least_cost: Nanoseconds,
+pub fn scaled(range: &Range<usize>, factor: usize) -> Range<usize> {
+    range.start * factor..range.end * factor
 }
 
-impl<'a> Tiles<'a> {
-    pub fn new(program: &'a Program, streams: usize) -> Self {
-        let least_cost =
-            if program.backward_end.is_some() { LEAST_TRAINING_TILE_COST } else { LEAST_TILE_COST };
-        let builder = Builder::new(program, LoweredProgram::new(ALIGNMENT as u64, WAIT_COST), 0);
-        Self { builder, streams, least_cost }
-    }
-
-    pub fn is_constant(&self, slot: Slot) -> bool {
-        matches!(self.builder.program.source(slot), BufferSource::Constant(_))
-    }
-
+impl CpuLowering<'_> {
     /// Into how many tiles work of this cost is worth cutting.
-    pub fn count_for(&self, cost: Nanoseconds) -> usize {
-        (cost / self.least_cost).clamp(1, self.streams as u64) as usize
+    pub fn tile_count(&self, cost: Nanoseconds) -> usize {
+        let least = if self.ir.backward_end.is_some() { LEAST_TRAINING_TILE_COST } else { LEAST_TILE_COST };
+        (cost / least).clamp(1, self.streams as u64) as usize
+    }
+
+    /// Adds tile `number` of `count`.
+    pub fn add_tile(&mut self, [number, count]: [usize; 2], cost: Nanoseconds, tile: Tile) {
+        let op = KernelOp::Target(TargetKernel::Cpu(self.instruction_set, tile.kernel));
+        let kernel = self.builder.add_kernel(op, cost, tile.accesses);
+        kernel.label.tile = Some([number as u16, count as u16]);
+        // A tile mostly reads what the same tile of the operator before it wrote, which is in that core's cache.
+        kernel.favourite = (count == self.streams).then_some(StreamId::new(number as u32));
     }
 
     /// Cuts `0..len` evenly at multiples of `granule`, and adds the tile that `make` gives for each part.
-    pub fn add(
+    pub fn add_tiles(
         &mut self,
         cost: Nanoseconds,
-        (len, granule): (usize, usize),
+        len: usize,
+        granule: usize,
         mut make: impl FnMut(Range<usize>) -> Tile,
-    ) -> Result<()> {
+    ) {
         let granules = len.div_ceil(granule);
-        let count = self.count_for(cost).min(granules);
+        let count = self.tile_count(cost).min(granules);
         for number in 0..count {
             let part = even_part(granules, number, count);
             let part = part.start * granule..len.min(part.end * granule);
             let share = (cost as f64 * part.len() as f64 / len as f64) as u64 + 1;
-            let Tile { reads, write, kernel } = make(part);
-            self.push([number, count], share, reads, &[write], super::Kernel::Tile(kernel));
+            self.add_tile([number, count], share, make(part));
         }
-        Ok(())
     }
 
-    /// Adds one tile of several, which is lent so many floats of the arena to work in. It may have one read more
-    /// than other tiles.
-    pub fn add_with_scratch(
+    /// Cuts the elements of a [destination](Self::destination), whose axes are in the order that they lie in. If it has
+    /// gaps, the cuts are at those. `make` is given each part's elements, and the write of them.
+    pub fn add_tiles_of(
         &mut self,
-        part: [usize; 2],
         cost: Nanoseconds,
-        reads: Reads,
-        scratch_len: usize,
-        write: (Slot, Region),
-        kernel: impl Fn(&[&[u8]], &mut [f32], Rows<'_, u8>) + Send + Sync + 'static,
+        target: &BufferView,
+        granule: usize,
+        mut make: impl FnMut(Range<usize>, Access) -> Tile,
     ) {
-        let (bytes, count) = (scratch_len * size_of::<f32>(), reads.len());
-        let scratch = self.builder.add_feature(" scratch", bytes);
-        let kernel = super::Kernel::WithScratch(Box::new(move |operands| {
-            let mut reads: [&[u8]; READ_LIMIT + 1] = [&[]; _];
-            reads[..count].fill_with(|| operands.bytes());
-            kernel(&reads[..count], operands.rows().of(scratch_len).row(0), operands.rows());
-            Ok(())
-        }));
-        self.push(part, cost, reads, &[(scratch, region(0..bytes)), write], kernel);
-    }
-
-    fn push(
-        &mut self,
-        [number, count]: [usize; 2],
-        cost: Nanoseconds,
-        reads: Reads,
-        writes: &[(Slot, Region)],
-        kernel: super::Kernel,
-    ) {
-        let reads = reads.into_iter().map(|(slot, bytes)| Access::read(slot, region(bytes)));
-        let accesses =
-            reads.chain(writes.iter().map(|&(slot, region)| Access::write(slot, region))).collect();
-        let kernel = self.builder.add_kernel(KernelOp::Target(TargetKernel::Cpu(kernel)), cost, accesses);
-        kernel.label.tile = Some([number as u16, count as u16]);
-        // A tile mostly reads what the same tile of the operator before it wrote, which is in that core's cache.
-        kernel.favourite = (count == self.streams).then_some(StreamId::new(number as u32));
+        let (row_len, stride) = match target.layout.runs()[..] {
+            [(len, 1), (_, stride)] => (len, stride as usize),
+            [(_, stride @ 2..)] => (1, stride as usize),
+            [] | [(_, 1)] => {
+                return self.add_tiles(cost, target.elements(), granule, |part| {
+                    make(part.clone(), target.write_dense(part))
+                });
+            }
+            _ => unreachable!("a destination is evenly spaced rows"),
+        };
+        let bytes = |elements: usize| (elements * target.dtype.bytes()) as u64;
+        self.add_tiles(cost, target.elements() / row_len, 1, |rows| {
+            let start = bytes(target.layout.offset + rows.start * stride);
+            let region = Region::strided(start, bytes(row_len), bytes(stride), rows.len() as u64);
+            make(scaled(&rows, row_len), Access::write(target.buffer, region))
+        });
     }
 }

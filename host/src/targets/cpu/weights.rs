@@ -5,14 +5,13 @@
 
 use std::any::Any;
 
-use super::Lowering;
-use super::places::Place;
+use anabranch_core::BufferId;
+
+use super::CpuLowering;
 use crate::error::Result;
-use crate::ir::Constant;
-use crate::ir::Function;
 use crate::ir::reference::{Map, typed, typed_mut};
+use crate::ir::{Constant, Function};
 use crate::kernels::{FilterTransform, PanelLayout, Simd};
-use crate::lower::Lowering as _;
 use crate::tensor::{DType, Layout, Tensor, TensorType};
 
 /// The elements that `layout`, which has no gaps, finds in `constant`, in row-major order.
@@ -88,14 +87,12 @@ fn derive_lossless<K: Any + Clone + PartialEq + Send>(
     Ok(packed)
 }
 
-impl Lowering<'_> {
+impl CpuLowering<'_> {
     /// The one buffer that holds a rearranged weight.
-    pub fn add_weight(&mut self, weight: Constant) -> Place {
-        let builder = &mut self.tiles.builder;
-        let slot = *self.weights.entry(weight.id()).or_insert_with(|| {
+    pub fn add_weight(&mut self, weight: Constant) -> BufferId {
+        *self.weights.entry(weight.id()).or_insert_with(|| {
             weight.keep_plain();
-            builder.add_constant(builder.label(" weights"), weight.clone())
-        });
-        self.whole(slot, weight.ty())
+            self.builder.add_constant(self.builder.label(" weights"), weight)
+        })
     }
 }

@@ -2,78 +2,72 @@
 
 use std::sync::Arc;
 
-use super::Lowering;
-use super::addends::Addends;
-use super::places::{Place, channels_last};
+use anabranch_core::Access;
+
+use super::epilogue::EpilogueOperands;
 use super::tiles::Tile;
+use super::view::{BufferView, channels_last, ending_in, read_floats, row_major};
+use super::{CpuLowering, weights};
 use crate::allocate::tabulated;
 use crate::error::Result;
 use crate::ir::{Epilogue, Instruction, Pooling, Window};
-use crate::kernels::{Combine, Patches, WindowKernel};
+use crate::kernels::{Kernel, Patches, WindowTile};
+use crate::lower::Lowering;
+use crate::tensor::Layout;
 
-impl Lowering<'_> {
-    pub fn pool(&mut self, inst: &Instruction, window: &Window, pooling: Pooling) -> Result<Place> {
-        let combine = match pooling {
-            Pooling::Average { count_padding } => {
-                let scale = |output| 1.0 / window.divisor(output, count_padding) as f32;
-                Combine::Average(Arc::new(tabulated(window.outputs(), scale)?))
-            }
-            _ => Combine::Max,
+impl CpuLowering<'_> {
+    pub fn pool(&mut self, inst: &Instruction, window: &Window, pooling: Pooling) -> Result<BufferView> {
+        let no_epilogue = EpilogueOperands::default();
+        let Pooling::Average { count_padding } = pooling else {
+            return self.add_window_tiles(inst, window, None, &no_epilogue, Kernel::MaxPool);
         };
-        self.sweep(inst, window, &combine, None, &Addends::default())
+        let scale = |output| 1.0 / window.divisor(output, count_padding) as f32;
+        let scales = Arc::new(tabulated(window.outputs(), scale)?);
+        let kernel = |tile| Kernel::AveragePool { tile, scales: Arc::clone(&scales) };
+        self.add_window_tiles(inst, window, None, &no_epilogue, kernel)
     }
 
-    pub fn depthwise(&mut self, inst: &Instruction, window: &Window, epilogue: Epilogue) -> Result<Place> {
-        let ty = self.program.ty(inst.inputs[1]);
-        let filters_last: Vec<_> = (1..ty.rank()).chain([0]).collect();
-        let weights = if let Some(weight) = self.program.constant(inst.inputs[1]) {
-            let layout = crate::tensor::Layout::dense(ty.shape()).transposed(&filters_last);
-            self.add_weight(super::weights::permuted(weight, &layout)?)
-        } else {
-            let weights = self.place(inst.inputs[1]);
-            self.dense_in(&weights, &filters_last)?
-        };
-        let addends = self.addends(inst, epilogue, &channels_last(ty.rank()))?;
-        let combine = Combine::Weighted { epilogue, residual_stride: addends.residual_stride() };
-        self.sweep(inst, window, &combine, Some(&weights), &addends)
-    }
-
-    fn sweep(
+    pub fn depthwise_conv(
         &mut self,
         inst: &Instruction,
         window: &Window,
-        combine: &Combine,
-        weights: Option<&Place>,
-        addends: &Addends,
-    ) -> Result<Place> {
-        let (image, simd) = (self.image(inst)?, self.simd);
+        epilogue: Epilogue,
+    ) -> Result<BufferView> {
+        let ty = self.ir.ty(inst.inputs[1]);
+        let filters_last = ending_in(0, row_major(ty.rank()));
+        let weights = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
+            let weight = weights::permuted(weight, &Layout::dense(ty.shape()).transposed(&filters_last))?;
+            read_floats(self.add_weight(weight), 0..ty.elements())
+        } else {
+            let weights = self.operand(inst.inputs[1]);
+            self.dense_in(weights, &filters_last)?.read_all()
+        };
+        let epilogue = self.epilogue(inst, epilogue, &channels_last(ty.rank()))?;
+        let kernel = |tile| Kernel::DepthwiseConv { tile, epilogue: epilogue.fused() };
+        self.add_window_tiles(inst, window, Some(weights), &epilogue, kernel)
+    }
+
+    fn add_window_tiles(
+        &mut self,
+        inst: &Instruction,
+        window: &Window,
+        weights: Option<Access>,
+        epilogue: &EpilogueOperands,
+        kernel: impl Fn(WindowTile) -> Kernel,
+    ) -> Result<BufferView> {
+        let image = self.image(inst)?;
         let (target, out) = self.output_rows(inst, &channels_last(image.rank()));
-        let (pixels, channels) = (out.layout.shape[0], out.layout.shape[1]);
-        let patches = Arc::new(Patches::of_image(window, &image.layout, channels));
-        let cost = (pixels * (channels.div_ceil(simd.lanes) + 2)) as u64 * (window.taps() as u64 + 3) / 2;
-        self.tiles.add(cost, (pixels, 1), |pixels| {
-            let (extent, start) = (patches.extent(pixels.clone()), image.layout.offset);
-            let seen = image.read(start + extent.start..start + extent.end - 1 + channels);
-            let kernel = WindowKernel {
-                simd,
-                patches: Arc::clone(&patches),
-                combine: combine.clone(),
-                first_patch: pixels.start,
-                offset: extent.start.wrapping_neg(),
-            };
-            Tile {
-                reads: [seen]
-                    .into_iter()
-                    .chain(weights.map(Place::read_all))
-                    .chain(addends.reads(&pixels, &(0..channels)))
-                    .collect(),
-                write: out.block(pixels, 0..channels).write_rows(),
-                kernel: Box::new(move |reads, out| {
-                    kernel.run(reads, out);
-                    Ok(())
-                }),
-            }
-        })?;
+        let (pixels, channels) = (out.rows, out.columns);
+        let patches = Arc::new(Patches::of_image(&window.0, &image.layout.strides, channels));
+        let vectors = pixels * (channels.div_ceil(self.instruction_set.lanes()) + 2);
+        self.add_tiles(vectors as u64 * (window.taps() as u64 + 3) / 2, pixels, 1, |pixels| {
+            let extent = patches.extent(pixels.clone());
+            let offset = extent.start.wrapping_neg();
+            let tile = WindowTile { patches: Arc::clone(&patches), first_patch: pixels.start, offset };
+            let reads = [image.read_dense(extent)].into_iter().chain(weights);
+            let reads = reads.chain(epilogue.reads(pixels.clone(), 0..channels));
+            Tile::new(kernel(tile), reads, out.block(pixels, 0..channels).write())
+        });
         Ok(target)
     }
 }

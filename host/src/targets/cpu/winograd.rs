@@ -1,29 +1,31 @@
 //! Decides where Winograd's method pays, and cuts such a convolution into tiles.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::Lowering;
-use super::job::RATE_PER_LANE;
-use super::places::{Place, channels_last};
-use super::tiles::{Nanoseconds, even_part};
+use anabranch_core::{Access, Region};
+
+use super::gemm::RATE_PER_LANE;
+use super::tiles::{Nanoseconds, Tile, even_part, scaled};
+use super::view::{BufferView, channels_last, read_floats};
+use super::{CpuLowering, weights};
 use crate::error::Result;
 use crate::ir::reference::typed;
-use crate::ir::{Epilogue, Instruction, Window, WindowAxis};
-use crate::kernels::{FilterTransform, Form, GRID_LIMIT, Guard, Patches, TILE_ROWS, Winograd};
+use crate::ir::{Constant, Epilogue, Instruction, Window, WindowAxis};
+use crate::kernels::{Algorithm, FilterTransform, GRID_LIMIT, Guard, Kernel, Patches, TILE_ROWS, Winograd};
+use crate::lower::Lowering;
 
 /// Fetching a weight from memory is reckoned to cost as much as using it for so many rows. The filters grow with the
 /// grid, so this also bounds their bytes.
 const FETCH_ROWS: usize = 16;
 
-/// Starting and storing a register tile costs as much as so many instructions of depth.
+/// Starting and storing a register tile costs as much as so much more depth.
 const TILE_DEPTH: usize = 4;
 
-/// A convolution of one or two dimensions, as two.
+/// A convolution of one or two dimensions, as two, with an algorithm for each.
 #[derive(Clone, Copy)]
-pub struct Scheme {
+struct Scheme {
     axes: [WindowAxis; 2],
-    forms: [Form; 2],
+    algorithms: [Algorithm; 2],
     images: usize,
     channels: usize,
     filters: usize,
@@ -32,14 +34,15 @@ pub struct Scheme {
 
 impl Scheme {
     fn points(&self) -> usize {
-        self.forms[0].points() * self.forms[1].points()
+        self.algorithms[0].points() * self.algorithms[1].points()
     }
 
     /// The cells down an image and across it.
     fn cells(&self) -> [usize; 2] {
-        [0, 1].map(|axis| self.axes[axis].output.div_ceil(self.forms[axis].outputs()))
+        [0, 1].map(|axis| self.axes[axis].output.div_ceil(self.algorithms[axis].outputs()))
     }
 
+    /// The lines of cells in all images.
     fn lines(&self) -> usize {
         self.images * self.cells()[0]
     }
@@ -49,26 +52,27 @@ impl Scheme {
     }
 
     fn first_pixel(&self, line: usize) -> usize {
-        let (image, y) = (line / self.cells()[0], line % self.cells()[0] * self.forms[0].outputs());
+        let (image, y) = (line / self.cells()[0], line % self.cells()[0] * self.algorithms[0].outputs());
         (image * self.axes[0].output + y) * self.axes[1].output
     }
 
-    /// A window whose outputs are the cells.
-    fn window(&self) -> Window {
-        let axis = |at: usize| WindowAxis {
-            output: self.cells()[at],
-            kernel: self.forms[at].points(),
-            stride: self.forms[at].outputs(),
-            ..self.axes[at]
-        };
-        Window(vec![axis(0), axis(1)])
+    /// A patch for each cell of `image`, with a tap for each point.
+    fn patches(&self, image: &BufferView) -> Patches {
+        let window = [0, 1].map(|axis| WindowAxis {
+            output: self.cells()[axis],
+            kernel: self.algorithms[axis].points(),
+            stride: self.algorithms[axis].outputs(),
+            ..self.axes[axis]
+        });
+        let spatial_axes = image.rank() - 2;
+        Patches::of_image(&window[2 - spatial_axes..], &image.layout.strides, self.channels)
     }
 
     fn multiply_cost(&self, rows: usize, depth: usize, vectors: usize) -> Nanoseconds {
         rows.max(TILE_ROWS) as u64 * (depth * vectors) as u64 / RATE_PER_LANE
     }
 
-    /// The cost of computing a part, and that of fetching its filters.
+    /// The cost of computing some lines for some panels, and that of fetching its filters.
     fn costs(&self, lines: usize, panels: usize) -> [Nanoseconds; 2] {
         let (cells, depth) = (lines * self.cells()[1], self.points() * (self.channels + TILE_DEPTH));
         let vectors = (2 * panels).min(self.filters.div_ceil(self.lanes));
@@ -93,7 +97,7 @@ impl Scheme {
     }
 
     /// Into how many parts to cut the lines and the panels. Each part of the lines fetches all filters, and each part
-    /// of the panels spreads all inputs.
+    /// of the panels transforms all inputs.
     fn cuts(&self, tiles: usize) -> [usize; 2] {
         let cuts = (1..=tiles.min(self.panels())).map(|across| [(tiles / across).min(self.lines()), across]);
         let cost = |&[down, across]: &[usize; 2]| {
@@ -103,103 +107,98 @@ impl Scheme {
     }
 }
 
-impl Lowering<'_> {
-    /// The cheapest scheme for a convolution of one group, if one pays. It does not depend on the streams, so neither
-    /// do the results.
-    pub fn scheme(&self, inst: &Instruction, window: &Window) -> Option<Scheme> {
+impl CpuLowering<'_> {
+    /// Lowers a convolution of one group, if the method pays and its weights allow it.
+    pub fn try_winograd(
+        &mut self,
+        inst: &Instruction,
+        window: &Window,
+        epilogue: Epilogue,
+    ) -> Result<Option<BufferView>> {
+        let Some(weight) = self.ir.constant(inst.inputs[1]).filter(|_| self.ir.is_fused) else {
+            return Ok(None);
+        };
+        let Some(scheme) = self.cheapest_scheme(inst, window) else { return Ok(None) };
+        let guard = weight.summary(|values| {
+            Guard::new(typed(values.bytes()), scheme.channels, window.taps()).map(|guard| guard.map(Arc::new))
+        })?;
+        guard.map(|guard| self.winograd(inst, weight, scheme, &guard, epilogue)).transpose()
+    }
+
+    /// `None` if no scheme pays. The choice does not depend on the streams, so neither do the results.
+    fn cheapest_scheme(&self, inst: &Instruction, window: &Window) -> Option<Scheme> {
         let axes = match window.0[..] {
             [across] => [WindowAxis::UNIT, across],
             [down, across] => [down, across],
             _ => return None,
         };
-        let is_dense = axes.iter().all(|axis| axis.stride == 1 && axis.dilation == 1);
-        let weights =
-            self.program.constant(inst.inputs[1]).filter(|_| is_dense && self.program.is_fused)?.ty();
-        let (images, filters, channels) =
-            (self.program.ty(inst.output).shape()[0], weights.shape()[0], weights.shape()[1]);
-        let forms = |axis: usize| Form::ALL.into_iter().filter(move |form| form.taps() == axes[axis].kernel);
+        if axes.iter().any(|axis| axis.stride != 1 || axis.dilation != 1) {
+            return None;
+        }
+        let (images, lanes) = (self.ir.ty(inst.output).shape()[0], self.instruction_set.lanes());
+        let &[filters, channels] = self.ir.ty(inst.inputs[1]).shape().first_chunk()?;
+        let algorithms =
+            |axis: usize| Algorithm::ALL.into_iter().filter(move |each| each.taps() == axes[axis].kernel);
         let cost = |scheme: &Scheme| scheme.total_cost(scheme.lines(), scheme.panels());
-        forms(0)
-            .flat_map(|down| forms(1).map(move |across| [down, across]))
-            .map(|forms| Scheme { axes, forms, images, channels, filters, lanes: self.simd.lanes })
+        algorithms(0)
+            .flat_map(|down| algorithms(1).map(move |across| [down, across]))
+            .map(|algorithms| Scheme { axes, algorithms, images, channels, filters, lanes })
             .filter(|scheme| scheme.points() <= GRID_LIMIT)
             .min_by_key(cost)
             .filter(|scheme| cost(scheme) < scheme.direct_cost() - scheme.direct_cost() / 16)
     }
 
-    /// `None` if the weights rule the method out.
-    pub fn guard(&self, inst: &Instruction, scheme: Scheme) -> Result<Option<Arc<Guard>>> {
-        let weight = self.program.constant(inst.inputs[1]).expect("a scheme is for constant weights");
-        let taps = scheme.axes[0].kernel * scheme.axes[1].kernel;
-        weight.summary(|weight| Ok(Guard::new(typed(weight.bytes()), scheme.channels, taps)?.map(Arc::new)))
-    }
-
-    pub fn winograd(
+    fn winograd(
         &mut self,
         inst: &Instruction,
+        weight: &Constant,
         scheme: Scheme,
-        guard: Arc<Guard>,
+        guard: &Arc<Guard>,
         epilogue: Epilogue,
-    ) -> Result<Place> {
-        let (mut image, simd) = (self.image(inst)?, self.simd);
-        let order = channels_last(image.rank());
-        if image.rank() == 3 {
-            image.layout.shape.insert(2, 1);
-            image.layout.strides.insert(2, 0);
-        }
-        let patches = Arc::new(Patches::of_image(&scheme.window(), &image.layout, scheme.channels));
-        let (filters, addends) = (self.spread_filters(inst, scheme)?, self.addends(inst, epilogue, &order)?);
-        let weights = self.place(inst.inputs[1]);
+    ) -> Result<BufferView> {
+        let (Scheme { algorithms, filters, channels, lanes, .. }, panel_width) = (scheme, 2 * scheme.lanes);
+        let image = self.image(inst)?;
+        let (order, patches) = (channels_last(image.rank()), Arc::new(scheme.patches(&image)));
+        // The outputs that the guard turns down are computed from the weights as they are.
+        let plain_weights = self.operand(inst.inputs[1]);
+        let transform = FilterTransform { algorithms, filters, channels, panel_width };
+        let transformed = self.add_weight(weights::winograd_filters(weight, transform)?);
+        let epilogue = self.epilogue(inst, epilogue, &order)?;
         let (target, out) = self.output_rows(inst, &order);
 
-        let panel_len = filters.layout.elements() / scheme.panels();
-        let [down, across] =
-            scheme.cuts(self.tiles.count_for(scheme.costs(scheme.lines(), scheme.panels())[0]));
+        let [down, across] = scheme.cuts(self.tile_count(scheme.costs(scheme.lines(), scheme.panels())[0]));
         for number in 0..down * across {
             let lines = even_part(scheme.lines(), number / across, down);
             let panels = even_part(scheme.panels(), number % across, across);
-            let scaled = |range: &Range<usize>, factor: usize| range.start * factor..range.end * factor;
             let cells = scaled(&lines, scheme.cells()[1]);
             let pixels = scheme.first_pixel(lines.start)..scheme.first_pixel(lines.end);
-            let columns = panels.start * 2 * simd.lanes..scheme.filters.min(panels.end * 2 * simd.lanes);
-            let (extent, start) = (patches.extent(cells.clone()), image.layout.offset);
-            let seen = image.read(start + extent.start..start + extent.end - 1 + scheme.channels);
+            let columns = panels.start * panel_width..filters.min(panels.end * panel_width);
+            let extent = patches.extent(cells.clone());
             let kernel = Winograd {
-                simd,
-                forms: scheme.forms,
+                lanes,
+                algorithms,
                 patches: Arc::clone(&patches),
-                guard: Arc::clone(&guard),
+                guard: Arc::clone(guard),
                 offset: extent.start.wrapping_neg(),
-                zeros: vec![0.0; scheme.channels],
                 cells,
                 size: scheme.axes.map(|axis| axis.output),
                 first_pixel: pixels.start,
                 columns: columns.len(),
-                epilogue,
-                residual_stride: addends.residual_stride(),
+                epilogue: epilogue.fused(),
             };
             let reads = [
-                seen,
-                filters.read(scaled(&panels, panel_len)),
-                weights.read(scaled(&columns, kernel.window_len())),
+                image.read_dense(extent),
+                read_floats(transformed, scaled(&panels, transform.panel_len())),
+                plain_weights.read(scaled(&columns, kernel.window_len())),
             ];
-            self.tiles.add_with_scratch(
-                [number, down * across],
-                scheme.costs(lines.len(), panels.len())[0],
-                reads.into_iter().chain(addends.reads(&pixels, &columns)).collect(),
-                kernel.scratch_len(),
-                out.block(pixels, columns).write_rows(),
-                move |reads, scratch, out| kernel.run(reads, scratch, out),
-            );
+            let bytes = kernel.scratch_len() * size_of::<f32>();
+            let scratch =
+                Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64));
+            let inputs =
+                reads.into_iter().chain(epilogue.reads(pixels.clone(), columns.clone())).chain([scratch]);
+            let tile = Tile::new(Kernel::Winograd(kernel), inputs, out.block(pixels, columns).write());
+            self.add_tile([number, down * across], scheme.costs(lines.len(), panels.len())[0], tile);
         }
         Ok(target)
-    }
-
-    fn spread_filters(&mut self, inst: &Instruction, scheme: Scheme) -> Result<Place> {
-        let weight = self.program.constant(inst.inputs[1]).expect("a scheme is for constant weights");
-        weight.keep_plain();
-        let Scheme { forms, filters, channels, lanes, .. } = scheme;
-        let transform = FilterTransform { forms, filters, channels, panel_width: 2 * lanes };
-        Ok(self.add_weight(super::weights::winograd_filters(weight, transform)?))
     }
 }

@@ -1,10 +1,12 @@
 //! The CPU's lowering, and its kernels against the reference evaluation.
 
+mod extremes;
+mod lowering;
+mod random;
 mod weights;
 
-use super::Target;
+use super::{InstructionSet, Target};
 use crate::frontend::Dim;
-use crate::kernels::Simd;
 use crate::passes::{Specializer, SpecializerOptions};
 use crate::targets::Lowered;
 use crate::{DType, Model, ModelBuilder, Node, Tensor, Tensors};
@@ -14,10 +16,15 @@ fn random(shape: &[usize], seed: u64, scale: impl Fn(usize) -> f32) -> Tensor {
     Tensor::from_fn(shape, |at| (rng.f32() * 2.0 - 1.0) * scale(at)).unwrap()
 }
 
-/// A model from `x`, which has four axes, to `y`.
-fn model(weights: &[(&str, &Tensor)], nodes: impl IntoIterator<Item = Node>) -> Model {
-    let mut builder =
-        ModelBuilder::new(20).input("x", DType::F32, ["n", "c", "h", "w"].map(Dim::from)).output("y");
+const ANY_IMAGE: [&str; 4] = ["n", "c", "h", "w"];
+
+/// A model from `x` to `y`.
+fn model<D: Into<Dim>>(
+    dims: impl IntoIterator<Item = D>,
+    weights: &[(&str, &Tensor)],
+    nodes: impl IntoIterator<Item = Node>,
+) -> Model {
+    let mut builder = ModelBuilder::new(20).input("x", DType::F32, dims).output("y");
     for &(name, tensor) in weights {
         builder = builder.weight(name, tensor.clone());
     }
@@ -25,9 +32,9 @@ fn model(weights: &[(&str, &Tensor)], nodes: impl IntoIterator<Item = Node>) -> 
 }
 
 /// For two streams, and an `x` of this shape.
-fn lower(model: &Model, shape: &[usize], simd: Simd) -> Lowered {
+fn lower(model: &Model, shape: &[usize], instruction_set: InstructionSet) -> Lowered {
     let options = SpecializerOptions { fuses: true, ..SpecializerOptions::default() };
     let inputs: Tensors = [("x", random(shape, 0, |_| 1.0))].into();
     let program = Specializer::new(model.clone(), options).unwrap().specialize(&(&inputs).into()).unwrap();
-    Target { simd }.lower(&program, 2).unwrap()
+    Target { instruction_set }.lower(&program, 2).unwrap()
 }

@@ -1,8 +1,8 @@
 //! Each weight is packed once and held once.
 
-use super::{lower, model, random};
+use super::{ANY_IMAGE, lower, model, random};
 use crate::ir::Constant;
-use crate::kernels::{PanelLayout, Simd};
+use crate::kernels::{InstructionSet, PanelLayout};
 use crate::lower::BufferSource;
 use crate::targets::cpu::weights::{panels, permuted};
 use crate::tensor::{Layout, StorageId};
@@ -10,11 +10,12 @@ use crate::{Model, Node, Tensor};
 
 /// What a lowering for an input of this shape keeps in memory. The lowering itself is dropped.
 fn held(model: &Model, shape: &[usize]) -> Vec<Tensor> {
-    let constants =
-        lower(model, shape, Simd::detect()).buffers.into_iter().filter_map(|buffer| match buffer.source {
+    let constants = lower(model, shape, InstructionSet::Avx2).buffers.into_iter().filter_map(|buffer| {
+        match buffer.source {
             BufferSource::Constant(constant) => Some(constant.stored()),
             _ => None,
-        });
+        }
+    });
     constants.collect()
 }
 
@@ -23,7 +24,7 @@ fn ids(tensors: &[Tensor]) -> Vec<StorageId> {
 }
 
 #[test]
-fn unpacking_restores_every_bit_for_every_layout_and_panel_width() {
+fn unpacking_restores_every_bit_for_every_layout_and_instruction_set() {
     let mut rng = fastrand::Rng::with_seed(0);
     for _ in 0..300 {
         let shape = [rng.usize(1..4), rng.usize(1..4), rng.usize(3..12), rng.usize(11..40)];
@@ -31,7 +32,7 @@ fn unpacking_restores_every_bit_for_every_layout_and_panel_width() {
         let mut order = [0, 1, 2, 3];
         rng.shuffle(&mut order);
         let (weight, layout) = (Constant::new(values.clone()), Layout::dense(&shape).transposed(&order));
-        let packed = [8, 16, 32].map(|width| Some(PanelLayout::new(&layout, width)));
+        let packed = InstructionSet::ALL.map(|set| Some(PanelLayout::new(&layout, set.panel_width())));
         for panel_layout in [None].into_iter().chain(packed) {
             let form = match &panel_layout {
                 Some(panel_layout) => panels(&weight, panel_layout).unwrap(),
@@ -56,7 +57,7 @@ fn the_packed_form_is_all_that_is_held_and_serves_every_shape() {
         (Node::new("Conv", &["x", "w"], &["y"]), masked),
     ];
     for (node, values) in cases {
-        let model = model(&[("w", &values)], [node]);
+        let model = model(ANY_IMAGE, &[("w", &values)], [node]);
         let first = held(&model, &[4, 32, 30, 9]);
         assert_eq!(ids(&first), [model.weights[0].1.stored().storage_id()]);
         assert_ne!(ids(&first), [values.storage_id()]);
@@ -74,8 +75,8 @@ fn a_weight_that_is_also_read_as_it_is_is_held_so_once() {
             Node::new("Softmax", &["h"], &["s"]),
             Node::new(second, &["s", "w"], &["y"]),
         ];
-        let model = model(&[("w", &values)], nodes);
-        let plan = lower(&model, &[1, 1, 9, 9], Simd::detect());
+        let model = model(ANY_IMAGE, &[("w", &values)], nodes);
+        let plan = lower(&model, &[1, 1, 9, 9], InstructionSet::Avx2);
         let tensors = held(&model, &[1, 2, 9, 9]);
         assert_eq!(tensors.len(), 2);
         assert!(ids(&tensors).contains(&model.weights[0].1.values().storage_id()));
@@ -87,10 +88,10 @@ fn a_weight_that_is_also_read_as_it_is_is_held_so_once() {
 #[test]
 fn winograds_filters_are_transformed_once_and_its_weights_are_never_copied() {
     let values = random(&[64, 64, 3, 3], 0, |_| 1.0);
-    let model = model(&[("w", &values)], [Node::new("Conv", &["x", "w"], &["y"])]);
-    let plan = lower(&model, &[1, 64, 34, 34], Simd::detect());
+    let model = model(ANY_IMAGE, &[("w", &values)], [Node::new("Conv", &["x", "w"], &["y"])]);
+    let plan = lower(&model, &[1, 64, 34, 34], InstructionSet::Avx2);
     let tensors = held(&model, &[2, 64, 34, 34]);
-    assert_eq!((tensors.len(), tensors[1].storage_id()), (2, values.storage_id()));
+    assert_eq!((tensors.len(), tensors[0].storage_id()), (2, values.storage_id()));
     assert_eq!(ids(&held(&model, &[3, 64, 34, 34])), ids(&tensors));
     drop(plan);
 }

@@ -1,4 +1,4 @@
-//! Products of two matrices that both change from run to run, as in training.
+//! The GEMM of two matrices that both change from run to run, as in training.
 //!
 //! The left one is read in place with any strides, so it can be a transpose. The right one is read in place
 //! too where that is as fast, and otherwise packed on the stack, a few rows of one panel at a time. It thus
@@ -11,15 +11,12 @@ use std::sync::Arc;
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-use super::activation::{Activate, Finish};
-use super::dense::{Panel, multiply};
+use super::epilogue::{BoundEpilogue, FusedEpilogue};
+use super::microkernel::{Panel, TILE_ROWS, multiply};
 use super::pack::pack_panel;
-use super::product::TILE_ROWS;
 use super::simd::{LANE_LIMIT, Simd, load, store};
-use super::taps::Taps;
-use crate::ir::Epilogue;
+use super::{Im2ColTable, Rows};
 use crate::ir::reference::typed;
-use crate::kernels::Rows;
 
 /// The most rows of a panel that are packed at once.
 const BLOCK_DEPTH: usize = 128;
@@ -37,51 +34,44 @@ const CLASHING_STRIDE: usize = 256;
 struct Scratch([MaybeUninit<f32>; BLOCK_DEPTH * 2 * LANE_LIMIT]);
 
 /// Where the right-hand side's elements are.
-pub enum Factor {
+#[derive(Debug)]
+pub enum StridedRhs {
     /// With the strides of the depth and the columns.
     Matrix([usize; 2]),
-    /// Images, as if unfolded, from some column on.
-    Patches { taps: Arc<Taps>, first_column: usize },
+    /// The im2col matrix of some images, from some column on.
+    Im2Col { table: Arc<Im2ColTable>, first_column: usize },
 }
 
-pub struct StridedProduct {
-    pub simd: Simd,
+/// Reads the two sides, and the epilogue's operands.
+#[derive(Debug)]
+pub struct StridedGemm {
     pub rows: usize,
     pub depth: usize,
     pub columns: usize,
-    /// The strides of the rows and the depth. Each operand starts where its read does.
-    pub lhs: [usize; 2],
-    pub rhs: Factor,
-    pub epilogue: Epilogue,
-    pub residual_stride: usize,
+    /// Of the rows and the depth.
+    pub lhs_strides: [usize; 2],
+    pub rhs: StridedRhs,
+    pub epilogue: FusedEpilogue,
 }
 
-impl StridedProduct {
-    pub fn run(&self, reads: &[&[u8]], out: Rows<'_, u8>) {
-        let (bias, residual) = self.epilogue.split(&reads[2..]);
-        let mut work = Work {
-            product: self,
-            lhs: typed(reads[0]),
-            rhs: typed(reads[1]),
-            bias: bias.map(typed),
-            residual: residual.map(typed),
-            finish: Finish::new(self.epilogue.activation),
-            out: out.of(self.columns),
-        };
-        self.simd.run(&mut work);
-        if let Some(unary) = work.finish.afterwards {
-            (0..self.rows).for_each(|row| self.simd.run(Activate(unary, work.out.row(row))));
+impl StridedGemm {
+    #[inline(never)]
+    pub fn run(&self, simd: Simd, reads: &[&[u8]], out: Rows<'_, u8>) {
+        let (lhs, rhs, epilogue) = (typed(reads[0]), typed(reads[1]), self.epilogue.bind(&reads[2..]));
+        let mut call = Call { gemm: self, lhs, rhs, epilogue, out: out.of(self.columns) };
+        simd.run(&mut call);
+        if call.epilogue.afterwards.is_some() {
+            (0..self.rows).for_each(|row| call.epilogue.activate(simd, call.out.row(row)));
         }
     }
 }
 
-struct Work<'a> {
-    product: &'a StridedProduct,
+/// The kernel with its operands.
+struct Call<'a> {
+    gemm: &'a StridedGemm,
     lhs: &'a [f32],
     rhs: &'a [f32],
-    bias: Option<&'a [f32]>,
-    residual: Option<&'a [f32]>,
-    finish: Finish,
+    epilogue: BoundEpilogue<'a>,
     out: Rows<'a, f32>,
 }
 
@@ -97,15 +87,15 @@ fn blocks(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
     (0..len).step_by(most).map(move |start| start..len.min(start + most))
 }
 
-impl SimdOp for &mut Work<'_> {
+impl SimdOp for &mut Call<'_> {
     type Output = ();
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
-        let (&StridedProduct { rows, depth, columns, ref rhs, .. }, lanes) = (self.product, isa.f32().len());
+        let (&StridedGemm { rows, depth, columns, ref rhs, .. }, lanes) = (self.gemm, isa.f32().len());
         let width = 2 * lanes;
         let is_in_place = rows <= IN_PLACE_ROWS
-            && matches!(*rhs, Factor::Matrix([stride, 1]) if stride % CLASHING_STRIDE != 0);
+            && matches!(*rhs, StridedRhs::Matrix([stride, 1]) if stride % CLASHING_STRIDE != 0);
         let scratch_rows = if is_in_place && columns % width == 0 { 0 } else { depth.min(BLOCK_DEPTH) };
         let mut scratch = Scratch([MaybeUninit::uninit(); _]);
         let scratch = &mut scratch.0[..scratch_rows * width];
@@ -116,7 +106,7 @@ impl SimdOp for &mut Work<'_> {
             for rows in blocks(rows, BLOCK_ROWS) {
                 for columns in blocks(columns, width) {
                     let (values, stride) = match *rhs {
-                        Factor::Matrix([stride, _]) if is_in_place && columns.len() == width => {
+                        StridedRhs::Matrix([stride, _]) if is_in_place && columns.len() == width => {
                             (&self.rhs[depths.start * stride + columns.start..], stride)
                         }
                         _ => (
@@ -140,7 +130,7 @@ impl SimdOp for &mut Work<'_> {
     }
 }
 
-impl Work<'_> {
+impl Call<'_> {
     #[inline(always)]
     fn pack<'p, I: Isa>(
         &self,
@@ -149,8 +139,8 @@ impl Work<'_> {
         columns: &Range<usize>,
         panel: &'p mut [f32],
     ) -> &'p [f32] {
-        match self.product.rhs {
-            Factor::Matrix([down, across]) => {
+        match self.gemm.rhs {
+            StridedRhs::Matrix([down, across]) => {
                 let start = first_row * down + columns.start * across;
                 pack_panel(
                     isa,
@@ -162,9 +152,9 @@ impl Work<'_> {
                     panel,
                 );
             }
-            Factor::Patches { ref taps, first_column } => {
+            StridedRhs::Im2Col { ref table, first_column } => {
                 let columns = first_column + columns.start..first_column + columns.end;
-                taps.pack_panel(isa, self.rhs, first_row, columns, panel);
+                table.pack_panel(isa, self.rhs, first_row, columns, panel);
             }
         }
         panel
@@ -191,7 +181,7 @@ impl Work<'_> {
         block: &Block<'_>,
         first_row: usize,
     ) -> usize {
-        let (ops, strides) = (isa.f32(), self.product.lhs);
+        let (ops, strides) = (isa.f32(), self.gemm.lhs_strides);
         let lhs = &self.lhs[first_row * strides[0] + block.depths.start * strides[1]..];
         // With a stride of 1 as a constant, most addresses are offsets that cost no instruction.
         let sums = match strides {
@@ -227,24 +217,24 @@ impl Work<'_> {
                 add(isa, sums, &self.out.row(first_row + row)[column..][..width]);
             }
         }
-        if block.depths.end == self.product.depth {
-            if let Some(bias) = self.bias {
+        if block.depths.end == self.gemm.depth {
+            if let Some(bias) = self.epilogue.bias {
                 for sums in &mut sums {
                     add(isa, sums, &bias[column..][..width]);
                 }
             }
-            if let Some(residual) = self.residual {
+            if let Some(residual) = self.epilogue.residual {
                 for (row, sums) in sums.iter_mut().enumerate() {
                     add(
                         isa,
                         sums,
-                        &residual[(first_row + row) * self.product.residual_stride + column..][..width],
+                        &residual[(first_row + row) * self.epilogue.residual_stride + column..][..width],
                     );
                 }
             }
-            if self.product.epilogue.activation.is_some() {
+            if self.gemm.epilogue.epilogue.activation.is_some() {
                 for sum in sums.as_flattened_mut() {
-                    *sum = self.finish.clip(isa, *sum);
+                    *sum = self.epilogue.clip(isa, *sum);
                 }
             }
         }

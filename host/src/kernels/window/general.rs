@@ -4,14 +4,14 @@ use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
 
 use super::Sweep;
-use super::rules::Rule;
+use super::reducers::Reducer;
 use crate::kernels::patches::Origin;
 use crate::kernels::simd::{load, store};
 
 /// The outputs in a line that are worked on together, so that they share each tap's weights and checks.
 const PIXELS: usize = 4;
 
-impl<R: Rule> SimdOp for Sweep<'_, R> {
+impl<R: Reducer> SimdOp for Sweep<'_, R> {
     type Output = ();
 
     #[inline(always)]
@@ -30,7 +30,7 @@ impl<R: Rule> SimdOp for Sweep<'_, R> {
     }
 }
 
-impl<R: Rule> Sweep<'_, R> {
+impl<R: Reducer> Sweep<'_, R> {
     /// Computes `ROWS` outputs, `VECTORS` vectors of channels at a time, and returns that number.
     #[inline(always)]
     fn pixels<I: Isa, const ROWS: usize, const VECTORS: usize>(
@@ -52,7 +52,7 @@ impl<R: Rule> Sweep<'_, R> {
             self.tile::<I, ROWS, 1>(isa, origin, row, channel, channels - channel);
         }
         for row in row..row + ROWS {
-            self.rule.end_row(self.kernel.simd, self.out.row(row));
+            self.reducer.finish_row(self.simd, self.out.row(row));
         }
         ROWS
     }
@@ -68,22 +68,22 @@ impl<R: Rule> Sweep<'_, R> {
         len: usize,
     ) {
         let (ops, patches, lanes) = (isa.f32(), &*self.kernel.patches, isa.f32().len());
-        let (mut starts, step) = ([ops.zero(); VECTORS], patches.step());
+        let (mut starts, stride) = ([ops.zero(); VECTORS], patches.patch_stride());
         for (vector, start) in starts.iter_mut().enumerate() {
-            *start = self.rule.start(isa, channel + vector * lanes);
+            *start = self.reducer.initial(isa, channel + vector * lanes);
         }
-        let (mut results, span) = ([starts; ROWS], step.saturating_mul(ROWS - 1).saturating_add(len));
+        let (mut results, span) = ([starts; ROWS], stride.saturating_mul(ROWS - 1).saturating_add(len));
         for (number, tap) in patches.taps.iter().enumerate() {
             if origin.is_inside || patches.sees(origin, tap) {
                 let pixels = &self.image[origin.offset.wrapping_add(tap.offset) + channel..][..span];
-                let weights = self.rule.weights(number, channel, len);
+                let weights = self.reducer.weights(number, channel, len);
                 for vector in 0..VECTORS {
                     let weight =
                         if let Some(all) = weights { load(isa, &all[vector * lanes..]) } else { ops.zero() };
                     for (row, results) in results.iter_mut().enumerate() {
-                        // SAFETY: `pixels` was cut to hold `len` values at each of `ROWS` steps.
-                        let values = unsafe { pixels.get_unchecked(row * step..row * step + len) };
-                        results[vector] = self.rule.take(
+                        // SAFETY: `pixels` was cut to hold `len` values at each of `ROWS` patches.
+                        let values = unsafe { pixels.get_unchecked(row * stride..row * stride + len) };
+                        results[vector] = self.reducer.accumulate(
                             isa,
                             results[vector],
                             load(isa, &values[vector * lanes..]),
@@ -98,7 +98,7 @@ impl<R: Rule> Sweep<'_, R> {
             for (vector, &result) in results.iter().enumerate() {
                 store(
                     isa,
-                    self.rule.end(isa, result, row, channel + vector * lanes),
+                    self.reducer.finish(isa, result, row, channel + vector * lanes),
                     &mut out[vector * lanes..],
                 );
             }

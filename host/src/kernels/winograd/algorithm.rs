@@ -1,4 +1,4 @@
-//! Winograd's minimal filtering along one axis.
+//! Winograd's minimal filtering algorithms along one axis.
 //!
 //! A few outputs of a filter are a product of polynomials, which takes one multiplication at each of some *points*:
 //! 0, pairs `±p`, and infinity. The two of a pair share their sums of even and of odd terms.
@@ -13,7 +13,7 @@ pub const POINT_LIMIT: usize = 8;
 
 /// `F{m}x{r}` gives `m` outputs of `r` taps with `m + r - 1` multiplications.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Form {
+pub enum Algorithm {
     F1x1,
     F2x3,
     F4x3,
@@ -44,7 +44,7 @@ const fn vanishing(points: usize, skipped: usize) -> [f32; 4] {
     product
 }
 
-impl Form {
+impl Algorithm {
     pub const ALL: [Self; 5] = [Self::F1x1, Self::F2x3, Self::F4x3, Self::F2x5, Self::F2x7];
 
     #[inline(always)]
@@ -91,9 +91,9 @@ impl Form {
         finite.iter().map(row).chain([infinity]).take(self.points()).collect()
     }
 
-    /// Takes `lines` of inputs to their values at the points. `get` and `put` are given a line and a place along it.
+    /// Takes `lines` of inputs to their values at the points. `get` and `put` are given a line and a position along it.
     #[inline(always)]
-    pub fn spread<I: Isa>(
+    pub fn transform_inputs<I: Isa>(
         self,
         isa: I,
         lines: usize,
@@ -102,15 +102,15 @@ impl Form {
     ) {
         match self {
             Self::F1x1 => copy::<I>(lines, get, put),
-            Self::F2x3 => spread::<I, 4>(isa, lines, get, put),
-            Self::F4x3 | Self::F2x5 => spread::<I, 6>(isa, lines, get, put),
-            Self::F2x7 => spread::<I, 8>(isa, lines, get, put),
+            Self::F2x3 => transform_inputs::<I, 4>(isa, lines, get, put),
+            Self::F4x3 | Self::F2x5 => transform_inputs::<I, 6>(isa, lines, get, put),
+            Self::F2x7 => transform_inputs::<I, 8>(isa, lines, get, put),
         }
     }
 
     /// Takes `lines` of products at the points to outputs.
     #[inline(always)]
-    pub fn gather<I: Isa>(
+    pub fn transform_outputs<I: Isa>(
         self,
         isa: I,
         lines: usize,
@@ -119,10 +119,10 @@ impl Form {
     ) {
         match self {
             Self::F1x1 => copy::<I>(lines, get, put),
-            Self::F2x3 => gather::<I, 4, 2>(isa, lines, get, put),
-            Self::F4x3 => gather::<I, 6, 4>(isa, lines, get, put),
-            Self::F2x5 => gather::<I, 6, 2>(isa, lines, get, put),
-            Self::F2x7 => gather::<I, 8, 2>(isa, lines, get, put),
+            Self::F2x3 => transform_outputs::<I, 4, 2>(isa, lines, get, put),
+            Self::F4x3 => transform_outputs::<I, 6, 4>(isa, lines, get, put),
+            Self::F2x5 => transform_outputs::<I, 6, 2>(isa, lines, get, put),
+            Self::F2x7 => transform_outputs::<I, 8, 2>(isa, lines, get, put),
         }
     }
 }
@@ -149,7 +149,7 @@ fn weigh<I: Isa>(isa: I, coefficients: &[f32; 4], degree: usize, values: &[I::F3
 }
 
 #[inline(always)]
-fn spread<I: Isa, const POINTS: usize>(
+fn transform_inputs<I: Isa, const POINTS: usize>(
     isa: I,
     lines: usize,
     mut get: impl FnMut(usize, usize) -> I::F32,
@@ -176,7 +176,7 @@ fn spread<I: Isa, const POINTS: usize>(
 }
 
 #[inline(always)]
-fn gather<I: Isa, const POINTS: usize, const OUTPUTS: usize>(
+fn transform_outputs<I: Isa, const POINTS: usize, const OUTPUTS: usize>(
     isa: I,
     lines: usize,
     get: impl Fn(usize, usize) -> I::F32,

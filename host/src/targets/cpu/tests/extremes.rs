@@ -3,10 +3,10 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
 
-use crate::device::cpu::Cpu;
+use super::{model, random};
 use crate::ir::{Op, PatchOp, Unary, Window, WindowAxis, reference};
-use crate::kernels::{Activate, Simd, Taps, TapsKernel, UnaryGrad};
-use crate::{CompileOptions, DType, Device, Executable, Model, ModelBuilder, Node, Tensor, Tensors};
+use crate::kernels::{Activate, Im2ColTable, PatchKernel, Simd, UnaryGrad};
+use crate::{CompileOptions, Device, Executable, Model, Node, Tensor, Tensors};
 
 /// Sizes from 1e-30 to 80 on either side of 0, closely spaced where the functions bend.
 fn arguments() -> Vec<f32> {
@@ -56,8 +56,28 @@ fn activations_keep_their_digits_near_zero_and_in_the_tails() {
         let mut outputs = arguments();
         simd.run(Activate(unary, &mut outputs));
         for (x, tuned) in arguments().into_iter().zip(outputs) {
-            assert_precise(&format!("{unary:?} on {}", simd.name), x, tuned, exact(unary, x.into()));
-            assert_precise(&format!("plain {unary:?}"), x, unary.apply(x), exact(unary, x.into()));
+            assert_precise(&format!("{unary:?} on {}", simd.name()), x, tuned, exact(unary, x.into()));
+            assert_precise(&format!("reference {unary:?}"), x, unary.apply(x), exact(unary, x.into()));
+        }
+    }
+}
+
+#[test]
+fn vector_activations_agree_with_the_reference_ones_at_the_extremes() {
+    let sizes = [0.0, 1e-20, 1e-3, 0.5, 3.0, 20.0, 87.0, 100.0, 1e10, f32::MAX, f32::NAN];
+    let inputs: Vec<f32> = sizes.iter().flat_map(|&size| [size, -size]).collect();
+    for unary in
+        [Unary::Erf, Unary::Exp, Unary::Gelu, Unary::GeluTanh, Unary::Sigmoid, Unary::Silu, Unary::Tanh]
+    {
+        let mut outputs = inputs.clone();
+        Simd::detect().run(Activate(unary, &mut outputs));
+        for (&x, actual) in inputs.iter().zip(outputs) {
+            let expected = unary.apply(x);
+            let is_close = actual == expected || (actual - expected).abs() <= 2e-6 * expected.abs().max(1.0);
+            assert!(
+                is_close || (actual.is_nan() && expected.is_nan()),
+                "{unary:?}({x}) is {actual}, not {expected}"
+            );
         }
     }
 }
@@ -67,19 +87,18 @@ fn gelus_slope_keeps_its_digits_in_the_lower_tail() {
     let at: Vec<_> = (20..120).map(|tenths| tenths as f32 / -10.0).collect();
     let (gradient, mut slopes) = (vec![1.0; at.len()], vec![0.0; at.len()]);
     for simd in Simd::available() {
-        simd.run(UnaryGrad { unary: Unary::Gelu, gradient: &gradient, at: &at, out: &mut slopes });
+        simd.run_kernel(
+            &UnaryGrad(Unary::Gelu),
+            &[&gradient, &at].map(|read| bytemuck::cast_slice(read)),
+            &mut slopes,
+        );
         for (&x, &tuned) in at.iter().zip(&slopes) {
             let wide = f64::from(x);
             let exact = cdf(wide) + wide * 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2 * (-0.5 * wide * wide).exp();
-            assert_precise(simd.name, x, tuned, exact);
-            assert_precise("the plain slope", x, Unary::Gelu.backward(1.0, x), exact);
+            assert_precise(simd.name(), x, tuned, exact);
+            assert_precise("the reference slope", x, Unary::Gelu.backward(1.0, x), exact);
         }
     }
-}
-
-fn random(shape: &[usize], seed: u64, scale: impl Fn(usize) -> f32) -> Tensor {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    Tensor::from_fn(shape, |at| (rng.f32() * 2.0 - 1.0) * scale(at)).unwrap()
 }
 
 fn changed(tensor: &Tensor, change: impl Fn(usize, f32) -> f32) -> Tensor {
@@ -87,25 +106,15 @@ fn changed(tensor: &Tensor, change: impl Fn(usize, f32) -> f32) -> Tensor {
     Tensor::from_fn(tensor.shape(), |at| change(at, values[at])).unwrap()
 }
 
-/// A model from `x` to `y`.
-fn model(shape: &[usize], weights: &[(&str, &Tensor)], nodes: impl IntoIterator<Item = Node>) -> Model {
-    let builder = ModelBuilder::new(20).input("x", DType::F32, shape.to_vec()).output("y");
-    let builder =
-        weights.iter().fold(builder, |builder, &(name, tensor)| builder.weight(name, tensor.clone()));
-    nodes.into_iter().fold(builder, ModelBuilder::node).build().unwrap()
-}
-
 fn compile(model: &Model, simd: Simd, streams: usize) -> Executable {
-    model
-        .compile(&CompileOptions::new().device(Device::new(Arc::new(Cpu::with(simd)))).streams(streams))
-        .unwrap()
+    model.compile(&CompileOptions::new().device(Device::cpu_with(simd)).streams(streams)).unwrap()
 }
 
 fn run(executable: &mut Executable, x: &Tensor) -> Vec<f64> {
     executable.run(&[("x", x.clone())].into()).unwrap().get("y").unwrap().to_f64()
 }
 
-/// The plain evaluation.
+/// The reference evaluation.
 fn folded(model: &Model, x: &Tensor) -> Vec<f64> {
     let mut executable =
         model.compile(&CompileOptions::new().device(Device::cpu()).constant("x", x.clone())).unwrap();
@@ -136,11 +145,15 @@ fn nan_wins_in_every_max_pooling() {
     let x = strewn(&[2, 19, 9, 11]);
     for (kernel, stride) in [([3, 3], 1), ([3, 3], 2), ([2, 2], 2), ([2, 5], 1)] {
         let pool = Node::new("MaxPool", &["x"], &["y"]).attribute("kernel_shape", kernel);
-        let model = model(x.shape(), &[], [pool.attribute("strides", [stride; 2]).attribute("pads", [1; 4])]);
+        let model = model(
+            x.shape().to_vec(),
+            &[],
+            [pool.attribute("strides", [stride; 2]).attribute("pads", [1; 4])],
+        );
         let expected = folded(&model, &x);
         assert!(expected.iter().any(|y| y.is_nan()) && expected.contains(&f64::NEG_INFINITY));
         for simd in Simd::available() {
-            assert_matches(&run(&mut compile(&model, simd, 1), &x), &expected, |_| 0.0, simd.name);
+            assert_matches(&run(&mut compile(&model, simd, 1), &x), &expected, |_| 0.0, simd.name());
         }
     }
 }
@@ -153,14 +166,16 @@ fn a_poolings_gradient_goes_to_the_last_nan_or_the_first_maximum() {
         [&[1., nan, nan, 3., low, low, low, low, 0., 2., 2., 1.][..], &[nan, low, 2.], &[5., 6., 7.]]
             .map(|values| Tensor::new([1, 1, values.len()], values.to_vec()).unwrap());
     let expected = [0f32, 0., 5., 0., 6., 0., 0., 0., 0., 7., 0., 0.];
-    let (patch_op, taps) = (PatchOp::MaxPoolGrad, &Taps::new(&window, 1).unwrap());
+    let kernel =
+        PatchKernel { op: PatchOp::MaxPoolGrad, table: Arc::new(Im2ColTable::new(&window, 1).unwrap()) };
     for simd in Simd::available() {
         let mut out = [0.0; 12];
-        simd.run(TapsKernel { patch_op, taps, reads: &inputs.each_ref().map(Tensor::bytes), out: &mut out });
-        assert_eq!(out, expected, "{}", simd.name);
+        simd.run_kernel(&kernel, &inputs.each_ref().map(Tensor::bytes), &mut out);
+        assert_eq!(out, expected, "{}", simd.name());
     }
-    let plain = reference::evaluate(&Op::Patch { patch_op, window }, &inputs.each_ref()).unwrap();
-    assert_eq!(plain.values::<f32>().unwrap(), expected);
+    let evaluated =
+        reference::evaluate(&Op::Patch { patch_op: kernel.op, window }, &inputs.each_ref()).unwrap();
+    assert_eq!(evaluated.values::<f32>().unwrap(), expected);
 }
 
 #[test]
@@ -174,13 +189,16 @@ fn nan_survives_products_their_activations_and_softmax() {
     ];
     for (first, weights) in firsts {
         for second in ["Identity", "Relu", "Gelu", "Erf", "Tanh", "HardSwish", "Softmax", "LogSoftmax"] {
-            let model =
-                model(x.shape(), &[("w", weights)], [first.clone(), Node::new(second, &["h"], &["y"])]);
+            let model = model(
+                x.shape().to_vec(),
+                &[("w", weights)],
+                [first.clone(), Node::new(second, &["h"], &["y"])],
+            );
             let expected = folded(&model, &x);
             assert!(expected.iter().any(|y| y.is_nan()));
             for simd in Simd::available() {
                 let actual = run(&mut compile(&model, simd, 1), &x);
-                assert_matches(&actual, &expected, |_| 1e-4, &format!("{second} on {}", simd.name));
+                assert_matches(&actual, &expected, |_| 1e-4, &format!("{second} on {}", simd.name()));
             }
         }
     }
@@ -195,7 +213,7 @@ const IMAGE: [usize; 4] = [1, CHANNELS, SIDES[0], SIDES[1]];
 
 fn convolution(weights: &Tensor) -> Model {
     let conv = Node::new("Conv", &["x", "w"], &["y"]).attribute("auto_pad", "SAME_UPPER");
-    model(&IMAGE, &[("w", weights)], [conv])
+    model(IMAGE, &[("w", weights)], [conv])
 }
 
 fn takes_winograd(executable: &Executable) -> bool {
@@ -211,7 +229,7 @@ fn assert_reads_only_its_window(weights: &Tensor, images: &[Tensor], is_winograd
     };
     let (model, sizes) = (convolution(weights), convolution(&changed(weights, largest)));
     let mut executables: Vec<_> = Simd::available()
-        .map(|simd| (simd.name, [1, 3].map(|streams| compile(&model, simd, streams))))
+        .map(|simd| (simd.name(), [1, 3].map(|streams| compile(&model, simd, streams))))
         .collect();
     assert_eq!(executables.iter().any(|(_, [one, _])| takes_winograd(one)), is_winograd, "{case}");
     for (number, x) in images.iter().enumerate() {
@@ -309,12 +327,12 @@ fn outputs_computed_again_get_their_bias_residual_and_activation() {
             Node::new("Add", &["h", "x"], &["sum"]),
             Node::new(activation, &["sum"], &["y"]),
         ];
-        let model = model(&IMAGE, &[("w", &weights), ("b", &bias)], nodes);
+        let model = model(IMAGE, &[("w", &weights), ("b", &bias)], nodes);
         let expected = folded(&model, &x);
         for simd in Simd::available() {
             let mut executable = compile(&model, simd, 4);
             assert!(takes_winograd(&executable));
-            assert_matches(&run(&mut executable, &x), &expected, |_| 1e-4, simd.name);
+            assert_matches(&run(&mut executable, &x), &expected, |_| 1e-4, simd.name());
         }
     }
 }

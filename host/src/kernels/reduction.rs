@@ -1,19 +1,20 @@
-//! Softmax, normalisation and sums.
+//! Softmax, layer normalisation and sums.
 
 use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath::{Exp, Ln};
 
-use super::Activate;
-use super::simd::{LANE_LIMIT, load, store};
-use crate::ir::reference::typed;
+use super::Rows;
+use super::activation::Activate;
+use super::simd::{LANE_LIMIT, Simd, SimdKernel, load, store};
+use crate::ir::reference::{typed, typed_mut};
 use crate::ir::{RowOp, Unary};
 
 /// The most terms that are added up one after another.
 const BATCH: usize = 256;
 
-/// Folds `values` as this many independent streaks, which the compiler turns into vectors.
-const STREAKS: usize = 32;
+/// A fold keeps this many independent accumulators, which the compiler turns into vectors.
+const ACCUMULATORS: usize = 32;
 
 /// The longest row that is better off in a lane of its own.
 const SHORT_ROW: usize = 24;
@@ -21,26 +22,26 @@ const SHORT_ROW: usize = 24;
 /// Merges `term` of each value, in no particular order.
 #[inline(always)]
 fn fold(values: &[f32], identity: f32, term: impl Fn(f32) -> f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
-    let (chunks, rest) = values.as_chunks::<STREAKS>();
-    let mut streaks = [identity; STREAKS];
+    let (chunks, rest) = values.as_chunks::<ACCUMULATORS>();
+    let mut partial = [identity; ACCUMULATORS];
     for chunk in chunks {
-        for at in 0..STREAKS {
-            streaks[at] = merge(streaks[at], term(chunk[at]));
+        for at in 0..ACCUMULATORS {
+            partial[at] = merge(partial[at], term(chunk[at]));
         }
     }
     for half in [16, 8, 4, 2, 1] {
         for at in 0..half {
-            streaks[at] = merge(streaks[at], streaks[at + half]);
+            partial[at] = merge(partial[at], partial[at + half]);
         }
     }
-    rest.iter().fold(streaks[0], |all, &value| merge(all, term(value)))
+    rest.iter().fold(partial[0], |all, &value| merge(all, term(value)))
 }
 
 /// Long rows go in batches, so that rounding errors do not grow with them.
 #[inline(always)]
 fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let mut total = 0.0;
-    for batch in values.chunks(BATCH * STREAKS) {
+    for batch in values.chunks(BATCH * ACCUMULATORS) {
         total += f64::from(fold(batch, 0.0, &term, |a, b| a + b));
     }
     total as f32
@@ -91,16 +92,33 @@ fn short_softmaxes<I: Isa>(isa: I, len: usize, rows: &[f32], out: &mut [f32], is
     }
 }
 
-/// Applies `op`, which is not a cumulative sum, to rows of `len` elements.
-pub struct RowKernel<'a> {
+/// Applies `op`, which is not a cumulative sum, to rows of `len` elements. It reads those rows, and any scale and bias.
+#[derive(Clone, Copy, Debug)]
+pub struct RowKernel {
     pub op: RowOp,
     pub len: usize,
-    pub rows: &'a [f32],
-    pub parameters: &'a [&'a [u8]],
-    pub out: &'a mut [f32],
 }
 
-impl SimdOp for RowKernel<'_> {
+impl RowKernel {
+    #[inline(never)]
+    pub fn run(self, simd: Simd, reads: &[&[u8]], mut out: Rows<'_, u8>) {
+        let Self { op, len } = self;
+        for (number, rows) in reads[0].chunks(out.row_len()).enumerate() {
+            let (rows, out) = (typed(rows), typed_mut(out.row(number)));
+            simd.run(AdjacentRows { op, len, rows, parameters: &reads[1..], out });
+        }
+    }
+}
+
+struct AdjacentRows<'a> {
+    op: RowOp,
+    len: usize,
+    rows: &'a [f32],
+    parameters: &'a [&'a [u8]],
+    out: &'a mut [f32],
+}
+
+impl SimdOp for AdjacentRows<'_> {
     type Output = ();
 
     #[inline(always)]
@@ -129,37 +147,35 @@ impl SimdOp for RowKernel<'_> {
 }
 
 /// Sums the middle axis of `[outer, len, inner]` and divides by `divisor`, for whole rows of `inner`.
-pub struct SumKernel<'a> {
+#[derive(Clone, Copy, Debug)]
+pub struct Sum {
     pub len: usize,
     pub inner: usize,
     pub divisor: f32,
-    pub values: &'a [f32],
-    pub out: &'a mut [f32],
 }
 
-impl SimdOp for SumKernel<'_> {
-    type Output = ();
-
+impl SimdKernel for Sum {
     #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
-        for (block, sums) in self.values.chunks(self.len * self.inner).zip(self.out.chunks_mut(self.inner)) {
+    fn eval<I: Isa>(&self, isa: I, reads: &[&[u8]], out: &mut [f32]) {
+        let Self { len, inner, divisor } = *self;
+        for (block, sums) in typed(reads[0]).chunks(len * inner).zip(out.chunks_mut(inner)) {
             if let [only] = sums {
-                *only = sum(block, |x| x) / self.divisor;
+                *only = sum(block, |x| x) / divisor;
                 continue;
             }
             sums.fill(0.0);
-            for batch in block.chunks(BATCH * self.inner) {
+            for batch in block.chunks(BATCH * inner) {
                 let (mut column, lanes) = (0, isa.f32().len());
-                while column + 4 * lanes <= self.inner {
-                    add_columns::<I, 4>(isa, &batch[column..], self.inner, &mut sums[column..][..4 * lanes]);
+                while column + 4 * lanes <= inner {
+                    add_columns::<I, 4>(isa, &batch[column..], inner, &mut sums[column..][..4 * lanes]);
                     column += 4 * lanes;
                 }
                 for (sums, column) in sums[column..].chunks_mut(lanes).zip((column..).step_by(lanes)) {
-                    add_columns::<I, 1>(isa, &batch[column..], self.inner, sums);
+                    add_columns::<I, 1>(isa, &batch[column..], inner, sums);
                 }
             }
-            if self.divisor != 1.0 {
-                sums.iter_mut().for_each(|sum| *sum /= self.divisor);
+            if divisor != 1.0 {
+                sums.iter_mut().for_each(|sum| *sum /= divisor);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Random models with their plain evaluation, against which a device's tuned and fused kernels are tested.
+//! Random models with their reference evaluation, against which a target's tuned and fused kernels are tested.
 
 mod draft;
 
@@ -6,12 +6,12 @@ use std::collections::HashMap;
 
 use draft::Draft;
 
-use super::Device;
+use crate::device::Device;
 use crate::ir::{Op, Program, Value, reference};
 use crate::passes::{Specializer, SpecializerOptions};
 use crate::{CompileOptions, Executable, Loss, Model, Optimizer, Recipe, Tensor, Tensors, TrainingStep};
 
-pub(super) struct Case {
+pub(crate) struct Case {
     seed: u64,
     model: Model,
     inputs: Tensors,
@@ -38,7 +38,7 @@ impl Case {
 
     fn evaluated(seed: u64, (draft, outputs): (Draft, [String; 2])) -> Self {
         let model = draft.builder.output(&outputs[0]).output(&outputs[1]).build().unwrap();
-        // Folding is the plain evaluation.
+        // Folding is the reference evaluation.
         let options = CompileOptions::new().device(Device::cpu());
         let folded =
             draft.inputs.iter().fold(options, |options, (name, x)| options.constant(name, x.clone()));
@@ -74,7 +74,7 @@ impl Case {
             Specializer::new(step.model().clone(), options).unwrap().specialize(&(&inputs).into()).unwrap()
         };
         assert_updates_come_last(&specialize(true), &step);
-        let expected = evaluate_plainly(&specialize(false), &inputs);
+        let expected = evaluate_by_reference(&specialize(false), &inputs);
         Some(Self { seed, model: step.model().clone(), inputs, expected })
     }
 
@@ -117,24 +117,24 @@ fn assert_close(actual: &Tensor, expected: &Tensor, case: &str) {
     }
 }
 
-/// Runs each step of the unfused program by itself.
-fn evaluate_plainly(program: &Program, inputs: &Tensors) -> Tensors {
+/// Runs each instruction of the unfused program by itself.
+fn evaluate_by_reference(program: &Program, inputs: &Tensors) -> Tensors {
     let given = program.inputs.iter().map(|(name, value)| (*value, inputs.get(name).unwrap().clone()));
     let mut values: HashMap<_, _> = given.collect();
-    for step in &program.instructions {
+    for inst in &program.instructions {
         let operand = |input| program.known(input).unwrap_or_else(|| &values[&input]);
-        let operands: Vec<_> = step.inputs.iter().copied().map(operand).collect();
-        values.insert(step.output, reference::evaluate(&step.op, &operands).unwrap());
+        let operands: Vec<_> = inst.inputs.iter().copied().map(operand).collect();
+        values.insert(inst.output, reference::evaluate(&inst.op, &operands).unwrap());
     }
     program.outputs.iter().map(|(name, value)| (name, values[value].clone())).collect()
 }
 
-/// What lets a device write each piece of state over its old value.
+/// What lets a target write each piece of state over its old value.
 fn assert_updates_come_last(program: &Program, step: &TrainingStep) {
     let find = |values: &[(String, Value)], name| values.iter().find(|(other, _)| other == name).unwrap().1;
     let backward_end = program.producer(program.backward_end.unwrap()).unwrap();
     let computing =
-        program.instructions[backward_end..].iter().filter(|step| !matches!(step.op, Op::View(_)));
+        program.instructions[backward_end..].iter().filter(|inst| !matches!(inst.op, Op::View(_)));
     assert_eq!(computing.count(), 1 + step.pairs().len());
     for (input, output) in step.pairs() {
         let (old, new) = (find(&program.inputs, input), find(&program.outputs, output));

@@ -1,4 +1,5 @@
-//! Matrix products and convolutions: patches of the left-hand side times packed panels of the right.
+//! The GEMM behind matrix products and convolutions: patches of the left-hand side times packed panels of the right.
+//! The patches are read in place, so a convolution is an implicit im2col.
 //!
 //! The microkernel keeps six rows by two vectors in registers over the whole depth, so each output is
 //! stored once, with its bias, residual and clip applied.
@@ -8,88 +9,71 @@ use std::sync::Arc;
 
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
+use smallvec::SmallVec;
 
-use super::activation::{Activate, Finish};
-use super::dense::UNROLL;
+use super::Rows;
+use super::epilogue::{BoundEpilogue, FusedEpilogue};
+use super::microkernel::{TILE_ROWS, UNROLL};
 use super::patches::{Origin, Patches};
 use super::simd::{LINE, Simd, load, store};
-use crate::ir::Epilogue;
 use crate::ir::reference::typed;
-use crate::kernels::Rows;
-
-/// The rows of one register tile.
-pub const TILE_ROWS: usize = 6;
 
 /// The most rows that pass over one panel before the next panel's turn.
-const BLOCK_ROWS: usize = 32 * TILE_ROWS;
+const PASS_ROWS: usize = 32 * TILE_ROWS;
 
-/// What a block's rows may take up, so that they stay in the second-level cache beside a panel.
-const BLOCK_BYTES: usize = 192 << 10;
+/// What the rows of a pass may take up, so that they stay in the second-level cache beside a panel.
+const PASS_BYTES: usize = 192 << 10;
 
-/// One matrix product within a kernel: a group of a convolution, or a matrix of a stack.
-pub struct Part {
+/// Reads the left-hand side, the panels, and the epilogue's operands.
+#[derive(Debug)]
+pub struct Gemm {
+    pub patches: Arc<Patches>,
+    pub blocks: SmallVec<[GemmBlock; 1]>,
+    pub columns: usize,
+    pub epilogue: FusedEpilogue,
+}
+
+/// A block of the output that is one matrix product: that of a group of a convolution, or of a matrix of a batch.
+#[derive(Debug)]
+pub struct GemmBlock {
     /// Added to the patches' offsets. It may wrap below zero.
-    pub lhs: usize,
+    pub lhs_offset: usize,
     /// Where the first panel starts.
-    pub rhs: usize,
+    pub rhs_offset: usize,
     pub patches: Range<usize>,
     /// Where the results go, in the output, the bias and the residual alike.
     pub first_row: usize,
     pub columns: Range<usize>,
 }
 
-pub struct Product {
-    pub simd: Simd,
-    pub patches: Arc<Patches>,
-    /// What a tap in padding reads.
-    pub zeros: Vec<f32>,
-    pub parts: Vec<Part>,
-    pub columns: usize,
-    pub epilogue: Epilogue,
-    pub residual_stride: usize,
-}
-
-impl Product {
-    pub fn run(&self, reads: &[&[u8]], out: Rows<'_, u8>) {
-        let mut out = out.of::<f32>(self.columns);
-        let finish = Finish::new(self.epilogue.activation);
-        let (bias, residual) = self.epilogue.split(&reads[2..]);
-        let width = 2 * self.simd.lanes;
-        let panel_len = self.patches.taps.len() * self.patches.depth * width;
-        let most_rows =
-            (BLOCK_BYTES / size_of::<f32>() / self.patches.depth).clamp(8 * TILE_ROWS, BLOCK_ROWS);
-        let mut origins = [Origin::default(); BLOCK_ROWS];
-        for part in &self.parts {
-            let block_rows = part
-                .patches
-                .len()
-                .div_ceil(part.patches.len().div_ceil(most_rows))
-                .next_multiple_of(TILE_ROWS);
-            let mut source = self.patches.origins(part.patches.start);
-            for first in part.patches.clone().step_by(block_rows) {
-                let origins = &mut origins[..block_rows.min(part.patches.end - first)];
+impl Gemm {
+    #[inline(never)]
+    pub fn run(&self, simd: Simd, reads: &[&[u8]], out: Rows<'_, u8>) {
+        let (patches, mut out) = (&*self.patches, out.of::<f32>(self.columns));
+        let (lhs, rhs, epilogue) = (typed(reads[0]), typed(reads[1]), self.epilogue.bind(&reads[2..]));
+        let width = 2 * simd.lanes();
+        let panel_len = patches.taps.len() * patches.depth * width;
+        let most_rows = (PASS_BYTES / size_of::<f32>() / patches.depth).clamp(8 * TILE_ROWS, PASS_ROWS);
+        let mut origins = [Origin::default(); PASS_ROWS];
+        for block in &self.blocks {
+            let rows = block.patches.len();
+            let pass_rows = rows.div_ceil(rows.div_ceil(most_rows)).next_multiple_of(TILE_ROWS);
+            let mut source = patches.origins(block.patches.start);
+            for first in (0..rows).step_by(pass_rows) {
+                let origins = &mut origins[..pass_rows.min(rows - first)];
                 for origin in origins.iter_mut() {
                     *origin = source.advance();
-                    origin.offset = origin.offset.wrapping_add(part.lhs);
+                    origin.offset = origin.offset.wrapping_add(block.lhs_offset);
                 }
-                let first_row = part.first_row + first - part.patches.start;
-                for (column, start) in
-                    part.columns.clone().step_by(width).zip((part.rhs..).step_by(panel_len))
-                {
-                    let pass = Pass {
-                        product: self,
-                        lhs: typed(reads[0]),
-                        panel: &typed(reads[1])[start..][..panel_len],
-                        columns: column..part.columns.end.min(column + width),
-                        bias: bias.map(typed),
-                        residual: residual.map(typed),
-                        finish,
-                    };
-                    pass.run(origins, &mut out, first_row);
+                let first_row = block.first_row + first;
+                for (number, column) in block.columns.clone().step_by(width).enumerate() {
+                    let panel = &rhs[block.rhs_offset + number * panel_len..][..panel_len];
+                    let columns = column..block.columns.end.min(column + width);
+                    Pass { simd, patches, lhs, panel, columns, epilogue }.run(origins, &mut out, first_row);
                 }
-                if let Some(unary) = finish.afterwards {
+                if epilogue.afterwards.is_some() {
                     for row in first_row..first_row + origins.len() {
-                        self.simd.run(Activate(unary, &mut out.row(row)[part.columns.clone()]));
+                        epilogue.activate(simd, &mut out.row(row)[block.columns.clone()]);
                     }
                 }
             }
@@ -97,15 +81,14 @@ impl Product {
     }
 }
 
-/// One panel's turn.
+/// Some rows of the left-hand side times one panel.
 struct Pass<'a> {
-    product: &'a Product,
+    simd: Simd,
+    patches: &'a Patches,
     lhs: &'a [f32],
     panel: &'a [f32],
     columns: Range<usize>,
-    bias: Option<&'a [f32]>,
-    residual: Option<&'a [f32]>,
-    finish: Finish,
+    epilogue: BoundEpilogue<'a>,
 }
 
 impl Pass<'_> {
@@ -132,60 +115,60 @@ impl Pass<'_> {
     }
 
     fn tiles<const ROWS: usize>(&self, origins: &[Origin], out: &mut Rows<'_, f32>, first_row: usize) {
-        let (simd, origins) = (self.product.simd, origins.as_chunks::<ROWS>().0);
-        if self.columns.len() > simd.lanes {
-            simd.run(Tiles::<ROWS, 2> { pass: self, origins, out, first_row });
+        let (simd, origins) = (self.simd, origins.as_chunks::<ROWS>().0);
+        if self.columns.len() > simd.lanes() {
+            simd.run(RegisterTiles::<ROWS, 2> { pass: self, origins, out, first_row });
         } else {
-            simd.run(Tiles::<ROWS, 1> { pass: self, origins, out, first_row });
+            simd.run(RegisterTiles::<ROWS, 1> { pass: self, origins, out, first_row });
         }
     }
 }
 
 /// Register tiles of `ROWS` rows by `VECTORS` vectors, one below the other.
-struct Tiles<'a, 'o, const ROWS: usize, const VECTORS: usize> {
+struct RegisterTiles<'a, 'o, const ROWS: usize, const VECTORS: usize> {
     pass: &'a Pass<'a>,
     origins: &'a [[Origin; ROWS]],
     out: &'a mut Rows<'o, f32>,
     first_row: usize,
 }
 
-impl<const ROWS: usize, const VECTORS: usize> SimdOp for Tiles<'_, '_, ROWS, VECTORS> {
+impl<const ROWS: usize, const VECTORS: usize> SimdOp for RegisterTiles<'_, '_, ROWS, VECTORS> {
     type Output = ();
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
         let (ops, pass) = (isa.f32(), self.pass);
         let mut bias = [ops.zero(); VECTORS];
-        if let Some(values) = pass.bias {
+        if let Some(values) = pass.epilogue.bias {
             for (vector, bias) in bias.iter_mut().enumerate() {
                 *bias = load(isa, &values[pass.columns.clone()][vector * ops.len()..]);
             }
         }
-        // The last tiles fetch the next panel, a cache line for every few steps, while this one computes.
+        // The last tiles fetch the next panel, a cache line at a time, while this one computes.
         let tiles_to_fetch = UNROLL * 2 * ops.len() / LINE;
-        let mut ahead = Ahead { next: pass.panel.as_ptr_range().end, step: 0 };
+        let mut prefetch = Prefetch { next: pass.panel.as_ptr_range().end, stride: 0 };
         for (tile, origins) in self.origins.iter().enumerate() {
             if self.origins.len() - tile <= tiles_to_fetch {
-                ahead.step = LINE;
+                prefetch.stride = LINE;
             }
             let mut sums = [bias; ROWS];
-            accumulate(isa, pass, origins, &mut sums, &mut ahead);
+            accumulate(isa, pass, origins, &mut sums, &mut prefetch);
             let first_row = self.first_row + tile * ROWS;
             // With the usual width a constant, the stores need neither masks nor checks.
             match pass.columns.len() {
                 width if width == VECTORS * ops.len() => {
-                    finish(isa, pass, sums, self.out, first_row, VECTORS * ops.len())
+                    store_tile(isa, pass, sums, self.out, first_row, VECTORS * ops.len())
                 }
-                width => finish(isa, pass, sums, self.out, first_row, width),
+                width => store_tile(isa, pass, sums, self.out, first_row, width),
             }
         }
     }
 }
 
 /// Where prefetching has got to. Any address will do, since a prefetch cannot fault.
-struct Ahead {
+struct Prefetch {
     next: *const f32,
-    step: usize,
+    stride: usize,
 }
 
 #[inline(always)]
@@ -194,9 +177,9 @@ fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
     pass: &Pass<'_>,
     origins: &[Origin; ROWS],
     sums: &mut [[I::F32; VECTORS]; ROWS],
-    ahead: &mut Ahead,
+    prefetch: &mut Prefetch,
 ) {
-    let (ops, patches, zeros) = (isa.f32(), &*pass.product.patches, &pass.product.zeros[..]);
+    let (ops, patches, zeros) = (isa.f32(), pass.patches, pass.patches.zeros());
     let is_inside = origins.iter().all(|origin| origin.is_inside);
     if is_inside && !patches.elements().is_empty() {
         return accumulate_shallow(isa, pass, origins, sums);
@@ -217,8 +200,8 @@ fn accumulate<I: Isa, const ROWS: usize, const VECTORS: usize>(
 
         let mut k = 0;
         while k + UNROLL <= depth {
-            ops.prefetch(ahead.next);
-            ahead.next = ahead.next.wrapping_add(ahead.step);
+            ops.prefetch(prefetch.next);
+            prefetch.next = prefetch.next.wrapping_add(prefetch.stride);
             for k in k..k + UNROLL {
                 // SAFETY: `k` is below `depth`, and the rows and the weights were cut to that depth.
                 unsafe { multiply_add(isa, rows, k, weights.as_ptr(), k, sums) };
@@ -240,7 +223,7 @@ fn accumulate_shallow<I: Isa, const ROWS: usize, const VECTORS: usize>(
     origins: &[Origin; ROWS],
     sums: &mut [[I::F32; VECTORS]; ROWS],
 ) {
-    let patches = &*pass.product.patches;
+    let patches = pass.patches;
     let weights = &pass.panel[..patches.elements().len() * 2 * isa.f32().len()];
     let mut rows = [pass.lhs.as_ptr(); ROWS];
     for (row, origin) in rows.iter_mut().zip(origins) {
@@ -282,7 +265,7 @@ unsafe fn multiply_add<I: Isa, const ROWS: usize, const VECTORS: usize>(
 
 /// Adds the residual, clips, and stores the first `width` columns.
 #[inline(always)]
-fn finish<I: Isa, const ROWS: usize, const VECTORS: usize>(
+fn store_tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
     isa: I,
     pass: &Pass<'_>,
     mut sums: [[I::F32; VECTORS]; ROWS],
@@ -290,10 +273,10 @@ fn finish<I: Isa, const ROWS: usize, const VECTORS: usize>(
     first_row: usize,
     width: usize,
 ) {
-    let (ops, column, finish) = (isa.f32(), pass.columns.start, pass.finish);
-    if let Some(residual) = pass.residual {
+    let (ops, column, epilogue) = (isa.f32(), pass.columns.start, pass.epilogue);
+    if let Some(residual) = epilogue.residual {
         for (row, sums) in sums.iter_mut().enumerate() {
-            let residual = &residual[(first_row + row) * pass.product.residual_stride + column..][..width];
+            let residual = &residual[(first_row + row) * epilogue.residual_stride + column..][..width];
             for (vector, sum) in sums.iter_mut().enumerate() {
                 *sum = ops.add(*sum, load(isa, &residual[vector * ops.len()..]));
             }
@@ -302,7 +285,7 @@ fn finish<I: Isa, const ROWS: usize, const VECTORS: usize>(
     for (row, sums) in sums.iter().enumerate() {
         let out = &mut out.row(first_row + row)[column..][..width];
         for (vector, &sum) in sums.iter().enumerate() {
-            store(isa, finish.clip(isa, sum), &mut out[vector * ops.len()..]);
+            store(isa, epilogue.clip(isa, sum), &mut out[vector * ops.len()..]);
         }
     }
 }

@@ -1,23 +1,24 @@
-//! Copies an image of few channels to channels-last, inside a border of zeros. A patch in padding is read tap by tap,
-//! which is slow when a tap is only a few elements.
+//! Copies an image of few channels to channels-last, with its padding as zeros. The GEMM reads a patch that overlaps
+//! padding tap by tap, which is slow when a tap is only a few elements.
 
-use crate::tensor::Layout;
+use crate::tensor::{Layout, PerAxis};
 
-#[derive(Clone)]
-pub struct Border {
+#[derive(Debug)]
+pub struct Pad {
     /// As `[batch, …, channels]`.
     pub source: Layout,
-    /// For each axis before the channels, the zeros in front, and the length with the border.
-    pub axes: Vec<(isize, usize)>,
+    /// For each axis before the channels, the zeros in front, and the padded length.
+    pub axes: PerAxis<(isize, usize)>,
 }
 
-impl Border {
+impl Pad {
     /// The elements in a line of pixels along the last axis.
     pub fn line_len(&self) -> usize {
         self.axes[self.axes.len() - 1].1 * self.source.shape[self.axes.len()]
     }
 
     /// Fills `out` with the lines from number `first` on.
+    #[inline(never)]
     pub fn run(&self, image: &[f32], out: &mut [f32], first: usize) {
         let (Layout { shape, strides, .. }, last) = (&self.source, self.axes.len() - 1);
         let ((before, len), channels) = (self.axes[last], shape[last + 1]);
@@ -45,7 +46,7 @@ impl Border {
         }
     }
 
-    /// `None` for a line of the border.
+    /// `None` for a line of padding.
     fn line_start(&self, mut line: usize) -> Option<isize> {
         let mut start = self.source.offset as isize;
         for (axis, &(before, len)) in self.axes[..self.axes.len() - 1].iter().enumerate().rev() {

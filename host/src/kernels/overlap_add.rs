@@ -6,14 +6,17 @@ use crate::ir::{InputTaps, Window, WindowAxis};
 use crate::kernels::Rows;
 use crate::tensor::RANK_LIMIT;
 
+#[derive(Debug)]
 struct Axis {
     window: WindowAxis,
     /// For each output pixel along the axis.
-    landings: Vec<InputTaps>,
-    steps: (usize, usize),
+    taps: Vec<InputTaps>,
+    /// See [`WindowAxis::tap_spacing`].
+    spacing: (usize, usize),
 }
 
 /// The products are `[pixels, groups, taps, width]`.
+#[derive(Debug)]
 pub struct OverlapAdd {
     axes: Vec<Axis>,
     groups: usize,
@@ -24,8 +27,8 @@ pub struct OverlapAdd {
 impl OverlapAdd {
     pub fn new(window: &Window, groups: usize, width: usize) -> Result<Self> {
         let axis = |&window: &WindowAxis| {
-            let landings = tabulated(window.input, |place| window.taps_on(place))?;
-            Ok(Axis { window, landings, steps: window.tap_spacing() })
+            let taps = tabulated(window.input, |position| window.taps_on(position))?;
+            Ok(Axis { window, taps, spacing: window.tap_spacing() })
         };
         Ok(Self {
             axes: window.0.iter().map(axis).collect::<Result<_>>()?,
@@ -35,38 +38,44 @@ impl OverlapAdd {
         })
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        self.axes.iter().map(|axis| size_of::<Axis>() + size_of_val(&axis.taps[..])).sum()
+    }
+
     /// Fills `out` with the output pixels from number `first` on.
-    pub fn run(&self, products: &[f32], out: &mut Rows<'_, f32>, first: usize) {
-        let (mut place, mut image) = ([0; RANK_LIMIT], first);
-        let place = &mut place[..self.axes.len()];
-        for (index, axis) in place.iter_mut().zip(&self.axes).rev() {
+    #[inline(never)]
+    pub fn run(&self, products: &[f32], out: Rows<'_, u8>, first: usize) {
+        let mut out = out.of(self.groups * self.width);
+        let (mut position, mut image) = ([0; RANK_LIMIT], first);
+        let position = &mut position[..self.axes.len()];
+        for (index, axis) in position.iter_mut().zip(&self.axes).rev() {
             (*index, image) = (image % axis.window.input, image / axis.window.input);
         }
         for row in 0..out.count() {
             let sums = out.row(row);
             sums.fill(0.0);
-            self.add(products, place, image, 0, sums);
-            image += usize::from(self.advance(place));
+            self.add(products, position, image, 0, sums);
+            image += usize::from(self.advance(position));
         }
     }
 
     /// Moves to the next pixel, and returns whether that is in the next image.
-    fn advance(&self, place: &mut [usize]) -> bool {
-        place.iter_mut().zip(&self.axes).rev().all(|(index, axis)| {
+    fn advance(&self, position: &mut [usize]) -> bool {
+        position.iter_mut().zip(&self.axes).rev().all(|(index, axis)| {
             *index = if *index + 1 == axis.window.input { 0 } else { *index + 1 };
             *index == 0
         })
     }
 
-    /// Adds what lands on `place` along the last axes. `pixel` and `tap` count along the axes before those.
-    fn add(&self, products: &[f32], place: &[usize], pixel: usize, tap: usize, sums: &mut [f32]) {
-        let axis = &self.axes[self.axes.len() - place.len()];
-        let first = axis.landings[place[0]];
+    /// Adds what lands on `position` along the last axes. `pixel` and `tap` count along the axes before those.
+    fn add(&self, products: &[f32], position: &[usize], pixel: usize, tap: usize, sums: &mut [f32]) {
+        let axis = &self.axes[self.axes.len() - position.len()];
+        let first = axis.taps[position[0]];
         for number in 0..first.count {
-            let pixel = pixel * axis.window.output + first.output - number * axis.steps.1;
-            let tap = tap * axis.window.kernel + first.tap + number * axis.steps.0;
-            if place.len() > 1 {
-                self.add(products, &place[1..], pixel, tap, sums);
+            let pixel = pixel * axis.window.output + first.output - number * axis.spacing.1;
+            let tap = tap * axis.window.kernel + first.tap + number * axis.spacing.0;
+            if position.len() > 1 {
+                self.add(products, &position[1..], pixel, tap, sums);
                 continue;
             }
             for (sums, group) in sums.chunks_mut(self.width).zip(pixel * self.groups..) {

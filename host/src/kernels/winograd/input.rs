@@ -5,12 +5,12 @@ use std::ops::Range;
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
-use super::form::{Form, POINT_LIMIT};
+use super::algorithm::{Algorithm, POINT_LIMIT};
 use super::guard::Outputs;
 use super::{Cell, GRID_LIMIT, Winograd};
 use crate::kernels::simd::load;
 
-pub(super) struct Spread<'a> {
+pub(super) struct InputTransform<'a> {
     pub kernel: &'a Winograd,
     pub image: &'a [f32],
     pub first_cell: usize,
@@ -21,18 +21,18 @@ pub(super) struct Spread<'a> {
     pub tainted: &'a mut [Outputs],
 }
 
-impl SimdOp for Spread<'_> {
+impl SimdOp for InputTransform<'_> {
     type Output = ();
 
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
         let Self { kernel, image, first_cell, cells, inputs, input_stride, tainted } = self;
-        let (ops, channels, depth) = (isa.f32(), kernel.patches.depth, kernel.depth());
+        let (ops, channels, depth) = (isa.f32(), kernel.patches.depth, kernel.padded_depth());
         let mut origins = kernel.patches.origins(first_cell);
         let mut pixels: [&[f32]; GRID_LIMIT] = [&[]; GRID_LIMIT];
-        let mut transform = Transform {
+        let mut transform = CellTransform {
             isa,
-            forms: kernel.forms,
+            algorithms: kernel.algorithms,
             grid: [[ops.zero(); POINT_LIMIT]; POINT_LIMIT],
             input_stride,
         };
@@ -51,32 +51,32 @@ impl SimdOp for Spread<'_> {
                 };
                 energy = kernel.guard.add(isa, energy, squares, channel);
             }
-            *tainted = kernel.guard.tainted(isa, kernel.forms, cell, pixels, energy);
+            *tainted = kernel.guard.tainted(isa, kernel.algorithms, cell, pixels, energy);
         }
     }
 }
 
-struct Transform<I: Isa> {
+struct CellTransform<I: Isa> {
     isa: I,
-    forms: [Form; 2],
+    algorithms: [Algorithm; 2],
     grid: [[I::F32; POINT_LIMIT]; POINT_LIMIT],
     input_stride: usize,
 }
 
-impl<I: Isa> Transform<I> {
-    /// Spreads a vector of a cell's channels, or part of one, and returns the sums of their squares.
+impl<I: Isa> CellTransform<I> {
+    /// Transforms a vector of a cell's channels, or part of one, and returns the sums of their squares.
     ///
     /// # Safety
     ///
     /// Each of `pixels` has these channels.
     #[inline(always)]
     unsafe fn run(&mut self, pixels: &[&[f32]], channels: Range<usize>, inputs: &mut [f32]) -> I::F32 {
-        let Self { isa, forms: [down, across], ref mut grid, input_stride } = *self;
+        let Self { isa, algorithms: [down, across], ref mut grid, input_stride } = *self;
         let (ops, line_len) = (isa.f32(), across.points());
         let pixels = &pixels[..down.points() * line_len];
         // Two sums, so that neither waits for its last addition.
         let mut squares = [ops.zero(); 2];
-        down.spread(
+        down.transform_inputs(
             isa,
             line_len,
             #[inline(always)]
@@ -92,7 +92,7 @@ impl<I: Isa> Transform<I> {
             |x, y, value| grid[y][x] = value,
         );
         let inputs = inputs[..(pixels.len() - 1) * input_stride + ops.len()].as_mut_ptr();
-        across.spread(
+        across.transform_inputs(
             isa,
             down.points(),
             #[inline(always)]

@@ -1,9 +1,12 @@
-//! One register tile of a product of plain matrices.
+//! The GEMM microkernel for plain matrices: one register tile, summed over the whole depth.
 
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
-/// The steps of depth in one turn of an innermost loop.
+/// The rows of one register tile.
+pub const TILE_ROWS: usize = 6;
+
+/// How far along the depth one turn of an innermost loop goes.
 pub const UNROLL: usize = 4;
 
 /// A part of a right-hand side, whose rows are two vectors wide.
@@ -14,7 +17,7 @@ pub struct Panel<'a> {
 }
 
 /// The product of the first `ROWS` rows of `lhs`, which has these strides, and `panel`. It calls `prefetch` once for each
-/// [`UNROLL`] steps of depth.
+/// [`UNROLL`] of the depth.
 #[inline(always)]
 pub fn multiply<I: Isa, const ROWS: usize, const VECTORS: usize>(
     isa: I,

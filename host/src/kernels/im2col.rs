@@ -1,11 +1,12 @@
-//! Moves pixels between images and the taps of a window over them, a whole image at a time.
+//! Im2col, col2im and the gradient of a max pooling, a whole image at a time.
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use rten_simd::Isa;
 use rten_simd::ops::{BitOps, MaskOps, NumOps};
-use rten_simd::{Isa, SimdOp};
 
-use super::simd::{load, store};
+use super::simd::{SimdKernel, load, store};
 use crate::allocate::zeroed;
 use crate::error::Result;
 use crate::ir::reference::typed;
@@ -14,7 +15,8 @@ use crate::ir::{PatchOp, Window};
 /// The pixel of a tap that falls in padding.
 const PADDING: u32 = u32::MAX;
 
-pub struct Taps {
+#[derive(Debug)]
+pub struct Im2ColTable {
     /// For each output and tap, the pixel that it falls on.
     sources: Vec<u32>,
     taps: usize,
@@ -22,13 +24,17 @@ pub struct Taps {
     channels: usize,
 }
 
-impl Taps {
+impl Im2ColTable {
     pub fn new(window: &Window, channels: usize) -> Result<Self> {
         let (taps, mut sources) = (window.taps(), zeroed(window.outputs() * window.taps())?);
         for (number, source) in sources.iter_mut().enumerate() {
             *source = window.source(number / taps, number % taps).map_or(PADDING, |pixel| pixel as u32);
         }
         Ok(Self { sources, taps, pixels: window.inputs(), channels })
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of_val(&self.sources[..])
     }
 
     /// Where the channels of the pixel `source` start, unless it is padding.
@@ -38,13 +44,13 @@ impl Taps {
     }
 
     #[inline(always)]
-    fn unfold<I: Isa>(&self, isa: I, image: &[f32], out: &mut [f32]) {
+    fn im2col<I: Isa>(&self, isa: I, image: &[f32], out: &mut [f32]) {
         for (out, &source) in out.chunks_exact_mut(self.channels).zip(&self.sources) {
             copy_or_clear(isa, self.start(source).map(|start| &image[start..]), out);
         }
     }
 
-    /// Packs a panel of the matrix that unfolding `images` would give, with a row for each output of each.
+    /// Packs a panel of the im2col matrix of `images`, which has a row for each output of each.
     #[inline(always)]
     pub fn pack_panel<I: Isa>(
         &self,
@@ -78,7 +84,7 @@ impl Taps {
     }
 
     #[inline(always)]
-    fn fold<I: Isa>(&self, isa: I, taps: &[f32], out: &mut [f32]) {
+    fn col2im<I: Isa>(&self, isa: I, taps: &[f32], out: &mut [f32]) {
         let ops = isa.f32();
         out.fill(0.0);
         for (values, &source) in taps.chunks_exact(self.channels).zip(&self.sources) {
@@ -92,7 +98,14 @@ impl Taps {
     }
 
     #[inline(always)]
-    fn unpool<I: Isa>(&self, isa: I, image: &[f32], maxima: &[f32], gradient: &[f32], out: &mut [f32]) {
+    fn max_pool_grad<I: Isa>(
+        &self,
+        isa: I,
+        image: &[f32],
+        maxima: &[f32],
+        gradient: &[f32],
+        out: &mut [f32],
+    ) {
         let ops = isa.f32();
         out.fill(0.0);
         for (output, sources) in self.sources.chunks_exact(self.taps).enumerate() {
@@ -140,30 +153,27 @@ fn copy_or_clear<I: Isa>(isa: I, source: Option<&[f32]>, out: &mut [f32]) {
     }
 }
 
-/// Each read, like `out`, holds the same whole images.
-pub struct TapsKernel<'a> {
-    pub patch_op: PatchOp,
-    pub taps: &'a Taps,
-    pub reads: &'a [&'a [u8]],
-    pub out: &'a mut [f32],
+/// Each read, like the output, holds the same whole images.
+#[derive(Debug)]
+pub struct PatchKernel {
+    pub op: PatchOp,
+    pub table: Arc<Im2ColTable>,
 }
 
-impl SimdOp for TapsKernel<'_> {
-    type Output = ();
-
+impl SimdKernel for PatchKernel {
     #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
-        let Self { patch_op, taps, reads, out } = self;
-        let (image, unfolded) = (taps.pixels * taps.channels, taps.sources.len() * taps.channels);
-        let pooled = unfolded / taps.taps;
-        let out_len = if patch_op == PatchOp::Im2Col { unfolded } else { image };
+    fn eval<I: Isa>(&self, isa: I, reads: &[&[u8]], out: &mut [f32]) {
+        let table = &*self.table;
+        let (image, columns) = (table.pixels * table.channels, table.sources.len() * table.channels);
+        let pooled = columns / table.taps;
+        let out_len = if self.op == PatchOp::Im2Col { columns } else { image };
         for (number, out) in out.chunks_exact_mut(out_len).enumerate() {
             let read = |input: usize, len: usize| &typed(reads[input])[number * len..][..len];
-            match patch_op {
-                PatchOp::Im2Col => taps.unfold(isa, read(0, image), out),
-                PatchOp::Col2Im => taps.fold(isa, read(0, unfolded), out),
+            match self.op {
+                PatchOp::Im2Col => table.im2col(isa, read(0, image), out),
+                PatchOp::Col2Im => table.col2im(isa, read(0, columns), out),
                 PatchOp::MaxPoolGrad => {
-                    taps.unpool(isa, read(0, image), read(1, pooled), read(2, pooled), out)
+                    table.max_pool_grad(isa, read(0, image), read(1, pooled), read(2, pooled), out)
                 }
             }
         }

@@ -1,0 +1,129 @@
+//! A kernel as data, and the one `match` that runs it.
+
+use std::sync::Arc;
+
+use super::{
+    CrossEntropyGradient, Elementwise, FusedEpilogue, Gemm, OptimizerUpdate, OverlapAdd, Pad, PanelLayout,
+    PatchKernel, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum, UnaryGrad, WindowTile, Winograd,
+};
+use crate::error::Result;
+use crate::ir::reference::{Evaluator, typed};
+
+/// The most ranges that a kernel reads.
+pub(crate) const READ_LIMIT: usize = 5;
+
+/// One tile of an operator. It reads plain ranges, and writes one region of another buffer. Its positions count from
+/// the starts of those, and what the tiles of an operator have in common is behind an `Arc`.
+#[derive(Debug)]
+pub(crate) enum Kernel {
+    Gemm(Gemm),
+    StridedGemm(StridedGemm),
+    /// The only kernel that is lent scratch.
+    Winograd(Winograd),
+    /// Packs a right-hand side that changes from run to run.
+    PackPanels {
+        layout: Arc<PanelLayout>,
+        first_panel: usize,
+    },
+    Pad {
+        pad: Arc<Pad>,
+        first_line: usize,
+    },
+    OverlapAdd {
+        overlap_add: Arc<OverlapAdd>,
+        first_pixel: usize,
+    },
+    DepthwiseConv {
+        tile: WindowTile,
+        epilogue: FusedEpilogue,
+    },
+    MaxPool(WindowTile),
+    /// `scales` has the reciprocal of the divisor of each output of an image.
+    AveragePool {
+        tile: WindowTile,
+        scales: Arc<Vec<f32>>,
+    },
+    Elementwise(Elementwise),
+    /// Softmax or layer normalisation.
+    Row(RowKernel),
+    Sum(Sum),
+    /// Im2col, col2im, or the gradient of a max pooling.
+    Patch(PatchKernel),
+    CrossEntropyGradient(CrossEntropyGradient),
+    UnaryGrad(UnaryGrad),
+    OptimizerUpdate(OptimizerUpdate),
+    /// An operator with no tuned kernel.
+    Reference {
+        evaluator: Arc<Evaluator>,
+        first_element: usize,
+    },
+}
+
+impl Kernel {
+    /// Takes the bytes that it declared, in order. `simd` is the instruction set that it was lowered for.
+    #[inline(always)]
+    pub fn run(&self, simd: Simd, reads: &[&[u8]], scratch: &mut [u8], out: Rows<'_, u8>) -> Result<()> {
+        match self {
+            Self::Gemm(gemm) => gemm.run(simd, reads, out),
+            Self::StridedGemm(gemm) => gemm.run(simd, reads, out),
+            Self::Winograd(winograd) => winograd.run(simd, reads, bytemuck::cast_slice_mut(scratch), out),
+            Self::PackPanels { layout, first_panel } => {
+                layout.pack(simd, typed(reads[0]), out.into_slice(), *first_panel)
+            }
+            Self::Pad { pad, first_line } => pad.run(typed(reads[0]), out.into_slice(), *first_line),
+            Self::OverlapAdd { overlap_add, first_pixel } => {
+                overlap_add.run(typed(reads[0]), out, *first_pixel)
+            }
+            Self::DepthwiseConv { tile, epilogue } => tile.depthwise_conv(simd, epilogue, reads, out),
+            Self::MaxPool(tile) => tile.max_pool(simd, reads, out),
+            Self::AveragePool { tile, scales } => tile.average_pool(simd, scales, reads, out),
+            Self::Elementwise(kernel) => kernel.run(simd, reads, out)?,
+            Self::Row(kernel) => kernel.run(simd, reads, out),
+            Self::Sum(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
+            Self::Patch(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
+            Self::CrossEntropyGradient(kernel) => kernel.run(simd, reads, out.into_slice())?,
+            Self::UnaryGrad(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
+            Self::OptimizerUpdate(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
+            Self::Reference { evaluator, first_element } => {
+                evaluator.run(reads, out.into_slice(), *first_element)?
+            }
+        }
+        Ok(())
+    }
+
+    /// About how much of the heap it holds. A table that kernels share is divided among them.
+    pub fn heap_bytes(&self) -> usize {
+        /// For a few items to each axis or operand.
+        const SHORT_LIST_BYTES: usize = 128;
+        match self {
+            Self::Gemm(Gemm { patches, blocks, .. }) => {
+                share(patches, patches.heap_bytes())
+                    + if blocks.spilled() { size_of_val(&blocks[..]) } else { 0 }
+            }
+            Self::Winograd(Winograd { patches, .. })
+            | Self::DepthwiseConv { tile: WindowTile { patches, .. }, .. }
+            | Self::MaxPool(WindowTile { patches, .. }) => share(patches, patches.heap_bytes()),
+            Self::AveragePool { tile, scales } => {
+                share(&tile.patches, tile.patches.heap_bytes()) + share(scales, size_of_val(&scales[..]))
+            }
+            Self::StridedGemm(StridedGemm { rhs: StridedRhs::Im2Col { table, .. }, .. })
+            | Self::Patch(PatchKernel { table, .. }) => share(table, table.heap_bytes()),
+            Self::PackPanels { layout, .. } => share(layout, 0),
+            Self::Pad { pad, .. } => share(pad, 0),
+            Self::OverlapAdd { overlap_add, .. } => share(overlap_add, overlap_add.heap_bytes()),
+            Self::Reference { evaluator, .. } => share(evaluator, SHORT_LIST_BYTES),
+            Self::Elementwise(_) => SHORT_LIST_BYTES,
+            Self::StridedGemm(_)
+            | Self::Row(_)
+            | Self::Sum(_)
+            | Self::CrossEntropyGradient(_)
+            | Self::UnaryGrad(_)
+            | Self::OptimizerUpdate(_) => 0,
+        }
+    }
+}
+
+/// One holder's share of a table that itself holds `heap_bytes`.
+fn share<T>(table: &Arc<T>, heap_bytes: usize) -> usize {
+    (size_of::<T>() + heap_bytes) / Arc::strong_count(table)
+}

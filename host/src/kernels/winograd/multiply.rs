@@ -1,0 +1,87 @@
+//! The GEMMs between the input transform and the output transform, one at each point.
+
+use rten_simd::ops::BitOps;
+use rten_simd::{Isa, SimdOp};
+
+use super::Winograd;
+use crate::kernels::microkernel::{Panel, TILE_ROWS, UNROLL, multiply};
+use crate::kernels::simd::LINE;
+
+/// At each point, the inputs of a block times `VECTORS` vectors of a panel.
+pub(super) struct Multiply<'a, const VECTORS: usize> {
+    pub kernel: &'a Winograd,
+    pub rows: usize,
+    pub inputs: &'a [f32],
+    pub panel: &'a [f32],
+    pub products: &'a mut [f32],
+    pub strides: [usize; 2],
+}
+
+impl<const VECTORS: usize> SimdOp for Multiply<'_, VECTORS> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let Self { kernel, rows, inputs, panel, products, strides: [input_stride, product_stride] } = self;
+        let (width, depth, stride) = (2 * isa.f32().len(), kernel.patches.depth, kernel.padded_depth());
+        // A tile of few rows cannot hide the latency of its additions, so the tiles share the rows evenly.
+        let tiles = rows.div_ceil(TILE_ROWS);
+        let (height, taller) = (rows / tiles, rows % tiles);
+        for (point, values) in panel.chunks_exact(depth * width).enumerate() {
+            let (mut lhs, mut out) =
+                (&inputs[point * input_stride..], &mut products[point * product_stride..]);
+            let panel = Panel { values, stride: width, depth };
+            let mut cursor =
+                Prefetch { next: values.as_ptr_range().end, stride: (2 * LINE).div_ceil(tiles.max(2)) };
+            for tile in 0..tiles {
+                let rows = height + usize::from(tile < taller);
+                match rows {
+                    1 => multiply_tile::<I, 1, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
+                    2 => multiply_tile::<I, 2, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
+                    3 => multiply_tile::<I, 3, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
+                    4 => multiply_tile::<I, 4, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
+                    5 => multiply_tile::<I, 5, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
+                    _ => multiply_tile::<I, TILE_ROWS, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
+                }
+                (lhs, out) = (&lhs[rows * stride..], &mut out[rows * width..]);
+            }
+        }
+    }
+}
+
+/// The tiles of one point fetch the next point's filters between them. Any address will do, as a prefetch cannot fault.
+struct Prefetch {
+    next: *const f32,
+    stride: usize,
+}
+
+#[inline(always)]
+fn multiply_tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
+    isa: I,
+    lhs: &[f32],
+    stride: usize,
+    panel: &Panel<'_>,
+    out: &mut [f32],
+    cursor: &mut Prefetch,
+) {
+    let ops = isa.f32();
+    let sums = multiply::<I, ROWS, VECTORS>(
+        isa,
+        lhs,
+        [stride, 1],
+        panel,
+        #[inline(always)]
+        || {
+            for _ in 0..UNROLL * ops.len() / LINE {
+                ops.prefetch(cursor.next);
+                cursor.next = cursor.next.wrapping_add(cursor.stride);
+            }
+        },
+    );
+    let out = &mut out[..ROWS * 2 * ops.len()];
+    for (row, sums) in sums.iter().enumerate() {
+        for (vector, &sum) in sums.iter().enumerate() {
+            ops.store(sum, &mut out[(2 * row + vector) * ops.len()..]);
+        }
+    }
+}

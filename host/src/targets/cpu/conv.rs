@@ -1,0 +1,137 @@
+//! Convolutions and their transposes, each put as a GEMM.
+
+use std::sync::Arc;
+
+use super::epilogue::EpilogueOperands;
+use super::gemm::{GemmProblem, Lhs};
+use super::tiles::{Tile, scaled};
+use super::view::{BufferView, channels_last};
+use super::{CpuLowering, weights};
+use crate::error::Result;
+use crate::ir::{Epilogue, Instruction, Window, WindowAxis};
+use crate::kernels::{Kernel, OverlapAdd, Pad};
+use crate::lower::Lowering;
+use crate::tensor::{DType, Layout, Shape, TensorType};
+
+/// An image of at most so many channels is worth a padded copy.
+const FEW_CHANNELS: usize = 16;
+
+impl CpuLowering<'_> {
+    pub fn conv(
+        &mut self,
+        inst: &Instruction,
+        window: &Window,
+        groups: usize,
+        epilogue: Epilogue,
+    ) -> Result<BufferView> {
+        if groups == 1
+            && let Some(target) = self.try_winograd(inst, window, epilogue)?
+        {
+            return Ok(target);
+        }
+        let padded = self.padded_image(inst, window);
+        let (image, window) = match &padded {
+            Some((image, window)) => (image.clone(), window),
+            None => (self.image(inst)?, window),
+        };
+        let order = channels_last(image.rank());
+        let shape @ [_, _, depth, _] = self.grouped_weight_shape(inst, groups);
+        let is_pointwise = |axis: &WindowAxis| {
+            (axis.kernel, axis.stride, axis.pad_before, axis.output) == (1, 1, 0, axis.input)
+        };
+        let lhs = match image.as_rows(&order) {
+            Some(pixels) if window.0.iter().all(is_pointwise) => self.matrix_lhs(pixels, depth),
+            _ => Lhs::of_image(&image, window, depth),
+        };
+        let filters_last = [0, 3, 2, 1];
+        let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
+            self.pack_weight(weight, &Layout::dense(&shape).transposed(&filters_last))?
+        } else {
+            let weights = self.dense(inst.inputs[1])?;
+            self.pack(weights.reinterpreted(&shape).transposed(&filters_last))
+        };
+        let epilogue = self.epilogue(inst, epilogue, &order)?;
+        let (target, out) = self.output_rows(inst, &order);
+        self.gemm(&GemmProblem { lhs, rhs, groups, epilogue, out });
+        Ok(target)
+    }
+
+    /// Where it pays, a channels-last copy of the image that includes its padding, and the window over that.
+    fn padded_image(&mut self, inst: &Instruction, window: &Window) -> Option<(BufferView, Window)> {
+        let x = self.operand(inst.inputs[0]);
+        let has_padding = window.0.iter().any(|axis| axis.pad_before > 0 || axis.pad_after > 0);
+        if x.shape()[1] > FEW_CHANNELS || (x.is_contiguous_along(1) && !has_padding) {
+            return None;
+        }
+        let unpadded = |axis: &WindowAxis| {
+            let input = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+            WindowAxis { input, pad_before: 0, pad_after: 0, ..*axis }
+        };
+        let inner = Window(window.0.iter().map(unpadded).collect());
+        let shape: Shape =
+            x.shape()[..2].iter().copied().chain(inner.0.iter().map(|axis| axis.input)).collect();
+        let elements = TensorType::new(DType::F32, &shape).ok()?.elements();
+        if elements > 4 * x.elements() {
+            return None;
+        }
+        let order = channels_last(x.rank());
+        let axes = window.0.iter().zip(&shape[2..]).map(|(axis, &len)| (axis.pad_before, len));
+        let pad = Arc::new(Pad {
+            source: x.layout.rebased(x.layout.extent().start).transposed(&order),
+            axes: [(0, shape[0])].into_iter().chain(axes).collect(),
+        });
+        let target = self.allocate(DType::F32, Layout::dense_in(&shape, &order));
+        self.add_tiles(elements as u64 / 4, elements / pad.line_len(), 1, |lines| {
+            let kernel = Kernel::Pad { pad: Arc::clone(&pad), first_line: lines.start };
+            Tile::new(kernel, [x.read_all()], target.write_dense(scaled(&lines, pad.line_len())))
+        });
+        Some((target, inner))
+    }
+
+    /// Multiplies each pixel by every tap's weights, then adds up what lands on each output.
+    pub fn conv_transpose(
+        &mut self,
+        inst: &Instruction,
+        window: &Window,
+        groups: usize,
+    ) -> Result<BufferView> {
+        let x = self.operand(inst.inputs[0]);
+        let shape @ [_, depth, width, taps] = self.grouped_weight_shape(inst, groups);
+        let Ok(products) =
+            TensorType::new(DType::F32, [x.shape()[0] * window.outputs(), groups * taps * width])
+        else {
+            return self.reference(inst);
+        };
+        let order = channels_last(x.rank());
+        let pixels = self.rows_in(x, &order)?;
+        let lhs = self.matrix_lhs(pixels, depth);
+        let (filters_last, matrices) = ([0, 1, 3, 2], [groups, 1, depth, taps * width]);
+        let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
+            let weight = weights::permuted(weight, &Layout::dense(&shape).transposed(&filters_last))?;
+            self.pack_weight(&weight, &Layout::dense(&matrices))?
+        } else {
+            let weights = self.dense(inst.inputs[1])?;
+            let weights = self.dense_in(weights.reinterpreted(&shape), &filters_last)?;
+            self.pack(weights.reinterpreted(&matrices))
+        };
+        let products = self.allocate(DType::F32, Layout::dense(products.shape()));
+        let out = products.as_rows(&[0, 1]).expect("what has no gaps is rows");
+        self.gemm(&GemmProblem { lhs, rhs, groups, epilogue: EpilogueOperands::default(), out });
+
+        let (target, out) = self.output_rows(inst, &order);
+        let cost = (products.elements() / 4 + out.rows * (window.max_taps_per_input() + 1) * 20) as u64;
+        let overlap_add = Arc::new(OverlapAdd::new(window, groups, width)?);
+        self.add_tiles(cost, out.rows, 1, |pixels| {
+            let kernel =
+                Kernel::OverlapAdd { overlap_add: Arc::clone(&overlap_add), first_pixel: pixels.start };
+            Tile::new(kernel, [products.read_all()], out.block(pixels, 0..out.columns).write())
+        });
+        Ok(target)
+    }
+
+    /// The weights' shape, with its first axis split into groups, and its spatial axes merged into taps.
+    fn grouped_weight_shape(&self, inst: &Instruction, groups: usize) -> [usize; 4] {
+        let shape = self.ir.ty(inst.inputs[1]).shape();
+        [groups, shape[0] / groups, shape[1], shape[2..].iter().product()]
+    }
+}

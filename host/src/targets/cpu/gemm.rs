@@ -1,0 +1,244 @@
+//! Matrix products, and the GEMM against packed panels that they share with convolutions.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use anabranch_core::BufferId;
+use smallvec::{SmallVec, smallvec};
+
+use super::epilogue::EpilogueOperands;
+use super::tiles::{Tile, scaled};
+use super::view::{BufferView, Matrix, read_floats, row_major};
+use super::{CpuLowering, weights};
+use crate::allocate::tabulated;
+use crate::error::Result;
+use crate::ir::{Constant, Epilogue, Instruction, Window};
+use crate::kernels::{Gemm, GemmBlock, Kernel, PanelLayout, Patches, TILE_ROWS};
+use crate::lower::Lowering;
+use crate::tensor::{DType, Layout, PerAxis};
+
+/// Multiply-adds in a nanosecond, for each lane of a vector.
+pub const RATE_PER_LANE: u64 = 5;
+
+/// A batch of products runs down the rows of the output, and the groups across its columns.
+pub struct GemmProblem {
+    pub lhs: Lhs,
+    pub rhs: Panels,
+    pub groups: usize,
+    pub epilogue: EpilogueOperands,
+    pub out: Matrix,
+}
+
+pub struct Lhs {
+    buffer: BufferId,
+    patches: Arc<Patches>,
+    /// Set if the patches are just the rows of a matrix.
+    row_stride: Option<usize>,
+    /// For each product of the batch, where its patches start and the number of its first packed matrix.
+    batch: SmallVec<[(usize, usize); 1]>,
+}
+
+impl Lhs {
+    /// The patches of a channels-last image, with `depth` channels for each group.
+    pub fn of_image(image: &BufferView, window: &Window, depth: usize) -> Self {
+        let patches = Arc::new(Patches::of_image(&window.0, &image.layout.strides, depth));
+        Self { buffer: image.buffer, patches, row_stride: None, batch: smallvec![(image.layout.offset, 0)] }
+    }
+
+    /// What these patches read for the first group, counted from where the patches start.
+    fn extent(&self, patches: Range<usize>) -> Range<usize> {
+        match self.row_stride {
+            Some(stride) => patches.start * stride..(patches.end - 1) * stride + self.patches.depth,
+            None => self.patches.extent(patches),
+        }
+    }
+}
+
+/// A packed right-hand side.
+pub struct Panels {
+    buffer: BufferId,
+    width: usize,
+    panel_len: usize,
+    per_matrix: usize,
+}
+
+impl Panels {
+    fn new(buffer: BufferId, layout: &PanelLayout) -> Self {
+        Self {
+            buffer,
+            width: layout.width,
+            panel_len: layout.panel_len(),
+            per_matrix: layout.panels_per_matrix(),
+        }
+    }
+}
+
+/// A batch of matrices as [`PanelLayout::new`] takes it, with one tap.
+fn with_one_tap(mut matrices: Layout) -> Layout {
+    let at = matrices.shape.len() - 2;
+    matrices.shape.insert(at, 1);
+    matrices.strides.insert(at, 0);
+    matrices
+}
+
+impl CpuLowering<'_> {
+    pub fn matmul(
+        &mut self,
+        inst: &Instruction,
+        transposed_rhs: bool,
+        epilogue: Epilogue,
+    ) -> Result<BufferView> {
+        let (a, b_shape) = (self.operand(inst.inputs[0]), self.ir.ty(inst.inputs[1]).shape());
+        let b_batch = &b_shape[..b_shape.len() - 2];
+        let mut b_order = PerAxis::from_slice(row_major(b_shape.len()));
+        if transposed_rhs {
+            b_order.swap(b_batch.len(), b_batch.len() + 1);
+        }
+        let has_one_rhs = b_batch.iter().all(|&len| len == 1);
+        let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
+            self.pack_weight(weight, &with_one_tap(Layout::dense(b_shape).transposed(&b_order)))?
+        } else {
+            let b = self.operand(inst.inputs[1]);
+            if has_one_rhs {
+                return self.strided_matmul(inst, a, b.transposed(&b_order), epilogue);
+            }
+            self.pack(b.with(with_one_tap(b.layout.transposed(&b_order))))
+        };
+
+        let shape = self.ir.ty(inst.output).shape();
+        let lhs = if has_one_rhs {
+            // Against a single matrix, a batch is only more rows.
+            let order = row_major(a.rank());
+            let rows = self.rows_in(a, order)?;
+            self.matrix_lhs(rows, rows.columns)
+        } else {
+            self.batched_lhs(a, b_batch, &shape[..shape.len() - 2])?
+        };
+        let epilogue = self.epilogue(inst, epilogue, row_major(shape.len()))?;
+        let (target, out) = self.output_rows(inst, row_major(shape.len()));
+        self.gemm(&GemmProblem { lhs, rhs, groups: 1, epilogue, out });
+        Ok(target)
+    }
+
+    /// The rows of a matrix, with `depth` columns for each group.
+    pub fn matrix_lhs(&mut self, matrix: Matrix, depth: usize) -> Lhs {
+        let Matrix { buffer, offset, rows, strides: [stride, _], .. } = matrix;
+        let shared = self.matrix_patches.entry([rows, depth, stride]);
+        let patches = Arc::clone(shared.or_insert_with(|| Arc::new(Patches::of_matrix(rows, depth, stride))));
+        Lhs { buffer, patches, row_stride: Some(stride), batch: smallvec![(offset, 0)] }
+    }
+
+    /// The matrices of `a`, each paired with one of the right-hand side's as both are broadcast to `batch`.
+    fn batched_lhs(&mut self, mut a: BufferView, rhs_batch: &[usize], batch: &[usize]) -> Result<Lhs> {
+        let rank = a.rank();
+        if !a.is_contiguous_along(rank - 1) {
+            a = self.dense_in(a, row_major(rank))?;
+        }
+        let first = a.as_rows(&[rank - 2, rank - 1]).expect("its last axis is contiguous");
+        let starts = a.layout.outer(rank - 2).broadcast(batch);
+        let numbers = Layout::dense(rhs_batch).broadcast(batch);
+        let batch = tabulated(starts.elements(), |at| (starts.position(at), numbers.position(at)))?;
+        Ok(Lhs { batch: batch.into(), ..self.matrix_lhs(first, first.columns) })
+    }
+
+    /// Packs a weight when compiling. `layout` is what [`PanelLayout::new`] takes, and covers all of the weight.
+    pub fn pack_weight(&mut self, weight: &Constant, layout: &Layout) -> Result<Panels> {
+        let layout = PanelLayout::new(layout, self.instruction_set.panel_width());
+        Ok(Panels::new(self.add_weight(weights::panels(weight, &layout)?), &layout))
+    }
+
+    /// Packs any other right-hand side, by kernels of its own.
+    pub fn pack(&mut self, source: BufferView) -> Panels {
+        let extent = source.layout.extent();
+        let layout =
+            PanelLayout::new(&source.layout.rebased(extent.start), self.instruction_set.panel_width());
+        if let Some(&buffer) = self.packed.get(&source) {
+            return Panels::new(buffer, &layout);
+        }
+        let (panel_len, count, layout) = (layout.panel_len(), layout.panels(), Arc::new(layout));
+        let target = self.allocate(DType::F32, Layout::dense(&[count * panel_len]));
+        self.add_tiles((count * panel_len) as u64 / 2, count, 1, |panels| {
+            let kernel = Kernel::PackPanels { layout: Arc::clone(&layout), first_panel: panels.start };
+            Tile::new(kernel, [source.read(extent.clone())], target.write_dense(scaled(&panels, panel_len)))
+        });
+        self.packed.insert(source, target.buffer);
+        Panels::new(target.buffer, &layout)
+    }
+
+    /// Cuts the problem into tiles of rows, or of panels.
+    pub fn gemm(&mut self, problem: &GemmProblem) {
+        let GemmProblem { lhs, rhs, groups, out: Matrix { rows, columns, .. }, .. } = problem;
+        let (rows, panels, products) = (*rows, groups * rhs.per_matrix, lhs.batch.len());
+        // With few rows, the time goes into fetching the panels.
+        let multiply_adds = rows.max(TILE_ROWS) as u64 * (panels * rhs.panel_len) as u64;
+        let cost = multiply_adds / (RATE_PER_LANE * self.instruction_set.lanes() as u64);
+        let tiles = self.tile_count(cost);
+        // A tile of rows reads every panel, and a tile of panels every row. Repeat the smaller.
+        let has_few_rows = rows < columns / groups && products == 1;
+        if has_few_rows && (panels >= 8 * tiles || panels.is_multiple_of(tiles) || rows < 2 * rhs.width) {
+            return self.add_tiles(cost, panels, 1, |panels| problem.tile(0..rows, panels));
+        }
+        let granule = if products.is_multiple_of(tiles) { rows / products } else { 1 };
+        self.add_tiles(cost, rows, granule, |rows| problem.tile(rows, 0..panels));
+    }
+}
+
+/// Cuts `range` at multiples of `len`: each piece's number, and its range within that piece.
+fn pieces(range: &Range<usize>, len: usize) -> impl ExactSizeIterator<Item = (usize, Range<usize>)> + Clone {
+    (range.start / len..range.end.div_ceil(len))
+        .map(move |piece| (piece, range.start.saturating_sub(piece * len)..len.min(range.end - piece * len)))
+}
+
+/// Grows `hull` to cover `range`.
+fn cover(hull: &mut Option<Range<usize>>, range: Range<usize>) {
+    *hull = Some(match hull {
+        Some(hull) => hull.start.min(range.start)..hull.end.max(range.end),
+        None => range,
+    });
+}
+
+impl GemmProblem {
+    fn tile(&self, rows: Range<usize>, panels: Range<usize>) -> Tile {
+        let Self { lhs, rhs, groups, epilogue, out } = self;
+        let (height, group_width) = (out.rows / lhs.batch.len(), out.columns / groups);
+        let column = |group: usize, panel: usize| group * group_width + group_width.min(panel * rhs.width);
+        let columns = column(panels.start / rhs.per_matrix, panels.start % rhs.per_matrix)
+            ..column(panels.end / rhs.per_matrix, panels.end % rhs.per_matrix);
+        let (products, groups) = (pieces(&rows, height), pieces(&panels, rhs.per_matrix));
+        let mut blocks = SmallVec::<[GemmBlock; 1]>::with_capacity(products.len() * groups.len());
+        let (mut lhs_read, mut rhs_read) = (None, None);
+        for (product, patches) in products {
+            let ((start, matrix), extent) = (lhs.batch[product], lhs.extent(patches.clone()));
+            for (group, panels) in groups.clone() {
+                let lhs_offset = start + group * lhs.patches.depth;
+                let rhs_offset = ((matrix + group) * rhs.per_matrix + panels.start) * rhs.panel_len;
+                cover(&mut lhs_read, lhs_offset + extent.start..lhs_offset + extent.end);
+                cover(&mut rhs_read, rhs_offset..rhs_offset + panels.len() * rhs.panel_len);
+                blocks.push(GemmBlock {
+                    lhs_offset,
+                    rhs_offset,
+                    patches: patches.clone(),
+                    first_row: product * height + patches.start - rows.start,
+                    columns: column(group, panels.start) - columns.start
+                        ..column(group, panels.end) - columns.start,
+                });
+            }
+        }
+
+        // The kernel counts from the starts of its reads.
+        let (lhs_read, rhs_read) = lhs_read.zip(rhs_read).expect("a tile has a block");
+        for block in &mut blocks {
+            block.lhs_offset = block.lhs_offset.wrapping_sub(lhs_read.start);
+            block.rhs_offset -= rhs_read.start;
+        }
+        let kernel = Gemm {
+            patches: Arc::clone(&lhs.patches),
+            blocks,
+            columns: columns.len(),
+            epilogue: epilogue.fused(),
+        };
+        let reads = [read_floats(lhs.buffer, lhs_read), read_floats(rhs.buffer, rhs_read)];
+        let reads = reads.into_iter().chain(epilogue.reads(rows.clone(), columns.clone()));
+        Tile::new(Kernel::Gemm(kernel), reads, out.block(rows, columns).write())
+    }
+}
