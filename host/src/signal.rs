@@ -6,22 +6,22 @@ use crate::error::Result;
 use crate::sync::atomic::{AtomicUsize, Ordering, fence};
 use crate::sync::{Condvar, Mutex, hint, lock, thread, unpoisoned};
 
-/// Checks between offers to give up the core, which matter when there are more threads than cores.
+/// Checks between calls of `yield_now`, which matter when there are more threads than cores.
 const SPINS: u32 = 64;
 
-/// Waking a parked thread takes tens of microseconds, longer than most waits within a run.
-const PATIENCE: Duration = Duration::from_millis(1);
+/// How long a wait spins. Waking a parked thread takes tens of microseconds, longer than most waits within a run.
+const SPIN_TIME: Duration = Duration::from_millis(1);
 
-/// An offer that takes this long was taken up by a thread that kept the core for its whole turn. A parked thread would
-/// have had it back on waking, so for a number of waits no offer is made, and the patience is short.
-const LOST_TURN: Duration = Duration::from_millis(1);
-const WARY_WAITS: usize = 256;
-const WARY_PATIENCE: Duration = Duration::from_micros(30);
+/// A `yield_now` this slow means that we were descheduled for a time slice, where a parked thread would have run as
+/// soon as it was woken. The next so many waits therefore do not yield, and spin only briefly before they park.
+const DESCHEDULED: Duration = Duration::from_millis(1);
+const CONTENDED_WAITS: usize = 256;
+const CONTENDED_SPIN_TIME: Duration = Duration::from_micros(30);
 
 /// Lets threads wait for a condition on atomics. Whoever changes those calls [`notify`](Self::notify).
 pub(crate) struct Signal {
     spins: bool,
-    wary_waits: AtomicUsize,
+    contended_waits: AtomicUsize,
     sleepers: AtomicUsize,
     lock: Mutex<()>,
     wake: Condvar,
@@ -38,7 +38,7 @@ impl Signal {
         let spins = spins && !cfg!(shuttle);
         Self {
             spins,
-            wary_waits: AtomicUsize::new(0),
+            contended_waits: AtomicUsize::new(0),
             sleepers: AtomicUsize::new(0),
             lock: Mutex::new(()),
             wake: Condvar::new(),
@@ -80,32 +80,35 @@ impl Signal {
     }
 
     fn spin(&self, deadline: Option<Instant>, is_met: impl Fn() -> bool) -> bool {
-        let mut first = None;
-        loop {
-            for _ in 0..SPINS {
-                if is_met() {
-                    return true;
-                }
+        let is_met_soon = || {
+            (0..SPINS).any(|_| {
                 hint::spin_loop();
-            }
-            let now = Instant::now();
-            let count_wait = || {
-                self.wary_waits.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
-            };
-            let (started, is_wary) = *first.get_or_insert_with(|| (now, count_wait().is_ok()));
-            if now - started > if is_wary { WARY_PATIENCE } else { PATIENCE }
-                || deadline.is_some_and(|deadline| now >= deadline)
-            {
-                return false;
-            }
-            if !is_wary {
+                is_met()
+            })
+        };
+        // Most waits end here, before the clock is read.
+        if is_met_soon() {
+            return true;
+        }
+        let count_down = |left: usize| left.checked_sub(1);
+        let is_contended =
+            self.contended_waits.fetch_update(Ordering::Relaxed, Ordering::Relaxed, count_down).is_ok();
+        let mut now = Instant::now();
+        let end = now + if is_contended { CONTENDED_SPIN_TIME } else { SPIN_TIME };
+        while now < deadline.map_or(end, |deadline| deadline.min(end)) {
+            if !is_contended {
                 thread::yield_now();
-                if now.elapsed() > LOST_TURN {
-                    self.wary_waits.store(WARY_WAITS, Ordering::Relaxed);
+                if now.elapsed() > DESCHEDULED {
+                    self.contended_waits.store(CONTENDED_WAITS, Ordering::Relaxed);
                     return false;
                 }
             }
+            if is_met_soon() {
+                return true;
+            }
+            now = Instant::now();
         }
+        false
     }
 }
 
@@ -119,8 +122,8 @@ pub(crate) fn poll_until(
     while !is_met()? {
         match Instant::now() {
             now if deadline.is_some_and(|deadline| now >= deadline) => return Ok(false),
-            now if now - start < PATIENCE => thread::yield_now(),
-            now => thread::sleep(((now - start) / 8).min(PATIENCE)),
+            now if now - start < SPIN_TIME => thread::yield_now(),
+            now => thread::sleep(((now - start) / 8).min(SPIN_TIME)),
         }
     }
     Ok(true)

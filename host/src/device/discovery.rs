@@ -1,12 +1,13 @@
-//! Which devices there are, and why others are missing.
+//! Opens devices, and says why others are missing.
 
 use std::sync::Arc;
 
 use super::accelerator::{Accelerator, Vendor};
 use super::acl::Ascend;
+use super::cpu::Cpu;
 use super::cuda::Cuda;
 use super::{Device, Simulation};
-use crate::error::{Result, failure, invalid};
+use crate::error::{Error, Result, failure, invalid};
 
 /// A device, or a whole kind, that cannot be used here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,23 +23,30 @@ fn accelerator(vendor: Result<impl Vendor>) -> Result<Device> {
     Ok(Device::new(Arc::new(Accelerator::new(vendor?)?)))
 }
 
-fn all_of(kind: &str, found: Result<Vec<Result<impl Vendor>>>) -> Vec<Result<Device, Unavailable>> {
-    let missing = |name, cause: crate::Error| Unavailable { name, reason: cause.to_string() };
+/// Opens each device of one kind. If the kind's driver is missing, that is the one entry.
+fn open_kind(kind: &str, found: Result<Vec<Result<impl Vendor>>>) -> Vec<Result<Device, Unavailable>> {
+    let missing = |name, cause: Error| Unavailable { name, reason: cause.to_string() };
     let open =
         |(number, vendor)| accelerator(vendor).map_err(|cause| missing(format!("{kind}:{number}"), cause));
-    found.map_or_else(
-        |cause| vec![Err(missing(kind.to_owned(), cause))],
-        |all| all.into_iter().enumerate().map(open).collect(),
-    )
+    match found {
+        Ok(vendors) => vendors.into_iter().enumerate().map(open).collect(),
+        Err(cause) => vec![Err(missing(kind.to_owned(), cause))],
+    }
 }
 
 /// The CPU is first, since no other back end has passed its tests on hardware.
-fn survey() -> impl Iterator<Item = Result<Device, Unavailable>> {
-    let (gpus, cards) = (all_of("cuda", Cuda::open_all()), all_of("acl", Ascend::open_all()));
-    [Ok(Device::cpu())].into_iter().chain(gpus).chain(cards).chain([Ok(Simulation::new().start().device())])
+fn open_all() -> impl Iterator<Item = Result<Device, Unavailable>> {
+    let accelerators =
+        open_kind("cuda", Cuda::open_all()).into_iter().chain(open_kind("acl", Ascend::open_all()));
+    [Ok(Device::cpu())].into_iter().chain(accelerators).chain([Ok(Simulation::new().start().device())])
 }
 
 impl Device {
+    /// The CPU, where a stream is a thread.
+    pub fn cpu() -> Self {
+        Self::new(Arc::new(Cpu::detect()))
+    }
+
     /// The device of this name, in any letter case: `cpu`, `cuda:N`, `acl:N`, or `sim`, which is a [`Simulation`]
     /// with seed 0. `auto` is the CPU, until the CUDA back end has passed its tests on a real GPU.
     pub fn open(name: &str) -> Result<Self> {
@@ -56,11 +64,11 @@ impl Device {
 
     /// The devices that can be used here. The first is `auto`.
     pub fn available() -> Vec<Self> {
-        survey().flatten().collect()
+        open_all().flatten().collect()
     }
 
     /// Those that cannot.
     pub fn unavailable() -> Vec<Unavailable> {
-        survey().filter_map(Result::err).collect()
+        open_all().filter_map(Result::err).collect()
     }
 }

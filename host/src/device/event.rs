@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anabranch_core::Handle;
 
-use super::backend::{OwnedHandle, Progress, Resource};
+use super::backend::{EventHandle, OwnedHandle, Progress, Wait};
 use super::{Device, EventFlags};
 use crate::error::{Error, Result, ensure, failure};
 use crate::sync::atomic::{AtomicBool, Ordering};
 
 pub(super) struct Entry {
-    native: Arc<OwnedHandle>,
+    /// Shared with calls in progress. If the event is destroyed meanwhile, the last of those releases it.
+    handle: Arc<OwnedHandle<EventHandle>>,
     /// Whether a plan, container or download depends on it.
     is_held: bool,
 }
@@ -45,13 +46,14 @@ impl Device {
     /// Destroys every event but those of plans, arrays, queues and downloads. It goes on after a failure, and
     /// returns the first.
     pub fn destroy_all_events(&self) -> Result<()> {
-        self.driver()?;
+        self.backend()?;
         let mut tables = self.tables();
         let ids: Vec<_> =
             tables.events.iter().filter(|(_, entry)| !entry.is_held).map(|(id, _)| id).collect();
         let removed: Vec<_> = ids.into_iter().filter_map(|id| tables.events.remove(id).ok()).collect();
         drop(tables);
-        removed.into_iter().map(|entry| entry.native.release()).fold(Ok(()), Result::and)
+        let unused = removed.into_iter().filter_map(|entry| Arc::into_inner(entry.handle));
+        unused.map(OwnedHandle::release).fold(Ok(()), Result::and)
     }
 
     pub(crate) fn create_held_event(&self) -> Result<Event> {
@@ -59,10 +61,12 @@ impl Device {
     }
 
     fn new_event(&self, flags: EventFlags, is_held: bool) -> Result<Event> {
-        let driver = self.driver()?;
+        let backend = self.backend()?;
         self.tables().events.check_room(1).map_err(|full| failure!(Device, "{full}"))?;
-        let native = Arc::new(OwnedHandle::new(driver, Resource::Event(driver.create_event(flags)?)));
-        let added = self.tables().events.insert(Entry { native, is_held });
+        let event = backend.streams().create_event(flags)?;
+        let handle =
+            OwnedHandle::new(backend, event, |backend, event| backend.streams().destroy_event(event));
+        let added = self.tables().events.insert(Entry { handle: Arc::new(handle), is_held });
         let id = added.map_err(|full| failure!(Device, "{full}"))?.cast();
         Ok(Event { device: self.clone(), id, flags, is_recorded: AtomicBool::new(false) })
     }
@@ -77,8 +81,8 @@ impl Event {
 
     /// Whether the latest record has been reached; `false` if there is none. This does not block.
     pub fn is_done(&self) -> Result<bool> {
-        let native = self.native()?;
-        Ok(self.is_recorded() && native.backend().query(native.resource())?.into_done()?)
+        let handle = self.handle()?;
+        Ok(self.is_recorded() && handle.streams().sync_event(handle.get(), Wait::Poll)?.into_done()?)
     }
 
     /// The time from `start` to this event, or zero if this one came first. Both need
@@ -87,10 +91,10 @@ impl Event {
         self.device.check_owns("event", &start.device)?;
         let reached = |event: &Self| {
             ensure!(event.flags.contains(EventFlags::TIMING), "{event} was made without EventFlags::TIMING");
-            event.sync(None).and_then(|()| event.native())
+            event.sync(None).and_then(|()| event.handle())
         };
         let (end, start) = (reached(self)?, reached(start)?);
-        let elapsed = end.backend().elapsed(start.raw(), end.raw())?;
+        let elapsed = end.streams().elapsed(start.get(), end.get())?;
         elapsed.ok_or_else(|| failure!(Busy, "one of the events was recorded again"))
     }
 
@@ -101,7 +105,8 @@ impl Event {
 
     /// The driver's own handle for it. On CUDA that is a `CUevent`.
     pub fn native_handle(&self) -> Result<u64> {
-        self.native()?.native_handle()
+        let handle = self.handle()?;
+        handle.streams().native_event(handle.get())
     }
 
     /// The flags that it was made with.
@@ -114,22 +119,22 @@ impl Event {
         &self.device
     }
 
-    /// As [`sync`](Self::sync), but the failure of work before the record is no error.
+    /// As [`sync`](Self::sync), but the failure of work before the record is the value, and no error.
     pub(crate) fn wait_ignoring_failure(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
         match self.progress(timeout)? {
-            Progress::Failed(failure) => Ok(Some(failure)),
-            progress => progress.into_result(self, timeout).map(|()| None),
+            Progress::Done(failure) => Ok(failure),
+            pending => pending.into_result(self, timeout).map(|()| None),
         }
     }
 
-    pub(super) fn note_record(&self) {
+    pub(super) fn mark_recorded(&self) {
         self.is_recorded.store(true, Ordering::Release);
     }
 
-    pub(super) fn native(&self) -> Result<Arc<OwnedHandle>> {
-        self.device.driver()?;
-        let native = self.device.tables().events.get(self.id.cast()).map(|entry| Arc::clone(&entry.native));
-        native.map_err(|_| failure!(Closed, "{self} has been destroyed"))
+    pub(super) fn handle(&self) -> Result<Arc<OwnedHandle<EventHandle>>> {
+        self.device.backend()?;
+        let handle = self.device.tables().events.get(self.id.cast()).map(|entry| Arc::clone(&entry.handle));
+        handle.map_err(|_| failure!(Closed, "{self} has been destroyed"))
     }
 
     fn is_recorded(&self) -> bool {
@@ -137,9 +142,9 @@ impl Event {
     }
 
     fn progress(&self, timeout: Option<Duration>) -> Result<Progress> {
-        let native = self.native()?;
+        let handle = self.handle()?;
         ensure!(self.is_recorded(), "{self} has not been recorded, so there is nothing to wait for");
-        native.backend().sync(native.resource(), timeout)
+        handle.streams().sync_event(handle.get(), Wait::Block(timeout))
     }
 }
 

@@ -4,10 +4,9 @@ use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::backend::{BackendOptions, Progress, Raw, Request, Resource};
+use super::backend::{Progress, *};
 use super::cpu::Cpu;
-use super::work::WorkLabel;
-use super::{Backend, PlanRunner};
+use super::work::{Work, WorkKind, WorkLabel, WorkName};
 use crate::compile::LinkedPlan;
 use crate::device::Reservation;
 use crate::error::failure;
@@ -23,7 +22,7 @@ fn scenario(device: &Device) -> Result<()> {
         (device.create_event_with(EventFlags::TIMING)?, device.create_event_with(EventFlags::TIMING)?);
     let (array, queue) =
         (TensorArray::growable(device, x.ty())?, TensorQueue::new(device, &[x.ty().clone()], 2)?);
-    let (log, heard) = mpsc::channel();
+    let (log, called) = mpsc::channel();
 
     consumer.wait(&start)?;
     consumer.callback(move |outcome| _ = log.send(outcome))?;
@@ -37,7 +36,7 @@ fn scenario(device: &Device) -> Result<()> {
     queue.pop_to_host(None)?;
     consumer.record(&end)?;
     end.elapsed_since(&start)?;
-    heard.try_recv().expect("the callback came before the record")?;
+    called.try_recv().expect("the callback came before the record")?;
     assert_eq!(producer.read(&array.stack(&producer)?)?.values::<i32>()?, [0, 1, 2]);
     device.launch("fail", [], [], |[], []| Err("on purpose".into()))?;
     device.default_stream()?.recover()?;
@@ -90,14 +89,14 @@ fn no_failure_of_the_simulators_driver_leaks_or_hangs() {
                 assert_eq!(simulator.census(), Census::default(), "seed {seed}, call {call}");
             }
         }
-        assert!(failures > clean.calls(), "only calls in drops may fail unheard");
+        assert!(failures > clean.calls(), "only calls in drops may fail unreported");
     }
 }
 
 #[test]
 fn no_failure_of_the_cpus_driver_leaks_or_hangs() {
     for failing in 0.. {
-        let (calls, live) = Default::default();
+        let (calls, live) = (AtomicU64::new(0), AtomicIsize::new(0));
         let faulty = Arc::new(Faulty { cpu: Cpu::detect(), failing, calls, live, threads: Arc::new(()) });
         let device = Device::new(Arc::clone(&faulty) as _);
         let outcome = scenario(&device);
@@ -131,8 +130,14 @@ impl Faulty {
         if is_failing { Err(failure!(Device, "injected")) } else { Ok(&self.cpu) }
     }
 
-    fn count(&self, made: Result<Raw>) -> Result<Raw> {
+    fn count<H>(&self, made: Result<H>) -> Result<H> {
         made.inspect(|_| _ = self.live.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A release happens even if its call is the one to fail.
+    fn release(&self, release: impl FnOnce(&Cpu) -> Result<()>) -> Result<()> {
+        self.live.fetch_sub(1, Ordering::Relaxed);
+        self.cpu().map(drop).and(release(&self.cpu))
     }
 }
 
@@ -145,48 +150,59 @@ macro_rules! forward {
 }
 
 impl Backend for Faulty {
-    forward! { self => self.cpu;
-        name() -> String;
-        description() -> String;
-        default_streams() -> usize;
-        stream_limit() -> usize;
-        event_limit() -> usize;
-        now() -> Duration;
-    }
+    forward! { self => self.cpu; properties() -> &Properties; }
 
     forward! { self => self.cpu()?;
         info() -> Result<DeviceInfo>;
-        stop_on_failure(stream: Raw) -> Result<()>;
-        submit(stream: Raw, label: WorkLabel, request: Request) -> Result<()>;
-        touch(memory: Raw, label: WorkLabel, is_write: bool) -> Result<()>;
-        query(goal: Resource) -> Result<Progress>;
-        sync(goal: Resource, timeout: Option<Duration>) -> Result<Progress>;
-        elapsed(start: Raw, end: Raw) -> Result<Option<Duration>>;
-        forget_failure(stream: Raw) -> Result<()>;
-        target(tuning: BackendOptions) -> Result<Target>;
-        load(streams: &mut Reservation, plan: LinkedPlan, tuning: BackendOptions) -> Result<Box<dyn PlanRunner>>;
+        target(options: BackendOptions) -> Result<Target>;
+        load(streams: &mut Reservation, plan: LinkedPlan, options: BackendOptions) -> Result<Box<dyn PlanRunner>>;
     }
 
-    fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<Raw> {
-        thread_local!(static TOKEN: std::cell::Cell<Option<Arc<()>>> = const { std::cell::Cell::new(None) });
-        let (stream, token) =
-            (self.count(self.cpu()?.create_stream(priority, flags))?, Arc::clone(&self.threads));
-        let keep_token = Request::Work(super::Work::callback(|_| TOKEN.set(Some(token))));
-        self.cpu
-            .submit(stream, WorkLabel::new(super::work::WorkName::Plain(""), None), keep_token)
-            .map(|()| stream)
+    fn streams(&self) -> &dyn Streams {
+        self
     }
 
-    fn create_event(&self, flags: EventFlags) -> Result<Raw> {
-        self.count(self.cpu()?.create_event(flags))
-    }
-
-    fn allocate(&self, bytes: usize) -> Result<Raw> {
+    fn allocate(&self, bytes: usize) -> Result<MemoryHandle> {
         self.count(self.cpu()?.allocate(bytes))
     }
 
-    fn release(&self, resource: Resource) -> Result<()> {
-        self.live.fetch_sub(1, Ordering::Relaxed);
-        self.cpu().map(drop).and(self.cpu.release(resource))
+    fn free(&self, memory: MemoryHandle) -> Result<()> {
+        self.release(|cpu| cpu.free(memory))
+    }
+}
+
+impl Streams for Faulty {
+    forward! { self => self.cpu.streams(); now() -> Duration; }
+
+    forward! { self => self.cpu()?.streams();
+        drain(stream: StreamHandle) -> Result<()>;
+        submit(stream: StreamHandle, label: WorkLabel, request: Request) -> Result<()>;
+        sync_stream(stream: StreamHandle, wait: Wait) -> Result<Progress>;
+        sync_event(event: EventHandle, wait: Wait) -> Result<Progress>;
+        elapsed(start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
+        clear_failure(stream: StreamHandle) -> Result<()>;
+    }
+
+    fn create_stream(&self, priority: i32, flags: StreamFlags) -> Result<StreamHandle> {
+        thread_local!(static TOKEN: std::cell::Cell<Option<Arc<()>>> = const { std::cell::Cell::new(None) });
+        let stream = self.count(self.cpu()?.streams().create_stream(priority, flags))?;
+        let token = Arc::clone(&self.threads);
+        let keep_token = Request::Work(Work::bare(WorkKind::Callback(Box::new(|_| TOKEN.set(Some(token))))));
+        self.cpu
+            .streams()
+            .submit(stream, WorkLabel::new(WorkName::Plain(""), None), keep_token)
+            .map(|()| stream)
+    }
+
+    fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        self.release(|cpu| cpu.streams().destroy_stream(stream))
+    }
+
+    fn create_event(&self, flags: EventFlags) -> Result<EventHandle> {
+        self.count(self.cpu()?.streams().create_event(flags))
+    }
+
+    fn destroy_event(&self, event: EventHandle) -> Result<()> {
+        self.release(|cpu| cpu.streams().destroy_event(event))
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anabranch_core::{Handle, StreamRole, StreamSelection};
 
-use super::backend::{OwnedHandle, Resource};
+use super::backend::{OwnedHandle, StreamHandle, Wait};
 use super::stream::{Entry, destroyed};
 use super::{Device, DeviceTensor, Stream, StreamFlags};
 use crate::error::{BoxedError, Result, failure, invalid};
@@ -15,7 +15,7 @@ use crate::tensor::{View, ViewMut};
 impl Device {
     /// A stream of priority 0, with every flag.
     pub fn create_stream(&self) -> Result<Stream> {
-        self.create_stream_with(0, StreamFlags::USUAL)
+        self.create_stream_with(0, StreamFlags::all())
     }
 
     /// A stream with these flags. A lower `priority` is more urgent; it is a hint, which only CUDA
@@ -28,10 +28,11 @@ impl Device {
     }
 
     pub(super) fn new_stream(&self, priority: i32, flags: StreamFlags) -> Result<Entry> {
-        let driver = self.driver()?;
-        let native = OwnedHandle::new(driver, Resource::Stream(driver.create_stream(priority, flags)?));
-        driver.stop_on_failure(native.raw())?;
-        Ok(Entry { native: Arc::new(native), priority, flags, owners: 1 })
+        let backend = self.backend()?;
+        let stream = backend.streams().create_stream(priority, flags)?;
+        let handle =
+            OwnedHandle::new(backend, stream, |backend, stream| backend.streams().destroy_stream(stream));
+        Ok(Entry { handle: Arc::new(handle), priority, flags, owners: 1 })
     }
 
     /// The stream with this id.
@@ -42,10 +43,8 @@ impl Device {
 
     /// The stream whose [`Stream::native_handle`] this is.
     pub fn stream_with_native_handle(&self, handle: u64) -> Result<Stream> {
-        let found = self
-            .selected(StreamSelection::All)
-            .into_iter()
-            .find(|(_, native)| native.native_handle().ok() == Some(handle));
+        let mut all = self.selected(StreamSelection::All).into_iter();
+        let found = all.find(|(_, own)| own.streams().native_stream(own.get()).ok() == Some(handle));
         self.stream(found.ok_or_else(|| invalid!("no stream has the handle {handle:#x}"))?.0)
     }
 
@@ -56,25 +55,22 @@ impl Device {
 
     /// Destroys every stream but those of loaded plans. It goes on after a failure, and returns the first.
     pub fn destroy_all_streams(&self) -> Result<()> {
-        self.driver()?;
+        self.backend()?;
         let mut tables = self.tables();
         let streams = &mut tables.streams;
-        let ids: Vec<_> = streams
-            .iter(StreamSelection::All)
-            .map(|(id, _)| id)
-            .filter(|&id| !streams.is_reserved(id))
-            .collect();
+        let all = streams.iter(StreamSelection::All).map(|(id, _)| id);
+        let ids: Vec<_> = all.filter(|&id| !streams.is_reserved(id)).collect();
         let removed: Vec<_> = ids.into_iter().filter_map(|id| streams.remove(id).ok()).collect();
         drop(tables);
-        removed.into_iter().map(|entry| entry.native.release()).fold(Ok(()), Result::and)
+        removed.into_iter().map(Entry::destroy).fold(Ok(()), Result::and)
     }
 
-    fn selected(&self, selection: StreamSelection<'_, Entry>) -> Vec<(Handle<Stream>, Arc<OwnedHandle>)> {
-        self.tables()
-            .streams
-            .iter(selection)
-            .map(|(id, entry)| (id.cast(), Arc::clone(&entry.native)))
-            .collect()
+    fn selected(
+        &self,
+        selection: StreamSelection<'_, Entry>,
+    ) -> Vec<(Handle<Stream>, Arc<OwnedHandle<StreamHandle>>)> {
+        let tables = self.tables();
+        tables.streams.iter(selection).map(|(id, entry)| (id.cast(), Arc::clone(&entry.handle))).collect()
     }
 }
 
@@ -82,12 +78,12 @@ impl Device {
 impl Device {
     /// The stream that [`launch`](Self::launch) uses while the multi-stream switch is off.
     pub fn default_stream(&self) -> Result<Stream> {
-        self.holder(StreamRole::Default)
+        self.stream_in_role(StreamRole::Default)
     }
 
     /// The stream that was made current, or else the default one. It is the same for every thread.
     pub fn current_stream(&self) -> Result<Stream> {
-        self.holder(StreamRole::Current)
+        self.stream_in_role(StreamRole::Current)
     }
 
     /// Makes `stream` the current one.
@@ -97,7 +93,7 @@ impl Device {
 
     /// The stream that is kept for copies, such as those of checkpoints.
     pub fn copy_stream(&self) -> Result<Stream> {
-        self.holder(StreamRole::Copy)
+        self.stream_in_role(StreamRole::Copy)
     }
 
     /// Makes `stream` the one for copies.
@@ -125,23 +121,21 @@ impl Device {
         kernel: impl FnOnce([View<'_>; R], [ViewMut<'_>; W]) -> Result<(), BoxedError> + Send + 'static,
     ) -> Result<()> {
         let role = self.tables().streams.single_op_role();
-        self.holder(role)?.launch(name, reads, writes, kernel)
+        self.stream_in_role(role)?.launch(name, reads, writes, kernel)
     }
 
-    fn holder(&self, role: StreamRole) -> Result<Stream> {
-        // Of threads that each make one, the first wins, and the others drop theirs.
+    fn stream_in_role(&self, role: StreamRole) -> Result<Stream> {
+        // With no current stream, the default one stands in.
+        let vacancy = if role == StreamRole::Current { StreamRole::Default } else { role };
+        // Of threads that each make a stream for it, the first wins, and the others drop theirs.
         let mut made: Option<Stream> = None;
         loop {
             let mut tables = self.tables();
-            let streams = &mut tables.streams;
-            if let (None, Some(made)) = (streams.holder(role), &made) {
-                _ = streams.assign(
-                    if role == StreamRole::Copy { role } else { StreamRole::Default },
-                    made.id().cast(),
-                );
+            if let (None, Some(made)) = (tables.streams.holder(role), &made) {
+                _ = tables.streams.assign(vacancy, made.id().cast());
             }
-            if let Some((id, entry)) =
-                streams.holder(role).and_then(|id| Some((id, streams.get_mut(id).ok()?)))
+            if let Some(id) = tables.streams.holder(role)
+                && let Ok(entry) = tables.streams.get_mut(id)
             {
                 entry.owners += 1;
                 return Ok(Stream::counted(self, id));
@@ -182,13 +176,15 @@ impl Device {
     }
 
     fn sync_selected(&self, selection: StreamSelection<'_, Entry>, timeout: Option<Duration>) -> Result<()> {
-        let driver = self.driver()?;
-        let deadline = timeout.map(|timeout| driver.now().saturating_add(timeout));
-        let sync = |(id, native): (Handle<Stream>, Arc<OwnedHandle>)| {
-            let left = deadline.map(|deadline| deadline.saturating_sub(driver.now()));
-            driver.sync(native.resource(), left)?.into_result(format_args!("stream {id}"), timeout)
-        };
-        self.selected(selection).into_iter().map(sync).fold(Ok(()), Result::and)
+        let streams = self.backend()?.streams();
+        let deadline = timeout.map(|timeout| streams.now().saturating_add(timeout));
+        let outcomes = self.selected(selection).into_iter().map(|(id, handle)| {
+            let left = deadline.map(|deadline| deadline.saturating_sub(streams.now()));
+            streams
+                .sync_stream(handle.get(), Wait::Block(left))?
+                .into_result(format_args!("stream {id}"), timeout)
+        });
+        outcomes.fold(Ok(()), Result::and)
     }
 }
 

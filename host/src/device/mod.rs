@@ -1,12 +1,20 @@
-//! The things that run work: their streams, events and memory, and the back ends behind those.
+//! Runs work: a device's streams, events and memory, and the back ends behind those.
+//!
+//! The modules form layers, each of which imports only from those before it:
+//!
+//! 1. The files of this folder, which check a user's calls, and `backend`, whose traits they call.
+//! 2. `containers`, the arrays and queues; and `host`, which does work in the host's memory.
+//! 3. `threads`, streams that are threads.
+//! 4. The back ends: `cpu`, `sim` and `accelerator`, and the last one's vendors, `cuda` and `acl`.
+//! 5. `discovery`, which opens them.
 
 mod accelerator;
-pub(crate) mod acl;
+mod acl;
 mod arena;
-pub(crate) mod backend;
+mod backend;
 pub(crate) mod containers;
 mod cpu;
-pub(crate) mod cuda;
+mod cuda;
 mod discovery;
 mod download;
 mod event;
@@ -21,6 +29,7 @@ mod reservation;
 mod sim;
 mod stream;
 mod tensor;
+mod thread_tuner;
 mod threads;
 mod tracer;
 mod work;
@@ -33,7 +42,7 @@ pub(crate) use accelerator::raw_closure;
 pub use acl::OfflineModel;
 use anabranch_core::{Capability, DeviceInfo, HandleTable, StreamTable};
 pub(crate) use arena::Arena;
-use backend::DeviceId;
+use backend::Properties;
 pub(crate) use backend::{Backend, BackendOptions, Buffers, Launch, PlanRunner, Ports, allow_reentry};
 pub use cuda::{CudaKernel, CudaModule};
 pub use discovery::Unavailable;
@@ -74,29 +83,24 @@ pub(crate) struct Tables {
 }
 
 impl Device {
-    /// The CPU, where a stream is a thread.
-    pub fn cpu() -> Self {
-        Self::new(Arc::new(cpu::Cpu::detect()))
-    }
-
     /// The name that [`open`](Self::open) takes.
     pub fn name(&self) -> String {
-        self.0.backend.name()
+        self.properties().name.clone()
     }
 
     /// The hardware, in a few words.
     pub fn description(&self) -> String {
-        self.0.backend.description()
+        self.properties().description.clone()
     }
 
     /// The limit on a plan's streams unless the options set one.
     pub fn default_streams(&self) -> usize {
-        self.0.backend.default_streams()
+        self.properties().default_streams
     }
 
     /// The hardware's properties. Its driver is asked once, or again after a failure.
     pub fn info(&self) -> Result<DeviceInfo> {
-        self.driver()?.info()
+        self.backend()?.info()
     }
 
     /// Fails if the hardware is older than `needed`, unless capability checks are off.
@@ -124,25 +128,25 @@ impl Device {
 
     fn new(backend: Arc<dyn Backend>) -> Self {
         let tables = Tables {
-            streams: StreamTable::new(backend.stream_limit()),
-            events: HandleTable::with_limit("events", backend.event_limit()),
+            streams: StreamTable::new(backend.properties().stream_limit),
+            events: HandleTable::with_limit("events", backend.properties().event_limit),
             containers: HandleTable::new("arrays and queues"),
             skips_capability_checks: false,
         };
         Self(Arc::new(Shared { backend, tables: Mutex::new(tables) }))
     }
 
-    /// The backend, if this thread may call it.
-    pub(crate) fn driver(&self) -> Result<&Arc<dyn Backend>> {
-        self.identity().check_no_reentry().map(|()| &self.0.backend)
+    /// The back end, if this thread may call it.
+    pub(crate) fn backend(&self) -> Result<&Arc<dyn Backend>> {
+        self.properties().id.check_no_reentry().map(|()| &self.0.backend)
     }
 
     pub(crate) fn tables(&self) -> MutexGuard<'_, Tables> {
         lock(&self.0.tables)
     }
 
-    fn identity(&self) -> DeviceId {
-        DeviceId::of(&*self.0.backend)
+    fn properties(&self) -> &Properties {
+        self.0.backend.properties()
     }
 
     /// Fails unless `owner`, the device of the thing called `what`, is this one.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anabranch_core::Handle;
 
-use super::backend::{OwnedHandle, Progress, Raw, Request};
-use super::work::{Work, WorkLabel, WorkName};
+use super::backend::{OwnedHandle, Progress, Request, StreamHandle, Wait};
+use super::work::{Work, WorkKind, WorkLabel, WorkName};
 use super::{Device, DeviceTensor, Download, Event, StreamFlags};
 use crate::error::{BoxedError, Error, Result, ensure, failure};
 use crate::sync::{Mutex, lock};
@@ -15,11 +15,21 @@ use crate::tensor::{Tensor, View, ViewMut};
 
 pub(super) struct Entry {
     /// Shared with calls in progress, so that the driver never sees a destroyed handle.
-    pub native: Arc<OwnedHandle>,
+    pub handle: Arc<OwnedHandle<StreamHandle>>,
     pub priority: i32,
     pub flags: StreamFlags,
     /// How many [`Stream`]s name it.
     pub owners: usize,
+}
+
+impl Entry {
+    /// If another thread is in a call with the stream, that thread will destroy it, and this only ends its work.
+    pub fn destroy(self) -> Result<()> {
+        match Arc::try_unwrap(self.handle) {
+            Ok(handle) => handle.release(),
+            Err(shared) => shared.streams().drain(shared.get()),
+        }
+    }
 }
 
 /// Runs work in the order that it was queued, beside the host and other streams.
@@ -68,25 +78,25 @@ impl Stream {
     #[track_caller]
     pub fn upload(&self, source: &Tensor, target: &DeviceTensor) -> Result<()> {
         target.check_takes(source.ty())?;
-        self.issue(WorkName::Plain("an upload"), Work::upload(source, target))
+        // The clone shares the elements until the host writes to them, which copies them first.
+        self.issue(WorkName::Plain("an upload"), Work::new(&[], &[target], WorkKind::Upload(source.clone())))
     }
 
     /// Copies between tensors of one type.
     #[track_caller]
     pub fn copy(&self, source: &DeviceTensor, target: &DeviceTensor) -> Result<()> {
         target.check_takes(source.ty())?;
-        self.issue(WorkName::Plain("a copy"), Work::join([Some(source)], target))
+        self.issue(WorkName::Plain("a copy"), Work::copy(source, target))
     }
 
     /// Copies `source` to the host.
     #[track_caller]
     pub fn download(&self, source: &DeviceTensor) -> Result<Download> {
-        let (done, tensor) = (self.device.create_held_event()?, Arc::<Mutex<_>>::default());
+        let done = self.device.create_held_event()?;
+        let tensor = Arc::<Mutex<_>>::default();
         let target = Arc::clone(&tensor);
-        self.issue(
-            WorkName::Plain("a download"),
-            Work::download(&[source], move |mut copies| *lock(&target) = copies.pop()),
-        )?;
+        let work = Work::download(&[source], move |mut copies| *lock(&target) = copies.pop());
+        self.issue(WorkName::Plain("a download"), work)?;
         self.record(&done)?;
         Ok(Download { done, tensor })
     }
@@ -108,13 +118,13 @@ impl Stream {
     /// once if this succeeds, with the stream's failure if there is one. It cannot call the device.
     #[track_caller]
     pub fn callback(&self, callback: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        self.issue(WorkName::Plain("a callback"), Work::callback(callback))
+        self.issue(WorkName::Plain("a callback"), Work::bare(WorkKind::Callback(Box::new(callback))))
     }
 
     /// Keeps the stream idle for a while. On the simulator only the virtual clock moves.
     #[track_caller]
     pub fn pause(&self, duration: Duration) -> Result<()> {
-        self.issue(WorkName::Plain("a pause"), Work::pause(duration))
+        self.issue(WorkName::Plain("a pause"), Work::bare(WorkKind::Pause(duration)))
     }
 }
 
@@ -123,13 +133,12 @@ impl Stream {
     /// Waits for all that has been queued. `timeout` is a `Duration`, or `None`.
     pub fn sync(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
         let timeout = timeout.into();
-        self.progress(timeout)?.into_result(self, timeout)
+        self.progress(Wait::Block(timeout))?.into_result(self, timeout)
     }
 
     /// Whether all that has been queued is done. This does not block.
     pub fn is_done(&self) -> Result<bool> {
-        let native = self.native()?;
-        native.backend().query(native.resource())?.into_done()
+        self.progress(Wait::Poll)?.into_done()
     }
 
     /// [`download`](Self::download)s `source`, and waits for it.
@@ -140,22 +149,22 @@ impl Stream {
 
     /// Waits for all that has been queued, and then lets a failed stream work again. Returns the failure.
     pub fn recover(&self) -> Result<Option<Error>> {
-        let Progress::Failed(failure) = self.progress(None)? else { return Ok(None) };
-        let native = self.native()?;
-        native.backend().forget_failure(native.raw()).map(|()| Some(failure))
+        let Progress::Done(Some(failure)) = self.progress(Wait::Block(None))? else { return Ok(None) };
+        let handle = self.handle()?;
+        handle.streams().clear_failure(handle.get()).map(|()| Some(failure))
     }
 
     /// Finishes the stream's work and destroys it, for all its clones and roles. Returns its failure, if it has
     /// one. A wait whose event has no record yet fails, and so cannot hold this up.
     pub fn destroy(self) -> Result<()> {
-        self.device.driver()?;
+        self.device.backend()?;
         let mut tables = self.device.tables();
         if tables.streams.is_reserved(self.id.cast()) {
             return Err(failure!(Busy, "{self} belongs to a loaded plan; drop the executable instead"));
         }
         let entry = tables.streams.remove(self.id.cast()).map_err(|_| destroyed(self.id))?;
         drop(tables);
-        entry.native.release()
+        entry.destroy()
     }
 }
 
@@ -168,7 +177,8 @@ impl Stream {
 
     /// The driver's own handle for it. On CUDA that is a `CUstream`.
     pub fn native_handle(&self) -> Result<u64> {
-        self.entry(|entry| Arc::clone(&entry.native))?.native_handle()
+        let handle = self.entry(|entry| Arc::clone(&entry.handle))?;
+        handle.streams().native_stream(handle.get())
     }
 
     /// The priority that it was made with.
@@ -187,7 +197,7 @@ impl Stream {
     }
 }
 
-/// Those that queue a copy, a record or a wait run no work on the calling thread, and may be called under a lock.
+/// The `queue` methods run no work on the calling thread, and so may be called under a lock.
 impl Stream {
     /// Stands for one of the owners that the entry already counts.
     pub(super) fn counted(device: &Device, id: Handle<Entry>) -> Self {
@@ -195,46 +205,46 @@ impl Stream {
     }
 
     #[track_caller]
-    pub(crate) fn queue_copy(&self, what: &'static str, work: Work) -> Result<()> {
-        self.queue(WorkName::Plain(what), work)
-    }
-
-    #[track_caller]
     pub(crate) fn queue_record(&self, event: &Event) -> Result<()> {
         self.device.check_owns("event", event.device())?;
-        let native = event.native()?;
-        self.submit(WorkName::Record(event.id()), Request::Record(native.raw())).map(|()| event.note_record())
+        let handle = event.handle()?;
+        self.submit(WorkName::Record(event.id()), Request::Record(handle.get()))
+            .map(|()| event.mark_recorded())
     }
 
     #[track_caller]
     pub(crate) fn queue_wait(&self, event: &Event, shares_failure: bool) -> Result<()> {
         self.device.check_owns("event", event.device())?;
-        let native = event.native()?;
-        self.submit(WorkName::Wait(event.id()), Request::Wait { event: native.raw(), shares_failure })
+        let handle = event.handle()?;
+        self.submit(WorkName::Wait(event.id()), Request::Wait { event: handle.get(), shares_failure })
     }
 
     /// Queues `work` and a record of `done`, even if the stream is destroyed in between. After an error the work is
     /// not left queued.
     #[track_caller]
     pub(crate) fn queue_and_record(&self, what: &'static str, work: Work, done: &Event) -> Result<()> {
-        let (native, event) = (self.native()?, done.native()?);
-        let (backend, label) = (native.backend(), WorkLabel::new(WorkName::Plain(what), Some(self.id)));
-        backend.submit(native.raw(), label.clone(), Request::Work(work))?;
-        let recorded = backend.submit(native.raw(), label, Request::Record(event.raw()));
-        recorded.map(|()| done.note_record()).inspect_err(|_| _ = backend.sync(native.resource(), None))
+        let stream = self.handle()?;
+        let event = done.handle()?;
+        let label = WorkLabel::new(WorkName::Plain(what), Some(self.id));
+        stream.streams().submit(stream.get(), label.clone(), Request::Work(work))?;
+        let recorded = stream.streams().submit(stream.get(), label, Request::Record(event.get()));
+        match recorded {
+            Ok(()) => done.mark_recorded(),
+            Err(_) => _ = stream.streams().sync_stream(stream.get(), Wait::Block(None)),
+        }
+        recorded
     }
 
-    pub(super) fn raw(&self) -> Result<Raw> {
-        self.entry(|entry| entry.native.raw())
-    }
-
-    pub(crate) fn yield_now(&self) {
-        self.device.0.backend.yield_now();
+    /// Lets a device with no threads run some queued work. The caller holds none of our locks.
+    pub(super) fn yield_now(&self) {
+        if let Some(observer) = self.device.0.backend.observer() {
+            observer.yield_now();
+        }
     }
 
     /// Fails unless work could be queued here on `tensors`.
     pub(crate) fn check_usable<'a>(&self, tensors: impl IntoIterator<Item = &'a DeviceTensor>) -> Result<()> {
-        self.native()?;
+        self.handle()?;
         tensors.into_iter().try_for_each(|tensor| tensor.check_is_on(&self.device))
     }
 
@@ -244,10 +254,10 @@ impl Stream {
     }
 
     #[track_caller]
-    fn queue(&self, name: WorkName, work: Work) -> Result<()> {
-        work.uses().try_for_each(|(tensor, _)| tensor.check_is_on(&self.device))?;
+    pub(super) fn queue(&self, name: WorkName, work: Work) -> Result<()> {
+        work.claims.uses().try_for_each(|(tensor, _)| tensor.check_is_on(&self.device))?;
         ensure!(
-            !work.aliases(),
+            !work.claims.has_aliased_write(),
             "{name} writes a tensor that it lists twice; list it only among the writes, which it can also read"
         );
         self.submit(name, Request::Work(work))
@@ -255,18 +265,19 @@ impl Stream {
 
     #[track_caller]
     fn submit(&self, name: WorkName, request: Request) -> Result<()> {
-        let native = self.native()?;
-        native.backend().submit(native.raw(), WorkLabel::new(name, Some(self.id)), request)
+        let handle = self.handle()?;
+        handle.streams().submit(handle.get(), WorkLabel::new(name, Some(self.id)), request)
     }
 
-    fn progress(&self, timeout: Option<Duration>) -> Result<Progress> {
-        let native = self.native()?;
-        native.backend().sync(native.resource(), timeout)
+    fn progress(&self, wait: Wait) -> Result<Progress> {
+        let handle = self.handle()?;
+        handle.streams().sync_stream(handle.get(), wait)
     }
 
-    fn native(&self) -> Result<Arc<OwnedHandle>> {
-        self.device.driver()?;
-        self.entry(|entry| Arc::clone(&entry.native))
+    /// Fails if the stream has been destroyed, or if this thread may not call the device.
+    pub(super) fn handle(&self) -> Result<Arc<OwnedHandle<StreamHandle>>> {
+        self.device.backend()?;
+        self.entry(|entry| Arc::clone(&entry.handle))
     }
 
     fn entry<T>(&self, read: impl FnOnce(&Entry) -> T) -> Result<T> {
@@ -282,7 +293,8 @@ impl Clone for Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let (mut tables, id) = (self.device.tables(), self.id.cast());
+        let id = self.id.cast();
+        let mut tables = self.device.tables();
         let Ok(entry) = tables.streams.get_mut(id) else { return };
         entry.owners -= 1;
         if entry.owners == 0 && !tables.streams.has_role(id) {

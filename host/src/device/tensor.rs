@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use super::Device;
-use super::backend::{DeviceId, DeviceMemory, OwnedHandle, Raw, Resource};
+use super::backend::{DeviceMemory, MemoryHandle, OwnedHandle, Raw};
 use super::work::{WorkLabel, WorkName};
 use crate::error::{Result, ensure, failure, unsupported};
 use crate::sync::atomic::{AtomicUsize, Ordering};
@@ -23,13 +23,14 @@ pub struct DeviceTensor(Arc<Block>);
 
 struct Block {
     ty: TensorType,
-    native: OwnedHandle,
-    /// The elements, but for remote memory only while they are staged.
+    memory: OwnedHandle<MemoryHandle>,
+    /// The elements. On a device with memory of its own, they are here only while they are staged.
     bytes: RwLock<AlignedBytes>,
     /// Whether the host has left elements here that no stream has needed yet. It changes under the lock.
     is_staged: AtomicBool,
     /// Where the bytes are, for a plan that keeps its state here.
     start: AtomicPtr<u8>,
+    /// How many pieces of queued work use it.
     claims: AtomicUsize,
     /// What keeps memory alive that is not ours.
     _owner: Option<Box<dyn Any + Send + Sync>>,
@@ -38,10 +39,9 @@ struct Block {
 impl Device {
     /// A tensor of zeros.
     pub fn allocate(&self, ty: &TensorType) -> Result<DeviceTensor> {
-        let driver = self.driver()?;
-        let bytes = AlignedBytes::zeroed(if driver.device_memory().is_some() { 0 } else { ty.bytes() })?;
-        let native = OwnedHandle::new(driver, Resource::Memory(driver.allocate(ty.bytes())?));
-        Ok(DeviceTensor::new(ty, native, bytes, None))
+        let backend = self.backend()?;
+        let bytes = AlignedBytes::zeroed(if backend.device_memory().is_some() { 0 } else { ty.bytes() })?;
+        Ok(DeviceTensor::new(ty, OwnedHandle::allocate(backend, ty.bytes())?, bytes, None))
     }
 
     /// A copy of `tensor`, which any stream can use at once.
@@ -62,31 +62,38 @@ impl Device {
         ty: &TensorType,
         owner: impl Any + Send + Sync,
     ) -> Result<DeviceTensor> {
-        let driver = self.driver()?;
-        let remote =
-            driver.device_memory().ok_or_else(|| unsupported!("{} has no memory of its own", self.name()))?;
+        let backend = self.backend()?;
+        let memory = backend
+            .device_memory()
+            .ok_or_else(|| unsupported!("{} has no memory of its own", self.name()))?;
         ensure!(address.is_multiple_of(ty.dtype().bytes() as u64), "{address:#x} is misaligned for {ty}");
-        remote.check_memory(address, ty.bytes())?;
-        let native = OwnedHandle::borrowed(driver, Resource::Memory(address));
-        Ok(DeviceTensor::new(ty, native, AlignedBytes::zeroed(0)?, Some(Box::new(owner))))
+        memory.check_usable(address, ty.bytes())?;
+        let handle = OwnedHandle::borrowed(backend, MemoryHandle(address));
+        Ok(DeviceTensor::new(ty, handle, AlignedBytes::zeroed(0)?, Some(Box::new(owner))))
     }
 }
 
 impl DeviceTensor {
     fn new(
         ty: &TensorType,
-        native: OwnedHandle,
+        memory: OwnedHandle<MemoryHandle>,
         mut bytes: AlignedBytes,
         owner: Option<Box<dyn Any + Send + Sync>>,
     ) -> Self {
-        let (start, bytes) = (AtomicPtr::new(bytes.as_mut_ptr()), RwLock::new(bytes));
-        let (is_staged, claims) = (AtomicBool::new(false), AtomicUsize::new(0));
-        Self(Arc::new(Block { ty: ty.clone(), native, bytes, is_staged, start, claims, _owner: owner }))
+        Self(Arc::new(Block {
+            ty: ty.clone(),
+            memory,
+            start: AtomicPtr::new(bytes.as_mut_ptr()),
+            bytes: RwLock::new(bytes),
+            is_staged: AtomicBool::new(false),
+            claims: AtomicUsize::new(0),
+            _owner: owner,
+        }))
     }
 
     /// Where it lies on a device with memory of its own. On CUDA this is a `CUdeviceptr`.
     pub fn native_address(&self) -> Option<u64> {
-        self.device_memory().map(|_| self.raw())
+        self.device_memory().map(|_| self.handle().0)
     }
 
     /// The element type and the shape.
@@ -117,14 +124,17 @@ impl DeviceTensor {
     /// Fails unless the host may use the bytes now.
     #[track_caller]
     pub(crate) fn check_host_access(&self, what: &'static str, is_write: bool) -> Result<()> {
-        let backend = self.0.native.backend();
-        DeviceId::of(backend).check_no_reentry()?;
+        let backend = self.0.memory.backend();
+        backend.properties().id.check_no_reentry()?;
         let is_claimed = || self.0.claims.load(Ordering::Acquire) > 0;
-        self.device_memory().filter(|_| is_claimed()).inspect(|remote| remote.retire());
+        if is_claimed() {
+            backend.streams().retire();
+        }
         if is_claimed() {
             return Err(failure!(Busy, "queued work still uses the {} tensor; wait for it first", self.ty()));
         }
-        backend.touch(self.raw(), WorkLabel::new(WorkName::Plain(what), None), is_write)
+        let Some(observer) = backend.observer() else { return Ok(()) };
+        observer.check_host_access(self.handle(), WorkLabel::new(WorkName::Plain(what), None), is_write)
     }
 
     /// Overwrites it with valid elements, as many as it has.
@@ -132,12 +142,12 @@ impl DeviceTensor {
         assert_eq!(bytes.len(), self.ty().bytes());
         match self.device_memory() {
             // SAFETY: the bytes are as many as this tensor's.
-            Some(remote) => unsafe { remote.upload(bytes, self.address_to_overwrite()) },
+            Some(memory) => unsafe { memory.upload(bytes, self.address_to_overwrite()) },
             None => self.stage(bytes),
         }
     }
 
-    /// As [`fill`](Self::fill), but with no driver call: remote memory gets the elements once a stream needs them.
+    /// As [`fill`](Self::fill), but with no driver call: the device's own memory gets the elements once a stream needs them.
     /// What the host puts in an array or a queue and takes out again so never crosses the bus.
     pub(crate) fn stage(&self, bytes: &[u8]) -> Result<()> {
         let mut own = self.lock_mut();
@@ -154,7 +164,7 @@ impl DeviceTensor {
         let own = self.lock();
         match self.device_memory().filter(|_| !self.0.is_staged.load(Ordering::Relaxed)) {
             // SAFETY: the bytes are as many as this tensor's.
-            Some(remote) => unsafe { remote.download(self.raw(), target) }?,
+            Some(memory) => unsafe { memory.download(self.handle().0, target) }?,
             None => target.copy_from_slice(own.bytes()),
         }
         mend_bools(self.ty().dtype(), target);
@@ -166,26 +176,26 @@ impl DeviceTensor {
         self.read_into(copy.bytes_mut()).map(|()| copy)
     }
 
-    /// The address of remote memory, which now has any elements that were staged.
+    /// The address in the device's own memory, which now has any elements that were staged.
     pub(super) fn address_to_use(&self) -> Result<Raw> {
         let own = self.lock_mut();
-        if let Some(remote) = self.device_memory().filter(|_| self.0.is_staged.load(Ordering::Relaxed)) {
+        if let Some(memory) = self.device_memory().filter(|_| self.0.is_staged.load(Ordering::Relaxed)) {
             // SAFETY: the staged bytes are as many as this tensor's.
-            unsafe { remote.upload(own.bytes(), self.raw()) }?;
+            unsafe { memory.upload(own.bytes(), self.handle().0) }?;
             self.0.is_staged.store(false, Ordering::Relaxed);
         }
-        Ok(self.raw())
+        Ok(self.handle().0)
     }
 
     /// The same, for work that writes every element and reads none.
     pub(super) fn address_to_overwrite(&self) -> Raw {
         let _guard = self.lock_mut();
         self.0.is_staged.store(false, Ordering::Relaxed);
-        self.raw()
+        self.handle().0
     }
 
     fn device_memory(&self) -> Option<&dyn DeviceMemory> {
-        self.0.native.backend().device_memory()
+        self.0.memory.backend().device_memory()
     }
 
     pub(crate) fn check_takes(&self, ty: &TensorType) -> Result<()> {
@@ -194,8 +204,7 @@ impl DeviceTensor {
     }
 
     pub(crate) fn check_is_on(&self, device: &Device) -> Result<()> {
-        let is_there = DeviceId::of(self.0.native.backend()) == device.identity();
-        ensure!(is_there, "the {} tensor belongs to another device", self.ty());
+        ensure!(self.0.memory.is_on(device), "the {} tensor belongs to another device", self.ty());
         Ok(())
     }
 
@@ -203,12 +212,12 @@ impl DeviceTensor {
         self.0.start.load(Ordering::Relaxed)
     }
 
-    pub(super) fn raw(&self) -> Raw {
-        self.0.native.raw()
+    pub(super) fn handle(&self) -> MemoryHandle {
+        self.0.memory.get()
     }
 
     /// Tells it from other tensors. Whoever locks several does so in this order.
-    pub(crate) fn address(&self) -> usize {
+    pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 
@@ -227,22 +236,51 @@ impl fmt::Debug for DeviceTensor {
     }
 }
 
-/// Queued work's hold on a tensor, which keeps the host from it.
-pub(super) struct Claim(DeviceTensor);
+/// Queued work's hold on the tensors that it uses, which keeps the host from them.
+#[derive(Default)]
+pub(super) struct Claims {
+    /// The reads, and then the writes.
+    tensors: Vec<DeviceTensor>,
+    reads: usize,
+}
 
-impl Claim {
-    pub fn on(tensor: &DeviceTensor) -> Self {
-        tensor.0.claims.fetch_add(1, Ordering::Relaxed);
-        Self(tensor.clone())
+impl Claims {
+    pub fn new(reads: &[&DeviceTensor], writes: &[&DeviceTensor]) -> Self {
+        let tensors: Vec<_> = reads.iter().chain(writes).copied().cloned().collect();
+        tensors.iter().for_each(|tensor| _ = tensor.0.claims.fetch_add(1, Ordering::Relaxed));
+        Self { tensors, reads: reads.len() }
     }
 
-    pub fn tensor(&self) -> &DeviceTensor {
-        &self.0
+    pub fn reads(&self) -> &[DeviceTensor] {
+        &self.tensors[..self.reads]
+    }
+
+    pub fn writes(&self) -> &[DeviceTensor] {
+        &self.tensors[self.reads..]
+    }
+
+    /// Each tensor, and whether it is written.
+    pub fn uses(&self) -> impl Iterator<Item = (&DeviceTensor, bool)> + Clone {
+        self.tensors.iter().enumerate().map(|(position, tensor)| (tensor, position >= self.reads))
+    }
+
+    /// Whether a tensor that is written is listed a second time.
+    pub fn has_aliased_write(&self) -> bool {
+        let mentions =
+            |write: &DeviceTensor| self.tensors.iter().filter(|other| other.id() == write.id()).count();
+        self.writes().iter().any(|write| mentions(write) > 1)
+    }
+
+    /// Ends the claims. Dropping the tensors that this returns may free their memory.
+    pub fn end(&mut self) -> Vec<DeviceTensor> {
+        self.tensors.iter().for_each(|tensor| _ = tensor.0.claims.fetch_sub(1, Ordering::Release));
+        self.reads = 0;
+        std::mem::take(&mut self.tensors)
     }
 }
 
-impl Drop for Claim {
+impl Drop for Claims {
     fn drop(&mut self) {
-        self.0.0.claims.fetch_sub(1, Ordering::Release);
+        self.end();
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anabranch_core::Handle;
 
-use super::tensor::Claim;
+use super::tensor::Claims;
 use super::{DeviceTensor, Event, Stream};
 use crate::error::{BoxedError, Error, Result};
 use crate::tensor::{Tensor, View, ViewMut};
@@ -35,10 +35,10 @@ impl fmt::Display for WorkName {
 
 /// What an operation is, where it runs, and the line that queued it.
 #[derive(Clone, Debug)]
-pub(crate) struct WorkLabel(Arc<Caption>);
+pub(crate) struct WorkLabel(Arc<LabelParts>);
 
 #[derive(Debug)]
-struct Caption {
+struct LabelParts {
     name: WorkName,
     stream: Option<Handle<Stream>>,
     origin: &'static Location<'static>,
@@ -47,13 +47,13 @@ struct Caption {
 impl WorkLabel {
     #[track_caller]
     pub fn new(name: WorkName, stream: Option<Handle<Stream>>) -> Self {
-        Self(Arc::new(Caption { name, stream, origin: Location::caller() }))
+        Self(Arc::new(LabelParts { name, stream, origin: Location::caller() }))
     }
 }
 
 impl fmt::Display for WorkLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Caption { name, stream, origin } = &*self.0;
+        let LabelParts { name, stream, origin } = &*self.0;
         match stream {
             Some(stream) => write!(f, "{name} on stream {stream}")?,
             None => write!(f, "{name} by the host")?,
@@ -93,21 +93,21 @@ type DriverCalls = Box<dyn FnOnce(Option<&Error>) -> Result<()> + Send>;
 pub(super) enum WorkKind {
     Upload(Tensor),
     Download(Box<dyn FnOnce(Vec<Tensor>) + Send>),
-    /// Fills equal parts of the write, each with the next read where it says so, and else with zeros.
-    Join(Vec<bool>),
+    /// Fills equal parts of the write: with the next read for each `true`, and with zeros for each `false`.
+    Concat(Vec<bool>),
     Kernel(Kernel),
     Callback(Box<dyn FnOnce(Result<()>) + Send>),
     Pause(Duration),
-    /// A piece of a loaded plan, which minds its own memory and failures. It takes about this long, and is
-    /// told when it ends.
+    /// A command of a loaded plan, which claims no tensors and keeps its own failures. It takes this long on the
+    /// simulator's clock, and is given the time at which it ends.
     Planned(Duration, Box<dyn FnOnce(Duration) + Send>),
-    /// Work for an accelerator's own stream. It is instant unless the launcher is the user's code.
+    /// Work for an accelerator's own stream. It is instant unless `launch` is the user's code.
     Native {
         launch: NativeLaunch,
         is_instant: bool,
     },
-    /// Calls of a driver, which are made even after a failure, and told of it. Those that never wait for the device
-    /// are instant.
+    /// Calls of a driver, which are made even after the stream has failed, and are given that failure. They are
+    /// instant if they never wait for the device.
     Driver {
         is_instant: bool,
         calls: DriverCalls,
@@ -116,15 +116,18 @@ pub(super) enum WorkKind {
 
 /// An operation, with its hold on the tensors that it uses.
 pub(crate) struct Work {
-    pub(super) reads: Vec<Claim>,
-    pub(super) writes: Vec<Claim>,
-    pub(super) body: WorkKind,
+    pub(super) claims: Claims,
+    pub(super) kind: WorkKind,
 }
 
 impl Work {
-    pub(super) fn new(reads: &[&DeviceTensor], writes: &[&DeviceTensor], body: WorkKind) -> Self {
-        let claim = |tensors: &[&DeviceTensor]| tensors.iter().copied().map(Claim::on).collect();
-        Self { reads: claim(reads), writes: claim(writes), body }
+    pub(super) fn new(reads: &[&DeviceTensor], writes: &[&DeviceTensor], kind: WorkKind) -> Self {
+        Self { claims: Claims::new(reads, writes), kind }
+    }
+
+    /// Work that uses no tensor.
+    pub(super) fn bare(kind: WorkKind) -> Self {
+        Self { claims: Claims::default(), kind }
     }
 
     pub(super) fn kernel<const R: usize, const W: usize>(
@@ -140,45 +143,21 @@ impl Work {
         Self::new(&reads, &writes, WorkKind::Kernel(kernel))
     }
 
-    /// The clone shares the elements until the host writes to them, which copies them first.
-    pub(super) fn upload(source: &Tensor, target: &DeviceTensor) -> Self {
-        Self::new(&[], &[target], WorkKind::Upload(source.clone()))
-    }
-
     pub fn download(sources: &[&DeviceTensor], receive: impl FnOnce(Vec<Tensor>) + Send + 'static) -> Self {
         Self::new(sources, &[], WorkKind::Download(Box::new(receive)))
     }
 
     /// Copies `parts` one after another into `target`, which is as large as all. `None` is zeros.
-    pub fn join<'a>(
+    pub(super) fn concat<'a>(
         parts: impl IntoIterator<Item = Option<&'a DeviceTensor>>,
         target: &DeviceTensor,
     ) -> Self {
-        let mut sources = Vec::new();
-        let is_copied =
-            parts.into_iter().map(|part| part.inspect(|&part| sources.push(part)).is_some()).collect();
-        Self::new(&sources, &[target], WorkKind::Join(is_copied))
+        let parts: Vec<_> = parts.into_iter().collect();
+        let sources: Vec<_> = parts.iter().copied().flatten().collect();
+        Self::new(&sources, &[target], WorkKind::Concat(parts.iter().map(Option::is_some).collect()))
     }
 
-    pub(super) fn callback(callback: impl FnOnce(Result<()>) + Send + 'static) -> Self {
-        Self::new(&[], &[], WorkKind::Callback(Box::new(callback)))
-    }
-
-    pub(super) fn pause(duration: Duration) -> Self {
-        Self::new(&[], &[], WorkKind::Pause(duration))
-    }
-
-    /// Each tensor, and whether it is written.
-    pub(super) fn uses(&self) -> impl Iterator<Item = (&DeviceTensor, bool)> + Clone {
-        let reads = self.reads.iter().map(|claim| (claim.tensor(), false));
-        reads.chain(self.writes.iter().map(|claim| (claim.tensor(), true)))
-    }
-
-    /// Whether a tensor that is written is listed a second time.
-    pub(super) fn aliases(&self) -> bool {
-        let mentions = |write: &Claim| {
-            self.uses().filter(|(tensor, _)| tensor.address() == write.tensor().address()).count()
-        };
-        self.writes.iter().any(|write| mentions(write) > 1)
+    pub(super) fn copy(source: &DeviceTensor, target: &DeviceTensor) -> Self {
+        Self::concat([Some(source)], target)
     }
 }

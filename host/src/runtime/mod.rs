@@ -127,9 +127,8 @@ impl Executable {
             inputs.iter().map(|&input| (input, false)).chain(outputs.iter().map(|&output| (output, true)));
         self.device().check_owns("stream", stream.device())?;
         stream.check_usable(uses.clone().map(|(tensor, _)| tensor))?;
-        let is_apart = |output: &&DeviceTensor| {
-            uses.clone().filter(|(other, _)| other.address() == output.address()).count() == 1
-        };
+        let is_apart =
+            |output: &&DeviceTensor| uses.clone().filter(|(other, _)| other.id() == output.id()).count() == 1;
         ensure!(
             outputs.iter().all(is_apart),
             "an output is also another input or output; to update one in place, pair them"
@@ -138,7 +137,7 @@ impl Executable {
         for (tensor, is_write) in uses.clone() {
             tensor.check_host_access("a run", is_write)?;
         }
-        if self.device().driver()?.device_memory().is_some() {
+        if self.device().backend()?.device_memory().is_some() {
             return self.run_remotely(inputs, outputs);
         }
         let mut locks = TensorLocks::take(uses);
@@ -264,7 +263,7 @@ impl Executable {
             invalid!("the executable shares its features, so it runs only on loan from a FeatureRegion")
         })?;
         // Whatever can be refused is refused now, since any later failure counts as one of a step.
-        device.driver()?;
+        device.backend()?;
         self.state.prepare(device, self.sink_size)?;
         let arena = features.enter(device, self.tenant, compiled.plan.arena_bytes(), compiled.is_pure)?;
 

@@ -187,7 +187,7 @@ impl CompileOptions {
             target,
             streams,
             stream_limit: device.available_streams(),
-            event_limit: device.driver()?.event_limit(),
+            event_limit: device.backend()?.properties().event_limit,
             memory_limit: self.memory_limit,
             effort: if matches!(kind, PlanKind::Trial | PlanKind::Quick) {
                 Effort::Quick

@@ -9,7 +9,7 @@ use crate::device::{Device, DeviceTensor, Stream};
 use crate::error::{BoxedError, Error, Result, catching_panics, unsupported};
 use crate::lower::Closure;
 
-/// A node of a plan.
+/// An external kernel as part of a plan.
 #[derive(Clone)]
 pub(in crate::device) struct ExternalKernel {
     pub launch: NativeLaunch,
@@ -25,7 +25,8 @@ impl ExternalKernel {
     }
 }
 
-fn launcher(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static) -> NativeLaunch {
+/// Turns the errors and panics of the user's `call` into ours.
+fn guarded(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static) -> NativeLaunch {
     NativeLaunch::new(move |stream, addresses| {
         catching_panics(|| call(stream, addresses).map_err(Error::from_user))
     })
@@ -34,7 +35,7 @@ fn launcher(call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync +
 pub(crate) fn raw_closure(
     call: impl Fn(u64, &[u64]) -> Result<(), BoxedError> + Send + Sync + 'static,
 ) -> Closure {
-    ExternalKernel { launch: launcher(call), owner: None, obstacle: None }.into_closure()
+    ExternalKernel { launch: guarded(call), owner: None, obstacle: None }.into_closure()
 }
 
 /// # Safety
@@ -53,7 +54,7 @@ pub(super) unsafe fn launch_in_context(
 
 impl Accelerator {
     pub(in crate::device) fn of(device: &Device) -> Result<Option<&Self>> {
-        Ok((&**device.driver()? as &dyn std::any::Any).downcast_ref())
+        Ok((&**device.backend()? as &dyn std::any::Any).downcast_ref())
     }
 }
 
@@ -77,7 +78,7 @@ impl Stream {
             .ok_or_else(|| unsupported!("{} has no driver's streams", self.device().name()))?;
         self.issue(
             WorkName::Kernel(name.into()),
-            Work::new(reads, writes, WorkKind::Native { launch: launcher(call), is_instant: false }),
+            Work::new(reads, writes, WorkKind::Native { launch: guarded(call), is_instant: false }),
         )
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{Allocation, Pinned, Rows, Runtime, Stream};
+use crate::device::backend::{DeviceMemory, Raw};
 use crate::error::Result;
 use crate::sync::{Mutex, lock};
 
@@ -47,19 +48,31 @@ impl Transfers {
         unsafe { self.zero(memory.address, bytes) }.map(|()| memory)
     }
 
-    /// # Safety
-    ///
-    /// So many `bytes` at `target` are [lent](Stream#lending-memory) until this returns.
-    pub unsafe fn zero(&self, target: u64, bytes: usize) -> Result<()> {
+    fn stream(&self) -> Result<Arc<Stream>> {
+        let mut stream = lock(&self.stream);
+        match &*stream {
+            Some(stream) => Ok(Arc::clone(stream)),
+            None => Ok(Arc::clone(stream.insert(Arc::new(Stream::new(&self.runtime)?)))),
+        }
+    }
+
+    fn block(&self, bytes: usize) -> Result<Pinned> {
+        let len = bytes.next_power_of_two().max(SMALLEST_BLOCK);
+        let mut idle = lock(&self.idle);
+        let kept = idle.iter().rposition(|block| block.len == len).map(|at| idle.swap_remove(at));
+        drop(idle);
+        kept.map_or_else(|| Pinned::new(&self.runtime, len), Ok)
+    }
+}
+
+impl DeviceMemory for Transfers {
+    unsafe fn zero(&self, target: Raw, bytes: usize) -> Result<()> {
         let stream = self.stream()?;
         // SAFETY: the caller lends the target until the work is over.
         stream.sync_then(unsafe { stream.fill(target, 0, bytes) })
     }
 
-    /// # Safety
-    ///
-    /// As many bytes at `target` are [lent](Stream#lending-memory) until this returns.
-    pub unsafe fn upload(&self, source: &[u8], target: u64) -> Result<()> {
+    unsafe fn upload(&self, source: &[u8], target: Raw) -> Result<()> {
         let stream = self.stream()?;
         for (piece, target) in source.chunks(LARGEST_BLOCK).zip((target..).step_by(LARGEST_BLOCK)) {
             let block = self.block_of(piece)?;
@@ -70,10 +83,7 @@ impl Transfers {
         Ok(())
     }
 
-    /// # Safety
-    ///
-    /// As many bytes at `source` are [lent](Stream#lending-memory) until this returns.
-    pub unsafe fn download(&self, source: u64, target: &mut [u8]) -> Result<()> {
+    unsafe fn download(&self, source: Raw, target: &mut [u8]) -> Result<()> {
         let stream = self.stream()?;
         for (piece, source) in target.chunks_mut(LARGEST_BLOCK).zip((source..).step_by(LARGEST_BLOCK)) {
             let mut block = self.block(piece.len())?;
@@ -86,18 +96,7 @@ impl Transfers {
         Ok(())
     }
 
-    fn stream(&self) -> Result<Arc<Stream>> {
-        let mut stream = lock(&self.stream);
-        match &*stream {
-            Some(stream) => Ok(Arc::clone(stream)),
-            None => Ok(Arc::clone(stream.insert(Arc::new(Stream::new(&self.runtime)?)))),
-        }
-    }
-
-    fn block(&self, bytes: usize) -> Result<Pinned> {
-        let (len, mut idle) = (bytes.next_power_of_two().max(SMALLEST_BLOCK), lock(&self.idle));
-        let kept = idle.iter().rposition(|block| block.len == len).map(|at| idle.swap_remove(at));
-        drop(idle);
-        kept.map_or_else(|| Pinned::new(&self.runtime, len), Ok)
+    fn check_usable(&self, address: Raw, bytes: usize) -> Result<()> {
+        self.runtime.check_memory(address, bytes)
     }
 }

@@ -64,10 +64,10 @@ impl TensorArray {
         ensure!(value.ty() == element, "the array holds {element}, not {}", value.ty());
         stream.check_usable([value])?;
         self.transfer(stream, "an array's write", |elements| {
-            let turn =
+            let access =
                 if elements.is_empty().map_err(refused)? { AccessKind::Replace } else { AccessKind::Update };
             let target = elements.write(index, || stream.device().allocate(element).map_err(Refusal));
-            Ok((turn, Work::join([Some(value)], target.map_err(|Refusal(error)| error)?), ()))
+            Ok((access, Work::copy(value, target.map_err(|Refusal(error)| error)?), ()))
         })
     }
 
@@ -75,23 +75,23 @@ impl TensorArray {
     #[track_caller]
     pub fn read(&self, stream: &Stream, index: usize) -> Result<DeviceTensor> {
         self.transfer(stream, "an array's read", |elements| {
-            let (source, copy) =
-                (elements.read(index).map_err(refused)?, stream.device().allocate(&self.0.element)?);
-            Ok((AccessKind::Read, Work::join([source], &copy), copy))
+            let source = elements.read(index).map_err(refused)?;
+            let copy = stream.device().allocate(&self.0.element)?;
+            Ok((AccessKind::Read, Work::concat([source], &copy), copy))
         })
     }
 
     /// The elements, joined along a new first axis. A fixed array is padded with zeros to its size.
     #[track_caller]
     pub fn stack(&self, stream: &Stream) -> Result<DeviceTensor> {
-        self.transfer(stream, "an array's stack", |elements| self.join(elements.stack().map_err(refused)?))
+        self.transfer(stream, "an array's stack", |elements| self.concat(elements.stack().map_err(refused)?))
     }
 
     /// The elements at `indices`, joined along a new first axis.
     #[track_caller]
     pub fn gather(&self, stream: &Stream, indices: &[usize]) -> Result<DeviceTensor> {
         self.transfer(stream, "an array's gather", |elements| {
-            self.join(elements.gather(indices).map_err(refused)?)
+            self.concat(elements.gather(indices).map_err(refused)?)
         })
     }
 
@@ -154,20 +154,25 @@ impl TensorArray {
         })
     }
 
-    /// Lends the elements to the host once streams are done with them.
+    /// Calls `call` on the elements once streams are done with them.
     fn on_host<T>(&self, call: impl FnOnce(&mut Elements) -> Result<T>) -> Result<T> {
-        let mut outlasted = None;
+        let mut awaited = None;
         loop {
             let mut state = lock(&self.0.state);
-            let (elements, turns) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
-            outlasted.inspect(|outlasted| _ = turns.settle(outlasted));
-            if turns.is_settled() {
+            let (elements, order) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
+            if let Some(awaited) = &awaited {
+                order.mark_idle(awaited);
+            }
+            if order.is_idle() {
                 return call(elements);
             }
-            let (turns, has_values) = (turns.clone(), elements.len() != Ok(0));
+            let order = order.clone();
+            let has_values = elements.len() != Ok(0);
             drop(state);
-            turns.wait_ignoring_failure(None)?.filter(|_| has_values).map_or(Ok(()), Err)?;
-            outlasted = Some(turns);
+            if let Some(failure) = order.wait(None)?.filter(|_| has_values) {
+                return Err(failure);
+            }
+            awaited = Some(order);
         }
     }
 
@@ -182,19 +187,17 @@ impl TensorArray {
     }
 
     fn with_elements<T>(&self, call: impl FnOnce(&mut Elements) -> Result<T, ArrayError>) -> Result<T> {
-        lock(&self.0.state)
-            .as_mut()
-            .ok_or(ArrayError::Closed)
-            .and_then(|state| call(&mut state.0))
-            .map_err(refused)
+        let mut state = lock(&self.0.state);
+        let (elements, _) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
+        call(elements).map_err(refused)
     }
 
-    fn join<'a>(
+    fn concat<'a>(
         &self,
         parts: impl ExactSizeIterator<Item = Option<&'a DeviceTensor>>,
     ) -> Result<(AccessKind, Work, DeviceTensor)> {
         let joined = self.device().allocate(&self.stacked_type(parts.len())?)?;
-        Ok((AccessKind::Read, Work::join(parts, &joined), joined))
+        Ok((AccessKind::Read, Work::concat(parts, &joined), joined))
     }
 
     /// Queues the copy that `prepare` gives.
@@ -208,12 +211,15 @@ impl TensorArray {
         self.0.registration.device.check_owns("stream", stream.device())?;
         stream.check_usable([])?;
         let mut state = lock(&self.0.state);
-        let (elements, turns) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
-        let (turn, copy, result) = prepare(elements)?;
-        let queued = turns.take(stream, turn, what, [copy]);
+        let (elements, order) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
+        let (access, copy, result) = prepare(elements)?;
+        let queued = order.enqueue(stream, access, what, [copy]);
         let broken = state.take_if(|_| queued.is_err());
         drop(state);
-        broken.inspect(|_| self.0.registration.remove());
+        if broken.is_some() {
+            self.0.registration.remove();
+        }
+        drop(broken);
         stream.yield_now();
         queued.map(|()| result)
     }

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::device::work::WorkName;
 use crate::device::{Device, Event, Stream, Work};
 use crate::error::{Error, Result};
+
+const LAST_WRITE: usize = 0;
+const LAST_READ: usize = 1;
 
 /// Makes each use follow those that were asked for before it, on whichever streams they are.
 ///
 /// A stream that reads what a failed stream was to write fails too. No other failure spreads.
 #[derive(Clone)]
 pub(super) struct AccessOrder {
-    /// The last write, then the last read.
     events: Arc<[Event; 2]>,
     /// Whether each may still be to come.
     is_pending: [bool; 2],
@@ -36,22 +39,22 @@ impl AccessOrder {
 
     /// Queues `copies` on `stream`. After an error some may be queued and others not, with no record of them.
     #[track_caller]
-    pub fn take(
+    pub fn enqueue(
         &mut self,
         stream: &Stream,
-        turn: AccessKind,
+        access: AccessKind,
         what: &'static str,
         copies: impl IntoIterator<Item = Work>,
     ) -> Result<()> {
-        for (last, shares_failure) in [turn != AccessKind::Replace, false].into_iter().enumerate() {
+        for (last, shares_failure) in [(LAST_WRITE, access != AccessKind::Replace), (LAST_READ, false)] {
             if self.is_pending[last] {
                 stream.queue_wait(&self.events[last], shares_failure)?;
             }
         }
         for copy in copies {
-            stream.queue_copy(what, copy)?;
+            stream.queue(WorkName::Plain(what), copy)?;
         }
-        let last = usize::from(turn == AccessKind::Read);
+        let last = if access == AccessKind::Read { LAST_READ } else { LAST_WRITE };
         stream.queue_record(&self.events[last])?;
         self.is_pending[last] = true;
         self.count += 1;
@@ -59,24 +62,26 @@ impl AccessOrder {
     }
 
     /// Whether the host can use the memory with no wait.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.is_pending == [false; 2]
     }
 
     /// Waits for the uses so far, and returns the failure that spoilt the last write. Call it on a clone, with
-    /// no lock held, and pass that to [`settle`](Self::settle).
-    pub fn wait_ignoring_failure(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
-        let outlast = |last: usize| {
+    /// no lock held, and pass that to [`mark_idle`](Self::mark_idle).
+    pub fn wait(&self, timeout: Option<Duration>) -> Result<Option<Error>> {
+        let wait = |last: usize| {
             if self.is_pending[last] { self.events[last].wait_ignoring_failure(timeout) } else { Ok(None) }
         };
-        outlast(1)?;
-        outlast(0)
+        wait(LAST_READ)?;
+        wait(LAST_WRITE)
     }
 
-    /// Notes that all uses are over, unless there have been more since `outlasted` was cloned.
-    pub fn settle(&mut self, outlasted: &Self) -> bool {
-        let is_current = Arc::ptr_eq(&self.events, &outlasted.events) && self.count == outlasted.count;
-        self.is_pending = self.is_pending.map(|is_pending| is_pending && !is_current);
+    /// Notes that all uses are over, unless there have been more since `awaited` was cloned. Returns whether it did.
+    pub fn mark_idle(&mut self, awaited: &Self) -> bool {
+        let is_current = Arc::ptr_eq(&self.events, &awaited.events) && self.count == awaited.count;
+        if is_current {
+            self.is_pending = [false; 2];
+        }
         is_current
     }
 }

@@ -19,11 +19,8 @@ pub(super) struct Registration {
 impl Registration {
     /// Registers what `make` makes of the registration.
     pub fn add<T: Any + Send + Sync>(device: &Device, make: impl FnOnce(Self) -> T) -> Result<Arc<T>> {
-        let handle = device
-            .tables()
-            .containers
-            .insert(Weak::<()>::new())
-            .map_err(|full| failure!(Device, "{full}"))?;
+        let added = device.tables().containers.insert(Weak::<()>::new());
+        let handle = added.map_err(|full| failure!(Device, "{full}"))?;
         let container = Arc::new(make(Self { device: device.clone(), handle }));
         if let Ok(entry) = device.tables().containers.get_mut(handle) {
             *entry = Arc::downgrade(&container) as _;

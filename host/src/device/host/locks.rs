@@ -6,7 +6,7 @@ use crate::tensor::AlignedBytes;
 
 /// Makes a race in users' code harmless to memory. Locks are taken in one order, so they cannot deadlock.
 pub(crate) struct TensorLocks<'a> {
-    /// By address, with no repeats.
+    /// By id, with no repeats.
     reads: Vec<(usize, RwLockReadGuard<'a, AlignedBytes>)>,
     /// In the order given.
     writes: Vec<(usize, RwLockWriteGuard<'a, AlignedBytes>)>,
@@ -16,13 +16,14 @@ impl<'a> TensorLocks<'a> {
     /// Takes each tensor, and whether it is written. One that is written comes only once.
     pub fn take(uses: impl Iterator<Item = (&'a DeviceTensor, bool)>) -> Self {
         let mut uses: Vec<_> = uses.enumerate().collect();
-        uses.sort_by_key(|(_, (tensor, _))| tensor.address());
-        uses.dedup_by_key(|(_, (tensor, _))| tensor.address());
+        uses.sort_by_key(|(_, (tensor, _))| tensor.id());
+        uses.dedup_by_key(|(_, (tensor, _))| tensor.id());
         let (mut reads, mut writes) = (Vec::new(), Vec::new());
         for (position, (tensor, is_write)) in uses {
-            match is_write {
-                true => writes.push((position, tensor.lock_mut())),
-                false => reads.push((tensor.address(), tensor.lock())),
+            if is_write {
+                writes.push((position, tensor.lock_mut()))
+            } else {
+                reads.push((tensor.id(), tensor.lock()))
             }
         }
         writes.sort_by_key(|&(position, _)| position);
@@ -34,9 +35,8 @@ impl<'a> TensorLocks<'a> {
         &'l mut self,
     ) -> (impl Fn(&DeviceTensor) -> &'l [u8], impl Iterator<Item = &'l mut [u8]>) {
         let reads = &self.reads;
-        let read = move |tensor: &DeviceTensor| {
-            reads[reads.partition_point(|&(address, _)| address < tensor.address())].1.bytes()
-        };
+        let read =
+            move |tensor: &DeviceTensor| reads[reads.partition_point(|&(id, _)| id < tensor.id())].1.bytes();
         (read, self.writes.iter_mut().map(|(_, guard)| guard.bytes_mut()))
     }
 }

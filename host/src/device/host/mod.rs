@@ -8,4 +8,4 @@ mod task;
 pub(crate) use locks::TensorLocks;
 pub(super) use plan::HostPlan;
 pub(super) use poison::{POISON, Poisoner};
-pub(super) use task::{EventRecord, HostEvent, Task};
+pub(super) use task::{EventRecord, HostEvent, Task, perform};

@@ -23,7 +23,7 @@ pub(in crate::device) struct HostPlan {
     _constants: Vec<Tensor>,
     /// Each buffer's address. But for the constants', they are valid only during a launch.
     addresses: Vec<AtomicPtr<u8>>,
-    /// The number of the arena that the features' addresses are in.
+    /// The id of the arena that the features' addresses are in.
     arena: AtomicU64,
     pub status: Status,
 }
@@ -109,7 +109,7 @@ impl HostPlan {
         self.bind_all(&self.linked.state, state.iter().map(|tensor| (tensor.ty().bytes(), tensor.start())))?;
         assert!(arena.bytes.bytes().len() as u64 >= self.plan().arena_bytes());
         let base = arena.bytes.as_mut_ptr();
-        if self.arena.swap(arena.number, Ordering::Relaxed) != arena.number {
+        if self.arena.swap(arena.id, Ordering::Relaxed) != arena.id {
             let places =
                 self.addresses.iter().zip(self.verified().plan().offsets()).zip(self.linked.buffers());
             for ((address, &offset), _) in places.filter(|(_, (_, source))| **source == BufferSource::Arena) {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::TensorLocks;
+use crate::device::DeviceTensor;
 use crate::device::backend::Progress;
+use crate::device::tensor::Claims;
 use crate::device::work::{Work, WorkKind, WorkLabel};
 use crate::error::{Context, Error, Result, catching_panics};
 use crate::signal::Signal;
@@ -35,14 +37,16 @@ impl EventRecord {
         self.signal.notify();
     }
 
-    pub fn wait(&self, deadline: Option<Instant>) {
+    pub fn sync(&self, deadline: Option<Instant>) -> Progress {
         self.signal.wait_for(deadline, || self.is_reached.load(Ordering::Acquire));
+        self.progress()
     }
 
     pub fn progress(&self) -> Progress {
-        lock(&self.outcome)
-            .as_ref()
-            .map_or(Progress::Pending, |(_, failure)| Progress::after(failure.clone()))
+        match &*lock(&self.outcome) {
+            Some((_, failure)) => Progress::Done(failure.clone()),
+            None => Progress::Pending,
+        }
     }
 
     pub fn time(&self) -> Option<Duration> {
@@ -70,7 +74,7 @@ impl HostEvent {
     }
 
     pub fn wait(&self, shares_failure: bool) -> Task {
-        Task::Wait { mark: Arc::clone(&self.latest), shares_failure }
+        Task::Wait { record: Arc::clone(&self.latest), shares_failure }
     }
 
     /// Fails the waits for a first record, which is taken not to come.
@@ -82,30 +86,30 @@ impl HostEvent {
 pub(in crate::device) enum Task {
     Work(WorkLabel, Work),
     Record(Arc<EventRecord>),
-    Wait { mark: Arc<EventRecord>, shares_failure: bool },
+    Wait { record: Arc<EventRecord>, shares_failure: bool },
 }
 
 impl Task {
     /// Whether it takes no time, and runs none of the user's code.
     pub fn is_instant(&self) -> bool {
         match self {
-            Self::Work(_, work) => matches!(work.body, WorkKind::Driver { is_instant: true, .. }),
+            Self::Work(_, work) => matches!(work.kind, WorkKind::Driver { is_instant: true, .. }),
             Self::Record(_) => true,
-            Self::Wait { mark, .. } => mark.is_reached.load(Ordering::Acquire),
+            Self::Wait { record, .. } => record.is_reached.load(Ordering::Acquire),
         }
     }
 
-    /// Does the task at time `now`, once whatever it waits or pauses for is over. `failure` is the first
-    /// that its stream has met, and so is the result. This never unwinds.
+    /// Does the task at time `now`, once whatever it waits or pauses for is over. Takes the stream's first failure,
+    /// and returns what that is afterwards. This never unwinds.
     pub fn run(self, failure: Option<Error>, now: impl FnOnce() -> Duration) -> Option<Error> {
         match self {
-            Self::Record(mark) => mark.reach(now(), failure.clone()),
-            Self::Wait { mark, shares_failure: true } => {
-                return failure.or(mark.progress().into_done().err());
+            Self::Record(record) => record.reach(now(), failure.clone()),
+            Self::Wait { record, shares_failure: true } => {
+                return failure.or(record.progress().into_done().err());
             }
             Self::Wait { .. } => (),
             Self::Work(label, work) => {
-                let outcome = catching_panics(|| perform(work, failure.as_ref(), now)).context(|| label);
+                let outcome = catching_panics(|| dispatch(work, failure.as_ref(), now)).context(|| label);
                 return failure.or(outcome.err());
             }
         }
@@ -113,40 +117,46 @@ impl Task {
     }
 }
 
-fn perform(mut work: Work, failure: Option<&Error>, now: impl FnOnce() -> Duration) -> Result<()> {
-    match std::mem::replace(&mut work.body, WorkKind::Pause(Duration::ZERO)) {
+fn dispatch(work: Work, failure: Option<&Error>, now: impl FnOnce() -> Duration) -> Result<()> {
+    match work.kind {
         WorkKind::Callback(callback) => callback(failure.cloned().map_or(Ok(()), Err)),
-        WorkKind::Planned(_, piece) => piece(now()),
+        WorkKind::Planned(_, command) => command(now()),
         WorkKind::Driver { calls, .. } => calls(failure)?,
-        _ if failure.is_some() => (),
-        WorkKind::Native { .. } => {
-            unreachable!("a kernel is launched only on the device that it was loaded for")
-        }
         WorkKind::Pause(_) => (),
-        WorkKind::Download(receive) => {
-            receive(work.reads.iter().map(|claim| claim.tensor().copy_to_host()).collect::<Result<_>>()?)
-        }
-        WorkKind::Upload(source) => work.writes[0].tensor().fill(source.bytes())?,
-        WorkKind::Join(is_copied) => join(&work, &is_copied),
-        WorkKind::Kernel(kernel) => {
-            let mut locks = TensorLocks::take(work.uses());
-            let (read, written) = locks.bytes();
-            let reads = work.reads.iter().map(|claim| claim.tensor());
-            let writes = work.writes.iter().map(|claim| claim.tensor().ty().dtype()).zip(written);
-            kernel(
-                reads.map(|tensor| View::from_slice(tensor.ty().dtype(), read(tensor))).collect(),
-                writes.map(|(dtype, bytes)| ViewMut::from_slice(dtype, bytes)).collect(),
-            )?;
-        }
+        _ if failure.is_some() => (),
+        _ => perform(work)?,
     }
     Ok(())
 }
 
-fn join(work: &Work, is_copied: &[bool]) {
-    let mut locks = TensorLocks::take(work.uses());
+/// Does a copy or a kernel. Only an upload or a download may use a device's own memory.
+pub(in crate::device) fn perform(Work { claims, kind }: Work) -> Result<()> {
+    match kind {
+        WorkKind::Download(receive) => {
+            claims.reads().iter().map(DeviceTensor::copy_to_host).collect::<Result<_>>().map(receive)
+        }
+        WorkKind::Upload(source) => claims.writes()[0].fill(source.bytes()),
+        WorkKind::Concat(is_copied) => {
+            concat(&claims, &is_copied);
+            Ok(())
+        }
+        WorkKind::Kernel(kernel) => {
+            let mut locks = TensorLocks::take(claims.uses());
+            let (read, written) = locks.bytes();
+            let reads =
+                claims.reads().iter().map(|tensor| View::from_slice(tensor.ty().dtype(), read(tensor)));
+            let writes = claims.writes().iter().map(|tensor| tensor.ty().dtype()).zip(written);
+            kernel(reads.collect(), writes.map(|(dtype, bytes)| ViewMut::from_slice(dtype, bytes)).collect())
+        }
+        _ => unreachable!("no other work is left to the host"),
+    }
+}
+
+fn concat(claims: &Claims, is_copied: &[bool]) {
+    let mut locks = TensorLocks::take(claims.uses());
     let (read, mut written) = locks.bytes();
     let Some(target) = written.next().filter(|target| !target.is_empty()) else { return };
-    let mut sources = work.reads.iter().map(|claim| read(claim.tensor()));
+    let mut sources = claims.reads().iter().map(read);
     for (part, &is_copied) in target.chunks_exact_mut(target.len() / is_copied.len()).zip(is_copied) {
         match is_copied.then(|| sources.next()).flatten() {
             Some(source) => part.copy_from_slice(source),

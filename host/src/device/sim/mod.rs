@@ -1,7 +1,7 @@
 //! The core's simulator as a device: real values are computed, in an order that can be replayed.
 
 mod backend;
-mod replay;
+mod runner;
 mod simulation;
 mod state;
 #[cfg(test)]

@@ -8,7 +8,8 @@ use anabranch_core::sim::{Census, Interleaving};
 
 use super::backend::Sim;
 use super::state::describe;
-use crate::device::{Backend, Device};
+use crate::device::Device;
+use crate::device::backend::Streams;
 use crate::error::{Context, Result, ensure, invalid};
 
 /// The most interleavings that [`Simulation::explore`] tries.
@@ -130,21 +131,24 @@ impl Simulation {
     }
 
     fn attempt(&self, test: &mut impl FnMut(&Device) -> Result<()>) -> Result<Simulator> {
-        let (simulator, mut blame) = (self.start(), Blame(Some(*self)));
+        let simulator = self.start();
+        let mut hint = ReplayHint(Some(*self));
         let outcome = test(&simulator.device).and_then(|()| simulator.device.sync_all(None));
         // A stream that is dropped cannot return the race or the failure that it ran into.
-        let outcome = outcome.and_then(|()| simulator.check().and(simulator.backend.check_all_heard()));
-        blame.0.take_if(|_| outcome.is_ok());
+        let outcome = outcome.and_then(|()| simulator.check().and(simulator.backend.check_all_reported()));
+        hint.0.take_if(|_| outcome.is_ok());
         outcome.context(|| self.interleaving).map(|()| simulator)
     }
 }
 
 /// Prints the settings unless they are cleared, and so also when a test panics.
-struct Blame(Option<Simulation>);
+struct ReplayHint(Option<Simulation>);
 
-impl Drop for Blame {
+impl Drop for ReplayHint {
     fn drop(&mut self) {
-        self.0.inspect(|settings| eprintln!("the simulation failed; replay it with {}", settings.as_code()));
+        if let Some(settings) = self.0 {
+            eprintln!("the simulation failed; replay it with {}", settings.as_code());
+        }
     }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
-use anabranch_core::sim::{Goal, Interleaving, SimError, Simulator, Turn, Use};
+use anabranch_core::sim::{Interleaving, SimError, Simulator, Turn, Use};
 use anabranch_core::{Fixed, Handle, InfoCache, Region};
 
-use crate::device::backend::{Progress, Raw, Request, Resource};
+use crate::device::backend::{EventHandle, MemoryHandle, Request, StreamHandle};
 use crate::device::host::{HostEvent, Task};
 use crate::device::work::{Work, WorkKind, WorkLabel};
 use crate::error::{Error, ErrorKind, failure};
@@ -27,14 +27,14 @@ pub(super) struct Queue {
 pub(super) struct State {
     pub core: Core,
     pub info: InfoCache<Fixed<1>>,
-    pub queues: BTreeMap<Raw, Queue>,
-    pub events: HashMap<Raw, HostEvent>,
+    pub queues: BTreeMap<StreamHandle, Queue>,
+    pub events: HashMap<EventHandle, HostEvent>,
     /// The streams whose next tasks have had their turns, in order, with when each ends.
-    pub turns: VecDeque<(Raw, Duration)>,
+    pub turns: VecDeque<(StreamHandle, Duration)>,
     /// The failures that the host has been told of.
-    pub heard: HashSet<String>,
+    pub reported: HashSet<String>,
     /// Those that streams still had when they were destroyed.
-    pub buried: Vec<Error>,
+    pub final_failures: Vec<Error>,
 }
 
 pub(super) fn describe(error: SimError<WorkLabel>) -> Error {
@@ -56,20 +56,13 @@ pub(super) fn nanoseconds(duration: Duration) -> u64 {
 }
 
 /// Work uses the whole of a tensor, which to the simulator is therefore one byte.
-pub(super) fn declare(memory: Raw, is_write: bool) -> Use {
-    (if is_write { Use::write } else { Use::read })(Handle::from_bits(memory), Region::new(0, 1))
-}
-
-pub(super) fn goal(resource: Resource) -> Goal {
-    match resource {
-        Resource::Event(event) => Goal::Event(Handle::from_bits(event)),
-        _ => Goal::Stream(Handle::from_bits(resource.raw())),
-    }
+pub(super) fn declare(memory: MemoryHandle, is_write: bool) -> Use {
+    (if is_write { Use::write } else { Use::read })(Handle::from_bits(memory.0), Region::new(0, 1))
 }
 
 fn duration_of(work: &Work) -> Duration {
-    let bytes: u64 = work.uses().map(|(tensor, _)| tensor.ty().bytes() as u64).sum();
-    match work.body {
+    let bytes: u64 = work.claims.uses().map(|(tensor, _)| tensor.ty().bytes() as u64).sum();
+    match work.kind {
         WorkKind::Pause(duration) | WorkKind::Planned(duration, _) => duration,
         _ => LAUNCH_TIME + Duration::from_nanos(bytes / BYTES_PER_NANOSECOND),
     }
@@ -77,8 +70,15 @@ fn duration_of(work: &Work) -> Duration {
 
 impl State {
     pub fn new(interleaving: Interleaving) -> Self {
-        let (info, queues, events, turns, heard, buried) = Default::default();
-        Self { core: Core::new(interleaving), info, queues, events, turns, heard, buried }
+        Self {
+            core: Core::new(interleaving),
+            info: InfoCache::new(),
+            queues: BTreeMap::new(),
+            events: HashMap::new(),
+            turns: VecDeque::new(),
+            reported: HashSet::new(),
+            final_failures: Vec::new(),
+        }
     }
 
     /// Makes a call in which operations can have their turns, and notes those.
@@ -87,13 +87,13 @@ impl State {
         call: impl FnOnce(&mut Core, &mut dyn FnMut(Turn<WorkLabel>)) -> T,
     ) -> T {
         call(&mut self.core, &mut |turn| {
-            self.turns.push_back((turn.stream.to_bits(), Duration::from_nanos(turn.finish)))
+            self.turns.push_back((StreamHandle(turn.stream.to_bits()), Duration::from_nanos(turn.finish)))
         })
     }
 
     /// The next task to do, with its stream, that stream's failure, and the time. Once the device has halted, every
-    /// task is due, so that callbacks hear of it and tensors are let go.
-    pub fn next_due(&mut self) -> Option<(Task, Raw, Option<Error>, Duration)> {
+    /// task is due, so that callbacks are told and tensors are let go.
+    pub fn next_due(&mut self) -> Option<(Task, StreamHandle, Option<Error>, Duration)> {
         if let Some((stream, time)) = self.turns.pop_front() {
             let queue = self.queue(stream);
             return Some((queue.tasks.pop_front()?, stream, queue.failure.clone(), time));
@@ -104,50 +104,38 @@ impl State {
         Some((task, stream, Some(cause), Duration::ZERO))
     }
 
-    pub fn announce(
+    pub fn submit_to_core(
         &mut self,
-        stream: Raw,
+        stream: StreamHandle,
         label: &WorkLabel,
         request: &Request,
     ) -> Result<(), SimError<WorkLabel>> {
-        let (stream, label) = (Handle::from_bits(stream), label.clone());
+        let (stream, label) = (Handle::from_bits(stream.0), label.clone());
         match request {
             Request::Work(work) => {
-                let uses = work.uses().map(|(tensor, is_write)| declare(tensor.raw(), is_write));
+                let uses = work.claims.uses().map(|(tensor, is_write)| declare(tensor.handle(), is_write));
                 self.core.launch(stream, label, nanoseconds(duration_of(work)), uses)
             }
-            &Request::Record(event) => self.core.record(stream, label, Handle::from_bits(event)),
-            &Request::Wait { event, .. } => self.core.wait(stream, label, Handle::from_bits(event)),
+            &Request::Record(event) => self.core.record(stream, label, Handle::from_bits(event.0)),
+            &Request::Wait { event, .. } => self.core.wait(stream, label, Handle::from_bits(event.0)),
         }
     }
 
-    /// Keeps a request that the core has taken.
-    pub fn keep(&mut self, stream: Raw, label: WorkLabel, request: Request) {
+    /// Queues the task for a request that the core has taken.
+    pub fn push_task(&mut self, stream: StreamHandle, label: WorkLabel, request: Request) {
         let task = match request {
             Request::Work(work) => Task::Work(label, work),
-            Request::Record(event) => self.records(event).record(),
-            Request::Wait { event, shares_failure } => self.records(event).wait(shares_failure),
+            Request::Record(event) => self.event(event).record(),
+            Request::Wait { event, shares_failure } => self.event(event).wait(shares_failure),
         };
         self.queue(stream).tasks.push_back(task);
     }
 
-    pub fn queue(&mut self, stream: Raw) -> &mut Queue {
+    pub fn queue(&mut self, stream: StreamHandle) -> &mut Queue {
         self.queues.entry(stream).or_default()
     }
 
-    pub fn records(&mut self, event: Raw) -> &mut HostEvent {
+    pub fn event(&mut self, event: EventHandle) -> &mut HostEvent {
         self.events.entry(event).or_insert_with(|| HostEvent::new(false))
-    }
-
-    /// How a stream or an event that has been reached ended.
-    pub fn outcome(&mut self, resource: Resource) -> Progress {
-        let progress = match resource {
-            Resource::Event(event) => self.records(event).latest.progress(),
-            _ => Progress::after(self.queue(resource.raw()).failure.clone()),
-        };
-        if let Progress::Failed(failure) = &progress {
-            self.heard.insert(failure.to_string());
-        }
-        progress
     }
 }

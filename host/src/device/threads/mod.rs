@@ -12,7 +12,7 @@ pub(super) use replay::{KernelLauncher, Replayer};
 use table::{Table, WorkerThread};
 pub(super) use worker::{Replayable, Worker};
 
-use super::backend::{DeviceId, Progress, Raw, Request, Resource};
+use super::backend::{DeviceId, EventHandle, Progress, Request, StreamHandle, Streams, Wait};
 use super::host::EventRecord;
 use super::work::WorkLabel;
 use super::{EventFlags, Stream, StreamFlags};
@@ -23,114 +23,117 @@ pub(super) const STREAM_LIMIT: usize = 1024;
 pub(super) const EVENT_LIMIT: usize = 1 << 20;
 
 pub(super) struct Threads {
-    pub epoch: Instant,
-    lanes: Mutex<Table>,
-    /// Streams that were destroyed from a stream's thread, which must not wait for one.
-    leaving: Mutex<Vec<WorkerThread>>,
+    device: DeviceId,
+    epoch: Instant,
+    table: Mutex<Table>,
+    /// The threads of streams that were destroyed from the device's own work, which must not wait for them.
+    unjoined: Mutex<Vec<WorkerThread>>,
 }
 
 impl Threads {
-    pub fn new() -> Self {
-        Self { epoch: Instant::now(), lanes: Mutex::new(Table::new()), leaving: Mutex::default() }
+    pub fn new(device: DeviceId) -> Self {
+        Self { device, epoch: Instant::now(), table: Mutex::new(Table::new()), unjoined: Mutex::default() }
     }
 
-    /// The thread works for `device`.
-    pub fn create_stream(&self, device: DeviceId, flags: StreamFlags) -> Result<Raw> {
-        self.join_finished();
-        let lane = Arc::new(Worker::new(flags, self.epoch));
-        let own = Arc::clone(&lane);
-        let thread = thread::Builder::new()
-            .name("anabranch".to_owned())
-            .spawn(move || device.enter(|| own.work()))
-            .map_err(|cause| failure!(Device, "no thread for a stream: {cause}"))?;
-        lane.wait_for_start();
-        let added = lock(&self.lanes).add_stream(WorkerThread { lane, thread });
-        added.or_else(|worker| {
-            self.dismiss(device, worker).and(Err(failure!(Device, "out of memory for a stream")))
-        })
+    /// As [`submit`](Self::submit), but an instant request is done by the caller if the stream's thread is idle.
+    pub fn pass_through(&self, stream: StreamHandle, label: WorkLabel, request: Request) -> Result<()> {
+        lock(&self.table).submit(stream, label, request, Worker::run_or_push)
     }
 
-    pub fn destroy_stream(&self, device: DeviceId, stream: Raw) -> Result<()> {
-        let worker = lock(&self.lanes).remove_stream(stream)?;
-        self.dismiss(device, worker)
+    pub fn latest_record(&self, event: EventHandle) -> Result<Arc<EventRecord>> {
+        lock(&self.table).latest_record(event)
     }
 
-    pub fn drain(&self, stream: Raw) -> Result<()> {
-        lock(&self.lanes).abandon_needs(stream)?;
-        self.lane(stream)?.sync(None).into_done().map(drop)
+    pub fn worker_of(&self, stream: &Stream) -> Result<Arc<Worker>> {
+        self.worker(stream.handle()?.get())
     }
 
-    pub fn create_event(&self, flags: EventFlags) -> Result<Raw> {
-        lock(&self.lanes).add_event(flags.contains(EventFlags::FAST_SYNC))
+    pub fn worker(&self, stream: StreamHandle) -> Result<Arc<Worker>> {
+        lock(&self.table).worker(stream)
     }
 
-    pub fn destroy_event(&self, event: Raw) -> Result<()> {
-        lock(&self.lanes).remove_event(event)
-    }
-
-    /// Leaves the request to the stream's thread.
-    pub fn submit(&self, stream: Raw, label: WorkLabel, request: Request) -> Result<()> {
-        lock(&self.lanes).submit(stream, label, request, |lane, task| lane.push_task(task))
-    }
-
-    /// As [`submit`](Self::submit), but what takes no time is done here and now if the thread has nothing left.
-    pub fn pass_through(&self, stream: Raw, label: WorkLabel, request: Request) -> Result<()> {
-        lock(&self.lanes).submit(stream, label, request, Worker::run_or_push)
-    }
-
-    pub fn progress(&self, goal: Resource, deadline: Option<Instant>) -> Result<Progress> {
-        match goal {
-            Resource::Event(event) => {
-                let record = self.latest_record(event)?;
-                record.wait(deadline);
-                Ok(record.progress())
-            }
-            _ => self.lane(goal.raw()).map(|lane| lane.sync(deadline)),
-        }
-    }
-
-    pub fn latest_record(&self, event: Raw) -> Result<Arc<EventRecord>> {
-        lock(&self.lanes).latest_record(event)
-    }
-
-    pub fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>> {
-        let times = self.latest_record(start)?.time().zip(self.latest_record(end)?.time());
-        Ok(times.map(|(start, end)| end.saturating_sub(start)))
-    }
-
-    pub fn lane(&self, stream: Raw) -> Result<Arc<Worker>> {
-        lock(&self.lanes).lane(stream)
-    }
-
-    pub fn workers_of(&self, streams: &[Stream]) -> Result<Vec<Arc<Worker>>> {
-        streams.iter().map(|stream| self.lane(stream.raw()?)).collect()
-    }
-
-    fn dismiss(&self, device: DeviceId, WorkerThread { lane, thread }: WorkerThread) -> Result<()> {
-        lane.close();
-        if device.is_current() {
-            lock(&self.leaving).push(WorkerThread { lane, thread });
+    fn stop(&self, WorkerThread { worker, thread }: WorkerThread) -> Result<()> {
+        worker.close();
+        if self.device.is_current() {
+            lock(&self.unjoined).push(WorkerThread { worker, thread });
             return Ok(());
         }
         _ = thread.join();
-        lane.take_failure().map_or(Ok(()), Err)
+        worker.take_failure().map_or(Ok(()), Err)
     }
 
     fn join_finished(&self) {
         let finished: Vec<_> =
-            lock(&self.leaving).extract_if(.., |worker| Arc::strong_count(&worker.lane) == 1).collect();
-        finished.into_iter().for_each(|worker| _ = worker.thread.join());
+            lock(&self.unjoined).extract_if(.., |left| Arc::strong_count(&left.worker) == 1).collect();
+        finished.into_iter().for_each(|finished| _ = finished.thread.join());
+    }
+}
+
+impl Streams for Threads {
+    fn create_stream(&self, _: i32, flags: StreamFlags) -> Result<StreamHandle> {
+        self.join_finished();
+        let worker = Arc::new(Worker::new(flags, self.epoch));
+        let (device, own) = (self.device, Arc::clone(&worker));
+        let thread = thread::Builder::new()
+            .name("anabranch".to_owned())
+            .spawn(move || device.enter(|| own.serve()))
+            .map_err(|cause| failure!(Device, "no thread for a stream: {cause}"))?;
+        worker.wait_for_start();
+        let added = lock(&self.table).add_stream(WorkerThread { worker, thread });
+        added.or_else(|thread| self.stop(thread).and(Err(failure!(Device, "out of memory for a stream"))))
+    }
+
+    fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        let thread = lock(&self.table).remove_stream(stream)?;
+        self.stop(thread)
+    }
+
+    fn drain(&self, stream: StreamHandle) -> Result<()> {
+        lock(&self.table).abandon_waits_of(stream)?;
+        self.worker(stream)?.sync(None).into_done().map(drop)
+    }
+
+    fn create_event(&self, flags: EventFlags) -> Result<EventHandle> {
+        lock(&self.table).add_event(flags.contains(EventFlags::FAST_SYNC))
+    }
+
+    fn destroy_event(&self, event: EventHandle) -> Result<()> {
+        lock(&self.table).remove_event(event)
+    }
+
+    fn submit(&self, stream: StreamHandle, label: WorkLabel, request: Request) -> Result<()> {
+        lock(&self.table).submit(stream, label, request, Worker::push_task)
+    }
+
+    fn sync_stream(&self, stream: StreamHandle, wait: Wait) -> Result<Progress> {
+        Ok(self.worker(stream)?.sync(wait.deadline()))
+    }
+
+    fn sync_event(&self, event: EventHandle, wait: Wait) -> Result<Progress> {
+        Ok(self.latest_record(event)?.sync(wait.deadline()))
+    }
+
+    fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
+        let times = self.latest_record(start)?.time().zip(self.latest_record(end)?.time());
+        Ok(times.map(|(start, end)| end.saturating_sub(start)))
+    }
+
+    fn clear_failure(&self, stream: StreamHandle) -> Result<()> {
+        self.worker(stream).map(|worker| drop(worker.take_failure()))
+    }
+
+    fn now(&self) -> Duration {
+        self.epoch.elapsed()
     }
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        let own = thread::current().id();
-        let leaving = std::mem::take(&mut *lock(&self.leaving));
-        leaving
-            .into_iter()
-            .map(|worker| worker.thread)
-            .filter(|thread| thread.thread().id() != own)
-            .for_each(|thread| _ = thread.join());
+        let unjoined = std::mem::take(&mut *lock(&self.unjoined));
+        for WorkerThread { thread, .. } in unjoined {
+            if thread.thread().id() != thread::current().id() {
+                _ = thread.join();
+            }
+        }
     }
 }

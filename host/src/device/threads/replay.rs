@@ -7,7 +7,9 @@ use anabranch_core::{
     TracePoint,
 };
 
+use super::Threads;
 use super::worker::{Replayable, Worker};
+use crate::device::Stream;
 use crate::device::backend::{DeviceId, Launch, allow_reentry};
 use crate::device::host::Poisoner;
 use crate::error::{Error, Result, catching_panics};
@@ -17,7 +19,7 @@ use crate::signal::Signal;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::sync::{Mutex, lock};
 
-/// A plan's code, on the buffers of one launch.
+/// Runs a plan's kernels on the buffers of one launch.
 pub(in crate::device) trait KernelLauncher: Send + Sync + 'static {
     fn plan(&self) -> &Arc<Plan>;
     fn status(&self) -> &Status;
@@ -62,12 +64,14 @@ struct Shared<K> {
 pub(in crate::device) struct Replayer<K> {
     shared: Arc<Shared<K>>,
     /// Those of streams 1 and up.
-    lanes: Vec<Arc<Worker>>,
+    workers: Vec<Arc<Worker>>,
     device: DeviceId,
 }
 
 impl<K: KernelLauncher> Replayer<K> {
-    pub fn new(kernels: K, lanes: Vec<Arc<Worker>>, device: DeviceId) -> Self {
+    /// `streams` are those of `threads` that run the plan's streams 1 and up.
+    pub fn new(kernels: K, threads: &Threads, streams: &[Stream]) -> Result<Self> {
+        let workers = streams.iter().map(|stream| threads.worker_of(stream)).collect::<Result<_>>()?;
         let shared = Arc::new(Shared {
             flags: (0..kernels.plan().events()).map(|_| Flag::new()).collect(),
             kernels,
@@ -78,7 +82,7 @@ impl<K: KernelLauncher> Replayer<K> {
             working: AtomicUsize::new(0),
             failure: Mutex::new(None),
         });
-        Self { shared, lanes, device }
+        Ok(Self { shared, workers, device: threads.device })
     }
 
     pub fn kernels(&self) -> &K {
@@ -101,23 +105,27 @@ impl<K: KernelLauncher> Replayer<K> {
     ///
     /// As for [`run`](Self::run).
     pub unsafe fn run_on(&mut self, threads: usize, launch: Launch) -> Result<u32> {
-        let (shared, shuffle) = (&self.shared, launch.shuffle);
+        let shared = &self.shared;
+        let shuffle = launch.shuffle;
         shared.controls.load(&shared.kernels.plan().verified(), &shared.flags, launch.steps);
         *lock(&shared.launch) = launch;
-        let outcome = self
-            .device
-            .enter(|| shuffle.map_or_else(|| self.run_concurrently(threads), |seed| self.run_shuffled(seed)));
+        let outcome = self.device.enter(|| match shuffle {
+            Some(seed) => self.run_shuffled(seed),
+            None => self.run_concurrently(threads),
+        });
+        // Dropping the launch's event calls the device, so that is done outside the lock.
         let ended = std::mem::take(&mut *lock(&shared.launch));
         drop(ended);
         outcome.map(|()| shared.controls.limit())
     }
 
     fn run_concurrently(&self, threads: usize) -> Result<()> {
-        let (shared, threads) = (&self.shared, threads.clamp(1, 1 + self.lanes.len()));
+        let shared = &self.shared;
+        let threads = threads.clamp(1, 1 + self.workers.len());
         shared.threads.store(threads, Ordering::Relaxed);
         shared.working.store(threads, Ordering::Relaxed);
-        for (lane, stream) in self.lanes.iter().zip(1..threads as u32) {
-            lane.push_replay(Arc::clone(shared) as _, StreamId::new(stream));
+        for (worker, stream) in self.workers.iter().zip(1..threads as u32) {
+            worker.push_replay(Arc::clone(shared) as _, StreamId::new(stream));
         }
         shared.run_stream(StreamId::new(0));
         shared.signal.wait_until(|| shared.working.load(Ordering::Acquire) == 0);
@@ -125,19 +133,18 @@ impl<K: KernelLauncher> Replayer<K> {
     }
 
     fn run_shuffled(&self, seed: u64) -> Result<()> {
-        let (shared, mut rng) = (&*self.shared, fastrand::Rng::with_seed(seed));
-        let streams = (0..shared.kernels.plan().streams() as u32).map(StreamId::new);
-        let mut cursors: Vec<_> = streams.map(|stream| shared.cursor(stream)).collect();
-        let mut driver =
-            Launcher { poisoner: Some(Poisoner::new(shared.kernels.plan())), ..shared.launcher() };
+        let plan = self.shared.kernels.plan();
+        let streams = (0..plan.streams() as u32).map(StreamId::new);
+        let mut cursors: Vec<_> = streams.map(|stream| self.shared.cursor(stream)).collect();
+        let mut driver = ThreadDriver { poisoner: Some(Poisoner::new(plan)), ..self.shared.driver() };
+        let mut rng = fastrand::Rng::with_seed(seed);
         // Long bursts let one stream run as far ahead as the plan allows.
         let longest_burst = 1 << rng.u32(..10);
         while let Some(stream) = rng.choice(0..cursors.len()) {
             for _ in 0..rng.u32(1..=longest_burst) {
-                let (cursor, plan) = (&mut cursors[stream], shared.kernels.plan());
-                if cursor.step(&mut driver).map_err(|error| plan.in_step(error, cursor.count()))?
-                    == Step::Finished
-                {
+                let cursor = &mut cursors[stream];
+                let step = cursor.step(&mut driver).map_err(|error| plan.in_step(error, cursor.count()))?;
+                if step == Step::Finished {
                     cursors.swap_remove(stream);
                     break;
                 }
@@ -153,14 +160,14 @@ impl<K: KernelLauncher> Shared<K> {
         cursor.expect("there is a flag for each event")
     }
 
-    fn launcher(&self) -> Launcher<'_, K> {
-        Launcher { shared: self, launch: lock(&self.launch).clone(), poisoner: None }
+    fn driver(&self) -> ThreadDriver<'_, K> {
+        ThreadDriver { shared: self, launch: lock(&self.launch).clone(), poisoner: None }
     }
 
     /// Returns the event that the stream waits for, unless it has ended or any stream has failed.
-    fn advance(&self, cursor: &mut Cursor<'_>, launcher: &mut Launcher<'_, K>) -> Option<EventId> {
+    fn advance(&self, cursor: &mut Cursor<'_>, driver: &mut ThreadDriver<'_, K>) -> Option<EventId> {
         while !self.kernels.status().has_failed() {
-            match launcher.hurry(cursor).and_then(|()| cursor.step(launcher)) {
+            match driver.launch_batch(cursor).and_then(|()| cursor.step(driver)) {
                 Ok(Step::Finished) => break,
                 Ok(Step::Blocked(event)) => return Some(event),
                 Ok(_) => (),
@@ -175,17 +182,18 @@ impl<K: KernelLauncher> Shared<K> {
         self.kernels.status().note_failure();
     }
 
-    /// Runs the share of the streams that falls to the thread of `stream`, until they end or any stream fails.
-    fn run_share(&self, stream: StreamId) {
+    /// Runs the streams that fall to the thread with this number, until they end or any stream fails.
+    fn run_share(&self, thread: usize) {
         // Neighbouring streams tend to work on neighbouring data.
         let edge =
             |thread: usize| self.kernels.plan().streams() * thread / self.threads.load(Ordering::Relaxed);
-        let own = edge(stream.index())..edge(stream.index() + 1);
-        let (mut launcher, mut waiting) = (self.launcher(), [const { None }; StreamSet::LIMIT]);
+        let own = edge(thread)..edge(thread + 1);
+        let mut driver = self.driver();
+        let mut waiting = [const { None }; StreamSet::LIMIT];
         let waiting = &mut waiting[..own.len()];
         for (slot, stream) in waiting.iter_mut().zip(own) {
             let mut cursor = self.cursor(StreamId::new(stream as u32));
-            *slot = self.advance(&mut cursor, &mut launcher).map(|event| (cursor, event));
+            *slot = self.advance(&mut cursor, &mut driver).map(|event| (cursor, event));
         }
         while waiting.iter().any(Option::is_some) {
             self.signal.wait_until(|| {
@@ -194,7 +202,7 @@ impl<K: KernelLauncher> Shared<K> {
             });
             for slot in &mut *waiting {
                 *slot = slot.take().and_then(|(mut cursor, _)| {
-                    self.advance(&mut cursor, &mut launcher).map(|event| (cursor, event))
+                    self.advance(&mut cursor, &mut driver).map(|event| (cursor, event))
                 });
             }
         }
@@ -206,7 +214,7 @@ impl<K: KernelLauncher> Replayable for Shared<K> {
     /// them, and any other would leave the caller waiting.
     fn run_stream(&self, stream: StreamId) {
         let outcome = catching_panics(|| {
-            self.run_share(stream);
+            self.run_share(stream.index());
             Ok(())
         });
         if let Err(error) = outcome {
@@ -218,15 +226,15 @@ impl<K: KernelLauncher> Replayable for Shared<K> {
 }
 
 /// Runs each kernel on the spot. Only a launch's cursors may drive one.
-struct Launcher<'a, K> {
+struct ThreadDriver<'a, K> {
     shared: &'a Shared<K>,
     launch: Launch,
     poisoner: Option<Poisoner>,
 }
 
-impl<K: KernelLauncher> Launcher<'_, K> {
+impl<K: KernelLauncher> ThreadDriver<'_, K> {
     /// Runs the launches that come next in one go, unless they are to be traced or may have to wait for a copy.
-    fn hurry(&self, cursor: &mut Cursor<'_>) -> Result<()> {
+    fn launch_batch(&self, cursor: &mut Cursor<'_>) -> Result<()> {
         if self.launch.before_update.is_some() || self.launch.tracer.is_some() {
             return Ok(());
         }
@@ -235,7 +243,7 @@ impl<K: KernelLauncher> Launcher<'_, K> {
     }
 }
 
-impl<K: KernelLauncher> Driver for Launcher<'_, K> {
+impl<K: KernelLauncher> Driver for ThreadDriver<'_, K> {
     type Error = Error;
 
     #[inline]

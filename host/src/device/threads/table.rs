@@ -10,29 +10,29 @@ use std::sync::Arc;
 use anabranch_core::{Handle, HandleTable, StaleHandle};
 
 use super::worker::Worker;
-use crate::device::backend::{Raw, Request};
+use crate::device::backend::{EventHandle, Request, StreamHandle};
 use crate::device::host::{EventRecord, HostEvent, Task};
 use crate::device::work::WorkLabel;
 use crate::error::{Error, Result, failure};
 use crate::heap::Heap;
 use crate::sync::thread::JoinHandle;
 
-/// Unrecorded events.
-type Needs = BTreeSet<Raw>;
+/// The unrecorded events that a stream or a record depends on.
+type Blockers = BTreeSet<EventHandle>;
 
 pub(super) struct WorkerThread {
-    pub lane: Arc<Worker>,
+    pub worker: Arc<Worker>,
     pub thread: JoinHandle<()>,
 }
 
 struct StreamState {
-    worker: WorkerThread,
-    needs: Needs,
+    thread: WorkerThread,
+    blockers: Blockers,
 }
 
 struct EventState {
-    records: HostEvent,
-    needs: Needs,
+    event: HostEvent,
+    blockers: Blockers,
     /// The first wait that came before any record.
     early_wait: Option<WorkLabel>,
 }
@@ -51,107 +51,122 @@ impl Table {
         Self { streams: HandleTable::new("streams"), events: HandleTable::new("events") }
     }
 
-    pub fn add_stream(&mut self, worker: WorkerThread) -> Result<Raw, WorkerThread> {
-        let added = self.streams.insert(StreamState { worker, needs: Needs::new() });
-        added.map(Handle::to_bits).map_err(|full| full.item.worker)
+    pub fn add_stream(&mut self, thread: WorkerThread) -> Result<StreamHandle, WorkerThread> {
+        let added = self.streams.insert(StreamState { thread, blockers: Blockers::new() });
+        added.map(|handle| StreamHandle(handle.to_bits())).map_err(|full| full.item.thread)
     }
 
-    pub fn remove_stream(&mut self, stream: Raw) -> Result<WorkerThread> {
-        self.abandon_needs(stream)?;
-        self.streams.remove(Handle::from_bits(stream)).map(|state| state.worker).map_err(stale)
+    pub fn remove_stream(&mut self, stream: StreamHandle) -> Result<WorkerThread> {
+        self.abandon_waits_of(stream)?;
+        self.streams.remove(Handle::from_bits(stream.0)).map(|state| state.thread).map_err(stale)
     }
 
     /// Fails the waits that could keep `stream` from ending.
-    pub fn abandon_needs(&mut self, stream: Raw) -> Result<()> {
-        let needs = self.streams.get(Handle::from_bits(stream)).map_err(stale)?.needs.clone();
-        needs.into_iter().for_each(|event| self.abandon(event, "a stream that depends on it was destroyed"));
+    pub fn abandon_waits_of(&mut self, stream: StreamHandle) -> Result<()> {
+        for event in self.stream(stream)?.blockers.clone() {
+            self.abandon_waits_for(event, "a stream that depends on it was destroyed");
+        }
         Ok(())
     }
 
-    pub fn add_event(&mut self, spins: bool) -> Result<Raw> {
-        let event = EventState { records: HostEvent::new(spins), needs: Needs::new(), early_wait: None };
-        self.events.insert(event).map(Handle::to_bits).map_err(|full| failure!(Device, "{full}"))
+    pub fn add_event(&mut self, spins: bool) -> Result<EventHandle> {
+        let state = EventState { event: HostEvent::new(spins), blockers: Blockers::new(), early_wait: None };
+        let handle = self.events.insert(state).map_err(|full| failure!(Device, "{full}"))?;
+        Ok(EventHandle(handle.to_bits()))
     }
 
-    pub fn remove_event(&mut self, event: Raw) -> Result<()> {
-        self.abandon(event, "the event was destroyed");
-        self.events.remove(Handle::from_bits(event)).map(drop).map_err(stale)
+    pub fn remove_event(&mut self, event: EventHandle) -> Result<()> {
+        self.abandon_waits_for(event, "the event was destroyed");
+        self.events.remove(Handle::from_bits(event.0)).map(drop).map_err(stale)
     }
 
-    pub fn lane(&self, stream: Raw) -> Result<Arc<Worker>> {
-        self.streams.get(Handle::from_bits(stream)).map(|state| Arc::clone(&state.worker.lane)).map_err(stale)
+    pub fn worker(&mut self, stream: StreamHandle) -> Result<Arc<Worker>> {
+        Ok(Arc::clone(&self.stream(stream)?.thread.worker))
     }
 
-    pub fn latest_record(&self, event: Raw) -> Result<Arc<EventRecord>> {
-        self.events
-            .get(Handle::from_bits(event))
-            .map(|state| Arc::clone(&state.records.latest))
-            .map_err(stale)
+    pub fn latest_record(&mut self, event: EventHandle) -> Result<Arc<EventRecord>> {
+        Ok(Arc::clone(&self.event(event)?.event.latest))
     }
 
+    /// Makes a task of the request, and calls `enqueue` with it and the stream's worker.
     pub fn submit(
         &mut self,
-        stream: Raw,
+        stream: StreamHandle,
         label: WorkLabel,
         request: Request,
-        hand_over: impl FnOnce(&Worker, Task),
+        enqueue: impl FnOnce(&Worker, Task),
     ) -> Result<()> {
-        let lane = self.lane(stream)?;
+        let worker = self.worker(stream)?;
         let task = match request {
             Request::Work(work) => Task::Work(label, work),
             Request::Record(event) => self.record(stream, event, &label)?,
-            Request::Wait { event, shares_failure } => self.wait(stream, event, label)?.wait(shares_failure),
+            Request::Wait { event, shares_failure } => self.wait(stream, event, label, shares_failure)?,
         };
-        hand_over(&lane, task);
+        enqueue(&worker, task);
         Ok(())
     }
 
-    fn wait(&mut self, stream: Raw, event: Raw, label: WorkLabel) -> Result<&HostEvent> {
-        let needs = &mut self.streams.get_mut(Handle::from_bits(stream)).map_err(stale)?.needs;
-        let state = self.events.get_mut(Handle::from_bits(event)).map_err(stale)?;
-        needs.extend(&state.needs);
-        if !state.records.is_recorded {
-            needs.insert(event);
-            state.early_wait.get_or_insert(label);
-        }
-        Ok(&state.records)
+    fn stream(&mut self, stream: StreamHandle) -> Result<&mut StreamState> {
+        self.streams.get_mut(Handle::from_bits(stream.0)).map_err(stale)
     }
 
-    fn record(&mut self, stream: Raw, event: Raw, label: &WorkLabel) -> Result<Task> {
-        let needs = self.streams.get(Handle::from_bits(stream)).map_err(stale)?.needs.clone();
-        let state = self.events.get_mut(Handle::from_bits(event)).map_err(stale)?;
+    fn event(&mut self, event: EventHandle) -> Result<&mut EventState> {
+        self.events.get_mut(Handle::from_bits(event.0)).map_err(stale)
+    }
+
+    fn wait(
+        &mut self,
+        stream: StreamHandle,
+        event: EventHandle,
+        label: WorkLabel,
+        shares: bool,
+    ) -> Result<Task> {
+        let state = self.event(event)?;
+        let mut blockers = state.blockers.clone();
+        if !state.event.is_recorded {
+            blockers.insert(event);
+            state.early_wait.get_or_insert(label);
+        }
+        let task = state.event.wait(shares);
+        self.stream(stream)?.blockers.extend(blockers);
+        Ok(task)
+    }
+
+    fn record(&mut self, stream: StreamHandle, event: EventHandle, label: &WorkLabel) -> Result<Task> {
+        let blockers = self.stream(stream)?.blockers.clone();
+        let state = self.event(event)?;
         let early_wait = state.early_wait.take();
-        if let Some(wait) = early_wait.as_ref().filter(|_| needs.contains(&event)) {
+        if let Some(wait) = early_wait.as_ref().filter(|_| blockers.contains(&event)) {
             let error = failure!(
                 Deadlock,
                 "deadlock: {wait} needs {label}, which would be queued behind a wait for that event"
             );
-            state.records.abandon(error.clone());
-            self.replace_need(event, &Needs::new());
+            state.event.abandon(error.clone());
+            self.replace_blocker(event, &Blockers::new());
             return Err(error);
         }
-        state.needs.clone_from(&needs);
-        let task = state.records.record();
+        state.blockers.clone_from(&blockers);
+        let task = state.event.record();
         if early_wait.is_some() {
-            self.replace_need(event, &needs);
+            self.replace_blocker(event, &blockers);
         }
         Ok(task)
     }
 
     /// Fails the waits for the first record of `event`, if there are any.
-    fn abandon(&mut self, event: Raw, reason: &str) {
-        let Ok(state) = self.events.get_mut(Handle::from_bits(event)) else { return };
+    fn abandon_waits_for(&mut self, event: EventHandle, reason: &str) {
+        let Ok(state) = self.event(event) else { return };
         if let Some(wait) = state.early_wait.take() {
-            state.records.abandon(failure!(Deadlock, "{wait} had no record to wait for when {reason}"));
-            self.replace_need(event, &Needs::new());
+            state.event.abandon(failure!(Deadlock, "{wait} had no record to wait for when {reason}"));
+            self.replace_blocker(event, &Blockers::new());
         }
     }
 
-    fn replace_need(&mut self, event: Raw, with: &Needs) {
-        let streams = self.streams.values_mut().map(|state| &mut state.needs);
-        for needs in streams.chain(self.events.values_mut().map(|state| &mut state.needs)) {
-            if needs.remove(&event) {
-                needs.extend(with);
+    fn replace_blocker(&mut self, event: EventHandle, with: &Blockers) {
+        let streams = self.streams.values_mut().map(|state| &mut state.blockers);
+        for blockers in streams.chain(self.events.values_mut().map(|state| &mut state.blockers)) {
+            if blockers.remove(&event) {
+                blockers.extend(with);
             }
         }
     }

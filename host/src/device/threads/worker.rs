@@ -15,20 +15,20 @@ use crate::signal::Signal;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::sync::{Mutex, lock, thread};
 
-/// A loaded plan, of which a lane runs one stream.
+/// A loaded plan, of which a worker runs one stream.
 pub(in crate::device) trait Replayable: Send + Sync {
     /// This never unwinds.
     fn run_stream(&self, stream: StreamId);
 }
 
-enum Job {
+enum Entry {
     Task(Task),
     /// Unlike a task, this is queued without allocating.
     Replay(Arc<dyn Replayable>, StreamId),
 }
 
 pub(in crate::device) struct Worker {
-    jobs: Mutex<VecDeque<Job>>,
+    queue: Mutex<VecDeque<Entry>>,
     failure: Mutex<Option<Error>>,
     submitted: AtomicU64,
     completed: AtomicU64,
@@ -44,7 +44,7 @@ impl Worker {
     pub fn new(flags: StreamFlags, epoch: Instant) -> Self {
         Self {
             epoch,
-            jobs: Mutex::new(VecDeque::with_capacity(4)),
+            queue: Mutex::new(VecDeque::with_capacity(4)),
             failure: Mutex::new(None),
             submitted: AtomicU64::new(0),
             completed: AtomicU64::new(0),
@@ -56,34 +56,32 @@ impl Worker {
     }
 
     pub fn push_task(&self, task: Task) {
-        self.push(Job::Task(task));
+        self.push(Entry::Task(task));
     }
 
     pub fn push_replay(&self, plan: Arc<dyn Replayable>, stream: StreamId) {
-        self.push(Job::Replay(plan, stream));
+        self.push(Entry::Replay(plan, stream));
     }
 
-    fn push(&self, job: Job) {
-        let mut jobs = lock(&self.jobs);
-        jobs.push_back(job);
+    fn push(&self, entry: Entry) {
+        let mut queue = lock(&self.queue);
+        queue.push_back(entry);
         self.submitted.fetch_add(1, Ordering::Release);
-        drop(jobs);
+        drop(queue);
         self.arrival.notify();
     }
 
-    /// Nothing else may add a task meanwhile.
+    /// Runs an instant task on the calling thread if the worker is idle. Nothing else may add a task meanwhile.
     pub fn run_or_push(&self, task: Task) {
         let is_idle = self.completed.load(Ordering::Acquire) == self.submitted.load(Ordering::Acquire);
-        if is_idle && task.is_instant() { self.run(task) } else { self.push(Job::Task(task)) }
+        if is_idle && task.is_instant() { self.run(task) } else { self.push_task(task) }
     }
 
-    /// Waits until `deadline` for the jobs that have been pushed so far.
+    /// Waits until `deadline` for all that has been pushed so far.
     pub fn sync(&self, deadline: Option<Instant>) -> Progress {
         let goal = self.submitted.load(Ordering::Acquire);
-        match self.completion.wait_for(deadline, || self.completed.load(Ordering::Acquire) >= goal) {
-            true => Progress::after(lock(&self.failure).clone()),
-            false => Progress::Pending,
-        }
+        let is_done = self.completion.wait_for(deadline, || self.completed.load(Ordering::Acquire) >= goal);
+        if is_done { Progress::Done(lock(&self.failure).clone()) } else { Progress::Pending }
     }
 
     pub fn take_failure(&self) -> Option<Error> {
@@ -102,17 +100,17 @@ impl Worker {
     }
 
     /// The thread's whole life.
-    pub fn work(&self) {
+    pub fn serve(&self) {
         self.has_started.store(true, Ordering::Release);
         self.completion.notify();
         for done in 0.. {
             self.arrival.wait_until(|| {
                 self.submitted.load(Ordering::Acquire) > done || self.is_closing.load(Ordering::Acquire)
             });
-            let job = lock(&self.jobs).pop_front();
-            match job {
-                Some(Job::Task(task)) => self.run(task),
-                Some(Job::Replay(plan, stream)) => plan.run_stream(stream),
+            let entry = lock(&self.queue).pop_front();
+            match entry {
+                Some(Entry::Task(task)) => self.run(task),
+                Some(Entry::Replay(plan, stream)) => plan.run_stream(stream),
                 None => return,
             }
             self.completed.store(done + 1, Ordering::Release);
@@ -123,8 +121,8 @@ impl Worker {
     fn run(&self, task: Task) {
         let before = lock(&self.failure).clone();
         match &task {
-            Task::Wait { mark, .. } => mark.wait(None),
-            Task::Work(_, Work { body: WorkKind::Pause(duration), .. }) if before.is_none() => {
+            Task::Wait { record, .. } => _ = record.sync(None),
+            Task::Work(_, Work { kind: WorkKind::Pause(duration), .. }) if before.is_none() => {
                 thread::sleep(*duration)
             }
             _ => (),

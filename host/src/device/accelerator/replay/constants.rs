@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::WeakCache;
 use crate::device::accelerator::Allocation;
 use crate::device::accelerator::transfer::Transfers;
+use crate::device::backend::DeviceMemory;
 use crate::error::Result;
 use crate::ir::Constant;
 

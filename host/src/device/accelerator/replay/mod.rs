@@ -25,7 +25,7 @@ pub(in crate::device) use weak_cache::WeakCache;
 use super::Accelerator;
 use crate::compile::LinkedPlan;
 use crate::device::LoopForm;
-use crate::device::backend::{BackendOptions, Buffers, DeviceId, Launch, PlanRunner, Ports};
+use crate::device::backend::{BackendOptions, Buffers, Launch, PlanRunner, Ports};
 use crate::device::reservation::Reservation;
 use crate::device::threads::{Replayer, Worker};
 use crate::error::{Result, catching_panics};
@@ -44,7 +44,6 @@ pub(super) struct LoadedPlan {
     was_graph: bool,
     /// The thread of stream 0, whose part in a stream replay the caller takes.
     fetcher: Arc<Worker>,
-    device: DeviceId,
 }
 
 impl LoadedPlan {
@@ -55,25 +54,25 @@ impl LoadedPlan {
         tuning: BackendOptions,
     ) -> Result<Self> {
         let count = linked.plan.streams().max(1);
-        let streams = reservation.reserve(count, count)?;
-        let queues = streams.iter().map(|stream| owner.queue(stream.raw()?)).collect::<Result<_>>()?;
+        let streams = reservation.streams(count)?;
+        let queues =
+            streams.iter().map(|stream| owner.streams.get(stream.handle()?.get())).collect::<Result<_>>()?;
         let engine = Arc::new(Engine::new(owner, queues, linked, tuning)?);
 
         let (forms, obstacle) = engine
             .obstacle()
             .map_or_else(|| engine.native.forms(&engine.plan), |why| (Vec::new(), Some(why)));
-        let (mut lanes, device) = (owner.threads.workers_of(streams)?, DeviceId::of(owner));
+        let threads = &owner.streams.threads;
         Ok(Self {
             feed: if forms.is_empty() { None } else { Feed::new(&engine)? },
             graphs: Graphs::new(forms, obstacle),
-            fetcher: lanes.remove(0),
-            replayer: Replayer::new(Arc::clone(&engine), lanes, device),
+            fetcher: threads.worker_of(&streams[0])?,
+            replayer: Replayer::new(Arc::clone(&engine), threads, &streams[1..])?,
             host_ports: None,
             addresses: Vec::new(),
             was_inspected: false,
             was_graph: false,
             engine,
-            device,
         })
     }
 
@@ -90,7 +89,7 @@ impl LoadedPlan {
         let stream = engine.stream(StreamId::new(0));
         assert!(arena.len() >= engine.plan.arena_bytes());
         self.addresses.clear();
-        self.addresses.push(arena.native.raw());
+        self.addresses.push(arena.address());
         match &mut ports {
             Ports::Host { inputs, .. } => {
                 let own = self.host_ports.take().map_or_else(|| HostPorts::new(&engine, stream), Ok)?;
@@ -105,7 +104,7 @@ impl LoadedPlan {
                 }
             }
         }
-        self.addresses.extend(state.iter().map(|tensor| tensor.raw()));
+        self.addresses.extend(state.iter().map(|tensor| tensor.handle().0));
         engine.status.reset();
         // SAFETY: the engine outlasts the launch.
         unsafe { engine.native.reset(stream, self.feed.is_some()) }?;
@@ -147,7 +146,6 @@ impl LoadedPlan {
 
 impl PlanRunner for LoadedPlan {
     unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32> {
-        self.device.check_no_reentry()?;
         // SAFETY: the caller vouches for the state. A launch that succeeds leaves the streams idle, and one that fails
         // or panics is waited for here.
         let outcome = catching_panics(|| unsafe { self.launch(ports, buffers, launch) });

@@ -47,7 +47,8 @@ impl TensorQueue {
             "a queue holds from 1 to {CAPACITY_LIMIT} items, not {capacity}"
         );
         let slots = (0..capacity).map(|_| empty_slot(device, types)).collect::<Result<_>>()?;
-        let (ring, returned) = (anabranch_core::TensorQueue::new(slots), VecDeque::new());
+        let ring = anabranch_core::TensorQueue::new(slots);
+        let returned = VecDeque::new();
         let state = Mutex::new(State { ring, returned, failure: None, sleepers: 0, is_refill_due: false });
         let shared = |registration| Shared {
             registration,
@@ -80,16 +81,14 @@ impl TensorQueue {
     #[track_caller]
     pub fn get(&self, stream: &Stream, timeout: impl Into<Option<Duration>>) -> Result<Vec<DeviceTensor>> {
         let item = allocate(self.device(), self.types())?;
-        self.transfer(stream, &item.iter().collect::<Vec<_>>(), End::Head, false, timeout.into())
-            .map(|()| item)
+        self.transfer(stream, &Vec::from_iter(&item), End::Head, false, timeout.into()).map(|()| item)
     }
 
     /// As [`get`](Self::get), and removes the item.
     #[track_caller]
     pub fn pop(&self, stream: &Stream, timeout: impl Into<Option<Duration>>) -> Result<Vec<DeviceTensor>> {
         let item = allocate(self.device(), self.types())?;
-        self.transfer(stream, &item.iter().collect::<Vec<_>>(), End::Head, true, timeout.into())
-            .map(|()| item)
+        self.transfer(stream, &Vec::from_iter(&item), End::Head, true, timeout.into()).map(|()| item)
     }
 
     /// As [`pop`](Self::pop), into tensors that exist.
@@ -121,7 +120,7 @@ impl TensorQueue {
     /// [`EndOfData`](crate::ErrorKind::EndOfData), and so a sunk loop ends its launch there.
     pub fn put_break(&self, timeout: impl Into<Option<Duration>>) -> Result<()> {
         let timeout = timeout.into();
-        let mut state = self.when_ready(End::Tail, true, timeout, deadline_after(timeout))?;
+        let mut state = self.lock_when_ready(End::Tail, true, timeout, deadline_after(timeout))?;
         _ = state.ring.try_put().map(|slot| slot.is_break = true);
         self.wake(state);
         Ok(())
@@ -129,7 +128,7 @@ impl TensorQueue {
 
     /// The number of items. Those that a failed launch has put back may take it past the capacity.
     pub fn len(&self) -> Result<usize> {
-        self.open().map(|state| state.returned.len() + state.ring.len())
+        self.lock_open().map(|state| state.returned.len() + state.ring.len())
     }
 
     /// Whether there are none.
@@ -164,7 +163,7 @@ impl TensorQueue {
     /// Wakes every waiter, frees the memory as soon as queued copies are done with it, and refuses all further
     /// use.
     pub fn close(&self) -> Result<()> {
-        self.shut(self.open()?);
+        self.close_locked(self.lock_open()?);
         Ok(())
     }
 
@@ -226,7 +225,7 @@ impl TensorQueue {
 }
 
 fn empty_slot(device: &Device, types: &[TensorType]) -> Result<Slot> {
-    Ok(Slot { tensors: allocate(device, types)?, turns: AccessOrder::new(device)?, is_break: false })
+    Ok(Slot { tensors: allocate(device, types)?, order: AccessOrder::new(device)?, is_break: false })
 }
 
 fn allocate(device: &Device, types: &[TensorType]) -> Result<Vec<DeviceTensor>> {

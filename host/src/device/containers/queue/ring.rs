@@ -14,7 +14,7 @@ use crate::sync::{MutexGuard, lock, unpoisoned};
 
 pub(super) struct Slot {
     pub tensors: Vec<DeviceTensor>,
-    pub turns: AccessOrder,
+    pub order: AccessOrder,
     /// Whether it holds no item, but ends the data for one taker.
     pub is_break: bool,
 }
@@ -26,7 +26,7 @@ pub(super) struct State {
     /// Why the data ended, if not by running out.
     pub failure: Option<Error>,
     pub sleepers: usize,
-    /// Whether a producer dozes, and is to be woken if the queue runs low.
+    /// Whether a producer is backing off, and is to be woken if the queue runs low.
     pub is_refill_due: bool,
 }
 
@@ -64,17 +64,16 @@ fn time_left(deadline: Option<Instant>) -> Option<Duration> {
 }
 
 impl TensorQueue {
-    pub(super) fn open(&self) -> Result<MutexGuard<'_, State>> {
+    pub(super) fn lock_open(&self) -> Result<MutexGuard<'_, State>> {
         let state = lock(&self.0.state);
         if state.ring.is_closed() {
-            Err(Error::new(ErrorKind::Closed, QueueError::Closed))
-        } else {
-            Ok(state)
+            return Err(Error::new(ErrorKind::Closed, QueueError::Closed));
         }
+        Ok(state)
     }
 
     pub(super) fn change(&self, change: impl FnOnce(&mut State)) -> Result<()> {
-        let mut state = self.open()?;
+        let mut state = self.lock_open()?;
         change(&mut state);
         self.wake(state);
         Ok(())
@@ -90,19 +89,19 @@ impl TensorQueue {
         }
     }
 
-    /// If the queue is full, sleeps for `nap` or until it runs low, and returns its length then.
-    pub(super) fn doze_if_full(&self, nap: Duration) -> Option<usize> {
+    /// If the queue is full, sleeps for `backoff` or until it runs low, and returns its length then.
+    pub(super) fn backoff_if_full(&self, backoff: Duration) -> Option<usize> {
         let mut state = lock(&self.0.state);
         if state.slot(End::Tail).err() != Some(QueueError::Full) {
             return None;
         }
         state.is_refill_due = true;
-        state = unpoisoned(self.0.change.wait_timeout(state, nap)).0;
+        state = unpoisoned(self.0.change.wait_timeout(state, backoff)).0;
         state.is_refill_due = false;
         Some(state.ring.len())
     }
 
-    pub(super) fn shut(&self, mut state: MutexGuard<'_, State>) {
+    pub(super) fn close_locked(&self, mut state: MutexGuard<'_, State>) {
         let slots = (std::mem::take(state.ring.close()), std::mem::take(&mut state.returned));
         self.wake(state);
         self.0.registration.remove();
@@ -110,7 +109,7 @@ impl TensorQueue {
     }
 
     /// Locks the queue once it has a slot at `end`. Only time counts towards giving up, never wake-ups.
-    pub(super) fn when_ready(
+    pub(super) fn lock_when_ready(
         &self,
         end: End,
         advances: bool,
@@ -160,25 +159,19 @@ impl TensorQueue {
     ) -> Result<()> {
         self.device().check_owns("stream", stream.device())?;
         stream.check_usable(item.iter().copied())?;
-        let mut state = self.when_ready(end, advances, timeout, deadline_after(timeout))?;
-        let Slot { tensors, turns, .. } = state.slot(end).expect("the queue is ready");
-        let pairs = item.iter().zip(&*tensors);
-        let queued = match end {
-            End::Tail => turns.take(
-                stream,
-                AccessKind::Replace,
-                "a queue's put",
-                pairs.map(|(&given, own)| Work::join([Some(given)], own)),
-            ),
-            End::Head => turns.take(
-                stream,
-                AccessKind::Read,
-                "a queue's get",
-                pairs.map(|(given, own)| Work::join([Some(own)], given)),
-            ),
+        let mut state = self.lock_when_ready(end, advances, timeout, deadline_after(timeout))?;
+        let Slot { tensors, order, .. } = state.slot(end).expect("the queue is ready");
+        let (access, what) = match end {
+            End::Tail => (AccessKind::Replace, "a queue's put"),
+            End::Head => (AccessKind::Read, "a queue's get"),
         };
+        let copies = item.iter().zip(&*tensors).map(|(given, own)| match end {
+            End::Tail => Work::copy(given, own),
+            End::Head => Work::copy(own, given),
+        });
+        let queued = order.enqueue(stream, access, what, copies);
         if queued.is_err() {
-            self.shut(state);
+            self.close_locked(state);
             return queued;
         }
         if advances {
@@ -197,12 +190,13 @@ impl TensorQueue {
         timeout: Option<Duration>,
         copy: impl FnOnce(&mut Vec<DeviceTensor>) -> Result<T>,
     ) -> Result<T> {
-        let (deadline, mut outlasted) = (deadline_after(timeout), None);
+        let deadline = deadline_after(timeout);
+        let mut awaited = None;
         loop {
-            let mut state = self.when_ready(end, true, timeout, deadline)?;
+            let mut state = self.lock_when_ready(end, true, timeout, deadline)?;
             let slot = state.slot(end).expect("the queue is ready");
-            let spoilt = outlasted.as_ref().filter(|(turns, _)| slot.turns.settle(turns));
-            if slot.turns.is_settled() {
+            let spoilt = awaited.as_ref().filter(|(order, _)| slot.order.mark_idle(order));
+            if slot.order.is_idle() {
                 let copied = match spoilt {
                     Some((_, Some(failure))) if end == End::Head => {
                         Err(producer_failed(Error::clone(failure)))
@@ -213,10 +207,10 @@ impl TensorQueue {
                 self.wake(state);
                 return copied;
             }
-            let turns = slot.turns.clone();
+            let order = slot.order.clone();
             drop(state);
-            let spoilt = turns.wait_ignoring_failure(time_left(deadline))?;
-            outlasted = Some((turns, spoilt));
+            let spoilt = order.wait(time_left(deadline))?;
+            awaited = Some((order, spoilt));
         }
     }
 }

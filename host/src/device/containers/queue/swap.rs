@@ -7,15 +7,15 @@ use super::{TensorQueue, allocate};
 use crate::device::DeviceTensor;
 use crate::error::Result;
 
-const SHORTEST_NAP: Duration = Duration::from_micros(20);
-const LONGEST_NAP: Duration = Duration::from_secs(1);
+const SHORTEST_BACKOFF: Duration = Duration::from_micros(20);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(1);
 
-/// An item's memory that is traded for a slot's, so that copies are made with the queue unlocked. A thread that
+/// An item's memory that is swapped with a slot's, so that copies are made with the queue unlocked. A thread that
 /// waited for that lock would cost the other a system call.
 pub(crate) struct SwapBuffer {
     queue: TensorQueue,
     tensors: Vec<DeviceTensor>,
-    nap: Duration,
+    backoff: Duration,
 }
 
 impl SwapBuffer {
@@ -23,7 +23,7 @@ impl SwapBuffer {
         Ok(Self {
             queue: queue.clone(),
             tensors: allocate(queue.device(), queue.types())?,
-            nap: SHORTEST_NAP,
+            backoff: SHORTEST_BACKOFF,
         })
     }
 
@@ -37,25 +37,25 @@ impl SwapBuffer {
 
     /// Puts what the tensors hold.
     pub fn put(&mut self, timeout: Option<Duration>) -> Result<()> {
-        self.trade(End::Tail, timeout)
+        self.swap(End::Tail, timeout)
     }
 
     /// Leaves the oldest item in the tensors.
     pub fn pop(&mut self, timeout: Option<Duration>) -> Result<()> {
-        self.trade(End::Head, timeout)
+        self.swap(End::Head, timeout)
     }
 
-    /// Sleeps while the queue is full. Each nap is fitted to end when about half is left, so that the taker, for
-    /// whom waking a thread is dearer than a step, seldom has to.
+    /// Sleeps while the queue is full. Each sleep is fitted to end when about half is left, so that the taker seldom has
+    /// to wake this thread, which costs more than a step.
     pub fn sleep_while_full(&mut self) {
         let capacity = self.queue.capacity();
-        while let Some(len) = self.queue.doze_if_full(self.nap) {
+        while let Some(len) = self.queue.backoff_if_full(self.backoff) {
             let factor = if len > capacity / 2 { 1.25 } else { 0.9 };
-            self.nap = self.nap.mul_f32(factor).clamp(SHORTEST_NAP, LONGEST_NAP);
+            self.backoff = self.backoff.mul_f32(factor).clamp(SHORTEST_BACKOFF, LONGEST_BACKOFF);
         }
     }
 
-    fn trade(&mut self, end: End, timeout: Option<Duration>) -> Result<()> {
+    fn swap(&mut self, end: End, timeout: Option<Duration>) -> Result<()> {
         self.queue.on_host(end, timeout, |slot| {
             std::mem::swap(slot, &mut self.tensors);
             Ok(())

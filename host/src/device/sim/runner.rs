@@ -19,8 +19,8 @@ use crate::sync::{Mutex, lock};
 /// The host waits for a loop's streams this often, so that queued work stays bounded.
 const STEPS_BETWEEN_SYNCS: u32 = 64;
 
-pub(super) struct Replayer {
-    memory: Arc<HostPlan>,
+pub(super) struct SimRunner {
+    kernels: Arc<HostPlan>,
     streams: Vec<Stream>,
     events: Vec<Event>,
 }
@@ -29,10 +29,11 @@ pub(super) struct Replayer {
 /// do nothing.
 type Live = Arc<Mutex<Option<(Poisoner, Result<()>)>>>;
 
-impl Replayer {
+impl SimRunner {
     pub fn new(reservation: &mut Reservation, linked: LinkedPlan) -> Result<Self> {
-        let (device, plan) = (reservation.device.clone(), &linked.plan);
-        let streams = reservation.reserve(plan.streams(), plan.streams())?.to_vec();
+        let device = reservation.device.clone();
+        let plan = &linked.plan;
+        let streams = reservation.streams(plan.streams())?.to_vec();
         let event = |made| {
             let events = plan.events();
             device
@@ -40,57 +41,57 @@ impl Replayer {
                 .context(|| format!("the plan needs {events} events, and the device gave {made}"))
         };
         let events = (0..plan.events()).map(event).collect::<Result<_>>()?;
-        Ok(Self { memory: Arc::new(HostPlan::new(linked)?), streams, events })
+        Ok(Self { kernels: Arc::new(HostPlan::new(linked)?), streams, events })
     }
 }
 
-impl PlanRunner for Replayer {
+impl PlanRunner for SimRunner {
     /// The simulator's own seed picks the order, whether or not a shuffle is asked for.
     unsafe fn run(&mut self, ports: Ports<'_, '_>, buffers: Buffers<'_>, launch: Launch) -> Result<u32> {
-        self.memory.bind(ports, buffers)?;
+        self.kernels.bind(ports, buffers)?;
         let mut flags: Vec<_> = self.events.iter().map(|_| Flag::new()).collect();
         let mut executor =
-            Executor::new(self.memory.verified(), &mut flags).expect("there is a flag for each event");
+            Executor::new(self.kernels.verified(), &mut flags).expect("there is a flag for each event");
         executor.set_steps(launch.steps);
-        let live = Arc::new(Mutex::new(Some((Poisoner::new(self.memory.plan()), Ok(())))));
-        let mut issuer = Issuer {
-            plan: self,
+        let live = Arc::new(Mutex::new(Some((Poisoner::new(self.kernels.plan()), Ok(())))));
+        let mut driver = QueueingDriver {
+            runner: self,
             launch,
             live,
             steps: [0; _],
             has_recorded: false,
-            past_gate: StreamSet::NONE,
+            has_awaited_copy: StreamSet::NONE,
         };
         let issued = loop {
-            if let Poll::Ready(issued) = executor.poll(&mut issuer) {
+            if let Poll::Ready(issued) = executor.poll(&mut driver) {
                 break issued;
             }
         };
         let synced = self.streams.iter().map(|stream| stream.sync(None)).fold(issued, Result::and);
-        synced.and(issuer.outcome()).map(|()| executor.controls().limit())
+        synced.and(driver.outcome()).map(|()| executor.controls().limit())
     }
 }
 
-struct Issuer<'a> {
-    plan: &'a Replayer,
+struct QueueingDriver<'a> {
+    runner: &'a SimRunner,
     launch: Launch,
     live: Live,
     /// The step that each stream is being given.
     steps: [u32; StreamSet::LIMIT],
     has_recorded: bool,
     /// The streams that have waited for the copy of the state.
-    past_gate: StreamSet,
+    has_awaited_copy: StreamSet,
 }
 
-impl Drop for Issuer<'_> {
+impl Drop for QueueingDriver<'_> {
     fn drop(&mut self) {
         lock(&self.live).take();
     }
 }
 
-impl Issuer<'_> {
+impl QueueingDriver<'_> {
     fn stream(&self, stream: StreamId) -> &Stream {
-        &self.plan.streams[stream.index()]
+        &self.runner.streams[stream.index()]
     }
 
     fn outcome(&self) -> Result<()> {
@@ -105,52 +106,56 @@ impl Issuer<'_> {
         cost: Duration,
         work: impl FnOnce() + Send + 'static,
     ) -> Result<()> {
-        let (plan, tracer) = (Arc::clone(self.plan.memory.plan()), self.launch.tracer.clone());
+        let plan = Arc::clone(self.runner.kernels.plan());
+        let tracer = self.launch.tracer.clone();
         let name = match action {
             Action::Launch(kernel) => {
                 WorkName::Planned(plan.graph().kernel_name(kernel).unwrap_or_default().into())
             }
             _ => WorkName::Plain("a trace point"),
         };
-        let piece = move |end: Duration| {
+        let command = move |end: Duration| {
             work();
-            tracer.inspect(|tracer| tracer.note(&plan, stream, action, end.saturating_sub(cost), end));
+            if let Some(tracer) = tracer {
+                tracer.note(&plan, stream, action, end.saturating_sub(cost), end);
+            }
         };
-        self.stream(stream).issue(name, Work::new(&[], &[], WorkKind::Planned(cost, Box::new(piece))))
+        self.stream(stream).issue(name, Work::bare(WorkKind::Planned(cost, Box::new(command))))
     }
 }
 
-impl Driver for Issuer<'_> {
+impl Driver for QueueingDriver<'_> {
     type Error = Error;
 
     fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
-        let (memory, live, step) =
-            (Arc::clone(&self.plan.memory), Arc::clone(&self.live), self.steps[stream.index()]);
+        let kernels = Arc::clone(&self.runner.kernels);
+        let live = Arc::clone(&self.live);
+        let step = self.steps[stream.index()];
         if let Some(copied) = &self.launch.before_update
-            && memory.plan().updates_state(kernel)
-            && !self.past_gate.contains(stream)
+            && kernels.plan().updates_state(kernel)
+            && !self.has_awaited_copy.contains(stream)
         {
             self.stream(stream).queue_wait(copied, false)?;
-            self.past_gate = self.past_gate.with(stream);
+            self.has_awaited_copy = self.has_awaited_copy.with(stream);
         }
-        let cost = Duration::from_nanos(memory.verified().graph().kernels()[kernel.index()].cost());
-        if memory.needs_host(kernel) {
-            // Queued work holds the whole simulator, so what may wait for others is done by the host, in its turn.
+        let cost = Duration::from_nanos(kernels.verified().graph().kernels()[kernel.index()].cost());
+        if kernels.needs_host(kernel) {
+            // Queued work holds the run lock, so the host runs any kernel that may block, once its stream reaches it.
             self.stream(stream).sync(None).and_then(|()| self.outcome())?;
             if let Some((poisoner, _)) = &mut *lock(&live) {
-                poisoner.first_uses(memory.plan(), kernel).for_each(drop);
+                poisoner.first_uses(kernels.plan(), kernel).for_each(drop);
             }
-            // SAFETY: the stream has just reached this kernel, within `Replayer::run`.
-            unsafe { memory.launch(kernel) }.map_err(|error| memory.plan().in_step(error, step))?;
+            // SAFETY: the stream has just reached this kernel, within `SimRunner::run`.
+            unsafe { kernels.launch(kernel) }.map_err(|error| kernels.plan().in_step(error, step))?;
             return self.queue(stream, Action::Launch(kernel), cost, || ());
         }
         self.queue(stream, Action::Launch(kernel), cost, move || {
             if let Some((poisoner, outcome @ Ok(()))) = &mut *lock(&live) {
-                // SAFETY: `Replayer::run` holds the caller's buffers for as long as `live` has contents (1), and the
+                // SAFETY: `SimRunner::run` holds the caller's buffers for as long as `live` has contents (1), and the
                 // simulator keeps to the plan's waits (2) and to that for a copy of the state (3).
                 unsafe {
-                    poisoner.first_uses(memory.plan(), kernel).for_each(|buffer| memory.poison(buffer));
-                    *outcome = memory.launch(kernel).map_err(|error| memory.plan().in_step(error, step));
+                    poisoner.first_uses(kernels.plan(), kernel).for_each(|buffer| kernels.poison(buffer));
+                    *outcome = kernels.launch(kernel).map_err(|error| kernels.plan().in_step(error, step));
                 }
             }
         })
@@ -162,12 +167,12 @@ impl Driver for Issuer<'_> {
     }
 
     fn record(&mut self, stream: StreamId, event: EventId) -> Result<()> {
-        self.has_recorded = self.plan.memory.plan().is_loop();
-        self.stream(stream).record(&self.plan.events[event.index()])
+        self.has_recorded = self.runner.kernels.plan().is_loop();
+        self.stream(stream).record(&self.runner.events[event.index()])
     }
 
     fn wait(&mut self, stream: StreamId, event: EventId) -> Result<()> {
-        self.stream(stream).wait(&self.plan.events[event.index()])
+        self.stream(stream).wait(&self.runner.events[event.index()])
     }
 
     fn begin_step(&mut self, stream: StreamId, step: u32) -> Result<()> {
@@ -179,7 +184,7 @@ impl Driver for Issuer<'_> {
     }
 
     fn has_ended(&mut self, _: StreamId) -> Result<bool> {
-        Ok(self.plan.memory.status.has_data_ended())
+        Ok(self.runner.kernels.status.has_data_ended())
     }
 
     fn trace(&mut self, stream: StreamId, point: TracePoint) -> Result<()> {
