@@ -10,7 +10,7 @@ pub(crate) use source::sync::{
 };
 pub(crate) use source::{hint, thread, thread_local};
 
-/// Users' code never panics inside our locks but for those on tensors' bytes, which any bytes satisfy.
+/// Ignores poisoning. Users' code runs under no lock of ours but those on tensors' bytes, which no panic makes invalid.
 pub(crate) fn unpoisoned<T>(result: std::sync::LockResult<T>) -> T {
     result.unwrap_or_else(std::sync::PoisonError::into_inner)
 }

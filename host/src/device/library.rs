@@ -25,20 +25,13 @@ pub(super) struct Library {
     handle: &'static libloading::Library,
 }
 
-/// Whether libraries that are loaded later can use its symbols.
-#[derive(Clone, Copy, PartialEq)]
-enum Scope {
-    Local,
-    Global,
-}
-
-/// Fails with the loader's own words.
-fn load(path: &Path, scope: Scope) -> Result<Library, String> {
+/// Libraries that are loaded later can use its symbols if it `is_global`. Fails with the loader's own words.
+fn load(path: &Path, is_global: bool) -> Result<Library, String> {
     // SAFETY: this runs the initialisers of a library that the user installed or named.
     let loaded = unsafe {
-        match scope {
+        match is_global {
             #[cfg(unix)]
-            Scope::Global => {
+            true => {
                 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
                 Library::open(Some(path), RTLD_NOW | RTLD_GLOBAL).map(Into::into)
             }
@@ -52,23 +45,23 @@ fn load(path: &Path, scope: Scope) -> Result<Library, String> {
 fn load_beside(path: &Path, prefix: &str) {
     let siblings = path.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
     for sibling in siblings.filter(|sibling| sibling.file_name().to_string_lossy().starts_with(prefix)) {
-        // If it is needed, what needs it will say so.
-        _ = load(&sibling.path(), Scope::Local);
+        // If the companion is needed, loading the library itself will fail and say so.
+        _ = load(&sibling.path(), false);
     }
 }
 
 impl Search<'_> {
     /// The error lists all that was tried.
     pub fn open(&self) -> Result<Library> {
-        self.open_in(&[], Scope::Local)
+        self.open_in(&[], false)
     }
 
     /// The same, for a library whose symbols others use. It looks beneath `roots` after the user's folders.
     pub fn open_globally(&self, roots: &[PathBuf]) -> Result<Library> {
-        self.open_in(roots, Scope::Global)
+        self.open_in(roots, true)
     }
 
-    fn open_in(&self, roots: &[PathBuf], scope: Scope) -> Result<Library> {
+    fn open_in(&self, roots: &[PathBuf], is_global: bool) -> Result<Library> {
         let variable = std::env::var_os(FOLDERS_VARIABLE).unwrap_or_default();
         let folders: Vec<_> =
             std::env::split_paths(&variable).filter(|folder| !folder.as_os_str().is_empty()).collect();
@@ -78,8 +71,10 @@ impl Search<'_> {
         let files = places.flat_map(|place| self.names.iter().map(move |name| place.join(name)));
         let mut tried = Vec::new();
         for path in files.filter(|file| file.exists()).chain(self.names.iter().map(PathBuf::from)) {
-            self.companion.inspect(|prefix| load_beside(&path, prefix));
-            match load(&path, scope) {
+            if let Some(prefix) = self.companion {
+                load_beside(&path, prefix);
+            }
+            match load(&path, is_global) {
                 Ok(library) => return Ok(library),
                 Err(cause) => tried.push(cause),
             }
@@ -98,7 +93,7 @@ impl Search<'_> {
 
 impl Library {
     pub fn open_globally(path: &Path) -> Result<Self, String> {
-        load(path, Scope::Global)
+        load(path, true)
     }
 
     pub fn symbol(&self, name: &str) -> Result<Symbol> {

@@ -41,9 +41,10 @@ impl Tracer {
         end: Duration,
     ) {
         let (entries, omitted) = &mut *lock(&self.log);
-        match entries.len() {
-            Self::LIMIT => *omitted += 1,
-            _ => entries.push(TraceEntry { plan: Arc::clone(plan), stream, action, start, end }),
+        if entries.len() < Self::LIMIT {
+            entries.push(TraceEntry { plan: Arc::clone(plan), stream, action, start, end });
+        } else {
+            *omitted += 1;
         }
     }
 }

@@ -37,14 +37,15 @@ impl Trace {
 
     /// The trace as JSON.
     pub fn to_json(&self) -> String {
-        let row = |stream: usize| json!({ "ph": "M", "name": "thread_name", "pid": 0, "tid": stream, "args": { "name": format!("stream {stream}") } });
+        let row = |stream: usize| {
+            let args = json!({ "name": format!("stream {stream}") });
+            json!({ "ph": "M", "name": "thread_name", "pid": 0, "tid": stream, "args": args })
+        };
         let streams: BTreeSet<_> = self.entries.iter().map(|entry| entry.stream.index()).collect();
         let process =
             json!({ "ph": "M", "name": "process_name", "pid": 0, "tid": 0, "args": { "name": self.device } });
-        let events = [process]
-            .into_iter()
-            .chain(streams.into_iter().map(row))
-            .chain(self.entries.iter().map(|entry| self.event(entry)));
+        let metadata = [process].into_iter().chain(streams.into_iter().map(row));
+        let events = metadata.chain(self.entries.iter().map(|entry| self.event(entry)));
         let events: Vec<_> = events.map(|event| event.to_string()).collect();
         format!("{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
     }

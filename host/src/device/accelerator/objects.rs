@@ -10,7 +10,7 @@ use crate::device::backend::Raw;
 use crate::error::{Context, Result};
 use crate::signal::poll_until;
 
-/// It has no order with any other, not even the vendor's default stream.
+/// A driver's stream. It has no order with any other, not even the vendor's default stream.
 ///
 /// # Lending memory
 ///
@@ -57,7 +57,7 @@ impl Stream {
         unsafe { self.runtime.await_callback(self.raw) }
     }
 
-    /// Waits for what `queued` has queued even if that failed, and returns the first failure. However the wait
+    /// Waits for the stream even if queuing work on it has failed, and returns the first failure. However the wait
     /// fails, the work is over by then, so its memory can be used again.
     pub fn sync_then<T>(&self, queued: Result<T>) -> Result<T> {
         let waited = self.synchronize().inspect_err(|_| _ = poll_until(None, || self.is_done()));
@@ -191,12 +191,8 @@ impl Allocation {
         Ok(Self { address, runtime: Arc::clone(runtime) })
     }
 
-    /// Unlike a drop, this tells how it went.
-    pub fn free(mut self) -> Result<()> {
-        self.release()
-    }
-
-    fn release(&mut self) -> Result<()> {
+    /// Unlike a drop, this returns the failure.
+    pub(super) fn free(&mut self) -> Result<()> {
         match std::mem::take(&mut self.address) {
             0 => Ok(()),
             // SAFETY: the address was ours, and is now forgotten. Whoever lent it to work has waited for that.
@@ -207,7 +203,7 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        _ = self.release();
+        _ = self.free();
     }
 }
 

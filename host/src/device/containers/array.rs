@@ -25,6 +25,7 @@ pub struct TensorArray(Arc<Shared>);
 struct Shared {
     registration: Registration,
     element: TensorType,
+    /// `None` once it is closed.
     state: Mutex<Option<(Elements, AccessOrder)>>,
 }
 
@@ -39,6 +40,10 @@ impl From<ArrayError> for Refusal {
 
 fn refused(error: ArrayError) -> Error {
     Error::new(if error == ArrayError::Closed { ErrorKind::Closed } else { ErrorKind::Invalid }, error)
+}
+
+fn open(state: &mut Option<(Elements, AccessOrder)>) -> Result<&mut (Elements, AccessOrder)> {
+    state.as_mut().ok_or_else(|| refused(ArrayError::Closed))
 }
 
 impl TensorArray {
@@ -66,8 +71,7 @@ impl TensorArray {
         self.transfer(stream, "an array's write", |elements| {
             let access =
                 if elements.is_empty().map_err(refused)? { AccessKind::Replace } else { AccessKind::Update };
-            let target = elements.write(index, || stream.device().allocate(element).map_err(Refusal));
-            Ok((access, Work::copy(value, target.map_err(|Refusal(error)| error)?), ()))
+            Ok((access, Work::copy(value, self.element_to_write(elements, index)?), ()))
         })
     }
 
@@ -147,10 +151,8 @@ impl TensorArray {
     /// Appends an element with these bytes now. Memory that a clear has kept is used again.
     pub(crate) fn push(&self, bytes: &[u8]) -> Result<()> {
         self.on_host(|elements| {
-            let allocate = || self.device().allocate(&self.0.element).map_err(Refusal);
-            let target =
-                elements.write(elements.len().map_err(refused)?, allocate).map_err(|Refusal(error)| error)?;
-            target.stage(bytes)
+            let end = elements.len().map_err(refused)?;
+            self.element_to_write(elements, end)?.stage(bytes)
         })
     }
 
@@ -159,7 +161,7 @@ impl TensorArray {
         let mut awaited = None;
         loop {
             let mut state = lock(&self.0.state);
-            let (elements, order) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
+            let (elements, order) = open(&mut state)?;
             if let Some(awaited) = &awaited {
                 order.mark_idle(awaited);
             }
@@ -176,6 +178,13 @@ impl TensorArray {
         }
     }
 
+    /// The memory of the element at `index`, which is allocated by its first write.
+    fn element_to_write<'a>(&self, elements: &'a mut Elements, index: usize) -> Result<&'a mut DeviceTensor> {
+        elements
+            .write(index, || self.device().allocate(&self.0.element).map_err(Refusal))
+            .map_err(|Refusal(error)| error)
+    }
+
     fn stacked_type(&self, len: usize) -> Result<TensorType> {
         TensorType::new(self.0.element.dtype(), [&[len], self.0.element.shape()].concat())
     }
@@ -187,9 +196,7 @@ impl TensorArray {
     }
 
     fn with_elements<T>(&self, call: impl FnOnce(&mut Elements) -> Result<T, ArrayError>) -> Result<T> {
-        let mut state = lock(&self.0.state);
-        let (elements, _) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
-        call(elements).map_err(refused)
+        call(&mut open(&mut lock(&self.0.state))?.0).map_err(refused)
     }
 
     fn concat<'a>(
@@ -211,7 +218,7 @@ impl TensorArray {
         self.0.registration.device.check_owns("stream", stream.device())?;
         stream.check_usable([])?;
         let mut state = lock(&self.0.state);
-        let (elements, order) = state.as_mut().ok_or_else(|| refused(ArrayError::Closed))?;
+        let (elements, order) = open(&mut state)?;
         let (access, copy, result) = prepare(elements)?;
         let queued = order.enqueue(stream, access, what, [copy]);
         let broken = state.take_if(|_| queued.is_err());

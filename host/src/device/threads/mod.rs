@@ -77,8 +77,9 @@ impl Streams for Threads {
         let thread = thread::Builder::new()
             .name("anabranch".to_owned())
             .spawn(move || device.enter(|| own.serve()))
-            .map_err(|cause| failure!(Device, "no thread for a stream: {cause}"))?;
-        worker.wait_for_start();
+            .map_err(|cause| failure!(Device, "no thread for a stream: {cause}").with_source(cause))?;
+        // A thread allocates as it starts, which must not fall within a warm run that has no work for it.
+        worker.sync(None);
         let added = lock(&self.table).add_stream(WorkerThread { worker, thread });
         added.or_else(|thread| self.stop(thread).and(Err(failure!(Device, "out of memory for a stream"))))
     }

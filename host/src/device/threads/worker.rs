@@ -30,9 +30,9 @@ enum Entry {
 pub(in crate::device) struct Worker {
     queue: Mutex<VecDeque<Entry>>,
     failure: Mutex<Option<Error>>,
+    /// The thread's start counts as the first entry, so that [`sync`](Self::sync) waits for that too.
     submitted: AtomicU64,
     completed: AtomicU64,
-    has_started: AtomicBool,
     is_closing: AtomicBool,
     arrival: Signal,
     completion: Signal,
@@ -46,9 +46,8 @@ impl Worker {
             epoch,
             queue: Mutex::new(VecDeque::with_capacity(4)),
             failure: Mutex::new(None),
-            submitted: AtomicU64::new(0),
+            submitted: AtomicU64::new(1),
             completed: AtomicU64::new(0),
-            has_started: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
             arrival: Signal::new(flags.contains(StreamFlags::FAST_LAUNCH)),
             completion: Signal::new(flags.contains(StreamFlags::FAST_SYNC)),
@@ -94,16 +93,11 @@ impl Worker {
         self.arrival.notify();
     }
 
-    /// A thread allocates as it starts, which must not fall within a warm run that has no work for it.
-    pub fn wait_for_start(&self) {
-        self.completion.wait_until(|| self.has_started.load(Ordering::Acquire));
-    }
-
     /// The thread's whole life.
     pub fn serve(&self) {
-        self.has_started.store(true, Ordering::Release);
-        self.completion.notify();
-        for done in 0.. {
+        for done in 1.. {
+            self.completed.store(done, Ordering::Release);
+            self.completion.notify();
             self.arrival.wait_until(|| {
                 self.submitted.load(Ordering::Acquire) > done || self.is_closing.load(Ordering::Acquire)
             });
@@ -113,8 +107,6 @@ impl Worker {
                 Some(Entry::Replay(plan, stream)) => plan.run_stream(stream),
                 None => return,
             }
-            self.completed.store(done + 1, Ordering::Release);
-            self.completion.notify();
         }
     }
 
