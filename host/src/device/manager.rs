@@ -48,12 +48,12 @@ impl Device {
         self.stream(found.ok_or_else(|| invalid!("no stream has the handle {handle:#x}"))?.0)
     }
 
-    /// The ids of all streams, those of loaded plans included, in ascending order.
+    /// The ids of all streams, those of executables included, in ascending order.
     pub fn stream_ids(&self) -> Vec<Handle<Stream>> {
         self.tables().streams.iter(StreamSelection::All).map(|(id, _)| id.cast()).collect()
     }
 
-    /// Destroys every stream but those of loaded plans. It goes on after a failure, and returns the first.
+    /// Destroys every stream but those of executables. It goes on after a failure, and returns the first.
     pub fn destroy_all_streams(&self) -> Result<()> {
         self.backend()?;
         let mut tables = self.tables();
@@ -188,7 +188,7 @@ impl Device {
     }
 }
 
-/// The budget that streams of one's own and those of loaded plans share.
+/// The budget that streams of one's own and those of executables share.
 impl Device {
     /// The most streams at one time.
     pub fn stream_limit(&self) -> usize {
@@ -200,7 +200,7 @@ impl Device {
         self.tables().streams.set_limit(limit).map_err(|full| invalid!("the limit cannot be {limit}: {full}"))
     }
 
-    /// How many streams the loaded plans hold.
+    /// How many streams executables hold.
     pub fn busy_streams(&self) -> usize {
         self.tables().streams.busy()
     }
