@@ -15,7 +15,7 @@ const ROW: f64 = 40.0;
 const BAR: f64 = 22.0;
 const ARENA_HEIGHT: f64 = 380.0;
 
-/// What a character of a label is taken to need.
+/// The assumed width of a character, in pixels.
 const CHARACTER_WIDTH: f64 = 6.3;
 
 /// Paul Tol's light scheme, which the colour-blind can tell apart, and black text can stand on.
@@ -34,7 +34,7 @@ struct Moment {
     time: u64,
 }
 
-/// From a start until a time.
+/// From a moment until a later time.
 #[derive(Clone, Copy)]
 struct Span(Moment, u64);
 
@@ -75,7 +75,7 @@ fn ticks(end: u64, base: u64) -> impl Iterator<Item = (u64, u64, usize)> {
 impl<'a> Picture<'a> {
     fn of(plan: &'a Plan) -> Self {
         let graph = plan.verified().graph();
-        let mut this = Self {
+        let mut picture = Self {
             plan,
             kernels: Vec::new(),
             waits: Vec::new(),
@@ -89,23 +89,26 @@ impl<'a> Picture<'a> {
             match action {
                 Action::Launch(kernel) => {
                     *clock = clock.saturating_add(graph.kernels()[kernel.index()].cost());
-                    this.kernels.push((kernel, Span(now, *clock)));
+                    picture.kernels.push((kernel, Span(now, *clock)));
                     for access in graph.accesses(kernel) {
                         let Span(first, end) =
-                            this.lives[access.buffer().index()].get_or_insert(Span(now, *clock));
-                        (*first, *end) = (if now.time < first.time { now } else { *first }, *clock.max(end));
+                            picture.lives[access.buffer().index()].get_or_insert(Span(now, *clock));
+                        if now.time < first.time {
+                            *first = now;
+                        }
+                        *end = *clock.max(end);
                     }
                 }
                 Action::Record(event) => _ = records.insert(event, now),
                 Action::Wait(event) => {
                     let Some(record) = records.remove(&event) else { continue };
                     *clock = record.time.saturating_add(graph.wait_cost()).max(*clock);
-                    this.waits.push((event.index(), [record, Moment { stream, time: *clock }]));
+                    picture.waits.push((event.index(), [record, Moment { stream, time: *clock }]));
                 }
                 _ => (),
             }
         }
-        Self { makespan: clocks.into_iter().max().unwrap_or(0), ..this }
+        Self { makespan: clocks.into_iter().max().unwrap_or(0), ..picture }
     }
 
     fn x(&self, time: u64) -> f64 {
@@ -157,7 +160,7 @@ impl<'a> Picture<'a> {
     }
 
     /// A box with its name on hover, and written in it where there is room.
-    fn block(
+    fn labelled_box(
         &self,
         f: &mut Formatter<'_>,
         Span(start, end): Span,
@@ -193,7 +196,7 @@ impl<'a> Picture<'a> {
     fn streams(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for &(kernel, span @ Span(start, end)) in &self.kernels {
             let name = self.plan.graph().kernel_name(kernel).unwrap_or_default();
-            self.block(
+            self.labelled_box(
                 f,
                 span,
                 [self.row(start.stream), BAR],
@@ -229,7 +232,7 @@ impl<'a> Picture<'a> {
             if let (BufferKind::Feature, bytes @ 1.., &Some(life)) = (buffer.kind(), buffer.bytes(), life) {
                 let (top, name) =
                     (self.y(offset + bytes), self.plan.graph().buffer_name(id).unwrap_or_default());
-                self.block(
+                self.labelled_box(
                     f,
                     life,
                     [top, self.y(offset) - top],
@@ -238,10 +241,12 @@ impl<'a> Picture<'a> {
                 )?;
             }
         }
-        self.plan.lower_bound_bytes().into_iter().filter(|&bound| bound > 0).try_for_each(|bound| {
+        if let Some(bound @ 1..) = self.plan.lower_bound_bytes() {
             let y = self.y(bound);
-            writeln!(f, r#"<path class="bound" d="M{LEFT} {y:.1}H{RIGHT}"/><text class="end" x="{RIGHT}" y="{:.1}">lower bound</text>"#, y - 4.0)
-        })
+            writeln!(f, r#"<path class="bound" d="M{LEFT} {y:.1}H{RIGHT}"/>"#)?;
+            writeln!(f, r#"<text class="end" x="{RIGHT}" y="{:.1}">lower bound</text>"#, y - 4.0)?;
+        }
+        Ok(())
     }
 }
 

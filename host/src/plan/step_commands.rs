@@ -34,9 +34,10 @@ impl Plan {
         commands.map(|(stream, action)| (stream, renumbered(action, |event| events[event.index()]))).collect()
     }
 
+    /// Runs one step on the core's executor, and lists what that asks of its driver.
     fn replayed(&self) -> Vec<(StreamId, Action)> {
-        struct Lister(Vec<(StreamId, Action)>);
-        impl Driver for Lister {
+        struct CommandLog(Vec<(StreamId, Action)>);
+        impl Driver for CommandLog {
             type Error = std::convert::Infallible;
 
             fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<(), Self::Error> {
@@ -54,21 +55,21 @@ impl Plan {
                 Ok(())
             }
         }
-        let (mut flags, mut lister): (Vec<_>, _) =
-            ((0..self.events()).map(|_| Flag::new()).collect(), Lister(Vec::new()));
+        let (mut flags, mut log): (Vec<_>, _) =
+            ((0..self.events()).map(|_| Flag::new()).collect(), CommandLog(Vec::new()));
         let mut executor =
             Executor::new(self.verified(), &mut flags).expect("there is a flag for each event");
-        assert_eq!(executor.poll(&mut lister), Poll::Ready(Ok(())), "a proved plan cannot block");
+        assert_eq!(executor.poll(&mut log), Poll::Ready(Ok(())), "a proved plan cannot block");
 
         // A loop's last records are for the next step, which follows this one whole.
         let mut is_awaited = vec![false; self.events()];
-        lister.0.reverse();
-        lister.0.retain(|(_, action)| match action {
+        log.0.reverse();
+        log.0.retain(|(_, action)| match action {
             Action::Wait(event) => !std::mem::replace(&mut is_awaited[event.index()], true),
             Action::Record(event) => std::mem::take(&mut is_awaited[event.index()]),
             _ => true,
         });
-        lister.0.reverse();
-        lister.0
+        log.0.reverse();
+        log.0
     }
 }

@@ -121,7 +121,7 @@ impl Entry for Whole {
     const PLURAL: &str = "streams";
 }
 
-/// Deriving this would lose the reason why a range is wrong.
+/// A derived, untagged enum would not say what is wrong with a range.
 impl<'de> Deserialize<'de> for Access {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct NameOrRange;

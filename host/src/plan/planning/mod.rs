@@ -60,8 +60,8 @@ impl KernelGraph {
             return self.plan_with(options);
         }
         // Fetching ahead takes a second buffer for the batch.
-        let plan = |prefetches| self.adjusted(prefetches)?.0.plan_with(options);
-        first_that_fits([true, false].into_iter().skip(usize::from(streams < 2)), plan)
+        let prefetches: &[bool] = if streams > 1 { &[true, false] } else { &[false] };
+        first_that_fits(prefetches, |&may_prefetch| self.adjusted(may_prefetch)?.0.plan_with(options))
     }
 
     /// Plans a graph that is adjusted already.
@@ -78,7 +78,7 @@ impl KernelGraph {
             let mut pinned_kernels = Vec::new();
             let favoured = owned.with_favourites(graph, options.streams, &mut pinned_kernels)?;
             let planner = owned.planner(favoured, options)?;
-            // A lowering reads only what it has written, which the unit tests hold it to.
+            // A lowered graph reads only bytes that it has written, so only the unit tests check its reads.
             if owned.is_handwritten || cfg!(test) {
                 owned.check_reads()?;
             }
