@@ -6,14 +6,21 @@ use crate::tensor::DType;
 
 pub(super) fn fuse(program: &mut Program) -> Result<()> {
     let use_counts = program.use_counts();
-    // For each value that a product makes and one instruction reads, the position of the product.
-    let mut products: Vec<Option<usize>> = vec![None; use_counts.len()];
+    // The position of the product of floats that makes `value`, if it has one reader, and no activation yet.
+    let open_product = |program: &Program, value: Value| {
+        let at = program.producer(value)?;
+        let (Op::Conv { epilogue, .. } | Op::MatMul { epilogue, .. }) = &program.instructions[at].op else {
+            return None;
+        };
+        let is_open = epilogue.activation.is_none() && use_counts[value.0] == 1;
+        (is_open && program.ty(value).dtype() == DType::F32).then_some(at)
+    };
     for at in 0..program.instructions.len() {
         let instruction = &program.instructions[at];
         let output = instruction.output;
         match (&instruction.op, &instruction.inputs[..]) {
             (&Op::Map(Function::Unary(activation)), &[input]) => {
-                if let Some(product) = products[input.0] {
+                if let Some(product) = open_product(program, input) {
                     epilogue_of(&mut program.instructions[product].op).activation = Some(activation);
                     take_place(program, product, at);
                 }
@@ -21,7 +28,7 @@ pub(super) fn fuse(program: &mut Program) -> Result<()> {
             (Op::Map(Function::Binary(Binary::Add)), &[a, b]) => {
                 // Of two products that are added, the later one can start when it would have anyway.
                 for (input, addend) in [(a.max(b), a.min(b)), (a.min(b), a.max(b))] {
-                    if let Some(product) = products[input.0]
+                    if let Some(product) = open_product(program, input)
                         && program.ty(input) == program.ty(output)
                         && absorb_addend(program, product, addend)?
                     {
@@ -31,13 +38,6 @@ pub(super) fn fuse(program: &mut Program) -> Result<()> {
                 }
             }
             _ => (),
-        }
-        if let Op::Conv { epilogue, .. } | Op::MatMul { epilogue, .. } = program.instructions[at].op
-            && epilogue.activation.is_none()
-            && use_counts[output.0] == 1
-            && program.ty(output).dtype() == DType::F32
-        {
-            products[output.0] = Some(at);
         }
     }
     program.prune();

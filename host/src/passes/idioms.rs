@@ -19,6 +19,7 @@ const NORMALIZED: Symbol = Symbol(2);
 const SCALE: Symbol = Symbol(3);
 const PARAMETER: Symbol = Symbol(4);
 
+/// In the order that they are looked for.
 static IDIOMS: LazyLock<[Idiom; 5]> = LazyLock::new(|| {
     let centred = || X - row_mean(X);
     [
@@ -36,22 +37,10 @@ static IDIOMS: LazyLock<[Idiom; 5]> = LazyLock::new(|| {
 
 /// Replaces the last instruction of each idiom, and drops the others unless something else reads them.
 pub(super) fn fuse(program: &mut Program) {
-    let idioms = &*IDIOMS;
-    for at in 0..program.instructions.len() {
-        let root = &program.instructions[at];
-        // A constant of a higher rank than `X` changes the shape, which the fused instruction would not.
-        let keeps_type = |found: &Match<'_>| program.ty(found[X]) == program.ty(root.output);
-        let fused = idioms.iter().find_map(|idiom| {
-            idiom.formula.find(
-                program,
-                root,
-                |found| if keeps_type(found) { (idiom.fused)(found) } else { None },
-            )
-        });
-        if let Some((op, inputs)) = fused {
-            program.instructions[at].op = op;
-            program.instructions[at].inputs = inputs;
-        }
+    // A constant of a higher rank than `X` changes the shape, which the fused instruction would not.
+    let keeps_type = |found: &Match<'_>| found.program.ty(found[X]) == found.program.ty(found.root);
+    for idiom in &*IDIOMS {
+        idiom.formula.rewrite(program, |found| if keeps_type(found) { (idiom.fused)(found) } else { None });
     }
     program.prune();
 }

@@ -6,7 +6,7 @@
 use std::ops::Index;
 
 use super::{Pattern, SYMBOL_LIMIT, Symbol};
-use crate::ir::{Binary, Function, Instruction, Op, Program, Value};
+use crate::ir::{Binary, Function, Instruction, Op, Operands, Program, Value};
 
 /// How far a constant may be from a pattern's number.
 const TOLERANCE: f32 = 1e-6;
@@ -14,6 +14,8 @@ const TOLERANCE: f32 = 1e-6;
 /// The values that a pattern's symbols are bound to.
 pub(in crate::passes) struct Match<'a> {
     pub program: &'a Program,
+    /// The value that the whole pattern computes.
+    pub root: Value,
     bound: [Option<Value>; SYMBOL_LIMIT],
 }
 
@@ -32,31 +34,33 @@ type Continuation<'a, 'b> = &'b mut dyn FnMut(&mut Match<'a>) -> bool;
 type TermSet = u32;
 
 impl Pattern {
-    /// What `accept` makes of the first match at `root` that it does not turn down.
-    #[inline]
-    pub fn find<T>(
-        &self,
-        program: &Program,
-        root: &Instruction,
-        accept: impl Fn(&Match<'_>) -> Option<T>,
-    ) -> Option<T> {
-        if !self.admits(program, root) {
-            return None;
+    /// At each instruction that computes the pattern, puts the operator and the inputs that `fused` gives, unless that
+    /// turns every match down. The pattern's other instructions stay, for pruning to remove.
+    pub fn rewrite(&self, program: &mut Program, fused: impl Fn(&Match<'_>) -> Option<(Op, Operands)>) {
+        let mut next = 0;
+        while let Some(skipped) =
+            program.instructions[next..].iter().position(|root| self.admits(program, root))
+        {
+            let at = next + skipped;
+            let root = program.instructions[at].output;
+            let mut replacement = None;
+            Match { program, root, bound: [None; SYMBOL_LIMIT] }.search(self, root, &mut |found| {
+                replacement = fused(found);
+                replacement.is_some()
+            });
+            if let Some((op, inputs)) = replacement {
+                program.instructions[at] = Instruction { op, inputs, output: root };
+            }
+            next = at + 1;
         }
-        let mut accepted = None;
-        Match { program, bound: [None; SYMBOL_LIMIT] }.value(self, root.output, &mut |found| {
-            accepted = accept(found);
-            accepted.is_some()
-        });
-        accepted
     }
 
     /// False if the instruction's operator or its number of inputs rules a match out.
-    #[inline]
+    #[inline(always)]
     fn admits(&self, program: &Program, instruction: &Instruction) -> bool {
         let Instruction { op, inputs, output } = instruction;
-        match self {
-            Self::Op(wanted, patterns) => patterns.len() == inputs.len() && op == wanted,
+        match if let Self::Named(_, inner) = self { inner } else { self } {
+            Self::Op(wanted, patterns) => op == wanted && patterns.len() == inputs.len(),
             Self::OpWhere(test, patterns) => patterns.len() == inputs.len() && test(op, program.ty(*output)),
             Self::Chain(function, _) => is_binary(op, *function),
             Self::Scalar(_) => false,
@@ -75,16 +79,26 @@ impl<'a> Match<'a> {
         self.program.producer(value).map(|at| &self.program.instructions[at])
     }
 
-    fn value(&mut self, pattern: &Pattern, value: Value, then: Continuation<'a, '_>) -> bool {
+    /// Whether `value` itself fits the pattern, whatever it is made from. Most choices end here, without recursion.
+    #[inline(always)]
+    fn fits(&self, pattern: &Pattern, value: Value) -> bool {
+        match pattern {
+            Pattern::Symbol(symbol) => self.bound[symbol.0].is_none_or(|bound| bound == value),
+            Pattern::Scalar(wanted) => {
+                self.program.known_scalar(value).is_some_and(|scalar| (scalar - wanted).abs() <= TOLERANCE)
+            }
+            Pattern::Either(_) => true,
+            _ => self.producer(value).is_some_and(|producer| pattern.admits(self.program, producer)),
+        }
+    }
+
+    /// Matches a value that [fits](Self::fits) the pattern.
+    fn search(&mut self, pattern: &Pattern, value: Value, then: Continuation<'a, '_>) -> bool {
         match pattern {
             Pattern::Symbol(symbol) => self.bind(*symbol, value, then),
-            Pattern::Scalar(wanted) => {
-                let scalar = self.program.known_scalar(value);
-                scalar.is_some_and(|scalar| (scalar - wanted).abs() <= TOLERANCE) && then(self)
-            }
+            Pattern::Scalar(_) => then(self),
             Pattern::Op(_, inputs) | Pattern::OpWhere(_, inputs) => {
-                let producer = self.producer(value).filter(|producer| pattern.admits(self.program, producer));
-                producer.is_some_and(|producer| self.each(inputs, &producer.inputs, then))
+                self.producer(value).is_some_and(|producer| self.each(inputs, &producer.inputs, then))
             }
             Pattern::Chain(function, terms) => {
                 self.chain(*function, terms, (1 << terms.len()) - 1, value, then)
@@ -94,6 +108,10 @@ impl<'a> Match<'a> {
                 self.value(inner, value, &mut |found| found.bind(*symbol, value, then))
             }
         }
+    }
+
+    fn value(&mut self, pattern: &Pattern, value: Value, then: Continuation<'a, '_>) -> bool {
+        self.fits(pattern, value) && self.search(pattern, value, then)
     }
 
     fn bind(&mut self, symbol: Symbol, value: Value, then: Continuation<'a, '_>) -> bool {
@@ -116,7 +134,8 @@ impl<'a> Match<'a> {
         }
     }
 
-    /// Matches `value` with the terms in `set`, by trying each way to share them between its two operands.
+    /// Matches `value` with the terms in `set`, by trying each way to share them between its two operands. The value
+    /// fits the term if there is only one, and is made by `function` if there are more.
     fn chain(
         &mut self,
         function: Binary,
@@ -125,17 +144,22 @@ impl<'a> Match<'a> {
         value: Value,
         then: Continuation<'a, '_>,
     ) -> bool {
-        if set.is_power_of_two() {
-            return self.value(&terms[set.ilog2() as usize], value, then);
+        let only_term = |set: TermSet| set.is_power_of_two().then(|| &terms[set.ilog2() as usize]);
+        if let Some(term) = only_term(set) {
+            return self.search(term, value, then);
         }
-        let Some(producer) = self.producer(value).filter(|producer| is_binary(&producer.op, function)) else {
-            return false;
+        let Some(&[a, b]) = self.producer(value).map(|producer| &producer.inputs[..]) else { return false };
+        let fits = |found: &Self, set, operand| match only_term(set) {
+            Some(term) => found.fits(term, operand),
+            None => found.producer(operand).is_some_and(|producer| is_binary(&producer.op, function)),
         };
-        let mut proper_subsets = (1..set).filter(|subset| subset & !set == 0);
-        proper_subsets.any(|left| {
-            self.chain(function, terms, left, producer.inputs[0], &mut |found| {
-                found.chain(function, terms, set & !left, producer.inputs[1], then)
-            })
+        (1..set).filter(|left| left & !set == 0).any(|left| {
+            let right = set & !left;
+            fits(self, left, a)
+                && fits(self, right, b)
+                && self.chain(function, terms, left, a, &mut |found| {
+                    found.chain(function, terms, right, b, then)
+                })
         })
     }
 }

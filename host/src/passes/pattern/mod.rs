@@ -23,7 +23,7 @@ const SYMBOL_LIMIT: usize = 8;
 pub(super) struct Symbol(pub usize);
 
 impl Symbol {
-    /// Matches as `pattern` does, and binds the symbol to the value that it matched.
+    /// Matches an instruction as `pattern` does, and binds the symbol to its output.
     pub fn is(self, pattern: Pattern) -> Pattern {
         Pattern::Named(self, Box::new(pattern))
     }

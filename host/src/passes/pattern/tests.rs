@@ -1,9 +1,10 @@
 use super::{Pattern, Symbol};
-use crate::ir::{Binary, ConstantFolder, Emitter, Program, Unary};
+use crate::ir::{Binary, ConstantFolder, Emitter, Function, Op, Operands, Program, Unary};
 use crate::tensor::{DType, TensorType};
 
 const X: Symbol = Symbol(0);
 const Y: Symbol = Symbol(1);
+const MATCHED: Op = Op::Map(Function::Unary(Unary::Abs));
 
 /// Matches a formula in postfix notation, whose variables are letters, and gives the name of what `symbol` is bound to.
 fn bound(symbol: Symbol, pattern: &Pattern, postfix: &str) -> Option<String> {
@@ -31,8 +32,11 @@ fn bound(symbol: Symbol, pattern: &Pattern, postfix: &str) -> Option<String> {
         };
         stack.push(value);
     }
+    pattern.rewrite(&mut program, |found| {
+        (found.root == stack[0]).then(|| (MATCHED, Operands::from_slice(&[found[symbol]])))
+    });
     let root = program.instructions.last().unwrap();
-    pattern.find(&program, root, |found| Some(program.name(found[symbol]).to_string()))
+    (root.op == MATCHED).then(|| program.name(root.inputs[0]).to_string())
 }
 
 /// Checks that the pattern matches each of `hits` with `X` as `a`, and none of `misses`.
