@@ -1,8 +1,9 @@
 //! Works out what holds of each value whatever the lengths of the symbolic dimensions: its elements, its shape, or
 //! some of its lengths. All of it comes from spelling nodes out in the IR, as compiling does.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::trials;
 use crate::error::{Context, ErrorKind, Result};
@@ -91,7 +92,7 @@ impl Facts {
 
     /// Only the values that depend on nothing but weights. They are folded in `program`, and within its limits.
     pub fn of_weights(model: &Model, program: &mut Program) -> Result<Self> {
-        Self(HashMap::new()).propagate(model, |node, inputs| expand(program, model.dialect, node, inputs))
+        Self(HashMap::default()).propagate(model, |node, inputs| expand(program, model.dialect, node, inputs))
     }
 
     pub fn get(&self, name: &str) -> Option<&Fact> {

@@ -2,7 +2,9 @@
 //! convolution or matrix product before them.
 
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+
+use foldhash::HashMap;
 
 use super::Uses;
 use super::product::Product;
@@ -23,7 +25,7 @@ pub(super) fn fold_into_products(model: &mut Model, program: &mut Program) -> Re
         weights: model.weights.iter().map(|(name, weight)| (name.as_str(), weight)).collect(),
         facts: OnceCell::new(),
         emitter: Emitter::new(program, ""),
-        new_nodes: HashMap::new(),
+        new_nodes: HashMap::default(),
         new_weights: Vec::new(),
         taken_names: None,
     };

@@ -1,6 +1,6 @@
 //! The constants of a convolution or a matrix product, and how its weights are laid out.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::frontend::Node;
 use crate::frontend::operators::Attribute;

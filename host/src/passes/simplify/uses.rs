@@ -1,6 +1,6 @@
 //! Which nodes read each of a model's values.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
 
 use crate::frontend::Model;
 
