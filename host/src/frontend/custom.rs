@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::operators::{Attribute, AttributeType, Unread};
+use super::operators::{Attribute, AttributeReader, AttributeType};
 use crate::error::{BoxedError, Error, Result, catching_panics, ensure, invalid, unsupported};
 use crate::ir::CustomKernel;
 use crate::tensor::TensorType;
@@ -62,9 +62,9 @@ impl CustomOperator {
         attributes: &[(String, Attribute)],
         output_count: usize,
     ) -> Result<CustomKernel> {
-        let mut node = CustomNode { inputs, unread: Unread::new(attributes) };
+        let mut node = CustomNode { inputs, attributes: AttributeReader::new(attributes) };
         let kernel = catching_panics(|| (self.define)(&mut node).map_err(Error::from_user))?;
-        if let Some(name) = node.unread.first() {
+        if let Some(name) = node.attributes.first_unread() {
             return Err(unsupported!("the operator's definition does not read the attribute {name:?}"));
         }
         ensure!(
@@ -97,7 +97,7 @@ impl fmt::Debug for CustomOperator {
 #[derive(Debug)]
 pub struct CustomNode<'a> {
     inputs: &'a [&'a TensorType],
-    unread: Unread<'a>,
+    attributes: AttributeReader<'a>,
 }
 
 impl<'a> CustomNode<'a> {
@@ -113,6 +113,6 @@ impl<'a> CustomNode<'a> {
 
     /// Takes an attribute, as the type inside one of [`Attribute`]'s kinds. One that is never taken is an error.
     pub fn attribute<T: AttributeType>(&mut self, name: &str) -> Result<Option<T>> {
-        self.unread.take(name)
+        self.attributes.take(name)
     }
 }

@@ -22,7 +22,7 @@ impl Unary {
         }
     }
 
-    /// `gradient` times the derivative at `at`. A closed clip has a rule of its own, in `gradient`.
+    /// `gradient` times the derivative at `at`. A closed clip has a rule of its own, in `passes::gradient`.
     #[inline(always)]
     pub fn backward(self, gradient: f32, at: f32) -> f32 {
         match self {

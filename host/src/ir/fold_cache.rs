@@ -1,14 +1,14 @@
-//! Shares large folds between the programs of one model, so that a weight that an operator transposes or scales is
+//! Shares the folds of weights between the programs of one model, so that a weight that an operator transposes or scales is
 //! the same [`Constant`] at every shape, and is packed once.
 //!
 //! A fold is kept while the newest program makes it, or while a plan holds its result. One that depends on the shape,
 //! such as a slice of a table of positions, therefore goes when its plan does.
 
-use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
-use super::constant::LITERAL_BYTES;
+use foldhash::HashMap;
+
 use super::folding::evaluate;
 use super::{Constant, Op, Program};
 use crate::error::Result;
@@ -73,7 +73,7 @@ impl CacheUser {
             entry.last_user = entry.last_user.max(self.number);
             return Ok(entry.result.clone());
         }
-        let result = evaluate(op, inputs, ty)?;
+        let result = evaluate(op, inputs, ty, Constant::new)?;
         folds
             .entries
             .insert(fold, Entry { result: result.clone(), first_user: self.number, last_user: self.number });
@@ -85,21 +85,20 @@ impl CacheUser {
         let mut folds = unpoisoned(self.folds.lock());
         folds.entries.retain(|_, entry| entry.last_user >= self.number || entry.result.is_shared());
 
-        let is_new =
-            |entry: &Entry| entry.first_user == self.number && entry.result.ty().bytes() > LITERAL_BYTES;
+        let is_new = |entry: &Entry| entry.first_user == self.number && entry.result.as_literal().is_none();
         let mut unused: HashMap<_, _> = folds
             .entries
             .iter()
             .filter(|(_, entry)| is_new(entry))
             .map(|(fold, entry)| (entry.result.id(), (fold, &entry.result)))
             .collect();
-        for constant in program.constants().filter(|constant| constant.as_literal().is_none()) {
+        for constant in program.constants() {
             unused.remove(&constant.owner().id());
         }
         for (fold, result) in unused.into_values() {
             let Fold { op, inputs, output } = fold.clone();
             result.release(move || {
-                let again = evaluate(&op, &Vec::from_iter(&inputs), &output);
+                let again = evaluate(&op, &Vec::from_iter(&inputs), &output, Constant::new);
                 again.expect("this fold has succeeded before").values()
             });
         }

@@ -2,7 +2,6 @@
 
 use smallvec::SmallVec;
 
-use super::constant::LITERAL_BYTES;
 use super::fold_cache::CacheUser;
 use super::{Constant, Op, ViewOp, reference};
 use crate::error::{Result, ensure, unsupported};
@@ -37,7 +36,7 @@ impl ConstantFolder {
         Self { max_elements: Some(max_elements), ..self }
     }
 
-    /// Shares large results with the other programs of the same model.
+    /// Shares what is folded from weights with the other programs of the same model.
     pub fn with_cache(self, cache: CacheUser) -> Self {
         Self { cache: Some(cache), ..self }
     }
@@ -59,12 +58,15 @@ impl ConstantFolder {
             }
             self.charge(ty, operations)?;
         }
-        let is_small = |ty: &TensorType| ty.bytes() <= LITERAL_BYTES;
-        let is_worth_caching = !is_small(ty) || !inputs.iter().all(|input| is_small(input.ty()));
-        match &self.cache {
-            Some(cache) if is_worth_caching => cache.get_or_fold(op, inputs, ty).map(Some),
-            _ => evaluate(op, inputs, ty).map(Some),
-        }
+        let folded = match &self.cache {
+            None => evaluate(op, inputs, ty, Constant::new),
+            Some(cache) if inputs.iter().any(|input| input.as_literal().is_none()) => {
+                cache.get_or_fold(op, inputs, ty)
+            }
+            // What is made from shapes alone belongs to this program.
+            Some(_) => evaluate(op, inputs, ty, Constant::literal),
+        };
+        folded.map(Some)
     }
 
     /// Fails unless there is room for a table that is about to be filled in.
@@ -94,12 +96,18 @@ impl ConstantFolder {
     }
 }
 
-/// The result of `op`, which is of type `ty`. A reshape reads no elements, and so never unpacks a weight.
-pub(super) fn evaluate(op: &Op, inputs: &[&Constant], ty: &TensorType) -> Result<Constant> {
+/// The result of `op`, which is of type `ty`, as a constant from `wrap`. A reshape reads no elements, and so never
+/// unpacks a weight.
+pub(super) fn evaluate(
+    op: &Op,
+    inputs: &[&Constant],
+    ty: &TensorType,
+    wrap: fn(Tensor) -> Constant,
+) -> Result<Constant> {
     if let Op::View(ViewOp::Reshape(_)) = op {
         return Ok(inputs[0].reshaped(ty));
     }
     let values: SmallVec<[Tensor; 4]> = inputs.iter().map(|input| input.values()).collect();
     let values: SmallVec<[&Tensor; 4]> = values.iter().collect();
-    reference::evaluate(op, &values).map(Constant::new)
+    reference::evaluate(op, &values).map(wrap)
 }

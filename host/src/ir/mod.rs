@@ -1,6 +1,6 @@
 //! The intermediate representation: programs of a few primitive [`Op`]s, whose shapes are all known.
 //!
-//! Only primitives have shape rules and a [`reference`] evaluation, and only they reach a target.
+//! Only primitives have shape rules and a [`mod@reference`] evaluation, and only they reach a target.
 
 pub(crate) mod bad_value;
 mod constant;

@@ -35,17 +35,20 @@ struct ValueInfo {
     /// For an instruction's output, the node that the instruction came from. Names need not be unique.
     name: Arc<str>,
     ty: TensorType,
+    /// The position of the instruction that makes it.
+    producer: Option<u32>,
     constant: Option<Constant>,
     /// The elements of a constant that is no literal, once they have been asked for.
     elements: OnceCell<Box<Tensor>>,
 }
 
-/// The instructions are in an order that they can run in. No instruction has an empty output. Only a custom one, or
-/// one that the folder leaves to the run, has nothing but constants for inputs.
+/// The instructions are in the order of their outputs, which is one that they can run in. None has an empty output.
+/// Only a custom one, or one that the folder leaves to the run, has nothing but constants for inputs.
 #[derive(Debug)]
 pub(crate) struct Program {
     pub folder: ConstantFolder,
     values: Vec<ValueInfo>,
+    /// A pass may rewrite an instruction in its place, but not its output, and leaves removing it to [`prune`](Self::prune).
     pub instructions: Vec<Instruction>,
     pub inputs: Vec<(String, Value)>,
     pub outputs: Vec<(String, Value)>,
@@ -130,9 +133,16 @@ impl Program {
             .ok_or_else(|| invalid!("it needs the values of {:?} before the run", self.name(value)))
     }
 
+    #[inline(always)]
     fn add_value(&mut self, name: &Arc<str>, ty: TensorType, constant: Option<Constant>) -> Value {
         let value = Value(self.values.len());
-        self.values.push(ValueInfo { name: Arc::clone(name), ty, constant, elements: OnceCell::new() });
+        self.values.push(ValueInfo {
+            name: Arc::clone(name),
+            ty,
+            producer: None,
+            constant,
+            elements: OnceCell::new(),
+        });
         value
     }
 
@@ -161,7 +171,11 @@ impl Program {
         if op.is_identity(self.ty(inputs[0])) {
             return Ok(inputs[0]);
         }
-        let ty = op.output_type(&inputs.iter().map(|&input| self.ty(input)).collect::<SmallVec<[_; 4]>>())?;
+        let ty = match *inputs {
+            [a] => op.output_type(&[self.ty(a)]),
+            [a, b] => op.output_type(&[self.ty(a), self.ty(b)]),
+            _ => op.output_type(&inputs.iter().map(|&input| self.ty(input)).collect::<SmallVec<[_; 4]>>()),
+        }?;
         if ty.elements() == 0 {
             return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
         }
@@ -176,8 +190,10 @@ impl Program {
         Ok(self.add_instruction(name, op, inputs, ty))
     }
 
+    #[inline(always)]
     fn add_instruction(&mut self, name: &Arc<str>, op: Op, inputs: &[Value], ty: TensorType) -> Value {
-        let output = self.add_variable(name, ty);
+        let output = self.add_value(name, ty, None);
+        self.values[output.0].producer = Some(self.instructions.len() as u32);
         self.instructions.push(Instruction { op, inputs: Operands::from_slice(inputs), output });
         output
     }
@@ -216,7 +232,13 @@ impl Program {
     /// Drops the instructions and constants that no output depends on.
     pub fn prune(&mut self) {
         let is_live = self.live_values(self.outputs.iter().map(|&(_, value)| value));
-        self.instructions.retain(|inst| is_live[inst.output.0]);
+        let mut kept = 0;
+        self.instructions.retain(|inst| {
+            let is_live = is_live[inst.output.0];
+            self.values[inst.output.0].producer = is_live.then_some(kept);
+            kept += u32::from(is_live);
+            is_live
+        });
         if let Some(end) = self.backward_end {
             let computing = self.instructions.iter().filter(|inst| !matches!(inst.op, Op::View(_)));
             self.backward_end = computing.map(|inst| inst.output).rfind(|&value| value <= end);
@@ -236,9 +258,9 @@ impl Program {
         counts
     }
 
-    /// The position of the instruction that makes `value`. Instructions keep the order of their outputs.
+    /// The position of the instruction that makes `value`.
     pub fn producer(&self, value: Value) -> Option<usize> {
-        self.instructions.binary_search_by_key(&value, |inst| inst.output).ok()
+        self.values[value.0].producer.map(|position| position as usize)
     }
 
     /// Changes the type of an input that no instruction reads yet.

@@ -19,6 +19,13 @@ pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Shape> {
     Ok(shape)
 }
 
+/// Whether NumPy's rules stretch `ty` to the shape of `target`.
+fn broadcasts_to(ty: &TensorType, target: &TensorType) -> bool {
+    let mut dims = ty.shape().iter().rev().zip(target.shape().iter().rev());
+    std::ptr::eq(ty, target)
+        || (ty.rank() <= target.rank() && dims.all(|(&dim, &wanted)| dim == wanted || dim == 1))
+}
+
 /// The axes of several shapes, one after another.
 pub(crate) fn joined<const N: usize>(parts: [&[usize]; N]) -> Shape {
     let mut shape = Shape::new();
@@ -62,13 +69,17 @@ impl Op {
         let (dtype, shape) = match self {
             Self::Custom(_) | Self::CustomResult(_) => unreachable!("a custom operator states its own types"),
             Self::Map(function) => {
+                if let Some(ty) = inputs.iter().find(|ty| inputs.iter().all(|other| broadcasts_to(other, ty)))
+                {
+                    return Ok(ty.with_dtype(function.output_dtype(inputs)?));
+                }
                 let mut shape = Shape::from_slice(x.shape());
                 for other in &inputs[1..] {
                     shape = broadcast_shapes(&shape, other.shape())?;
                 }
                 (function.output_dtype(inputs)?, shape)
             }
-            Self::View(view) => (x.dtype(), view.output_shape(x)?),
+            Self::View(view) => return view.output_type(x),
             Self::Concat { axis } => {
                 for other in inputs {
                     let fits = other.rank() == x.rank() && with_dim(other, *axis, 0) == with_dim(x, *axis, 0);
@@ -96,8 +107,8 @@ impl Op {
                 (x.dtype(), with_dim(x, *axis, 1))
             }
             Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
-            Self::Row(RowOp::CumSum { .. }) => (numeric(x.dtype())?, Shape::from_slice(x.shape())),
-            Self::Row(_) => (all_float(inputs)?, Shape::from_slice(x.shape())),
+            Self::Row(RowOp::CumSum { .. }) => return Ok(x.with_dtype(numeric(x.dtype())?)),
+            Self::Row(_) => return Ok(x.with_dtype(all_float(inputs)?)),
             Self::MatMul { transposed_rhs, .. } => {
                 (numeric(same_dtype(inputs)?)?, product_shape(x.shape(), inputs[1].shape(), *transposed_rhs)?)
             }
@@ -139,12 +150,13 @@ impl Op {
                 (all_float(inputs)?, smallvec![inputs[1].shape()[1], window.taps(), x.shape()[1]])
             }
             Self::CrossEntropy => (all_float(&[x])?, Shape::new()),
-            Self::CrossEntropyGradient => (all_float(&[x])?, Shape::from_slice(x.shape())),
+            Self::CrossEntropyGradient => return Ok(x.with_dtype(all_float(&[x])?)),
         };
         TensorType::new(dtype, shape)
     }
 
     /// Whether the output is sure to be the first input itself, which is of type `x`.
+    #[inline]
     pub fn is_identity(&self, x: &TensorType) -> bool {
         match self {
             Self::View(ViewOp::Reshape(shape) | ViewOp::Expand(shape)) => shape.iter().eq(x.shape()),
@@ -213,7 +225,10 @@ fn product_shape(a: &[usize], b: &[usize], transposed_rhs: bool) -> Result<Shape
         "cannot multiply {a:?} by {b:?}: the inner dimensions are {} and {depth}",
         a_matrix[1]
     );
-    Ok(joined([&broadcast_shapes(a_stack, b_stack)?, &[a_matrix[0], columns]]))
+    let mut shape = broadcast_shapes(a_stack, b_stack)?;
+    shape.push(a_matrix[0]);
+    shape.push(columns);
+    Ok(shape)
 }
 
 impl Function {
@@ -235,27 +250,24 @@ impl Function {
 }
 
 impl ViewOp {
-    fn output_shape(&self, x: &TensorType) -> Result<Shape> {
+    fn output_type(&self, x: &TensorType) -> Result<TensorType> {
         match self {
             Self::Reshape(shape) => {
-                let elements = TensorType::new(x.dtype(), &shape[..])?.elements();
-                ensure!(elements == x.elements(), "cannot reshape {:?} to {shape:?}", x.shape());
-                Ok(Shape::from_slice(shape))
+                let ty = TensorType::new(x.dtype(), shape)?;
+                ensure!(ty.elements() == x.elements(), "cannot reshape {:?} to {shape:?}", x.shape());
+                Ok(ty)
             }
             Self::Transpose(order) => {
                 let is_permutation =
                     order.len() == x.rank() && (0..x.rank()).all(|axis| order.contains(&axis));
                 ensure!(is_permutation, "{order:?} is no order of the axes of {:?}", x.shape());
-                Ok(order.iter().map(|&axis| x.shape()[axis]).collect())
+                TensorType::new(x.dtype(), order.iter().map(|&axis| x.shape()[axis]).collect::<Shape>())
             }
-            Self::Slice { axis, span } => Ok(with_dim(x, *axis, span.len)),
+            Self::Slice { axis, span } => TensorType::new(x.dtype(), with_dim(x, *axis, span.len)),
             Self::Expand(shape) => {
-                ensure!(
-                    broadcast_shapes(x.shape(), shape)? == *shape,
-                    "cannot broadcast {:?} to {shape:?}",
-                    x.shape()
-                );
-                Ok(Shape::from_slice(shape))
+                let fits = broadcast_shapes(x.shape(), shape)? == *shape;
+                ensure!(fits, "cannot broadcast {:?} to {shape:?}", x.shape());
+                TensorType::new(x.dtype(), shape)
             }
         }
     }

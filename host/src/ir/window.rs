@@ -39,14 +39,14 @@ impl WindowAxis {
         // These are the solutions of `output * stride + tap * dilation == place`.
         let least_tap = (place + stride).saturating_sub(self.output * stride).div_ceil(dilation);
         let taps = least_tap..self.kernel.min(place / dilation + 1);
-        let (tap_step, output_step) = self.tap_spacing();
-        let first = if tap_step <= output_step {
-            taps.clone().take(tap_step).find(|tap| (place - tap * dilation).is_multiple_of(stride))
+        let (tap_gap, output_gap) = self.tap_spacing();
+        let first = if tap_gap <= output_gap {
+            taps.clone().take(tap_gap).find(|tap| (place - tap * dilation).is_multiple_of(stride))
         } else {
             let last_output = place.saturating_sub(least_tap * dilation) / stride;
             let rests = (0..=last_output)
                 .rev()
-                .take(output_step.min(self.kernel))
+                .take(output_gap.min(self.kernel))
                 .map(|output| place - output * stride);
             rests.filter(|rest| rest.is_multiple_of(dilation)).map(|rest| rest / dilation).next()
         };
@@ -54,13 +54,13 @@ impl WindowAxis {
             Some(tap) => InputTaps {
                 tap,
                 output: (place - tap * dilation) / stride,
-                count: (taps.end - tap).div_ceil(tap_step),
+                count: (taps.end - tap).div_ceil(tap_gap),
             },
             None => InputTaps::default(),
         }
     }
 
-    /// From one of the [`taps_on`](Self::taps_on) to the next: how far the tap rises, and the output falls.
+    /// From one of the [taps on an input](Self::taps_on) to the next: how far the tap rises, and the output falls.
     pub fn tap_spacing(&self) -> (usize, usize) {
         let (mut divisor, mut rest) = (self.stride, self.dilation);
         while rest != 0 {
@@ -97,11 +97,13 @@ impl Window {
 
     /// The input that `tap` of `output` falls on, unless that is padding.
     pub fn source(&self, mut output: usize, mut tap: usize) -> Option<usize> {
-        let (mut input, mut step) = (0, 1);
+        let (mut input, mut stride) = (0, 1);
         for axis in self.0.iter().rev() {
             let reach = usize::try_from(axis.reach(output % axis.output, tap % axis.kernel)).ok();
-            input += step * reach.filter(|&reach| reach < axis.input)?;
-            (output, tap, step) = (output / axis.output, tap / axis.kernel, step * axis.input);
+            input += stride * reach.filter(|&reach| reach < axis.input)?;
+            output /= axis.output;
+            tap /= axis.kernel;
+            stride *= axis.input;
         }
         Some(input)
     }
@@ -115,16 +117,16 @@ impl Window {
         }
         (0..count).map(move |mut number| {
             let (mut tap, mut output, mut taps, mut outputs) = (0, 0, 1, 1);
-            for (axis, (first, (tap_step, output_step))) in self.0.iter().rev().zip(&innermost_first) {
-                tap += taps * (first.tap + number % first.count * tap_step);
-                output += outputs * (first.output - number % first.count * output_step);
+            for (axis, (first, (tap_gap, output_gap))) in self.0.iter().rev().zip(&innermost_first) {
+                tap += taps * (first.tap + number % first.count * tap_gap);
+                output += outputs * (first.output - number % first.count * output_gap);
                 (number, taps, outputs) = (number / first.count, taps * axis.kernel, outputs * axis.output);
             }
             (tap, output)
         })
     }
 
-    /// The most [`taps_on`](Self::taps_on) that any input has.
+    /// The most [taps that fall on](Self::taps_on) any one input.
     pub fn max_taps_per_input(&self) -> usize {
         self.0.iter().map(|axis| axis.kernel.div_ceil(axis.tap_spacing().0).min(axis.output.max(1))).product()
     }
@@ -145,7 +147,7 @@ impl Window {
 }
 
 #[test]
-fn landings_are_just_the_taps_whose_source_is_the_input() {
+fn the_taps_on_an_input_are_just_those_whose_source_it_is() {
     let mut rng = fastrand::Rng::with_seed(0);
     for _ in 0..3000 {
         let axes = (0..rng.usize(1..3)).map(|_| {

@@ -3,14 +3,14 @@
 //! What depends on no shape is done once, by [`Specializer::new`]. Each new shape repeats only the shape rules, the
 //! folding of shape arithmetic, and the passes over the program.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+mod indexed;
+#[cfg(test)]
+mod tests;
 
-use smallvec::SmallVec;
+use indexed::IndexedModel;
 
 use super::{epilogue, idioms, simplify};
-use crate::error::{Context, Error, Result, ensure, invalid};
-use crate::frontend::operators::Operator;
+use crate::error::{Error, Result, ensure, invalid};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput, Node};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Program, Value};
 use crate::limits;
@@ -47,29 +47,15 @@ impl From<SpecializeError> for Error {
 }
 
 /// A model that is ready to be specialised to any shapes, from any thread.
-///
-/// The model's values are numbered in the order that they are made: inputs, weights, and then each node's outputs.
 #[derive(Debug)]
 pub(crate) struct Specializer {
     model: Model,
     binder: InputBinder,
-    /// The names of the inputs, and then of the weights.
-    names: Vec<Arc<str>>,
-    /// One for each of the model's nodes.
-    nodes: Vec<ResolvedNode>,
-    /// The model's [roots](Model::roots), with their numbers.
-    roots: Vec<(String, usize)>,
+    indexed: IndexedModel,
     folds: FoldCache,
     /// It has spent on the weights what every program must count towards the folding limit.
     folder: ConstantFolder,
     fuses: bool,
-}
-
-#[derive(Debug)]
-struct ResolvedNode {
-    operator: Operator,
-    /// The numbers of its inputs.
-    inputs: SmallVec<[Option<u32>; 4]>,
 }
 
 impl Specializer {
@@ -82,20 +68,9 @@ impl Specializer {
         let folding_limit = folding_limit.unwrap_or_else(|| limits::folded_bytes(weight_bytes));
         let folder = simplify::for_compiling(&mut model, ConstantFolder::new(folding_limit), fuses)?;
 
-        let given =
-            model.inputs.iter().map(ModelInput::name).chain(model.weights.iter().map(|(name, _)| &name[..]));
-        let made = model.nodes.iter().flat_map(|node| &node.outputs[..node.output_count()]);
-        let numbers: HashMap<_, _> = given.clone().chain(made.map(String::as_str)).zip(0u32..).collect();
-        let number_of = |name: &String| (!name.is_empty()).then(|| numbers[name.as_str()]);
-        let nodes = model.nodes.iter().map(|node| ResolvedNode {
-            operator: Operator::of(node, model.dialect),
-            inputs: node.inputs.iter().map(number_of).collect(),
-        });
         Ok(Self {
             binder,
-            names: given.map(Arc::from).collect(),
-            nodes: nodes.collect(),
-            roots: model.roots().into_iter().map(|name| (name.to_owned(), numbers[name] as usize)).collect(),
+            indexed: IndexedModel::new(&model),
             model,
             folds: FoldCache::default(),
             folder,
@@ -131,7 +106,6 @@ impl Specializer {
 
     fn empty_program(&self, cache: &CacheUser, pinned: Vec<(usize, Tensor)>) -> Program {
         let mut program = Program::new(self.folder.clone().with_cache(cache.clone()));
-        program.reserve(self.names.len(), self.nodes.len());
         program.pinned = pinned;
         program.is_fused = self.fuses;
         program
@@ -144,9 +118,9 @@ impl Specializer {
         types: &[TensorType],
         bindings: &Bindings<'_>,
     ) -> Result<(), SpecializeError> {
-        let node_starts = loop {
-            let error = match self.expand(program, types) {
-                Ok(node_starts) => break node_starts,
+        let origins = loop {
+            let error = match self.indexed.expand(&self.model.nodes, types, program) {
+                Ok(origins) => break origins,
                 Err(error) => error,
             };
             // If a shape depends on the values of some inputs, fix those to their examples and start again.
@@ -154,13 +128,23 @@ impl Specializer {
             let pinned = pin_inputs(program, missing, bindings, &error)?;
             *program = self.empty_program(cache, pinned);
         };
-        program.prune();
+        if self.model.objective.is_none() {
+            self.check_output_types(program)?;
+        }
         if self.fuses {
+            // This prunes too.
             idioms::fuse(program);
+        } else {
+            program.prune();
         }
         // An idiom has a cheaper gradient than its parts, but a fused product would hide what gradients need.
         if let Some(objective) = &self.model.objective {
-            let describe = |value| self.describe_origin(&node_starts, value);
+            let describe = |value| {
+                self.model
+                    .nodes
+                    .get(origins.node_of(value))
+                    .map_or_else(|| "the loss".to_owned(), Node::describe)
+            };
             let outputs = objective.append(program, bindings, &describe)?;
             program.outputs = self.model.output_names().map(str::to_owned).zip(outputs).collect();
             program.prune();
@@ -169,40 +153,6 @@ impl Specializer {
             epilogue::fuse(program)?;
         }
         Ok(())
-    }
-
-    /// Spells out every node, and makes the roots the program's outputs. Returns the first value that each node
-    /// could have added, and then the first after them all.
-    fn expand(&self, program: &mut Program, types: &[TensorType]) -> Result<Vec<Value>> {
-        let (input_names, weight_names) = self.names.split_at(types.len());
-        let mut values = Vec::with_capacity(self.names.len() + self.nodes.len());
-        for (name, ty) in input_names.iter().zip(types) {
-            let input = program.add_variable(name, ty.clone());
-            program.inputs.push((name.to_string(), input));
-            values.push(input);
-        }
-        for (position, tensor) in program.pinned.clone() {
-            values[position] = program.add_constant(&input_names[position], tensor);
-        }
-        for (name, (_, weight)) in weight_names.iter().zip(&self.model.weights) {
-            values.push(program.add_constant(name, weight.clone()));
-        }
-
-        let mut node_starts = Vec::with_capacity(self.nodes.len() + 1);
-        let mut inputs = Vec::new();
-        for (node, resolved) in self.model.nodes.iter().zip(&self.nodes) {
-            node_starts.push(Value(program.value_count()));
-            inputs.clear();
-            inputs.extend(resolved.inputs.iter().map(|input| input.map(|number| values[number as usize])));
-            resolved.operator.expand(node, program, &inputs, &mut values).context(|| node.describe())?;
-        }
-        node_starts.push(Value(program.value_count()));
-
-        program.outputs = self.roots.iter().map(|(name, number)| (name.clone(), values[*number])).collect();
-        if self.model.objective.is_none() {
-            self.check_output_types(program)?;
-        }
-        Ok(node_starts)
     }
 
     fn check_output_types(&self, program: &Program) -> Result<()> {
@@ -214,12 +164,6 @@ impl Specializer {
             );
         }
         Ok(())
-    }
-
-    /// Describes the node that made `value`, which is the output of an instruction.
-    fn describe_origin(&self, node_starts: &[Value], value: Value) -> String {
-        let position = node_starts.partition_point(|&start| start <= value) - 1;
-        self.model.nodes.get(position).map_or_else(|| "the loss".to_owned(), Node::describe)
     }
 }
 

@@ -68,6 +68,10 @@ impl TensorType {
         self.shape.len()
     }
 
+    pub(crate) fn with_dtype(&self, dtype: DType) -> Self {
+        Self { dtype, ..self.clone() }
+    }
+
     /// The same type with another length along its first axis, which it must have.
     pub(crate) fn with_samples(&self, samples: usize) -> Result<Self> {
         let mut shape = Shape::from_slice(&self.shape);

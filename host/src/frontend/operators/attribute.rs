@@ -45,25 +45,33 @@ pub trait AttributeType: Sized {
     fn from_attribute(attribute: &Attribute) -> Option<Self>;
 }
 
-/// The attributes of a node that nothing has read yet.
+/// A node's attributes, and which of them have been read.
 #[derive(Debug)]
-pub(crate) struct Unread<'a>(SmallVec<[&'a (String, Attribute); 6]>);
+pub(crate) struct AttributeReader<'a> {
+    attributes: &'a [(String, Attribute)],
+    /// Their positions.
+    read: SmallVec<[usize; 6]>,
+}
 
-impl<'a> Unread<'a> {
+impl<'a> AttributeReader<'a> {
     pub fn new(attributes: &'a [(String, Attribute)]) -> Self {
-        Self(attributes.iter().collect())
+        Self { attributes, read: SmallVec::new() }
     }
 
-    /// Reads the attribute `name`, if the node has it.
+    /// Reads the attribute `name`, if the node has it and it has not been read.
     pub fn take<T: AttributeType>(&mut self, name: &str) -> Result<Option<T>> {
-        let Some(at) = self.0.iter().position(|(other, _)| other == name) else { return Ok(None) };
-        let value = T::from_attribute(&self.0.remove(at).1);
+        let found = self.attributes.iter().position(|(other, _)| other == name);
+        let Some(at) = found.filter(|at| !self.read.contains(at)) else { return Ok(None) };
+        self.read.push(at);
+        let value = T::from_attribute(&self.attributes[at].1);
         value.map(Some).ok_or_else(|| invalid!("attribute {name:?} must be {}", T::NAME))
     }
 
-    /// The name of one that is left.
-    pub fn first(&self) -> Option<&str> {
-        self.0.first().map(|(name, _)| name.as_str())
+    /// The name of the first attribute that has not been read.
+    #[inline]
+    pub fn first_unread(&self) -> Option<&str> {
+        let at = (0..self.attributes.len()).find(|at| !self.read.contains(at))?;
+        Some(&self.attributes[at].0)
     }
 }
 

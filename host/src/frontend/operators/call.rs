@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::Definition;
-use super::attribute::{AttributeType, Unread};
+use super::attribute::{AttributeReader, AttributeType};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::frontend::Node;
 use crate::ir::{Emitter, Operands, Program, Value};
@@ -26,7 +26,7 @@ pub(crate) struct NodeReader<'a> {
     pub dialect: Dialect,
     inputs: &'a [Option<Value>],
     inputs_read: usize,
-    unread: Unread<'a>,
+    attributes: AttributeReader<'a>,
     /// How many outputs the node names.
     pub output_count: usize,
     /// The outputs after the first.
@@ -66,9 +66,15 @@ impl Operator {
             outputs.extend(&program.add_custom(&self.label, kernel, &inputs)?[..output_count]);
             return Ok(());
         };
-        let unread = Unread::new(&node.attributes);
-        let node =
-            NodeReader { dialect, inputs, inputs_read: 0, unread, output_count, further_outputs: Vec::new() };
+        let attributes = AttributeReader::new(&node.attributes);
+        let node = NodeReader {
+            dialect,
+            inputs,
+            inputs_read: 0,
+            attributes,
+            output_count,
+            further_outputs: Vec::new(),
+        };
         let mut call = Call { program, name: Arc::clone(&self.label), node };
         let first = definition(&mut call)?;
         call.node.check_all_read()?;
@@ -98,7 +104,7 @@ impl Node {
 
 impl NodeReader<'_> {
     fn check_all_read(&self) -> Result<()> {
-        if let Some(name) = self.unread.first() {
+        if let Some(name) = self.attributes.first_unread() {
             return Err(unsupported!("attribute {name:?} is not supported at opset {}", self.dialect.opset));
         }
         let has_extra = self.inputs.iter().skip(self.inputs_read).any(Option::is_some);
@@ -118,7 +124,7 @@ pub(super) fn axis_in(axis: i64, rank: usize) -> Result<usize> {
         (-(rank as i64)..rank as i64).contains(&axis),
         "axis {axis} is out of range for {rank} dimensions"
     );
-    Ok(axis.rem_euclid(rank as i64) as usize)
+    Ok(if axis < 0 { axis + rank as i64 } else { axis } as usize)
 }
 
 /// Distinct axes, in the order given.
@@ -171,7 +177,7 @@ impl Call<'_> {
     }
 
     pub fn attribute<T: AttributeType>(&mut self, name: &str) -> Result<Option<T>> {
-        self.node.unread.take(name)
+        self.node.attributes.take(name)
     }
 
     pub fn attribute_or<T: AttributeType>(&mut self, name: &str, default: T) -> Result<T> {

@@ -14,7 +14,7 @@ mod spatial;
 use std::ops::RangeInclusive;
 
 pub use attribute::Attribute;
-pub(crate) use attribute::{AttributeType, Unread};
+pub(crate) use attribute::{AttributeReader, AttributeType};
 pub(crate) use call::{Call, Dialect, Operator};
 pub(crate) use indexing::element_tuples;
 
@@ -32,7 +32,7 @@ pub(crate) fn find(op_type: &str) -> Option<Definition> {
 }
 
 /// Whether the operator meant the same before the first of [`OPSETS`].
-pub(crate) fn is_timeless(op_type: &str) -> bool {
+pub(crate) fn is_same_in_older_opsets(op_type: &str) -> bool {
     matches!(op_type, "Constant" | "GlobalAveragePool" | "GlobalMaxPool" | "Identity" | "Not")
 }
 

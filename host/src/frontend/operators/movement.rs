@@ -74,12 +74,14 @@ pub fn reshape(c: &mut Call<'_>) -> Result<Value> {
     let (x, wanted, allow_zero) = (c.input(0)?, c.integers(1)?, c.flag("allowzero", false)?);
     let old = c.shape(x);
     let mismatch = || invalid!("cannot reshape {old:?} to {wanted:?}");
-    let dims = wanted.iter().enumerate().map(|(axis, &dim)| match dim {
-        -1 => Ok(1),
-        0 if !allow_zero => old.get(axis).copied().ok_or_else(mismatch),
-        _ => count("a dimension", dim, 0),
-    });
-    let mut shape = dims.collect::<Result<Shape>>()?;
+    let mut shape = Shape::from_elem(1, wanted.len());
+    for (axis, (len, &dim)) in shape.iter_mut().zip(&wanted).enumerate() {
+        *len = match dim {
+            -1 => 1,
+            0 if !allow_zero => old.get(axis).copied().ok_or_else(mismatch)?,
+            _ => count("a dimension", dim, 0)?,
+        };
+    }
     if let Some(free) = wanted.iter().position(|&dim| dim == -1) {
         let elements = old.iter().product::<usize>();
         let others = shape.iter().fold(1usize, |all, &dim| all.saturating_mul(dim));
@@ -131,7 +133,10 @@ pub fn unsqueeze(c: &mut Call<'_>) -> Result<Value> {
 pub fn transpose(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
     let rank = c.rank(x);
-    let order = axes_in(&c.attribute_or("perm", (0..rank as i64).rev().collect::<PerAxis<_>>())?, rank)?;
+    let order = match c.attribute::<PerAxis<i64>>("perm")? {
+        Some(perm) => axes_in(&perm, rank)?,
+        None => (0..rank).rev().collect(),
+    };
     c.transpose(x, order)
 }
 

@@ -73,7 +73,7 @@ pub(crate) enum Doubt {
     FoldedNormalization,
     Partial,
     Gradient,
-    /// This one names a parameter that has no weight.
+    /// The parameter has no weight in the file.
     Dropped,
 }
 

@@ -22,7 +22,7 @@ use super::Model;
 /// What is known of where a model's weights came from.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Provenance {
-    /// Otherwise it was built in Rust, where nothing merges or folds weights behind their author's back.
+    /// False for a model that was built in Rust, where nothing merges or folds weights behind their author's back.
     pub is_from_file: bool,
     /// The metadata of PyTorch's exporter, until restoring turns it into annotations.
     pub exported: Option<Arc<ExportedProgram>>,

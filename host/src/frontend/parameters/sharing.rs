@@ -1,4 +1,4 @@
-//! Parts equal parameters and joins the copies of shared ones, in a file with no metadata.
+//! Separates equal parameters and joins the copies of shared ones, in a file with no metadata.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,7 +10,7 @@ use crate::tensor::Tensor;
 const FOLDED: &str = "onnx::";
 
 pub(super) fn restore(model: &mut Model) {
-    let copies = part_identities(model);
+    let copies = split_identities(model);
     if model.provenance.is_from_file {
         join_folded_copies(model, &copies);
         join_transposes(model);
@@ -19,7 +19,7 @@ pub(super) fn restore(model: &mut Model) {
 
 /// Makes a weight of each `Identity` of one, which is how the older exporter keeps the name of a parameter that equals
 /// another. Returns the original of each.
-pub(super) fn part_identities(model: &mut Model) -> HashMap<String, String> {
+pub(super) fn split_identities(model: &mut Model) -> HashMap<String, String> {
     let is_open = |name: &String| model.provenance.annotations.kind(name).is_none();
     let originals: HashMap<_, _> = model.weights.iter().filter(|(name, _)| is_open(name)).cloned().collect();
     let mut copies = HashMap::new();
@@ -61,14 +61,14 @@ fn join_folded_copies(model: &mut Model, copies: &HashMap<String, String>) {
             let earlier = first_users.entry(copies.get(name).unwrap_or(name)).or_default();
             let is_same = |user: &Node| match (bias_of(user), bias_of(node)) {
                 (Some(first), Some(own)) => first == own,
-                _ => is_repeated_call(user, node) || (scope(user) == scope(node) && !is_fill(tensor)),
+                _ => is_repeated_call(user, node) || (scope(user) == scope(node) && !is_uniform(tensor)),
             };
             if let Some((same, _)) = earlier.iter().find(|(_, user)| is_same(user)) {
                 joined.insert(name.clone(), (*same).clone());
                 continue;
             }
             let is_copied = bias_of(node).is_some_and(|bias| copies.contains_key(&bias));
-            if !earlier.is_empty() && !is_fill(tensor) && !is_copied {
+            if !earlier.is_empty() && !is_uniform(tensor) && !is_copied {
                 doubted.push(name.clone());
             }
             earlier.push((name, node));
@@ -85,7 +85,7 @@ fn join_transposes(model: &mut Model) {
     let factors: HashSet<_> = factors.collect();
     // Transposing leaves these two corners where they are.
     let key = |tensor: &Tensor, is_transposed| match (tensor.shape(), tensor.values::<f32>()) {
-        (&[rows, columns], Ok([first, .., last])) if !is_fill(tensor) => Some((
+        (&[rows, columns], Ok([first, .., last])) if !is_uniform(tensor) => Some((
             if is_transposed { [columns, rows] } else { [rows, columns] },
             first.to_bits(),
             last.to_bits(),
@@ -141,7 +141,7 @@ pub(super) fn is_transpose(a: &Tensor, b: &Tensor) -> bool {
 }
 
 /// Whether its floats are all equal, as those of a fresh bias or scale are.
-pub(super) fn is_fill(tensor: &Tensor) -> bool {
+pub(super) fn is_uniform(tensor: &Tensor) -> bool {
     tensor.values::<f32>().is_ok_and(|values| values.windows(2).all(|pair| pair[0] == pair[1]))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::sharing::{is_fill, is_repeated_call};
+use super::sharing::{is_repeated_call, is_uniform};
 use super::{Doubt, Kind};
 use crate::frontend::{Model, Node};
 use crate::tensor::Tensor;
@@ -50,7 +50,7 @@ pub(super) fn kinds_by_use(model: &Model) -> HashMap<&str, Kind> {
     model.nodes.iter().for_each(|node| uses.visit(node));
 
     let is_shared = |name: &str| uses.users.get(name).is_some_and(|users| users.len() > 1);
-    let repeats_a_layer = weights().any(|(name, tensor)| is_shared(name) && !is_fill(tensor));
+    let repeats_a_layer = weights().any(|(name, tensor)| is_shared(name) && !is_uniform(tensor));
     let kind = |(&name, users): (&&str, &Vec<&Node>)| {
         if !uses.parameters.contains(name) {
             return Kind::Unsettled(Doubt::Role);
@@ -58,7 +58,7 @@ pub(super) fn kinds_by_use(model: &Model) -> HashMap<&str, Kind> {
         // Exporters store equal weights once: PyTorch's newer one any that are small, and others at least the fresh
         // biases and scales. Its older one keeps their names, and names each node for its module.
         let may_be_merged = (model.dialect.is_from_pytorch && !users[0].name.starts_with('/'))
-            || (is_fill(uses.roots[name].1) && !repeats_a_layer);
+            || (is_uniform(uses.roots[name].1) && !repeats_a_layer);
         let is_one_layer = users[1..].iter().all(|user| is_repeated_call(users[0], user));
         if may_be_merged && !is_one_layer { Kind::Unsettled(Doubt::Sharing) } else { Kind::Parameter }
     };

@@ -1,9 +1,9 @@
-//! The migration for checkpoints that have no `parameters` entry. Their weights were parted by a guess, and their tensors
+//! The migration for checkpoints that have no `parameters` entry. Their weights were separated by a guess, and their tensors
 //! have its names.
 
 use std::collections::{HashMap, HashSet};
 
-use super::sharing::{is_fill, part_identities};
+use super::sharing::{is_uniform, split_identities};
 use super::{Kind, Provenance};
 use crate::frontend::Model;
 use crate::tensor::Tensors;
@@ -13,9 +13,9 @@ impl Model {
     pub(crate) fn with_guessed_parameters(&self, state: &Tensors) -> Self {
         let provenance = Provenance { is_from_file: true, is_restored: true, ..Provenance::default() };
         let mut model = Self { provenance, ..self.clone() };
-        part_identities(&mut model);
+        split_identities(&mut model);
         if model.dialect.is_from_pytorch && !model.repeats_a_layer() {
-            model.part_fills();
+            model.split_uniform_weights();
         }
         let mut weights = std::mem::take(&mut model.weights);
         for (name, tensor) in &mut weights {
@@ -31,14 +31,16 @@ impl Model {
     }
 
     /// Each further use of a weight whose elements are all equal is `NAME.copy1`, `NAME.copy2` and so on.
-    fn part_fills(&mut self) {
-        let fills =
-            self.weights.iter().filter(|(_, tensor)| tensor.ty().elements() > 1 && is_fill(&tensor.values()));
-        let mut fills: HashMap<_, _> =
-            fills.map(|(name, tensor)| (name.clone(), (tensor.clone(), 0))).collect();
+    fn split_uniform_weights(&mut self) {
+        let uniform = self
+            .weights
+            .iter()
+            .filter(|(_, tensor)| tensor.ty().elements() > 1 && is_uniform(&tensor.values()));
+        let mut uniform: HashMap<_, _> =
+            uniform.map(|(name, tensor)| (name.clone(), (tensor.clone(), 0))).collect();
         let taken = self.value_names();
         for input in self.nodes.iter_mut().flat_map(|node| &mut node.inputs) {
-            let Some((tensor, uses)) = fills.get_mut(input) else { continue };
+            let Some((tensor, uses)) = uniform.get_mut(input) else { continue };
             let copy = format!("{input}.copy{uses}");
             if *uses > 0 && !taken.contains(&copy) {
                 self.weights.push((copy.clone(), tensor.clone()));

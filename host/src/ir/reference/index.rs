@@ -58,26 +58,26 @@ fn for_each_pick<'a, T: Scalar>(
     task: Task<'a>,
     (axis, picks): (usize, usize),
     out: &mut [T],
-    visit: impl Fn(&mut [T], usize, Lane<'a, T>) -> Result<()>,
+    visit: impl Fn(&mut [T], usize, AxisData<'a, T>) -> Result<()>,
 ) -> Result<()> {
     let (data, dim, inner) = (task.input::<T>(0), task.shape(0)[axis], task.types[0].stride(axis));
     let (mut outer, mut pick) = (task.first / inner / picks, task.first / inner % picks);
     for_each_block(task, inner, out, |_, skipped, part| {
         let data = data.get(outer * dim * inner + skipped..).unwrap_or_default();
-        visit(part, pick, Lane { data, dim, inner })?;
+        visit(part, pick, AxisData { data, dim, inner })?;
         (outer, pick) = if pick + 1 == picks { (outer + 1, 0) } else { (outer, pick + 1) };
         Ok(())
     })
 }
 
 /// Data along one axis.
-struct Lane<'a, T> {
+struct AxisData<'a, T> {
     data: &'a [T],
     dim: usize,
     inner: usize,
 }
 
-impl<'a, T> Lane<'a, T> {
+impl<'a, T> AxisData<'a, T> {
     /// The data from the place that element `at` of the indices names.
     #[inline(always)]
     fn pick(&self, task: Task<'_>, at: usize) -> Result<&'a [T]> {
@@ -86,8 +86,8 @@ impl<'a, T> Lane<'a, T> {
 }
 
 pub(super) fn gather<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
-    for_each_pick(task, (axis, task.types[1].elements()), out, |part, pick, lane| {
-        match (part, lane.pick(task, pick)?) {
+    for_each_pick(task, (axis, task.types[1].elements()), out, |part, pick, data| {
+        match (part, data.pick(task, pick)?) {
             ([element], source) => *element = source[0],
             (part, source) => part.copy_from_slice(&source[..part.len()]),
         }
@@ -98,9 +98,9 @@ pub(super) fn gather<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> R
 pub(super) fn interpolate(task: Task<'_>, axis: usize, out: &mut [f32]) -> Result<()> {
     let (weights, taps) = (task.input::<f32>(2), task.shape(1)[1]);
     out.fill(0.0);
-    for_each_pick(task, (axis, task.shape(1)[0]), out, |part, pick, lane| {
+    for_each_pick(task, (axis, task.shape(1)[0]), out, |part, pick, data| {
         for (at, weight) in (pick * taps..).zip(&weights[pick * taps..][..taps]) {
-            part.iter_mut().zip(lane.pick(task, at)?).for_each(|(sum, value)| *sum += weight * value);
+            part.iter_mut().zip(data.pick(task, at)?).for_each(|(sum, value)| *sum += weight * value);
         }
         Ok(())
     })
@@ -108,10 +108,11 @@ pub(super) fn interpolate(task: Task<'_>, axis: usize, out: &mut [f32]) -> Resul
 
 pub(super) fn gather_elements<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
     for (element, number) in out.iter_mut().zip(task.first..) {
-        let (mut rest, mut source, mut step) = (number, 0, 1);
+        let (mut rest, mut source, mut stride) = (number, 0, 1);
         for (this_axis, (&dim, &out_dim)) in task.shape(0).iter().zip(task.shape(1)).enumerate().rev() {
-            source += step * if this_axis == axis { index(task, number, dim)? } else { rest % out_dim };
-            (rest, step) = (rest / out_dim, step * dim);
+            source += stride * if this_axis == axis { index(task, number, dim)? } else { rest % out_dim };
+            rest /= out_dim;
+            stride *= dim;
         }
         *element = task.input(0)[source];
     }

@@ -1,20 +1,21 @@
-//! The plain evaluation of every primitive. It folds constants, runs whatever a device has no tuned kernel
+//! The reference evaluation of every primitive. It folds constants, runs whatever a device has no tuned kernel
 //! for, and is what tuned kernels are tested against.
 //!
-//! A routine can compute any stretch of its output, so that it can be tiled, and it never allocates.
+//! An [`Evaluator`] can compute any range of its output, so that it can be tiled, and it never allocates.
 
 mod index;
 mod loss;
 mod map;
+mod patch;
 mod product;
 mod reduce;
 mod scalar;
-mod taps;
 mod walk;
 
 pub(crate) use loss::class_of;
 pub(crate) use map::Map;
 use scalar::with_scalar;
+use smallvec::SmallVec;
 pub(crate) use walk::Walk;
 
 use super::{Function, Op, ViewOp};
@@ -34,12 +35,12 @@ pub(crate) fn typed_mut<T: bytemuck::Pod>(bytes: &mut [u8]) -> &mut [T] {
 #[derive(Debug)]
 pub(crate) struct Evaluator {
     op: Op,
-    inputs: Vec<TensorType>,
+    inputs: SmallVec<[TensorType; 2]>,
     output: TensorType,
     map: Option<Map>,
 }
 
-/// One call of a routine. The output to fill is passed beside it.
+/// One call of an evaluator. The output to fill is passed beside it.
 #[derive(Clone, Copy)]
 struct Task<'a> {
     types: &'a [TensorType],
@@ -70,7 +71,7 @@ impl Evaluator {
         let dense = |ty: &TensorType| Layout::dense(ty.shape());
         let map = match op {
             Op::Map(function) => {
-                let operands: Vec<_> =
+                let operands: SmallVec<[_; 3]> =
                     inputs.iter().map(|ty| (ty.dtype(), dense(ty).broadcast(output.shape()))).collect();
                 Some(Map::new(*function, &operands))
             }
@@ -83,7 +84,7 @@ impl Evaluator {
         Ok(Self { op: op.clone(), inputs: inputs.iter().map(|&ty| ty.clone()).collect(), output, map })
     }
 
-    /// A stretch of output starts and ends on a multiple of this many elements.
+    /// A range of the output starts and ends on a multiple of this many elements.
     pub fn granule(&self) -> usize {
         match self.op {
             Op::Row(_) => self.output.shape()[self.output.rank() - 1],
@@ -99,7 +100,9 @@ impl Evaluator {
         let dtype = self.inputs[0].dtype();
         match &self.op {
             _ if out.is_empty() => (),
-            Op::Custom(_) | Op::CustomResult(_) => unreachable!("a custom operator has no routine"),
+            Op::Custom(_) | Op::CustomResult(_) => {
+                unreachable!("a custom operator has no reference evaluation")
+            }
             Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,
             Op::Concat { axis } => with_scalar!(dtype, T => index::concat::<T>(task, *axis, typed_mut(out))),
             Op::Gather { axis } => with_scalar!(dtype, T => index::gather::<T>(task, *axis, typed_mut(out)))?,
@@ -119,17 +122,17 @@ impl Evaluator {
             Op::Row(op) => reduce::rows(task, *op, out),
             Op::MatMul { transposed_rhs, epilogue } => {
                 with_scalar!(dtype, T => product::matmul::<T>(task, *transposed_rhs, typed_mut(out)));
-                product::finish(task, *epilogue, self.output.rank() - 1, out);
+                product::apply_epilogue(task, *epilogue, self.output.rank() - 1, out);
             }
             Op::Conv { window, groups, epilogue } => {
                 product::conv(task, window, *groups, typed_mut(out));
-                product::finish(task, *epilogue, 1, out);
+                product::apply_epilogue(task, *epilogue, 1, out);
             }
             Op::ConvTranspose { window, groups } => {
                 product::conv_transpose(task, window, *groups, typed_mut(out))
             }
             Op::Pool { pooling, window } => reduce::pool(task, *pooling, window, out),
-            Op::Patch { patch_op, window } => taps::run(task, *patch_op, window, typed_mut(out)),
+            Op::Patch { patch_op, window } => patch::run(task, *patch_op, window, typed_mut(out)),
             Op::ConvBackwardWeights(window) => product::conv_backward_weights(task, window, typed_mut(out)),
             Op::CrossEntropy => loss::cross_entropy(task, typed_mut(out))?,
             Op::CrossEntropyGradient => loss::cross_entropy_gradient(task, typed_mut(out))?,
@@ -143,9 +146,13 @@ pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
     if let Op::View(ViewOp::Reshape(shape)) = op {
         return inputs[0].reshaped(shape);
     }
-    let routine = Evaluator::new(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<Vec<_>>())?;
+    let routine = Evaluator::new(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<SmallVec<[_; 4]>>())?;
     let mut output = Tensor::zeros(&routine.output)?;
-    routine.run(&inputs.iter().map(|tensor| tensor.bytes()).collect::<Vec<_>>(), output.bytes_mut(), 0)?;
+    routine.run(
+        &inputs.iter().map(|tensor| tensor.bytes()).collect::<SmallVec<[_; 4]>>(),
+        output.bytes_mut(),
+        0,
+    )?;
     Ok(output)
 }
 

@@ -7,10 +7,11 @@ use crate::ir::{Epilogue, Window};
 
 /// Which matrix of a stack of `shape` takes part in matrix number `matrix` of the broadcast `output`.
 fn stack_index(shape: &[usize], output: &[usize], mut matrix: usize) -> usize {
-    let (mut index, mut step) = (0, 1);
+    let (mut index, mut stride) = (0, 1);
     for (&dim, &out_dim) in shape.iter().rev().zip(output.iter().rev()).skip(2) {
-        index += step * (matrix % out_dim % dim);
-        (matrix, step) = (matrix / out_dim, step * dim);
+        index += stride * (matrix % out_dim % dim);
+        matrix /= out_dim;
+        stride *= dim;
     }
     index
 }
@@ -20,14 +21,14 @@ pub(super) fn matmul<T: Scalar>(task: Task<'_>, transposed_rhs: bool, out: &mut 
     let rows = shape[shape.len() - 2];
     let columns = shape[shape.len() - 1];
     let depth = task.shape(0)[task.types[0].rank() - 1];
-    let (depth_step, column_step) = if transposed_rhs { (1, depth) } else { (columns, 1) };
+    let (depth_stride, column_stride) = if transposed_rhs { (1, depth) } else { (columns, 1) };
     task.fill(out, |number| {
         let matrix = number / columns / rows;
         let row = number / columns % rows;
         let column = number % columns;
         let a_start = (stack_index(task.shape(0), shape, matrix) * rows + row) * depth;
-        let b_start = stack_index(task.shape(1), shape, matrix) * depth * columns + column * column_step;
-        sum((0..depth).map(|k| a[a_start + k].mul(b[b_start + k * depth_step])))
+        let b_start = stack_index(task.shape(1), shape, matrix) * depth * columns + column * column_stride;
+        sum((0..depth).map(|k| a[a_start + k].mul(b[b_start + k * depth_stride])))
     });
 }
 
@@ -82,7 +83,7 @@ pub(super) fn conv_backward_weights(task: Task<'_>, window: &Window, out: &mut [
 }
 
 /// Applies the epilogue, which only products of floats have.
-pub(super) fn finish(task: Task<'_>, epilogue: Epilogue, channel_axis: usize, out: &mut [u8]) {
+pub(super) fn apply_epilogue(task: Task<'_>, epilogue: Epilogue, channel_axis: usize, out: &mut [u8]) {
     if epilogue == Epilogue::default() {
         return;
     }

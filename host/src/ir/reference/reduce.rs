@@ -26,19 +26,19 @@ pub(super) fn reduce<T: Scalar>(task: Task<'_>, reduction: Reduction, axis: usiz
     let x = task.input::<T>(0);
     let dim = task.shape(0)[axis];
     let inner = task.types[0].stride(axis);
-    let lane = |number: usize| {
+    let along_axis = |number: usize| {
         let start = number / inner * dim * inner + number % inner;
         (0..dim).map(move |place| x[start + place * inner])
     };
     match reduction {
-        Reduction::Sum => task.fill(typed_mut(out), |number| sum(lane(number))),
-        Reduction::Mean => task.fill(typed_mut(out), |number| mean(lane(number))),
-        Reduction::Product => task.fill(typed_mut(out), |number| lane(number).fold(T::ONE, T::mul)),
-        Reduction::Max => task.fill(typed_mut(out), |number| lane(number).fold(T::LOWEST, T::larger)),
-        Reduction::Min => task.fill(typed_mut(out), |number| lane(number).fold(T::HIGHEST, T::smaller)),
+        Reduction::Sum => task.fill(typed_mut(out), |number| sum(along_axis(number))),
+        Reduction::Mean => task.fill(typed_mut(out), |number| mean(along_axis(number))),
+        Reduction::Product => task.fill(typed_mut(out), |number| along_axis(number).fold(T::ONE, T::mul)),
+        Reduction::Max => task.fill(typed_mut(out), |number| along_axis(number).fold(T::LOWEST, T::larger)),
+        Reduction::Min => task.fill(typed_mut(out), |number| along_axis(number).fold(T::HIGHEST, T::smaller)),
         Reduction::Index { largest, last } => task.fill(typed_mut(out), |number| {
             let beats = |a: T, b: T| (a.is_nan() && !b.is_nan()) || if largest { a > b } else { a < b };
-            let best = lane(number).zip(0i64..).reduce(|best, next| {
+            let best = along_axis(number).zip(0i64..).reduce(|best, next| {
                 if beats(next.0, best.0) || (last && !beats(best.0, next.0)) { next } else { best }
             });
             best.map_or(0, |(_, index)| index)
@@ -75,8 +75,8 @@ pub(super) fn rows(task: Task<'_>, op: RowOp, out: &mut [u8]) {
         RowOp::CumSum { exclusive, reverse } => with_scalar!(task.output.dtype(), T => {
             for_each_row(task, out, |row: &[T], out| {
                 let mut total = T::ZERO;
-                for step in 0..row.len() {
-                    let at = if reverse { row.len() - 1 - step } else { step };
+                for count in 0..row.len() {
+                    let at = if reverse { row.len() - 1 - count } else { count };
                     out[at] = if exclusive { total } else { total.add(row[at]) };
                     total = total.add(row[at]);
                 }
@@ -104,16 +104,18 @@ pub(super) fn pool(task: Task<'_>, pooling: Pooling, window: &Window, out: &mut 
                 .reduce(|best, next| if x[next] > x[best] || x[next].is_nan() { next } else { best });
             best.map_or(
                 -1,
-                |at| if column_major { at - at % inputs + reversed(window, at % inputs) } else { at } as i64,
+                |at| if column_major { at - at % inputs + column_major_number(window, at % inputs) } else { at } as i64,
             )
         }),
     }
 }
 
 /// The column-major number of the input whose row-major number is `place`.
-fn reversed(window: &Window, place: usize) -> usize {
-    let digits = window.0.iter().rev();
-    digits
-        .fold((0, place), |(number, rest), axis| (number * axis.input + rest % axis.input, rest / axis.input))
-        .0
+fn column_major_number(window: &Window, place: usize) -> usize {
+    let (mut number, mut rest) = (0, place);
+    for axis in window.0.iter().rev() {
+        number = number * axis.input + rest % axis.input;
+        rest /= axis.input;
+    }
+    number
 }

@@ -1,25 +1,27 @@
 //! Visits the elements of up to three equally shaped layouts together.
 
+use smallvec::SmallVec;
+
 use crate::tensor::{Layout, RANK_LIMIT};
 
 /// One axis: its length, and each operand's stride.
 type Axis = (usize, [isize; 3]);
 
-/// Axes that step evenly in every operand are merged, so that the innermost runs are long.
+/// Axes that are evenly spaced in every operand are merged, so that the innermost runs are long.
 #[derive(Debug)]
 pub(crate) struct Walk {
     starts: [usize; 3],
     /// Innermost first; there are at least two.
-    axes: Vec<Axis>,
+    axes: SmallVec<[Axis; 3]>,
 }
 
-fn step(positions: [usize; 3], strides: [isize; 3], count: isize) -> [usize; 3] {
+fn advance(positions: [usize; 3], strides: [isize; 3], count: isize) -> [usize; 3] {
     std::array::from_fn(|operand| positions[operand].wrapping_add_signed(count * strides[operand]))
 }
 
 impl Walk {
     pub fn new(layouts: &[&Layout]) -> Self {
-        let mut axes: Vec<Axis> = Vec::new();
+        let mut axes = SmallVec::<[Axis; 3]>::new();
         for (axis, &dim) in layouts[0].shape.iter().enumerate().rev().filter(|(_, dim)| **dim != 1) {
             let strides =
                 std::array::from_fn(|operand| layouts.get(operand).map_or(0, |layout| layout.strides[axis]));
@@ -55,21 +57,21 @@ impl Walk {
         let (mut index, mut positions, mut rest) = ([0; RANK_LIMIT], self.starts, first);
         for (index, &(len, strides)) in index.iter_mut().zip(&self.axes) {
             (*index, rest) = (rest % len, rest / len);
-            positions = step(positions, strides, *index as isize);
+            positions = advance(positions, strides, *index as isize);
         }
         let ((run_len, run_strides), (rows, row_strides)) = (self.axes[0], self.axes[1]);
         let (mut skipped, mut row) = (index[0], index[1]);
-        positions = step(positions, run_strides, -(skipped as isize));
+        positions = advance(positions, run_strides, -(skipped as isize));
         while !out.is_empty() {
             let run;
             (run, out) = out.split_at_mut((run_len - skipped).min(out.len()));
-            visit(run, step(positions, run_strides, skipped as isize));
-            (skipped, row, positions) = (0, row + 1, step(positions, row_strides, 1));
+            visit(run, advance(positions, run_strides, skipped as isize));
+            (skipped, row, positions) = (0, row + 1, advance(positions, row_strides, 1));
             if row == rows {
-                (row, positions) = (0, step(positions, row_strides, -(rows as isize)));
+                (row, positions) = (0, advance(positions, row_strides, -(rows as isize)));
                 for (index, &(len, strides)) in index.iter_mut().zip(&self.axes).skip(2) {
                     *index = (*index + 1) % len;
-                    positions = step(positions, strides, if *index == 0 { 1 - len as isize } else { 1 });
+                    positions = advance(positions, strides, if *index == 0 { 1 - len as isize } else { 1 });
                     if *index != 0 {
                         break;
                     }

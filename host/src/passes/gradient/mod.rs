@@ -1,14 +1,14 @@
 //! Each primitive's gradient, spelt out in primitives. The rules see products before fusion, so the only
 //! epilogue is a convolution's bias.
 
+mod accumulator;
 mod elementwise;
 mod movement;
 mod product;
 mod reduction;
 mod spatial;
-mod sums;
 
-pub(crate) use sums::{Share, Sum};
+pub(crate) use accumulator::{Accumulator, Contribution};
 
 use crate::error::Result;
 use crate::ir::{Binary, Emitter, Function, Op, PatchOp, Pooling, Reduction, Unary, Value, ViewOp, joined};
@@ -32,17 +32,17 @@ impl Backward<'_> {
     }
 }
 
-/// Emits an instruction's share in the gradient of one input, unless `op` has no gradient.
-pub(crate) fn of(e: &mut Emitter<'_>, op: &Op, back: Backward<'_>) -> Result<Option<Share>> {
-    let share = match *op {
+/// Emits an instruction's contribution to the gradient of one input, unless `op` has no gradient.
+pub(crate) fn of(e: &mut Emitter<'_>, op: &Op, back: Backward<'_>) -> Result<Option<Contribution>> {
+    let contribution = match *op {
         Op::View(ViewOp::Slice { axis, span }) => movement::slice(e, axis, span, back),
         Op::Gather { axis } => movement::gather(e, axis, back),
         Op::Interpolate { axis } => movement::interpolate(e, axis, back),
         Op::GatherElements { axis } => movement::gather_elements(e, axis, back),
         Op::GatherNd { batch_dims: 0 } => movement::gather_tuples(e, back.inputs[1], back),
-        _ => return Ok(whole(e, op, back)?.map(Share::Whole)),
+        _ => return Ok(whole(e, op, back)?.map(Contribution::Whole)),
     };
-    share.map(Some)
+    contribution.map(Some)
 }
 
 /// The same for an operator that uses all of its input.

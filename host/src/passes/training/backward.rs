@@ -6,7 +6,7 @@ use super::loss::Seed;
 use crate::error::{Context, Result, unsupported};
 use crate::ir::{Binary, Emitter, Function, Instruction, Op, Program, Reduction, Unary, Value, ViewOp};
 use crate::passes::gradient;
-use crate::passes::gradient::{Backward, Share, Sum};
+use crate::passes::gradient::{Accumulator, Backward, Contribution};
 use crate::tensor::DType;
 
 /// Emits the gradient of each of `weights`, and no gradient that those do not need. `describe` names the node that a
@@ -21,17 +21,18 @@ pub fn gradients(
     let varying = varying_with(program, weights, detached);
     let originals = repeated_views(program, &varying);
     let original = |value: Value| originals.get(&value).copied().unwrap_or(value);
-    let mut sums: HashMap<Value, Sum> = HashMap::new();
-    sums.entry(original(seed.source))
+    let mut accumulators: HashMap<Value, Accumulator> = HashMap::new();
+    accumulators
+        .entry(original(seed.source))
         .or_default()
-        .add(&mut gradient_emitter(program, seed.source), Share::Whole(seed.gradient))?;
+        .add(&mut gradient_emitter(program, seed.source), Contribution::Whole(seed.gradient))?;
     for inst in program.instructions.clone().iter().rev() {
         let Instruction { op, inputs, output } = inst;
-        let Some(sum) = sums.remove(output) else { continue };
+        let Some(accumulator) = accumulators.remove(output) else { continue };
         let is_norm = is_root_of_norm(program, inst);
         let subject = || format!("the gradient of {}", describe(*output));
         let mut e = gradient_emitter(program, *output);
-        let gradient = sum.total(&mut e, *output).context(subject)?;
+        let gradient = accumulator.total(&mut e, *output).context(subject)?;
         let mut end = 0;
         for (position, &input) in inputs.iter().enumerate() {
             let start = end;
@@ -42,19 +43,19 @@ pub fn gradients(
                 continue;
             }
             let back = Backward { inputs, output: *output, gradient, position, start };
-            let mut share = gradient::of(&mut e, op, back).context(subject)?.ok_or_else(|| {
+            let mut contribution = gradient::of(&mut e, op, back).context(subject)?.ok_or_else(|| {
                 let origin = describe(*output);
                 unsupported!("{origin} has no gradient, yet lies between a trainable weight and the loss; freeze the weights before it")
             })?;
-            if let (Share::Whole(gradient), true) = (&mut share, is_norm) {
+            if let (Contribution::Whole(gradient), true) = (&mut contribution, is_norm) {
                 let is_nonzero = e.with_float(Binary::NotEqual, input, 0.0)?;
                 *gradient = gradient::masked(&mut e, is_nonzero, *gradient)?;
             }
-            sums.entry(original(input)).or_default().add(&mut e, share)?;
+            accumulators.entry(original(input)).or_default().add(&mut e, contribution)?;
         }
     }
     let gradient_of = |&weight: &Value| {
-        sums.remove(&weight).unwrap_or_default().total(&mut gradient_emitter(program, weight), weight)
+        accumulators.remove(&weight).unwrap_or_default().total(&mut gradient_emitter(program, weight), weight)
     };
     weights.iter().map(gradient_of).collect()
 }

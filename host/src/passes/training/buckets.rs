@@ -60,19 +60,19 @@ impl Buckets {
     /// Replaces the loss and each gradient by its sum over the ranks.
     pub fn reduce(&self, program: &mut Program, loss: &mut Value, gradients: &mut [Value]) -> Result<()> {
         // Each reduction reads a value of the one before, which is what keeps them in order.
-        let mut turn = Emitter::new(program, "first turn").scalar(0);
+        let mut token = Emitter::new(program, "first token").scalar(0);
         for (number, weights) in self.weights.iter().enumerate() {
             let mut members: Vec<_> = weights.iter().map(|&weight| gradients[weight]).collect();
             members.extend((number == 0).then_some(*loss));
             let mut e = Emitter::new(program, format!("bucket {}", number + 1));
-            let mut sums = self.reduce_bucket(&mut e, &members, &mut turn)?.into_iter();
+            let mut sums = self.reduce_bucket(&mut e, &members, &mut token)?.into_iter();
             weights.iter().zip(&mut sums).for_each(|(&weight, sum)| gradients[weight] = sum);
             *loss = sums.next().unwrap_or(*loss);
         }
         Ok(())
     }
 
-    fn reduce_bucket(&self, e: &mut Emitter<'_>, members: &[Value], turn: &mut Value) -> Result<Vec<Value>> {
+    fn reduce_bucket(&self, e: &mut Emitter<'_>, members: &[Value], token: &mut Value) -> Result<Vec<Value>> {
         let flatten = |&member: &Value| e.reshape(member, [e.ty(member).elements()]);
         let parts = members.iter().map(flatten).collect::<Result<Vec<_>>>()?;
         let bucket = if let [only] = parts[..] { only } else { e.apply(Op::Concat { axis: 0 }, &parts)? };
@@ -85,8 +85,8 @@ impl Buckets {
             });
         kernel.is_collective = true;
         let name = format!("all-reduce {}", e.name).into();
-        let results = e.program.add_custom(&name, kernel.nanoseconds(cost), &[bucket, *turn])?;
-        *turn = results[1];
+        let results = e.program.add_custom(&name, kernel.nanoseconds(cost), &[bucket, *token])?;
+        *token = results[1];
 
         let mut start = 0;
         let unpack = |&member: &Value| {

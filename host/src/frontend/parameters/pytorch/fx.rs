@@ -48,7 +48,7 @@ pub(super) fn operator_in(name: &str) -> &str {
 }
 
 /// An FX node, which became one ONNX node or several.
-pub(super) struct Call<'a> {
+pub(super) struct FxCall<'a> {
     pub name: &'a str,
     /// ATen's name, with no overload.
     pub operator: &'a str,
@@ -74,7 +74,7 @@ const IN_ORDER: [&str; 15] = [
     "stack", "sub", "where",
 ];
 
-impl<'a> Call<'a> {
+impl<'a> FxCall<'a> {
     /// Reads `%NAME : [num_users=1] = call_function[target=torch.ops.aten.OPERATOR.default](args = (%x, 2), kwargs = {})`.
     pub fn parse(text: &'a str, scopes: &'a str) -> Option<Self> {
         let (name, rest) = text.strip_prefix('%')?.split_once(' ')?;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::ExportedProgram;
-use super::fx::{self, Call, Placeholder};
+use super::fx::{self, FxCall, Placeholder};
 use crate::frontend::Node;
 
 /// The position of a placeholder in the signature.
@@ -23,7 +23,7 @@ pub(super) struct FxGraph<'a> {
     pub by_target: HashMap<&'a str, PlaceholderId>,
     pub by_name: HashMap<&'a str, PlaceholderId>,
     /// The calls that still have a node, by name.
-    pub calls: HashMap<&'a str, Call<'a>>,
+    pub calls: HashMap<&'a str, FxCall<'a>>,
     /// For each node's first output, the name of its call.
     call_names: HashMap<&'a str, &'a str>,
     inputs: HashSet<&'a str>,
@@ -34,7 +34,7 @@ impl<'a> FxGraph<'a> {
         let placeholders: Vec<_> = Placeholder::all_in(&exported.signature).collect();
         let (mut calls, mut call_names) = (HashMap::new(), HashMap::new());
         for (output, [text, scopes]) in &exported.calls {
-            let Some(call) = Call::parse(text, scopes) else { continue };
+            let Some(call) = FxCall::parse(text, scopes) else { continue };
             call_names.insert(&output[..], call.name);
             calls.insert(call.name, call);
         }
@@ -50,23 +50,23 @@ impl<'a> FxGraph<'a> {
     }
 
     /// A node that the optimiser wrote may have none.
-    pub fn call_of(&self, node: &Node) -> Option<&Call<'a>> {
-        self.call_making(node.outputs.first()?)
+    pub fn call_of(&self, node: &Node) -> Option<&FxCall<'a>> {
+        self.call_producing(node.outputs.first()?)
     }
 
-    pub fn call_making(&self, value: &str) -> Option<&Call<'a>> {
+    pub fn call_producing(&self, value: &str) -> Option<&FxCall<'a>> {
         self.calls.get(self.call_names.get(value)?)
     }
 
     /// Whether the optimiser has folded this FX node, or dropped it as doing nothing or the same as another.
-    pub fn is_gone(&self, name: &str) -> bool {
+    pub fn is_removed(&self, name: &str) -> bool {
         !self.calls.contains_key(name) && !self.by_name.contains_key(name) && !self.inputs.contains(name)
     }
 
     /// The FX nodes that are gone, and whose results are still used.
-    pub fn gone(&self) -> impl Iterator<Item = &'a str> {
+    pub fn removed(&self) -> impl Iterator<Item = &'a str> {
         let references = self.calls.values().flat_map(|call| call.references.iter().copied());
-        references.chain(fx::results(&self.exported.signature)).filter(|name| self.is_gone(name))
+        references.chain(fx::results(&self.exported.signature)).filter(|name| self.is_removed(name))
     }
 
     /// The placeholder that this FX node is, or is a view of, if every call on the way is left.

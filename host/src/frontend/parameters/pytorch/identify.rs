@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::fx::{Argument, Call, operator_in, strings};
+use super::fx::{Argument, FxCall, operator_in, strings};
 use super::graph::{FxGraph, PlaceholderId};
 use super::stored::{Fold, Stored};
 use crate::frontend::Node;
@@ -74,7 +74,7 @@ impl<'a, 'b> Identifier<'a, 'b> {
             .references
             .iter()
             .copied()
-            .filter(|name| graph.is_gone(name) || graph.viewed(name).is_some());
+            .filter(|name| graph.is_removed(name) || graph.viewed(name).is_some());
         let reference = match (call.argument(node, position), &weights.collect::<Vec<_>>()[..]) {
             (Argument::Reference(name), _) => Some(name),
             (Argument::Internal, _) | (Argument::Unknown, []) => return Use { source: None, ..own },
@@ -123,34 +123,36 @@ impl<'a, 'b> Identifier<'a, 'b> {
     }
 
     /// A weight of a product that has taken in the normalisation `call`, whose own parameters are lost.
-    fn identify_normalized(&mut self, call: &Call<'a>, own: Use) -> Use {
+    fn identify_normalized(&mut self, call: &FxCall<'a>, own: Use) -> Use {
         let folded = call.references.iter().filter_map(|name| self.graph.by_name.get(name).copied());
         let mut folded: Vec<_> = folded.filter(|&id| self.graph.placeholders[id].is_parameter).collect();
         // A bias that folding made has no placeholder, and stands for the normalisation's.
         let source = own.source.or(folded.last().copied());
         if let Some(source) = source {
-            folded.extend(self.namesake(self.graph.placeholders[source].module_and_leaf().0, "bias"));
+            folded.extend(self.placeholder_in(self.graph.placeholders[source].module_and_leaf().0, "bias"));
             self.evidence.aliases.extend(folded.into_iter().map(|id| (id, source)));
         }
         Use { source, doubt: Some(Doubt::FoldedNormalization), ..own }
     }
 
     /// The placeholder that is to the module of `call` what `source` is to its own, if nothing else accounts for that.
-    fn counterpart(&self, source: PlaceholderId, call: &Call<'a>) -> PlaceholderId {
+    fn counterpart(&self, source: PlaceholderId, call: &FxCall<'a>) -> PlaceholderId {
         let (_, leaf) = self.graph.placeholders[source].module_and_leaf();
-        let mut namesakes = call.scopes.iter().rev().filter_map(|module| self.namesake(module, leaf));
-        namesakes.find(|id| *id == source || !self.mentioned.contains(id)).unwrap_or(source)
+        let mut siblings = call.scopes.iter().rev().filter_map(|module| self.placeholder_in(module, leaf));
+        siblings.find(|id| *id == source || !self.mentioned.contains(id)).unwrap_or(source)
     }
 
-    fn namesake(&self, module: &str, leaf: &str) -> Option<PlaceholderId> {
+    fn placeholder_in(&self, module: &str, leaf: &str) -> Option<PlaceholderId> {
         let target = if module.is_empty() { leaf.to_owned() } else { format!("{module}.{leaf}") };
         self.graph.by_target.get(&target[..]).copied()
     }
 
     /// Calls take a tied parameter by one of its names, whichever module they run in.
-    pub fn note_tie(&mut self, source: PlaceholderId, call: &Call<'a>) {
+    pub fn note_tie(&mut self, source: PlaceholderId, call: &FxCall<'a>) {
         let (_, leaf) = self.graph.placeholders[source].module_and_leaf();
-        if let Some(other) = self.namesake(call.module(), leaf).filter(|id| !self.mentioned.contains(id)) {
+        if let Some(other) =
+            self.placeholder_in(call.module(), leaf).filter(|id| !self.mentioned.contains(id))
+        {
             self.evidence.aliases.insert(other, source);
         }
     }

@@ -30,18 +30,18 @@ pub(super) fn find<'a>(model: &Model, graph: &FxGraph<'a>) -> Merges<'a> {
         }
         trained.extend(node.outputs.iter().filter(|name| !name.is_empty()));
         let Some(call) = graph.call_of(node) else { continue };
-        let gone = call.references.iter().filter(|name| graph.is_gone(name));
-        let gone: HashSet<_> = gone.map(|name| operator_in(name)).collect();
-        let makers: Vec<_> = inputs.into_iter().filter_map(|input| graph.call_making(input)).collect();
+        let removed = call.references.iter().filter(|name| graph.is_removed(name));
+        let removed: HashSet<_> = removed.map(|name| operator_in(name)).collect();
+        let producers: Vec<_> = inputs.into_iter().filter_map(|input| graph.call_producing(input)).collect();
         let mut unread: HashMap<_, isize> = HashMap::new();
         call.references.iter().for_each(|&name| *unread.entry(name).or_default() += 1);
-        for maker in makers.into_iter().filter(|maker| maker.name != call.name) {
+        for producer in producers.into_iter().filter(|producer| producer.name != call.name) {
             // The node reads this result more often than the call takes it.
-            let left = unread.entry(maker.name).or_default();
+            let left = unread.entry(producer.name).or_default();
             *left -= 1;
-            if *left < 0 && gone.contains(operator_in(maker.name)) {
-                merges.modules.extend([maker.module(), call.module()]);
-                merges.kept_calls.insert(maker.name);
+            if *left < 0 && removed.contains(operator_in(producer.name)) {
+                merges.modules.extend([producer.module(), call.module()]);
+                merges.kept_calls.insert(producer.name);
             }
         }
     }

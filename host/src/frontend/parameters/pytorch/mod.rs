@@ -31,7 +31,7 @@ pub(crate) struct ExportedProgram {
 }
 
 impl ExportedProgram {
-    /// Otherwise part of it was stripped, or is in a form that another version of PyTorch wrote.
+    /// False if part of the metadata was stripped, or is in a format that another version of PyTorch wrote.
     pub fn is_readable(&self) -> bool {
         !self.calls.is_empty() && fx::Placeholder::all_in(&self.signature).next().is_some()
     }
@@ -41,9 +41,9 @@ pub(super) fn restore(model: &mut Model, exported: &ExportedProgram) -> Annotati
     let graph = FxGraph::new(exported);
     let merges = merges::find(model, &graph);
     let (rules, unplaced) = rules::of(model, &graph, &merges.kept_calls);
-    let (forms, evidence) = uses::part(model, &graph);
+    let (instances, evidence) = uses::split(model, &graph);
     let mut annotations =
-        Annotations { roles: roles::assign(model, &graph, forms, &evidence, &merges.modules), rules };
+        Annotations { roles: roles::assign(model, &graph, instances, &evidence, &merges.modules), rules };
     for name in rules::ancestors(model, &unplaced) {
         if annotations.kind(name) == Some(Kind::Parameter) {
             annotations.set_kind(name, Kind::Unsettled(Doubt::Gradient));

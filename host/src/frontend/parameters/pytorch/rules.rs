@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::fx::{Argument, Call, operator_in};
+use super::fx::{Argument, FxCall, operator_in};
 use super::graph::FxGraph;
 use crate::frontend::parameters::NodeRule;
 use crate::frontend::{Model, Node};
+use crate::ir::mark_live;
 
-/// Also returns the first outputs of the nodes whose gradient in PyTorch no rule gives. `merged` are the calls that stand for
-/// others too.
+/// The rules of each node, and the first outputs of the nodes whose gradient in PyTorch no rule gives. `merged` are the
+/// calls that stand for others too.
 pub(super) fn of(
     model: &Model,
     graph: &FxGraph<'_>,
@@ -41,7 +42,7 @@ pub(super) fn of(
             all.insert(node.outputs[0].clone(), rules);
         }
     }
-    let is_unplaced = |call: &Call<'_>| {
+    let is_unplaced = |call: &FxCall<'_>| {
         let scales_by_frequency = call.operator == "embedding" && call.arguments.get(3) == Some(&"True");
         let takes_detach = call.references.iter().any(|name| is_dropped_detach(graph, name));
         scales_by_frequency || (takes_detach && !placed.contains(call.name))
@@ -49,35 +50,32 @@ pub(super) fn of(
     (all, nodes().filter(|(_, call)| is_unplaced(call)).map(|(node, _)| node.outputs[0].clone()).collect())
 }
 
-/// The values that any of `values` is computed from.
-pub(super) fn ancestors<'a>(model: &'a Model, values: &HashSet<String>) -> HashSet<&'a String> {
-    let mut found = HashSet::new();
-    for node in model.nodes.iter().rev().filter(|node| !node.is_discrete()) {
-        if node.outputs.iter().any(|name| values.contains(name) || found.contains(name)) {
-            found.extend(node.inputs.iter().filter(|name| !name.is_empty()));
-        }
-    }
+/// `values`, and the floats that any of them is computed from.
+pub(super) fn ancestors<'a>(model: &'a Model, values: &'a HashSet<String>) -> HashSet<&'a str> {
+    let mut found: HashSet<_> = values.iter().map(String::as_str).collect();
+    let nodes = model.nodes.iter().filter(|node| !node.is_discrete());
+    mark_live(&mut found, nodes.map(|node| (node.output_names(), node.input_names())));
     found
 }
 
 fn is_dropped_detach(graph: &FxGraph<'_>, name: &str) -> bool {
-    operator_in(name) == "detach" && graph.is_gone(name)
+    operator_in(name) == "detach" && graph.is_removed(name)
 }
 
 /// A `detach` is an Identity, which the optimiser drops. Its name stays among the arguments of the calls that follow it.
-fn is_detached(graph: &FxGraph<'_>, call: &Call<'_>, node: &Node, position: usize) -> bool {
+fn is_detached(graph: &FxGraph<'_>, call: &FxCall<'_>, node: &Node, position: usize) -> bool {
     let is_detach = |name: &str| is_dropped_detach(graph, name);
-    let maker = graph.call_making(&node.inputs[position]).map(|maker| maker.name);
+    let producer = graph.call_producing(&node.inputs[position]).map(|producer| producer.name);
     match call.argument(node, position) {
         _ if call.operator == "detach" => true,
-        _ if maker == Some(call.name) => false,
+        _ if producer == Some(call.name) => false,
         Argument::Reference(name) => is_detach(name),
         // The input comes from a call that this one does not take, so through one that is gone.
         _ => {
-            let mut gone = call.references.iter().filter(|name| graph.is_gone(name)).peekable();
-            maker.is_some_and(|maker| !call.references.contains(&maker))
-                && gone.peek().is_some()
-                && gone.all(|name| is_detach(name))
+            let mut removed = call.references.iter().filter(|name| graph.is_removed(name)).peekable();
+            producer.is_some_and(|producer| !call.references.contains(&producer))
+                && removed.peek().is_some()
+                && removed.all(|name| is_detach(name))
         }
     }
 }

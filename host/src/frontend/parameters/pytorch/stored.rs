@@ -7,7 +7,7 @@ use super::graph::{FxGraph, PlaceholderId, REARRANGING, SLICING};
 use crate::ir::Constant;
 use crate::tensor::Tensor;
 
-/// How a weight follows from its placeholder. Training the weight is training the placeholder, but for the last.
+/// How a weight follows from its placeholder. Unless it is `Computed`, training the weight trains the placeholder.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fold {
     None,

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::stored::Fold;
-use super::uses::Form;
+use super::uses::Instance;
 use crate::frontend::parameters::Doubt;
 use crate::frontend::parameters::sharing::{derive_weights, is_transpose, merge_weights};
 use crate::frontend::{Model, Names, Node};
@@ -28,33 +28,33 @@ impl Joins {
         model.weights.extend(self.shapes.into_iter().map(|(name, shape)| (name, shape.into())));
     }
 
-    /// Leaves the least folded of a parameter's forms, and those that cannot be derived from it.
-    pub fn join(&mut self, forms: &mut Vec<Form>) {
-        forms.sort_by_key(|form| (form.doubt.is_some(), form.fold));
-        let mut others = forms.split_off(1.min(forms.len()));
-        others.retain(|form| {
-            form.fold >= Fold::Sliced || form.doubt.is_some() || !self.derive(form, &forms[0])
+    /// Leaves the least folded of a parameter's instances, and those that cannot be derived from it.
+    pub fn join(&mut self, instances: &mut Vec<Instance>) {
+        instances.sort_by_key(|instance| (instance.doubt.is_some(), instance.fold));
+        let mut others = instances.split_off(1.min(instances.len()));
+        others.retain(|instance| {
+            instance.fold >= Fold::Sliced || instance.doubt.is_some() || !self.derive(instance, &instances[0])
         });
-        forms.append(&mut others);
-        if forms.len() > 1 && !are_disjoint_slices(forms) {
-            for form in forms {
-                form.doubt.get_or_insert(Doubt::Sharing);
+        instances.append(&mut others);
+        if instances.len() > 1 && !are_disjoint_slices(instances) {
+            for instance in instances {
+                instance.doubt.get_or_insert(Doubt::Sharing);
             }
         }
     }
 
-    fn derive(&mut self, form: &Form, base: &Form) -> bool {
-        let has_same_bytes = form.tensor.bytes() == base.tensor.bytes();
+    fn derive(&mut self, instance: &Instance, base: &Instance) -> bool {
+        let has_same_bytes = instance.tensor.bytes() == base.tensor.bytes();
         // A symmetric matrix fits either way. Two that were both folded were folded alike.
-        if is_transpose(&base.tensor, &form.tensor) && !(has_same_bytes && form.fold == base.fold) {
-            self.views.push(Node::new("Transpose", &[&base.name], &[&form.name]));
-        } else if has_same_bytes && form.tensor.shape() == base.tensor.shape() {
-            self.merged.insert(form.name.clone(), base.name.clone());
+        if is_transpose(&base.tensor, &instance.tensor) && !(has_same_bytes && instance.fold == base.fold) {
+            self.views.push(Node::new("Transpose", &[&base.name], &[&instance.name]));
+        } else if has_same_bytes && instance.tensor.shape() == base.tensor.shape() {
+            self.merged.insert(instance.name.clone(), base.name.clone());
         } else if has_same_bytes
-            && let Ok(shape) = Tensor::vector(form.tensor.shape().iter().map(|&len| len as i64).collect())
+            && let Ok(shape) = Tensor::vector(instance.tensor.shape().iter().map(|&len| len as i64).collect())
         {
-            let name = self.names.fresh(format!("{}.shape", form.name));
-            self.views.push(Node::new("Reshape", &[&base.name, &name], &[&form.name]));
+            let name = self.names.fresh(format!("{}.shape", instance.name));
+            self.views.push(Node::new("Reshape", &[&base.name, &name], &[&instance.name]));
             self.shapes.push((name, shape));
         } else {
             return false;
@@ -64,11 +64,11 @@ impl Joins {
 }
 
 /// Slices that overlapped would have a value in common.
-fn are_disjoint_slices(forms: &[Form]) -> bool {
+fn are_disjoint_slices(instances: &[Instance]) -> bool {
     let mut owners = HashMap::new();
-    forms.iter().enumerate().all(|(number, form)| {
-        let values = form.tensor.values::<f32>().unwrap_or_default();
-        form.fold == Fold::Sliced
+    instances.iter().enumerate().all(|(number, instance)| {
+        let values = instance.tensor.values::<f32>().unwrap_or_default();
+        instance.fold == Fold::Sliced
             && values.iter().all(|value| *owners.entry(value.to_bits()).or_insert(number) == number)
     })
 }

@@ -1,4 +1,4 @@
-//! Gives each placeholder weights of its own.
+//! Copies the weights that the exporter merged, so that each placeholder has weights of its own.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,22 +12,22 @@ use crate::frontend::{Model, Names, Node};
 use crate::ir::Constant;
 use crate::tensor::{DType, Tensor};
 
-/// A weight that stands for one placeholder.
-pub(super) struct Form {
+/// A weight of the file that stands for one placeholder. Folding can leave several instances of one.
+pub(super) struct Instance {
     pub name: String,
     pub tensor: Tensor,
     pub fold: Fold,
     pub doubt: Option<Doubt>,
-    /// Whether that is only inferred.
+    /// Whether the placeholder is only inferred.
     pub is_guess: bool,
 }
 
-pub(super) type Forms = BTreeMap<PlaceholderId, Vec<Form>>;
+pub(super) type Instances = BTreeMap<PlaceholderId, Vec<Instance>>;
 
 /// A [`Use`]'s source and guess. Each gets its own copy of a weight.
 type Owner = (Option<PlaceholderId>, Option<String>);
 
-struct Parter<'a, 'b> {
+struct Splitter<'a, 'b> {
     graph: &'b FxGraph<'a>,
     identifier: Identifier<'a, 'b>,
     stored: HashMap<String, Stored>,
@@ -35,19 +35,19 @@ struct Parter<'a, 'b> {
     views: HashMap<String, (String, usize)>,
     /// For each stored weight, the first owner with its own source, which needs no copy.
     first_owners: HashMap<String, Owner>,
-    /// What a weight or a view of it is called for any other.
+    /// For any other owner, the name of its copy of a weight or of a view of one.
     copies: HashMap<(Owner, String), String>,
     names: Names,
     nodes: Vec<Node>,
     weights: Vec<(String, Constant)>,
-    forms: Forms,
+    instances: Instances,
 }
 
-pub(super) fn part(model: &mut Model, graph: &FxGraph<'_>) -> (Forms, Evidence) {
+pub(super) fn split(model: &mut Model, graph: &FxGraph<'_>) -> (Instances, Evidence) {
     let floats = model.weights.iter().filter(|(_, tensor)| tensor.ty().dtype() == DType::F32);
     let stored: HashMap<_, _> =
         floats.map(|(name, tensor)| (name.clone(), Stored::new(name, tensor, graph))).collect();
-    let mut parter = Parter {
+    let mut splitter = Splitter {
         graph,
         identifier: Identifier::new(graph, stored.values()),
         stored,
@@ -57,14 +57,14 @@ pub(super) fn part(model: &mut Model, graph: &FxGraph<'_>) -> (Forms, Evidence) 
         names: Names::of(model),
         nodes: Vec::new(),
         weights: std::mem::take(&mut model.weights),
-        forms: Forms::new(),
+        instances: Instances::new(),
     };
-    std::mem::take(&mut model.nodes).into_iter().for_each(|node| parter.visit(node));
-    (model.nodes, model.weights) = (parter.nodes, parter.weights);
-    (parter.forms, parter.identifier.evidence)
+    std::mem::take(&mut model.nodes).into_iter().for_each(|node| splitter.visit(node));
+    (model.nodes, model.weights) = (splitter.nodes, splitter.weights);
+    (splitter.instances, splitter.identifier.evidence)
 }
 
-impl Parter<'_, '_> {
+impl Splitter<'_, '_> {
     fn root(&self, value: &str) -> Option<String> {
         let weight = self.stored.get_key_value(value).map(|(name, _)| name);
         weight.or_else(|| self.views.get(value).map(|(root, _)| root)).cloned()
@@ -136,10 +136,13 @@ impl Parter<'_, '_> {
 
     fn note(&mut self, name: String, tensor: Tensor, found: &Use) {
         let Some(source) = found.source else { return };
-        let forms = self.forms.entry(source).or_default();
-        match forms.iter_mut().rfind(|form| form.name == name) {
-            Some(form) => (form.doubt, form.fold) = (form.doubt.or(found.doubt), form.fold.max(found.fold)),
-            None => forms.push(Form {
+        let instances = self.instances.entry(source).or_default();
+        match instances.iter_mut().rfind(|instance| instance.name == name) {
+            Some(instance) => {
+                (instance.doubt, instance.fold) =
+                    (instance.doubt.or(found.doubt), instance.fold.max(found.fold))
+            }
+            None => instances.push(Instance {
                 name,
                 tensor,
                 fold: found.fold,

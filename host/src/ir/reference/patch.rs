@@ -1,4 +1,4 @@
-//! Moves values between an image and the taps of a window over it.
+//! Im2col, col2im and the gradient of max pooling, which move values between an image and the taps of a window.
 
 use super::Task;
 use super::reduce::sum;

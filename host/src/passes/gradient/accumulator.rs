@@ -1,6 +1,6 @@
-//! Adds up the shares that a value's uses have in its gradient.
+//! Adds up what a value's uses contribute to its gradient.
 //!
-//! A share that covers only a part of the value is kept at its own size until all are known. Many slices or gathers
+//! A contribution that covers only a part of the value is kept at its own size until all are known. Many slices or gathers
 //! of one tensor then cost one gradient of full size between them, and not one each.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::ir::{Binary, Emitter, Op, Value};
 
 /// What one use of a value adds to its gradient.
-pub(crate) enum Share {
+pub(crate) enum Contribution {
     Whole(Value),
     /// The gradient of this range of an axis.
     Slice {
@@ -38,7 +38,7 @@ pub(crate) enum Indexing {
 
 /// The gradient of one value, so far.
 #[derive(Default)]
-pub(crate) struct Sum {
+pub(crate) struct Accumulator {
     whole: Option<Value>,
     /// By axis, and then by start and end.
     slices: BTreeMap<usize, BTreeMap<(usize, usize), Value>>,
@@ -50,15 +50,15 @@ fn plus(e: &mut Emitter<'_>, sum: Option<Value>, term: Value) -> Result<Value> {
     if let Some(sum) = sum { e.binary(Binary::Add, sum, term) } else { Ok(term) }
 }
 
-impl Sum {
-    pub fn add(&mut self, e: &mut Emitter<'_>, share: Share) -> Result<()> {
-        match share {
-            Share::Whole(gradient) => self.whole = Some(plus(e, self.whole, gradient)?),
-            Share::Slice { axis, range, gradient } => {
+impl Accumulator {
+    pub fn add(&mut self, e: &mut Emitter<'_>, contribution: Contribution) -> Result<()> {
+        match contribution {
+            Contribution::Whole(gradient) => self.whole = Some(plus(e, self.whole, gradient)?),
+            Contribution::Slice { axis, range, gradient } => {
                 let (slices, key) = (self.slices.entry(axis).or_default(), (range.start, range.end));
                 slices.insert(key, plus(e, slices.get(&key).copied(), gradient)?);
             }
-            Share::Picks { indexing, tuples, updates } => {
+            Contribution::Picks { indexing, tuples, updates } => {
                 let picks = self.picks.entry(indexing).or_default();
                 picks.0.push(tuples);
                 picks.1.push(updates);
