@@ -10,6 +10,7 @@ mod ascend {
 }
 mod common {
     pub mod compare;
+    mod forks;
     mod graphs;
     pub mod on_stand_in;
 }

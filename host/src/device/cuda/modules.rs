@@ -33,3 +33,14 @@ impl ModuleCache {
         Ok(module)
     }
 }
+
+#[test]
+#[ignore = "needs a GPU, or the stand-in that .ci/run provides"]
+fn only_the_recent_modules_and_those_in_use_stay_loaded() {
+    let cache = ModuleCache::new(&Arc::new(Gpu::open(0).unwrap()));
+    let get = |number: usize| cache.get(&format!("extern \"C\" __global__ void k{number}() {{}}")).unwrap();
+    let in_use = get(0);
+    let idle: Vec<_> = (1..RECENT_MODULES + 2).map(|number| Arc::downgrade(&get(number))).collect();
+    assert!(idle[0].strong_count() == 0 && idle[1..].iter().all(|module| module.strong_count() == 1));
+    assert!(Arc::ptr_eq(&get(0), &in_use));
+}

@@ -10,7 +10,7 @@ crate::tests_for!([cuda], 4;
     ptx_is_launched_alike,
     wrong_code_and_wrong_launches_are_refused,
     cuda_kernels_are_nodes_of_a_sunk_plan,
-    a_custom_operator_runs_its_cuda_kernel,
+    a_custom_operator_runs_its_cuda_kernel_unless_that_cannot_be_launched,
     an_adopted_pointer_is_used_in_place_and_its_owner_outlives_the_work,
 );
 
@@ -151,24 +151,31 @@ fn cuda_kernels_are_nodes_of_a_sunk_plan(device: &Device) -> Result<()> {
     Ok(())
 }
 
-fn a_custom_operator_runs_its_cuda_kernel(device: &Device) -> Result<()> {
+fn a_custom_operator_runs_its_cuda_kernel_unless_that_cannot_be_launched(device: &Device) -> Result<()> {
     let module = CudaModule::compile(device, SOURCE)?;
-    let square = CustomOperator::new("com.example", "Square", move |node| {
-        let (x, native) = (node.input(0)?, module.kernel("square")?);
-        let kernel = CustomKernel::new([x.clone()], |[_], [_]| Err("the Rust code ran".into()));
-        // SAFETY: there is a thread for each element.
-        Ok(unsafe { kernel.on_cuda(native.block([x.elements() as u32, 1, 1])) })
-    });
-    let model = ModelBuilder::new(20).operator(square).input("x", DType::F32, [2]).node(Node::new(
-        "Neg",
-        &["x"],
-        &["n"],
-    ));
-    let model = model.node(Node::new("com.example.Square", &["n"], &["y"])).output("y").build()?;
-    let (mut executable, mut y) = (model.compile(&CompileOptions::new().device(device.clone()))?, [0f32; 2]);
+    let compile = |name: &str, device: &Device| {
+        let native = module.kernel(name)?;
+        let square = CustomOperator::new("com.example", "Square", move |node| {
+            let x = node.input(0)?;
+            let kernel = CustomKernel::new([x.clone()], |[_], [_]| Err("the Rust code ran".into()));
+            // SAFETY: there is a thread for each element.
+            Ok(unsafe { kernel.on_cuda(native.clone().block([x.elements() as u32, 1, 1])) })
+        });
+        let model = ModelBuilder::new(20)
+            .operator(square)
+            .input("x", DType::F32, [2])
+            .node(Node::new("Neg", &["x"], &["n"]))
+            .node(Node::new("com.example.Square", &["n"], &["y"]));
+        model.output("y").build()?.compile(&CompileOptions::new().device(device.clone()))
+    };
+    let (mut executable, mut y) = (compile("square", device)?, [0f32; 2]);
     executable.run_into(&[(&[3f32, 4.]).into()], &mut [(&mut y).into()])?;
     assert_eq!((y, executable.loop_form()), ([9., 16.], LoopForm::GraphReplay));
-    Ok(())
+
+    assert_fails(compile("axpy", device), ErrorKind::Invalid, "\"axpy\": its parameters have [8, 8, 4, 4] bytes");
+    assert_fails(compile("square", &Device::open(&device.name())?), ErrorKind::Invalid, "another device");
+    // Any other kind of device takes the Rust code, and has no use for the kernel.
+    compile("axpy", &Device::cpu()).map(drop)
 }
 
 fn an_adopted_pointer_is_used_in_place_and_its_owner_outlives_the_work(device: &Device) -> Result<()> {

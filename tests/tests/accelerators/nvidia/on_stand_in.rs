@@ -11,6 +11,7 @@ use crate::common::on_stand_in::recurrence;
 
 crate::tests_for!([cuda], stand_in:
     a_warm_run_is_one_graph_launch_and_so_is_a_loop,
+    a_fork_and_a_plan_that_is_loaded_again_compile_nothing,
     a_spoilt_capture_is_tried_again_at_the_next_launch,
     a_capture_that_always_fails_is_tried_ever_more_rarely,
     no_failed_call_demotes_a_plan_for_good,
@@ -37,6 +38,32 @@ fn a_warm_run_is_one_graph_launch_and_so_is_a_loop(stand_in: &StandIn) {
             executable.launch(&x).unwrap();
             assert_eq!(stand_in.count(launches, || _ = executable.launch(&x).unwrap()), [expected, 0, 0]);
         }
+    });
+}
+
+fn a_fork_and_a_plan_that_is_loaded_again_compile_nothing(stand_in: &StandIn) {
+    let calls = ["nvrtcCompileProgram", "cuModuleLoadData"];
+    stand_in.check(0, |device| {
+        let options = CompileOptions::new().device(device.clone());
+        let x = Tensors::from([("x", random(&[2, 2], 1))]);
+        let looped = options.clone().pair("state", "next").sink(Sink::new(3));
+        let mut original = recurrence().unwrap().compile(&looped).unwrap();
+        // The loop's own kernels are compiled for its first capture.
+        assert_eq!(stand_in.count(calls, || _ = original.launch(&x).unwrap()), [1, 1]);
+        assert_eq!(stand_in.count(calls, || _ = original.fork().unwrap().launch(&x).unwrap()), [0, 0]);
+
+        // These are more shapes than an executable keeps loaded.
+        let model = ModelBuilder::new(20).input("x", DType::I32, ["len"]);
+        let model = model.node(Node::new("Neg", &["x"], &["y"])).output("y").build().unwrap();
+        let mut executable = model.compile(&options.dim("len", 8)).unwrap();
+        let mut run_all = || {
+            for len in 2..8 {
+                let x = Tensors::from([("x", Tensor::from_fn([len], |_| 1).unwrap())]);
+                assert_eq!(executable.run(&x).unwrap().get("y").unwrap().values::<i32>().unwrap(), vec![-1; len]);
+            }
+        };
+        assert_eq!(stand_in.count(calls, &mut run_all), [6, 6]);
+        assert_eq!(stand_in.count(calls, &mut run_all), [0, 0]);
     });
 }
 

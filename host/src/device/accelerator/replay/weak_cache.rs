@@ -37,3 +37,14 @@ impl<K: Eq + Hash, V> WeakCache<K, V> {
         Ok(value)
     }
 }
+
+#[test]
+fn a_value_is_made_again_only_once_it_is_dropped_and_dead_keys_do_not_pile_up() {
+    let cache = WeakCache::default();
+    let held = cache.get_or_make(0, || Ok(0)).unwrap();
+    for made in 1..1000 {
+        assert_eq!(*cache.get_or_make(made.max(10), || Ok(made)).unwrap(), made);
+        assert_eq!(cache.get_or_make(0, || Ok(made)).unwrap(), held);
+    }
+    assert!(lock(&cache.0).len() < 10);
+}
