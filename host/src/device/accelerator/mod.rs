@@ -15,7 +15,9 @@ use anabranch_core::DeviceInfo;
 pub(super) use external::ExternalKernel;
 pub(crate) use external::raw_closure;
 pub(super) use objects::{Allocation, Event, Pinned, Stream};
-pub(super) use replay::{Captured, Engine, Feed, Native, Recorder, Ring, RingNeeds, WeakCache};
+pub(super) use replay::{
+    CaptureStreams, CapturedStep, Dispatcher, Feed, Ring, RingOptions, VendorKernels, WeakCache,
+};
 pub(super) use runtime::{Profile, Rows, Runtime, Vendor};
 use streams::DriverStreams;
 use transfer::Transfers;

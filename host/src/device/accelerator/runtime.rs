@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anabranch_core::DeviceInfo;
 
-use super::replay::Native;
+use super::replay::VendorKernels;
 use crate::compile::CompiledPlan;
 use crate::device::StreamFlags;
 use crate::device::backend::{BackendOptions, Raw};
@@ -87,5 +87,5 @@ pub(in crate::device) trait Vendor: std::any::Any + Send + Sync {
     fn runtime(&self) -> Arc<dyn Runtime>;
     fn profile(&self) -> Result<Profile>;
     fn target(&self, tuning: BackendOptions) -> Target;
-    fn load(&self, plan: &CompiledPlan, tuning: BackendOptions) -> Result<Box<dyn Native>>;
+    fn load(&self, plan: &CompiledPlan, tuning: BackendOptions) -> Result<Box<dyn VendorKernels>>;
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use driver::{Card, Session};
 pub use offline::OfflineModel;
 
-use super::accelerator::{Native, Profile, Runtime, Vendor};
+use super::accelerator::{Profile, Runtime, Vendor, VendorKernels};
 use super::backend::BackendOptions;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::compile::CompiledPlan;
@@ -63,7 +63,7 @@ impl Vendor for Ascend {
         })
     }
 
-    fn load(&self, plan: &CompiledPlan, options: BackendOptions) -> Result<Box<dyn Native>> {
-        Ok(Box::new(replay::Kernels::new(&self.0, plan, options)?))
+    fn load(&self, plan: &CompiledPlan, options: BackendOptions) -> Result<Box<dyn VendorKernels>> {
+        Ok(Box::new(replay::LoadedKernels::new(&self.0, plan, options)?))
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Ascend;
-use super::driver::{Offline, Port};
+use super::driver::{LoadedOffline, OfflinePort};
 use crate::device::Device;
 use crate::device::accelerator::{Accelerator, ExternalKernel};
 use crate::device::work::NativeLaunch;
@@ -18,11 +18,11 @@ use crate::tensor::TensorType;
 /// [one node](crate::KernelGraphBuilder::offline_model) of a kernel graph.
 #[derive(Clone)]
 pub struct OfflineModel {
-    loaded: Arc<Offline>,
+    loaded: Arc<LoadedOffline>,
     device: Device,
 }
 
-fn typed(ports: &[Port]) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
+fn typed(ports: &[OfflinePort]) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
     ports.iter().map(|port| (port.name.as_str(), &port.ty))
 }
 
@@ -35,7 +35,7 @@ impl OfflineModel {
             unsupported!("an .om file runs only on Ascend, such as acl:0, and not on {}", device.name())
         });
         let loaded = ascend
-            .and_then(|ascend| Offline::load(&ascend.0, path.as_ref()))
+            .and_then(|ascend| LoadedOffline::load(&ascend.0, path.as_ref()))
             .context(|| path.as_ref().display())?;
         Ok(Self { loaded: Arc::new(loaded), device: device.clone() })
     }

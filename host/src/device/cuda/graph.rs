@@ -5,11 +5,15 @@ use std::sync::atomic::Ordering::Acquire;
 
 use anabranch_core::KernelId;
 
-use super::driver::{Condition, Geometry, Gpu, Graph, GraphExec, Module};
+use super::Cuda;
+use super::driver::{Condition, Geometry, Graph, GraphExec, Module};
 use super::mailbox::Mailbox;
-use crate::device::accelerator::{Captured, Engine, Feed, Recorder, Stream};
+use crate::device::accelerator::{CaptureStreams, CapturedStep, Dispatcher, Feed, Stream};
 use crate::error::{Error, Result};
-use crate::targets::cuda::BLOCK_THREADS;
+use crate::targets::cuda::{BLOCK_THREADS, LAUNCH_SOURCE};
+
+const LOOP_SOURCE: &str = include_str!("loop.cu");
+const WHILE_NODE_SOURCE: &str = include_str!("while_node.cu");
 
 /// With no WHILE node, the most launches that are queued at once.
 const QUEUED_STEPS: u32 = 64;
@@ -26,57 +30,59 @@ pub(super) struct StepGraph {
 
 struct LoopKernels<'a> {
     feed: &'a Feed,
-    module: Arc<Module>,
+    module: &'a Arc<Module>,
     site: [u64; 3],
 }
 
 impl StepGraph {
     pub fn capture(
-        gpu: &Arc<Gpu>,
-        engine: &Engine,
+        cuda: &Cuda,
+        dispatcher: &Dispatcher,
         mailbox: &Mailbox,
-        feed: Option<(&Feed, Arc<Module>)>,
+        feed: Option<&Feed>,
         repeats: bool,
     ) -> Result<Self> {
-        let own =
-            feed.map(|(feed, module)| LoopKernels { feed, module, site: mailbox.site(KernelId::new(0)) });
-        let (recorder, mut graph) = (Recorder::new(&engine.runtime, &engine.plan)?, Graph::new(gpu)?);
-        let condition = repeats.then(|| graph.repeat()).transpose()?;
+        let source = [LAUNCH_SOURCE, LOOP_SOURCE, if repeats { WHILE_NODE_SOURCE } else { "" }].concat();
+        let module = feed.map(|_| cuda.modules.get(&source)).transpose()?;
+        let site = mailbox.site(KernelId::new(0));
+        let loop_kernels = feed.zip(module.as_ref()).map(|(feed, module)| LoopKernels { feed, module, site });
+        let streams = CaptureStreams::new(&dispatcher.runtime, &dispatcher.plan)?;
+        let mut graph = Graph::new(&cuda.gpu)?;
+        let condition = repeats.then(|| graph.add_while_node()).transpose()?;
         // SAFETY: the streams are capturing, so nothing runs until a launch lends the buffers.
-        let graph = graph.capture(recorder.origin(), || unsafe {
-            recorder.queue_step(&engine.plan, |target, stream, kernel| match &own {
-                Some(own) if engine.is_fed(kernel) => own.exchange(target, kernel),
-                _ => engine.issue(target, stream, kernel),
+        let graph = graph.capture(streams.origin(), || unsafe {
+            streams.queue_step(&dispatcher.plan, |target, stream, kernel| match &loop_kernels {
+                Some(own) if dispatcher.linked.is_blocking(kernel) => own.exchange(target, kernel),
+                _ => dispatcher.issue(target, stream, kernel),
             })?;
-            own.iter().try_for_each(|own| own.end_step(recorder.origin(), condition))
+            loop_kernels.iter().try_for_each(|own| own.end_step(streams.origin(), condition))
         })?;
-        Ok(Self { graph: graph.instantiate()?, launched: 0, _loop_module: own.map(|own| own.module) })
+        Ok(Self { graph: graph.instantiate()?, launched: 0, _loop_module: module })
     }
 }
 
 impl LoopKernels<'_> {
-    /// Queues what stands for one of the host's kernels on the device.
+    /// Queues the copies between a slot and the operands of one of the host's kernels.
     ///
     /// # Safety
     ///
     /// The stream is capturing.
     unsafe fn exchange(&self, stream: &Stream, kernel: KernelId) -> Result<()> {
-        let (Feed { engine, slots, batches, results, .. }, function) =
-            (self.feed, self.module.function("exchange")?);
-        for (ring, is_inward) in
-            batches.iter().map(|ring| (ring, 1i32)).chain(results.iter().map(|ring| (ring, 0)))
-        {
+        let Feed { dispatcher, slots, batches, results, .. } = self.feed;
+        let function = self.module.function("exchange")?;
+        for (ring, is_inward) in [(batches, 1i32), (results, 0)] {
+            let Some(ring) = ring else { continue };
             let head =
                 [ring.address().expect("pinned memory is mapped"), ring.slot_bytes as u64, (*slots).into()];
-            for parts in ring.parts(engine, kernel).chunks(PARTS) {
+            for parts in ring.operands(dispatcher, kernel).chunks(PARTS) {
                 let mut words = head
                     .into_iter()
-                    .chain(parts.iter().flat_map(|part| [part.tensor, part.offset, part.bytes]));
+                    .chain(parts.iter().flat_map(|part| [part.address, part.offset, part.bytes]));
                 let exchange: [u64; 3 + 3 * PARTS] = std::array::from_fn(|_| words.next().unwrap_or(0));
                 let longest = parts.iter().map(|part| part.bytes / 8).max().unwrap_or(0);
                 let blocks = self.module.gpu.info.blocks_of(longest, BLOCK_THREADS).unwrap_or(0).max(1);
                 let geometry =
-                    Geometry { grid: [blocks, parts.len() as u32, 1], ..Geometry::line(1, BLOCK_THREADS) };
+                    Geometry { grid: [blocks, parts.len() as u32, 1], ..Geometry::linear(1, BLOCK_THREADS) };
                 let arguments = [
                     bytemuck::bytes_of(&exchange),
                     bytemuck::bytes_of(&is_inward),
@@ -98,14 +104,14 @@ impl LoopKernels<'_> {
         let words = condition.iter().chain(&self.feed.steps.address).map(bytemuck::bytes_of);
         // SAFETY: these are its parameters, and of pinned memory it uses only atomics.
         unsafe {
-            function.launch(stream.raw, Geometry::line(1, 1), words.chain([bytemuck::bytes_of(&self.site)]))
+            function.launch(stream.raw, Geometry::linear(1, 1), words.chain([bytemuck::bytes_of(&self.site)]))
         }
     }
 }
 
-impl Captured for StepGraph {
+impl CapturedStep for StepGraph {
     unsafe fn launch(&mut self, stream: &Stream) -> Result<()> {
-        // SAFETY: the caller lends the buffers, and the engine and the feed own all else that was captured.
+        // SAFETY: the caller lends the buffers, and the dispatcher and the feed own all else that was captured.
         unsafe { self.graph.launch(stream) }
     }
 
@@ -115,7 +121,7 @@ impl Captured for StepGraph {
 
     unsafe fn advance(&mut self, feed: &Feed, stream: &Stream, allowed: u32) -> Result<Option<Error>> {
         // In this order, `done` is final if the stream is idle or a kernel has failed.
-        let (is_idle, fault) = (stream.is_done()?, feed.engine.native.fault(&feed.engine.plan));
+        let (is_idle, fault) = (stream.is_done()?, feed.dispatcher.vendor.fault(&feed.dispatcher.plan));
         let done = feed.steps().done.load(Acquire);
         match fault {
             Some(_) => (),

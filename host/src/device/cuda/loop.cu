@@ -1,7 +1,7 @@
 // A sunk loop's own kernels: its batches in, its results out, and its count of steps.
 
-// In pinned memory; see `Steps` in accelerator/replay/feed.rs.
-struct Steps {
+// In pinned memory; see `StepCounts` in accelerator/replay/feed.rs.
+struct StepCounts {
     unsigned fetched, room, limit, unused[13], done;
 };
 
@@ -36,11 +36,11 @@ extern "C" __global__ void exchange(Exchange slots, int is_inward, Site site) {
 }
 
 // A step that failed is not counted, so the host never takes its results.
-__device__ inline bool count_step(volatile Steps* steps, Site site) {
+__device__ inline bool count_step(volatile StepCounts* steps, Site site) {
     if (site.counters->has_failed) return false;
     __threadfence_system();
     steps->done = ++site.counters->step;
     return true;
 }
 
-extern "C" __global__ void end_step(volatile Steps* steps, Site site) { count_step(steps, site); }
+extern "C" __global__ void end_step(volatile StepCounts* steps, Site site) { count_step(steps, site); }

@@ -1,4 +1,4 @@
-//! Where a running plan's kernels report a bad value. The device's side is `kernels/launch.cu`.
+//! Where a running plan's kernels report a bad value. The device's side is the target's `launch.cu`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, Ordering};
@@ -32,8 +32,8 @@ pub(super) struct Mailbox {
 
 impl Mailbox {
     pub fn new(runtime: &Arc<dyn Runtime>) -> Result<Self> {
-        let (pinned, counters) =
-            (Pinned::new(runtime, size_of::<Fields>())?, Allocation::new(runtime, COUNTERS_BYTES)?);
+        let pinned = Pinned::new(runtime, size_of::<Fields>())?;
+        let counters = Allocation::new(runtime, COUNTERS_BYTES)?;
         Ok(Self { pinned, counters, is_clean: AtomicBool::new(false) })
     }
 
@@ -42,7 +42,7 @@ impl Mailbox {
         unsafe { &*self.pinned.start().cast() }
     }
 
-    /// The last argument of each of our kernels.
+    /// The `Site` that is the last argument of each of our kernels.
     pub fn site(&self, kernel: KernelId) -> [u64; 3] {
         [self.counters.address, self.pinned.address.expect("pinned memory is mapped"), kernel.index() as u64]
     }

@@ -2,9 +2,9 @@
 
 mod driver;
 mod graph;
+mod kernels;
 mod mailbox;
 mod modules;
-mod native;
 #[cfg(test)]
 mod tests;
 mod user;
@@ -15,13 +15,14 @@ use driver::{Gpu, Libraries};
 use modules::ModuleCache;
 pub use user::{CudaKernel, CudaModule};
 
-use super::accelerator::{Native, Profile, Runtime, Vendor};
+use super::accelerator::{Profile, Runtime, Vendor, VendorKernels};
 use super::backend::BackendOptions;
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::compile::CompiledPlan;
 use crate::error::Result;
 use crate::targets::{Target, cuda};
 
+#[derive(Clone)]
 pub(super) struct Cuda {
     gpu: Arc<Gpu>,
     modules: Arc<ModuleCache>,
@@ -70,7 +71,7 @@ impl Vendor for Cuda {
         })
     }
 
-    fn load(&self, plan: &CompiledPlan, options: BackendOptions) -> Result<Box<dyn Native>> {
-        Ok(Box::new(native::Kernels::new(self, plan, options)?))
+    fn load(&self, plan: &CompiledPlan, options: BackendOptions) -> Result<Box<dyn VendorKernels>> {
+        Ok(Box::new(kernels::LoadedKernels::new(self, plan, options)?))
     }
 }

@@ -53,7 +53,7 @@ impl CudaModule {
     /// The `extern "C"` kernel of this name, to be run by one thread.
     pub fn kernel(&self, name: &str) -> Result<CudaKernel> {
         let function = self.0.function(name)?;
-        let (parameters, geometry) = (function.parameters()?.into(), Geometry::line(1, 1));
+        let (parameters, geometry) = (function.parameters()?.into(), Geometry::linear(1, 1));
         Ok(CudaKernel { name: name.into(), function, parameters, geometry, arguments: Vec::new() })
     }
 }

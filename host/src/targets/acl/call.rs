@@ -119,13 +119,14 @@ pub(crate) struct TensorDesc {
     pub storage_len: usize,
     pub dtype: DataType,
     pub layout: Layout,
-    pub format: Format,
+    /// Whether its format is NCHW, as convolutions and poolings need, and not ND.
+    pub is_nchw: bool,
 }
 
 impl TensorDesc {
     pub fn whole(buffer: usize, dtype: DataType, shape: &[usize]) -> Self {
         let layout = Layout::dense(shape);
-        Self { buffer, storage_len: layout.elements(), dtype, layout, format: Format::Nd }
+        Self { buffer, storage_len: layout.elements(), dtype, layout, is_nchw: false }
     }
 
     /// Whether it is all of the buffer, in row-major order.
@@ -172,14 +173,6 @@ impl From<DType> for DataType {
             DType::Bool => Self::Bool,
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Format {
-    /// Any axes.
-    Nd,
-    /// An image, as convolutions and poolings need.
-    Nchw,
 }
 
 #[derive(Clone, Copy, Debug)]

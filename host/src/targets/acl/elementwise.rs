@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
-use super::{Call, Check, DataType, Supported, Var};
+use super::DataType::{Bool, F32, F64, I32, I64};
+use super::{Call, Check, Supported, Var};
 use crate::ir::{Binary, Function, ROOT_2_OVER_PI, Unary, Update};
 use crate::tensor::DType;
 
@@ -63,12 +64,8 @@ impl Var<'_> {
 /// A float that an integer cannot hold gives the nearest that it can, which CANN does not promise.
 fn cast(x: Var<'_>, dtype: DType) -> Var<'_> {
     let (bound, [lowest, highest]) = match (x.dtype(), dtype) {
-        (DataType::F32, DType::I32) => {
-            (i32::MIN as f32, [i32::MIN, i32::MAX].map(|end| x.emitter.literal(end)))
-        }
-        (DataType::F32, DType::I64) => {
-            (i64::MIN as f32, [i64::MIN, i64::MAX].map(|end| x.emitter.literal(end)))
-        }
+        (F32, DType::I32) => (i32::MIN as f32, [i32::MIN, i32::MAX].map(|end| x.emitter.literal(end))),
+        (F32, DType::I64) => (i64::MIN as f32, [i64::MIN, i64::MAX].map(|end| x.emitter.literal(end))),
         _ => return x.cast(dtype.into()),
     };
     x.below(bound).choose(lowest, x.above((-bound).next_down()).choose(highest, x.cast(dtype.into())))
@@ -103,18 +100,18 @@ pub(super) fn unary(function: Unary, x: Var<'_>) -> Supported<'_> {
 fn binary<'a>(function: Binary, a: Var<'a>, b: Var<'a>) -> Supported<'a> {
     // A comparison with NaN is false, which keeps `a`.
     let extreme = |takes_b: Var<'a>| match takes_b.choose(b, a) {
-        chosen if a.dtype() == DataType::F32 => b.is_nan().choose(b, chosen),
+        chosen if a.dtype() == F32 => b.is_nan().choose(b, chosen),
         chosen => chosen,
     };
     Ok(match (function, a.dtype()) {
         (Binary::Add, _) => a + b,
         (Binary::Sub, _) => a - b,
         (Binary::Mul, _) => a * b,
-        (Binary::Div, DataType::F32) => (a / b.checked_not_zero()).checked_finite(),
-        (Binary::Div, DataType::I32) => quotient(a, b),
-        (Binary::Pow, DataType::F32) => a.checked_base(b).zip(b, Call::PowTensorTensor).checked_finite(),
-        (Binary::Max, DataType::Bool) => a.or(b),
-        (Binary::Min, DataType::Bool) => a.and(b),
+        (Binary::Div, F32) => (a / b.checked_not_zero()).checked_finite(),
+        (Binary::Div, I32) => quotient(a, b),
+        (Binary::Pow, F32) => a.checked_base(b).zip(b, Call::PowTensorTensor).checked_finite(),
+        (Binary::Max, Bool) => a.or(b),
+        (Binary::Min, Bool) => a.and(b),
         (Binary::Max, _) => extreme(a.compare(b, Call::LtTensor)),
         (Binary::Min, _) => extreme(b.compare(a, Call::LtTensor)),
         (Binary::PRelu, _) => a.below(0i64).choose(a * b, a),
@@ -134,7 +131,7 @@ fn quotient<'a>(a: Var<'a>, b: Var<'a>) -> Var<'a> {
     is_zero.report_count(Check::Divisor);
     let divisor = is_zero.choose(b.emitter.literal(1i32), b);
     // The one quotient that int32 cannot hold wraps from int64.
-    (a.cast(DataType::F64) / divisor.cast(DataType::F64)).cast(DataType::I64).cast(DataType::I32)
+    (a.cast(F64) / divisor.cast(F64)).cast(I64).cast(I32)
 }
 
 /// See [`Unary::backward`].
@@ -192,7 +189,7 @@ impl<'a> BiasCorrections<'a> {
             Update::BlendSquare { keep, gain } => (a * gain * a).plus_times(keep, old),
             Update::Adam { rate, epsilon, betas } => {
                 let corrected = |steps: Var<'a>| {
-                    let count = steps.cast(DataType::F32).clip(1.0, f32::INFINITY);
+                    let count = steps.cast(F32).clip(1.0, f32::INFINITY);
                     let [first, second] = betas.map(|beta| -(count * beta.ln() as f32).exp_m1());
                     let root = second.map(Call::Sqrt);
                     [root * rate / first, root * epsilon]

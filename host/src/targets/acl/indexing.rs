@@ -1,7 +1,8 @@
 //! Concatenating and gathering. A bad index would stop the whole context, so none ever reaches an operator.
 
+use super::DataType::{F32, I64};
 use super::var::{ONE, index_table};
-use super::{Call, Check, DataType, Var};
+use super::{Call, Check, Var};
 use crate::error::ensure;
 use crate::ir::{Constant, ViewOp};
 use crate::tensor::Tensor;
@@ -23,12 +24,12 @@ pub(super) fn gather_nd<'a>(x: Var<'a>, tuples: Var<'a>, batch_dims: usize) -> V
     let (shape, depth) = (x.shape(), tuples.shape().pop().unwrap_or(1));
     let (batches, spanned) = (shape[..batch_dims].iter().product(), &shape[batch_dims..batch_dims + depth]);
     let tuples = tuples.reshaped(&[batches, tuples.elements() / batches / depth, depth]);
-    let batch = x.emitter.constant(index_table(batches, |batch| batch)).reshaped(&[batches, 1, 1]);
-    let flat = spanned.iter().enumerate().fold(batch, |outer, (at, &len)| {
-        let own =
-            tuples.view(&ViewOp::Slice { axis: 2, span: (at..at + 1).into() }).checked_indices(len as i64);
-        own.zip(outer, |own, outer, out| Call::Add(own, outer, (len as i64).into(), out))
-    });
+    let mut flat = x.emitter.constant(index_table(batches, |batch| batch)).reshaped(&[batches, 1, 1]);
+    for (at, &len) in spanned.iter().enumerate() {
+        let (column, len) = (tuples.view(&ViewOp::Slice { axis: 2, span: (at..at + 1).into() }), len as i64);
+        flat =
+            column.checked_indices(len).zip(flat, |own, outer, out| Call::Add(own, outer, len.into(), out));
+    }
     let slices = batches * spanned.iter().product::<usize>();
     x.reshaped(&[slices, x.elements() / slices]).select(0, flat)
 }
@@ -59,13 +60,13 @@ pub(super) fn normalized(indices: &Constant, len: i64) -> Option<Constant> {
         }
         Tensor::new(indices.shape(), values)
     };
-    indices.derive(Normalized(len), normalize).ok()
+    indices.owner().derive(Normalized(len), normalize).ok()
 }
 
 impl Var<'_> {
     /// [Normalises](normalized) indices at run time, and reports one that is out of range.
     pub fn checked_indices(self, len: i64) -> Self {
-        let indices = self.cast(DataType::I64);
+        let indices = self.cast(I64);
         let wrapped = indices.map(|x, out| Call::Adds(x, len.into(), ONE, out));
         indices.below(0i64).choose(wrapped, indices).kept_below(len, indices, Check::Index(len))
     }
@@ -80,15 +81,14 @@ impl Var<'_> {
     /// Shows the host the first element that `is_bad`, or any if none is.
     fn report_first(self, is_bad: Self, check: Check) {
         let flat = [self.elements()];
-        let first = is_bad.cast(DataType::F32).reshaped(&flat).index_of_largest(0);
-        self.emitter.report(self.cast(DataType::I64).reshaped(&flat).select(0, first), check);
+        let first = is_bad.cast(F32).reshaped(&flat).index_of_largest(0);
+        self.emitter.report(self.cast(I64).reshaped(&flat).select(0, first), check);
     }
 
     /// Shows the host how many of these bools are true.
     pub fn report_count(self, check: Check) {
         let flat = self.reshaped(&[self.elements()]);
-        let count =
-            flat.compute(DataType::I64, &[1], |x, out| Call::ReduceSum(x, vec![0], true, DataType::I64, out));
+        let count = flat.compute(I64, &[1], |x, out| Call::ReduceSum(x, vec![0], true, I64, out));
         self.emitter.report(count, check);
     }
 }

@@ -6,7 +6,7 @@ use anabranch_core::{BufferId, Region};
 
 use super::elementwise::{self, BiasCorrections};
 use super::emit::{AclBuilder, Emitter};
-use super::{Supported, Target, TensorDesc, Var, indexing, products, rows};
+use super::{Supported, Target, TensorDesc, Var, indexing, products, rows, saturation};
 use crate::error::Result;
 use crate::ir::{Function, Instruction, Op, Program};
 use crate::lower::Lowering;
@@ -72,13 +72,7 @@ impl<'a> AclLowering<'a> {
     fn formula(&mut self, inst: &Instruction, inputs: &[Var<'a>]) -> Supported<'a> {
         let (x, shape) = (inputs[0], self.ir.ty(inst.output).shape());
         let mut constants = inst.inputs.iter().filter_map(|&input| self.ir.constant(input));
-        let reads_nan = self.emitter.target.arithmetic.saturates
-            && constants.any(|constant| {
-                constant
-                    .values()
-                    .values::<f32>()
-                    .is_ok_and(|values| values.iter().any(|value| value.is_nan()))
-            });
+        let reads_nan = self.emitter.target.arithmetic.saturates && constants.any(saturation::has_nan);
         match &inst.op {
             Op::Map(Function::Where) if reads_nan => Ok(x.choose(inputs[1], inputs[2]).checked_bits()),
             _ if reads_nan => Err("a constant that holds NaN, on a chip that saturates".into()),

@@ -13,7 +13,7 @@ mod var;
 
 use std::sync::Arc;
 
-pub(crate) use call::{Call, DataType, Format, IntArray, NoTensor, Scalar, TensorDesc, with_operators};
+pub(crate) use call::{Call, DataType, IntArray, NoTensor, Scalar, TensorDesc, with_operators};
 use var::Var;
 
 use super::{Lowered, TargetKernel};

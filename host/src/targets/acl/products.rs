@@ -1,8 +1,9 @@
 //! Matrix products, convolutions and poolings.
 
+use super::DataType::F32;
 use super::call::KEEP_DTYPE;
 use super::elementwise::unary;
-use super::{Call, DataType, Format, Supported, TensorDesc, Var, axes};
+use super::{Call, Supported, TensorDesc, Var, axes};
 use crate::ir::{Epilogue, Pooling, ViewOp, Window, WindowAxis};
 use crate::tensor::Tensor;
 
@@ -13,14 +14,14 @@ pub(super) fn matmul<'a>(
     shape: &[usize],
 ) -> Supported<'a> {
     let (a, mut b, emitter) = (inputs[0], inputs[1], inputs[0].emitter);
-    if a.dtype() != DataType::F32 {
+    if a.dtype() != F32 {
         return Err("MatMul of integers".into());
     }
     if is_transposed {
         let rank = b.shape().len();
         b = b.view(&ViewOp::Transpose((0..rank - 2).chain([rank - 1, rank - 2]).collect()));
     }
-    let (sums, depth) = (emitter.feature(DataType::F32, shape), a.shape().pop().unwrap_or(1));
+    let (sums, depth) = (emitter.feature(F32, shape), a.shape().pop().unwrap_or(1));
     let mut operands = [a.checked_in_product(), b.checked_in_product(), sums];
     if shape.len() > axes::MATMUL_LIMIT {
         operands = operands.map(|operand| operand.stacked(&shape[..shape.len() - 2]));
@@ -29,18 +30,12 @@ pub(super) fn matmul<'a>(
     emitter.call(Call::Matmul(a, b, out.clone(), emitter.cube_math_type()?), &out, depth);
     let sums = sums.checked_in_product();
     let (bias, residual) = epilogue.split(&inputs[2..]);
-    residual_and_activation(
-        bias.map_or(sums, |bias| sums + bias.reshaped(&[bias.elements()])),
-        residual,
-        epilogue,
-    )
+    let biased = bias.map_or(sums, |bias| sums + bias.reshaped(&[bias.elements()]));
+    finish_epilogue(biased, residual, epilogue)
 }
 
-fn residual_and_activation<'a>(
-    sums: Var<'a>,
-    residual: Option<Var<'a>>,
-    epilogue: Epilogue,
-) -> Supported<'a> {
+/// Adds the residual, and applies the activation.
+fn finish_epilogue<'a>(sums: Var<'a>, residual: Option<Var<'a>>, epilogue: Epilogue) -> Supported<'a> {
     let sums = residual.map_or(sums, |residual| sums + residual);
     epilogue.activation.map_or(Ok(sums), |activation| unary(activation, sums))
 }
@@ -73,7 +68,7 @@ impl Window2d {
         image: Var<'a>,
         call: impl FnOnce(TensorDesc, TensorDesc) -> Call,
     ) -> Var<'a> {
-        let pooled = image.emitter.feature(DataType::F32, shape);
+        let pooled = image.emitter.feature(F32, shape);
         let out = nchw(self.as_image(pooled, |axis| axis.output));
         image.emitter.call(call(nchw(image), out.clone()), &out, 0);
         pooled
@@ -101,14 +96,13 @@ impl Window2d {
         };
         let pads = self.0.iter().rev().flat_map(ends).collect();
         let shape = [&x.shape()[..2], &self.0.each_ref().map(reach)].concat();
-        let padded =
-            image.compute(DataType::F32, &shape, |x, out| Call::ConstantPadNd(x, pads, value.into(), out));
+        let padded = image.compute(F32, &shape, |x, out| Call::ConstantPadNd(x, pads, value.into(), out));
         (padded, vec![0, 0])
     }
 }
 
 fn nchw(x: Var<'_>) -> TensorDesc {
-    TensorDesc { format: Format::Nchw, ..x.whole().desc() }
+    TensorDesc { is_nchw: true, ..x.whole().desc() }
 }
 
 pub(super) fn conv<'a>(
@@ -122,7 +116,7 @@ pub(super) fn conv<'a>(
     let (bias, residual) = epilogue.split(&inputs[2..]);
     let (image, pads) = plane.padded(inputs[0].checked_in_product(), 0.0, !plane.has_symmetric_padding());
     let weights = plane.as_image(inputs[1].checked_in_product(), |axis| axis.kernel);
-    let sums = emitter.feature(DataType::F32, shape);
+    let sums = emitter.feature(F32, shape);
     let out = nchw(plane.as_image(sums, |axis| axis.output));
     let bias = bias.map(|bias| bias.whole().desc());
     let (strides, dilations) = (plane.list(|axis| axis.stride), plane.list(|axis| axis.dilation));
@@ -141,7 +135,7 @@ pub(super) fn conv<'a>(
         math,
     );
     emitter.call(call, &out, weights.elements() / shape[1]);
-    residual_and_activation(sums.checked_in_product(), residual, epilogue)
+    finish_epilogue(sums.checked_in_product(), residual, epilogue)
 }
 
 pub(super) fn pool<'a>(x: Var<'a>, pooling: Pooling, window: &Window, shape: &[usize]) -> Supported<'a> {
@@ -167,8 +161,7 @@ fn max_pool<'a>(x: Var<'a>, plane: &Window2d, shape: &[usize]) -> Var<'a> {
         })
     };
     // 2 for NaN, 0 for minus infinity, and 1 for the rest.
-    let marks =
-        largest(x.is_nan().choose(emitter.literal(2f32), x.above(f32::NEG_INFINITY).cast(DataType::F32)));
+    let marks = largest(x.is_nan().choose(emitter.literal(2f32), x.above(f32::NEG_INFINITY).cast(F32)));
     let numbers = marks.below(1f32).choose(emitter.literal(f32::NEG_INFINITY), largest(x));
     marks.above(1f32).choose(emitter.literal(f32::NAN), numbers)
 }
@@ -181,11 +174,9 @@ fn average_pool<'a>(
     shape: &[usize],
 ) -> Supported<'a> {
     // The operator refuses lower precision on the chips that do not need it.
-    let math = if x.emitter.target.arithmetic.multiplies_floats {
-        KEEP_DTYPE
-    } else {
-        x.emitter.cube_math_type()?
-    };
+    let emitter = x.emitter;
+    let math =
+        if emitter.target.arithmetic.multiplies_floats { KEEP_DTYPE } else { emitter.cube_math_type()? };
     let is_asymmetric =
         !plane.has_symmetric_padding() || plane.0.iter().any(|axis| axis.pad_after < axis.pad_before);
     let (image, pads) = plane.padded(x, 0.0, is_asymmetric);
@@ -198,5 +189,5 @@ fn average_pool<'a>(
         return Ok(pooled);
     }
     let divisors = Tensor::from_fn(&shape[2..], |output| window.divisor(output, count_padding) as f32);
-    Ok(pooled / x.emitter.constant(divisors.map_err(|error| error.to_string())?))
+    Ok(pooled / emitter.constant(divisors.map_err(|error| error.to_string())?))
 }

@@ -1,5 +1,6 @@
 //! Reductions, normalisations and the loss.
 
+use super::DataType::{Bool, F32, F64, I32, I64};
 use super::var::index_table;
 use super::{Call, Check, DataType, NoTensor, Supported, TensorDesc, Var};
 use crate::ir::{Reduction, RowOp, ViewOp};
@@ -21,7 +22,7 @@ impl Var<'_> {
     /// A call along the last axis that keeps the shape.
     fn each_row(self, call: impl FnOnce(TensorDesc, i64, TensorDesc) -> Call) -> Self {
         self.along(self.shape().len() - 1, |x, axis| {
-            x.compute(DataType::F32, &x.shape(), |x, out| call(x, axis as i64, out))
+            x.compute(F32, &x.shape(), |x, out| call(x, axis as i64, out))
         })
     }
 
@@ -30,40 +31,40 @@ impl Var<'_> {
     }
 
     fn mean(self, axis: usize) -> Self {
-        self.reduced(axis, DataType::F32, |x, axis, out| Call::Mean(x, vec![axis], true, DataType::F32, out))
+        self.reduced(axis, F32, |x, axis, out| Call::Mean(x, vec![axis], true, F32, out))
     }
 
     /// The index of the first largest, among floats that are not NaN.
     pub fn index_of_largest(self, axis: usize) -> Self {
-        self.reduced(axis, DataType::I64, |x, axis, out| Call::ArgMax(x, axis, true, out))
+        self.reduced(axis, I64, |x, axis, out| Call::ArgMax(x, axis, true, out))
     }
 }
 
 /// The index of the first NaN, which CANN does not promise to find, or else of the first largest or smallest element.
 fn first_extreme(x: Var<'_>, largest: bool, axis: usize) -> Supported<'_> {
     let floats = match x.dtype() {
-        DataType::F32 | DataType::Bool => x.cast(DataType::F32),
+        F32 | Bool => x.cast(F32),
         _ => return Err("the largest or smallest of integers".into()),
     };
     let extreme = if largest { floats } else { -floats }.index_of_largest(axis);
-    if x.dtype() == DataType::Bool {
+    if x.dtype() == Bool {
         return Ok(extreme);
     }
-    let nans = x.is_nan().cast(DataType::F32);
+    let nans = x.is_nan().cast(F32);
     Ok(nans.sum(axis).above(0f32).choose(nans.index_of_largest(axis), extreme))
 }
 
 /// aclnn divides only truly, but a double holds the quotient of a sum below 2⁵³ closely enough to truncate.
 fn int32_mean(x: Var<'_>, axis: usize) -> Var<'_> {
-    let (total, count) = (x.cast(DataType::I64).sum(axis), x.emitter.literal(x.shape()[axis] as i64));
-    (total.cast(DataType::F64) / count.cast(DataType::F64)).cast(DataType::I64).cast(DataType::I32)
+    let (total, count) = (x.cast(I64).sum(axis), x.emitter.literal(x.shape()[axis] as i64));
+    (total.cast(F64) / count.cast(F64)).cast(I64).cast(I32)
 }
 
 pub(super) fn reduce(x: Var<'_>, reduction: Reduction, axis: usize) -> Supported<'_> {
     match reduction {
         Reduction::Sum => Ok(x.sum(axis)),
-        Reduction::Mean if x.dtype() == DataType::F32 => Ok(x.mean(axis)),
-        Reduction::Mean if x.dtype() == DataType::I32 => Ok(int32_mean(x, axis)),
+        Reduction::Mean if x.dtype() == F32 => Ok(x.mean(axis)),
+        Reduction::Mean if x.dtype() == I32 => Ok(int32_mean(x, axis)),
         Reduction::Max | Reduction::Min => {
             first_extreme(x, reduction == Reduction::Max, axis).map(|at| x.gather(axis, at))
         }
@@ -104,5 +105,5 @@ pub(super) fn cross_entropy_gradient<'a>(logarithms: Var<'a>, labels: Var<'a>) -
     let rows = labels.elements();
     let classes = labels.emitter.constant(index_table(logarithms.shape()[1], |class| class));
     let is_right = labels.reshaped(&[rows, 1]).compare(classes, Call::EqTensor);
-    (logarithms.map(Call::Exp) - is_right.cast(DataType::F32)) / labels.emitter.literal(rows as f32)
+    (logarithms.map(Call::Exp) - is_right.cast(F32)) / labels.emitter.literal(rows as f32)
 }

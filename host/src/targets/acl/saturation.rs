@@ -1,9 +1,10 @@
 //! Some chips have no NaN or infinity: their arithmetic gives 0 and the largest float instead, so a diverging loss can
 //! look sound. There a run fails wherever such a value would arise. On the other chips, nothing here adds a kernel.
-//!
-//! An infinite constant needs no check: it is a mask, for which the largest float does as well.
 
-use super::{Call, Check, DataType, TensorDesc, Var};
+use super::DataType::{F32, I32};
+use super::{Call, Check, TensorDesc, Var};
+use crate::ir::Constant;
+use crate::tensor::{DType, Tensor};
 
 /// The largest fp16, in which the older chips multiply.
 const HALF_LIMIT: f32 = 65504.0;
@@ -11,12 +12,21 @@ const HALF_LIMIT: f32 = 65504.0;
 /// Where a square overflows. A training step that gets here has diverged, and a mean of saturated values is above it.
 const TRAINING_LIMIT: f32 = 1.8e19;
 
+#[derive(Clone)]
+struct HasNan(bool);
+
+/// A weight is scanned only once. An infinity needs no check: it is a mask, for which the largest float does as well.
+pub(super) fn has_nan(constant: &Constant) -> bool {
+    let scan = |values: &Tensor| Ok(HasNan(values.values::<f32>()?.iter().any(|value| value.is_nan())));
+    constant.ty().dtype() == DType::F32 && matches!(constant.owner().summary(scan), Ok(HasNan(true)))
+}
+
 impl Var<'_> {
     /// For values that no arithmetic has made, whose NaN and infinities show only in their bits.
     pub fn checked_bits(self) -> Self {
         let largest = |float: f32| i64::from(float.to_bits().cast_signed());
         self.failing_where(|x| {
-            let bits = x.emitter.var(TensorDesc { dtype: DataType::I32, ..x.desc() });
+            let bits = x.emitter.var(TensorDesc { dtype: I32, ..x.desc() });
             bits.below(0i64).choose(bits.above(largest(f32::MIN)), bits.above(largest(f32::MAX)))
         })
     }
@@ -51,8 +61,7 @@ impl Var<'_> {
     /// A negative base has only whole powers.
     pub fn checked_base(self, exponent: Self) -> Self {
         self.failing_where(|base| {
-            let is_fractional =
-                exponent.cast(DataType::I32).cast(DataType::F32).compare(exponent, Call::NeTensor);
+            let is_fractional = exponent.cast(I32).cast(F32).compare(exponent, Call::NeTensor);
             base.below(0f32).and(is_fractional)
         })
     }
@@ -63,7 +72,7 @@ impl Var<'_> {
     }
 
     fn failing_where(self, is_bad: impl FnOnce(Self) -> Self) -> Self {
-        if self.emitter.target.arithmetic.saturates && self.dtype() == DataType::F32 && self.elements() > 0 {
+        if self.emitter.target.arithmetic.saturates && self.dtype() == F32 && self.elements() > 0 {
             is_bad(self).report_count(Check::Saturation { is_training: self.emitter.is_training });
         }
         self

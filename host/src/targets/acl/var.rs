@@ -2,6 +2,7 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use super::DataType::{Bool, F32, F64, I64};
 use super::emit::Emitter;
 use super::{Call, DataType, Scalar, TensorDesc, axes};
 use crate::ir::{ViewOp, broadcast_shapes};
@@ -76,19 +77,19 @@ impl<'a> Var<'a> {
     }
 
     pub fn compare(self, other: Self, call: impl FnOnce(TensorDesc, TensorDesc, TensorDesc) -> Call) -> Self {
-        Self::elementwise(DataType::Bool, [self, other], |[a, b], out| call(a, b, out))
+        Self::elementwise(Bool, [self, other], |[a, b], out| call(a, b, out))
     }
 
     pub fn below(self, bound: impl Into<Scalar>) -> Self {
-        Self::elementwise(DataType::Bool, [self], |[x], out| Call::LtScalar(x, bound.into(), out))
+        Self::elementwise(Bool, [self], |[x], out| Call::LtScalar(x, bound.into(), out))
     }
 
     pub fn above(self, bound: impl Into<Scalar>) -> Self {
-        Self::elementwise(DataType::Bool, [self], |[x], out| Call::GtScalar(x, bound.into(), out))
+        Self::elementwise(Bool, [self], |[x], out| Call::GtScalar(x, bound.into(), out))
     }
 
     pub fn is_zero(self) -> Self {
-        Self::elementwise(DataType::Bool, [self], |[x], out| Call::EqScalar(x, 0i64.into(), out))
+        Self::elementwise(Bool, [self], |[x], out| Call::EqScalar(x, 0i64.into(), out))
     }
 
     pub fn is_nan(self) -> Self {
@@ -115,12 +116,8 @@ impl<'a> Var<'a> {
         let x = match (self.dtype(), dtype) {
             (own, _) if own == dtype => return self,
             // The operator takes no strided bools.
-            (DataType::Bool, _) => self.whole(),
-            (DataType::F32, DataType::I64) | (DataType::I64, DataType::F32)
-                if !self.emitter.target.arithmetic.casts_int64 =>
-            {
-                self.cast(DataType::F64)
-            }
+            (Bool, _) => self.whole(),
+            (F32, I64) | (I64, F32) if !self.emitter.target.arithmetic.casts_int64 => self.cast(F64),
             _ => self,
         };
         Self::elementwise(dtype, [x], |[x], out| Call::Cast(x, dtype, out))

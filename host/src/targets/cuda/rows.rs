@@ -57,13 +57,8 @@ impl Emitter<'_> {
     }
 
     pub fn cross_entropy_gradient(&mut self, inputs: &[LazyTensor], out: &BufferView) {
-        let (logarithms, labels) = (&inputs[0], &inputs[1]);
-        self.per_element(
-            "cross_entropy_gradient",
-            &arguments![logarithms.shape[1]],
-            &[logarithms, labels],
-            out,
-        );
+        let classes = arguments![inputs[0].shape[1]];
+        self.per_element("cross_entropy_gradient", &classes, &[&inputs[0], &inputs[1]], out);
     }
 
     /// Gives each row of the first input a team of threads.

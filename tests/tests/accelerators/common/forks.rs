@@ -180,7 +180,8 @@ fn forks_and_new_shapes_upload_no_weight_again(stand_in: &StandIn) {
             Vendor::Huawei => ["aclrtMemcpyAsync", "aclrtMalloc"],
         };
         let mut original = None;
-        let [uploads] = stand_in.count([upload], || original = model.compile(&on(device).dim("rows", 2)).ok());
+        let [uploads] =
+            stand_in.count([upload], || original = model.compile(&on(device).dim("rows", 2)).ok());
         assert!(uploads >= WEIGHTS, "{uploads}");
         let mut original = original.unwrap();
         let expected = original.run(&x(2)).unwrap().clone();

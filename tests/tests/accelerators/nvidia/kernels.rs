@@ -172,7 +172,11 @@ fn a_custom_operator_runs_its_cuda_kernel_unless_that_cannot_be_launched(device:
     executable.run_into(&[(&[3f32, 4.]).into()], &mut [(&mut y).into()])?;
     assert_eq!((y, executable.loop_form()), ([9., 16.], LoopForm::GraphReplay));
 
-    assert_fails(compile("axpy", device), ErrorKind::Invalid, "\"axpy\": its parameters have [8, 8, 4, 4] bytes");
+    assert_fails(
+        compile("axpy", device),
+        ErrorKind::Invalid,
+        "\"axpy\": its parameters have [8, 8, 4, 4] bytes",
+    );
     assert_fails(compile("square", &Device::open(&device.name())?), ErrorKind::Invalid, "another device");
     // Any other kind of device takes the Rust code, and has no use for the kernel.
     compile("axpy", &Device::cpu()).map(drop)

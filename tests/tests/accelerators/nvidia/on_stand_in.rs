@@ -59,7 +59,10 @@ fn a_fork_and_a_plan_that_is_loaded_again_compile_nothing(stand_in: &StandIn) {
         let mut run_all = || {
             for len in 2..8 {
                 let x = Tensors::from([("x", Tensor::from_fn([len], |_| 1).unwrap())]);
-                assert_eq!(executable.run(&x).unwrap().get("y").unwrap().values::<i32>().unwrap(), vec![-1; len]);
+                assert_eq!(
+                    executable.run(&x).unwrap().get("y").unwrap().values::<i32>().unwrap(),
+                    vec![-1; len]
+                );
             }
         };
         assert_eq!(stand_in.count(calls, &mut run_all), [6, 6]);

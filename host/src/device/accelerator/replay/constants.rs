@@ -16,7 +16,7 @@ pub(in crate::device::accelerator) struct Constants(WeakCache<u64, Allocation>);
 impl Constants {
     /// The device's copy of `constant`. Its values are read only if there is none yet.
     pub(super) fn upload(&self, constant: &Constant, transfers: &Transfers) -> Result<Arc<Allocation>> {
-        self.0.get_or_make(constant.id(), || {
+        self.0.get_or_make(constant.owner().id(), || {
             let values = constant.values();
             let memory = Allocation::new(&transfers.runtime, values.bytes().len())?;
             // SAFETY: the memory is new, and of this size.

@@ -1,20 +1,20 @@
 //! A plan's captured graphs, and the choice among their forms.
 
-use super::Captured;
+use super::CapturedStep;
 use crate::device::LoopForm;
 use crate::error::Result;
 
 /// A graph has its addresses built in, so each set of a caller's tensors needs one. This many are kept.
 const GRAPH_LIMIT: usize = 8;
 
-pub(super) struct Graphs {
+pub(super) struct GraphCache {
     /// Best first. Stream replay is what is left.
     candidates: Vec<Candidate>,
     /// Why there is no better candidate.
     obstacle: Option<String>,
     /// The candidate that the latest launch took, or their number if it took none.
     chosen: usize,
-    /// The latest used comes first.
+    /// The most recently used comes first.
     kept: Vec<Graph>,
     launches: u64,
 }
@@ -32,7 +32,7 @@ struct Candidate {
 struct Graph {
     form: LoopForm,
     addresses: Vec<u64>,
-    step: Box<dyn Captured>,
+    step: Box<dyn CapturedStep>,
 }
 
 impl Candidate {
@@ -41,7 +41,7 @@ impl Candidate {
     }
 }
 
-impl Graphs {
+impl GraphCache {
     pub fn new(forms: Vec<LoopForm>, obstacle: Option<String>) -> Self {
         let candidates = forms.into_iter().map(Candidate::new).collect();
         Self { candidates, obstacle, chosen: 0, kept: Vec::new(), launches: 0 }
@@ -51,8 +51,8 @@ impl Graphs {
     pub fn choose(
         &mut self,
         addresses: &[u64],
-        capture: impl Fn(LoopForm) -> Result<Box<dyn Captured>>,
-    ) -> Option<&mut dyn Captured> {
+        capture: impl Fn(LoopForm) -> Result<Box<dyn CapturedStep>>,
+    ) -> Option<&mut dyn CapturedStep> {
         self.launches += 1;
         let best = (0..self.candidates.len()).find(|&candidate| self.promote(candidate, addresses, &capture));
         self.chosen = best.unwrap_or(self.candidates.len());
@@ -76,7 +76,7 @@ impl Graphs {
         &mut self,
         candidate: usize,
         addresses: &[u64],
-        capture: impl Fn(LoopForm) -> Result<Box<dyn Captured>>,
+        capture: impl Fn(LoopForm) -> Result<Box<dyn CapturedStep>>,
     ) -> bool {
         let candidate = &mut self.candidates[candidate];
         let form = candidate.form;

@@ -1,25 +1,25 @@
 //! A loaded plan, and the choice of how to replay it: as a loop on the device, as a graph, or kernel by kernel.
 
 mod constants;
-mod engine;
+mod dispatcher;
 mod feed;
 mod graphs;
-mod native;
-mod packing;
 mod ports;
 mod ring;
+mod staging;
+mod vendor;
 mod weak_cache;
 
 use std::sync::Arc;
 
 use anabranch_core::StreamId;
 pub(super) use constants::Constants;
-pub(in crate::device) use engine::Engine;
+pub(in crate::device) use dispatcher::Dispatcher;
 pub(in crate::device) use feed::Feed;
-use graphs::Graphs;
-pub(in crate::device) use native::{Captured, Native, Recorder, RingNeeds};
+use graphs::GraphCache;
 use ports::HostPorts;
 pub(in crate::device) use ring::Ring;
+pub(in crate::device) use vendor::{CaptureStreams, CapturedStep, RingOptions, VendorKernels};
 pub(in crate::device) use weak_cache::WeakCache;
 
 use super::Accelerator;
@@ -30,19 +30,21 @@ use crate::device::reservation::Reservation;
 use crate::device::threads::{Replayer, Worker};
 use crate::error::{Result, catching_panics};
 
+/// An executable's plans share its streams. That is sound because a launch borrows the executable, and leaves those
+/// streams and their threads idle however it ends, and because a step is captured or bound on streams of its own.
 pub(super) struct LoadedPlan {
-    graphs: Graphs,
-    engine: Arc<Engine>,
+    graphs: GraphCache,
+    dispatcher: Arc<Dispatcher>,
     feed: Option<Arc<Feed>>,
-    replayer: Replayer<Arc<Engine>>,
+    replayer: Replayer<Arc<Dispatcher>>,
     host_ports: Option<HostPorts>,
-    /// This launch's addresses, as [`Engine::bind`] takes them.
+    /// This launch's addresses, as [`Dispatcher::bind`] takes them.
     addresses: Vec<u64>,
-    /// Whether the latest launch was traced or shuffled, which a graph cannot be.
-    was_inspected: bool,
-    /// Whether it ran as a graph.
+    /// Of the latest launch. A graph can be neither.
+    was_traced_or_shuffled: bool,
+    /// Whether the latest launch ran as a graph.
     was_graph: bool,
-    /// The thread of stream 0, whose part in a stream replay the caller takes.
+    /// The thread of stream 0, which runs a feed's fetch. In a stream replay the caller runs that stream instead.
     fetcher: Arc<Worker>,
 }
 
@@ -51,28 +53,29 @@ impl LoadedPlan {
         owner: &Accelerator,
         reservation: &mut Reservation,
         linked: LinkedPlan,
-        tuning: BackendOptions,
+        options: BackendOptions,
     ) -> Result<Self> {
         let count = linked.plan.streams().max(1);
         let streams = reservation.streams(count)?;
         let queues =
             streams.iter().map(|stream| owner.streams.get(stream.handle()?.get())).collect::<Result<_>>()?;
-        let engine = Arc::new(Engine::new(owner, queues, linked, tuning)?);
+        let dispatcher = Arc::new(Dispatcher::new(owner, queues, linked, options)?);
 
-        let (forms, obstacle) = engine
-            .obstacle()
-            .map_or_else(|| engine.native.forms(&engine.plan), |why| (Vec::new(), Some(why)));
+        let (forms, obstacle) = match dispatcher.obstacle() {
+            Some(obstacle) => (Vec::new(), Some(obstacle)),
+            None => dispatcher.vendor.forms(&dispatcher.plan),
+        };
         let threads = &owner.streams.threads;
         Ok(Self {
-            feed: if forms.is_empty() { None } else { Feed::new(&engine)? },
-            graphs: Graphs::new(forms, obstacle),
+            feed: if forms.is_empty() { None } else { Feed::new(&dispatcher)? },
+            graphs: GraphCache::new(forms, obstacle),
             fetcher: threads.worker_of(&streams[0])?,
-            replayer: Replayer::new(Arc::clone(&engine), threads, &streams[1..])?,
+            replayer: Replayer::new(Arc::clone(&dispatcher), threads, &streams[1..])?,
             host_ports: None,
             addresses: Vec::new(),
-            was_inspected: false,
+            was_traced_or_shuffled: false,
             was_graph: false,
-            engine,
+            dispatcher,
         })
     }
 
@@ -85,14 +88,14 @@ impl LoadedPlan {
         Buffers { state, arena }: Buffers<'_>,
         launch: Launch,
     ) -> Result<u32> {
-        let engine = Arc::clone(&self.engine);
-        let stream = engine.stream(StreamId::new(0));
-        assert!(arena.len() >= engine.plan.arena_bytes());
+        let dispatcher = Arc::clone(&self.dispatcher);
+        let stream = dispatcher.stream(StreamId::new(0));
+        assert!(arena.len() >= dispatcher.plan.arena_bytes());
         self.addresses.clear();
         self.addresses.push(arena.address());
         match &mut ports {
             Ports::Host { inputs, .. } => {
-                let own = self.host_ports.take().map_or_else(|| HostPorts::new(&engine, stream), Ok)?;
+                let own = self.host_ports.take().map_or_else(|| HostPorts::new(&dispatcher, stream), Ok)?;
                 let own = self.host_ports.insert(own);
                 // SAFETY: the streams are idle.
                 unsafe { own.upload(stream, inputs) }?;
@@ -105,23 +108,24 @@ impl LoadedPlan {
             }
         }
         self.addresses.extend(state.iter().map(|tensor| tensor.handle().0));
-        engine.status.reset();
-        // SAFETY: the engine outlasts the launch.
-        unsafe { engine.native.reset(stream, self.feed.is_some()) }?;
+        dispatcher.status.reset();
+        // SAFETY: the dispatcher outlives the launch.
+        unsafe { dispatcher.vendor.reset(stream, self.feed.is_some()) }?;
 
-        self.was_inspected = launch.tracer.is_some() || launch.shuffle.is_some();
+        self.was_traced_or_shuffled = launch.tracer.is_some() || launch.shuffle.is_some();
         let capture = |form| {
-            engine.bind(&self.addresses);
+            dispatcher.bind(&self.addresses);
             // SAFETY: the buffers are borrowed for this launch, which has queued no kernel yet.
-            unsafe { engine.native.warm_up(&engine, stream) }?;
-            engine.native.capture(&engine, self.feed.as_deref(), form)
+            unsafe { dispatcher.vendor.warm_up(&dispatcher, stream) }?;
+            dispatcher.vendor.capture(&dispatcher, self.feed.as_deref(), form)
         };
-        let graph = if self.was_inspected { None } else { self.graphs.choose(&self.addresses, capture) };
+        let graph =
+            if self.was_traced_or_shuffled { None } else { self.graphs.choose(&self.addresses, capture) };
         self.was_graph = graph.is_some();
         let steps = if let Some(graph) = graph {
             // A wait for an event from outside cannot be a node of a loop, so it holds the whole graph.
             launch.before_update.as_ref().map(|copied| copied.wait_ignoring_failure(None)).transpose()?;
-            let steps = if engine.plan.is_loop() { launch.steps } else { 1 };
+            let steps = if dispatcher.plan.is_loop() { launch.steps } else { 1 };
             // SAFETY: the graph was captured for these very addresses, which are borrowed until the streams are idle.
             unsafe {
                 match &self.feed {
@@ -130,7 +134,7 @@ impl LoadedPlan {
                 }
             }?
         } else {
-            engine.bind(&self.addresses);
+            dispatcher.bind(&self.addresses);
             stream.synchronize()?;
             // SAFETY: the host's kernels work on copies, so no device memory is ever borrowed.
             unsafe { self.replayer.run(launch) }?
@@ -140,7 +144,7 @@ impl LoadedPlan {
             (Some(own), Ports::Host { outputs, .. }) => unsafe { own.download(stream, outputs) }?,
             _ => stream.synchronize()?,
         }
-        engine.native.fault(&engine.plan).map_or(Ok(steps), Err)
+        dispatcher.vendor.fault(&dispatcher.plan).map_or(Ok(steps), Err)
     }
 }
 
@@ -149,13 +153,13 @@ impl PlanRunner for LoadedPlan {
         // SAFETY: the caller vouches for the state. A launch that succeeds leaves the streams idle, and one that fails
         // or panics is waited for here.
         let outcome = catching_panics(|| unsafe { self.launch(ports, buffers, launch) });
-        outcome.inspect_err(|_| self.engine.streams().for_each(|stream| _ = stream.sync_then(Ok(()))))
+        outcome.inspect_err(|_| self.dispatcher.streams().for_each(|stream| _ = stream.sync_then(Ok(()))))
     }
 
     fn fetched(&self, step: u32) -> Option<Vec<Vec<u8>>> {
         let ring = self.feed.as_ref().filter(|_| self.was_graph)?.batches.as_ref()?;
         // SAFETY: a launch borrows `self` mutably.
-        Some(unsafe { ring.copies(step) })
+        Some(unsafe { ring.copy_slot(step) })
     }
 
     fn staging_bytes(&self) -> u64 {
@@ -169,7 +173,7 @@ impl PlanRunner for LoadedPlan {
 
     fn form(&self) -> Option<(LoopForm, Option<&str>)> {
         Some(match self.graphs.form() {
-            (form, _) if self.was_inspected && form != LoopForm::StreamReplay => {
+            (form, _) if self.was_traced_or_shuffled && form != LoopForm::StreamReplay => {
                 (LoopForm::StreamReplay, Some("a graph cannot be traced or shuffled"))
             }
             chosen => chosen,

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::engine::Engine;
+use super::dispatcher::Dispatcher;
 use crate::device::accelerator::{Allocation, Pinned, Rows, Stream};
 use crate::error::{Result, ensure};
 use crate::lower::Port;
 
-/// As a driver's own allocations are, so that a run takes the same path through its libraries on either.
+/// That of a driver's own allocations, so that a run takes the same path through its libraries on either.
 const ALIGNMENT: usize = 256;
 
 /// The inputs and then the outputs, alike on the device and in pinned memory, so that each way is one copy.
@@ -20,18 +20,19 @@ pub(super) struct HostPorts {
 }
 
 impl HostPorts {
-    pub fn new(engine: &Engine, stream: &Stream) -> Result<Self> {
+    pub fn new(dispatcher: &Dispatcher, stream: &Stream) -> Result<Self> {
         let lay_out = |ports: &[Port], mut end: usize| {
             let range = |port: &Port| {
                 let range = end..end + port.ty.bytes();
-                end = (end + (engine.padded)(range.len() as u64) as usize).next_multiple_of(ALIGNMENT);
+                end = (end + (dispatcher.padded)(range.len() as u64) as usize).next_multiple_of(ALIGNMENT);
                 range
             };
             (ports.iter().map(range).collect(), end)
         };
-        let (inputs, first_output) = lay_out(&engine.code.inputs, 0);
-        let (outputs, len) = lay_out(&engine.code.outputs, first_output);
-        let (device, pinned) = (Allocation::new(&engine.runtime, len)?, Pinned::new(&engine.runtime, len)?);
+        let (inputs, first_output) = lay_out(&dispatcher.linked.inputs, 0);
+        let (outputs, len) = lay_out(&dispatcher.linked.outputs, first_output);
+        let (device, pinned) =
+            (Allocation::new(&dispatcher.runtime, len)?, Pinned::new(&dispatcher.runtime, len)?);
         // SAFETY: the memory is new, and is held until the work is over.
         stream.sync_then(unsafe { stream.fill(device.address, 0, len) })?;
         Ok(Self { device, pinned, inputs, outputs, first_output })

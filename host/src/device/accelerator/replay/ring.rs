@@ -1,42 +1,42 @@
 //! Slots that carry each step's operands between the device and the kernels that the host runs for it.
 
-use anabranch_core::KernelId;
+use anabranch_core::{Access, KernelId};
 
-use super::engine::Engine;
-use super::packing::Packing;
+use super::Dispatcher;
+use super::staging::StagingLayout;
 use crate::device::accelerator::{Allocation, Pinned, Rows, Stream};
 use crate::device::backend::Raw;
 use crate::error::Result;
 
-/// One kernel's tensor, and its place within a slot.
+/// One of a kernel's operands: its address on the device, and its place within a slot.
 #[derive(Clone, Copy)]
-pub(in crate::device) struct Part {
-    pub tensor: Raw,
+pub(in crate::device) struct SlotOperand {
+    pub address: Raw,
     pub offset: u64,
     pub bytes: u64,
 }
 
-/// What a slot holds.
-pub(super) struct Contents {
-    packings: Vec<Packing>,
+/// A slot holds the vendor's header, and then each kernel's operands.
+pub(super) struct SlotLayout {
+    kernels: Vec<StagingLayout>,
     pub bytes: usize,
 }
 
-impl Contents {
+impl SlotLayout {
     /// `None` if there is nothing.
-    pub fn new(engine: &Engine, kernels: &[KernelId], header_bytes: usize) -> Option<Self> {
-        let mut this = Self { packings: Vec::new(), bytes: header_bytes };
+    pub fn new(dispatcher: &Dispatcher, kernels: &[KernelId], header_bytes: usize) -> Option<Self> {
+        let mut slot = Self { kernels: Vec::new(), bytes: header_bytes };
         for &kernel in kernels {
-            let packing = Packing::new(&engine.plan, kernel, this.bytes);
-            this.bytes = packing.end;
-            this.packings.push(packing);
+            let layout = StagingLayout::new(&dispatcher.plan, kernel, slot.bytes);
+            slot.bytes = layout.end;
+            slot.kernels.push(layout);
         }
-        (this.bytes > 0 || !kernels.is_empty()).then_some(this)
+        (slot.bytes > 0 || !kernels.is_empty()).then_some(slot)
     }
 }
 
 pub(in crate::device) struct Ring {
-    packings: Vec<Packing>,
+    kernels: Vec<StagingLayout>,
     slots: u32,
     /// A multiple of 64, which may be 0.
     pub slot_bytes: usize,
@@ -46,12 +46,17 @@ pub(in crate::device) struct Ring {
 }
 
 impl Ring {
-    pub(super) fn new(engine: &Engine, contents: Contents, slots: u32, is_uploaded: bool) -> Result<Self> {
-        let (runtime, bytes) = (&engine.runtime, contents.bytes * slots as usize);
+    pub(super) fn new(
+        dispatcher: &Dispatcher,
+        layout: SlotLayout,
+        slots: u32,
+        is_uploaded: bool,
+    ) -> Result<Self> {
+        let (runtime, bytes) = (&dispatcher.runtime, layout.bytes * slots as usize);
         let mirror =
             if is_uploaded { Some((Allocation::new(runtime, bytes)?, Stream::new(runtime)?)) } else { None };
-        let Contents { packings, bytes: slot_bytes } = contents;
-        Ok(Self { packings, slots, slot_bytes, pinned: Pinned::new(runtime, bytes)?, mirror })
+        let SlotLayout { kernels, bytes: slot_bytes } = layout;
+        Ok(Self { kernels, slots, slot_bytes, pinned: Pinned::new(runtime, bytes)?, mirror })
     }
 
     /// Where kernels see the slots, if they can.
@@ -64,17 +69,15 @@ impl Ring {
     }
 
     /// The operands of `kernel`, if it is one of this ring's.
-    pub fn parts(&self, engine: &Engine, kernel: KernelId) -> Vec<Part> {
-        let packed =
-            self.packings.iter().filter(|packing| packing.kernel == kernel).flat_map(|own| &own.accesses);
-        let parts = engine.accesses(kernel).iter().zip(packed);
-        parts
-            .map(|(own, packed)| Part {
-                tensor: engine.address(own),
-                offset: packed.region().start(),
-                bytes: own.region().bytes(),
-            })
-            .collect()
+    pub fn operands(&self, dispatcher: &Dispatcher, kernel: KernelId) -> Vec<SlotOperand> {
+        let staged =
+            self.kernels.iter().filter(|layout| layout.kernel == kernel).flat_map(|own| &own.accesses);
+        let operand = |(own, staged): (&Access, &Access)| SlotOperand {
+            address: dispatcher.address(own),
+            offset: staged.region().start(),
+            bytes: own.region().bytes(),
+        };
+        dispatcher.accesses(kernel).iter().zip(staged).map(operand).collect()
     }
 
     /// A copy of each operand in the slot of `step`.
@@ -82,11 +85,10 @@ impl Ring {
     /// # Safety
     ///
     /// No launch is running.
-    pub(super) unsafe fn copies(&self, step: u32) -> Vec<Vec<u8>> {
+    pub(super) unsafe fn copy_slot(&self, step: u32) -> Vec<Vec<u8>> {
         // SAFETY: pinned bytes are initialised, and only a launch writes them.
         let slots = unsafe { std::slice::from_raw_parts(self.pinned.start(), self.pinned.len) };
-        let regions =
-            self.packings.iter().flat_map(|packing| &packing.accesses).map(|access| access.region());
+        let regions = self.kernels.iter().flat_map(|layout| &layout.accesses).map(|access| access.region());
         let slot = &slots[self.offset_of(step)..];
         regions.map(|region| slot[region.start() as usize..region.end() as usize].to_vec()).collect()
     }
@@ -96,11 +98,11 @@ impl Ring {
     /// # Safety
     ///
     /// The device is done with that slot, and will not use it again until it is allowed to.
-    pub(super) unsafe fn serve(&self, engine: &Engine, step: u32) -> Result<()> {
+    pub(super) unsafe fn run_kernels(&self, dispatcher: &Dispatcher, step: u32) -> Result<()> {
         let offset = self.offset_of(step);
-        for packing in &self.packings {
-            // SAFETY: see above. One thread serves a ring.
-            unsafe { packing.run(&engine.code, &engine.status, &self.pinned, offset) }?;
+        for layout in &self.kernels {
+            // SAFETY: see above. One thread runs a ring's kernels.
+            unsafe { layout.run(&dispatcher.linked, &dispatcher.status, &self.pinned, offset) }?;
         }
         let Some((mirror, stream)) = &self.mirror else { return Ok(()) };
         let (target, rows) = (mirror.address + offset as u64, Rows::flat(self.slot_bytes));

@@ -1,4 +1,4 @@
-//! Has a C compiler compare `table` with Huawei's headers. The types that it sees are spelt from the bindings' own.
+//! Has a C compiler compare `table` with Huawei's headers. The types that it sees are written from the bindings' own.
 
 use std::ffi::c_void;
 use std::io::Write;
@@ -9,13 +9,13 @@ use std::process::{Command, Stdio};
 use super::operators;
 use super::table::*;
 
-pub(super) trait Spelt {
+pub(super) trait CType {
     fn c() -> String;
 }
 
-macro_rules! spelt {
+macro_rules! c_types {
     ($($type:ty => $c:expr),*) => {$(
-        impl $crate::device::acl::driver::abi::Spelt for $type {
+        impl $crate::device::acl::driver::abi::CType for $type {
             fn c() -> String {
                 $c.to_string()
             }
@@ -23,24 +23,24 @@ macro_rules! spelt {
     )*};
 }
 
-pub(super) use spelt;
+pub(super) use c_types;
 
-spelt!(i32 => "int32_t", u32 => "uint32_t", i64 => "int64_t", u64 => "uint64_t", usize => "size_t", f32 => "float");
-spelt!(c_void => "void", Char => "char", aclmdlIODims => "aclmdlIODims", Callback => "void (*)(void *)");
+c_types!(i32 => "int32_t", u32 => "uint32_t", i64 => "int64_t", u64 => "uint64_t", usize => "size_t", f32 => "float");
+c_types!(c_void => "void", Char => "char", aclmdlIODims => "aclmdlIODims", Callback => "void (*)(void *)");
 
-impl<T: Spelt> Spelt for *const T {
+impl<T: CType> CType for *const T {
     fn c() -> String {
         T::c() + " const *"
     }
 }
 
-impl<T: Spelt> Spelt for *mut T {
+impl<T: CType> CType for *mut T {
     fn c() -> String {
         T::c() + " *"
     }
 }
 
-impl<A: Spelt, B: Spelt, C: Spelt, D: Spelt, R: Spelt> Spelt for unsafe extern "C" fn(A, B, C, D) -> R {
+impl<A: CType, B: CType, C: CType, D: CType, R: CType> CType for unsafe extern "C" fn(A, B, C, D) -> R {
     fn c() -> String {
         pointer_to(R::c(), &[A::c(), B::c(), C::c(), D::c()])
     }

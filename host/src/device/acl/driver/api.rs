@@ -21,7 +21,7 @@ pub(super) use call;
 
 pub(super) const NEEDS_KERNELS: &str = ", so CANN's kernel package for this chip may be missing";
 
-pub(crate) struct Api {
+pub(in crate::device) struct Api {
     pub(super) libraries: Libraries,
     pub(super) core: Core,
     pub(super) version: Option<Version>,
@@ -41,6 +41,11 @@ pub(super) unsafe fn owned(text: *const Char) -> String {
     // SAFETY: see above.
     let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text.cast()) });
     text.unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Checks what one of the driver's constructors has returned.
+pub(super) fn non_null<T>(object: *mut T) -> Result<*mut T> {
+    if object.is_null() { Err(failure!(Device, "CANN could not make a descriptor")) } else { Ok(object) }
 }
 
 impl Api {
@@ -67,7 +72,7 @@ impl Api {
     }
 
     /// Takes the text of this thread's latest errors. One that is left would turn up in the next.
-    pub(super) fn take_text(&self) -> String {
+    pub(super) fn take_error_text(&self) -> String {
         // SAFETY: it is copied before the next call.
         unsafe { owned((self.core.aclGetRecentErrMsg)()) }
     }
@@ -87,21 +92,21 @@ impl Api {
             _ => "",
         };
         // The real cause may be on any line.
-        let text = self.take_text();
+        let text = self.take_error_text();
         let (text, colon) = (text.trim(), if text.trim().is_empty() { "" } else { ": " });
         Err(failure!(Device, "{call} failed with {name} ({status}){hint}{colon}{text}"))
     }
 }
 
 /// Keeps ACL initialised.
-pub(crate) struct Session(pub(super) &'static Api);
+pub(in crate::device) struct Session(pub(super) &'static Api);
 
 impl Session {
     pub fn start() -> Result<Self> {
         let api = Api::get()?;
         // SAFETY: null stands for no configuration file.
         match unsafe { (api.core.aclInit)(std::ptr::null()) } {
-            ACL_ERROR_REPEAT_INITIALIZE => drop(api.take_text()),
+            ACL_ERROR_REPEAT_INITIALIZE => drop(api.take_error_text()),
             status => {
                 api.check("aclInit", status).map_err(|error| error.about(api.libraries.path().display()))?
             }

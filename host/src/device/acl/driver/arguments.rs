@@ -3,11 +3,12 @@
 use std::ffi::c_void;
 use std::ptr::null;
 
+use super::api::non_null;
 use super::table::*;
 use crate::device::accelerator::from_raw;
 use crate::device::backend::Raw;
-use crate::error::{Result, failure};
-use crate::targets::acl::{DataType, Format, IntArray, NoTensor, Scalar, TensorDesc};
+use crate::error::Result;
+use crate::targets::acl::{DataType, IntArray, NoTensor, Scalar, TensorDesc};
 use crate::tensor::Layout;
 
 impl From<DataType> for aclDataType {
@@ -49,10 +50,7 @@ impl Drop for CallDescriptors<'_> {
 }
 
 fn keep<T>(kept: &mut Vec<*const T>, made: *mut T) -> Result<*const T> {
-    if made.is_null() {
-        return Err(failure!(Device, "CANN could not make a descriptor"));
-    }
-    kept.push(made);
+    kept.push(non_null(made)?);
     Ok(made)
 }
 
@@ -74,10 +72,7 @@ impl Argument for TensorDesc {
         let (dims, strides): (Vec<_>, Vec<_>) =
             shape.iter().zip(strides).map(|(&dim, stride)| (dim as i64, stride as i64)).unzip();
         let storage = if self.is_whole() { dims.clone() } else { vec![self.storage_len as i64] };
-        let format = match self.format {
-            Format::Nd => ACL_FORMAT_ND,
-            Format::Nchw => ACL_FORMAT_NCHW,
-        };
+        let format = if self.is_nchw { ACL_FORMAT_NCHW } else { ACL_FORMAT_ND };
         let start = from_raw((descriptors.address_of)(self.buffer));
         let (rank, storage_rank) = (dims.len() as u64, storage.len() as u64);
         // SAFETY: the lists have these lengths, and are copied.

@@ -15,7 +15,7 @@ use crate::targets::acl::Arithmetic;
 
 static INFO: Mutex<InfoCache<Heap>> = Mutex::new(InfoCache::new());
 
-pub(crate) struct Card {
+pub(in crate::device) struct Card {
     pub context: Context,
     pub info: DeviceInfo,
     pub chip: Chip,
@@ -86,7 +86,7 @@ fn query(context: &Context) -> Result<DeviceInfo> {
     // SAFETY: the pointer is to a local, and the name is null or a C string.
     let name = unsafe {
         acl!(context, aclGetDeviceCapability(context.ordinal, ACL_DEVICE_INFO_AI_CORE_NUM, &mut cores))?;
-        context.bound(|| Ok(owned((context.api.core.aclrtGetSocName)())))?
+        context.in_context(|| Ok(owned((context.api.core.aclrtGetSocName)())))?
     };
     Ok(DeviceInfo::new(&name, cores as u32, 1))
 }

@@ -3,7 +3,7 @@
 use crate::targets::acl::Arithmetic;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Chip {
+pub(in crate::device) struct Chip {
     /// Per device, for a driver that cannot be asked.
     pub streams: u32,
     pub events: u32,

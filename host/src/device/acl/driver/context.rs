@@ -27,12 +27,12 @@ macro_rules! acl {
 
 pub(super) use acl;
 
-pub(crate) struct Context {
+pub(in crate::device) struct Context {
     pub(super) api: &'static Api,
     pub ordinal: u32,
     handle: Raw,
-    /// The first failure of queued work. Later calls fail with no word of what went wrong where.
-    loss: OnceLock<Error>,
+    /// The first failure of queued work, which later calls report, since the driver's own errors then tell nothing.
+    fault: OnceLock<Error>,
     _session: Session,
 }
 
@@ -97,10 +97,11 @@ impl Context {
             call!(api, aclrtCreateContext(&mut handle, ordinal as i32))
                 .inspect_err(|_| _ = call!(api, aclrtResetDevice(ordinal as i32)))?;
         }
-        Ok(Self { api, ordinal, handle: to_raw(handle), loss: OnceLock::new(), _session: session })
+        Ok(Self { api, ordinal, handle: to_raw(handle), fault: OnceLock::new(), _session: session })
     }
 
-    pub(super) fn bound<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Runs `call` with this context current, and then gives the thread back its own.
+    pub(super) fn in_context<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
         let saved = SavedContext::new(self.api);
         if to_raw(saved.before) != self.handle {
             // SAFETY: the context is alive.
@@ -110,19 +111,19 @@ impl Context {
     }
 
     pub(super) fn call(&self, name: &str, call: impl FnOnce() -> Status) -> Result<()> {
-        self.bound(|| self.check(name, call()))
+        self.in_context(|| self.check(name, call()))
     }
 
     pub(super) fn check(&self, name: &str, status: Status) -> Result<()> {
         self.api.check(name, status).map_err(|error| {
             if is_fault(status) {
-                _ = self.loss.set(failure!(
+                _ = self.fault.set(failure!(
                     Device,
                     "{error}; acl:{} has stopped, and must be opened again",
                     self.ordinal
                 ));
             }
-            self.loss.get().cloned().unwrap_or(error)
+            self.fault.get().cloned().unwrap_or(error)
         })
     }
 }
@@ -130,7 +131,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: whatever was made in it held it, and so is gone.
-        _ = self.bound(|| unsafe {
+        _ = self.in_context(|| unsafe {
             let destroyed = call!(self.api, aclrtDestroyContext(from_raw(self.handle)));
             call!(self.api, aclrtResetDevice(self.ordinal as i32)).and(destroyed)
         });

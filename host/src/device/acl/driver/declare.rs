@@ -6,7 +6,7 @@ macro_rules! opaque {
         pub struct $name([u8; 0]);
 
         #[cfg(test)]
-        super::abi::spelt!($name => stringify!($name));
+        super::abi::c_types!($name => stringify!($name));
     )*};
 }
 
@@ -28,7 +28,7 @@ macro_rules! functions {
         /// Each function's group and name, and the type of a pointer to it.
         #[cfg(test)]
         pub(super) fn prototypes() -> Vec<(&'static str, &'static str, String)> {
-            use super::abi::{Spelt, pointer_to};
+            use super::abi::{CType, pointer_to};
             vec![$($((stringify!($group), stringify!($name), pointer_to(<$result>::c(), &[$(<$parameter>::c()),*])),)*)*]
         }
     };
@@ -44,7 +44,7 @@ macro_rules! enums {
         $(pub const $name: $type = $type($value);)*
 
         #[cfg(test)]
-        super::abi::spelt!($type => stringify!($type));)*
+        super::abi::c_types!($type => stringify!($type));)*
 
         #[cfg(test)]
         pub(super) const ENUMS: &[(&str, &[(&str, i32)])] = &[$((stringify!($type), &[$((stringify!($name), $name.0)),*])),*];

@@ -1,6 +1,5 @@
 //! Work that the driver stores and replays: captured from ordinary streams, or built on streams that are bound to it.
 
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -9,17 +8,17 @@ use super::context::acl;
 use super::table::*;
 use crate::device::accelerator::{Event, Runtime, Stream, from_raw, to_raw};
 use crate::device::backend::Raw;
-use crate::error::Result;
+use crate::error::{Result, catching_panics};
 
 /// What ACL calls a model's running instance.
-pub(crate) struct Instance {
+pub(in crate::device) struct ModelInstance {
     card: Arc<Card>,
     handle: Raw,
     bound: Vec<Arc<Stream>>,
     events: Vec<Arc<Event>>,
 }
 
-impl Instance {
+impl ModelInstance {
     /// Stores what `queue` queues on `origin`, and on the streams that it forks from there and joins again.
     ///
     /// # Safety
@@ -34,23 +33,22 @@ impl Instance {
         // SAFETY: the stream is alive. In this mode other threads may go on with blocking copies.
         unsafe { acl!(card.context, aclmdlRICaptureBegin(stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED)) }?;
         // A stream that is still capturing could be neither waited for nor destroyed.
-        let queued = catch_unwind(AssertUnwindSafe(queue));
+        let queued = catching_panics(queue);
         // SAFETY: the pointer is to a local.
         let ended = unsafe { acl!(card.context, aclmdlRICaptureEnd(stream, &mut handle)) };
-        let this = ended.map(|()| Self::of(card, handle));
-        queued.unwrap_or_else(|panic| resume_unwind(panic)).and(this)
+        queued.and(ended.map(|()| Self::of(card, handle)))
     }
 
     /// Has `describe` bind streams and queue work on them. It returns the stream on which every path ends.
     pub fn build(
         card: &Arc<Card>,
-        describe: impl FnOnce(&mut Builder<'_>) -> Result<Arc<Stream>>,
+        describe: impl FnOnce(&mut InstanceBuilder<'_>) -> Result<Arc<Stream>>,
     ) -> Result<Self> {
         let (control, mut handle) = (card.context.api.control.as_ref().map_err(Clone::clone)?, null_mut());
         // SAFETY: the pointer is to a local.
         unsafe { acl!(card.context, control => aclmdlRIBuildBegin(&mut handle, 0)) }?;
         let mut this = Self::of(card, handle);
-        let last = describe(&mut Builder { instance: &mut this, control })?;
+        let last = describe(&mut InstanceBuilder { instance: &mut this, control })?;
         // SAFETY: both are alive.
         unsafe {
             acl!(card.context, control => aclmdlRIEndTask(handle, from_raw(last.raw)))?;
@@ -82,7 +80,7 @@ impl Instance {
     }
 }
 
-impl Drop for Instance {
+impl Drop for ModelInstance {
     fn drop(&mut self) {
         let (context, handle) = (&self.card.context, from_raw(self.handle));
         for (stream, control) in self.bound.iter().zip(context.api.control.iter().cycle()) {
@@ -94,16 +92,16 @@ impl Drop for Instance {
     }
 }
 
-/// Its methods take only streams that it has made.
-pub(crate) struct Builder<'a> {
-    instance: &'a mut Instance,
+/// Binds streams to a model that is being built. Its methods take only streams that it has made.
+pub(in crate::device) struct InstanceBuilder<'a> {
+    instance: &'a mut ModelInstance,
     control: &'static Control,
 }
 
-impl Builder<'_> {
+impl InstanceBuilder<'_> {
     /// A head starts with each launch. Any other stream waits to be activated.
     pub fn stream(&mut self, is_head: bool) -> Result<Arc<Stream>> {
-        let (Instance { card, handle, bound, .. }, mut raw) = (&mut *self.instance, null_mut());
+        let (ModelInstance { card, handle, bound, .. }, mut raw) = (&mut *self.instance, null_mut());
         // SAFETY: the pointer is to a local.
         unsafe { acl!(card.context, aclrtCreateStreamWithConfig(&mut raw, 0, ACL_STREAM_PERSISTENT)) }?;
         // SAFETY: the card has just made it.
@@ -117,7 +115,7 @@ impl Builder<'_> {
 
     /// A classic event, which is the only kind that a bound stream takes.
     pub fn event(&mut self) -> Result<Arc<Event>> {
-        let (Instance { card, events, .. }, mut raw) = (&mut *self.instance, null_mut());
+        let (ModelInstance { card, events, .. }, mut raw) = (&mut *self.instance, null_mut());
         // SAFETY: the pointer is to a local.
         unsafe { acl!(card.context, aclrtCreateEventWithFlag(&mut raw, ACL_EVENT_SYNC)) }?;
         // SAFETY: the card has just made it.
@@ -127,7 +125,7 @@ impl Builder<'_> {
     }
 
     /// Waits for an event and clears it, which is what a wait means in a plan.
-    pub fn take(&self, stream: &Stream, event: &Event) -> Result<()> {
+    pub fn wait_and_reset(&self, stream: &Stream, event: &Event) -> Result<()> {
         stream.wait(event)?;
         // SAFETY: both are alive, and the wait has checked that they are of one card.
         unsafe {

@@ -19,6 +19,5 @@ mod table;
 pub(super) use api::Session;
 pub(super) use card::Card;
 use chip::Chip;
-pub(super) use instance::{Builder, Instance};
-pub(super) use offline::{Offline, Port};
-pub(super) use phases::Workspace;
+pub(super) use instance::{InstanceBuilder, ModelInstance};
+pub(super) use offline::{LoadedOffline, OfflinePort};

@@ -6,53 +6,50 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Card;
-use super::api::owned;
+use super::api::{non_null, owned};
 use super::context::acl;
 use super::table::*;
 use crate::device::accelerator::{Runtime, from_raw};
 use crate::device::backend::Raw;
-use crate::error::{Context, Error, Result, failure, invalid, unsupported};
+use crate::error::{Context, Error, Result, invalid, unsupported};
 use crate::signal::poll_until;
 use crate::sync::{Mutex, lock};
 use crate::targets::acl::{DataType, padded};
 use crate::tensor::{DType, TensorType};
 
-pub(crate) struct Port {
+pub(in crate::device) struct OfflinePort {
     pub name: String,
     pub ty: TensorType,
     /// What the model asks for, which may include the padding.
     bytes: usize,
 }
 
-pub(crate) struct Offline {
+pub(in crate::device) struct LoadedOffline {
     pub card: Arc<Card>,
-    pub inputs: Vec<Port>,
-    pub outputs: Vec<Port>,
+    pub inputs: Vec<OfflinePort>,
+    pub outputs: Vec<OfflinePort>,
     functions: &'static Models,
     /// A model has one workspace, so whoever runs it holds this.
     id: Mutex<u32>,
 }
 
-/// An object of the driver's, with the function that destroys it.
-struct Made<T, P>(*mut T, unsafe extern "C" fn(P) -> Status, fn(*mut T) -> P);
+/// An object of the driver's, with what destroys it.
+struct Owned<T, D: Fn(*mut T) -> Status>(*mut T, D);
 
-impl<T, P> Made<T, P> {
-    fn checked(self) -> Result<Self> {
-        if self.0.is_null() { Err(failure!(Device, "CANN could not make a descriptor")) } else { Ok(self) }
+impl<T, D: Fn(*mut T) -> Status> Owned<T, D> {
+    fn new(object: *mut T, destroy: D) -> Result<Self> {
+        non_null(object).map(|object| Self(object, destroy))
     }
 }
 
-impl<T, P> Drop for Made<T, P> {
+impl<T, D: Fn(*mut T) -> Status> Drop for Owned<T, D> {
     fn drop(&mut self) {
-        if !self.0.is_null() {
-            // SAFETY: this is its last use.
-            unsafe { self.1(self.2(self.0)) };
-        }
+        self.1(self.0);
     }
 }
 
 /// The functions that describe the inputs, or the outputs.
-struct Side {
+struct PortQueries {
     count: unsafe extern "C" fn(*mut aclmdlDesc) -> usize,
     bytes: unsafe extern "C" fn(*mut aclmdlDesc, usize) -> usize,
     name: unsafe extern "C" fn(*const aclmdlDesc, usize) -> *const Char,
@@ -75,7 +72,7 @@ fn port_type(dtype: aclDataType, dims: &[i64], bytes: usize) -> Result<TensorTyp
 }
 
 /// `atc` calls an ONNX output `node:number:name`. The prefixes go, unless they alone tell two apart.
-fn shorten_names(outputs: &mut [Port]) {
+fn shorten_names(outputs: &mut [OfflinePort]) {
     let short = |name: &str| match name.splitn(3, ':').collect::<Vec<_>>()[..] {
         [_, number, own] if number.parse::<u32>().is_ok() => own.to_owned(),
         _ => name.to_owned(),
@@ -85,7 +82,7 @@ fn shorten_names(outputs: &mut [Port]) {
     }
 }
 
-impl Offline {
+impl LoadedOffline {
     pub fn load(card: &Arc<Card>, path: &Path) -> Result<Self> {
         // The driver would not say what is wrong with a path.
         std::fs::File::open(path).map_err(Error::io)?;
@@ -102,20 +99,19 @@ impl Offline {
             id: Mutex::new(id),
         };
 
-        // SAFETY: it takes nothing.
+        // SAFETY: the description is destroyed once, after its last use.
         let description =
-            Made(unsafe { (functions.aclmdlCreateDesc)() }, functions.aclmdlDestroyDesc, |own| own)
-                .checked()?;
+            unsafe { Owned::new((functions.aclmdlCreateDesc)(), |own| (functions.aclmdlDestroyDesc)(own)) }?;
         // SAFETY: both are alive.
         unsafe { acl!(card.context, functions => aclmdlGetDesc(description.0, id)) }?;
-        let inputs = Side {
+        let inputs = PortQueries {
             count: functions.aclmdlGetNumInputs,
             bytes: functions.aclmdlGetInputSizeByIndex,
             name: functions.aclmdlGetInputNameByIndex,
             dtype: functions.aclmdlGetInputDataType,
             dims: functions.aclmdlGetInputDims,
         };
-        let outputs = Side {
+        let outputs = PortQueries {
             count: functions.aclmdlGetNumOutputs,
             bytes: functions.aclmdlGetOutputSizeByIndex,
             name: functions.aclmdlGetOutputNameByIndex,
@@ -133,16 +129,20 @@ impl Offline {
     ///
     /// The description is alive.
     #[allow(unsafe_op_in_unsafe_fn, reason = "each call reads the description, within its count")]
-    unsafe fn ports(&self, description: *mut aclmdlDesc, side: &Side) -> Result<Vec<Port>> {
+    unsafe fn ports(&self, description: *mut aclmdlDesc, queries: &PortQueries) -> Result<Vec<OfflinePort>> {
         let port = |at| {
-            let (name, bytes, mut dims) =
-                (owned((side.name)(description, at)), (side.bytes)(description, at), std::mem::zeroed());
-            self.card.context.call("reading a shape", || (side.dims)(description, at, &mut dims))?;
+            let (name, bytes, mut dims) = (
+                owned((queries.name)(description, at)),
+                (queries.bytes)(description, at),
+                std::mem::zeroed(),
+            );
+            self.card.context.call("reading a shape", || (queries.dims)(description, at, &mut dims))?;
             let dims = dims.dims.get(..dims.dimCount).unwrap_or(&dims.dims);
-            let ty = port_type((side.dtype)(description, at), dims, bytes).context(|| format!("{name:?}"))?;
-            Ok(Port { name, ty, bytes })
+            let ty =
+                port_type((queries.dtype)(description, at), dims, bytes).context(|| format!("{name:?}"))?;
+            Ok(OfflinePort { name, ty, bytes })
         };
-        (0..(side.count)(description)).map(port).collect()
+        (0..(queries.count)(description)).map(port).collect()
     }
 
     /// Runs it in the stream's order, on each input and then each output, and waits for it.
@@ -154,13 +154,12 @@ impl Offline {
     pub unsafe fn run(&self, stream: Raw, addresses: &[Raw]) -> Result<()> {
         let (context, functions, id) = (&self.card.context, self.functions, lock(&self.id));
         let (mut addresses, mut buffers) = (addresses.iter(), Vec::new());
-        let mut dataset = |ports: &[Port]| {
-            let dataset =
-                Made((functions.aclmdlCreateDataset)(), functions.aclmdlDestroyDataset, <*mut _>::cast_const)
-                    .checked()?;
+        let mut dataset = |ports: &[OfflinePort]| {
+            let destroy = |own: *mut _| (functions.aclmdlDestroyDataset)(own);
+            let dataset = Owned::new((functions.aclmdlCreateDataset)(), destroy)?;
             for (port, &address) in ports.iter().zip(&mut addresses) {
                 let buffer = (functions.aclCreateDataBuffer)(from_raw(address), port.bytes);
-                buffers.push(Made(buffer, functions.aclDestroyDataBuffer, <*mut _>::cast_const).checked()?);
+                buffers.push(Owned::new(buffer, |own| (functions.aclDestroyDataBuffer)(own))?);
                 acl!(context, functions => aclmdlAddDatasetBuffer(dataset.0, buffer))?;
             }
             Ok::<_, Error>(dataset)
@@ -173,9 +172,9 @@ impl Offline {
     }
 }
 
-impl Drop for Offline {
+impl Drop for LoadedOffline {
     fn drop(&mut self) {
-        // SAFETY: this is its last use, and no run outlasts its call.
+        // SAFETY: this is its last use, and no run outlives its call.
         _ = unsafe { acl!(self.card.context, self.functions => aclmdlUnload(*lock(&self.id))) };
     }
 }

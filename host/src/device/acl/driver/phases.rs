@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
@@ -17,17 +18,10 @@ use crate::error::{Result, failure, unsupported};
 use crate::targets::acl::{ALIGNMENT, Call, padded};
 
 /// The first phase never looks at memory, so sizes are asked for before there is an arena.
-const NOWHERE: Raw = 1 << 40;
+const FAKE_ADDRESS: Raw = 1 << 40;
 
 /// What a first phase answers when it cannot do this call, though it may do others.
 const REFUSALS: [Status; 3] = [ACLNN_ERR_PARAM_INVALID, ACLNN_ERR_INNER, ACLNN_ERR_INNER_TILING_ERROR];
-
-/// Device memory that an operator may use as it likes.
-#[derive(Clone, Copy)]
-pub(crate) struct Workspace {
-    pub address: Raw,
-    pub bytes: u64,
-}
 
 /// What a first phase has made. It is destroyed unless it is queued.
 struct Executor<'a> {
@@ -51,8 +45,9 @@ impl Card {
         }
         // Operators compare addresses, so each buffer has its own.
         let tensors = call.tensors();
-        let address_of =
-            |buffer| NOWHERE * (1 + tensors.iter().take_while(|desc| desc.buffer != buffer).count() as u64);
+        let address_of = |buffer| {
+            FAKE_ADDRESS * (1 + tensors.iter().take_while(|desc| desc.buffer != buffer).count() as u64)
+        };
         self.with_executor(call, &address_of, |executor| Ok(executor.workspace_bytes))
     }
 
@@ -64,20 +59,19 @@ impl Card {
         call: &Call,
         stream: &Stream,
         address_of: &dyn Fn(usize) -> Raw,
-        workspace: Workspace,
+        workspace: Range<Raw>,
     ) -> Result<()> {
         self.with_executor(call, address_of, |executor| {
-            if executor.workspace_bytes > workspace.bytes {
+            let (name, needed, planned) =
+                (call.name(), executor.workspace_bytes, workspace.end - workspace.start);
+            if needed > planned {
                 return Err(failure!(
                     Device,
-                    "{} asks for a workspace of {} bytes, having asked for {}",
-                    call.name(),
-                    executor.workspace_bytes,
-                    workspace.bytes
+                    "{name} asks for a workspace of {needed} bytes, having asked for {planned}"
                 ));
             }
             // SAFETY: see above.
-            unsafe { executor.queue(stream, workspace.address) }
+            unsafe { executor.queue(stream, workspace.start) }
         })
     }
 
@@ -117,7 +111,7 @@ impl Card {
         let (constructors, functions) = self.context.api.operators.as_ref().map_err(Clone::clone)?;
         let name = format!("{}GetWorkspaceSize", call.name());
         let entry_point = symbol(self, &name)?;
-        self.context.bound(|| {
+        self.context.in_context(|| {
             let mut descriptors = CallDescriptors::new(constructors, address_of);
             // SAFETY: the symbol has this operator's name, and `then` cannot keep the executor.
             let (status, workspace_bytes, raw) = unsafe { first_phase(call, entry_point, &mut descriptors) }?;
@@ -155,6 +149,6 @@ impl Drop for Executor<'_> {
             // SAFETY: this is its last use.
             unsafe { (self.functions.aclDestroyAclOpExecutor)(self.raw) };
         }
-        self.card.context.api.take_text();
+        self.card.context.api.take_error_text();
     }
 }

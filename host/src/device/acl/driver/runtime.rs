@@ -73,12 +73,14 @@ impl Card {
             aclrtLaunchCallback(note_callback, null_mut(), ACL_CALLBACK_NO_BLOCK, from_raw(stream))
         )?;
         while !WAS_CALLED_BACK.get() {
-            self.context.bound(|| match (self.context.api.core.aclrtProcessReport)(REPORT_MILLISECONDS) {
-                ACL_ERROR_RT_REPORT_TIMEOUT | ACL_ERROR_RT_THREAD_SUBSCRIBE => {
-                    self.context.api.take_text();
-                    self.is_stream_done(stream).map(drop)
+            self.context.in_context(|| {
+                match (self.context.api.core.aclrtProcessReport)(REPORT_MILLISECONDS) {
+                    ACL_ERROR_RT_REPORT_TIMEOUT | ACL_ERROR_RT_THREAD_SUBSCRIBE => {
+                        self.context.api.take_error_text();
+                        self.is_stream_done(stream).map(drop)
+                    }
+                    status => self.context.check("aclrtProcessReport", status),
                 }
-                status => self.context.check("aclrtProcessReport", status),
             })?;
         }
         self.synchronize(stream)
@@ -91,7 +93,7 @@ impl Card {
 )]
 impl Runtime for Card {
     fn enter(&self, call: &mut dyn FnMut()) -> Result<()> {
-        self.context.bound(|| Ok(()).inspect(|()| call()))
+        self.context.in_context(|| Ok(()).inspect(|()| call()))
     }
 
     /// The manual calls the priority reserved.

@@ -1,62 +1,59 @@
 //! Launches a plan's kernels, and chooses its form.
 
-mod boxes;
 mod chunks;
-mod replayed;
 mod reports;
-mod switched;
+mod slots;
+mod stored;
+mod switch_loop;
 
 use std::sync::Arc;
 
 use anabranch_core::{KernelId, StreamId};
-use chunks::Chunked;
-use replayed::Replayed;
+use chunks::ChunkQueue;
 use reports::Reports;
-use switched::Switched;
+use stored::StoredStep;
 
-use super::driver::{Card, Workspace};
+use super::driver::Card;
 use crate::compile::CompiledPlan;
 use crate::device::LoopForm;
-use crate::device::accelerator::{Captured, Engine, Feed, Native, RingNeeds, Stream};
+use crate::device::accelerator::{CapturedStep, Dispatcher, Feed, RingOptions, Stream, VendorKernels};
 use crate::device::backend::BackendOptions;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::targets::acl::Kernel;
 
-/// A batch this large is uploaded beside the step before, and not in its own.
-const UPLOADED_BYTES: usize = 256 << 10;
-
-pub(super) struct Kernels {
+pub(super) struct LoadedKernels {
     card: Arc<Card>,
     reports: Arc<Reports>,
     wants_switch: bool,
 }
 
-impl Kernels {
-    pub fn new(card: &Arc<Card>, code: &CompiledPlan, tuning: BackendOptions) -> Result<Self> {
+impl LoadedKernels {
+    pub fn new(card: &Arc<Card>, code: &CompiledPlan, options: BackendOptions) -> Result<Self> {
         let reports = Arc::new(Reports::new(&(Arc::clone(card) as _), code)?);
-        Ok(Self { card: Arc::clone(card), reports, wants_switch: tuning.uses_device_loop.unwrap_or(false) })
+        Ok(Self { card: Arc::clone(card), reports, wants_switch: options.uses_device_loop.unwrap_or(false) })
     }
 }
 
-impl Native for Kernels {
-    unsafe fn issue(&self, engine: &Engine, target: &Stream, _: StreamId, kernel: KernelId) -> Result<()> {
-        let (accesses, addresses) = (engine.accesses(kernel), engine.addresses(kernel));
-        match Kernel::of(engine.code.op(kernel)).expect("the kernel was lowered for this device") {
+impl VendorKernels for LoadedKernels {
+    unsafe fn issue(
+        &self,
+        dispatcher: &Dispatcher,
+        target: &Stream,
+        _: StreamId,
+        kernel: KernelId,
+    ) -> Result<()> {
+        let (accesses, addresses) = (dispatcher.accesses(kernel), dispatcher.addresses(kernel));
+        match Kernel::of(dispatcher.linked.op(kernel)).expect("the kernel was lowered for this device") {
             Kernel::Call { call, workspace } => {
                 let (address, bytes) =
                     workspace.map_or((0, 0), |at| (addresses[at], accesses[at].region().bytes()));
                 // SAFETY: the caller lends the kernel's buffers, the workspace among them.
                 unsafe {
-                    self.card.queue_call(
-                        call,
-                        target,
-                        &|access| addresses[access],
-                        Workspace { address, bytes },
-                    )
+                    self.card.queue_call(call, target, &|access| addresses[access], address..address + bytes)
                 }
             }
-            // SAFETY: the caller lends the kernel's word, and the engine that holds the reports.
+            // SAFETY: the caller lends the kernel's word, and the dispatcher that holds the reports.
             Kernel::Report(_) => unsafe { self.reports.send(target, kernel, addresses[0]) },
         }
     }
@@ -82,26 +79,21 @@ impl Native for Kernels {
         }
     }
 
-    fn ring_needs(&self) -> RingNeeds {
+    fn ring_options(&self) -> RingOptions {
         // A loop on the device can read only the device's memory.
-        RingNeeds {
-            uploaded_bytes: if self.wants_switch { 0 } else { UPLOADED_BYTES },
-            header_bytes: self.reports.bytes(),
-        }
+        RingOptions { uploads_every_batch: self.wants_switch, header_bytes: self.reports.bytes() }
     }
 
     fn capture(
         &self,
-        engine: &Arc<Engine>,
+        dispatcher: &Dispatcher,
         feed: Option<&Feed>,
         form: LoopForm,
-    ) -> Result<Box<dyn Captured>> {
-        let (card, reports) = (&self.card, Arc::clone(&self.reports));
-        Ok(match (form, feed) {
-            (LoopForm::StreamSwitch, Some(feed)) => {
-                Box::new(Chunked::new(Switched::build(card, feed, &reports)?, engine, reports)?)
-            }
-            _ => Box::new(Chunked::new(Replayed::capture(card, engine, feed, &reports)?, engine, reports)?),
-        })
+    ) -> Result<Box<dyn CapturedStep>> {
+        let stored = match (form, feed) {
+            (LoopForm::StreamSwitch, Some(feed)) => StoredStep::switch_loop(&self.card, feed, &self.reports),
+            _ => StoredStep::capture(&self.card, dispatcher, feed, &self.reports),
+        };
+        Ok(Box::new(ChunkQueue::new(stored?, dispatcher, Arc::clone(&self.reports))?))
     }
 }

@@ -158,7 +158,7 @@ fn dotted(version: i32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
-pub(crate) struct Libraries {
+pub(in crate::device) struct Libraries {
     pub(super) driver: Driver,
     pub(super) nvrtc: Nvrtc,
     pub(super) cublas: Cublas,

@@ -16,7 +16,7 @@ use crate::targets::cuda::{Gemm, MatrixStack};
 macro_rules! cublas {
     ($gpu:expr, $name:ident $arguments:tt) => {{
         let cublas = &$gpu.libraries.cublas;
-        let status = $gpu.bound(|| foreign!(cublas, cublas::$name $arguments));
+        let status = $gpu.in_context(|| foreign!(cublas, cublas::$name $arguments));
         status.and_then(|status| cublas.check(stringify!($name), status))
     }};
 }
@@ -25,7 +25,7 @@ fn operation(factor: MatrixStack) -> cublasOperation_t {
     if factor.is_transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
 }
 
-pub(crate) struct Blas {
+pub(in crate::device) struct Blas {
     gpu: Arc<Gpu>,
     handle: Handle<cublasContext>,
 }
@@ -50,10 +50,10 @@ impl Blas {
     /// # Safety
     ///
     /// As much at each as `gemm` describes is [lent](Stream#lending-memory).
-    pub unsafe fn gemm(&mut self, stream: &Stream, gemm: &Gemm, addresses: [u64; 4]) -> Result<()> {
+    pub unsafe fn gemm(&mut self, stream: &Stream, gemm: &Gemm, addresses: &[u64]) -> Result<()> {
         let Gemm { count, rows: n, columns: m, depth: k, left, right, workspace_bytes } = *gemm;
         let [b, a, workspace, c] =
-            addresses.map(|address| std::ptr::without_provenance_mut::<f32>(address as usize));
+            [0, 1, 2, 3].map(|at| std::ptr::without_provenance_mut::<f32>(addresses[at] as usize));
         let (gpu, handle) = (&self.gpu, self.handle.0);
         // cuBLAS is column-major, so it is asked for the transpose: the right factor's times the left's.
         let (first, second, lda, ldb) = (operation(right), operation(left), right.pitch, left.pitch);
@@ -81,7 +81,7 @@ impl Blas {
 
 impl Drop for Blas {
     fn drop(&mut self) {
-        // It waits for the device.
+        // Destroying a handle waits for the whole device.
         let _alone = unpoisoned(CAPTURES.write());
         // SAFETY: this is its last use.
         _ = unsafe { cublas!(self.gpu, cublasDestroy_v2(self.handle.0)) };

@@ -41,22 +41,22 @@ impl Drop for Program {
     }
 }
 
-/// Machine code loads whatever the driver's minor version is. For a GPU that is newer than NVRTC there is PTX,
-/// which the driver compiles.
+/// What NVRTC compiles for. Machine code loads whatever the driver's minor version is. For a GPU that is newer than
+/// NVRTC there is PTX, which the driver compiles.
 #[derive(Clone, Copy)]
-pub(super) struct Target {
+pub(super) struct Architecture {
     /// Such as 90, for capability 9.0.
-    architecture: i32,
+    number: i32,
     is_machine_code: bool,
 }
 
-impl Target {
+impl Architecture {
     /// Fails for a GPU that is older than all that NVRTC knows.
     pub fn of(nvrtc: &Nvrtc, capability: Capability) -> Result<Self> {
         let own = i32::from(capability.major()) * 10 + i32::from(capability.minor());
         let known = architectures(nvrtc)?;
-        if let Some(&architecture) = known.iter().filter(|&&known| known <= own).max() {
-            return Ok(Self { architecture, is_machine_code: architecture == own });
+        if let Some(&number) = known.iter().filter(|&&known| known <= own).max() {
+            return Ok(Self { number, is_machine_code: number == own });
         }
         let oldest = known.into_iter().min().unwrap_or_default();
         Err(failure!(
@@ -70,9 +70,10 @@ impl Target {
 }
 
 pub(super) fn compile(gpu: &Gpu, source: &str) -> Result<Vec<u8>> {
-    let (nvrtc, Target { architecture, is_machine_code }) = (&gpu.libraries.nvrtc, gpu.target);
+    let nvrtc = &gpu.libraries.nvrtc;
+    let Architecture { number, is_machine_code } = gpu.architecture;
     let architecture =
-        format!("--gpu-architecture={}_{architecture}\0", if is_machine_code { "sm" } else { "compute" });
+        format!("--gpu-architecture={}_{number}\0", if is_machine_code { "sm" } else { "compute" });
     let options = [architecture.as_ptr().cast(), c"--std=c++17".as_ptr()];
 
     let source = CString::new(source).map_err(|_| invalid!("the source holds a zero byte"))?;

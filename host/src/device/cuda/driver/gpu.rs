@@ -9,7 +9,7 @@ use cudarc::driver::sys::CUdevice_attribute::*;
 use cudarc::driver::sys::{CUcontext, CUctx_st, CUdevice, CUdevice_attribute};
 
 use super::api::{Driver, foreign};
-use super::compiler::Target;
+use super::compiler::Architecture;
 use super::{Handle, Libraries};
 use crate::error::{Context, Error, Result, failure};
 use crate::heap::Heap;
@@ -35,23 +35,23 @@ macro_rules! cu {
         $gpu.check(stringify!($name), cu!(@status $gpu, $name $arguments))
     };
     (@status $gpu:expr, $name:ident $arguments:tt) => {
-        $gpu.bound(|| super::api::foreign!($gpu.libraries.driver, driver::$name $arguments))
+        $gpu.in_context(|| super::api::foreign!($gpu.libraries.driver, driver::$name $arguments))
     };
 }
 
 pub(super) use cu;
 
-pub(crate) struct Gpu {
+pub(in crate::device) struct Gpu {
     pub libraries: &'static Libraries,
     pub ordinal: u32,
     pub info: DeviceInfo,
-    pub(super) target: Target,
+    pub(super) architecture: Architecture,
     device: CUdevice,
-    /// The primary one, which other libraries in the process share. It costs hundreds of megabytes, so it is made
-    /// when first needed, and then kept for as long as the process lasts.
+    /// The primary context, which other libraries in the process share. It costs hundreds of megabytes, so it is
+    /// made when first needed, and then kept for as long as the process lasts.
     context: OnceLock<Handle<CUctx_st>>,
-    /// The first sticky error. Later calls fail with no word of what went wrong where.
-    loss: OnceLock<Error>,
+    /// The first, which later calls report, since the driver's own errors then tell nothing.
+    sticky_error: OnceLock<Error>,
 }
 
 impl Gpu {
@@ -64,9 +64,17 @@ impl Gpu {
         let status = unsafe { foreign!(libraries.driver, driver::cuDeviceGet(&mut device, ordinal as i32)) };
         libraries.driver.check("cuDeviceGet", status)?;
         let info = unpoisoned(INFO.lock()).get_or_query(ordinal, || query(libraries, device))?;
-        let target = Target::of(&libraries.nvrtc, info.capability())?;
+        let architecture = Architecture::of(&libraries.nvrtc, info.capability())?;
         check_admission(&libraries.driver, device)?;
-        Ok(Self { libraries, ordinal, info, target, device, context: OnceLock::new(), loss: OnceLock::new() })
+        Ok(Self {
+            libraries,
+            ordinal,
+            info,
+            architecture,
+            device,
+            context: OnceLock::new(),
+            sticky_error: OnceLock::new(),
+        })
     }
 
     pub(super) fn context(&self) -> Result<CUcontext> {
@@ -82,7 +90,7 @@ impl Gpu {
     }
 
     /// Runs `call` in the context, and leaves the thread with whichever it had.
-    pub(super) fn bound<T>(&self, call: impl FnOnce() -> T) -> Result<T> {
+    pub(super) fn in_context<T>(&self, call: impl FnOnce() -> T) -> Result<T> {
         let (driver, context) = (&self.libraries.driver, self.context()?);
         // SAFETY: the context is never released.
         let pushed = unsafe { foreign!(driver, driver::cuCtxPushCurrent_v2(context)) };
@@ -98,14 +106,14 @@ impl Gpu {
         self.libraries.driver.check(call, status).map_err(|error| {
             if is_sticky(status) {
                 _ = self
-                    .loss
+                    .sticky_error
                     .set(failure!(Device, "{error}; the process must restart to use this GPU again"));
             }
-            self.loss.get().cloned().unwrap_or(error)
+            self.sticky_error.get().cloned().unwrap_or(error)
         })
     }
 
-    /// The answer to a query.
+    /// Turns a query's status into its answer.
     pub(super) fn is_ready(&self, call: &str, status: Result<u32>) -> Result<bool> {
         match status? {
             NOT_READY => Ok(false),

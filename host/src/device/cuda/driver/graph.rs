@@ -14,19 +14,19 @@ use crate::device::accelerator::{Stream, from_raw};
 use crate::error::{Result, catching_panics, unsupported};
 use crate::sync::unpoisoned;
 
-/// Shared by captures. A call that waits for the whole device would spoil them, and so takes it alone.
+/// Shared by captures. A call that waits for the whole device would invalidate them, and so takes it alone.
 pub(super) static CAPTURES: RwLock<()> = RwLock::new(());
 
 /// What a kernel passes to `cudaGraphSetConditional`.
-pub(crate) type Condition = u64;
+pub(in crate::device) type Condition = u64;
 
-pub(crate) struct Graph {
+pub(in crate::device) struct Graph {
     gpu: Arc<Gpu>,
     handle: Handle<sys::CUgraph_st>,
     /// The body of its WHILE node, which the driver owns.
     body: Option<Handle<sys::CUgraph_st>>,
     /// The driver frees the graph of a capture that fails, and then crashes on any that held it.
-    is_spoilt: bool,
+    is_invalidated: bool,
 }
 
 impl Graph {
@@ -34,11 +34,11 @@ impl Graph {
         let mut handle = null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { cu!(gpu, cuGraphCreate(&mut handle, 0)) }?;
-        Ok(Self { gpu: Arc::clone(gpu), handle: Handle(handle), body: None, is_spoilt: false })
+        Ok(Self { gpu: Arc::clone(gpu), handle: Handle(handle), body: None, is_invalidated: false })
     }
 
     /// Makes what is captured from now on run once, and again for as long as it leaves the condition set.
-    pub fn repeat(&mut self) -> Result<Condition> {
+    pub fn add_while_node(&mut self) -> Result<Condition> {
         let (gpu, graph, context, mut condition) = (&self.gpu, self.handle.0, self.gpu.context()?, 0);
         // SAFETY: the parameters are plain data, whose unused parts must be zeros. The driver points them at one body.
         let body = unsafe {
@@ -77,7 +77,7 @@ impl Graph {
         let queued = catching_panics(queue);
         // SAFETY: the pointer is to a temporary, which gets the graph that we have already.
         let ended = unsafe { cu!(self.gpu, cuStreamEndCapture(stream, &mut null_mut())) };
-        self.is_spoilt = ended.is_err();
+        self.is_invalidated = ended.is_err();
         queued.and(ended).map(|()| self)
     }
 
@@ -118,16 +118,16 @@ impl Graph {
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        if !self.is_spoilt {
+        if !self.is_invalidated {
             // SAFETY: this is its last use.
             _ = unsafe { cu!(self.gpu, cuGraphDestroy(self.handle.0)) };
         }
     }
 }
 
-pub(crate) struct GraphExec {
+pub(in crate::device) struct GraphExec {
     handle: Handle<sys::CUgraphExec_st>,
-    /// A condition belongs to this.
+    /// It owns the WHILE node's condition.
     source: Graph,
 }
 

@@ -17,28 +17,29 @@ use crate::sync::{Mutex, lock};
 const INVALID_VALUE: u32 = 1;
 const NOT_FOUND: u32 = 500;
 
-pub(crate) struct Module {
+pub(in crate::device) struct Module {
     pub gpu: Arc<Gpu>,
     handle: Handle<CUmod_st>,
     /// The dynamic shared memory that each function has been allowed.
-    allowances: Mutex<HashMap<Raw, u32>>,
+    shared_memory_limits: Mutex<HashMap<Raw, u32>>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Function {
+pub(in crate::device) struct Function {
     pub module: Arc<Module>,
     handle: Arc<Handle<CUfunc_st>>,
 }
 
+/// A launch's configuration.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Geometry {
+pub(in crate::device) struct Geometry {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub shared_bytes: u32,
 }
 
 impl Geometry {
-    pub fn line(blocks: u32, threads: u32) -> Self {
+    pub fn linear(blocks: u32, threads: u32) -> Self {
         Self { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_bytes: 0 }
     }
 }
@@ -65,7 +66,7 @@ impl Module {
         let mut handle = null_mut();
         // SAFETY: either kind of image tells where it ends.
         unsafe { cu!(gpu, cuModuleLoadData(&mut handle, image.as_ptr().cast())) }?;
-        Ok(Self { gpu: Arc::clone(gpu), handle: Handle(handle), allowances: Mutex::default() })
+        Ok(Self { gpu: Arc::clone(gpu), handle: Handle(handle), shared_memory_limits: Mutex::default() })
     }
 
     /// This also makes the driver load the function, which it otherwise puts off until the first launch.
@@ -108,8 +109,8 @@ impl Function {
 
     /// The limit only ever rises, as other launches of the function may be waiting.
     pub fn allow_shared_memory(&self, bytes: u32) -> Result<()> {
-        let (mut allowances, function) = (lock(&self.module.allowances), self.handle.0);
-        let allowed = allowances.entry(to_raw(function)).or_default();
+        let (mut shared_memory_limits, function) = (lock(&self.module.shared_memory_limits), self.handle.0);
+        let allowed = shared_memory_limits.entry(to_raw(function)).or_default();
         if bytes > *allowed {
             let attribute = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             // SAFETY: the function is alive.

@@ -52,7 +52,7 @@ fn rows_copy(
 )]
 impl Runtime for Gpu {
     fn enter(&self, call: &mut dyn FnMut()) -> Result<()> {
-        self.bound(call)
+        self.in_context(call)
     }
 
     fn create_stream(&self, priority: i32, _: StreamFlags) -> Result<Raw> {
@@ -106,7 +106,7 @@ impl Runtime for Gpu {
         // This is spelt out as cudarc lacks it if another crate asks for CUDA 13.
         type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> u32;
         let (mut milliseconds, elapsed) = (0f32, self.libraries.driver.cuEventElapsedTime.cast::<Elapsed>());
-        let status = self.bound(|| elapsed(&mut milliseconds, from_raw(start), from_raw(end)));
+        let status = self.in_context(|| elapsed(&mut milliseconds, from_raw(start), from_raw(end)));
         let is_ready = self.is_ready("cuEventElapsedTime", status)?;
         Ok(is_ready.then(|| Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default()))
     }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anabranch_core::{Access, Action, BufferId, KernelId, Names, StreamId};
 
-use super::Native;
-use super::packing::{Packing, rows_of};
+use super::VendorKernels;
+use super::staging::{StagingLayout, rows_of};
 use crate::compile::LinkedPlan;
 use crate::device::accelerator::eager::EagerStream;
 use crate::device::accelerator::external::launch_in_context;
@@ -20,61 +20,62 @@ use crate::lower::{BufferSource, Closure, KernelOp, Status};
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
 
-pub(in crate::device) struct Engine {
+pub(in crate::device) struct Dispatcher {
     pub runtime: Arc<dyn Runtime>,
     pub plan: Arc<Plan>,
-    pub code: LinkedPlan,
-    pub native: Box<dyn Native>,
+    pub linked: LinkedPlan,
+    pub vendor: Box<dyn VendorKernels>,
     pub(super) padded: fn(u64) -> u64,
     pub(super) status: Status,
     streams: Vec<PlanStream>,
     /// Each buffer's address. But for the constants', they are valid only during a launch.
     addresses: Vec<AtomicU64>,
     /// The kernels that the host runs.
-    packings: HashMap<KernelId, Packing>,
-    /// The kernels after which their stream launches another at once.
-    followed: HashSet<KernelId>,
+    host_kernels: HashMap<KernelId, StagingLayout>,
+    /// The kernels that another follows at once on their stream, so that a stream replay need not wait for them.
+    chained: HashSet<KernelId>,
     _constants: Vec<Arc<Allocation>>,
 }
 
 struct PlanStream {
     queue: Arc<EagerStream>,
-    /// For the operands of the host's kernels. It is allocated by the first.
+    /// For the operands of the host's kernels. It grows as they need.
     staging: Mutex<Option<Pinned>>,
 }
 
-impl Engine {
+impl Dispatcher {
     /// There is a queue for each of the plan's streams, and at least one.
     pub(super) fn new(
         device: &Accelerator,
         queues: Vec<Arc<EagerStream>>,
-        code: LinkedPlan,
-        tuning: BackendOptions,
+        linked: LinkedPlan,
+        options: BackendOptions,
     ) -> Result<Self> {
-        let plan = Arc::clone(&code.plan);
-        let (runtime, mut packings) = (Arc::clone(device.runtime()), HashMap::new());
-        for kernel in code.kernels() {
-            if code.closure(kernel).is_some_and(|closure| closure.on_host().is_some()) {
-                packings.insert(kernel, Packing::new(&plan, kernel, 0));
+        let plan = Arc::clone(&linked.plan);
+        let runtime = Arc::clone(device.runtime());
+        let mut host_kernels = HashMap::new();
+        for kernel in linked.kernels() {
+            if linked.closure(kernel).is_some_and(|closure| closure.on_host().is_some()) {
+                host_kernels.insert(kernel, StagingLayout::new(&plan, kernel, 0));
             }
-            let owner = foreign(&code, kernel).and_then(|foreign| foreign.owner.as_ref());
+            let owner = external(&linked, kernel).and_then(|external| external.owner.as_ref());
             ensure!(
                 owner.is_none_or(|owner| Arc::ptr_eq(owner, &runtime)),
                 "{} belongs to another device",
                 plan.graph().kernel(kernel)
             );
         }
-        let mut followed = HashSet::new();
+        let mut chained = HashSet::new();
         for stream in (0..plan.streams() as u32).map(StreamId::new) {
             let launch = |action| if let Action::Launch(kernel) = action { Some(kernel) } else { None };
             let launches: Vec<_> = plan.verified().plan().actions(stream).map(launch).collect();
-            followed.extend(launches.windows(2).filter_map(|pair| pair[1].and(pair[0])));
+            chained.extend(launches.windows(2).filter_map(|pair| pair[1].and(pair[0])));
         }
         let streams =
             queues.into_iter().map(|queue| PlanStream { queue, staging: Mutex::default() }).collect();
-        let mut addresses = vec![0; code.buffers().len()];
+        let mut addresses = vec![0; linked.buffers().len()];
         let mut constants = Vec::new();
-        for (buffer, source) in code.buffers() {
+        for (buffer, source) in linked.buffers() {
             if let BufferSource::Constant(constant) = source {
                 let memory = device.constants.upload(constant, &device.transfers)?;
                 addresses[buffer.index()] = memory.address;
@@ -83,16 +84,16 @@ impl Engine {
         }
         Ok(Self {
             addresses: addresses.into_iter().map(AtomicU64::new).collect(),
-            native: device.vendor.load(&code, tuning)?,
+            vendor: device.vendor.load(&linked, options)?,
             padded: device.profile.padded,
             status: Status::default(),
             _constants: constants,
             runtime,
             plan,
-            code,
+            linked,
             streams,
-            packings,
-            followed,
+            host_kernels,
+            chained,
         })
     }
 
@@ -100,13 +101,11 @@ impl Engine {
     /// vouches for them.
     pub fn bind(&self, addresses: &[u64]) {
         let offsets = self.plan.verified().plan().offsets();
-        let features = self.addresses.iter().zip(offsets).zip(self.code.buffers());
-        for ((address, offset), _) in features.filter(|(_, (_, source))| **source == BufferSource::Arena) {
-            address.store(addresses[0] + offset, Ordering::Relaxed);
+        for (buffer, _) in self.linked.buffers().filter(|(_, source)| **source == BufferSource::Arena) {
+            self.addresses[buffer.index()].store(addresses[0] + offsets[buffer.index()], Ordering::Relaxed);
         }
-        for (port, &address) in
-            self.code.inputs.iter().chain(&self.code.outputs).chain(&self.code.state).zip(&addresses[1..])
-        {
+        let ports = self.linked.inputs.iter().chain(&self.linked.outputs).chain(&self.linked.state);
+        for (port, &address) in ports.zip(&addresses[1..]) {
             self.addresses[port.buffer.index()].store(address, Ordering::Relaxed);
         }
     }
@@ -131,18 +130,13 @@ impl Engine {
         self.accesses(kernel).iter().map(|access| self.address(access)).collect()
     }
 
-    /// Whether it uses an array or a queue, and so in a graph is left to the feed.
-    pub fn is_fed(&self, kernel: KernelId) -> bool {
-        self.code.is_blocking(kernel)
-    }
-
     /// Why no graph can hold the plan, if none can.
     pub(super) fn obstacle(&self) -> Option<String> {
-        self.code.kernels().find_map(|kernel| {
-            let what = if let Some(Closure::Host(_)) = self.code.closure(kernel) {
+        self.linked.kernels().find_map(|kernel| {
+            let what = if let Some(Closure::Host(_)) = self.linked.closure(kernel) {
                 "Rust code"
             } else {
-                foreign(&self.code, kernel)?.obstacle?
+                external(&self.linked, kernel)?.obstacle?
             };
             Some(format!("{} is {what}, which a graph cannot hold", self.plan.graph().kernel(kernel)))
         })
@@ -152,10 +146,10 @@ impl Engine {
     ///
     /// # Safety
     ///
-    /// The bound buffers, each of the size that the plan gives it, and the engine itself are
+    /// The bound buffers, each of the size that the plan gives it, and the dispatcher itself are
     /// [lent](Stream#lending-memory).
     pub unsafe fn issue(&self, target: &Stream, stream: StreamId, kernel: KernelId) -> Result<()> {
-        let issued = match (self.code.op(kernel), foreign(&self.code, kernel), self.accesses(kernel)) {
+        let issued = match (self.linked.op(kernel), external(&self.linked, kernel), self.accesses(kernel)) {
             // SAFETY: the verifier has shown that each access is within its buffer, which the caller lends.
             (KernelOp::Copy, _, [from, to]) => unsafe {
                 assert_eq!(from.region().bytes(), to.region().bytes());
@@ -166,49 +160,49 @@ impl Engine {
                 launch_in_context(&*self.runtime, &own.launch, target.raw, &self.addresses(kernel))
             },
             // SAFETY: the conditions are the same.
-            _ => unsafe { self.native.issue(self, target, stream, kernel) },
+            _ => unsafe { self.vendor.issue(self, target, stream, kernel) },
         };
         issued.context(|| self.plan.graph().kernel(kernel))
     }
 
     /// Waits for the stream, and fails if any kernel has met a bad value.
     fn sync_then(&self, stream: &Stream, queued: Result<()>) -> Result<()> {
-        stream.sync_then(queued).and_then(|()| self.native.fault(&self.plan).map_or(Ok(()), Err))
+        stream.sync_then(queued).and_then(|()| self.vendor.fault(&self.plan).map_or(Ok(()), Err))
     }
 
     /// # Safety
     ///
     /// As for [`issue`](Self::issue), until this returns.
-    unsafe fn run_on_host(&self, stream: StreamId, packing: &Packing) -> Result<()> {
+    unsafe fn run_on_host(&self, stream: StreamId, layout: &StagingLayout) -> Result<()> {
         let (mut staging, stream) = (lock(&self.streams[stream.index()].staging), self.stream(stream));
-        let block = match staging.take().filter(|block| block.len >= packing.end) {
+        let block = match staging.take().filter(|block| block.len >= layout.end) {
             Some(block) => staging.insert(block),
-            None => staging.insert(Pinned::new(&self.runtime, packing.end)?),
+            None => staging.insert(Pinned::new(&self.runtime, layout.end)?),
         };
-        let parts = self.accesses(packing.kernel).iter().zip(&packing.accesses);
-        let parts = parts.map(|(own, packed)| (own, packed.region().start() as usize));
-        // It may read what it writes, or leave some of that as it is.
-        let fetched = parts.clone().try_for_each(|(own, at)| {
+        let parts = self.accesses(layout.kernel).iter().zip(&layout.accesses);
+        let parts = parts.map(|(own, staged)| (own, staged.region().start() as usize));
+        // The writes are downloaded too, since the kernel may read them or leave some bytes as they are.
+        let downloaded = parts.clone().try_for_each(|(own, at)| {
             // SAFETY: the caller lends the buffer, and the block is locked until the copy is over.
             unsafe { stream.download(self.address(own), block, at, rows_of(own)) }
         });
-        self.sync_then(stream, fetched)?;
+        self.sync_then(stream, downloaded)?;
         // SAFETY: the block is locked, and the copies into it are over.
-        unsafe { packing.run(&self.code, &self.status, block, 0) }?;
-        let stored = parts.filter(|(own, _)| own.is_write()).try_for_each(|(own, at)| {
+        unsafe { layout.run(&self.linked, &self.status, block, 0) }?;
+        let uploaded = parts.filter(|(own, _)| own.is_write()).try_for_each(|(own, at)| {
             // SAFETY: as for the copies the other way.
             unsafe { stream.upload(block, at, self.address(own), rows_of(own)) }
         });
-        stream.sync_then(stored)
+        stream.sync_then(uploaded)
     }
 }
 
-fn foreign(plan: &LinkedPlan, kernel: KernelId) -> Option<&ExternalKernel> {
+fn external(plan: &LinkedPlan, kernel: KernelId) -> Option<&ExternalKernel> {
     if let Closure::Native(native) = plan.closure(kernel)? { native.downcast_ref() } else { None }
 }
 
 /// Stream replay. The threads carry the events, so a stream's kernels must be over before it records one.
-impl KernelLauncher for Arc<Engine> {
+impl KernelLauncher for Arc<Dispatcher> {
     fn plan(&self) -> &Arc<Plan> {
         &self.plan
     }
@@ -221,9 +215,9 @@ impl KernelLauncher for Arc<Engine> {
         let target = self.stream(stream);
         // SAFETY: the launch has bound the buffers that it borrows, and waits for its streams before it returns.
         catching_panics(|| unsafe {
-            match self.packings.get(&kernel) {
-                Some(packing) => self.run_on_host(stream, packing),
-                None if self.followed.contains(&kernel) && !must_end => self.issue(target, stream, kernel),
+            match self.host_kernels.get(&kernel) {
+                Some(layout) => self.run_on_host(stream, layout),
+                None if self.chained.contains(&kernel) && !must_end => self.issue(target, stream, kernel),
                 None => self.sync_then(target, self.issue(target, stream, kernel)),
             }
         })

@@ -1,9 +1,9 @@
-//! A bound stream stores only so many tasks, so a long one of the plan's is a chain of them.
+//! A bound stream stores only so many tasks, so a long stream of the plan's is a chain of bound ones.
 
 use std::sync::Arc;
 
 use crate::device::accelerator::Stream;
-use crate::device::acl::driver::Builder;
+use crate::device::acl::driver::InstanceBuilder;
 use crate::error::Result;
 
 /// Half of what a stream is known to hold, as an operator does not tell how many tasks it makes.
@@ -12,21 +12,25 @@ const TASK_BUDGET: usize = 512;
 /// What MindSpore reckons with.
 const TASKS_PER_OPERATION: usize = 3;
 
-pub(super) struct Track {
+pub(super) struct StreamChain {
     /// Activating this runs the whole chain.
     pub start: Arc<Stream>,
     end: Arc<Stream>,
     tasks: usize,
 }
 
-impl Track {
-    pub fn new(builder: &mut Builder<'_>) -> Result<Self> {
+impl StreamChain {
+    pub fn new(builder: &mut InstanceBuilder<'_>) -> Result<Self> {
         let start = builder.stream(false)?;
         Ok(Self { end: Arc::clone(&start), start, tasks: 0 })
     }
 
     /// The stream to queue so many operations on.
-    pub fn room_for(&mut self, builder: &mut Builder<'_>, operations: usize) -> Result<Arc<Stream>> {
+    pub fn stream_for(
+        &mut self,
+        builder: &mut InstanceBuilder<'_>,
+        operations: usize,
+    ) -> Result<Arc<Stream>> {
         let tasks = operations * TASKS_PER_OPERATION;
         if self.tasks + tasks > TASK_BUDGET {
             let next = builder.stream(false)?;

@@ -11,8 +11,8 @@ use crate::lower::{Closure, Operands, Status};
 use crate::plan::Plan;
 use crate::tensor::ALIGNMENT;
 
-/// A kernel's accesses, laid one after another. Their rows keep their gaps.
-pub(super) struct Packing {
+/// Where a kernel's accesses lie in pinned memory, one after another. Their rows keep their gaps.
+pub(super) struct StagingLayout {
     pub kernel: KernelId,
     /// Each is of buffer 0.
     pub accesses: Vec<Access>,
@@ -24,20 +24,17 @@ pub(super) fn rows_of(access: &Access) -> Rows {
     Rows { bytes: region.bytes() as usize, stride: region.stride() as usize, count: region.count() as usize }
 }
 
-impl Packing {
+impl StagingLayout {
     pub fn new(plan: &Plan, kernel: KernelId, start: usize) -> Self {
         let mut end = start as u64;
-        let pack = |access: &Access| {
+        let stage = |access: &Access| {
             let own = access.region();
-            let packed = Region::strided(end, own.bytes(), own.stride(), own.count());
-            end = end.max(packed.end()).next_multiple_of(ALIGNMENT as u64);
-            if access.is_write() {
-                Access::write(BufferId::new(0), packed)
-            } else {
-                Access::read(BufferId::new(0), packed)
-            }
+            let staged = Region::strided(end, own.bytes(), own.stride(), own.count());
+            end = end.max(staged.end()).next_multiple_of(ALIGNMENT as u64);
+            let access = if access.is_write() { Access::write } else { Access::read };
+            access(BufferId::new(0), staged)
         };
-        let accesses = plan.verified().graph().accesses(kernel).iter().map(pack).collect();
+        let accesses = plan.verified().graph().accesses(kernel).iter().map(stage).collect();
         Self { kernel, accesses, end: end as usize }
     }
 
@@ -45,7 +42,7 @@ impl Packing {
     ///
     /// # Safety
     ///
-    /// Nothing else, on either side of the bus, uses the packed bytes from `offset` on meanwhile.
+    /// Nothing else, on either side of the bus, uses the staged bytes from `offset` on meanwhile.
     pub unsafe fn run(
         &self,
         linked: &LinkedPlan,
@@ -53,12 +50,12 @@ impl Packing {
         pinned: &Pinned,
         offset: usize,
     ) -> Result<()> {
-        let code =
+        let closure =
             linked.closure(self.kernel).and_then(Closure::on_host).expect("no other kernel runs on the host");
         assert!(offset + self.end <= pinned.len);
         let buffer = [AtomicPtr::new(pinned.start().wrapping_add(offset))];
         // SAFETY: the accesses are apart and in bounds, pinned bytes are initialised, and the caller vouches for the rest.
         let mut operands = unsafe { Operands::new(status, &buffer, &self.accesses) };
-        catching_panics(|| code(&mut operands)).context(|| linked.plan.graph().kernel(self.kernel))
+        catching_panics(|| closure(&mut operands)).context(|| linked.plan.graph().kernel(self.kernel))
     }
 }
