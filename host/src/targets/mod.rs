@@ -6,6 +6,8 @@ pub(crate) mod cuda;
 #[cfg(test)]
 pub(crate) mod random_models;
 pub(crate) mod reference;
+#[cfg(test)]
+mod tests;
 
 use crate::error::Result;
 use crate::ir::Program;

@@ -1,4 +1,4 @@
-//! The fused kernels against the plain evaluation.
+//! The fused kernels against the reference evaluation.
 
 use crate::device::Device;
 use crate::targets::random_models::Case;
