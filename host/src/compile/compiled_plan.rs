@@ -56,8 +56,8 @@ impl CompiledPlan {
 
     /// About how much memory it takes beside its constants.
     pub fn table_bytes(&self) -> u64 {
-        let heap_bytes = |op: &KernelOp<_>| match op {
-            KernelOp::Target(TargetKernel::Cpu(_, kernel)) => kernel.heap_bytes(),
+        let heap_bytes = |op: &KernelOp<TargetKernel>| match op {
+            KernelOp::Target(kernel) => kernel.heap_bytes(),
             _ => 0,
         };
         let kernel_bytes = size_of_val(&*self.ops) + self.ops.iter().map(heap_bytes).sum::<usize>();

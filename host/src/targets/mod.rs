@@ -29,6 +29,23 @@ pub(crate) enum TargetKernel {
     Reference(Box<reference::Kernel>),
 }
 
+impl TargetKernel {
+    /// About how much memory it holds beside its own size.
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Cpu(_, kernel) => kernel.heap_bytes(),
+            Self::Cuda(kernel) => match &**kernel {
+                cuda::Kernel::Generated { definition, .. } => {
+                    size_of::<cuda::Kernel>() + definition.capacity()
+                }
+                cuda::Kernel::Gemm(_) => size_of::<cuda::Kernel>(),
+            },
+            Self::Acl(_) => size_of::<acl::Kernel>() + size_of::<acl::Call>(),
+            Self::Reference(_) => size_of::<reference::Kernel>(),
+        }
+    }
+}
+
 pub(crate) type Lowered = LoweredProgram<TargetKernel>;
 
 impl Target {

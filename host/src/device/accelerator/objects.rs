@@ -21,7 +21,7 @@ use crate::signal::poll_until;
 /// 2. The host holds no reference to bytes that the work writes, and does not write those that it reads.
 ///
 /// A stream that is capturing only stores the work. The promise is then made by whoever launches that.
-pub(crate) struct Stream {
+pub(in crate::device) struct Stream {
     runtime: Arc<dyn Runtime>,
     pub raw: Raw,
 }
@@ -122,7 +122,7 @@ impl Drop for Stream {
     }
 }
 
-pub(crate) struct Event {
+pub(in crate::device) struct Event {
     runtime: Arc<dyn Runtime>,
     pub raw: Raw,
 }

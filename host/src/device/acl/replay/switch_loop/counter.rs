@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use anabranch_core::StreamId;
+
 use crate::device::accelerator::{Allocation, Feed, Pinned, Rows, Stream};
 use crate::device::acl::driver::Card;
 use crate::device::acl::replay::chunks::MAX_CHUNKS;
@@ -15,6 +17,7 @@ use crate::targets::acl::{Call, DataType, Scalar, TensorDesc};
 /// A range has its first slot at 0 and its end here, beyond the padding that counting may overwrite.
 const END_OFFSET: usize = 64;
 const RANGE_BYTES: usize = 2 * END_OFFSET;
+const NUMBERS_OFFSET: usize = MAX_CHUNKS * RANGE_BYTES;
 
 pub(in crate::device::acl::replay) struct SlotCounter {
     range: Allocation,
@@ -65,15 +68,14 @@ impl SlotCounter {
         let sizes = before.iter().chain(&after).map(|call| card.workspace_bytes(call));
         let workspace_bytes = sizes.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(0);
         let workspace = Allocation::new(runtime, workspace_bytes as usize)?;
-        let mut pinned = Pinned::new(runtime, MAX_CHUNKS * RANGE_BYTES + slots * 8)?;
+        let mut pinned = Pinned::new(runtime, NUMBERS_OFFSET + slots * 8)?;
         // SAFETY: it is new.
-        let words = unsafe { &mut pinned.bytes()[MAX_CHUNKS * RANGE_BYTES..] };
+        let words = unsafe { &mut pinned.bytes()[NUMBERS_OFFSET..] };
         words.copy_from_slice(bytemuck::cast_slice(&Vec::from_iter(0..slots as i64)));
-        let stream = feed.dispatcher.stream(anabranch_core::StreamId::new(0));
+        let stream = feed.dispatcher.stream(StreamId::new(0));
         let rows = Rows::flat(slots * 8);
         // SAFETY: both sides are new, and are held until the copy is over.
-        stream
-            .sync_then(unsafe { stream.upload(&pinned, MAX_CHUNKS * RANGE_BYTES, numbers.address, rows) })?;
+        stream.sync_then(unsafe { stream.upload(&pinned, NUMBERS_OFFSET, numbers.address, rows) })?;
         Ok(Self {
             range,
             pinned,
@@ -96,7 +98,7 @@ impl SlotCounter {
     ///
     /// The last copy of this chunk number's range is over, and `self` is kept until this one is.
     pub unsafe fn set(&self, stream: &Stream, slots: Range<u32>, chunk: usize) -> Result<()> {
-        let start = chunk % MAX_CHUNKS * RANGE_BYTES;
+        let start = chunk % NUMBERS_OFFSET;
         for (offset, slot) in [(0, slots.start), (END_OFFSET, slots.end)] {
             // SAFETY: the word is aligned and in bounds, and nothing else uses it.
             unsafe { self.pinned.start().add(start + offset).cast::<i64>().write(slot.into()) };
