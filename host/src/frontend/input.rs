@@ -44,6 +44,15 @@ pub struct ModelInput {
 }
 
 impl ModelInput {
+    /// An input of just this type.
+    pub(crate) fn fixed(name: &str, ty: &TensorType) -> Self {
+        Self {
+            name: name.to_owned(),
+            dtype: ty.dtype(),
+            dims: Some(ty.shape().iter().copied().map(Dim::Fixed).collect()),
+        }
+    }
+
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name

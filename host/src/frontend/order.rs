@@ -30,9 +30,9 @@ pub(super) fn sorted(model: &Model) -> Result<Vec<usize>> {
     let (producers, count) = (producers(model)?, model.nodes.len());
     let (mut sources, mut readers) = (vec![Vec::new(); count], vec![Vec::new(); count]);
     for (at, node) in model.nodes.iter().enumerate() {
-        for name in node.inputs.iter().filter(|name| !name.is_empty()) {
+        for name in node.input_names() {
             let producer = producers
-                .get(name.as_str())
+                .get(name)
                 .ok_or_else(|| invalid!("{} reads {name:?}, which nothing produces", node.describe()))?;
             if let &Some(producer) = producer {
                 sources[at].push(producer);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Dim, Model, ModelInput};
+use super::{Model, ModelInput};
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::{Tensor, Tensors};
 
@@ -29,9 +29,7 @@ impl Model {
     /// Makes a weight an input, and returns its values.
     pub(crate) fn release_weight(&mut self, name: &str) -> Option<Tensor> {
         let (name, weight) = self.weights.remove(self.weights.iter().position(|(other, _)| other == name)?);
-        let tensor = weight.values();
-        let dims = Some(tensor.shape().iter().copied().map(Dim::Fixed).collect());
-        self.inputs.push(ModelInput { name, dtype: tensor.dtype(), dims });
-        Some(tensor)
+        self.inputs.push(ModelInput::fixed(&name, weight.ty()));
+        Some(weight.values())
     }
 }

@@ -110,7 +110,8 @@ impl Window {
 
     /// The inverse of [`source`](Self::source): each tap that falls on `input`, in order, with its output.
     pub fn taps_on(&self, mut input: usize) -> impl Iterator<Item = (usize, usize)> {
-        let (mut innermost_first, mut count) = ([(InputTaps::default(), (0, 0)); RANK_LIMIT], 1);
+        let mut innermost_first = [(InputTaps::default(), (0, 0)); RANK_LIMIT];
+        let mut count = 1;
         for (entry, axis) in innermost_first.iter_mut().zip(self.0.iter().rev()) {
             *entry = (axis.taps_on(input % axis.input), axis.tap_spacing());
             (input, count) = (input / axis.input, count * entry.0.count);

@@ -11,7 +11,7 @@ use indexed::IndexedModel;
 
 use super::{epilogue, idioms, simplify};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput, Node};
+use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Program, Value};
 use crate::limits;
 use crate::tensor::{Tensor, TensorType, Tensors};
@@ -53,7 +53,7 @@ pub(crate) struct Specializer {
     binder: InputBinder,
     indexed: IndexedModel,
     folds: FoldCache,
-    /// It has spent on the weights what every program must count towards the folding limit.
+    /// Each program starts with a clone, so that what was folded once counts towards its folding limit.
     folder: ConstantFolder,
     fuses: bool,
 }
@@ -67,15 +67,8 @@ impl Specializer {
         let weight_bytes = model.weights.iter().map(|(_, weight)| weight.ty().bytes() as u64).sum();
         let folding_limit = folding_limit.unwrap_or_else(|| limits::folded_bytes(weight_bytes));
         let folder = simplify::for_compiling(&mut model, ConstantFolder::new(folding_limit), fuses)?;
-
-        Ok(Self {
-            binder,
-            indexed: IndexedModel::new(&model),
-            model,
-            folds: FoldCache::default(),
-            folder,
-            fuses,
-        })
+        let indexed = IndexedModel::new(&model);
+        Ok(Self { model, binder, indexed, folds: FoldCache::default(), folder, fuses })
     }
 
     /// The model's inputs, but for those that have become constants.
@@ -139,11 +132,9 @@ impl Specializer {
         }
         // An idiom has a cheaper gradient than its parts, but a fused product would hide what gradients need.
         if let Some(objective) = &self.model.objective {
-            let describe = |value| {
-                self.model
-                    .nodes
-                    .get(origins.node_of(value))
-                    .map_or_else(|| "the loss".to_owned(), Node::describe)
+            let describe = |value| match self.model.nodes.get(origins.node_of(value)) {
+                Some(node) => node.describe(),
+                None => "the loss".to_owned(),
             };
             let outputs = objective.append(program, bindings, &describe)?;
             program.outputs = self.model.output_names().map(str::to_owned).zip(outputs).collect();

@@ -50,7 +50,8 @@ pub fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
 
 /// Each index along `axis` becomes a whole tuple, whose other entries are the index's own place.
 pub fn element_tuples<N>(c: &mut Emitter<'_, N>, indices: Value, axis: usize) -> Result<Value> {
-    let (shape, mut entries) = (c.shape(indices), Vec::new());
+    let shape = c.shape(indices);
+    let mut entries = Vec::new();
     for (at, &dim) in shape.iter().enumerate() {
         let entry = if at == axis {
             c.cast(indices, DType::I64)?
@@ -159,7 +160,8 @@ pub fn pad(c: &mut Call<'_>) -> Result<Value> {
         None => c.zero(x)?,
     };
     for (at, &axis) in axes.iter().enumerate() {
-        let (sides, mut shape) = ([pads[at], pads[axes.len() + at]], c.shape(x));
+        let sides = [pads[at], pads[axes.len() + at]];
+        let mut shape = c.shape(x);
         let cuts = counts("a negative pad's size", &sides.map(|pad| pad.min(0).saturating_neg()), 0)?;
         let added = counts("a pad", &sides.map(|pad| pad.max(0)), 0)?;
         ensure!(

@@ -146,7 +146,8 @@ pub fn expand(c: &mut Call<'_>) -> Result<Value> {
 }
 
 pub fn tile(c: &mut Call<'_>) -> Result<Value> {
-    let (mut x, repeats) = (c.input(0)?, counts("a repeat count", &c.integers(1)?, 0)?);
+    let mut x = c.input(0)?;
+    let repeats = counts("a repeat count", &c.integers(1)?, 0)?;
     let mut shape = c.shape(x);
     ensure!(repeats.len() == shape.len(), "there are {} repeat counts for {shape:?}", repeats.len());
     for (axis, &times) in repeats.iter().enumerate().rev().filter(|(_, times)| **times != 1) {

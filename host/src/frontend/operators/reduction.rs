@@ -100,9 +100,9 @@ fn integer_root(c: &mut Call<'_>, square: Value, estimate: Value) -> Result<Valu
     let mut root = rough;
     for _ in 0..2 {
         let excess = excess_over(c, root).and_then(|excess| c.cast(excess, DType::F32))?;
-        let step = c.binary(Binary::Div, excess, slope)?;
-        let step = c.with_float(Binary::Sub, step, 0.5)?;
-        root = c.cast(step, DType::I64).and_then(|step| c.binary(Binary::Add, root, step))?;
+        let change = c.binary(Binary::Div, excess, slope)?;
+        let change = c.with_float(Binary::Sub, change, 0.5)?;
+        root = c.cast(change, DType::I64).and_then(|change| c.binary(Binary::Add, root, change))?;
     }
     // The root is now off by at most one.
     let (excess, zero, twice) = (excess_over(c, root)?, c.zero(root)?, c.binary(Binary::Add, root, root)?);

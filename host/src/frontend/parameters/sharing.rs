@@ -54,7 +54,9 @@ fn join_folded_copies(model: &mut Model, copies: &HashMap<String, String>) {
     };
 
     let mut first_users = HashMap::<_, Vec<(&String, &Node)>>::new();
-    let (mut seen, mut joined, mut doubted) = (HashSet::new(), HashMap::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut joined = HashMap::new();
+    let mut doubted = Vec::new();
     for node in &model.nodes {
         for name in node.inputs.iter().filter(|name| name.starts_with(FOLDED) && seen.insert(*name)) {
             let Some(tensor) = tensors.get(name) else { continue };

@@ -71,9 +71,7 @@ impl<'a> Uses<'a> {
         let (Some(input), Some(output)) = (node.inputs.first(), node.outputs.first()) else { return };
         if VIEWS.contains(&&node.op_type[..]) {
             if let Some(&root) = self.roots.get(&input[..]) {
-                self.roots.extend(
-                    node.outputs.iter().filter(|name| !name.is_empty()).map(|name| (&name[..], root)),
-                );
+                self.roots.extend(node.output_names().map(|name| (name, root)));
             }
             self.stages.extend(self.stage(node, 0).map(|stage| (&output[..], stage)));
             return;

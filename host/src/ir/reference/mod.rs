@@ -146,9 +146,10 @@ pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
     if let Op::View(ViewOp::Reshape(shape)) = op {
         return inputs[0].reshaped(shape);
     }
-    let routine = Evaluator::new(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<SmallVec<[_; 4]>>())?;
-    let mut output = Tensor::zeros(&routine.output)?;
-    routine.run(
+    let evaluator =
+        Evaluator::new(op, &inputs.iter().map(|tensor| tensor.ty()).collect::<SmallVec<[_; 4]>>())?;
+    let mut output = Tensor::zeros(&evaluator.output)?;
+    evaluator.run(
         &inputs.iter().map(|tensor| tensor.bytes()).collect::<SmallVec<[_; 4]>>(),
         output.bytes_mut(),
         0,

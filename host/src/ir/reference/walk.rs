@@ -54,7 +54,9 @@ impl Walk {
         if out.is_empty() {
             return;
         }
-        let (mut index, mut positions, mut rest) = ([0; RANK_LIMIT], self.starts, first);
+        let mut index = [0; RANK_LIMIT];
+        let mut positions = self.starts;
+        let mut rest = first;
         for (index, &(len, strides)) in index.iter_mut().zip(&self.axes) {
             (*index, rest) = (rest % len, rest / len);
             positions = advance(positions, strides, *index as isize);

@@ -69,7 +69,8 @@ impl Accumulator {
 
     /// The whole gradient of `value`.
     pub fn total(self, e: &mut Emitter<'_>, value: Value) -> Result<Value> {
-        let (shape, mut total) = (e.shape(value), self.whole);
+        let shape = e.shape(value);
+        let mut total = self.whole;
         for (axis, mut slices) in self.slices {
             while !slices.is_empty() {
                 let layer = join_disjoint(e, &shape, axis, &mut slices)?;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
-use crate::frontend::{Dim, ModelBuilder};
+use crate::frontend::{Dim, ModelBuilder, Node};
 use crate::ir::Op;
 use crate::tensor::DType;
 use crate::{CompileOptions, Device, Loss, Optimizer, Recipe};

@@ -26,7 +26,7 @@ pub use recipe::Recipe;
 pub(crate) use targets::{RowKind, Targets, row_kinds, rows};
 
 use crate::error::{Result, ensure};
-use crate::frontend::{Dim, Kind, Model, ModelInput};
+use crate::frontend::{Kind, Model, ModelInput};
 use crate::ranks::Communicator;
 use crate::tensor::{DType, Tensor, Tensors};
 
@@ -143,11 +143,7 @@ impl Model {
         let (mut model, mut objective, weights) = self.prepare(recipe)?;
         objective.statistics = mode::track_statistics(&mut model);
         let tracked = objective.statistics_names();
-        let statistics: Weights = model
-            .weights
-            .extract_if(.., |(name, _)| tracked.contains(name))
-            .map(|(name, weight)| (name, weight.values()))
-            .collect();
+        let statistics = model.take_weights(|name| tracked.contains(name));
         let buckets = ranks.map(|ranks| Buckets::new(ranks, &model, &weights));
         let (weight_count, statistics_count) = (weights.len(), statistics.len());
         let state = [weights.clone(), recipe.optimizer().initial_state(&weights)?, statistics].concat();
@@ -189,11 +185,7 @@ impl Model {
         model.keep_only(prediction);
         parameters::check_no_setting(&model, &names)?;
         let detached = mode::apply_rules(&mut model);
-        let weights: Vec<_> = model
-            .weights
-            .extract_if(.., |(name, _)| names.contains(name))
-            .map(|(name, weight)| (name, weight.values()))
-            .collect();
+        let weights = model.take_weights(|name| names.contains(name));
         let objective = TrainingObjective {
             prediction: prediction.to_owned(),
             loss: recipe.loss(),
@@ -217,11 +209,7 @@ impl Model {
     ) -> Result<Self> {
         let mut taken = self.value_names();
         let label = ModelInput { name: LABEL.to_owned(), dtype: objective.loss.label_dtype(), dims: None };
-        let pieces = state.iter().map(|(name, tensor)| ModelInput {
-            name: name.clone(),
-            dtype: tensor.dtype(),
-            dims: Some(tensor.shape().iter().copied().map(Dim::Fixed).collect()),
-        });
+        let pieces = state.iter().map(|(name, tensor)| ModelInput::fixed(name, tensor.ty()));
         let share = ModelInput { name: SHARE.to_owned(), dtype: DType::F32, dims: Some(Vec::new()) };
         for input in [label].into_iter().chain(objective.buckets.as_ref().map(|_| share)).chain(pieces) {
             ensure!(
@@ -235,6 +223,11 @@ impl Model {
         self.outputs = [("loss".to_owned(), Some(DType::F32))].into_iter().chain(results).collect();
         objective.state = state.iter().map(|(name, _)| name.clone()).collect();
         Ok(Self { objective: Some(Arc::new(objective.clone())), ..self })
+    }
+
+    fn take_weights(&mut self, is_wanted: impl Fn(&String) -> bool) -> Weights {
+        let taken = self.weights.extract_if(.., |(name, _)| is_wanted(name));
+        taken.map(|(name, weight)| (name, weight.values())).collect()
     }
 
     /// Makes `output` the only output, and drops the nodes and weights that it does not depend on.

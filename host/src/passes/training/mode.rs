@@ -119,7 +119,8 @@ pub(super) struct RunningStatistics {
 pub(super) fn track_statistics(model: &mut Model) -> Vec<RunningStatistics> {
     let weights: HashSet<_> = model.weights.iter().map(|(name, _)| name.clone()).collect();
     let read: HashSet<_> = model.nodes.iter().flat_map(|node| node.inputs.iter().cloned()).collect();
-    let (mut names, mut tracked) = (Names::of(model), Vec::new());
+    let mut names = Names::of(model);
+    let mut tracked = Vec::new();
     for node in std::mem::take(&mut model.nodes) {
         let ([x, _, _, mean, variance], [output, further @ ..]) = (&node.inputs[..], &node.outputs[..])
         else {

@@ -168,7 +168,8 @@ impl Filter {
 
     /// Only differences from the nearest input pass through floats, so large integers keep their last digits.
     fn interpolate_integers(&self, c: &mut Call<'_>, x: Value, targets: &[Target]) -> Result<Value> {
-        let (mut nearest, zero) = (c.cast(x, DType::I64)?, c.scalar(0f32));
+        let mut nearest = c.cast(x, DType::I64)?;
+        let zero = c.scalar(0f32);
         let mut offset = c.expand(zero, c.shape(x))?;
         for target in targets {
             let ((indices, weights), axis) = (self.tables(c, target)?, target.axis);
@@ -224,6 +225,6 @@ fn truncated_sum(c: &mut Call<'_>, integer: Value, float: Value) -> Result<Value
     let moved = c.binary(Binary::Add, small, fraction)?;
     let moved = c.with_float(Binary::Mul, moved, 1.0 + SLACK)?;
     let (small, moved) = (c.cast(small, DType::I64)?, c.cast(moved, DType::I64)?);
-    let step = c.binary(Binary::Sub, moved, small)?;
-    c.binary(Binary::Add, sum, step)
+    let carry = c.binary(Binary::Sub, moved, small)?;
+    c.binary(Binary::Add, sum, carry)
 }

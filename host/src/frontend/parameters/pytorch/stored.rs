@@ -34,7 +34,8 @@ impl Stored {
                 fold: Fold::None,
             };
         };
-        let (mut sources, mut fold) = (Vec::new(), Fold::Rearranged);
+        let mut sources = Vec::new();
+        let mut fold = Fold::Rearranged;
         let is_lookup = strings(list).chain([name]).any(|value| operator_in(value) == "embedding");
         for value in strings(list).chain([name]) {
             match (graph.by_target.get(value), operator_in(value)) {
@@ -67,8 +68,8 @@ impl Stored {
 }
 
 fn has_equal_rows(tensor: &Tensor) -> bool {
-    let (row_bytes, mut seen) =
-        (tensor.shape().last().map_or(1, |&len| len.max(1)) * size_of::<f32>(), HashSet::new());
+    let row_bytes = tensor.shape().last().map_or(1, |&len| len.max(1)) * size_of::<f32>();
+    let mut seen = HashSet::new();
     !tensor.bytes().chunks(row_bytes).all(|row| seen.insert(row))
 }
 

@@ -73,8 +73,9 @@ impl Splitter<'_, '_> {
     fn visit(&mut self, mut node: Node) {
         if VIEWS.contains(&&node.op_type[..]) {
             if let Some(root) = node.inputs.first().and_then(|input| self.root(input)) {
-                let outputs = node.outputs.iter().filter(|name| !name.is_empty());
-                self.views.extend(outputs.map(|name| (name.clone(), (root.clone(), self.nodes.len()))));
+                self.views.extend(
+                    node.output_names().map(|name| (name.to_owned(), (root.clone(), self.nodes.len()))),
+                );
             }
         } else if !node.is_discrete() {
             let factor =
@@ -106,7 +107,8 @@ impl Splitter<'_, '_> {
             return value.to_owned();
         }
         let key = |value: &str| (owner.clone(), value.to_owned());
-        let (mut pending, mut next) = (Vec::new(), value);
+        let mut pending = Vec::new();
+        let mut next = value;
         while !self.copies.contains_key(&key(next)) {
             if let Some(&(_, at)) = self.views.get(next) {
                 pending.push(at);
