@@ -1,11 +1,12 @@
 //! A proved plan, with what its kernels do and where its buffers come from.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anabranch_core::{BufferId, KernelId, Names};
 
 use crate::error::{Result, invalid};
 use crate::ir::Constant;
+use crate::kernels::Simd;
 use crate::lower::{BufferSource, Closure, KernelOp, Port};
 use crate::plan::Plan;
 use crate::targets::TargetKernel;
@@ -24,6 +25,8 @@ pub(crate) struct CompiledPlan {
     pub is_pure: bool,
     /// Whether it talks to other ranks.
     pub has_collectives: bool,
+    /// The outcome of the checks that the first load into the host's memory makes, for all later ones.
+    pub host_check: OnceLock<Result<Simd>>,
     pub(super) ops: Box<[KernelOp<TargetKernel>]>,
     pub(super) sources: Box<[BufferSource]>,
 }

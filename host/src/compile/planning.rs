@@ -1,7 +1,7 @@
 //! From a lowered program to a proved plan.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anabranch_core::{KernelRole, Origin, StreamId, StreamSet};
 
@@ -81,6 +81,7 @@ impl Planning<'_> {
             closures: program.closures,
             updated,
             is_pure,
+            host_check: OnceLock::new(),
             has_collectives,
         })
     }

@@ -158,16 +158,23 @@ impl Constant {
         }
     }
 
-    /// Keeps the values as they are from now on, so that all who read them share one copy.
-    pub fn keep_plain(&self) {
-        let Storage::Weight(_, elements) = &self.owner().0.storage else { return };
-        let mut elements = unpoisoned(elements.lock());
-        *elements = Elements::KeptPlain(match &*elements {
-            Elements::KeptPlain(_) => return,
+    /// Keeps the values as they are from now on, so that all who read them share one copy. Returns their bytes, which
+    /// stay where they are for as long as the constant lives.
+    pub fn keep_plain(&self) -> *const [u8] {
+        let mut elements = match &self.0.storage {
+            Storage::Literal(tensor) => return tensor.bytes(),
+            Storage::Reshaped(_, source) => return source.keep_plain(),
+            Storage::Weight(_, elements) => unpoisoned(elements.lock()),
+        };
+        let tensor = match &*elements {
+            Elements::KeptPlain(tensor) => return tensor.bytes(),
             Elements::Plain(tensor) => tensor.clone(),
             Elements::Packed(form, unpack) => unpack(&form.values()),
             Elements::Released(compute) => compute(),
-        });
+        };
+        let bytes = std::ptr::from_ref(tensor.bytes());
+        *elements = Elements::KeptPlain(tensor);
+        bytes
     }
 
     /// Frees the elements, unless they are packed. If they are ever asked for, `compute` brings them back to stay.

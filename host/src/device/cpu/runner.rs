@@ -4,18 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anabranch_core::{BufferId, KernelId, StreamId};
-
 use super::Cpu;
 use crate::compile::LinkedPlan;
 use crate::device::Reservation;
 use crate::device::backend::{Buffers, Launch, PlanRunner, Ports};
-use crate::device::host::HostPlan;
+use crate::device::host::{HostPlan, KernelLauncher};
 use crate::device::thread_tuner::ThreadTuner;
-use crate::device::threads::{KernelLauncher, Replayer};
+use crate::device::threads::Replayer;
 use crate::error::Result;
-use crate::lower::Status;
-use crate::plan::Plan;
 
 /// Divides the cores among the runs that a device has in progress. A thread beyond the cores would only make the
 /// others of its run spin while it waits for one.
@@ -81,32 +77,6 @@ impl PlanRunner for CpuRunner {
             }
             Ok(steps)
         })
-    }
-}
-
-impl KernelLauncher for HostPlan {
-    fn plan(&self) -> &Arc<Plan> {
-        self.plan()
-    }
-
-    fn status(&self) -> &Status {
-        &self.status
-    }
-
-    unsafe fn launch(&self, _: StreamId, kernel: KernelId, _: bool) -> Result<()> {
-        // SAFETY: the conditions are the same.
-        unsafe { self.launch(kernel) }
-    }
-
-    unsafe fn launch_all(&self, kernels: impl Iterator<Item = KernelId>) -> Result<()> {
-        // SAFETY: the conditions are the same.
-        unsafe { self.launch_all(kernels) }
-    }
-
-    unsafe fn poison(&self, _: StreamId, buffer: BufferId) -> Result<()> {
-        // SAFETY: the conditions are the same.
-        unsafe { self.poison(buffer) };
-        Ok(())
     }
 }
 

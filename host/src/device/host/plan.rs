@@ -1,36 +1,34 @@
-//! Where each buffer is, and the one place where addresses become a kernel's views.
+//! A plan that runs in the host's memory: where each buffer is, and the one place where addresses become a kernel's views.
 
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
-use anabranch_core::{Access, BufferId, BufferKind, KernelId, KernelRole, Names, Verified};
+use anabranch_core::{Access, BufferId, BufferKind, KernelId, KernelRole, Names, StreamId, Verified};
 
-use super::POISON;
+use super::{KernelLauncher, POISON};
 use crate::compile::LinkedPlan;
 use crate::device::backend::{Buffers, Ports};
-use crate::error::{Context, Result, catching_panics, ensure, unsupported};
+use crate::error::{Context, Result, catching_panics, invalid, unsupported};
 use crate::kernels::{READ_LIMIT, Rows, Simd};
 use crate::lower::{BufferSource, Closure, KernelOp, Operands, Port, Status, address, extents};
 use crate::plan::Plan;
 use crate::targets::TargetKernel;
-use crate::tensor::Tensor;
 
 pub(in crate::device) struct HostPlan {
     linked: LinkedPlan,
     simd: Simd,
-    /// What the constants' addresses point into.
-    _constants: Vec<Tensor>,
     /// Each buffer's address. But for the constants', they are valid only during a launch.
-    addresses: Vec<AtomicPtr<u8>>,
-    /// The id of the arena that the features' addresses are in.
+    addresses: Box<[AtomicPtr<u8>]>,
+    /// The id of the arena that the intermediate buffers' addresses are in.
     arena: AtomicU64,
-    pub status: Status,
+    status: Status,
 }
 
-/// Checks what [`HostPlan::launch`] takes for granted of each kernel. Returns the instructions that the kernels need.
+/// Checks what [`HostPlan::launch_all`] takes for granted of each kernel. Returns the instructions that the kernels need.
 fn check_kernels(linked: &LinkedPlan) -> Result<Simd> {
-    let (graph, mut simd) = (linked.plan.verified().graph(), None);
+    let graph = linked.plan.verified().graph();
+    let mut simd = None;
     for kernel in linked.kernels() {
         if let &KernelOp::Target(TargetKernel::Cpu(instruction_set, _)) = linked.op(kernel) {
             simd = simd.or_else(|| Simd::new(instruction_set));
@@ -69,31 +67,18 @@ fn split_accesses(accesses: &[Access]) -> (&[Access], Option<&Access>, &Access) 
 
 impl HostPlan {
     pub fn new(linked: LinkedPlan) -> Result<Self> {
-        let simd = check_kernels(&linked)?;
-        let (mut addresses, mut constants) = (Vec::with_capacity(linked.buffers().len()), Vec::new());
-        for ((_, source), buffer) in linked.buffers().zip(linked.plan.verified().graph().buffers()) {
-            assert_eq!(*source == BufferSource::Arena, buffer.kind() == BufferKind::Feature);
-            let mut address = std::ptr::null();
-            if let BufferSource::Constant(constant) = source {
-                let values = constant.values();
-                assert_eq!(values.bytes().len() as u64, buffer.bytes());
-                constants.push(values);
-                address = constants[constants.len() - 1].bytes().as_ptr();
-            }
-            addresses.push(AtomicPtr::new(address.cast_mut()));
-        }
-        Ok(Self {
-            addresses,
-            linked,
-            simd,
-            _constants: constants,
-            arena: AtomicU64::new(0),
-            status: Status::default(),
-        })
-    }
-
-    pub fn plan(&self) -> &Arc<Plan> {
-        &self.linked.plan
+        let simd = linked.host_check.get_or_init(|| check_kernels(&linked)).clone()?;
+        let buffers = linked.buffers().zip(linked.plan.verified().graph().buffers());
+        let addresses = buffers.map(|((_, source), buffer)| {
+            assert_eq!(matches!(source, BufferSource::Arena), buffer.kind() == BufferKind::Feature);
+            let BufferSource::Constant(constant) = source else { return AtomicPtr::default() };
+            // The plan holds the constant, and so these bytes.
+            let bytes = constant.keep_plain();
+            assert_eq!(bytes.len() as u64, buffer.bytes());
+            AtomicPtr::new(bytes.cast::<u8>().cast_mut())
+        });
+        let addresses = addresses.collect();
+        Ok(Self { linked, simd, addresses, arena: AtomicU64::new(0), status: Status::default() })
     }
 
     #[inline]
@@ -112,7 +97,9 @@ impl HostPlan {
         if self.arena.swap(arena.id, Ordering::Relaxed) != arena.id {
             let places =
                 self.addresses.iter().zip(self.verified().plan().offsets()).zip(self.linked.buffers());
-            for ((address, &offset), _) in places.filter(|(_, (_, source))| **source == BufferSource::Arena) {
+            for ((address, &offset), _) in
+                places.filter(|(_, (_, source))| matches!(source, BufferSource::Arena))
+            {
                 address.store(base.wrapping_add(offset as usize), Ordering::Relaxed);
             }
         }
@@ -122,9 +109,11 @@ impl HostPlan {
 
     fn bind_all(&self, ports: &[Port], mut given: impl Iterator<Item = (usize, *mut u8)>) -> Result<()> {
         for &Port { buffer, .. } in ports {
-            let (bytes, given) = (self.verified().graph().buffers()[buffer.index()].bytes(), given.next());
-            ensure!(given.is_some_and(|(len, _)| len as u64 == bytes), "{buffer} takes {bytes} bytes");
-            given.inspect(|&(_, address)| self.addresses[buffer.index()].store(address, Ordering::Relaxed));
+            let bytes = self.verified().graph().buffers()[buffer.index()].bytes();
+            let Some((_, address)) = given.next().filter(|&(len, _)| len as u64 == bytes) else {
+                return Err(invalid!("{buffer} takes {bytes} bytes"));
+            };
+            self.addresses[buffer.index()].store(address, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -135,30 +124,63 @@ impl HostPlan {
             || self.verified().graph().kernels()[kernel.index()].role() == KernelRole::Fetch
     }
 
-    /// Runs a kernel on views built from its declaration and nothing else. This never unwinds, which would end
-    /// the caller's borrows while other streams still use them.
-    ///
-    /// The views are sound because the graph keeps each access inside its buffer and forbids writing an input
-    /// or a constant, and the proof keeps each buffer inside the arena. With (2) the proof also shows that no
-    /// other kernel conflicts with this one now, and that its different buffers do not overlap. Within one
-    /// buffer, [`check_kernels`] does.
+    /// Runs a kernel that is no closure. It stays out of line, as its table of jumps would slow the shortest kernels.
     ///
     /// # Safety
     ///
-    /// 1. The buffers last passed to [`bind`](Self::bind) are still borrowed.
-    /// 2. The plan's commands allow `kernel` to run now.
-    /// 3. If it [updates the state](Plan::updates_state), nothing else is reading that.
-    pub unsafe fn launch(&self, kernel: KernelId) -> Result<()> {
+    /// As for [`launch`](Self::launch) of the kernel that has this operation and these accesses.
+    #[inline(never)]
+    unsafe fn run(&self, op: &KernelOp<TargetKernel>, accesses: &[Access]) -> Result<()> {
+        // SAFETY: see `launch_all`.
+        let operands = || unsafe { Operands::new(&self.status, &self.addresses, accesses) };
+        match op {
+            KernelOp::Target(TargetKernel::Cpu(_, kernel)) => {
+                let (reads, scratch, write) = split_accesses(accesses);
+                let range =
+                    |access| slice_from_raw_parts_mut(address(&self.addresses, access), extents(access)[0]);
+                let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
+                for (view, read) in views.iter_mut().zip(reads) {
+                    // SAFETY: see `launch_all`.
+                    *view = unsafe { &*range(read) };
+                }
+                // SAFETY: see `launch_all`.
+                let scratch = scratch.map_or(&mut [][..], |scratch| unsafe { &mut *range(scratch) });
+                let [len, stride, count] = extents(write);
+                // SAFETY: see `launch_all`.
+                let out = unsafe { Rows::from_raw(address(&self.addresses, write), len, stride, count) };
+                kernel.run(self.simd, &views[..reads.len()], scratch, out)
+            }
+            KernelOp::Target(TargetKernel::Reference(kernel)) => kernel.run(&mut operands()),
+            KernelOp::Copy => {
+                operands().copy();
+                Ok(())
+            }
+            _ => unreachable!("a device loads only its own target's kernels"),
+        }
+    }
+}
+
+impl KernelLauncher for HostPlan {
+    fn plan(&self) -> &Arc<Plan> {
+        &self.linked.plan
+    }
+
+    fn status(&self) -> &Status {
+        &self.status
+    }
+
+    unsafe fn launch(&self, _: StreamId, kernel: KernelId, _: bool) -> Result<()> {
         // SAFETY: the conditions are the same.
         unsafe { self.launch_all(std::iter::once(kernel)) }
     }
 
-    /// Runs one kernel after another, until one fails or another stream has.
+    /// Runs each kernel on views built from its declaration and nothing else, until one fails or another stream has.
     ///
-    /// # Safety
-    ///
-    /// As for [`launch`](Self::launch), of each as it is taken.
-    pub unsafe fn launch_all(&self, kernels: impl Iterator<Item = KernelId>) -> Result<()> {
+    /// The views are sound because the graph keeps each access inside its buffer and forbids writing an input
+    /// or a constant, and the proof keeps each buffer inside the arena. Since the plan's commands allow the kernel to
+    /// run, the proof also shows that no other conflicts with it now, and that its different buffers do not overlap.
+    /// Within one buffer, [`check_kernels`] does.
+    unsafe fn launch_all(&self, kernels: impl Iterator<Item = KernelId>) -> Result<()> {
         let mut latest = KernelId::new(0);
         let outcome = catching_panics(|| {
             let graph = self.verified().graph();
@@ -166,7 +188,7 @@ impl HostPlan {
                 latest = kernel;
                 match (self.linked.closure(kernel).and_then(Closure::on_host), graph.accesses(kernel)) {
                     (Some(code), accesses) => {
-                        // SAFETY: see `launch`.
+                        // SAFETY: see `launch_all`.
                         code(&mut unsafe { Operands::new(&self.status, &self.addresses, accesses) })?
                     }
                     // SAFETY: the conditions are the same.
@@ -181,47 +203,10 @@ impl HostPlan {
         outcome.context(|| self.plan().graph().kernel(latest))
     }
 
-    /// This stays out of line, as its table of jumps would slow the shortest kernels.
-    ///
-    /// # Safety
-    ///
-    /// As for [`launch`](Self::launch) of the kernel that has this operation and these accesses.
-    #[inline(never)]
-    unsafe fn run(&self, op: &KernelOp<TargetKernel>, accesses: &[Access]) -> Result<()> {
-        // SAFETY: see `launch`.
-        let operands = || unsafe { Operands::new(&self.status, &self.addresses, accesses) };
-        match op {
-            KernelOp::Target(TargetKernel::Cpu(_, kernel)) => {
-                let (reads, scratch, write) = split_accesses(accesses);
-                let range =
-                    |access| slice_from_raw_parts_mut(address(&self.addresses, access), extents(access)[0]);
-                let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
-                for (view, read) in views.iter_mut().zip(reads) {
-                    // SAFETY: see `launch`.
-                    *view = unsafe { &*range(read) };
-                }
-                // SAFETY: see `launch`.
-                let scratch = scratch.map_or(&mut [][..], |scratch| unsafe { &mut *range(scratch) });
-                let [len, stride, count] = extents(write);
-                // SAFETY: see `launch`.
-                let out = unsafe { Rows::from_raw(address(&self.addresses, write), len, stride, count) };
-                kernel.run(self.simd, &views[..reads.len()], scratch, out)
-            }
-            KernelOp::Target(TargetKernel::Reference(kernel)) => kernel.run(&mut operands()),
-            KernelOp::Copy => {
-                operands().copy();
-                Ok(())
-            }
-            _ => unreachable!("a device loads only its own target's kernels"),
-        }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`launch`](Self::launch) of the kernel that first uses this feature, and no other is running.
-    pub unsafe fn poison(&self, buffer: BufferId) {
+    unsafe fn poison(&self, _: StreamId, buffer: BufferId) -> Result<()> {
         let bytes = self.verified().graph().buffers()[buffer.index()].bytes() as usize;
         // SAFETY: the proof keeps the buffer inside the arena, and whatever shares its bytes is over.
         unsafe { self.addresses[buffer.index()].load(Ordering::Relaxed).write_bytes(POISON, bytes) };
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use anabranch_core::{Action, Driver, EventId, Executor, Flag, KernelId, StreamId
 
 use crate::compile::LinkedPlan;
 use crate::device::backend::{Buffers, Launch, PlanRunner, Ports};
-use crate::device::host::{HostPlan, Poisoner};
+use crate::device::host::{HostPlan, KernelLauncher, Poisoner};
 use crate::device::reservation::Reservation;
 use crate::device::work::{Work, WorkKind, WorkName};
 use crate::device::{Event, Stream};
@@ -146,7 +146,8 @@ impl Driver for QueueingDriver<'_> {
                 poisoner.first_uses(kernels.plan(), kernel).for_each(drop);
             }
             // SAFETY: the stream has just reached this kernel, within `SimRunner::run`.
-            unsafe { kernels.launch(kernel) }.map_err(|error| kernels.plan().in_step(error, step))?;
+            unsafe { kernels.launch(stream, kernel, true) }
+                .map_err(|error| kernels.plan().in_step(error, step))?;
             return self.queue(stream, Action::Launch(kernel), cost, || ());
         }
         self.queue(stream, Action::Launch(kernel), cost, move || {
@@ -154,8 +155,12 @@ impl Driver for QueueingDriver<'_> {
                 // SAFETY: `SimRunner::run` holds the caller's buffers for as long as `live` has contents (1), and the
                 // simulator keeps to the plan's waits (2) and to that for a copy of the state (3).
                 unsafe {
-                    poisoner.first_uses(kernels.plan(), kernel).for_each(|buffer| kernels.poison(buffer));
-                    *outcome = kernels.launch(kernel).map_err(|error| kernels.plan().in_step(error, step));
+                    poisoner
+                        .first_uses(kernels.plan(), kernel)
+                        .for_each(|buffer| _ = kernels.poison(stream, buffer));
+                    *outcome = kernels
+                        .launch(stream, kernel, true)
+                        .map_err(|error| kernels.plan().in_step(error, step));
                 }
             }
         })
@@ -184,7 +189,7 @@ impl Driver for QueueingDriver<'_> {
     }
 
     fn has_ended(&mut self, _: StreamId) -> Result<bool> {
-        Ok(self.runner.kernels.status.has_data_ended())
+        Ok(self.runner.kernels.status().has_data_ended())
     }
 
     fn trace(&mut self, stream: StreamId, point: TracePoint) -> Result<()> {

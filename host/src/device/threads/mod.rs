@@ -8,7 +8,7 @@ mod worker;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-pub(super) use replay::{KernelLauncher, Replayer};
+pub(super) use replay::Replayer;
 use table::{Table, WorkerThread};
 pub(super) use worker::{Replayable, Worker};
 

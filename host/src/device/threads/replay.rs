@@ -3,51 +3,18 @@
 use std::sync::Arc;
 
 use anabranch_core::{
-    Action, BufferId, Controls, Cursor, Driver, EventId, Flag, KernelId, Step, StreamId, StreamSet,
-    TracePoint,
+    Action, Controls, Cursor, Driver, EventId, Flag, KernelId, Step, StreamId, StreamSet, TracePoint,
 };
 
 use super::Threads;
 use super::worker::{Replayable, Worker};
 use crate::device::Stream;
 use crate::device::backend::{DeviceId, Launch, allow_reentry};
-use crate::device::host::Poisoner;
+use crate::device::host::{KernelLauncher, Poisoner};
 use crate::error::{Error, Result, catching_panics};
-use crate::lower::Status;
-use crate::plan::Plan;
 use crate::signal::Signal;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::sync::{Mutex, lock};
-
-/// Runs a plan's kernels on the buffers of one launch.
-pub(in crate::device) trait KernelLauncher: Send + Sync + 'static {
-    fn plan(&self) -> &Arc<Plan>;
-    fn status(&self) -> &Status;
-
-    /// Runs `kernel`. It has ended by the time that this returns, unless the stream's next command is a launch and
-    /// `must_end` is false. This never unwinds.
-    ///
-    /// # Safety
-    ///
-    /// 1. The launch's buffers are still borrowed.
-    /// 2. The plan's commands allow `kernel` to run now.
-    /// 3. If it updates the state, nothing else is reading that.
-    unsafe fn launch(&self, stream: StreamId, kernel: KernelId, must_end: bool) -> Result<()>;
-
-    /// Runs as many of `kernels` as it can faster than one by one, each to its end.
-    ///
-    /// # Safety
-    ///
-    /// As for `launch`, of each as it is taken.
-    unsafe fn launch_all(&self, _kernels: impl Iterator<Item = KernelId>) -> Result<()> {
-        Ok(())
-    }
-
-    /// # Safety
-    ///
-    /// As for `launch` of the kernel that first uses this feature, and no other is running.
-    unsafe fn poison(&self, stream: StreamId, buffer: BufferId) -> Result<()>;
-}
 
 struct Shared<K> {
     kernels: K,
@@ -248,7 +215,8 @@ impl<K: KernelLauncher> Driver for ThreadDriver<'_, K> {
 
     #[inline]
     fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
-        let (kernels, plan) = (&self.shared.kernels, self.shared.kernels.plan());
+        let kernels = &self.shared.kernels;
+        let plan = kernels.plan();
         if let Some(copied) = self.launch.before_update.take_if(|_| plan.updates_state(kernel)) {
             allow_reentry(|| copied.wait_ignoring_failure(None))?;
         }
