@@ -68,7 +68,7 @@ impl Setup {
         let (options, device) = options.on_device()?;
         check_sink_size(options.sink_size())?;
         let streams = options.stream_limit(&device, pinned_streams)?;
-        let target = device.backend()?.target(options.tuning)?;
+        let target = device.backend()?.target(options.backend)?;
         Ok(Self { options, device, target, streams })
     }
 

@@ -30,7 +30,7 @@ pub struct CompileOptions {
     /// `None` leaves it to the cache.
     pub(super) further_plans: Option<usize>,
     pub(super) shares_features: bool,
-    pub(super) tuning: BackendOptions,
+    pub(super) backend: BackendOptions,
 }
 
 impl Default for CompileOptions {
@@ -55,7 +55,7 @@ impl CompileOptions {
             trace_points: None,
             further_plans: None,
             shares_features: false,
-            tuning: BackendOptions::default(),
+            backend: BackendOptions::default(),
         }
     }
 
@@ -147,14 +147,14 @@ impl CompileOptions {
     /// Lets an accelerator round the factors of matrix products and convolutions: CUDA to TF32, and Ascend to HF32 or,
     /// on chips without that, to fp16. By default they stay fp32.
     pub fn tf32(mut self, is_on: bool) -> Self {
-        self.tuning.allows_tf32 = is_on;
+        self.backend.allows_tf32 = is_on;
         self
     }
 
     /// Whether an accelerator repeats a sunk loop's step by itself where it can, or the host launches each. By default
     /// CUDA does, with a WHILE node, and Ascend, whose stream switch has yet to run on hardware, does not.
     pub fn device_loop(mut self, is_on: bool) -> Self {
-        self.tuning.uses_device_loop = Some(is_on);
+        self.backend.uses_device_loop = Some(is_on);
         self
     }
 

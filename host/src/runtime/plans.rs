@@ -194,7 +194,7 @@ impl Plans {
         let fetches =
             Fetches::watch(compiled, &mut closures, sink.and_then(|(sink, _)| sink.queue()), &self.ending)?;
         let linked = LinkedPlan::new(Arc::clone(compiled), closures)?;
-        let loaded = shared.device.backend()?.load(&mut self.streams, linked, shared.options.tuning)?;
+        let loaded = shared.device.backend()?.load(&mut self.streams, linked, shared.options.backend)?;
 
         let steps = WORK_BEFORE_SEARCH / compiled.plan.graph().total_cost().max(1);
         let steps_before_search = (cached.kind == PlanKind::Quick).then_some(steps.max(2));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Accelerator, Runtime};
+use super::{Accelerator, RawStream, Runtime};
 use crate::device::backend::Raw;
 use crate::device::work::{NativeLaunch, Work, WorkKind, WorkName};
 use crate::device::{Device, DeviceTensor, Stream};
@@ -44,12 +44,12 @@ pub(crate) fn raw_closure(
 pub(super) unsafe fn launch_in_context(
     runtime: &dyn Runtime,
     launch: &NativeLaunch,
-    stream: Raw,
+    stream: RawStream,
     addresses: &[Raw],
 ) -> Result<()> {
     let mut outcome = Ok(());
     // SAFETY: the conditions are the same.
-    runtime.enter(&mut || outcome = unsafe { launch.call(stream, addresses) }).and(outcome)
+    runtime.enter(&mut || outcome = unsafe { launch.call(stream.0, addresses) }).and(outcome)
 }
 
 impl Accelerator {

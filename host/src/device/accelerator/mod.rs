@@ -18,21 +18,21 @@ pub(super) use objects::{Allocation, Event, Pinned, Stream};
 pub(super) use replay::{
     CaptureStreams, CapturedStep, Dispatcher, Feed, Ring, RingOptions, VendorKernels, WeakCache,
 };
-pub(super) use runtime::{Profile, Rows, Runtime, Vendor};
+pub(super) use runtime::{RawEvent, RawStream, Rows, Runtime, Vendor};
 use streams::DriverStreams;
 use transfer::Transfers;
 
+use super::Reservation;
 use super::backend::{
-    Backend, BackendOptions, DeviceId, DeviceMemory, MemoryHandle, PlanRunner, Properties, Raw, Streams,
+    Backend, BackendOptions, DeviceMemory, MemoryHandle, PlanRunner, Properties, Raw, Streams,
 };
 use crate::compile::LinkedPlan;
-use crate::device::Reservation;
 use crate::error::{Result, failure};
 use crate::sync::{Mutex, lock};
 use crate::targets::Target;
 
 /// An Inception block has four branches.
-const DEFAULT_STREAMS: usize = 4;
+pub(super) const DEFAULT_STREAMS: usize = 4;
 
 pub(super) fn to_raw<T>(handle: *mut T) -> Raw {
     handle.expose_provenance() as Raw
@@ -49,21 +49,12 @@ pub(super) struct Accelerator {
     allocations: Mutex<HashMap<MemoryHandle, Allocation>>,
     constants: replay::Constants,
     transfers: Arc<Transfers>,
-    profile: Profile,
     pub vendor: Box<dyn Vendor>,
 }
 
 impl Accelerator {
     pub fn new(vendor: impl Vendor) -> Result<Self> {
-        let profile = vendor.profile()?;
-        let properties = Properties {
-            id: DeviceId::unique(),
-            name: profile.name.clone(),
-            description: profile.description.clone(),
-            default_streams: DEFAULT_STREAMS,
-            stream_limit: profile.stream_limit,
-            event_limit: profile.event_limit,
-        };
+        let properties = vendor.properties()?;
         let transfers = Arc::new(Transfers::new(vendor.runtime()));
         Ok(Self {
             streams: DriverStreams::new(properties.id, &transfers),
@@ -71,7 +62,6 @@ impl Accelerator {
             allocations: Mutex::default(),
             constants: replay::Constants::default(),
             transfers,
-            profile,
             vendor: Box::new(vendor),
         })
     }
@@ -87,7 +77,7 @@ impl Backend for Accelerator {
     }
 
     fn info(&self) -> Result<DeviceInfo> {
-        Ok(self.profile.info.clone())
+        Ok(self.vendor.info().clone())
     }
 
     fn streams(&self) -> &dyn Streams {
@@ -110,16 +100,16 @@ impl Backend for Accelerator {
         Some(&*self.transfers)
     }
 
-    fn target(&self, tuning: BackendOptions) -> Result<Target> {
-        Ok(self.vendor.target(tuning))
+    fn target(&self, options: BackendOptions) -> Result<Target> {
+        Ok(self.vendor.target(options))
     }
 
     fn load(
         &self,
         streams: &mut Reservation,
         plan: LinkedPlan,
-        tuning: BackendOptions,
+        options: BackendOptions,
     ) -> Result<Box<dyn PlanRunner>> {
-        Ok(Box::new(replay::LoadedPlan::new(self, streams, plan, tuning)?))
+        Ok(Box::new(replay::LoadedPlan::new(self, streams, plan, options)?))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::time::{Duration, Instant};
 
-use super::{Rows, Runtime};
+use super::{RawEvent, RawStream, Rows, Runtime};
 use crate::device::StreamFlags;
 use crate::device::backend::Raw;
 use crate::error::{Context, Result};
@@ -23,7 +23,7 @@ use crate::signal::poll_until;
 /// A stream that is capturing only stores the work. The promise is then made by whoever launches that.
 pub(in crate::device) struct Stream {
     runtime: Arc<dyn Runtime>,
-    pub raw: Raw,
+    pub raw: RawStream,
 }
 
 impl Stream {
@@ -38,7 +38,7 @@ impl Stream {
     /// # Safety
     ///
     /// `raw` is a live stream of this runtime's, which nothing else destroys.
-    pub unsafe fn adopt(runtime: &Arc<dyn Runtime>, raw: Raw) -> Self {
+    pub unsafe fn adopt(runtime: &Arc<dyn Runtime>, raw: RawStream) -> Self {
         Self { runtime: Arc::clone(runtime), raw }
     }
 
@@ -124,7 +124,7 @@ impl Drop for Stream {
 
 pub(in crate::device) struct Event {
     runtime: Arc<dyn Runtime>,
-    pub raw: Raw,
+    pub raw: RawEvent,
 }
 
 impl Event {
@@ -140,7 +140,7 @@ impl Event {
     /// # Safety
     ///
     /// `raw` is a live event of this runtime's, which nothing else destroys.
-    pub unsafe fn adopt(runtime: &Arc<dyn Runtime>, raw: Raw) -> Self {
+    pub unsafe fn adopt(runtime: &Arc<dyn Runtime>, raw: RawEvent) -> Self {
         Self { runtime: Arc::clone(runtime), raw }
     }
 
@@ -165,7 +165,7 @@ impl Event {
     }
 
     /// Another driver would take the handle for one of its own.
-    fn raw_in(&self, runtime: &Arc<dyn Runtime>) -> Raw {
+    fn raw_in(&self, runtime: &Arc<dyn Runtime>) -> RawEvent {
         assert!(Arc::ptr_eq(&self.runtime, runtime), "the event belongs to another device");
         self.raw
     }

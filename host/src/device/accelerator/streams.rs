@@ -155,10 +155,10 @@ impl Streams for DriverStreams {
     }
 
     fn native_stream(&self, stream: StreamHandle) -> Result<u64> {
-        Ok(self.get(stream)?.stream.raw)
+        Ok(self.get(stream)?.stream.raw.0)
     }
 
     fn native_event(&self, event: EventHandle) -> Result<u64> {
-        Ok(self.own_event(event)?.raw)
+        Ok(self.own_event(event)?.raw.0)
     }
 }

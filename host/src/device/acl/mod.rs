@@ -6,11 +6,12 @@ mod replay;
 
 use std::sync::Arc;
 
+use anabranch_core::DeviceInfo;
 use driver::{Card, Session};
 pub use offline::OfflineModel;
 
-use super::accelerator::{Profile, Runtime, Vendor, VendorKernels};
-use super::backend::BackendOptions;
+use super::accelerator::{DEFAULT_STREAMS, Runtime, Vendor, VendorKernels};
+use super::backend::{BackendOptions, DeviceId, Properties};
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::compile::CompiledPlan;
 use crate::error::Result;
@@ -41,16 +42,20 @@ impl Vendor for Ascend {
         Arc::clone(&self.0) as _
     }
 
-    fn profile(&self) -> Result<Profile> {
+    fn properties(&self) -> Result<Properties> {
         let [streams, events] = self.0.available()?;
-        Ok(Profile {
+        Ok(Properties {
+            id: DeviceId::unique(),
             name: format!("acl:{}", self.0.context.ordinal),
             description: self.0.description()?,
-            info: self.0.info.clone(),
+            default_streams: DEFAULT_STREAMS,
             stream_limit: STREAM_LIMIT.min(streams - SPARE_STREAMS.min(streams / 2)),
             event_limit: EVENT_LIMIT.min(events / EVENTS_FOR_ONE),
-            padded: acl::padded,
         })
+    }
+
+    fn info(&self) -> &DeviceInfo {
+        &self.0.info
     }
 
     fn target(&self, options: BackendOptions) -> Target {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Ascend;
 use super::driver::{LoadedOffline, OfflinePort};
 use crate::device::Device;
-use crate::device::accelerator::{Accelerator, ExternalKernel};
+use crate::device::accelerator::{Accelerator, ExternalKernel, RawStream};
 use crate::device::work::NativeLaunch;
 use crate::error::{Context, Result, unsupported};
 use crate::lower::Closure;
@@ -58,8 +58,9 @@ impl OfflineModel {
     pub(crate) fn closure(&self) -> Closure {
         let (loaded, owner) = (Arc::clone(&self.loaded), Some(Arc::clone(&self.loaded.card) as _));
         // SAFETY: a launcher is given a live stream of its owner's, and operands of the types that were declared.
-        let launch =
-            NativeLaunch::new(move |stream, addresses: &[u64]| unsafe { loaded.run(stream, addresses) });
+        let launch = NativeLaunch::new(move |stream, addresses: &[u64]| unsafe {
+            loaded.run(RawStream(stream), addresses)
+        });
         ExternalKernel { launch, owner, obstacle: Some("an offline model") }.into_closure()
     }
 }

@@ -89,7 +89,7 @@ impl LoopKernels<'_> {
                     bytemuck::bytes_of(&self.site),
                 ];
                 // SAFETY: these are its parameters, and it uses only the slot of a step that the host has allowed.
-                unsafe { function.launch(stream.raw, geometry, arguments) }?;
+                unsafe { function.launch(stream.raw.0, geometry, arguments) }?;
             }
         }
         Ok(())
@@ -104,7 +104,11 @@ impl LoopKernels<'_> {
         let words = condition.iter().chain(&self.feed.steps.address).map(bytemuck::bytes_of);
         // SAFETY: these are its parameters, and of pinned memory it uses only atomics.
         unsafe {
-            function.launch(stream.raw, Geometry::linear(1, 1), words.chain([bytemuck::bytes_of(&self.site)]))
+            function.launch(
+                stream.raw.0,
+                Geometry::linear(1, 1),
+                words.chain([bytemuck::bytes_of(&self.site)]),
+            )
         }
     }
 }

@@ -97,7 +97,7 @@ impl VendorKernels for LoadedKernels {
                 let arguments = addresses.iter().map(bytemuck::bytes_of).chain([bytemuck::bytes_of(&site)]);
                 // SAFETY: its parameters were written from its accesses, which the caller lends. Of pinned memory it
                 // uses only atomics.
-                unsafe { self.functions[&kernel].launch(target.raw, geometry, arguments) }
+                unsafe { self.functions[&kernel].launch(target.raw.0, geometry, arguments) }
             }
             // SAFETY: `gemm` was worked out from its accesses, which the caller lends.
             Kernel::Gemm(gemm) => unsafe { self.blas(stream).gemm(target, gemm, &addresses) },

@@ -11,12 +11,13 @@ mod user;
 
 use std::sync::Arc;
 
+use anabranch_core::DeviceInfo;
 use driver::{Gpu, Libraries};
 use modules::ModuleCache;
 pub use user::{CudaKernel, CudaModule};
 
-use super::accelerator::{Profile, Runtime, Vendor, VendorKernels};
-use super::backend::BackendOptions;
+use super::accelerator::{DEFAULT_STREAMS, Runtime, Vendor, VendorKernels};
+use super::backend::{BackendOptions, DeviceId, Properties};
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
 use crate::compile::CompiledPlan;
 use crate::error::Result;
@@ -45,9 +46,10 @@ impl Vendor for Cuda {
         Arc::clone(&self.gpu) as _
     }
 
-    fn profile(&self) -> Result<Profile> {
+    fn properties(&self) -> Result<Properties> {
         let Gpu { ordinal, info, libraries, .. } = &*self.gpu;
-        Ok(Profile {
+        Ok(Properties {
+            id: DeviceId::unique(),
             name: format!("cuda:{ordinal}"),
             description: format!(
                 "{}, capability {}, CUDA {}",
@@ -55,11 +57,14 @@ impl Vendor for Cuda {
                 info.capability(),
                 libraries.version()
             ),
-            info: info.clone(),
+            default_streams: DEFAULT_STREAMS,
             stream_limit: STREAM_LIMIT,
             event_limit: EVENT_LIMIT,
-            padded: |bytes| bytes,
         })
+    }
+
+    fn info(&self) -> &DeviceInfo {
+        &self.gpu.info
     }
 
     fn target(&self, _: BackendOptions) -> Target {

@@ -13,19 +13,19 @@ use crate::device::accelerator::eager::EagerStream;
 use crate::device::accelerator::external::launch_in_context;
 use crate::device::accelerator::{Accelerator, Allocation, ExternalKernel, Pinned, Runtime, Stream};
 use crate::device::backend::BackendOptions;
-use crate::device::host::POISON;
-use crate::device::threads::KernelLauncher;
+use crate::device::host::{KernelLauncher, POISON};
 use crate::error::{Context, Result, catching_panics, ensure};
 use crate::lower::{BufferSource, Closure, KernelOp, Status};
 use crate::plan::Plan;
 use crate::sync::{Mutex, lock};
+use crate::targets::Target;
 
 pub(in crate::device) struct Dispatcher {
     pub runtime: Arc<dyn Runtime>,
     pub plan: Arc<Plan>,
     pub linked: LinkedPlan,
     pub vendor: Box<dyn VendorKernels>,
-    pub(super) padded: fn(u64) -> u64,
+    pub(super) target: Target,
     pub(super) status: Status,
     streams: Vec<PlanStream>,
     /// Each buffer's address. But for the constants', they are valid only during a launch.
@@ -85,7 +85,7 @@ impl Dispatcher {
         Ok(Self {
             addresses: addresses.into_iter().map(AtomicU64::new).collect(),
             vendor: device.vendor.load(&linked, options)?,
-            padded: device.profile.padded,
+            target: device.vendor.target(options),
             status: Status::default(),
             _constants: constants,
             runtime,

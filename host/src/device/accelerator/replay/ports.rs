@@ -24,7 +24,8 @@ impl HostPorts {
         let lay_out = |ports: &[Port], mut end: usize| {
             let range = |port: &Port| {
                 let range = end..end + port.ty.bytes();
-                end = (end + (dispatcher.padded)(range.len() as u64) as usize).next_multiple_of(ALIGNMENT);
+                end =
+                    (end + dispatcher.target.padded(range.len() as u64) as usize).next_multiple_of(ALIGNMENT);
                 range
             };
             (ports.iter().map(range).collect(), end)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Card;
 use super::context::acl;
 use super::table::*;
-use crate::device::accelerator::{Event, Runtime, Stream, from_raw, to_raw};
+use crate::device::accelerator::{Event, RawEvent, RawStream, Runtime, Stream, from_raw, to_raw};
 use crate::device::backend::Raw;
 use crate::error::{Result, catching_panics};
 
@@ -29,7 +29,7 @@ impl ModelInstance {
         origin: &Stream,
         queue: impl FnOnce() -> Result<()>,
     ) -> Result<Self> {
-        let (stream, mut handle) = (from_raw(origin.raw), null_mut());
+        let (stream, mut handle) = (origin.raw.ptr(), null_mut());
         // SAFETY: the stream is alive. In this mode other threads may go on with blocking copies.
         unsafe { acl!(card.context, aclmdlRICaptureBegin(stream, ACL_MODEL_RI_CAPTURE_MODE_RELAXED)) }?;
         // A stream that is still capturing could be neither waited for nor destroyed.
@@ -51,7 +51,7 @@ impl ModelInstance {
         let last = describe(&mut InstanceBuilder { instance: &mut this, control })?;
         // SAFETY: both are alive.
         unsafe {
-            acl!(card.context, control => aclmdlRIEndTask(handle, from_raw(last.raw)))?;
+            acl!(card.context, control => aclmdlRIEndTask(handle, last.raw.ptr()))?;
             acl!(card.context, control => aclmdlRIBuildEnd(handle, null_mut())).map(|()| this)
         }
     }
@@ -75,7 +75,7 @@ impl ModelInstance {
                     .and_then(|()| unsafe { acl!(context, control => aclmdlRIExecute(handle, -1)) })
             }
             // SAFETY: likewise.
-            _ => unsafe { acl!(context, aclmdlRIExecuteAsync(handle, from_raw(stream.raw))) },
+            _ => unsafe { acl!(context, aclmdlRIExecuteAsync(handle, stream.raw.ptr())) },
         }
     }
 }
@@ -85,7 +85,7 @@ impl Drop for ModelInstance {
         let (context, handle) = (&self.card.context, from_raw(self.handle));
         for (stream, control) in self.bound.iter().zip(context.api.control.iter().cycle()) {
             // SAFETY: both are alive.
-            _ = unsafe { acl!(context, control => aclmdlRIUnbindStream(handle, from_raw(stream.raw))) };
+            _ = unsafe { acl!(context, control => aclmdlRIUnbindStream(handle, stream.raw.ptr())) };
         }
         // SAFETY: this is its last use. Its streams are destroyed after it.
         _ = unsafe { acl!(context, aclmdlRIDestroy(handle)) };
@@ -105,7 +105,9 @@ impl InstanceBuilder<'_> {
         // SAFETY: the pointer is to a local.
         unsafe { acl!(card.context, aclrtCreateStreamWithConfig(&mut raw, 0, ACL_STREAM_PERSISTENT)) }?;
         // SAFETY: the card has just made it.
-        let stream = Arc::new(unsafe { Stream::adopt(&(Arc::clone(card) as Arc<dyn Runtime>), to_raw(raw)) });
+        let stream = Arc::new(unsafe {
+            Stream::adopt(&(Arc::clone(card) as Arc<dyn Runtime>), RawStream(to_raw(raw)))
+        });
         let flag = if is_head { ACL_MODEL_STREAM_FLAG_HEAD } else { ACL_MODEL_STREAM_FLAG_DEFAULT };
         // SAFETY: both are alive.
         unsafe { acl!(card.context, self.control => aclmdlRIBindStream(from_raw(*handle), raw, flag)) }?;
@@ -119,7 +121,8 @@ impl InstanceBuilder<'_> {
         // SAFETY: the pointer is to a local.
         unsafe { acl!(card.context, aclrtCreateEventWithFlag(&mut raw, ACL_EVENT_SYNC)) }?;
         // SAFETY: the card has just made it.
-        let event = Arc::new(unsafe { Event::adopt(&(Arc::clone(card) as Arc<dyn Runtime>), to_raw(raw)) });
+        let event =
+            Arc::new(unsafe { Event::adopt(&(Arc::clone(card) as Arc<dyn Runtime>), RawEvent(to_raw(raw))) });
         events.push(Arc::clone(&event));
         Ok(event)
     }
@@ -128,9 +131,7 @@ impl InstanceBuilder<'_> {
     pub fn wait_and_reset(&self, stream: &Stream, event: &Event) -> Result<()> {
         stream.wait(event)?;
         // SAFETY: both are alive, and the wait has checked that they are of one card.
-        unsafe {
-            acl!(self.instance.card.context, aclrtResetEvent(from_raw(event.raw), self.handle_of(stream)))
-        }
+        unsafe { acl!(self.instance.card.context, aclrtResetEvent(event.raw.ptr(), self.handle_of(stream))) }
     }
 
     /// Starts `other` from its first task.
@@ -156,6 +157,6 @@ impl InstanceBuilder<'_> {
             self.instance.bound.iter().any(|own| std::ptr::eq(&**own, stream)),
             "the stream is not bound"
         );
-        from_raw(stream.raw)
+        stream.raw.ptr()
     }
 }

@@ -9,7 +9,7 @@ use super::Card;
 use super::api::{non_null, owned};
 use super::context::acl;
 use super::table::*;
-use crate::device::accelerator::{Runtime, from_raw};
+use crate::device::accelerator::{RawStream, Runtime, from_raw};
 use crate::device::backend::Raw;
 use crate::error::{Context, Error, Result, invalid, unsupported};
 use crate::signal::poll_until;
@@ -151,7 +151,7 @@ impl LoadedOffline {
     ///
     /// The stream is alive and this card's. Each address has its port's padded bytes, which nothing else uses meanwhile.
     #[allow(unsafe_op_in_unsafe_fn, reason = "each object is made here, and outlives the run")]
-    pub unsafe fn run(&self, stream: Raw, addresses: &[Raw]) -> Result<()> {
+    pub unsafe fn run(&self, stream: RawStream, addresses: &[Raw]) -> Result<()> {
         let (context, functions, id) = (&self.card.context, self.functions, lock(&self.id));
         let (mut addresses, mut buffers) = (addresses.iter(), Vec::new());
         let mut dataset = |ports: &[OfflinePort]| {
@@ -165,7 +165,7 @@ impl LoadedOffline {
             Ok::<_, Error>(dataset)
         };
         let (inputs, outputs) = (dataset(&self.inputs)?, dataset(&self.outputs)?);
-        acl!(context, functions => aclmdlExecuteAsync(*id, inputs.0, outputs.0, from_raw(stream)))?;
+        acl!(context, functions => aclmdlExecuteAsync(*id, inputs.0, outputs.0, stream.ptr()))?;
         self.card
             .synchronize(stream)
             .inspect_err(|_| _ = poll_until(None, || self.card.is_stream_done(stream)))

@@ -134,8 +134,7 @@ impl Executor<'_> {
         let Self { raw, workspace_bytes, name, card, .. } = *ManuallyDrop::new(self);
         let start = if workspace_bytes == 0 { null_mut() } else { from_raw(workspace) };
         // SAFETY: the executor is fresh and the stream alive, and the caller vouches for the memory.
-        let status =
-            unsafe { second_phase.cast::<Execute>()(start, workspace_bytes, raw, from_raw(stream.raw)) };
+        let status = unsafe { second_phase.cast::<Execute>()(start, workspace_bytes, raw, stream.raw.ptr()) };
         card.context.check(name, status)
     }
 }

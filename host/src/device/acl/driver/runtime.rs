@@ -9,7 +9,7 @@ use super::Card;
 use super::context::acl;
 use super::table::*;
 use crate::device::StreamFlags;
-use crate::device::accelerator::{Rows, Runtime, from_raw, to_raw};
+use crate::device::accelerator::{RawEvent, RawStream, Rows, Runtime, from_raw, to_raw};
 use crate::device::backend::Raw;
 use crate::error::{Result, ensure};
 use crate::targets::acl::ALIGNMENT;
@@ -45,7 +45,7 @@ impl Card {
 
     unsafe fn copy_rows(
         &self,
-        stream: Raw,
+        stream: RawStream,
         source: Raw,
         target: Raw,
         rows: Rows,
@@ -58,7 +58,7 @@ impl Card {
                 if self.can_queue(ends) {
                     return acl!(
                         self.context,
-                        aclrtMemcpyAsync(target, bytes, source, bytes, kind, from_raw(stream))
+                        aclrtMemcpyAsync(target, bytes, source, bytes, kind, stream.ptr())
                     );
                 }
                 self.synchronize(stream)
@@ -66,11 +66,11 @@ impl Card {
             })
     }
 
-    unsafe fn process_reports(&self, stream: Raw) -> Result<()> {
+    unsafe fn process_reports(&self, stream: RawStream) -> Result<()> {
         WAS_CALLED_BACK.set(false);
         acl!(
             self.context,
-            aclrtLaunchCallback(note_callback, null_mut(), ACL_CALLBACK_NO_BLOCK, from_raw(stream))
+            aclrtLaunchCallback(note_callback, null_mut(), ACL_CALLBACK_NO_BLOCK, stream.ptr())
         )?;
         while !WAS_CALLED_BACK.get() {
             self.context.in_context(|| {
@@ -97,7 +97,7 @@ impl Runtime for Card {
     }
 
     /// The manual calls the priority reserved.
-    fn create_stream(&self, _: i32, flags: StreamFlags) -> Result<Raw> {
+    fn create_stream(&self, _: i32, flags: StreamFlags) -> Result<RawStream> {
         let known = [
             (StreamFlags::FAST_LAUNCH, ACL_STREAM_FAST_LAUNCH),
             (StreamFlags::FAST_SYNC, ACL_STREAM_FAST_SYNC),
@@ -108,68 +108,69 @@ impl Runtime for Card {
         unsafe {
             acl!(self.context, aclrtCreateStreamWithConfig(&mut stream, 0, bits))?;
             acl!(self.context, aclrtSetStreamFailureMode(stream, ACL_STOP_ON_FAILURE))
-                .inspect_err(|_| _ = self.destroy_stream(to_raw(stream)))?;
+                .inspect_err(|_| _ = self.destroy_stream(RawStream(to_raw(stream))))?;
         }
-        Ok(to_raw(stream))
+        Ok(RawStream(to_raw(stream)))
     }
 
-    unsafe fn destroy_stream(&self, stream: Raw) -> Result<()> {
-        acl!(self.context, aclrtDestroyStream(from_raw(stream)))
+    unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
+        acl!(self.context, aclrtDestroyStream(stream.ptr()))
     }
 
-    unsafe fn synchronize(&self, stream: Raw) -> Result<()> {
-        acl!(self.context, aclrtSynchronizeStream(from_raw(stream)))
+    unsafe fn synchronize(&self, stream: RawStream) -> Result<()> {
+        acl!(self.context, aclrtSynchronizeStream(stream.ptr()))
     }
 
-    unsafe fn is_stream_done(&self, stream: Raw) -> Result<bool> {
+    unsafe fn is_stream_done(&self, stream: RawStream) -> Result<bool> {
         let mut status = ACL_STREAM_STATUS_NOT_READY;
-        acl!(self.context, aclrtStreamQuery(from_raw(stream), &mut status))
+        acl!(self.context, aclrtStreamQuery(stream.ptr(), &mut status))
             .map(|()| status == ACL_STREAM_STATUS_COMPLETE)
     }
 
     /// The calling thread is the stream's callback thread meanwhile. Users' code runs afterwards, outside the driver.
-    unsafe fn await_callback(&self, stream: Raw) -> Result<()> {
-        acl!(self.context, aclrtSubscribeReport(this_thread(), from_raw(stream)))?;
+    unsafe fn await_callback(&self, stream: RawStream) -> Result<()> {
+        acl!(self.context, aclrtSubscribeReport(this_thread(), stream.ptr()))?;
         let processed = self.process_reports(stream);
-        processed.and(acl!(self.context, aclrtUnSubscribeReport(this_thread(), from_raw(stream))))
+        processed.and(acl!(self.context, aclrtUnSubscribeReport(this_thread(), stream.ptr())))
     }
 
     /// These are the events that need no reset. The classic kind is for bound streams alone.
-    fn create_event(&self, is_timed: bool, _: bool) -> Result<Raw> {
+    fn create_event(&self, is_timed: bool, _: bool) -> Result<RawEvent> {
         let (timing, mut event) = (if is_timed { ACL_EVENT_TIME_LINE } else { 0 }, null_mut());
         let flags = ACL_EVENT_SYNC | ACL_EVENT_CAPTURE_STREAM_PROGRESS | timing;
         // SAFETY: the pointer is to a local.
-        unsafe { acl!(self.context, aclrtCreateEventExWithFlag(&mut event, flags)) }.map(|()| to_raw(event))
+        unsafe { acl!(self.context, aclrtCreateEventExWithFlag(&mut event, flags)) }
+            .map(|()| RawEvent(to_raw(event)))
     }
 
-    unsafe fn destroy_event(&self, event: Raw) -> Result<()> {
-        acl!(self.context, aclrtDestroyEvent(from_raw(event)))
+    unsafe fn destroy_event(&self, event: RawEvent) -> Result<()> {
+        acl!(self.context, aclrtDestroyEvent(event.ptr()))
     }
 
-    unsafe fn record(&self, stream: Raw, event: Raw) -> Result<()> {
-        acl!(self.context, aclrtRecordEvent(from_raw(event), from_raw(stream)))
+    unsafe fn record(&self, stream: RawStream, event: RawEvent) -> Result<()> {
+        acl!(self.context, aclrtRecordEvent(event.ptr(), stream.ptr()))
     }
 
-    unsafe fn wait(&self, stream: Raw, event: Raw) -> Result<()> {
-        acl!(self.context, aclrtStreamWaitEvent(from_raw(stream), from_raw(event)))
+    unsafe fn wait(&self, stream: RawStream, event: RawEvent) -> Result<()> {
+        acl!(self.context, aclrtStreamWaitEvent(stream.ptr(), event.ptr()))
     }
 
-    unsafe fn synchronize_event(&self, event: Raw) -> Result<()> {
-        acl!(self.context, aclrtSynchronizeEvent(from_raw(event)))
+    unsafe fn synchronize_event(&self, event: RawEvent) -> Result<()> {
+        acl!(self.context, aclrtSynchronizeEvent(event.ptr()))
     }
 
-    unsafe fn is_event_done(&self, event: Raw) -> Result<bool> {
+    unsafe fn is_event_done(&self, event: RawEvent) -> Result<bool> {
         let mut status = ACL_EVENT_RECORDED_STATUS_NOT_READY;
-        acl!(self.context, aclrtQueryEventStatus(from_raw(event), &mut status))
+        acl!(self.context, aclrtQueryEventStatus(event.ptr(), &mut status))
             .map(|()| status == ACL_EVENT_RECORDED_STATUS_COMPLETE)
     }
 
-    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>> {
+    unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Option<Duration>> {
         if !(self.is_event_done(start)? && self.is_event_done(end)?) {
             return Ok(None);
         }
         let mut milliseconds = 0.0;
-        acl!(self.context, aclrtEventElapsedTime(&mut milliseconds, from_raw(start), from_raw(end)))?;
+        acl!(self.context, aclrtEventElapsedTime(&mut milliseconds, start.ptr(), end.ptr()))?;
         Ok(Some(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default()))
     }
 
@@ -202,26 +203,26 @@ impl Runtime for Card {
         acl!(self.context, aclrtFreeHost(start.cast()))
     }
 
-    unsafe fn fill(&self, stream: Raw, target: Raw, value: u8, bytes: usize) -> Result<()> {
+    unsafe fn fill(&self, stream: RawStream, target: Raw, value: u8, bytes: usize) -> Result<()> {
         if self.can_queue([target; 2]) {
             return acl!(
                 self.context,
-                aclrtMemsetAsync(from_raw(target), bytes, value.into(), bytes, from_raw(stream))
+                aclrtMemsetAsync(from_raw(target), bytes, value.into(), bytes, stream.ptr())
             );
         }
         self.synchronize(stream)
             .and_then(|()| acl!(self.context, aclrtMemset(from_raw(target), bytes, value.into(), bytes)))
     }
 
-    unsafe fn copy(&self, stream: Raw, source: Raw, target: Raw, bytes: usize) -> Result<()> {
+    unsafe fn copy(&self, stream: RawStream, source: Raw, target: Raw, bytes: usize) -> Result<()> {
         self.copy_rows(stream, source, target, Rows::flat(bytes), ACL_MEMCPY_DEVICE_TO_DEVICE)
     }
 
-    unsafe fn upload(&self, stream: Raw, source: *const u8, target: Raw, rows: Rows) -> Result<()> {
+    unsafe fn upload(&self, stream: RawStream, source: *const u8, target: Raw, rows: Rows) -> Result<()> {
         self.copy_rows(stream, to_raw(source.cast_mut()), target, rows, ACL_MEMCPY_HOST_TO_DEVICE)
     }
 
-    unsafe fn download(&self, stream: Raw, source: Raw, target: *mut u8, rows: Rows) -> Result<()> {
+    unsafe fn download(&self, stream: RawStream, source: Raw, target: *mut u8, rows: Rows) -> Result<()> {
         self.copy_rows(stream, source, to_raw(target), rows, ACL_MEMCPY_DEVICE_TO_HOST)
     }
 }

@@ -8,7 +8,7 @@ use cudarc::cublas::sys::{cublasContext, cublasMath_t, cublasOperation_t};
 use super::api::foreign;
 use super::graph::CAPTURES;
 use super::{Gpu, Handle};
-use crate::device::accelerator::{Stream, from_raw};
+use crate::device::accelerator::Stream;
 use crate::error::Result;
 use crate::sync::unpoisoned;
 use crate::targets::cuda::{Gemm, MatrixStack};
@@ -60,7 +60,7 @@ impl Blas {
         // SAFETY: the scalars are read before each call returns, and the caller lends the rest.
         unsafe {
             // Setting the stream discards the workspace, and without one a captured product allocates.
-            cublas!(gpu, cublasSetStream_v2(handle, from_raw(stream.raw)))?;
+            cublas!(gpu, cublasSetStream_v2(handle, stream.raw.ptr()))?;
             cublas!(gpu, cublasSetWorkspace_v2(handle, workspace.cast(), workspace_bytes))?;
             if count == 1 {
                 return cublas!(

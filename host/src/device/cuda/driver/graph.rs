@@ -10,7 +10,7 @@ use cudarc::driver::sys::{
 
 use super::gpu::cu;
 use super::{Gpu, Handle};
-use crate::device::accelerator::{Stream, from_raw};
+use crate::device::accelerator::Stream;
 use crate::error::{Result, catching_panics, unsupported};
 use crate::sync::unpoisoned;
 
@@ -67,7 +67,7 @@ impl Graph {
     /// Adds what `queue` queues on `origin`, and on the streams that it forks from there and joins again. A capture
     /// that fails leaves no graph to use.
     pub fn capture(mut self, origin: &Stream, queue: impl FnOnce() -> Result<()>) -> Result<Self> {
-        let (graph, stream) = (self.body.as_ref().unwrap_or(&self.handle).0, from_raw(origin.raw));
+        let (graph, stream) = (self.body.as_ref().unwrap_or(&self.handle).0, origin.raw.ptr());
         let _capturing = unpoisoned(CAPTURES.read());
         // Other threads may go on allocating. Unlike the thread-local mode, this also lets a user's library set itself up
         // on first use.
@@ -141,7 +141,7 @@ impl GraphExec {
     /// All that the captured work names is [lent](Stream#lending-memory).
     pub unsafe fn launch(&self, stream: &Stream) -> Result<()> {
         // SAFETY: both are alive, and the caller lends the memory.
-        unsafe { cu!(self.source.gpu, cuGraphLaunch(self.handle.0, from_raw(stream.raw))) }
+        unsafe { cu!(self.source.gpu, cuGraphLaunch(self.handle.0, stream.raw.ptr())) }
     }
 }
 

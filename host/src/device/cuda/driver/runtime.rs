@@ -12,7 +12,7 @@ use cudarc::driver::sys::{
 use super::Gpu;
 use super::gpu::cu;
 use crate::device::StreamFlags;
-use crate::device::accelerator::{Rows, Runtime, from_raw, to_raw};
+use crate::device::accelerator::{RawEvent, RawStream, Rows, Runtime, to_raw};
 use crate::device::backend::Raw;
 use crate::error::{Result, ensure};
 
@@ -55,58 +55,58 @@ impl Runtime for Gpu {
         self.in_context(call)
     }
 
-    fn create_stream(&self, priority: i32, _: StreamFlags) -> Result<Raw> {
+    fn create_stream(&self, priority: i32, _: StreamFlags) -> Result<RawStream> {
         let (mut stream, flags) = (null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: the pointer is to a local.
         unsafe { cu!(self, cuStreamCreateWithPriority(&mut stream, flags, priority)) }
-            .map(|()| to_raw(stream))
+            .map(|()| RawStream(to_raw(stream)))
     }
 
-    unsafe fn destroy_stream(&self, stream: Raw) -> Result<()> {
-        cu!(self, cuStreamDestroy_v2(from_raw(stream)))
+    unsafe fn destroy_stream(&self, stream: RawStream) -> Result<()> {
+        cu!(self, cuStreamDestroy_v2(stream.ptr()))
     }
 
-    unsafe fn synchronize(&self, stream: Raw) -> Result<()> {
-        cu!(self, cuStreamSynchronize(from_raw(stream)))
+    unsafe fn synchronize(&self, stream: RawStream) -> Result<()> {
+        cu!(self, cuStreamSynchronize(stream.ptr()))
     }
 
-    unsafe fn is_stream_done(&self, stream: Raw) -> Result<bool> {
-        self.is_ready("cuStreamQuery", cu!(@status self, cuStreamQuery(from_raw(stream))))
+    unsafe fn is_stream_done(&self, stream: RawStream) -> Result<bool> {
+        self.is_ready("cuStreamQuery", cu!(@status self, cuStreamQuery(stream.ptr())))
     }
 
-    fn create_event(&self, is_timed: bool, spins: bool) -> Result<Raw> {
+    fn create_event(&self, is_timed: bool, spins: bool) -> Result<RawEvent> {
         let untimed = if is_timed { 0 } else { CUevent_flags::CU_EVENT_DISABLE_TIMING as u32 };
         let blocking = if spins { 0 } else { CUevent_flags::CU_EVENT_BLOCKING_SYNC as u32 };
         let mut event = null_mut();
         // SAFETY: the pointer is to a local.
-        unsafe { cu!(self, cuEventCreate(&mut event, untimed | blocking)) }.map(|()| to_raw(event))
+        unsafe { cu!(self, cuEventCreate(&mut event, untimed | blocking)) }.map(|()| RawEvent(to_raw(event)))
     }
 
-    unsafe fn destroy_event(&self, event: Raw) -> Result<()> {
-        cu!(self, cuEventDestroy_v2(from_raw(event)))
+    unsafe fn destroy_event(&self, event: RawEvent) -> Result<()> {
+        cu!(self, cuEventDestroy_v2(event.ptr()))
     }
 
-    unsafe fn record(&self, stream: Raw, event: Raw) -> Result<()> {
-        cu!(self, cuEventRecord(from_raw(event), from_raw(stream)))
+    unsafe fn record(&self, stream: RawStream, event: RawEvent) -> Result<()> {
+        cu!(self, cuEventRecord(event.ptr(), stream.ptr()))
     }
 
-    unsafe fn wait(&self, stream: Raw, event: Raw) -> Result<()> {
-        cu!(self, cuStreamWaitEvent(from_raw(stream), from_raw(event), 0))
+    unsafe fn wait(&self, stream: RawStream, event: RawEvent) -> Result<()> {
+        cu!(self, cuStreamWaitEvent(stream.ptr(), event.ptr(), 0))
     }
 
-    unsafe fn synchronize_event(&self, event: Raw) -> Result<()> {
-        cu!(self, cuEventSynchronize(from_raw(event)))
+    unsafe fn synchronize_event(&self, event: RawEvent) -> Result<()> {
+        cu!(self, cuEventSynchronize(event.ptr()))
     }
 
-    unsafe fn is_event_done(&self, event: Raw) -> Result<bool> {
-        self.is_ready("cuEventQuery", cu!(@status self, cuEventQuery(from_raw(event))))
+    unsafe fn is_event_done(&self, event: RawEvent) -> Result<bool> {
+        self.is_ready("cuEventQuery", cu!(@status self, cuEventQuery(event.ptr())))
     }
 
-    unsafe fn elapsed(&self, start: Raw, end: Raw) -> Result<Option<Duration>> {
+    unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Result<Option<Duration>> {
         // This is spelt out as cudarc lacks it if another crate asks for CUDA 13.
         type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> u32;
         let (mut milliseconds, elapsed) = (0f32, self.libraries.driver.cuEventElapsedTime.cast::<Elapsed>());
-        let status = self.in_context(|| elapsed(&mut milliseconds, from_raw(start), from_raw(end)));
+        let status = self.in_context(|| elapsed(&mut milliseconds, start.ptr(), end.ptr()));
         let is_ready = self.is_ready("cuEventElapsedTime", status)?;
         Ok(is_ready.then(|| Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).unwrap_or_default()))
     }
@@ -151,24 +151,24 @@ impl Runtime for Gpu {
         cu!(self, cuMemFreeHost(start.cast()))
     }
 
-    unsafe fn fill(&self, stream: Raw, target: Raw, value: u8, bytes: usize) -> Result<()> {
-        cu!(self, cuMemsetD8Async(target, value, bytes, from_raw(stream)))
+    unsafe fn fill(&self, stream: RawStream, target: Raw, value: u8, bytes: usize) -> Result<()> {
+        cu!(self, cuMemsetD8Async(target, value, bytes, stream.ptr()))
     }
 
-    unsafe fn copy(&self, stream: Raw, source: Raw, target: Raw, bytes: usize) -> Result<()> {
-        cu!(self, cuMemcpyDtoDAsync_v2(target, source, bytes, from_raw(stream)))
+    unsafe fn copy(&self, stream: RawStream, source: Raw, target: Raw, bytes: usize) -> Result<()> {
+        cu!(self, cuMemcpyDtoDAsync_v2(target, source, bytes, stream.ptr()))
     }
 
-    unsafe fn upload(&self, stream: Raw, source: *const u8, target: Raw, rows: Rows) -> Result<()> {
-        let (source, stream) = (source.cast_mut().cast(), from_raw(stream));
+    unsafe fn upload(&self, stream: RawStream, source: *const u8, target: Raw, rows: Rows) -> Result<()> {
+        let (source, stream) = (source.cast_mut().cast(), stream.ptr());
         match rows.count {
             1 => cu!(self, cuMemcpyHtoDAsync_v2(target, source, rows.bytes, stream)),
             _ => cu!(self, cuMemcpy2DAsync_v2(&rows_copy(rows, [HOST, DEVICE], source, target), stream)),
         }
     }
 
-    unsafe fn download(&self, stream: Raw, source: Raw, target: *mut u8, rows: Rows) -> Result<()> {
-        let (target, stream) = (target.cast(), from_raw(stream));
+    unsafe fn download(&self, stream: RawStream, source: Raw, target: *mut u8, rows: Rows) -> Result<()> {
+        let (target, stream) = (target.cast(), stream.ptr());
         match rows.count {
             1 => cu!(self, cuMemcpyDtoHAsync_v2(target, source, rows.bytes, stream)),
             _ => cu!(self, cuMemcpy2DAsync_v2(&rows_copy(rows, [DEVICE, HOST], target, source), stream)),
