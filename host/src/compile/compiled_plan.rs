@@ -64,7 +64,7 @@ impl CompiledPlan {
             _ => 0,
         };
         let kernel_bytes = size_of_val(&*self.ops) + self.ops.iter().map(heap_bytes).sum::<usize>();
-        (kernel_bytes + size_of_val(&*self.sources)) as u64
+        (self.plan.heap_bytes() + kernel_bytes + size_of_val(&*self.sources)) as u64
     }
 }
 

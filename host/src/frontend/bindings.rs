@@ -142,7 +142,7 @@ impl InputBinder {
         Err(invalid!("the model has no input {name:?}; it takes {names:?}"))
     }
 
-    fn is_label(&self, input: &ModelInput) -> bool {
+    pub fn is_label(&self, input: &ModelInput) -> bool {
         self.label.as_ref() == Some(&input.name)
     }
 

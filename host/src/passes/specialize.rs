@@ -87,6 +87,15 @@ impl Specializer {
         self.binder.unbound_dims(bindings)
     }
 
+    /// Whether an input has neither a declared rank nor an example.
+    pub fn lacks_rank(&self, bindings: &Bindings<'_>) -> bool {
+        let is_given =
+            |input: &ModelInput| bindings.examples.iter().any(|example| example.name == input.name);
+        self.inputs()
+            .iter()
+            .any(|input| input.dims().is_none() && !is_given(input) && !self.binder.is_label(input))
+    }
+
     pub fn specialize(&self, bindings: &Bindings<'_>) -> Result<Program, SpecializeError> {
         let types = self.binder.input_types(bindings)?;
         let cache = self.folds.begin_program();

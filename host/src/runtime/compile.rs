@@ -10,7 +10,7 @@ use super::{CompileOptions, Executable, Sink};
 use crate::compile::{CompiledPlan, PlanCache, PlanKind, SinkPorts, Source, halving};
 use crate::device::Device;
 use crate::error::{Context, Result, ensure};
-use crate::frontend::{Bindings, Model, ModelInput};
+use crate::frontend::{Bindings, Model};
 use crate::passes::{SpecializeError, Specializer};
 use crate::plan::first_that_fits;
 use crate::targets::{Lowered, Target};
@@ -88,10 +88,9 @@ impl Setup {
             }
             Err(error) => error,
         };
-        let lacks_rank = |input: &ModelInput| input.dims().is_none() && examples.get(input.name()).is_none();
         let is_open = matches!(error, SpecializeError::NeedsValues(_))
             || !source.specializer.unbound_dims(&bindings)?.is_empty()
-            || source.specializer.inputs().iter().any(lacks_rank);
+            || source.specializer.lacks_rank(&bindings);
         let trial = if is_open { self.trial(source, &bindings)? } else { None };
         trial.ok_or(error.into())
     }

@@ -30,6 +30,7 @@ impl Setup {
             let mut firsts = inputs.iter().filter_map(|input| input.dims()?.first());
             firsts.any(|dim| matches!(dim, Dim::Symbol(first) if first == name))
         };
+        let mut refusals = Vec::new();
         for [leading, other] in TRIALS {
             let made_up =
                 open.iter().map(|&name| (name.to_owned(), if is_leading(name) { leading } else { other }));
@@ -37,12 +38,19 @@ impl Setup {
             let program = match source.specialize(&Bindings { dims: &dims, ..bindings.clone() }) {
                 Ok(program) => program,
                 Err(SpecializeError::NeedsValues(_)) => break,
-                Err(SpecializeError::Failed(_)) => continue,
+                Err(SpecializeError::Failed(error)) => {
+                    refusals.extend((error.kind() == ErrorKind::Unsupported).then_some(error));
+                    continue;
+                }
             };
             match self.first_plan(self.target.lower(&program, self.streams)?, self.streams, PlanKind::Trial) {
                 Err(error) if error.kind() == ErrorKind::DoesNotFit => (),
                 plan => return plan.map(Some),
             }
+        }
+        // What is unsupported at every length is no matter of shapes.
+        if refusals.len() == TRIALS.len() {
+            return Err(refusals.swap_remove(0));
         }
         // Only a plan tells the types of the state.
         source.aliases.is_empty().then(|| self.empty_plan()).transpose()
