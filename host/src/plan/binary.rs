@@ -9,24 +9,6 @@ use super::{KernelGraph, Plan, Tables};
 use crate::allocate::zeroed;
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 
-/// The file, and its checksum.
-pub(super) fn write(plan: &Plan) -> Result<(Vec<u8>, u32)> {
-    let (graph, mut names, mut bytes) = (plan.graph(), Vec::new(), Vec::new());
-    for name in graph.buffer_names().iter().chain(graph.kernel_names()) {
-        names.extend((name.len() as u32).to_le_bytes());
-        names.extend(name.as_bytes());
-    }
-    let mut adjacent = Vec::new();
-    for group in &graph.adjacent {
-        adjacent.extend((group.len() as u32).to_le_bytes());
-        adjacent.extend(group.iter().flat_map(|buffer| (buffer.index() as u32).to_le_bytes()));
-    }
-    let (verified, output) = (plan.verified(), |piece: &[u8]| bytes.extend(piece));
-    let checksum =
-        PlanFile::write_with_adjacent(verified.graph(), verified.plan(), &names, &adjacent, output);
-    Ok((bytes, checksum.map_err(|error| invalid!("{error}"))?))
-}
-
 impl Plan {
     /// Reads a plan from the bytes of a `.plan` file, and verifies it but for
     /// [its reads](KernelGraph::check_reads).
@@ -38,7 +20,21 @@ impl Plan {
 
     /// The plan and its graph as the bytes of a `.plan` file.
     pub fn to_binary(&self) -> Result<Vec<u8>> {
-        write(self).map(|(bytes, _)| bytes)
+        let mut names = Vec::new();
+        for name in self.graph().buffer_names().iter().chain(self.graph().kernel_names()) {
+            names.extend((name.len() as u32).to_le_bytes());
+            names.extend(name.as_bytes());
+        }
+        let mut adjacent = Vec::new();
+        for group in &self.graph().adjacent {
+            adjacent.extend((group.len() as u32).to_le_bytes());
+            adjacent.extend(group.iter().flat_map(|buffer| (buffer.index() as u32).to_le_bytes()));
+        }
+        let (graph, plan) = (self.verified().graph(), self.verified().plan());
+        let mut bytes = Vec::new();
+        PlanFile::write_with_adjacent(graph, plan, &names, &adjacent, |piece: &[u8]| bytes.extend(piece))
+            .map_err(|error| invalid!("{error}"))?;
+        Ok(bytes)
     }
 }
 
@@ -46,7 +42,7 @@ pub(super) fn read_graph(bytes: &[u8]) -> Result<KernelGraph> {
     graph(&PlanFile::new(bytes).map_err(refusal)?)
 }
 
-fn refusal(error: PlanFileError) -> Error {
+pub(super) fn refusal(error: PlanFileError) -> Error {
     if let PlanFileError::Version(_) = error { unsupported!("{error}") } else { invalid!("{error}") }
 }
 
@@ -74,10 +70,8 @@ fn graph(file: &PlanFile<'_>) -> Result<KernelGraph> {
     let mut adjacent = file.adjacent();
     while !adjacent.is_empty() {
         let group = take_group(&mut adjacent, stored.buffers().len());
-        graph.adjacent.push(
-            group
-                .ok_or_else(|| invalid!("a list of adjacent buffers is cut short, or has an unknown one"))?,
-        );
+        let damaged = || invalid!("a list of adjacent buffers is cut short, or has an unknown one");
+        graph.adjacent.push(group.ok_or_else(damaged)?);
     }
     Ok(graph)
 }

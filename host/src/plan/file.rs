@@ -5,8 +5,7 @@ use std::path::Path;
 
 use anabranch_core::PlanFile;
 
-use super::ids::GeneratedIds;
-use super::{KernelGraph, Plan, binary};
+use super::{KernelGraph, Plan, binary, ids};
 use crate::error::{Context, Result};
 use crate::{files, limits};
 
@@ -30,9 +29,9 @@ impl Plan {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let bytes = match extension(path).as_str() {
             "plan" => self.to_binary()?,
-            "h" => GeneratedIds::of(self)?.c_header(&stem).into(),
+            "h" => ids::c_header(self, &stem)?.into(),
             "svg" => self.to_svg().into(),
-            "rs" => GeneratedIds::of(self)?.rust_module().into(),
+            "rs" => ids::rust_module(self)?.into(),
             _ => (self.to_json() + "\n").into(),
         };
         files::write(path, |file| file.write_all(&bytes))

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use anabranch_core::{PlanFile, Verifier};
 
-use super::{Plan, binary};
-use crate::error::{Result, invalid};
+use super::Plan;
+use super::binary::refusal;
+use crate::error::Result;
 
 const NOTICE: &str = "// The ids and sizes of a plan. Written by `anabranch plan`; do not edit.\n";
 
@@ -25,69 +26,56 @@ struct Id {
     quoted: String,
 }
 
-pub(super) struct GeneratedIds {
-    checksum: u32,
-    storage_bytes: usize,
-    sizes: [(&'static str, u64); 7],
-    buffers: Vec<Id>,
-    kernels: Vec<Id>,
+/// Every macro starts with the file's `stem`, so that a program can have several plans.
+pub(super) fn c_header(plan: &Plan, stem: &str) -> Result<String> {
+    let checksum = PlanFile::new(&plan.to_binary()?).map_err(refusal)?.checksum();
+    let prefix = match capitals(stem) {
+        stem if stem.starts_with(char::is_alphabetic) => stem,
+        stem => capitals(&format!("plan {stem}")),
+    };
+    let mut text = format!("{NOTICE}\n#ifndef {prefix}_PLAN_IDS\n#define {prefix}_PLAN_IDS\n\n");
+    text += &format!("#define {prefix}_CHECKSUM {checksum:#010x}u\n");
+    text.extend(sizes(plan).map(|(name, size)| format!("#define {prefix}_{name} {size}u\n")));
+    for ids in [ids("BUFFER", plan.graph().buffer_names()), ids("KERNEL", plan.graph().kernel_names())] {
+        text.push('\n');
+        for Id { identifier, number, quoted } in ids {
+            text += &format!("#define {prefix}_{identifier} {number}u // {quoted}\n");
+        }
+    }
+    text += "\n// Loads the .plan file that these ids were made for; any other is ANB_WRONG_PLAN.\n";
+    text += &format!("#define {prefix}_PLAN_LOAD(file, bytes, memory, plan) \\\n");
+    text += &format!("    anb_plan_load_matching(file, bytes, {prefix}_CHECKSUM, memory, plan)\n");
+    Ok(text + "\n#endif\n")
 }
 
-impl GeneratedIds {
-    pub fn of(plan: &Plan) -> Result<Self> {
-        let (graph, (bytes, checksum)) = (plan.verified().graph(), binary::write(plan)?);
-        Ok(Self {
-            checksum,
-            storage_bytes: PlanFile::new(&bytes).map_err(|error| invalid!("{error}"))?.storage_bytes(),
-            sizes: [
-                ("BUFFERS", graph.buffers().len() as u64),
-                ("KERNELS", plan.kernels() as u64),
-                ("STREAMS", plan.streams() as u64),
-                ("EVENTS", plan.events() as u64),
-                ("ALIGNMENT", graph.alignment()),
-                ("ARENA_BYTES", plan.arena_bytes()),
-                ("SCRATCH_BYTES", Verifier::new(graph, plan.verified().plan()).scratch_bytes() as u64),
-            ],
-            buffers: ids("BUFFER", plan.graph().buffer_names()),
-            kernels: ids("KERNEL", plan.graph().kernel_names()),
-        })
-    }
-
-    /// Every macro starts with the file's `stem`, so that a program can have several plans.
-    pub fn c_header(&self, stem: &str) -> String {
-        let prefix = match capitals(stem) {
-            stem if stem.starts_with(char::is_alphabetic) => stem,
-            stem => capitals(&format!("plan {stem}")),
-        };
-        let mut text = format!("{NOTICE}\n#ifndef {prefix}_PLAN_IDS\n#define {prefix}_PLAN_IDS\n\n");
-        text += &format!("#define {prefix}_CHECKSUM {:#010x}u\n", self.checksum);
-        text.extend(self.sizes.iter().map(|(name, size)| format!("#define {prefix}_{name} {size}u\n")));
-        for ids in [&self.buffers, &self.kernels] {
-            text.push('\n');
-            for Id { identifier, number, quoted } in ids {
-                text += &format!("#define {prefix}_{identifier} {number}u // {quoted}\n");
-            }
+pub(super) fn rust_module(plan: &Plan) -> Result<String> {
+    let bytes = plan.to_binary()?;
+    let file = PlanFile::new(&bytes).map_err(refusal)?;
+    let mut text = format!("{NOTICE}\npub const CHECKSUM: u32 = {:#010x};\n", file.checksum());
+    let sizes = sizes(plan).into_iter().chain([("STORAGE_BYTES", file.storage_bytes() as u64)]);
+    text.extend(sizes.map(|(name, size)| format!("pub const {name}: usize = {size};\n")));
+    let buffers = ids("BUFFER", plan.graph().buffer_names());
+    let kernels = ids("KERNEL", plan.graph().kernel_names());
+    for (ids, ty) in [(buffers, "anabranch_core::BufferId"), (kernels, "anabranch_core::KernelId")] {
+        text.push('\n');
+        for Id { identifier, number, quoted } in ids {
+            text += &format!("pub const {identifier}: {ty} = {ty}::new({number}); // {quoted}\n");
         }
-        text += "\n// Loads the .plan file that these ids were made for; any other is ANB_WRONG_PLAN.\n";
-        text += &format!("#define {prefix}_PLAN_LOAD(file, bytes, memory, plan) \\\n");
-        text += &format!("    anb_plan_load_matching(file, bytes, {prefix}_CHECKSUM, memory, plan)\n");
-        text + "\n#endif\n"
     }
+    Ok(text + RUST_LOADER)
+}
 
-    pub fn rust_module(&self) -> String {
-        let mut text = format!("{NOTICE}\npub const CHECKSUM: u32 = {:#010x};\n", self.checksum);
-        let sizes = self.sizes.into_iter().chain([("STORAGE_BYTES", self.storage_bytes as u64)]);
-        text.extend(sizes.map(|(name, size)| format!("pub const {name}: usize = {size};\n")));
-        for (ids, ty) in
-            [(&self.buffers, "anabranch_core::BufferId"), (&self.kernels, "anabranch_core::KernelId")]
-        {
-            text.push('\n');
-            for Id { identifier, number, quoted } in ids {
-                text += &format!("pub const {identifier}: {ty} = {ty}::new({number}); // {quoted}\n");
-            }
-        }
-        text + RUST_LOADER
-    }
+fn sizes(plan: &Plan) -> [(&'static str, u64); 7] {
+    let graph = plan.verified().graph();
+    [
+        ("BUFFERS", graph.buffers().len() as u64),
+        ("KERNELS", plan.kernels() as u64),
+        ("STREAMS", plan.streams() as u64),
+        ("EVENTS", plan.events() as u64),
+        ("ALIGNMENT", graph.alignment()),
+        ("ARENA_BYTES", plan.arena_bytes()),
+        ("SCRATCH_BYTES", Verifier::new(graph, plan.verified().plan()).scratch_bytes() as u64),
+    ]
 }
 
 /// The runs of ASCII letters and digits in `name`, in capitals and joined by underscores.

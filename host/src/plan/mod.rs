@@ -20,7 +20,7 @@ pub use graph::KernelGraph;
 pub(crate) use label::Label;
 use planning::Estimates;
 pub(crate) use planning::{Effort, PlanOptions, first_that_fits};
-use proof::{Proof, Tables};
+use proof::{Owner, Proof, Tables};
 
 use crate::error::{Error, Result};
 
@@ -37,18 +37,18 @@ pub struct Plan {
 impl Plan {
     /// Verifies a plan that was read.
     fn from_tables(graph: KernelGraph, tables: Tables) -> Result<Self> {
-        Ok(Self { proof: Proof::new(graph, |_, _| Ok(tables))?, estimates: None })
+        Ok(Self { proof: Proof::of(graph, |_, _| Ok(tables))?, estimates: None })
     }
 
     /// The proof, with the commands and offsets, for [`anabranch_core`]'s executor.
     #[inline]
     pub fn verified(&self) -> Verified<'_> {
-        self.proof.verified()
+        *self.proof.borrow_dependent()
     }
 
     /// The graph that was planned.
     pub fn graph(&self) -> &KernelGraph {
-        self.proof.graph()
+        &self.proof.borrow_owner().graph
     }
 
     /// Whether it is a sunk loop, of which one launch runs many steps.
@@ -105,7 +105,10 @@ impl Plan {
 
     /// The memory that it holds. That grows when a name is first asked for.
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.proof.heap_bytes()
+        let plan = self.verified().plan();
+        let tables =
+            size_of_val(plan.all_commands()) + size_of_val(plan.stream_ends()) + size_of_val(plan.offsets());
+        size_of::<(Owner, Verified<'_>)>() + self.graph().heap_bytes() + tables
     }
 
     /// Says in `error` which step of a loop it ended.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 
-use anabranch_core::{Action, BufferId, BufferKind, KernelId};
+use anabranch_core::{Action, BufferKind, KernelId};
 
 use super::Plan;
 
@@ -128,31 +128,23 @@ impl<'a> Picture<'a> {
     }
 
     fn axes(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (floor, label) = (self.floor(), LEFT - 8.0);
+        let floor = self.floor();
         for (time, count, power) in ticks(self.makespan, 1000) {
-            let (x, prefix) =
-                (self.x(time), if count == 0 { "" } else { ["", "k", "M", "G", "T", "P", "E"][power] });
-            writeln!(
-                f,
-                r#"<path class="grid" d="M{x:.1} {}V{floor}"/><text class="mid" x="{x:.1}" y="{}">{count}{prefix}</text>"#,
-                TOP - 6.0,
-                floor + 16.0
-            )?;
+            let x = self.x(time);
+            let prefix = if count == 0 { "" } else { ["", "k", "M", "G", "T", "P", "E"][power] };
+            write!(f, r#"<path class="grid" d="M{x:.1} {}V{floor}"/>"#, TOP - 6.0)?;
+            writeln!(f, r#"<text class="mid" x="{x:.1}" y="{}">{count}{prefix}</text>"#, floor + 16.0)?;
         }
+        let label = LEFT - 8.0;
         for (offset, count, power) in ticks(self.plan.arena_bytes(), 1024) {
-            let (y, unit) = (self.y(offset), ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]);
-            writeln!(
-                f,
-                r#"<path class="grid" d="M{LEFT} {y:.1}H{RIGHT}"/><text class="end" x="{label}" y="{:.1}">{count} {unit}</text>"#,
-                y + 4.0
-            )?;
+            let y = self.y(offset);
+            let unit = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power];
+            write!(f, r#"<path class="grid" d="M{LEFT} {y:.1}H{RIGHT}"/>"#)?;
+            writeln!(f, r#"<text class="end" x="{label}" y="{:.1}">{count} {unit}</text>"#, y + 4.0)?;
         }
         for stream in 0..self.plan.streams() {
-            writeln!(
-                f,
-                r#"<text class="end" x="{label}" y="{}">stream {stream}</text>"#,
-                self.row(stream) + 15.0
-            )?;
+            let y = self.row(stream) + 15.0;
+            writeln!(f, r#"<text class="end" x="{label}" y="{y}">stream {stream}</text>"#)?;
         }
         let caption =
             "predicted time, in the kernels' costs; a buffer has the colour of the stream that first uses it";
@@ -166,7 +158,7 @@ impl<'a> Picture<'a> {
         Span(start, end): Span,
         [y, height]: [f64; 2],
         name: &str,
-        facts: impl Display,
+        facts: &str,
     ) -> fmt::Result {
         let (x, colour) = (self.x(start.time), COLOURS[start.stream % COLOURS.len()]);
         let (width, height) = ((self.x(end) - x).max(1.0), height.max(1.0));
@@ -183,12 +175,8 @@ impl<'a> Picture<'a> {
             } else {
                 escaped("…".chars().chain(name.chars().skip(len + 1 - room)))
             };
-            writeln!(
-                f,
-                r#"<text class="mid" x="{:.1}" y="{:.1}">{label}</text>"#,
-                x + width / 2.0,
-                y + height / 2.0 + 4.0
-            )?;
+            let (x, y) = (x + width / 2.0, y + height / 2.0 + 4.0);
+            writeln!(f, r#"<text class="mid" x="{x:.1}" y="{y:.1}">{label}</text>"#)?;
         }
         Ok(())
     }
@@ -196,13 +184,8 @@ impl<'a> Picture<'a> {
     fn streams(&self, f: &mut Formatter<'_>) -> fmt::Result {
         for &(kernel, span @ Span(start, end)) in &self.kernels {
             let name = self.plan.graph().kernel_name(kernel).unwrap_or_default();
-            self.labelled_box(
-                f,
-                span,
-                [self.row(start.stream), BAR],
-                name,
-                format_args!("from {} to {end}", start.time),
-            )?;
+            let facts = format!("from {} to {end}", start.time);
+            self.labelled_box(f, span, [self.row(start.stream), BAR], name, &facts)?;
         }
         // Many waits would hide the kernels.
         let opacity = (8.0 / (self.waits.len() as f64).sqrt()).clamp(0.15, 0.9);
@@ -226,19 +209,15 @@ impl<'a> Picture<'a> {
 
     fn arena(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (graph, offsets) = (self.plan.verified().graph(), self.plan.verified().plan().offsets());
-        for (((buffer, life), &offset), id) in
-            graph.buffers().iter().zip(&self.lives).zip(offsets).zip((0..).map(BufferId::new))
-        {
-            if let (BufferKind::Feature, bytes @ 1.., &Some(life)) = (buffer.kind(), buffer.bytes(), life) {
-                let (top, name) =
-                    (self.y(offset + bytes), self.plan.graph().buffer_name(id).unwrap_or_default());
-                self.labelled_box(
-                    f,
-                    life,
-                    [top, self.y(offset) - top],
-                    name,
-                    format_args!("{bytes} bytes at {offset}"),
-                )?;
+        for (number, buffer) in graph.buffers().iter().enumerate() {
+            if let (BufferKind::Feature, bytes @ 1.., Some(life)) =
+                (buffer.kind(), buffer.bytes(), self.lives[number])
+            {
+                let offset = offsets[number];
+                let top = self.y(offset + bytes);
+                let name = &self.plan.graph().buffer_names()[number];
+                let facts = format!("{bytes} bytes at {offset}");
+                self.labelled_box(f, life, [top, self.y(offset) - top], name, &facts)?;
             }
         }
         if let Some(bound @ 1..) = self.plan.lower_bound_bytes() {

@@ -59,49 +59,30 @@ impl Tables {
 }
 
 /// The tables are set while the graph is borrowed, so that one check of the graph serves planner and verifier.
-struct Owner {
-    graph: KernelGraph,
+pub(super) struct Owner {
+    pub graph: KernelGraph,
     tables: OnceLock<Tables>,
 }
 
 self_cell::self_cell! {
-    struct Cell {
+    pub(super) struct Proof {
         owner: Owner,
         #[covariant]
         dependent: Verified,
     }
 }
 
-pub(super) struct Proof(Cell);
-
 impl Proof {
     /// Checks `graph`, gets its plan from `make_tables`, and verifies that.
-    pub fn new(
+    pub fn of(
         mut graph: KernelGraph,
         make_tables: impl FnOnce(&KernelGraph, Graph<'_>) -> Result<Tables>,
     ) -> Result<Self> {
         graph.shrink_to_fit();
-        let cell = Cell::try_new(Owner { graph, tables: OnceLock::new() }, |owner| {
+        Self::try_new(Owner { graph, tables: OnceLock::new() }, |owner| {
             let checked = owner.graph.core()?;
             let tables = make_tables(&owner.graph, checked)?;
             owner.tables.get_or_init(|| tables).verify(&owner.graph, checked)
-        });
-        cell.map(Self)
-    }
-
-    #[inline]
-    pub fn verified(&self) -> Verified<'_> {
-        *self.0.borrow_dependent()
-    }
-
-    pub fn graph(&self) -> &KernelGraph {
-        &self.0.borrow_owner().graph
-    }
-
-    pub fn heap_bytes(&self) -> usize {
-        let plan = self.verified().plan();
-        let tables =
-            size_of_val(plan.all_commands()) + size_of_val(plan.stream_ends()) + size_of_val(plan.offsets());
-        size_of::<(Owner, Verified<'_>)>() + self.graph().heap_bytes() + tables
+        })
     }
 }

@@ -4,7 +4,7 @@ use csv::{Position, ReaderBuilder, StringRecord, StringRecordsIntoIter, Trim};
 
 use crate::error::{Result, ensure, invalid};
 
-const REQUIRED: [&str; 4] = ["id", "lower", "upper", "size"];
+pub(super) const REQUIRED: [&str; 4] = ["id", "lower", "upper", "size"];
 
 /// The rows that may stand above the header.
 const TITLE_ROW_LIMIT: u64 = 100;

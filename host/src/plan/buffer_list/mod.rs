@@ -6,12 +6,13 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anabranch_core::{Interval, Packer, Packing};
-use cells::{Columns, check_quotes, escape_formula, line_of, parse_integer, unescape_formula};
+use cells::{Columns, REQUIRED, check_quotes, escape_formula, line_of, parse_integer, unescape_formula};
 
 use crate::allocate::zeroed;
 use crate::error::{Context, Result, ensure, invalid};
 use crate::{files, limits};
 
+#[derive(Debug)]
 struct Row {
     id: String,
     lower: i64,
@@ -21,11 +22,13 @@ struct Row {
 }
 
 /// Buffers on one time line, to be packed into an arena with no graph. See `docs/formats.md` for the file.
+#[derive(Debug)]
 pub struct BufferList {
     rows: Vec<Row>,
 }
 
 /// A [`BufferList`] with an offset for each buffer.
+#[derive(Debug)]
 pub struct PackedList<'a> {
     list: &'a BufferList,
     offsets: Vec<u64>,
@@ -137,40 +140,21 @@ impl PackedList<'_> {
 
     /// Writes the list with a further column, `offset`, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let has_alignments = self.list.rows.iter().any(|row| row.alignment.is_some());
+        let mut header = REQUIRED.to_vec();
+        if self.list.rows.iter().any(|row| row.alignment.is_some()) {
+            header.push("alignment");
+        }
+        header.push("offset");
         files::write(path.as_ref(), |file| {
             let mut writer = csv::Writer::from_writer(file);
-            writer.write_record(
-                ["id", "lower", "upper", "size"]
-                    .into_iter()
-                    .chain(has_alignments.then_some("alignment"))
-                    .chain(["offset"]),
-            )?;
-            for (row, &offset) in self.list.rows.iter().zip(&self.offsets) {
-                let amounts = [row.size]
-                    .into_iter()
-                    .chain(row.alignment)
-                    .chain([offset])
-                    .map(|amount| amount.to_string());
-                writer.write_record(
-                    [escape_formula(&row.id), row.lower.to_string(), row.upper.to_string()]
-                        .into_iter()
-                        .chain(amounts),
-                )?;
+            writer.write_record(header)?;
+            for (Row { id, lower, upper, size, alignment }, offset) in
+                self.list.rows.iter().zip(&self.offsets)
+            {
+                // A slice gives a cell for each of its items, so no alignment gives none.
+                writer.serialize((escape_formula(id), lower, upper, size, alignment.as_slice(), offset))?;
             }
             writer.flush()
         })
-    }
-}
-
-impl std::fmt::Debug for BufferList {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "BufferList({} buffers)", self.rows.len())
-    }
-}
-
-impl std::fmt::Debug for PackedList<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("PackedList").field(self.list).field(&self.packing).finish()
     }
 }

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use anabranch_core::{
     Access, Action, Buffer, BufferId, BufferKind, Command, EventId, Graph, KernelId, Region, StreamId,
-    StreamSet, TracePoint,
+    StreamSet,
 };
 
-use super::schema::{self, Point, Whole};
+use super::schema::{self, Whole};
 use super::{KINDS, ROLES, VERSION};
 use crate::error::{Context, Result, ensure, invalid, unsupported};
 use crate::limits;
@@ -30,17 +30,7 @@ impl Plan {
             .as_ref()
             .ok_or_else(|| invalid!("\"streams\" is missing, so this is a kernel graph and not a plan"))?;
         let Whole(arena_bytes) = file.arena_bytes.ok_or_else(|| invalid!("\"arena_bytes\" is missing"))?;
-        let offsets = file.buffers.iter().map(|buffer| match (kind(buffer)?, buffer.offset) {
-            (BufferKind::Feature, None) => {
-                Err(invalid!("the feature buffer {:?} has no offset", buffer.name))
-            }
-            (BufferKind::Feature, _) | (_, None) => Ok(buffer.offset.unwrap_or_default().0),
-            _ => Err(invalid!(
-                "buffer {:?} has an offset, but only feature buffers are in the arena",
-                buffer.name
-            )),
-        });
-        let offsets = offsets.collect::<Result<_>>()?;
+        let offsets = file.buffers.iter().map(offset).collect::<Result<_>>()?;
         let kernels = numbers("kernels", file.kernels.iter().map(|kernel| &kernel.name))?;
         let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
         for (number, stream) in streams.iter().enumerate() {
@@ -58,7 +48,7 @@ impl Plan {
                     schema::Command::EndOfSequence => Action::EndOfSequence,
                     schema::Command::Increment => Action::Increment,
                     schema::Command::Activate => Action::Activate,
-                    schema::Command::Trace(point) => Action::Trace(trace_point(point)),
+                    schema::Command::Trace(point) => Action::Trace(point),
                 }));
             }
             stream_ends.push(commands.len() as u32);
@@ -85,16 +75,6 @@ fn parse(json: &str) -> Result<schema::File> {
     serde_json::from_str(json).map_err(|cause| invalid!("not a valid kernel graph or plan: {cause}"))
 }
 
-fn trace_point(point: Point) -> TracePoint {
-    match point {
-        Point::ForwardStart => TracePoint::ForwardStart,
-        Point::BackwardEnd => TracePoint::BackwardEnd,
-        Point::StepEnd => TracePoint::StepEnd,
-        Point::Before(span) => TracePoint::Before(span.id()),
-        Point::After(span) => TracePoint::After(span.id()),
-    }
-}
-
 /// The choice that `name` is, in any letter case; the first if there is no name.
 fn choose<T: Copy>(choices: &[(&str, T)], name: Option<&str>) -> Option<T> {
     let name = name.map_or(choices[0].0, str::trim);
@@ -106,6 +86,18 @@ fn kind(buffer: &schema::Buffer) -> Result<BufferKind> {
         let (name, kinds) = (buffer.kind.as_deref().unwrap_or_default(), KINDS.map(|(kind, _)| kind));
         invalid!("buffer {:?} is of kind {name:?}; the kinds are {kinds:?}", buffer.name)
     })
+}
+
+fn offset(buffer: &schema::Buffer) -> Result<u64> {
+    let name = &buffer.name;
+    match (kind(buffer)?, buffer.offset) {
+        (BufferKind::Feature, Some(Whole(offset))) => Ok(offset),
+        (BufferKind::Feature, None) => Err(invalid!("the feature buffer {name:?} has no offset")),
+        (_, Some(_)) => {
+            Err(invalid!("buffer {name:?} has an offset, but only feature buffers are in the arena"))
+        }
+        (_, None) => Ok(0),
+    }
 }
 
 /// The number of each buffer, or of each kernel, by its name.
@@ -130,32 +122,30 @@ fn graph(file: &schema::File) -> Result<KernelGraph> {
     for kernel in file.kernels.iter() {
         add_kernel(&mut graph, file, &buffers, kernel).context(|| format!("kernel {:?}", kernel.name))?;
     }
-    let find = |name: &String| {
-        buffers
-            .get(name.as_str())
-            .copied()
-            .map(BufferId::new)
-            .ok_or_else(|| invalid!("\"adjacent\": there is no buffer {name:?}"))
-    };
+    let find = |name: &String| find_buffer(&buffers, name).context(|| "\"adjacent\"");
     graph.adjacent =
         file.adjacent.iter().map(|group| group.iter().map(find).collect()).collect::<Result<_>>()?;
     graph.core()?;
     Ok(graph)
 }
 
+fn find_buffer(buffers: &Numbers<'_>, name: &str) -> Result<BufferId> {
+    buffers.get(name).copied().map(BufferId::new).ok_or_else(|| invalid!("there is no buffer {name:?}"))
+}
+
 /// The buffer and the bytes that `access` means.
 fn locate(file: &schema::File, buffers: &Numbers<'_>, access: &schema::Access) -> Result<(BufferId, Region)> {
     let (schema::Access::All(name) | schema::Access::Part(schema::Range { buffer: name, .. })) = access;
-    let buffer = *buffers.get(name.as_str()).ok_or_else(|| invalid!("there is no buffer {name:?}"))?;
+    let buffer = find_buffer(buffers, name)?;
     let region = match access {
-        schema::Access::All(_) => Region::new(0, file.buffers[buffer as usize].bytes.0),
+        schema::Access::All(_) => Region::new(0, file.buffers[buffer.index()].bytes.0),
         schema::Access::Part(range) => match (range.stride, range.count) {
             (None, None) => Region::new(range.start.0, range.bytes.0),
             (Some(stride), Some(count)) => Region::strided(range.start.0, range.bytes.0, stride.0, count.0),
             _ => return Err(invalid!("a range needs both stride and count, or neither")),
         },
     };
-    Ok((BufferId::new(buffer), region))
+    Ok((buffer, region))
 }
 
 fn add_kernel(

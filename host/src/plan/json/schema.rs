@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use anabranch_core::TracePoint;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
@@ -79,17 +80,22 @@ pub enum Command {
     EndOfSequence,
     Increment,
     Activate,
-    Trace(Point),
+    Trace(#[serde(with = "Point")] TracePoint),
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Point {
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "TracePoint", rename_all = "snake_case")]
+#[non_exhaustive]
+enum Point {
     ForwardStart,
     BackwardEnd,
     StepEnd,
-    Before(Whole),
-    After(Whole),
+    Before(#[serde(deserialize_with = "id")] u32),
+    After(#[serde(deserialize_with = "id")] u32),
+}
+
+fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    Whole::deserialize(deserializer).map(Whole::id)
 }
 
 impl Entry for Buffer {

@@ -1,12 +1,15 @@
 //! From a plan to JSON.
 
-use anabranch_core::{
-    Access, Action, BufferId, BufferKind, KernelId, Region, StreamId, StreamSet, TracePoint,
-};
+use anabranch_core::{Access, Action, BufferId, BufferKind, KernelId, Region, StreamId, StreamSet};
 
-use super::schema::{self, Point, Whole};
+use super::schema::{self, Whole};
 use super::{KINDS, ROLES, VERSION};
 use crate::plan::Plan;
+
+/// The name of `choice`, unless it is the default.
+fn name_of<T: PartialEq>(choices: &[(&str, T)], choice: T) -> Option<String> {
+    choices[1..].iter().find(|(_, other)| *other == choice).map(|&(name, _)| name.to_owned())
+}
 
 impl Plan {
     /// The plan and its graph as JSON.
@@ -17,18 +20,14 @@ impl Plan {
     fn file(&self) -> schema::File {
         let (graph, plan) = (self.verified().graph(), self.verified().plan());
         let commands = |stream| plan.actions(stream).map(|action| self.command(action)).collect();
+        let names = |group: &Vec<BufferId>| group.iter().map(|&id| self.buffer(id).name).collect();
         schema::File {
             version: Some(Whole(VERSION)),
             alignment: Some(Whole(graph.alignment())),
             wait_cost: Some(Whole(graph.wait_cost())),
             arena_bytes: Some(Whole(plan.arena_bytes())),
             buffers: (0..graph.buffers().len() as u32).map(|id| self.buffer(BufferId::new(id))).collect(),
-            adjacent: self
-                .graph()
-                .adjacent
-                .iter()
-                .map(|group| group.iter().map(|&id| self.buffer(id).name).collect())
-                .collect(),
+            adjacent: self.graph().adjacent.iter().map(names).collect(),
             kernels: (0..graph.kernels().len() as u32).map(|id| self.kernel(KernelId::new(id))).collect(),
             streams: Some((0..plan.streams() as u32).map(StreamId::new).map(commands).collect()),
         }
@@ -36,12 +35,11 @@ impl Plan {
 
     fn buffer(&self, id: BufferId) -> schema::Buffer {
         let buffer = self.verified().graph().buffers()[id.index()];
-        let kind = KINDS[1..].iter().find(|(_, kind)| *kind == buffer.kind());
         let offset = Whole(self.verified().plan().offsets()[id.index()]);
         schema::Buffer {
             name: self.graph().buffer_names()[id.index()].clone(),
             bytes: Whole(buffer.bytes()),
-            kind: kind.map(|&(name, _)| name.to_owned()),
+            kind: name_of(&KINDS, buffer.kind()),
             offset: (buffer.kind() == BufferKind::Feature).then_some(offset),
         }
     }
@@ -60,10 +58,7 @@ impl Plan {
             writes: list(true),
             cost: Some(Whole(kernel.cost())),
             streams: (kernel.streams() != StreamSet::ALL).then(|| pins.collect()),
-            role: ROLES[1..]
-                .iter()
-                .find(|(_, role)| *role == kernel.role())
-                .map(|&(name, _)| name.to_owned()),
+            role: name_of(&ROLES, kernel.role()),
         }
     }
 
@@ -89,15 +84,7 @@ impl Plan {
             Action::EndOfSequence => schema::Command::EndOfSequence,
             Action::Increment => schema::Command::Increment,
             Action::Activate => schema::Command::Activate,
-            Action::Trace(TracePoint::ForwardStart) => schema::Command::Trace(Point::ForwardStart),
-            Action::Trace(TracePoint::BackwardEnd) => schema::Command::Trace(Point::BackwardEnd),
-            Action::Trace(TracePoint::StepEnd) => schema::Command::Trace(Point::StepEnd),
-            Action::Trace(TracePoint::Before(span)) => {
-                schema::Command::Trace(Point::Before(Whole(span.into())))
-            }
-            Action::Trace(TracePoint::After(span)) => {
-                schema::Command::Trace(Point::After(Whole(span.into())))
-            }
+            Action::Trace(point) => schema::Command::Trace(point),
             _ => unreachable!("the planner and the reader make no other command"),
         }
     }

@@ -67,7 +67,7 @@ impl KernelGraph {
     /// Plans a graph that is adjusted already.
     pub(crate) fn plan_with(self, options: PlanOptions<'_>) -> Result<Plan> {
         let mut estimates = None;
-        let proof = Proof::new(self, |owned, graph| {
+        let proof = Proof::of(self, |owned, graph| {
             let mut keep = |planned: Planned<'_>| {
                 estimates = Some(Estimates {
                     makespan: planned.makespan(),
