@@ -9,8 +9,8 @@ use std::io::{Cursor, Read, Seek};
 use std::path::Path;
 
 pub(crate) use lock::LockFile;
+pub(crate) use replace::{cannot_write, destination, write};
 pub use replace::{check_writable, is_same_file};
-pub(crate) use replace::{destination, write};
 
 use crate::error::{Context, Result, ensure};
 use crate::limits::{PIPE, SizeLimit};

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::LockFile;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 
 /// As many as Linux follows.
 const LINK_LIMIT: usize = 40;
@@ -55,14 +55,16 @@ fn temporary_for(path: &Path) -> io::Result<(PathBuf, LockFile)> {
 pub fn check_writable(path: &Path, bytes: u64) -> Result<()> {
     let filled =
         temporary_for(path).and_then(|(_, new)| io::copy(&mut io::repeat(0).take(bytes), &mut new.file()));
-    filled.map(drop).map_err(Error::io).context(|| format!("cannot write {}", path.display()))
+    filled.map(drop).map_err(|cause| cannot_write(path, cause))
 }
 
 /// Replaces the file with what `fill` writes, or leaves it untouched.
 pub(crate) fn write(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
-    replace(path, fill, File::sync_all)
-        .map_err(Error::io)
-        .context(|| format!("cannot write {}", path.display()))
+    replace(path, fill, File::sync_all).map_err(|cause| cannot_write(path, cause))
+}
+
+pub(crate) fn cannot_write(path: &Path, cause: io::Error) -> Error {
+    Error::io(cause).about(format_args!("cannot write {}", path.display()))
 }
 
 fn replace(

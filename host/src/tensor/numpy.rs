@@ -56,7 +56,7 @@ impl Tensors {
         files::write(path.as_ref(), |file| {
             for (name, tensor) in self.iter() {
                 archive.start_file(format!("{name}.npy"), options)?;
-                write_array(io::BufWriter::new(&mut archive), tensor)?;
+                write_array(&mut archive, tensor)?;
             }
             file.write_all(archive.finish()?.get_ref())
         })
@@ -98,34 +98,14 @@ pub(crate) fn read_archive(
     })
 }
 
-/// An element's bytes, which are written as they are.
-struct RawElement<'a>(&'a [u8]);
-
-impl npyz::Serialize for RawElement<'_> {
-    type TypeWriter = Self;
-
-    fn writer(_: &npyz::DType) -> Result<Self, npyz::DTypeError> {
-        Ok(Self(&[]))
-    }
-}
-
-impl npyz::TypeWrite for RawElement<'_> {
-    type Value = Self;
-
-    fn write_one<W: Write>(&self, mut out: W, element: &Self) -> io::Result<()> {
-        out.write_all(element.0)
-    }
-}
-
 fn write_array(out: impl Write, tensor: &Tensor) -> io::Result<()> {
     let dtype = tensor.dtype();
     let descr = dtype.element().numpy.ok_or_else(|| io::Error::other(format!("NumPy has no {dtype}")))?;
     let byte_order = if dtype.bytes() == 1 { '|' } else { '<' };
     let descr = npyz::DType::Plain(format!("{byte_order}{descr}").parse().map_err(io::Error::other)?);
     let shape: Vec<_> = tensor.shape().iter().map(|&dim| dim as u64).collect();
-    let mut writer = npyz::WriteOptions::new().dtype(descr).shape(&shape).writer(out).begin_nd()?;
-    writer.extend(tensor.bytes().chunks_exact(dtype.bytes()).map(RawElement))?;
-    writer.finish()
+    let header = npyz::WriteOptions::new_header_only().dtype(descr).shape(&shape);
+    header.writer(out).write_header_only()?.write_all(tensor.bytes())
 }
 
 /// The parser takes a header's stated length on trust, and time that is exponential in its nesting.
@@ -218,11 +198,8 @@ fn read_elements(
         }
         let may_not_fit = stored != element || dtype == DType::Bool;
         if may_not_fit && let Some(index) = element.position(&block, count, |number| !fits(number, element)) {
-            return Err(invalid!(
-                "value {}, {:?}, does not fit {dtype}",
-                read + index,
-                element.get(&block, index)
-            ));
+            let value = element.get(&block, index);
+            return Err(invalid!("value {}, {value:?}, does not fit {dtype}", read + index));
         }
         if stored == element {
             target.copy_from_slice(&block);

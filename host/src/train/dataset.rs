@@ -68,8 +68,9 @@ impl Dataset {
 /// The batches of a [`Dataset`]. Skipping some takes no time.
 #[derive(Clone, Debug)]
 pub struct Batches {
-    data: Dataset,
-    batch: usize,
+    pub(super) data: Dataset,
+    /// The samples in a whole batch.
+    pub(super) batch: usize,
     seed: Option<u64>,
     next: u64,
     end: u64,
@@ -104,15 +105,6 @@ impl Batches {
             checksum.finalize(),
             self.batch
         )
-    }
-
-    pub(super) fn dataset(&self) -> &Dataset {
-        &self.data
-    }
-
-    /// The samples in a whole batch.
-    pub(super) fn size(&self) -> usize {
-        self.batch
     }
 
     /// A batch of the shapes of an epoch's last, if that one is short.

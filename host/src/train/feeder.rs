@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::checkpoint::Position;
 use super::group::ProcessGroup;
 use crate::device::containers::{SwapBuffer, TensorQueue};
-use crate::error::{BoxedError, Context, Error, Result, catching_panics, ensure, failure, invalid};
+use crate::error::{Context, Result, catching_panics, ensure, failure, invalid};
 use crate::passes::training::LABEL;
 use crate::runtime::End;
 use crate::tensor::{DType, Tensor, Tensors};
@@ -20,26 +20,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long the thread may take to return from the iterator once training is over.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) type BatchSource = Box<dyn Iterator<Item = Result<Tensors>> + Send>;
-
-/// Any iterator as a [`BatchSource`]. Unlike `map`, this keeps a quick `nth`.
-pub(super) struct ErasedSource<I>(pub I);
-
-impl<I: Iterator<Item = Result<Tensors, E>>, E: Into<BoxedError>> Iterator for ErasedSource<I> {
-    type Item = Result<Tensors>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.nth(0)
-    }
-
-    fn size_hint(&self) -> (usize, Option<usize>) {
-        self.0.size_hint()
-    }
-
-    fn nth(&mut self, skipped: usize) -> Option<Self::Item> {
-        self.0.nth(skipped).map(|batch| batch.map_err(|cause| Error::from_user(cause.into())))
-    }
-}
+/// The `nth` of the user's iterator: it skips so many batches, and gives the next.
+pub(super) type BatchSource = Box<dyn FnMut(usize) -> Option<Result<Tensors>> + Send>;
 
 /// A batch's tensors, in the order of the step's inputs.
 pub(super) type Batch = Vec<Tensor>;
@@ -110,7 +92,7 @@ impl BatchLoader {
     /// The global batch that comes after `skipped` others.
     fn load(&mut self, skipped: u64) -> Result<Option<Batch>> {
         let number = self.loaded.fetch_add(skipped + 1, Ordering::Relaxed) + skipped + 1;
-        let next = catching_panics(|| self.source.nth(skipped.try_into().unwrap_or(usize::MAX)).transpose());
+        let next = catching_panics(|| (self.source)(skipped.try_into().unwrap_or(usize::MAX)).transpose());
         next.and_then(|batch| batch.map(|batch| self.format.convert(&batch)).transpose())
             .context(|| format!("batch {number}"))
     }

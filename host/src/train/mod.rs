@@ -58,10 +58,12 @@ impl Model {
         batches: impl IntoIterator<Item = Result<Tensors, E>, IntoIter: Send + 'static>,
         options: TrainOptions,
     ) -> Result<Trained> {
-        let batches = batches.into_iter();
+        let mut batches = batches.into_iter();
         let dataset = (&batches as &dyn Any).downcast_ref::<Batches>().cloned();
-        let trained =
-            session::train(self, recipe, Box::new(feeder::ErasedSource(batches)), dataset, options)?;
+        let size_hint = batches.size_hint();
+        let source =
+            move |skipped| Some(batches.nth(skipped)?.map_err(|cause| Error::from_user(cause.into())));
+        let trained = session::train(self, recipe, Box::new(source), size_hint, dataset, options)?;
         match trained.check() {
             Ok(()) => Ok(trained),
             Err(error) => Err(error.with_payload(trained)),
@@ -86,10 +88,16 @@ impl Error {
 pub struct Trained {
     model: Model,
     parameters: u64,
+    /// The latest state that is known to be good, which is what a failed step leaves.
     checkpoint: Checkpoint,
     saved_in: Option<PathBuf>,
     first_step: u64,
-    outcome: session::Outcome,
+    end: End,
+    loop_time: Duration,
+    loop_form: Option<LoopForm>,
+    fallback: Option<String>,
+    streams: usize,
+    trace: Option<Trace>,
 }
 
 impl Trained {
@@ -125,12 +133,12 @@ impl Trained {
 
     /// Why there were no more steps: [`End::EndOfData`] if every batch was trained on.
     pub fn end(&self) -> &End {
-        &self.outcome.end
+        &self.end
     }
 
     /// The error that this [came out of](Error::trained), if it did.
     pub fn check(&self) -> Result<()> {
-        match &self.outcome.end {
+        match &self.end {
             End::ProducerFailed(cause) | End::StepFailed(cause) | End::CheckpointFailed(cause) => {
                 Err(cause.clone())
             }
@@ -141,27 +149,27 @@ impl Trained {
 
     /// The time from the start of the first launch to the end of the last.
     pub fn loop_time(&self) -> Duration {
-        self.outcome.loop_time
+        self.loop_time
     }
 
     /// How the steps were run; `None` if there was no batch to compile for.
     pub fn loop_form(&self) -> Option<LoopForm> {
-        self.outcome.summary.as_ref().map(|summary| summary.form)
+        self.loop_form
     }
 
     /// Why that is not the device's best form, if it is not.
     pub fn fallback(&self) -> Option<&str> {
-        self.outcome.summary.as_ref()?.fallback.as_deref()
+        self.fallback.as_deref()
     }
 
     /// How many streams computed. One that prefetches or communicates is not counted.
     pub fn streams(&self) -> usize {
-        self.outcome.summary.as_ref().map_or(0, |summary| summary.streams)
+        self.streams
     }
 
     /// The trace, if the options asked for one.
     pub fn trace(&self) -> Option<&Trace> {
-        self.outcome.trace.as_ref()
+        self.trace.as_ref()
     }
 
     /// Writes a checkpoint of where training ended, whole or not at all, unless another training is using that file.

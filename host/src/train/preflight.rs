@@ -68,27 +68,19 @@ impl Model {
 
 /// `classes` has the shape of the logits, for cross-entropy.
 fn check_labels(labels: &Array, classes: Option<(Targets, &[usize])>) -> Result<()> {
-    let (is_good, wanted): (Box<dyn Fn(f64) -> bool>, _) = match classes {
+    let (allowed, wanted) = match classes {
         Some((Targets::Classes(axis), shape)) => {
-            let count = shape[axis] as f64;
-            (
-                Box::new(move |label| (0.0..count).contains(&label)),
-                format!("the model has {count} classes, from 0"),
-            )
+            (0.0..shape[axis] as f64, format!("the model has {} classes, from 0", shape[axis]))
         }
         Some(_) if labels.ty().dtype() != DType::F32 => return check_one_hot(labels),
-        Some(_) => {
-            (Box::new(|label| label.is_finite() && label >= 0.0), "a probability is needed".to_owned())
-        }
-        None => (Box::new(f64::is_finite), "a finite number is needed".to_owned()),
+        Some(_) => (0.0..f64::INFINITY, "a probability is needed".to_owned()),
+        None => (f64::MIN..f64::INFINITY, "a finite number is needed".to_owned()),
     };
     for block in labels.blocks() {
         let (first, block) = block?;
-        if let Some((at, label)) = block.iter_f64().enumerate().find(|&(_, label)| !is_good(label)) {
-            return Err(invalid!(
-                "sample {}: a label is {label}, but {wanted}",
-                first + at / labels.ty().stride(0)
-            ));
+        if let Some((at, label)) = block.iter_f64().enumerate().find(|(_, label)| !allowed.contains(label)) {
+            let sample = first + at / labels.ty().stride(0);
+            return Err(invalid!("sample {sample}: a label is {label}, but {wanted}"));
         }
     }
     Ok(())

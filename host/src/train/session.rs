@@ -10,12 +10,11 @@ use super::feeder::{Batch, BatchFormat, BatchSource, Feeder};
 use super::start::Start;
 use super::writer::CheckpointWriter;
 use super::{Batches, Progress, TrainOptions, Trained};
+use crate::device::Event;
 use crate::device::containers::{SwapBuffer, TensorArray, TensorQueue};
-use crate::device::{Event, LoopForm};
 use crate::error::{Context, ErrorKind, Result};
 use crate::frontend::Model;
 use crate::passes::training::{LABEL, Recipe, TrainingStep};
-use crate::report::Trace;
 use crate::runtime::{End, Executable, Sink};
 use crate::tensor::{DType, TensorType, Tensors};
 
@@ -41,18 +40,22 @@ pub(super) fn train(
     model: &Model,
     recipe: &Recipe,
     source: BatchSource,
+    size_hint: (usize, Option<usize>),
     dataset: Option<Batches>,
     options: TrainOptions,
 ) -> Result<Trained> {
-    let dataset_id = dataset.as_ref().filter(|_| options.data_id.is_empty()).map(Batches::id);
-    let Start { model, step, mut checkpoint, file, is_resumed, verifies_batches } =
-        Start::new(model, recipe, dataset_id, &options)?;
+    let data_id = match &dataset {
+        Some(batches) if options.data_id.is_empty() => batches.id(),
+        _ => options.data_id.clone(),
+    };
+    let Start { model, step, checkpoint, file, is_resumed, verifies_batches } =
+        Start::new(model, recipe, data_id, &options)?;
     if let Some(group) = &options.group {
-        group.check_equal(&[("the number of batches", format!("{:?}", source.size_hint()))])?;
+        group.check_equal(&[("the number of batches", format!("{size_hint:?}"))])?;
     }
     if let Some(batches) = &dataset {
-        let size = options.group.as_ref().map_or(batches.size(), |group| group.shard_size(batches.size()));
-        model.check_data(recipe, batches.dataset(), size, &options.compile)?;
+        let size = options.group.as_ref().map_or(batches.batch, |group| group.shard_size(batches.batch));
+        model.check_data(recipe, &batches.data, size, &options.compile)?;
     }
     let inputs = model.inputs().iter().map(|input| (input.name().to_owned(), input.dtype()));
     let inputs = inputs.chain([(LABEL.to_owned(), recipe.loss().label_dtype())]).collect();
@@ -64,85 +67,65 @@ pub(super) fn train(
     let mut feeder = Feeder::spawn(source, format, checkpoint.position, verifies_batches)?;
     // Ranks stop only together, which they agree on between launches.
     let stop = if options.group.is_some() { Arc::default() } else { Arc::clone(&options.stop) };
-    let mut outcome = match feeder.first(options.patience, &stop) {
-        Err(end) => {
-            Outcome { end, loop_time: Duration::ZERO, summary: None, trace: None, written_step: None }
-        }
+    let mut trained = Trained {
+        model,
+        parameters: step.parameters(),
+        checkpoint,
+        saved_in: None,
+        first_step,
+        end: End::EndOfData,
+        loop_time: Duration::ZERO,
+        loop_form: None,
+        fallback: None,
+        streams: 0,
+        trace: None,
+    };
+    let path = file.as_ref().map(|file| &*file.path);
+    let mut written_step = is_resumed.then_some(first_step);
+    match feeder.first(options.patience, &stop) {
+        Err(end) => trained.end = end,
         Ok(first) => {
-            let path = file.as_ref().map(|file| &*file.path);
-            let mut session = Session::new(&step, &first, &mut checkpoint, path, options, stop)?;
+            let mut session = Session::new(&step, &first, &mut trained, path, options, stop)?;
             if let Some(batch) = short_batch {
                 session.plan_ahead(batch)?;
             }
-            session.train(&mut feeder)?
-        }
-    };
-    feeder.is_stalled = matches!(outcome.end, End::Stalled);
-
-    let written_step = outcome.written_step.or(is_resumed.then_some(first_step));
-    let mut saved_in = file.as_ref().map(|file| file.path.clone());
-    if let Some(file) = file.as_ref().filter(|_| written_step != Some(checkpoint.position.step)) {
-        match &outcome.end {
-            // Weights that are about to diverge are finite, but no match for those in the file.
-            End::StepFailed(cause) if cause.kind() == ErrorKind::Diverged => saved_in = None,
-            End::StepFailed(_) | End::ProducerFailed(_) | End::Stalled if checkpoint.position.step == 0 => {
-                saved_in = None
-            }
-            _ => {
-                if let Err(cause) = checkpoint.save(&file.path) {
-                    saved_in = None;
-                    if matches!(outcome.end, End::EndOfData | End::Stopped) {
-                        outcome.end = End::CheckpointFailed(cause);
-                    }
-                }
-            }
+            written_step = session.train(&mut feeder)?.or(written_step);
         }
     }
-    let model = step.trained_model(&model, &checkpoint.state)?;
-    Ok(Trained { model, parameters: step.parameters(), checkpoint, saved_in, first_step, outcome })
-}
+    feeder.is_stalled = matches!(trained.end, End::Stalled);
 
-/// How the launches went.
-#[derive(Debug)]
-pub(super) struct Outcome {
-    pub end: End,
-    pub loop_time: Duration,
-    pub summary: Option<LoopSummary>,
-    pub trace: Option<Trace>,
-    /// The step of the latest checkpoint that was written meanwhile.
-    written_step: Option<u64>,
-}
-
-/// How the loop ran.
-#[derive(Clone, Debug)]
-pub(super) struct LoopSummary {
-    pub form: LoopForm,
-    pub fallback: Option<String>,
-    pub streams: usize,
-}
-
-impl LoopSummary {
-    fn of(executable: &Executable, has_ranks: bool) -> Self {
-        let plan = executable.plan();
-        Self {
-            form: executable.loop_form(),
-            fallback: executable.fallback().map(str::to_owned),
-            streams: (plan.streams() - usize::from(plan.prefetches()) - usize::from(has_ranks)).max(1),
-        }
+    if let Some(path) = path
+        && (written_step == Some(trained.steps()) || save_last_state(&mut trained, path))
+    {
+        trained.saved_in = Some(path.to_owned());
     }
+    trained.model = step.trained_model(&trained.model, &trained.checkpoint.state)?;
+    Ok(trained)
+}
+
+/// Writes the checkpoint if its state is worth keeping, and returns whether the file now holds it.
+fn save_last_state(trained: &mut Trained, path: &Path) -> bool {
+    match &trained.end {
+        // Weights that are about to diverge are finite, but no match for those in the file.
+        End::StepFailed(cause) if cause.kind() == ErrorKind::Diverged => return false,
+        End::StepFailed(_) | End::ProducerFailed(_) | End::Stalled if trained.steps() == 0 => return false,
+        _ => (),
+    }
+    let Err(cause) = trained.checkpoint.save(path) else { return true };
+    if matches!(trained.end, End::EndOfData | End::Stopped) {
+        trained.end = End::CheckpointFailed(cause);
+    }
+    false
 }
 
 struct Session<'a> {
     executable: Executable,
-    summary: Option<LoopSummary>,
     /// The inputs that a batch has.
     names: Vec<String>,
     queue: TensorQueue,
     losses: TensorArray,
     position: Position,
-    first_step: u64,
-    /// The latest state that is known to be good, which is what a failed step leaves.
-    backup: &'a mut Checkpoint,
+    trained: &'a mut Trained,
     options: TrainOptions,
     writer: Option<CheckpointWriter>,
     /// Recorded when the latest checkpoint has been copied off the device.
@@ -153,12 +136,13 @@ impl<'a> Session<'a> {
     fn new(
         step: &TrainingStep,
         first: &Batch,
-        backup: &'a mut Checkpoint,
+        trained: &'a mut Trained,
         path: Option<&Path>,
         mut options: TrainOptions,
         stop: Arc<AtomicBool>,
     ) -> Result<Self> {
-        let fed = step.model().inputs().iter().filter(|input| backup.state.get(input.name()).is_none());
+        let Checkpoint { ref state, position, .. } = trained.checkpoint;
+        let fed = step.model().inputs().iter().filter(|input| state.get(input.name()).is_none());
         let names: Vec<_> = fed.map(|input| input.name().to_owned()).collect();
         let label = names.iter().position(|name| name == LABEL).expect("a training step takes a label");
         let (mut compile, device) = options.compile.on_device()?;
@@ -172,7 +156,7 @@ impl<'a> Session<'a> {
         if let Some(patience) = options.patience {
             sink = sink.patience(patience);
         }
-        compile = compile.with_plan_cache().inputs(&backup.state).sink(sink);
+        compile = compile.with_plan_cache().inputs(state).sink(sink);
         compile = step.pairs().fold(compile, |compile, (input, output)| compile.pair(input, output));
         if let Some(points) = &options.trace {
             compile = compile.trace_points(points.clone());
@@ -186,20 +170,7 @@ impl<'a> Session<'a> {
             .filter(|_| options.checkpoint_every.is_some())
             .map(|path| CheckpointWriter::spawn(path.to_owned()))
             .transpose()?;
-        let position = backup.position;
-        Ok(Self {
-            executable,
-            summary: None,
-            names,
-            queue,
-            losses,
-            position,
-            first_step: position.step,
-            backup,
-            options,
-            writer,
-            copied: None,
-        })
+        Ok(Self { executable, names, queue, losses, position, trained, options, writer, copied: None })
     }
 
     /// Makes the plan for a batch of other shapes now, so that it cannot fail an epoch later.
@@ -208,14 +179,14 @@ impl<'a> Session<'a> {
         self.executable.plan_for(&inputs).context(|| "the short batch that ends each epoch")
     }
 
-    /// Leaves the last good state in the backup.
-    fn train(mut self, feeder: &mut Feeder) -> Result<Outcome> {
+    /// Leaves the last good state in `trained`. Returns the step of the latest checkpoint that was written meanwhile.
+    fn train(mut self, feeder: &mut Feeder) -> Result<Option<u64>> {
         feeder.start_feeding(SwapBuffer::new(&self.queue)?);
         let start = Instant::now();
         let end = self.run(feeder);
-        let loop_time = start.elapsed();
-        let trace = self.options.trace.is_some().then(|| self.executable.take_trace());
-        let end = end.and_then(|end| self.back_up().map(|()| end)).unwrap_or_else(End::StepFailed);
+        self.trained.loop_time = start.elapsed();
+        self.trained.trace = self.options.trace.is_some().then(|| self.executable.take_trace());
+        self.trained.end = end.and_then(|end| self.back_up().map(|()| end)).unwrap_or_else(End::StepFailed);
 
         // A checkpoint that was started is still written if a later step has failed.
         if let Some(copied) = self.copied.take() {
@@ -223,21 +194,18 @@ impl<'a> Session<'a> {
         }
         let written = self.writer.take().and_then(CheckpointWriter::finish);
         let written_step = written.as_ref().map(|written| written.position.step);
-        if let Some(written) = written.filter(|written| written.position.step > self.backup.position.step) {
-            *self.backup = written;
+        if let Some(written) = written.filter(|written| written.position.step > self.trained.steps()) {
+            self.trained.checkpoint = written;
         }
-        Ok(Outcome { end, loop_time, summary: self.summary, trace, written_step })
+        Ok(written_step)
     }
 
     fn back_up(&mut self) -> Result<()> {
-        if self.position.step > self.backup.position.step {
-            let next = Checkpoint {
-                state: self.executable.state()?,
-                position: self.position,
-                ..self.backup.clone()
-            };
+        if self.position.step > self.trained.steps() {
+            let state = self.executable.state()?;
+            let next = Checkpoint { state, position: self.position, ..self.trained.checkpoint.clone() };
             next.check_finite()?;
-            *self.backup = next;
+            self.trained.checkpoint = next;
         }
         Ok(())
     }
@@ -246,7 +214,7 @@ impl<'a> Session<'a> {
         let mut auto_size = 1;
         loop {
             let step = self.position.step;
-            if step - self.backup.position.step >= ((step - self.first_step) / 8).min(BACKUP_STEPS) {
+            if step - self.trained.steps() >= ((step - self.trained.first_step) / 8).min(BACKUP_STEPS) {
                 self.back_up()?;
             }
             let start = Instant::now();
@@ -264,8 +232,9 @@ impl<'a> Session<'a> {
             self.executable.set_sink_size(size)?;
             let launched =
                 self.executable.launch(&Tensors::new()).context(|| format!("after {step} steps"))?;
-            self.summary
-                .get_or_insert_with(|| LoopSummary::of(&self.executable, self.options.group.is_some()));
+            if self.trained.loop_form.is_none() {
+                self.describe_loop();
+            }
             let losses = self.losses.stack_to_host()?;
             self.losses.clear()?;
             self.record_steps(losses.values()?, feeder)?;
@@ -282,6 +251,15 @@ impl<'a> Session<'a> {
                 end => return Ok(end.clone()),
             }
         }
+    }
+
+    /// Notes how the first launch ran.
+    fn describe_loop(&mut self) {
+        let plan = self.executable.plan();
+        let other_streams = usize::from(plan.prefetches()) + usize::from(self.options.group.is_some());
+        self.trained.streams = (plan.streams() - other_streams).max(1);
+        self.trained.loop_form = Some(self.executable.loop_form());
+        self.trained.fallback = self.executable.fallback().map(str::to_owned);
     }
 
     /// The size of the next launch, as all ranks agree on it, or `None` to stop.
@@ -322,7 +300,11 @@ impl<'a> Session<'a> {
                 earlier.sync(None)?;
             }
             let mailbox = Arc::clone(&writer.mailbox);
-            let rest = Checkpoint { state: Tensors::new(), position: self.position, ..self.backup.clone() };
+            let rest = Checkpoint {
+                state: Tensors::new(),
+                position: self.position,
+                ..self.trained.checkpoint.clone()
+            };
             self.copied =
                 Some(self.executable.snapshot_to(move |state| mailbox.post(Checkpoint { state, ..rest }))?);
         }

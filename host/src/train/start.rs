@@ -1,11 +1,11 @@
 //! Where training starts: from the model, or from a checkpoint, which it locks against other trainers.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::TrainOptions;
 use super::checkpoint::{Checkpoint, Position, model_id};
-use crate::error::{Context, Error, Result, ensure, failure, invalid};
+use crate::error::{Context, Result, ensure, invalid};
 use crate::files::{self, LockFile};
 use crate::frontend::Model;
 use crate::passes::training::{Loss, Recipe, TrainingStep};
@@ -21,12 +21,10 @@ impl CheckpointFile {
     pub fn lock(path: &Path) -> Result<Self> {
         match files::destination(path).and_then(|target| LockFile::try_acquire(&target, "lock")) {
             Ok(lock) => Ok(Self { path: path.to_owned(), _lock: lock }),
-            Err(cause) if cause.kind() == ErrorKind::WouldBlock => Err(failure!(
-                Io,
-                "cannot write {}: another training is using that checkpoint",
-                path.display()
-            )),
-            Err(cause) => Err(Error::io(cause).about(format_args!("cannot write {}", path.display()))),
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => {
+                Err(files::cannot_write(path, io::Error::other("another training is using that checkpoint")))
+            }
+            Err(cause) => Err(files::cannot_write(path, cause)),
         }
     }
 
@@ -64,13 +62,8 @@ pub(super) struct Start {
 }
 
 impl Start {
-    /// `dataset_id` describes the batches, unless the options do.
-    pub fn new(
-        original: &Model,
-        recipe: &Recipe,
-        dataset_id: Option<String>,
-        options: &TrainOptions,
-    ) -> Result<Self> {
+    /// `data_id` describes the batches, or is empty.
+    pub fn new(original: &Model, recipe: &Recipe, data_id: String, options: &TrainOptions) -> Result<Self> {
         let is_root = options.group.as_ref().is_none_or(|group| group.is_root());
         options.check(is_root)?;
         let file = options.checkpoint.as_deref().filter(|_| is_root).map(CheckpointFile::lock).transpose()?;
@@ -87,10 +80,7 @@ impl Start {
             model_id: model_id(original, &state),
             state,
             position: Position::START,
-            data_id: Some(options.data_id.clone())
-                .filter(|id| !id.is_empty())
-                .or(dataset_id)
-                .unwrap_or_default(),
+            data_id,
             recipe: recipe.to_string(),
             parameters: guessed.is_none().then(|| step.parameters()),
         };

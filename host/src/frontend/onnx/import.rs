@@ -30,15 +30,10 @@ impl Model {
 
     /// Reads an ONNX model that has no external data.
     pub fn from_onnx(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::from_onnx_with(bytes, &[])
-    }
-
-    /// As [`from_onnx`](Self::from_onnx), for a model that uses operators of one's own.
-    pub fn from_onnx_with(bytes: impl Into<Vec<u8>>, operators: &[CustomOperator]) -> Result<Self> {
         let bytes = bytes.into();
         let len = bytes.len();
         limits::ONNX.check(len as u64)?;
-        import(decode(Cursor::new(bytes), len)?, &mut ExternalDataDir::default(), operators)
+        import(decode(Cursor::new(bytes), len)?, &mut ExternalDataDir::default(), &[])
     }
 }
 
@@ -64,7 +59,7 @@ pub(super) fn read<T>(
 /// Reads the file twice: to count its parts, skipping their contents, and then to decode them.
 fn decode(mut file: impl Read + Seek, len: usize) -> Result<proto::Model> {
     let mut stream = Stream::new(&mut file, len);
-    let checked = parts::check(&mut stream);
+    let checked = parts::count(&mut stream, parts::MODEL, &mut 0);
     stream.finish().and(checked)?;
     file.rewind()?;
     let mut stream = Stream::new(file, len);
@@ -79,11 +74,7 @@ pub(super) fn import(
     operators: &[CustomOperator],
 ) -> Result<Model> {
     let mut graph = model.graph.take().ok_or_else(|| parts::malformed("it has no graph"))?;
-    let opset = model
-        .opset_import
-        .iter()
-        .find(|opset| is_default_domain(opset.domain()))
-        .map(|opset| opset.version());
+    let opset = model.opset();
     // This goes first, since it tells more than an error about one such operator's weights or attributes.
     let op_types: Vec<_> = graph.node.iter().map(|node| qualified(node.domain(), node.op_type())).collect();
     check_operators(opset.unwrap_or(*OPSETS.end()), op_types.iter().map(String::as_str), operators)?;
@@ -99,27 +90,17 @@ pub(super) fn import(
 
     let mut builder =
         ModelBuilder::in_dialect(Dialect { opset, is_from_pytorch: metadata::is_from_pytorch(&model) });
-    let weight_names: HashSet<_> = graph.initializer.iter().map(|weight| weight.name()).collect();
-    for input in graph.input.iter().filter(|input| !weight_names.contains(input.name())) {
+    for input in graph.inputs() {
         builder =
             builder.declared_input(import_input(input).context(|| format!("input {:?}", input.name()))?);
     }
     for weight in &graph.initializer {
-        builder = builder.weight(
-            weight.name(),
-            tensor::import(weight, external).context(|| format!("weight {:?}", weight.name()))?,
-        );
+        let tensor = tensor::import(weight, external).context(|| format!("weight {:?}", weight.name()))?;
+        builder = builder.weight(weight.name(), tensor);
     }
     for (node, op_type) in graph.node.into_iter().zip(op_types) {
-        let name = node.name().to_owned();
-        let mut imported = Node {
-            name,
-            op_type,
-            inputs: node.input,
-            outputs: node.output,
-            attributes: Vec::new(),
-            custom: None,
-        };
+        let named = Node::new("", &[], &[]).named(node.name());
+        let mut imported = Node { op_type, inputs: node.input, outputs: node.output, ..named };
         for attribute in &node.attribute {
             let subject = || format!("{}: attribute {:?}", imported.describe(), attribute.name());
             let value = import_attribute(attribute, external).context(subject)?;
@@ -140,6 +121,21 @@ pub(super) fn import(
     let mut model = Model { provenance, description: Arc::new(description), ..model };
     integers.iter().for_each(|name| model.annotations_mut().set_kind(name, Kind::Buffer));
     Ok(model)
+}
+
+impl proto::Model {
+    /// The version of ONNX's own operator set.
+    pub(super) fn opset(&self) -> Option<i64> {
+        self.opset_import.iter().find(|opset| is_default_domain(opset.domain())).map(proto::Opset::version)
+    }
+}
+
+impl proto::Graph {
+    /// What a run must be given. Older files also list their weights as inputs.
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &proto::ValueInfo> {
+        let weights: HashSet<_> = self.initializer.iter().map(proto::Tensor::name).collect();
+        self.input.iter().filter(move |input| !weights.contains(input.name()))
+    }
 }
 
 impl proto::ValueInfo {

@@ -1,6 +1,6 @@
 //! Lists what an ONNX file holds, whether or not it can be run.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{import, parts, proto};
 use crate::error::{Context, ErrorKind, Result, ensure};
-use crate::frontend::custom::{is_default_domain, qualified};
+use crate::frontend::custom::qualified;
 use crate::frontend::parameters::{Verdict, default_verdicts};
 use crate::frontend::{Model, operators};
 use crate::limits::SUBGRAPH_DEPTH;
@@ -24,7 +24,7 @@ struct Function {
 }
 
 /// What `anabranch inspect` prints.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Inspection {
     /// The program that wrote the file, and its version.
     pub producer: String,
@@ -74,25 +74,12 @@ impl Inspection {
     pub fn of(path: &Path) -> Result<Self> {
         import::read(path, |file, external| {
             let graph = file.graph.as_ref().ok_or_else(|| parts::malformed("it has no graph"))?;
-            let weight_names: HashSet<_> = graph.initializer.iter().map(|weight| weight.name()).collect();
             let mut inspection = Self {
                 producer: format!("{} {}", file.producer_name(), file.producer_version()).trim().to_owned(),
-                opset: file
-                    .opset_import
-                    .iter()
-                    .find(|opset| is_default_domain(opset.domain()))
-                    .map(|opset| opset.version()),
-                inputs: graph
-                    .input
-                    .iter()
-                    .filter(|input| !weight_names.contains(input.name()))
-                    .map(declared)
-                    .collect(),
+                opset: file.opset(),
+                inputs: graph.inputs().map(declared).collect(),
                 outputs: graph.output.iter().map(declared).collect(),
-                operators: BTreeMap::new(),
-                weights: Vec::new(),
-                parameters: 0,
-                unsupported: Vec::new(),
+                ..Self::default()
             };
             inspection.walk(&file, graph)?;
             match import::import(file, external, &[]) {
@@ -112,20 +99,19 @@ impl Inspection {
         let (mut pending, mut part_count) = (Vec::new(), 0);
         self.add(&graph.node, &graph.initializer, 1, &mut pending);
         for bytes in &file.functions {
-            parts::count_function(bytes, &mut part_count)?;
+            parts::count(&bytes[..], parts::FUNCTION, &mut part_count)?;
             let function =
                 Function::decode(bytes.clone()).map_err(parts::malformed).context(|| "a function")?;
             self.add(&function.node, &[], 1, &mut pending);
         }
         while let Some((bytes, depth)) = pending.pop() {
             ensure!(depth <= SUBGRAPH_DEPTH, "its subgraphs are nested past the limit of {SUBGRAPH_DEPTH}");
-            parts::count_graph(&bytes, &mut part_count)?;
+            parts::count(&bytes[..], parts::GRAPH, &mut part_count)?;
             let subgraph = proto::Graph::decode(bytes).map_err(parts::malformed).context(|| "a subgraph")?;
             self.add(&subgraph.node, &subgraph.initializer, depth + 1, &mut pending);
         }
-        let missing: BTreeSet<_> =
-            self.operators.keys().filter(|name| operators::find(name).is_none()).collect();
-        self.unsupported = missing.into_iter().cloned().collect();
+        self.unsupported =
+            self.operators.keys().filter(|name| operators::find(name).is_none()).cloned().collect();
         Ok(())
     }
 
@@ -162,18 +148,14 @@ impl Inspection {
             // The parameters that the file has lost come last.
             let ty = model.weights.get(position).map(|(_, tensor)| tensor.ty());
             self.parameters += ty.filter(|_| verdict == Verdict::Trains).map_or(0, |ty| ty.elements() as u64);
+            let role = model.provenance.annotations.roles.get(name);
             self.weights.push(WeightSummary {
                 value: ValueSummary {
                     name: name.to_owned(),
                     dtype: ty.map_or("unknown".to_owned(), |ty| ty.dtype().to_string()),
                     shape: ty.map(|ty| ty.shape().iter().map(|&len| len.into()).collect()),
                 },
-                aliases: model
-                    .provenance
-                    .annotations
-                    .roles
-                    .get(name)
-                    .map_or(Vec::new(), |role| role.aliases.clone()),
+                aliases: role.map_or(Vec::new(), |role| role.aliases.clone()),
                 trains: (!matches!(verdict, Verdict::Unsettled(_))).then_some(verdict == Verdict::Trains),
                 reason: verdict.to_string(),
             });

@@ -7,34 +7,27 @@ use crate::limits::ONNX_PARTS;
 
 /// The fields of a message in [`proto`](super::proto) that have lists within them, by tag.
 #[derive(Clone, Copy)]
-struct Nesting(&'static [(usize, Nesting)]);
+pub(super) struct Nesting(&'static [(usize, Nesting)]);
 
 const FLAT: Nesting = Nesting(&[]);
 const NODE: Nesting = Nesting(&[(5, Nesting(&[(5, FLAT)]))]);
 const VALUE_INFO: Nesting = Nesting(&[(2, Nesting(&[(1, Nesting(&[(2, FLAT)]))]))]);
-const GRAPH: Nesting = Nesting(&[(1, NODE), (5, FLAT), (11, VALUE_INFO), (12, VALUE_INFO), (13, FLAT)]);
-const FUNCTION: Nesting = Nesting(&[(7, NODE)]);
-const MODEL: Nesting = Nesting(&[(7, GRAPH)]);
+pub(super) const GRAPH: Nesting =
+    Nesting(&[(1, NODE), (5, FLAT), (11, VALUE_INFO), (12, VALUE_INFO), (13, FLAT)]);
+pub(super) const FUNCTION: Nesting = Nesting(&[(7, NODE)]);
+pub(super) const MODEL: Nesting = Nesting(&[(7, GRAPH)]);
 
 pub(super) fn malformed(cause: impl Into<BoxedError>) -> Error {
     Error::malformed("not an ONNX model, or a truncated one", cause)
 }
 
-pub(super) fn check(file: &mut impl Buf) -> Result<()> {
-    count(file, MODEL, 0, &mut 0)
-}
-
-/// Adds the parts of a subgraph to `parts`.
-pub(super) fn count_graph(mut bytes: &[u8], parts: &mut usize) -> Result<()> {
-    count(&mut bytes, GRAPH, 0, parts)
-}
-
-pub(super) fn count_function(mut bytes: &[u8], parts: &mut usize) -> Result<()> {
-    count(&mut bytes, FUNCTION, 0, parts)
+/// Adds the parts of a whole message to `parts`, and fails once they are past the limit.
+pub(super) fn count(mut message: impl Buf, nesting: Nesting, parts: &mut usize) -> Result<()> {
+    count_until(&mut message, nesting, 0, parts)
 }
 
 /// Counts a message that ends where `rest` bytes of the file are left.
-fn count(file: &mut impl Buf, nesting: Nesting, rest: usize, parts: &mut usize) -> Result<()> {
+fn count_until(file: &mut impl Buf, nesting: Nesting, rest: usize, parts: &mut usize) -> Result<()> {
     while file.remaining() > rest {
         let key = prost::decode_length_delimiter(&mut *file).map_err(malformed)?;
         let (tag, has_parts) = (key >> 3, key & 7 == 2);
@@ -57,7 +50,7 @@ fn count(file: &mut impl Buf, nesting: Nesting, rest: usize, parts: &mut usize) 
             "it is past the limit of {ONNX_PARTS} nodes, weights, attributes, names and other parts"
         );
         match nesting.0.iter().find(|&&(nested, _)| has_parts && nested == tag) {
-            Some(&(_, inner)) => count(file, inner, after, parts)?,
+            Some(&(_, inner)) => count_until(file, inner, after, parts)?,
             None => file.advance(len),
         }
     }
