@@ -5,7 +5,7 @@ use std::path::Path;
 use anabranch::command::{LabelKind, convert_for_training};
 use anabranch::{Dataset, Dim, Loss, Model};
 
-use crate::report::{Failure, print_message};
+use crate::report::{Failure, print_message, usage};
 
 const LABEL: &str = "label";
 
@@ -19,7 +19,7 @@ pub fn read(model: &Model, path: &Path, loss: Option<Loss>) -> Result<(Dataset, 
         others.extend((!wanted.contains(&name)).then(|| name.to_owned()));
         wanted.contains(&name)
     });
-    let in_file = |cause: &dyn std::fmt::Display| Failure::usage(format_args!("{}: {cause}", path.display()));
+    let in_file = |cause: &dyn std::fmt::Display| usage!("{}: {cause}", path.display());
     if !missing.is_empty() && (data.is_ok() || !others.is_empty()) {
         return Err(in_file(&format_args!("the arrays {missing:?} are missing; its others are {others:?}")));
     }
@@ -75,10 +75,10 @@ pub fn batch_size(
         {
             Ok(fixed)
         }
-        Some(fixed) => Err(Failure::usage(format_args!(
+        Some(fixed) => Err(usage!(
             "the model takes batches of exactly {fixed}{together}, which {} samples in batches of {} do not make; export it with a symbolic batch dimension",
             data.samples(),
             wanted.unwrap_or(fixed)
-        ))),
+        )),
     }
 }

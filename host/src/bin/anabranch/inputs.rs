@@ -6,7 +6,7 @@ use std::path::Path;
 use anabranch::{DType, Executable, Model, Tensor, Tensors};
 
 use crate::paths::has_extension;
-use crate::report::{Failure, print_message};
+use crate::report::{Failure, print_message, usage};
 
 /// Reads every `--input`, and converts the arrays to the model's types.
 pub fn read(model: &Model, arguments: &[String]) -> Result<Tensors, Failure> {
@@ -14,7 +14,7 @@ pub fn read(model: &Model, arguments: &[String]) -> Result<Tensors, Failure> {
     for argument in arguments {
         for (name, tensor) in read_one(model, argument)?.iter() {
             if inputs.insert(name, tensor.clone()).is_some() {
-                return Err(Failure::usage(format_args!("the input {name:?} is given twice")));
+                return Err(usage!("the input {name:?} is given twice"));
             }
         }
     }
@@ -22,7 +22,7 @@ pub fn read(model: &Model, arguments: &[String]) -> Result<Tensors, Failure> {
     let missing: Vec<_> = missing.map(|input| format!("{:?} ({input})", input.name())).collect();
     let converted = model.convert_inputs(&inputs)?;
     if !arguments.is_empty() && !missing.is_empty() {
-        return Err(Failure::usage(format_args!("these inputs are missing: {}", missing.join(", "))));
+        return Err(usage!("these inputs are missing: {}", missing.join(", ")));
     }
     Ok(converted)
 }
@@ -46,7 +46,7 @@ fn read_one(model: &Model, argument: &str) -> Result<Tensors, Failure> {
         return Ok([(name, Tensor::load(file)?)].into());
     }
     if has_extension(path, "npy") {
-        let unnamed = || Failure::usage(format_args!("say which input this is, as --input NAME={argument}"));
+        let unnamed = || usage!("say which input this is, as --input NAME={argument}");
         return Ok([(only_input.ok_or_else(unnamed)?, Tensor::load(path)?)].into());
     }
     // A weight is kept, to be refused: whoever gave it expects it to be used.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anabranch::{Communicator, Device};
 
-use crate::report::Failure;
+use crate::report::{Failure, usage};
 use crate::{args, train};
 
 /// Where Open MPI, MPICH and its relatives, and Slurm's `srun` say how many ranks they have started.
@@ -47,9 +47,9 @@ pub fn train(arguments: &args::Train, as_json: bool) -> ExitCode {
 
 #[cfg(not(feature = "mpi"))]
 fn join(_: &args::Train, _: bool, variable: &str, ranks: usize) -> Result<ExitCode, Failure> {
-    Err(Failure::usage(format_args!(
+    Err(usage!(
         "this is one of {ranks} ranks ({variable}), but the build has no MPI; build it with `--features mpi`, or give --alone to train separate copies"
-    )))
+    ))
 }
 
 /// Only rank 0 prints, but for a failure that it does not share.
@@ -60,10 +60,10 @@ fn join(arguments: &args::Train, as_json: bool, variable: &str, ranks: usize) ->
 
     let mpi = Arc::new(anabranch::Mpi::init()?);
     if mpi.ranks() != ranks {
-        return Err(Failure::usage(format_args!(
+        return Err(usage!(
             "{ranks} ranks were started ({variable}), but MPI has joined {}; use the launcher of the MPI that this was built with, or srun's --mpi option",
             mpi.ranks()
-        )));
+        ));
     }
     crate::report::set_quiet(mpi.rank() > 0);
     let train = || {

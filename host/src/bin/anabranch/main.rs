@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use args::{Arguments, Command};
 use clap::Parser;
-use report::{Failure, Report};
+use report::usage;
 
 fn main() -> ExitCode {
     // Left alone, a limit on files' sizes kills the process halfway through a write. Caught, it is a full disk.
@@ -29,11 +29,11 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
             let message = error.to_string();
-            return Failure::usage(message.trim().trim_start_matches("error: ")).print(true);
+            return usage!("{}", message.trim().trim_start_matches("error: ")).print(true);
         }
         Err(error) => error.exit(),
     };
-    let outcome: Result<Report, Failure> = match &arguments.command {
+    let outcome = match &arguments.command {
         Command::Devices => Ok(devices::list()),
         Command::Inspect { model } => inspect::inspect(model),
         Command::Run(options) => run::run(options),

@@ -2,9 +2,8 @@
 
 use anabranch::BufferList;
 use bytesize::ByteSize;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::report::{ANSWER_IS_NO, Failure, Report, counted};
+use crate::report::{ANSWER_IS_NO, Failure, Report, counted, progress_bar};
 use crate::{args, paths};
 
 /// Whoever states a capacity needs it met, and will wait longer for that.
@@ -17,10 +16,7 @@ pub fn pack(arguments: &args::Pack) -> Result<Report, Failure> {
     let factor = arguments.effort.unwrap_or(if arguments.capacity.is_some() { CAPACITY_EFFORT } else { 1.0 });
     let effort = (BufferList::DEFAULT_EFFORT as f64 * factor) as u64;
 
-    // It shows only on a terminal.
-    let style =
-        ProgressStyle::with_template("{wide_bar} {msg}; at most {eta} left").expect("the template is valid");
-    let bar = ProgressBar::new(effort).with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = progress_bar(effort, "{wide_bar} {msg}; at most {eta} left");
     let packed = list.pack(arguments.capacity, effort, |spent, best| {
         bar.set_message(format!(
             "{} bytes so far, and at least {} are needed",

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anabranch::command::is_same_file;
 
-use crate::report::Failure;
+use crate::report::{Failure, usage};
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {
     path.extension().is_some_and(|found| found.eq_ignore_ascii_case(extension))
@@ -14,10 +14,7 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
 pub fn check_output(path: Option<&Path>, what: &str, extension: &str) -> Result<(), Failure> {
     let Some(path) = path else { return Ok(()) };
     if !has_extension(path, extension) {
-        return Err(Failure::usage(format_args!(
-            "{what} written as .{extension}, so {} must end in that",
-            path.display()
-        )));
+        return Err(usage!("{what} written as .{extension}, so {} must end in that", path.display()));
     }
     Ok(anabranch::command::check_writable(path, 0)?)
 }
@@ -30,19 +27,16 @@ pub fn check_distinct(
     let outputs = Vec::from_iter(outputs);
     for (number, output) in outputs.iter().map(AsRef::as_ref).enumerate() {
         if inputs.iter().any(|input| is_same_file(input.as_ref(), output)) {
-            return Err(Failure::usage(format_args!(
-                "{} is also an input; give the output another name",
-                output.display()
-            )));
+            return Err(usage!("{} is also an input; give the output another name", output.display()));
         }
         if let Some(other) =
             outputs[..number].iter().map(AsRef::as_ref).find(|other| is_same_file(other, output))
         {
-            return Err(Failure::usage(format_args!(
+            return Err(usage!(
                 "{} and {} are the same file, and each output needs a file of its own",
                 other.display(),
                 output.display()
-            )));
+            ));
         }
     }
     Ok(())

@@ -1,69 +1,63 @@
 //! `anabranch plan` and `anabranch verify`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anabranch::{Device, ErrorKind, KernelGraph, Model, Plan};
 
 use crate::paths::{self, has_extension};
-use crate::report::{ANSWER_IS_NO, Failure, Report, counted};
+use crate::report::{ANSWER_IS_NO, Failure, Report, counted, usage};
 use crate::{args, inputs};
 
 pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
-    let is_model = !["json", "plan"].iter().any(|extension| has_extension(&arguments.source, extension));
-    for path in &arguments.outputs {
+    let args::Plan { source, compile_args, outputs } = arguments;
+    let is_model = !has_extension(source, "json") && !has_extension(source, "plan");
+    for path in outputs {
         check_output(path, is_model)?;
     }
-    paths::check_distinct(&arguments.outputs, &[&arguments.source])?;
-    let compile_args = &arguments.compile_args;
+    paths::check_distinct(outputs, &[source])?;
     let mut report = Report::default();
     if !is_model {
-        if !compile_args.dims.is_empty() || !compile_args.inputs.is_empty() {
-            return Err(Failure::usage("--dim and --input apply to models, not to kernel graphs"));
-        }
-        let device = Device::open(&compile_args.device_args.device)?;
-        let graph = KernelGraph::load(&arguments.source)?;
-        let streams = compile_args
-            .device_args
-            .streams
-            .map_or(device.default_streams().max(graph.streams_needed()), usize::from);
-        return finish(
-            report,
-            &graph.plan_within(streams, compile_args.device_args.memory_limit.unwrap_or(u64::MAX))?,
-            "in the graph's units of cost",
-            arguments,
-        );
+        return finish(report, &plan_graph(source, compile_args)?, "in the graph's units of cost", outputs);
     }
     let options = compile_args.options(0)?;
-    let model = Model::load(&arguments.source)?;
-    paths::check_distinct(
-        &arguments.outputs,
-        &inputs::files(&arguments.source, &model, &compile_args.inputs),
-    )?;
+    let model = Model::load(source)?;
+    paths::check_distinct(outputs, &inputs::files(source, &model, &compile_args.inputs))?;
     let executable = model.compile(&options.inputs(&inputs::read(&model, &compile_args.inputs)?))?;
     report.describe_device(executable.device());
-    for path in arguments.outputs.iter().filter(|path| has_extension(path, "onnx")) {
+    for path in outputs.iter().filter(|path| has_extension(path, "onnx")) {
         let dims: Vec<_> = compile_args.dims.iter().map(|(name, len)| (name.as_str(), *len)).collect();
         model.with_dims(&dims)?.simplified()?.save(path)?;
     }
-    finish(report, executable.plan(), "ns, roughly estimated", arguments)
+    finish(report, executable.plan(), "ns, roughly estimated", outputs)
+}
+
+fn plan_graph(path: &Path, arguments: &args::CompileArgs) -> Result<Plan, Failure> {
+    if !arguments.dims.is_empty() || !arguments.inputs.is_empty() {
+        return Err(usage!("--dim and --input apply to models, not to kernel graphs"));
+    }
+    let args::DeviceArgs { device, streams, memory_limit, .. } = &arguments.device_args;
+    let device = Device::open(device)?;
+    let graph = KernelGraph::load(path)?;
+    let streams = streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
+    Ok(graph.plan_within(streams, memory_limit.unwrap_or(u64::MAX))?)
 }
 
 fn check_output(path: &Path, is_model: bool) -> Result<(), Failure> {
     let mut extensions = ["json", "plan", "h", "rs", "svg"].into_iter().chain(is_model.then_some("onnx"));
-    let Some(extension) = extensions.find(|extension| has_extension(path, extension)) else {
-        return Err(Failure::usage(format_args!(
+    if !extensions.any(|extension| has_extension(path, extension)) {
+        return Err(usage!(
             "cannot write {}: a plan is .json or .plan, its ids are .h or .rs, its picture is .svg, and only a model gives .onnx",
             path.display()
-        )));
-    };
-    paths::check_output(Some(path), "plans are", extension)
+        ));
+    }
+    Ok(anabranch::command::check_writable(path, 0)?)
 }
 
-fn finish(mut report: Report, plan: &Plan, unit: &str, arguments: &args::Plan) -> Result<Report, Failure> {
+fn finish(mut report: Report, plan: &Plan, unit: &str, outputs: &[PathBuf]) -> Result<Report, Failure> {
     report.describe_plan(plan);
     report.line("makespan", format_args!("{} {unit}", plan.makespan().unwrap_or(0)));
     report.field("makespan", plan.makespan());
-    for path in &arguments.outputs {
+    for path in outputs {
         if !has_extension(path, "onnx") {
             plan.save(path)?;
         }

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anabranch::{Device, Error, ErrorKind, Plan};
 use bytesize::ByteSize;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value};
 
 pub const ANSWER_IS_NO: u8 = 1;
-const BAD_INPUT: u8 = 2;
+pub const BAD_INPUT: u8 = 2;
 const RUN_FAILED: u8 = 3;
 
 #[derive(Default)]
@@ -43,14 +44,9 @@ impl Report {
     pub fn describe_plan(&mut self, plan: &Plan) {
         let kernels = counted(plan.kernels(), "kernel");
         let streams = counted(plan.streams(), "stream");
-        self.line(
-            "plan",
-            format_args!(
-                "{kernels} on {streams}, {} on {}; proved safe",
-                counted(plan.waits(), "wait"),
-                counted(plan.events(), "event")
-            ),
-        );
+        let waits = counted(plan.waits(), "wait");
+        let events = counted(plan.events(), "event");
+        self.line("plan", format_args!("{kernels} on {streams}, {waits} on {events}; proved safe"));
         if plan.is_loop() {
             self.line("loop", if plan.prefetches() { "sunk with prefetch" } else { "sunk" });
         }
@@ -82,14 +78,18 @@ impl Report {
             false => self.lines.iter().map(|(label, text)| format!("{label:width$}  {text}\n")).collect(),
         };
         match std::io::stdout().write_all(text.as_bytes()) {
-            Err(cause) if cause.kind() != IoErrorKind::BrokenPipe => Failure {
-                status: RUN_FAILED,
-                ..Failure::usage(format_args!("cannot print the result: {cause}"))
+            Err(cause) if cause.kind() != IoErrorKind::BrokenPipe => {
+                Failure::new(RUN_FAILED, format_args!("cannot print the result: {cause}")).print(false)
             }
-            .print(false),
             _ => self.status.into(),
         }
     }
+}
+
+/// A bar that shows only on a terminal, and leaves nothing behind.
+pub fn progress_bar(len: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("the template is valid");
+    ProgressBar::new(len).with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
@@ -107,6 +107,15 @@ pub fn print_message(message: impl Display) {
     }
 }
 
+/// A [`Failure`] of bad usage or input, with a message as for `format!`.
+macro_rules! usage {
+    ($($message:tt)*) => {
+        $crate::report::Failure::new($crate::report::BAD_INPUT, format_args!($($message)*))
+    };
+}
+
+pub(crate) use usage;
+
 pub struct Failure {
     pub status: u8,
     message: String,
@@ -115,8 +124,8 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn usage(message: impl Display) -> Self {
-        Self { status: BAD_INPUT, message: message.to_string(), fields: Map::new() }
+    pub fn new(status: u8, message: impl Display) -> Self {
+        Self { status, message: message.to_string(), fields: Map::new() }
     }
 
     /// Adds where the work so far is kept.
@@ -149,18 +158,15 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self {
-            status: match error.kind() {
-                ErrorKind::Io | ErrorKind::Invalid | ErrorKind::Unsupported | ErrorKind::UnsafePlan => {
-                    BAD_INPUT
-                }
-                ErrorKind::DoesNotFit => ANSWER_IS_NO,
-                _ => RUN_FAILED,
-            },
-            message: error.to_string(),
-            fields: Map::from_iter(
-                error.smallest_arena_bytes().map(|bytes| ("arena_bytes".to_owned(), bytes.into())),
-            ),
+        let status = match error.kind() {
+            ErrorKind::Io | ErrorKind::Invalid | ErrorKind::Unsupported | ErrorKind::UnsafePlan => BAD_INPUT,
+            ErrorKind::DoesNotFit => ANSWER_IS_NO,
+            _ => RUN_FAILED,
+        };
+        let mut failure = Self::new(status, &error);
+        if let Some(bytes) = error.smallest_arena_bytes() {
+            failure.fields.insert("arena_bytes".to_owned(), bytes.into());
         }
+        failure
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anabranch::{Model, Trained};
 
-use crate::report::{Failure, Report, print_message};
+use crate::report::{Failure, Report, print_message, usage};
 use crate::{args, run};
 
 /// Fails if the trained model could not be written, whatever its weights come to.
@@ -20,14 +20,10 @@ pub fn check(arguments: &args::Train, model: &Model) -> Result<(), Failure> {
         return Ok(());
     };
     if !arguments.overwrite && anabranch::command::is_checkpoint(path) {
-        return Err(Failure::usage(format_args!(
-            "{} holds a checkpoint; give --overwrite to replace it",
-            path.display()
-        )));
+        return Err(usage!("{} holds a checkpoint; give --overwrite to replace it", path.display()));
     }
     let file = model.simplified_for_training().and_then(|model| model.to_onnx());
-    let file =
-        file.map_err(|cause| Failure::usage(format_args!("cannot write {}: {cause}", path.display())))?;
+    let file = file.map_err(|cause| usage!("cannot write {}: {cause}", path.display()))?;
     Ok(anabranch::command::check_writable(path, file.len() as u64)?)
 }
 
@@ -75,7 +71,7 @@ pub fn save_after_failure(
 ) -> Failure {
     if let Some(path) = arguments.output.as_ref().filter(|_| is_complete) {
         failure = failure.and(match save_model(trained, path) {
-            Ok(()) => Failure::usage(format_args!("the trained model is in {}", path.display())),
+            Ok(()) => usage!("the trained model is in {}", path.display()),
             Err(cause) => cause.into(),
         });
     }
@@ -107,7 +103,7 @@ fn write_emergency_checkpoint(arguments: &args::Train, trained: &Trained) -> Res
     };
     save(beside)
         .or_else(|cause| save(name).or_else(|_| save(&std::env::temp_dir().join(name))).map_err(|_| cause))
-        .map_err(|cause| Failure::usage(format_args!("the weights could not be kept anywhere: {cause}")))
+        .map_err(|cause| usage!("the weights could not be kept anywhere: {cause}"))
 }
 
 /// Creates `NAME.interrupted.safetensors`, or the first of `NAME.interrupted-2.safetensors` and so on that is free.

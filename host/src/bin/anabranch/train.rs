@@ -5,19 +5,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anabranch::command::mismatched_loss;
-use anabranch::{Batches, CompileOptions, Loss, Model, Optimizer, Recipe, TrainOptions, Trained};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use anabranch::{Batches, CompileOptions, Loss, Model, Optimizer, Progress, Recipe, TrainOptions, Trained};
+use indicatif::ProgressBar;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::args::{self, LossName, OptimizerName};
 use crate::job::Job;
 use crate::paths::{check_distinct, check_output};
-use crate::report::{Failure, Report, counted, print_message};
+use crate::report::{Failure, Report, counted, print_message, progress_bar, usage};
 use crate::{data, results};
 
 /// A shell reports a signal as its number plus this.
 const SIGNALLED: u8 = 128;
+
+const PROGRESS: &str = "{wide_bar} {human_pos}/{human_len} steps, {msg}, {eta} left";
 
 pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failure> {
     let (stop, signal) = catch_signals()?;
@@ -57,16 +59,14 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
     }
 
     let total = batches.per_epoch() * arguments.epochs;
-    let bar = if is_root { progress_bar(total) } else { ProgressBar::hidden() };
+    let bar =
+        if is_root { progress_bar(total, PROGRESS).with_message("compiling") } else { ProgressBar::hidden() };
     let shown = bar.clone();
-    let mut options =
-        options(arguments, &batches).compile(compile.clone()).stop_when(stop).on_progress(move |progress| {
-            shown.set_position(progress.steps);
-            shown.set_message(format!(
-                "loss {:.4}",
-                progress.losses.iter().sum::<f32>() / progress.losses.len() as f32
-            ));
-        });
+    let show = move |Progress { steps, losses, .. }: Progress<'_>| {
+        shown.set_position(steps);
+        shown.set_message(format!("loss {:.4}", losses.iter().sum::<f32>() / losses.len() as f32));
+    };
+    let mut options = options(arguments, &batches).compile(compile.clone()).stop_when(stop).on_progress(show);
     if let Some(job) = job {
         options = options.ranks(Arc::clone(&job.communicator));
     }
@@ -74,17 +74,11 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
     bar.finish_and_clear();
     let trained = trained.map_err(|error| {
         if let Some(trained) = error.trained().filter(|_| is_root) {
-            return results::save_after_failure(
-                arguments,
-                trained,
-                trained.steps() >= total,
-                error.clone().into(),
-            );
+            let is_complete = trained.steps() >= total;
+            return results::save_after_failure(arguments, trained, is_complete, error.clone().into());
         }
         if arguments.loss.is_none() && mismatched_loss(&error).is_some() {
-            return Failure::usage(format_args!(
-                "{error}; the labels chose that loss, and --loss chooses another"
-            ));
+            return usage!("{error}; the labels chose that loss, and --loss chooses another");
         }
         error.into()
     })?;
@@ -130,7 +124,7 @@ fn check_files_distinct(arguments: &args::Train, model: &Model) -> Result<(), Fa
 /// The flag that the first signal sets, and where its number goes. A second signal ends the process.
 fn catch_signals() -> Result<(Arc<AtomicBool>, Arc<AtomicUsize>), Failure> {
     let (stop, number) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
-    let refused = |cause| Failure::usage(format_args!("cannot catch signals: {cause}"));
+    let refused = |cause| usage!("cannot catch signals: {cause}");
     let catch = |signal| {
         flag::register_usize(signal, Arc::clone(&number), signal as usize)
             .and_then(|_| flag::register(signal, Arc::clone(&stop)))
@@ -159,9 +153,7 @@ fn held_out(
     options: &CompileOptions,
 ) -> Result<Batches, Failure> {
     if recipe.loss() != Loss::CrossEntropy {
-        return Err(Failure::usage(
-            "--holdout counts the classes that are right, so it needs --loss cross-entropy",
-        ));
+        return Err(usage!("--holdout counts the classes that are right, so it needs --loss cross-entropy",));
     }
     let (samples, _) = data::read(model, path, Some(recipe.loss()))?;
     let batch = data::batch_size(model, &samples, Some(batch), 1)?;
@@ -170,7 +162,7 @@ fn held_out(
     let checked = model
         .check_data(recipe, &samples, batch, options)
         .and_then(|()| model.accuracy(recipe, first_and_last, options));
-    checked.map_err(|cause| Failure::usage(format_args!("{}: {cause}", path.display())))?;
+    checked.map_err(|cause| usage!("{}: {cause}", path.display()))?;
     Ok(batches)
 }
 
@@ -180,7 +172,7 @@ fn recipe(arguments: &args::Train, loss: Loss) -> Result<Recipe, Failure> {
             Optimizer::sgd(arguments.lr.unwrap_or(0.01), momentum.unwrap_or(0.0))?
         }
         (OptimizerName::Adam, None) => Optimizer::adam(arguments.lr.unwrap_or(0.001))?,
-        (OptimizerName::Adam, Some(_)) => return Err(Failure::usage("--momentum is for --optimizer sgd")),
+        (OptimizerName::Adam, Some(_)) => return Err(usage!("--momentum is for --optimizer sgd")),
     };
     let mut recipe =
         arguments.frozen.iter().fold(Recipe::new(loss, optimizer), |recipe, pattern| recipe.freeze(pattern));
@@ -218,15 +210,6 @@ fn options(arguments: &args::Train, batches: &Batches) -> TrainOptions {
         ));
     }
     options
-}
-
-/// It shows only on a terminal.
-fn progress_bar(steps: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} steps, {msg}, {eta} left");
-    ProgressBar::new(steps)
-        .with_message("compiling")
-        .with_style(style.expect("the template is valid"))
-        .with_finish(ProgressFinish::AndClear)
 }
 
 fn describe(report: &mut Report, trained: &Trained, recipe: &Recipe, total: u64) {
