@@ -49,8 +49,8 @@ pub use anabranch_core::{self, BufferId, Capability, DeviceInfo, Handle, KernelI
 pub use compile::TracePoints;
 pub use device::containers::{TensorArray, TensorQueue};
 pub use device::{
-    CudaKernel, CudaModule, Device, DeviceTensor, Download, Event, EventFlags, LoopForm, OfflineModel,
-    Simulation, Simulator, Stream, StreamFlags, Unavailable,
+    CudaKernel, CudaModule, Device, DeviceKind, DeviceTensor, Download, Event, EventFlags, LoopForm,
+    OfflineModel, Simulation, Simulator, Stream, StreamFlags, Unavailable,
 };
 pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use frontend::operators::{Attribute, operators};

@@ -69,6 +69,20 @@ use crate::sync::{Mutex, MutexGuard, lock};
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
+/// The back end of a [`Device`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// `cpu`
+    Cpu,
+    /// `cuda:N`
+    Cuda,
+    /// `acl:N`
+    Ascend,
+    /// `sim`
+    Simulator,
+}
+
 struct Shared {
     backend: Arc<dyn Backend>,
     tables: Mutex<Tables>,
@@ -86,6 +100,11 @@ impl Device {
     /// The name that [`open`](Self::open) takes.
     pub fn name(&self) -> String {
         self.properties().name.clone()
+    }
+
+    /// Its back end.
+    pub fn kind(&self) -> DeviceKind {
+        self.properties().kind
     }
 
     /// The hardware, in a few words.

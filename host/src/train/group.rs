@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::checkpoint::Checkpoint;
 use super::feeder::Batch;
 use crate::allocate::zeroed;
+use crate::device::{Device, DeviceKind};
 use crate::error::{Context, Error, Result, ensure, invalid};
 use crate::ranks::Communicator;
 use crate::tensor::{Tensor, Tensors};
@@ -42,24 +43,23 @@ impl ProcessGroup {
     }
 
     /// Each rank updates its own copy of the weights, and those would drift apart on devices that round differently.
-    pub fn check_same_kind(&self, device: &str) -> Result<()> {
+    pub fn check_same_kind(&self, device: &Device) -> Result<()> {
         const NAME_BYTES: usize = 16;
-        let own: Vec<_> =
-            device.bytes().map(u16::from).chain(std::iter::repeat(0)).take(NAME_BYTES).collect();
+        // The simulator stands in for the CPU in tests.
+        let kind = if device.kind() == DeviceKind::Simulator { DeviceKind::Cpu } else { device.kind() };
+        let kinds = self.all_gather(&[kind as u16])?;
+        let Some(rank) = kinds.iter().position(|&kind| kind != kinds[0]) else { return Ok(()) };
+
+        let mut own: Vec<_> = device.name().bytes().map(u16::from).collect();
+        own.resize(NAME_BYTES, 0);
         let read = |name: &[u32]| {
             name.iter().filter(|&&byte| byte > 0).filter_map(|&byte| char::from_u32(byte)).collect()
         };
         let names: Vec<String> = self.all_gather(&own)?.chunks(NAME_BYTES).map(read).collect();
-        // The simulator stands in for the CPU in tests.
-        let kind = |name: &str| name.replace("sim", "cpu").split(':').next().map(str::to_owned);
-        for (rank, name) in names.iter().enumerate() {
-            ensure!(
-                kind(name) == kind(&names[0]),
-                "rank {rank} is on {name} and rank 0 on {}; give every rank the same kind of device",
-                names[0]
-            );
-        }
-        Ok(())
+        let (theirs, first) = (&names[rank], &names[0]);
+        Err(invalid!(
+            "rank {rank} is on {theirs} and rank 0 on {first}; give every rank the same kind of device"
+        ))
     }
 
     /// Fails on every rank if any describes one of the subjects otherwise than rank 0 does.

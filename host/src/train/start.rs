@@ -87,7 +87,7 @@ impl Start {
         let mut start =
             Self { model, step, checkpoint, file, is_resumed: saved.is_some(), verifies_batches: false };
         if let Some(group) = &options.group {
-            group.check_same_kind(&options.compile.on_device()?.1.name())?;
+            group.check_same_kind(&options.compile.on_device()?.1)?;
             group.check_equal(&[
                 ("the loss, the optimiser or what is frozen", start.checkpoint.recipe.clone()),
                 ("the model", format!("{} {:?}", start.checkpoint.model_id, start.step.model().inputs())),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anabranch::{CompileOptions, Device, Simulation, TracePoints};
+use anabranch::{CompileOptions, Device, DeviceKind, Simulation, TracePoints};
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
@@ -246,9 +246,10 @@ fn parse_dim(text: &str) -> Result<(String, usize), String> {
 impl DeviceArgs {
     /// `seed` picks the simulator's interleaving.
     pub fn options(&self, seed: u64) -> anabranch::Result<(CompileOptions, Device)> {
-        let device = Device::open(&self.device)?;
-        let device =
-            if device.name() == "sim" { Simulation::new().seed(seed).start().device() } else { device };
+        let mut device = Device::open(&self.device)?;
+        if device.kind() == DeviceKind::Simulator {
+            device = Simulation::new().seed(seed).start().device();
+        }
         let streams = self.streams.map_or(device.default_streams(), usize::from);
         let mut options =
             CompileOptions::new().streams(streams).memory_limit(self.memory_limit.unwrap_or(u64::MAX));

@@ -90,14 +90,16 @@ fn join(arguments: &args::Train, as_json: bool, variable: &str, ranks: usize) ->
 /// as when the launcher shows each only one, the devices are dealt out in turn.
 #[cfg(feature = "mpi")]
 fn open_own(name: &str, local_rank: usize) -> anabranch::Result<Device> {
-    let kind = name.trim().to_ascii_lowercase();
-    if kind != "cuda" && kind != "acl" {
-        return Device::open(name);
-    }
+    let prefix = name.trim().to_ascii_lowercase();
+    let kind = match prefix.as_str() {
+        "cuda" => anabranch::DeviceKind::Cuda,
+        "acl" => anabranch::DeviceKind::Ascend,
+        _ => return Device::open(name),
+    };
     // Listing opens every device, so it comes second.
-    Device::open(&format!("{kind}:{local_rank}")).or_else(|unavailable| {
+    Device::open(&format!("{prefix}:{local_rank}")).or_else(|unavailable| {
         let mut usable = Device::available();
-        usable.retain(|device| device.name().starts_with(&kind));
+        usable.retain(|device| device.kind() == kind);
         local_rank.checked_rem(usable.len()).map(|at| usable.swap_remove(at)).ok_or(unavailable)
     })
 }

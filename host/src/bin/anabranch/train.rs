@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anabranch::command::mismatched_loss;
-use anabranch::{Batches, CompileOptions, Loss, Model, Optimizer, Progress, Recipe, TrainOptions, Trained};
+use anabranch::{
+    Batches, CompileOptions, DeviceKind, Loss, Model, Optimizer, Progress, Recipe, TrainOptions, Trained,
+};
 use indicatif::ProgressBar;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
@@ -32,7 +34,10 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
     let device_args = job.map(|job| job.device_args(&arguments.device_args));
     let (mut compile, device) =
         device_args.as_ref().unwrap_or(&arguments.device_args).options(arguments.seed)?;
-    if let Some(job) = job.filter(|_| arguments.device_args.streams.is_none() && device.name() == "cpu") {
+    if let Some(job) = job
+        && arguments.device_args.streams.is_none()
+        && device.kind() == DeviceKind::Cpu
+    {
         compile = compile.streams(job.cores().min(device.default_streams()));
     }
     if arguments.device_loop || arguments.no_device_loop {

@@ -10,6 +10,7 @@ use anabranch_core::DeviceInfo;
 use driver::{Card, Session};
 pub use offline::OfflineModel;
 
+use super::DeviceKind;
 use super::accelerator::{DEFAULT_STREAMS, Runtime, Vendor, VendorKernels};
 use super::backend::{BackendOptions, DeviceId, Properties};
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
@@ -46,6 +47,7 @@ impl Vendor for Ascend {
         let [streams, events] = self.0.available()?;
         Ok(Properties {
             id: DeviceId::unique(),
+            kind: DeviceKind::Ascend,
             name: format!("acl:{}", self.0.context.ordinal),
             description: self.0.description()?,
             default_streams: DEFAULT_STREAMS,

@@ -24,8 +24,8 @@ pub(crate) use reentry::{DeviceId, allow_reentry};
 pub(crate) use runner::{Buffers, Launch, PlanRunner, Ports};
 pub(crate) use streams::{Progress, Request, Streams, Wait};
 
-use super::Reservation;
 use super::work::WorkLabel;
+use super::{DeviceKind, Reservation};
 use crate::compile::LinkedPlan;
 use crate::error::{Error, Result};
 use crate::targets::Target;
@@ -33,6 +33,7 @@ use crate::targets::Target;
 /// What is known of a device once it is open.
 pub(crate) struct Properties {
     pub id: DeviceId,
+    pub kind: DeviceKind,
     pub name: String,
     pub description: String,
     pub default_streams: usize,

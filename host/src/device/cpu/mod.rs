@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anabranch_core::{DeviceInfo, Fixed, InfoCache, StreamSet};
 use runner::{Cores, CpuRunner};
 
-use super::Reservation;
 use super::backend::{Backend, BackendOptions, DeviceId, MemoryHandle, PlanRunner, Properties, Streams};
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT, Threads};
+use super::{DeviceKind, Reservation};
 use crate::compile::LinkedPlan;
 use crate::error::{Result, failure};
 use crate::kernels::Simd;
@@ -32,6 +32,7 @@ impl Cpu {
         let cores = processor_info().map_or(1, |info| info.multiprocessors() as usize);
         let properties = Properties {
             id: DeviceId::unique(),
+            kind: DeviceKind::Cpu,
             name: "cpu".to_owned(),
             description: format!("{cores} core{}, {}", if cores == 1 { "" } else { "s" }, simd.name()),
             default_streams: cores.min(StreamSet::LIMIT),

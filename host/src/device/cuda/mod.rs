@@ -16,6 +16,7 @@ use driver::{Gpu, Libraries};
 use modules::ModuleCache;
 pub use user::{CudaKernel, CudaModule};
 
+use super::DeviceKind;
 use super::accelerator::{DEFAULT_STREAMS, Runtime, Vendor, VendorKernels};
 use super::backend::{BackendOptions, DeviceId, Properties};
 use super::threads::{EVENT_LIMIT, STREAM_LIMIT};
@@ -50,6 +51,7 @@ impl Vendor for Cuda {
         let Gpu { ordinal, info, libraries, .. } = &*self.gpu;
         Ok(Properties {
             id: DeviceId::unique(),
+            kind: DeviceKind::Cuda,
             name: format!("cuda:{ordinal}"),
             description: format!(
                 "{}, capability {}, CUDA {}",

@@ -14,7 +14,7 @@ use crate::device::backend::{
     Request, StreamHandle, Streams, Wait,
 };
 use crate::device::work::WorkLabel;
-use crate::device::{EventFlags, Reservation, StreamFlags};
+use crate::device::{DeviceKind, EventFlags, Reservation, StreamFlags};
 use crate::error::{Error, Result};
 use crate::sync::{Mutex, lock};
 use crate::targets::Target;
@@ -33,6 +33,7 @@ impl Sim {
     pub fn new(interleaving: Interleaving, stream_limit: usize) -> Self {
         let properties = Properties {
             id: DeviceId::unique(),
+            kind: DeviceKind::Simulator,
             name: "sim".to_owned(),
             description: format!("a simulator with a virtual clock, {interleaving}"),
             default_streams: stream_limit.min(4),
