@@ -98,7 +98,7 @@ impl SlotCounter {
     ///
     /// The last copy of this chunk number's range is over, and `self` is kept until this one is.
     pub unsafe fn set(&self, stream: &Stream, slots: Range<u32>, chunk: usize) -> Result<()> {
-        let start = chunk % NUMBERS_OFFSET;
+        let start = chunk % MAX_CHUNKS * RANGE_BYTES;
         for (offset, slot) in [(0, slots.start), (END_OFFSET, slots.end)] {
             // SAFETY: the word is aligned and in bounds, and nothing else uses it.
             unsafe { self.pinned.start().add(start + offset).cast::<i64>().write(slot.into()) };
