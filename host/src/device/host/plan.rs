@@ -1,4 +1,4 @@
-//! A plan that runs in the host's memory: where each buffer is, and the one place where addresses become a kernel's views.
+//! A plan in the host's memory: where each buffer is, and the one place where addresses become a kernel's views.
 
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
@@ -40,11 +40,14 @@ fn check_kernels(linked: &LinkedPlan) -> Result<Simd> {
             }
             let (reads, scratch, write) = split_accesses(graph.accesses(kernel));
             assert!(write.is_write() && reads.len() <= READ_LIMIT);
-            assert!(reads.iter().chain(scratch).all(|other| other.region().count() == 1));
-            for write in scratch.into_iter().chain([write]) {
-                assert!(reads.iter().all(|read| read.buffer() != write.buffer() || read.region().is_empty()));
+            assert!(scratch.is_none_or(|scratch| scratch.buffer() != write.buffer() && scratch.region().count() == 1));
+            let written = [write.buffer(), scratch.unwrap_or(write).buffer()];
+            for read in reads {
+                assert!(
+                    read.region().count() == 1
+                        && (!written.contains(&read.buffer()) || read.region().is_empty())
+                );
             }
-            assert!(scratch.is_none_or(|scratch| scratch.buffer() != write.buffer()));
         } else if let Some(Closure::Native(_)) = linked.closure(kernel) {
             let kernel = linked.plan.graph().kernel(kernel);
             return Err(unsupported!("{kernel} is for an accelerator, and this device is none"));
@@ -95,12 +98,11 @@ impl HostPlan {
         assert!(arena.bytes.bytes().len() as u64 >= self.plan().arena_bytes());
         let base = arena.bytes.as_mut_ptr();
         if self.arena.swap(arena.id, Ordering::Relaxed) != arena.id {
-            let places =
-                self.addresses.iter().zip(self.verified().plan().offsets()).zip(self.linked.buffers());
-            for ((address, &offset), _) in
-                places.filter(|(_, (_, source))| matches!(source, BufferSource::Arena))
-            {
-                address.store(base.wrapping_add(offset as usize), Ordering::Relaxed);
+            for ((buffer, source), &offset) in self.linked.buffers().zip(self.verified().plan().offsets()) {
+                if let BufferSource::Arena = source {
+                    self.addresses[buffer.index()]
+                        .store(base.wrapping_add(offset as usize), Ordering::Relaxed);
+                }
             }
         }
         self.status.reset();
@@ -188,7 +190,7 @@ impl KernelLauncher for HostPlan {
                 latest = kernel;
                 match (self.linked.closure(kernel).and_then(Closure::on_host), graph.accesses(kernel)) {
                     (Some(code), accesses) => {
-                        // SAFETY: see `launch_all`.
+                        // SAFETY: see above.
                         code(&mut unsafe { Operands::new(&self.status, &self.addresses, accesses) })?
                     }
                     // SAFETY: the conditions are the same.

@@ -80,7 +80,7 @@ impl<K: KernelLauncher> Replayer<K> {
             Some(seed) => self.run_shuffled(seed),
             None => self.run_concurrently(threads),
         });
-        // Dropping the launch's event calls the device, so that is done outside the lock.
+        // Dropping the launch's event may call the device, so that is done outside the lock.
         let ended = std::mem::take(&mut *lock(&shared.launch));
         drop(ended);
         outcome.map(|()| shared.controls.limit())
