@@ -140,18 +140,8 @@ fn value_info(name: &str, dtype: DType, lengths: Option<Lengths>) -> Result<prot
     };
     let dims =
         lengths.map(|lengths| lengths.into_iter().map(dimension).collect::<Result<_>>()).transpose()?;
-    let ty =
-        proto::TensorType { elem_type: Some(type_code(dtype)), shape: dims.map(|dim| proto::Shape { dim }) };
+    let ty = proto::TensorType { elem_type: Some(dtype.onnx()), shape: dims.map(|dim| proto::Shape { dim }) };
     Ok(proto::ValueInfo { name: Some(name.to_owned()), r#type: Some(proto::Type { tensor_type: Some(ty) }) })
-}
-
-fn type_code(dtype: DType) -> i32 {
-    match dtype {
-        DType::F32 => 1,
-        DType::I32 => 6,
-        DType::I64 => 7,
-        DType::Bool => 9,
-    }
 }
 
 fn export_node(node: &Node) -> proto::Node {
@@ -189,7 +179,7 @@ impl AsRef<[u8]> for RawData {
 pub(super) fn export_tensor(tensor: &Tensor) -> proto::Tensor {
     proto::Tensor {
         dims: tensor.shape().iter().map(|&len| len as i64).collect(),
-        data_type: Some(type_code(tensor.dtype())),
+        data_type: Some(tensor.dtype().onnx()),
         raw_data: Some(Bytes::from_owner(RawData(tensor.clone()))),
         ..Default::default()
     }
