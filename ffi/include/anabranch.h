@@ -475,8 +475,8 @@ anb_status anb_executable_run(anb_executable executable,
                               const struct anb_output *outputs,
                               size_t output_count);
 
-// Runs the model on tensors in the device's memory, of any shapes that it takes. The run follows what `stream` has queued, and is followed by
-// what it is given later.
+// Runs the model on tensors in the device's memory, of any shapes that it takes. The run follows what `stream` has
+// queued, and is followed by what it is given later.
 anb_status anb_executable_run_on_device(anb_executable executable,
                                         anb_stream stream,
                                         const anb_tensor *inputs,

@@ -155,14 +155,14 @@ pub unsafe extern "C" fn anb_executable_run(
         }
         for (output, ty) in outputs.iter().zip(output_types) {
             // SAFETY: likewise.
-            typed_outputs.push(unsafe { typed_output(output, ty.dtype())? });
+            typed_outputs.push(unsafe { typed_output(output, ty.dtype())? }.with_shape(ty.shape()));
         }
         Ok(executable.run_into(&typed_inputs, &mut typed_outputs)?)
     })
 }
 
-/// Runs the model on tensors in the device's memory, of any shapes that it takes. The run follows what `stream` has queued, and is followed by
-/// what it is given later.
+/// Runs the model on tensors in the device's memory, of any shapes that it takes. The run follows what `stream` has
+/// queued, and is followed by what it is given later.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anb_executable_run_on_device(
     executable: anb_executable,

@@ -79,11 +79,21 @@ impl PlanCache {
         plan.last_used.store(self.clock.fetch_add(1, Relaxed), Relaxed);
     }
 
-    /// Adds a plan, in the place of any trial and of any plan that it `replaces`.
+    /// Notes that `plan` is still in use, with no write unless other plans have been used since.
+    pub fn refresh(&self, plan: &CachedPlan) {
+        let now = self.clock.load(Relaxed);
+        if plan.last_used.load(Relaxed) + 1 < now {
+            plan.last_used.store(now - 1, Relaxed);
+        }
+    }
+
+    /// Adds a plan, in the place of any trial and of any plan that it `replaces`. If another thread has meanwhile added
+    /// one that `is_wanted`, returns that instead.
     pub fn insert(
         &self,
         compiled: CompiledPlan,
         kind: PlanKind,
+        is_wanted: impl Fn(&CachedPlan) -> bool,
         replaces: impl Fn(&CachedPlan) -> bool,
     ) -> Arc<CachedPlan> {
         self.made.fetch_add(1, Relaxed);
@@ -101,6 +111,9 @@ impl PlanCache {
         // These are freed once the lock is released.
         let mut evicted = Vec::new();
         let mut contents = lock(&self.contents);
+        if let Some(known) = contents.plans.iter().find(|known| is_wanted(known)) {
+            return Arc::clone(known);
+        }
         while let Some(old) =
             contents.plans.iter().position(|old| old.kind == PlanKind::Trial || replaces(old))
         {

@@ -59,12 +59,16 @@ impl CompiledPlan {
 
     /// About how much memory it takes beside its constants.
     pub fn table_bytes(&self) -> u64 {
+        /// The structures around the tables, in the cache and in an executable that has loaded the plan.
+        const FIXED_BYTES: usize = 2 << 10;
         let heap_bytes = |op: &KernelOp<TargetKernel>| match op {
             KernelOp::Target(kernel) => kernel.heap_bytes(),
             _ => 0,
         };
         let kernel_bytes = size_of_val(&*self.ops) + self.ops.iter().map(heap_bytes).sum::<usize>();
-        (self.plan.heap_bytes() + kernel_bytes + size_of_val(&*self.sources)) as u64
+        let port_bytes = (self.inputs.len() + self.outputs.len() + self.state.len()) * size_of::<Port>();
+        (FIXED_BYTES + self.plan.heap_bytes() + kernel_bytes + port_bytes + size_of_val(&*self.sources))
+            as u64
     }
 }
 

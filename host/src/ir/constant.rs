@@ -37,8 +37,8 @@ enum Elements {
     KeptPlain(Tensor),
     /// As a derived form, with a function that gives them back from that.
     Packed(Constant, Box<Unpack>),
-    /// With a function that computes them again.
-    Released(Box<dyn Fn() -> Tensor + Send>),
+    /// With the length of the chain of released constants that ends here, and a function that computes them again.
+    Released(usize, Box<dyn Fn() -> Tensor + Send>),
 }
 
 type Unpack = dyn Fn(&Tensor) -> Tensor + Send;
@@ -97,7 +97,7 @@ impl Constant {
         match elements {
             Elements::Plain(tensor) | Elements::KeptPlain(tensor) => tensor.clone(),
             Elements::Packed(form, unpack) => unpack(&form.values()),
-            Elements::Released(compute) => {
+            Elements::Released(_, compute) => {
                 let tensor = compute();
                 *elements = Elements::Plain(tensor.clone());
                 tensor
@@ -113,7 +113,7 @@ impl Constant {
             Storage::Weight(_, elements) => match &*unpoisoned(elements.lock()) {
                 Elements::Plain(tensor) | Elements::KeptPlain(tensor) => tensor.clone(),
                 Elements::Packed(form, _) => form.stored(),
-                Elements::Released(_) => Tensor::vector(Vec::<f32>::new()).expect("an empty shape is valid"),
+                Elements::Released(..) => Tensor::vector(Vec::<f32>::new()).expect("an empty shape is valid"),
             },
         }
     }
@@ -170,20 +170,29 @@ impl Constant {
             Elements::KeptPlain(tensor) => return tensor.bytes(),
             Elements::Plain(tensor) => tensor.clone(),
             Elements::Packed(form, unpack) => unpack(&form.values()),
-            Elements::Released(compute) => compute(),
+            Elements::Released(_, compute) => compute(),
         };
         let bytes = std::ptr::from_ref(tensor.bytes());
         *elements = Elements::KeptPlain(tensor);
         bytes
     }
 
-    /// Frees the elements, unless they are packed. If they are ever asked for, `compute` brings them back to stay.
-    pub(super) fn release(&self, compute: impl Fn() -> Tensor + Send + 'static) {
+    /// Frees the elements, unless they are packed. If they are ever asked for, `compute` brings them back to stay, from
+    /// `sources`. Those may be released too, so a long chain keeps some of its links, and never nests deeply.
+    pub(super) fn release(&self, sources: &[Self], compute: impl Fn() -> Tensor + Send + 'static) {
+        const CHAIN_LIMIT: usize = 32;
+        let chain = 1 + sources.iter().map(Self::released_chain).max().unwrap_or(0);
         if let Storage::Weight(_, elements) = &self.0.storage
             && let elements @ Elements::Plain(_) = &mut *unpoisoned(elements.lock())
+            && chain <= CHAIN_LIMIT
         {
-            *elements = Elements::Released(Box::new(compute));
+            *elements = Elements::Released(chain, Box::new(compute));
         }
+    }
+
+    fn released_chain(&self) -> usize {
+        let Storage::Weight(_, elements) = &self.owner().0.storage else { return 0 };
+        if let Elements::Released(chain, _) = *unpoisoned(elements.lock()) { chain } else { 0 }
     }
 
     /// The same elements as a tensor of `ty`, which has as many.

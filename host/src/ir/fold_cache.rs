@@ -4,6 +4,7 @@
 //! A fold is kept while the newest program makes it, or while a plan holds its result. One that depends on the shape,
 //! such as a slice of a table of positions, therefore goes when its plan does.
 
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
@@ -86,7 +87,8 @@ impl CacheUser {
         folds.entries.retain(|_, entry| entry.last_user >= self.number || entry.result.is_shared());
 
         let is_new = |entry: &Entry| entry.first_user == self.number && entry.result.as_literal().is_none();
-        let mut unused: HashMap<_, _> = folds
+        // By id, so that a fold comes after those that it reads.
+        let mut unused: BTreeMap<_, _> = folds
             .entries
             .iter()
             .filter(|(_, entry)| is_new(entry))
@@ -97,7 +99,7 @@ impl CacheUser {
         }
         for (fold, result) in unused.into_values() {
             let Fold { op, inputs, output } = fold.clone();
-            result.release(move || {
+            result.release(&fold.inputs, move || {
                 let again = evaluate(&op, &Vec::from_iter(&inputs), &output, Constant::new);
                 again.expect("this fold has succeeded before").values()
             });

@@ -119,6 +119,12 @@ impl<'a> Input<'a> {
 }
 
 impl<'a> Output<'a> {
+    /// The same room, which a run refuses unless the output has this shape.
+    #[must_use]
+    pub fn with_shape(self, shape: &'a [usize]) -> Self {
+        Self { shape: Some(shape), ..self }
+    }
+
     pub(super) fn typed(ty: &'a TensorType, bytes: &'a mut [u8]) -> Self {
         Self { dtype: ty.dtype(), shape: Some(ty.shape()), bytes }
     }

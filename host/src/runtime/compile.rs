@@ -126,7 +126,7 @@ impl Setup {
         let inputs = source.iter().flat_map(|source| source.specializer.inputs());
         let inputs = inputs.filter(|input| start.get(input.name()).is_none()).cloned().collect();
         let cache = PlanCache::new(options.further_plans.map(|further| further.saturating_add(1)));
-        let plan = cache.insert(first.compiled, first.kind, |_| false);
+        let plan = cache.insert(first.compiled, first.kind, |_| false, |_| false);
         let sink_size = options.sink_size();
         let shared =
             Shared { device, target, options, streams, source, inputs, sink_ports: first.sink_ports, cache };

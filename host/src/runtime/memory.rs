@@ -54,7 +54,7 @@ impl Executable {
             constant_bytes,
             plan_bytes: plans.iter().map(|plan| plan.compiled.table_bytes()).sum(),
             parameter_bytes: self.state.tensors.iter().map(|tensor| tensor.ty().bytes() as u64).sum(),
-            feature_bytes: self.plan().arena_bytes().max(own_features.map_or(0, Features::bytes)),
+            feature_bytes: self.plans.arena_bytes().max(own_features.map_or(0, Features::bytes)),
             output_bytes: output_bytes(&self.plans.latest().compiled().outputs)
                 .max(self.results.held_bytes()),
             host_bytes,

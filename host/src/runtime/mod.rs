@@ -60,19 +60,14 @@ pub struct Executable {
 
 impl Executable {
     fn new(plans: Plans, state: State, sink_size: u32) -> Result<Self> {
-        let mut features = (!plans.shared.options.shares_features).then(Features::new);
-        if let Some(features) = features.as_mut().filter(|_| !plans.is_on_trial()) {
-            features.reserve(&plans.shared.device, plans.latest().compiled().plan.arena_bytes())?;
+        let features = (!plans.shared.options.shares_features).then(Features::new);
+        let (results, tenant) = (Results::new(), Tenant::new());
+        let mut executable = Self { plans, state, results, features, tenant, sink_size, tracer: None };
+        let bytes = executable.plans.arena_bytes();
+        if let Some(features) = &mut executable.features {
+            features.reserve(&executable.plans.shared.device, bytes)?;
         }
-        Ok(Self {
-            plans,
-            state,
-            results: Results::new(),
-            features,
-            tenant: Tenant::new(),
-            sink_size,
-            tracer: None,
-        })
+        Ok(executable)
     }
 
     /// Another executable over the same packed weights and plans, for another thread. It has its own arena, streams and

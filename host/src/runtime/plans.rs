@@ -88,7 +88,12 @@ impl Plans {
         &mut self.loaded[0]
     }
 
-    pub fn is_on_trial(&self) -> bool {
+    /// The arena that the latest plan needs. A trial never runs.
+    pub fn arena_bytes(&self) -> u64 {
+        if self.is_on_trial() { 0 } else { self.latest().compiled().plan.arena_bytes() }
+    }
+
+    fn is_on_trial(&self) -> bool {
         self.latest().cached.kind == PlanKind::Trial
     }
 
@@ -107,6 +112,7 @@ impl Plans {
     /// Notes that the latest plan has run, and frees the staging of far larger ones that no longer do.
     pub fn note_run(&mut self, steps: u32) {
         let [latest, others @ ..] = &mut self.loaded[..] else { return };
+        self.shared.cache.refresh(&latest.cached);
         if let Some(left) = &mut latest.steps_before_search {
             *left = left.saturating_sub(steps.into());
         }
@@ -138,10 +144,14 @@ impl Plans {
         Ok(())
     }
 
-    /// Makes a loaded plan for runs the latest, if one `is_wanted`.
+    /// Makes a loaded plan for runs the latest, if one `is_wanted` and is not due for the thorough search.
     pub fn promote(&mut self, is_wanted: impl Fn(&CompiledPlan) -> bool) -> bool {
-        let position =
-            self.loaded.iter().position(|plan| plan.cached.kind.serves_runs() && is_wanted(plan.compiled()));
+        let serves = |plan: &LoadedPlan| {
+            plan.cached.kind.serves_runs()
+                && plan.steps_before_search != Some(0)
+                && is_wanted(plan.compiled())
+        };
+        let position = self.loaded.iter().position(serves);
         position.inspect(|&position| self.turn_to(position)).is_some()
     }
 

@@ -45,7 +45,7 @@ impl FeatureRegion {
         );
         self.features
             .get_or_insert_with(Features::new)
-            .reserve(&self.device, executable.plan().arena_bytes())?;
+            .reserve(&self.device, executable.plans.arena_bytes())?;
         executable.features = self.features.take();
         Ok(Loan { region: self, executable })
     }

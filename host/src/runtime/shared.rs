@@ -83,7 +83,9 @@ impl Shared {
             Planning { stream_limit, ..planning }.plan(lowered)
         });
         drop(program);
-        Ok(self.cache.insert(compiled.context(|| "planning for other inputs")?, kind, serves))
+        let replaces =
+            |plan: &CachedPlan| (plan.kind, kind) == (PlanKind::Quick, PlanKind::Thorough) && serves(plan);
+        Ok(self.cache.insert(compiled.context(|| "planning for other inputs")?, kind, is_wanted, replaces))
     }
 
     fn bindings<'a>(&'a self, Request { given, latest, state, .. }: Request<'a>) -> Result<Bindings<'a>> {

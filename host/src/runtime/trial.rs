@@ -2,7 +2,7 @@
 
 use super::compile::{FirstPlan, Setup};
 use crate::compile::{PlanKind, Planning, Source};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::frontend::{Bindings, Dim, ModelInput};
 use crate::lower::LoweredProgram;
 use crate::passes::SpecializeError;
@@ -30,7 +30,7 @@ impl Setup {
             let mut firsts = inputs.iter().filter_map(|input| input.dims()?.first());
             firsts.any(|dim| matches!(dim, Dim::Symbol(first) if first == name))
         };
-        let mut refusals = Vec::new();
+        let mut refusals = Vec::<Error>::new();
         for [leading, other] in TRIALS {
             let made_up =
                 open.iter().map(|&name| (name.to_owned(), if is_leading(name) { leading } else { other }));
@@ -48,9 +48,9 @@ impl Setup {
                 plan => return plan.map(Some),
             }
         }
-        // What is unsupported at every length is no matter of shapes.
-        if refusals.len() == TRIALS.len() {
-            return Err(refusals.swap_remove(0));
+        // A refusal that is the same at two lengths is no matter of shapes.
+        if let Some(pair) = refusals.windows(2).find(|pair| pair[0].to_string() == pair[1].to_string()) {
+            return Err(pair[0].clone());
         }
         // Only a plan tells the types of the state.
         source.aliases.is_empty().then(|| self.empty_plan()).transpose()

@@ -13,6 +13,7 @@ on_every_device!(
     compiling_needs_no_shape_even_where_no_trial_suits,
     all_of_an_executables_plans_run_on_the_same_streams,
     a_shape_that_keeps_coming_is_planned_thoroughly_once,
+    a_plan_that_one_fork_keeps_running_outlasts_anothers_new_shapes,
 );
 
 const WIDTH: usize = 32;
@@ -122,6 +123,9 @@ fn a_slice_has_the_one_shape_that_it_can_or_is_refused(device: &Device) -> Resul
     assert_eq!(run(&mut both_open, Input::from(&x).with_shape(&[3, 2]))?, [0, 2, 4, 1, 3, 5]);
     assert_eq!(run(&mut both_open, Input::from(&x).with_shape(&[2, 3]))?, [0, 3, 1, 4, 2, 5]);
     assert_eq!(run(&mut both_open, (&x).into())?, [0, 3, 1, 4, 2, 5]);
+    let mut y = [0; 6];
+    let misshapen = both_open.run_into(&[(&x).into()], &mut [Output::from(&mut y).with_shape(&[2, 3])]);
+    assert_fails(misshapen, ErrorKind::Invalid, "compiled for int32 [3, 2]");
     assert_fails(
         run(&mut both_open, Input::from(&x).with_shape(&[2, 2])),
         ErrorKind::Invalid,
@@ -188,5 +192,17 @@ fn a_shape_that_keeps_coming_is_planned_thoroughly_once(device: &Device) -> Resu
         made.push(executable.plans_made());
     }
     assert_eq!((made, executable.plans_held()), (vec![2, 2, 2, 2, 3, 3, 3, 3, 3, 3], 2));
+    Ok(())
+}
+
+fn a_plan_that_one_fork_keeps_running_outlasts_anothers_new_shapes(device: &Device) -> Result<()> {
+    let mut steady = layers()?.compile(&on(device).dim("rows", 1).plan_cache(2))?;
+    let mut restless = steady.fork()?;
+    for count in 2..8 {
+        restless.run(&rows(count))?;
+        steady.run(&rows(1))?;
+    }
+    restless.run(&rows(1))?;
+    assert_eq!(steady.plans_made(), 7);
     Ok(())
 }

@@ -127,3 +127,54 @@ fn views_of_views_cost_no_kernel_and_keep_their_root_alive() {
         floats([2., -2., 6., -4.])
     );
 }
+
+#[test]
+fn a_scale_with_no_elements_empties_the_product() {
+    let builder = ModelBuilder::new(15)
+        .input("x", DType::F32, [2, 3])
+        .weight("w", random(&[3, 1], 1))
+        .weight("none", floats([]))
+        .node(Node::new("MatMul", &["x", "w"], &["h"]))
+        .node(Node::new("Mul", &["h", "none"], &["y"]));
+    assert_eq!(run(builder, &[("x", random(&[2, 3], 0))].into()).unwrap().shape(), [2, 0]);
+}
+
+#[test]
+fn a_gemm_whose_alpha_is_folded_keeps_its_addend() {
+    for beta in [0.0, 1.0, 3.0] {
+        let builder = ModelBuilder::new(9)
+            .input("x", DType::F32, [2, 3])
+            .weight("w", random(&[3, 4], 1))
+            .weight("c", random(&[4], 2))
+            .node(
+                Node::new("Gemm", &["x", "w", "c"], &["y"]).attribute("alpha", 0.5).attribute("beta", beta),
+            );
+        let simplified = builder.clone().output("y").build().unwrap().simplified().unwrap();
+        assert!(simplified.has_weight("c") && !simplified.has_weight("w"));
+        fuse_and_compare(builder, &[("x", random(&[2, 3], 0))].into());
+    }
+}
+
+#[test]
+fn a_long_chain_of_folds_serves_a_new_shape_on_a_small_stack() -> Result<()> {
+    let length_of = |builder: ModelBuilder, name: &str| {
+        let (shape, length) = (format!("{name} shape"), format!("{name} length"));
+        let builder =
+            builder.input(name, DType::F32, [Dim::from(name)]).node(Node::new("Shape", &[name], &[&shape]));
+        builder.node(Node::new("Cast", &[&shape], &[&length]).attribute("to", 1))
+    };
+    let mut builder =
+        ["x", "z"].into_iter().fold(ModelBuilder::new(20), length_of).weight("w", floats([1.; 64]));
+    builder = builder.node(Node::new("Mul", &["w", "z length"], &["0"]));
+    for link in 0..4000 {
+        builder = builder.node(Node::new("Neg", &[&link.to_string()], &[&(link + 1).to_string()]));
+    }
+    let model = builder.node(Node::new("Mul", &["4000", "x length"], &["y"])).output("y").build()?;
+    let serve = move || -> Result<()> {
+        let mut executable = model.compile(&CompileOptions::new().dim("x", 1).dim("z", 2))?;
+        let inputs = [("x", floats([0.; 3])), ("z", floats([0.; 2]))].into();
+        assert_eq!(executable.run(&inputs)?.get("y"), Some(&floats([6.; 64])));
+        Ok(())
+    };
+    std::thread::Builder::new().stack_size(512 << 10).spawn(serve)?.join().unwrap()
+}

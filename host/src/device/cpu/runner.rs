@@ -45,7 +45,8 @@ pub(super) struct CpuRunner {
 impl CpuRunner {
     pub fn new(cpu: &Cpu, reservation: &mut Reservation, linked: LinkedPlan) -> Result<Self> {
         let streams = linked.plan.streams().max(1);
-        let may_share_threads = linked.is_pure && !linked.plan.is_loop() && streams > 1;
+        let can_block = linked.kernels().any(|kernel| linked.is_blocking(kernel));
+        let may_share_threads = linked.is_pure && !can_block && !linked.plan.is_loop() && streams > 1;
         let estimate = Duration::from_nanos(linked.plan.graph().total_cost());
         let plan = HostPlan::new(linked)?;
         Ok(Self {

@@ -147,7 +147,7 @@ impl Fuser<'_> {
             None => Some(value),
         };
         let inputs: Vec<_> = node.inputs.iter().map(input).collect();
-        node.expand(program, self.model.dialect, &inputs).ok()?;
+        let outputs = node.expand(program, self.model.dialect, &inputs).ok()?;
         let mut terms = Vec::new();
         for instruction in &program.instructions {
             let Op::Map(Function::Binary(function @ (Binary::Add | Binary::Mul))) = instruction.op else {
@@ -163,10 +163,11 @@ impl Fuser<'_> {
             terms.push(Term { function, constant });
             value = instruction.output;
         }
-        Some(terms)
+        // An empty result takes no instruction, and is not the pixel.
+        (outputs[..] == [value]).then_some(terms)
     }
 
-    /// The product's new weights if anything scales them, and its bias if it has one.
+    /// The product's new weights if anything scales them, and its new bias if anything changes that.
     fn fold<'t>(
         &mut self,
         product: &Product<'_>,
@@ -177,7 +178,8 @@ impl Fuser<'_> {
         let mut scale = e.expand(alpha, [product.channels()])?;
         let mut is_scaled = product.alpha != 1.0;
         let mut bias = None;
-        if let Some(own) = product.bias {
+        let mut terms = terms.peekable();
+        if let (Some(own), Some(_)) = (product.bias, terms.peek()) {
             let own = e.program.add_constant(&e.name, own.clone());
             bias = Some(e.with_float(Binary::Mul, own, product.beta)?);
         }
@@ -211,8 +213,11 @@ impl Fuser<'_> {
         let output = &nodes[last].outputs[0];
         // Messages and plans go on calling the product what its author would.
         let mut product = nodes[at].clone().named(nodes[at].label());
-        product.attributes.retain(|(name, _)| name != "alpha" && name != "beta");
-        product.inputs.truncate(2);
+        product.attributes.retain(|(name, _)| name != "alpha");
+        if bias.is_some() {
+            product.attributes.retain(|(name, _)| name != "beta");
+            product.inputs.truncate(2);
+        }
         if let Some(weights) = weights {
             product.inputs[1] = self.add_weight(format!("{output}.weight"), weights);
         }

@@ -179,7 +179,7 @@ fn unary_grad<'a>(function: Unary, gradient: Var<'a>, at: Var<'a>) -> Supported<
 pub(super) struct BiasCorrections<'a>(HashMap<usize, (Update, [Var<'a>; 2])>);
 
 impl<'a> BiasCorrections<'a> {
-    /// Each formula ends with a sum that has the old state as an addend, so that it can run in desc.
+    /// Each formula ends with a sum that has the old state as an addend, so that it can run in place.
     pub fn update(&mut self, update: Update, inputs: &[Var<'a>]) -> Var<'a> {
         let (old, a) = (inputs[0], inputs[1]);
         match update {

@@ -30,11 +30,10 @@ use tiles::Nanoseconds;
 use view::{BufferView, row_major};
 
 use crate::error::Result;
-use crate::ir::{Constant, Function, Instruction, Op, Pooling, Program, Reduction, RowOp};
+use crate::ir::{Function, Instruction, Op, Pooling, Program, Reduction, RowOp};
 use crate::kernels::Patches;
 pub(crate) use crate::kernels::{InstructionSet, Kernel};
 use crate::lower::{Builder, LoweredProgram, Lowering};
-use crate::plan::Label;
 use crate::targets::{Lowered, TargetKernel};
 use crate::tensor::{ALIGNMENT, DType, Layout, PerAxis, TensorType};
 
@@ -96,13 +95,6 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
 
     fn whole(&mut self, buffer: BufferId, ty: &TensorType) -> BufferView {
         BufferView { buffer, dtype: ty.dtype(), layout: Layout::dense(ty.shape()) }
-    }
-
-    /// A weight that is only read in a packed form never comes here.
-    fn constant(&mut self, name: &Arc<str>, constant: &Constant) -> BufferView {
-        constant.keep_plain();
-        let buffer = self.builder.add_constant(Label::new(name.clone(), ""), constant.clone());
-        self.whole(buffer, constant.ty())
     }
 
     fn materialize(&mut self, view: &BufferView) -> Result<(BufferId, Region)> {

@@ -90,9 +90,9 @@ fn derive_lossless<K: Any + Clone + PartialEq + Send>(
 impl CpuLowering<'_> {
     /// The one buffer that holds a rearranged weight.
     pub fn add_weight(&mut self, weight: Constant) -> BufferId {
-        *self.weights.entry(weight.id()).or_insert_with(|| {
-            weight.keep_plain();
-            self.builder.add_constant(self.builder.label(" weights"), weight)
-        })
+        *self
+            .weights
+            .entry(weight.id())
+            .or_insert_with(|| self.builder.add_constant(self.builder.label(" weights"), weight))
     }
 }

@@ -43,7 +43,7 @@ pub(in crate::device) trait VendorKernels: Send + Sync {
     /// # Safety
     ///
     /// As for [`Dispatcher::issue`], until this returns. No kernel of the plan is queued.
-    unsafe fn warm_up(&self, _engine: &Dispatcher, _stream: &Stream) -> Result<()> {
+    unsafe fn warm_up(&self, _dispatcher: &Dispatcher, _stream: &Stream) -> Result<()> {
         Ok(())
     }
     /// Stores a step on the buffers that are bound, in one of those forms. None of it runs yet.
