@@ -132,7 +132,9 @@ fn the_cpu_has_tuned_kernels_whatever_the_host_can_run() {
         "next: Elementwise",
         "state: Copy",
     ];
-    assert_lowers_to(Target::Cpu(cpu::Target { instruction_set: cpu::InstructionSet::Avx512 }), &expected);
+    for instruction_set in cpu::InstructionSet::ALL {
+        assert_lowers_to(Target::Cpu(cpu::Target { instruction_set }), &expected);
+    }
 }
 
 #[test]

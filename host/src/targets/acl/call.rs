@@ -10,8 +10,8 @@ use crate::tensor::{DType, Layout};
 pub(super) const KEEP_DTYPE: i8 = 0;
 pub(super) const ALLOW_DOWN_PRECISION: i8 = 1;
 
-/// Passes a macro each operator that we use, with its arguments as `aclnn…GetWorkspaceSize` takes them. That makes both
-/// [`Call`] and the driver's bindings.
+/// Passes a macro each operator that we use, with its arguments as `aclnn…GetWorkspaceSize` takes them. That makes
+/// both [`Call`] and the driver's bindings.
 macro_rules! with_operators {
     ($define:ident) => { $define! {
         Matmul(a: TensorDesc, b: TensorDesc, out: TensorDesc, math: i8);

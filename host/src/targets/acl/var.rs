@@ -10,6 +10,7 @@ use crate::tensor::{Shape, Span, Tensor};
 
 pub(super) const ONE: Scalar = Scalar::Integer(1);
 
+/// A tensor in a formula. The emitter holds its descriptor, so that it can be `Copy`.
 #[derive(Clone, Copy)]
 pub(super) struct Var<'a> {
     pub emitter: &'a Emitter<'a>,
@@ -63,7 +64,9 @@ impl<'a> Var<'a> {
         inputs: [Self; N],
         call: impl FnOnce([TensorDesc; N], TensorDesc) -> Call,
     ) -> Self {
-        let result = inputs[0].emitter.feature(dtype, &broadcast_shape(&inputs));
+        let broadcast = |shape: Shape, input: &Self| broadcast_shapes(&shape, &input.shape());
+        let shape = inputs.iter().try_fold(Shape::new(), broadcast).expect("the shape rules hold");
+        let result = inputs[0].emitter.feature(dtype, &shape);
         result.fill(inputs, call);
         result
     }
@@ -169,8 +172,8 @@ impl<'a> Var<'a> {
     pub fn gather(self, axis: usize, indices: Self) -> Self {
         let shape = indices.shape();
         if shape.len() <= axes::OPERATOR_LIMIT {
-            return self
-                .compute(self.dtype(), &shape, |x, out| Call::Gather(x, axis as i64, indices.desc(), out));
+            let gather = |x, out| Call::Gather(x, axis as i64, indices.desc(), out);
+            return self.compute(self.dtype(), &shape, gather);
         }
         // The other axes merge alike only if they are as long as the indices'.
         let mut reached = self;
@@ -184,12 +187,6 @@ impl<'a> Var<'a> {
 /// An int64 vector, with `index` of each position.
 pub(super) fn index_table(len: usize, index: impl Fn(i64) -> i64) -> Tensor {
     Tensor::new([len], (0..len as i64).map(index).collect::<Vec<_>>()).expect("it is no longer than an axis")
-}
-
-fn broadcast_shape(vars: &[Var<'_>]) -> Shape {
-    vars.iter().fold(Shape::new(), |shape, var| {
-        broadcast_shapes(&shape, &var.shape()).expect("the shape rules hold")
-    })
 }
 
 macro_rules! arithmetic {

@@ -1,4 +1,4 @@
-//! Each operator and gradient agrees with the plain evaluation, or is refused for a documented reason.
+//! Each operator and gradient agrees with the reference evaluation, or is refused for a documented reason.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Compares a device's operators with the plain evaluation that the simulator runs.
+//! Compares a device's operators with the reference evaluation that the simulator runs.
 
 use anabranch::*;
 use anabranch_tests::cases::{self, Case};

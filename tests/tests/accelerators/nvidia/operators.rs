@@ -1,4 +1,4 @@
-//! Every operator and gradient, against the plain evaluation that the simulator runs.
+//! Every operator and gradient, against the reference evaluation that the simulator runs.
 
 use anabranch::*;
 use anabranch_tests::cases::{self, Case};
@@ -7,8 +7,8 @@ use anabranch_tests::random;
 use crate::common::compare::*;
 
 crate::tests_for!([cuda], 1;
-    every_operator_and_gradient_agrees_with_the_plain_one,
-    wide_groups_and_long_rows_agree_with_the_plain_ones,
+    every_operator_and_gradient_agrees_with_the_reference,
+    wide_groups_and_long_rows_agree_with_the_reference,
     integers_and_extremes_keep_their_meanings,
     a_scaled_softmax_of_a_masked_row_is_finite,
     a_chain_is_one_kernel_and_names_never_reach_its_source,
@@ -21,7 +21,7 @@ fn assert_cases_agree(device: &Device, differentiable: &[Case], others: &[Case])
     Ok(())
 }
 
-fn every_operator_and_gradient_agrees_with_the_plain_one(device: &Device) -> Result<()> {
+fn every_operator_and_gradient_agrees_with_the_reference(device: &Device) -> Result<()> {
     let (differentiable, others) = (differentiable_cases(), cases::others());
     let nodes: String =
         differentiable.iter().chain(&others).map(|case| format!("{:?}", case.nodes)).collect();
@@ -31,7 +31,7 @@ fn every_operator_and_gradient_agrees_with_the_plain_one(device: &Device) -> Res
 }
 
 /// Sizes at which the GPU takes another path than for the small cases.
-fn wide_groups_and_long_rows_agree_with_the_plain_ones(device: &Device) -> Result<()> {
+fn wide_groups_and_long_rows_agree_with_the_reference(device: &Device) -> Result<()> {
     let (op, list) = (cases::op, cases::list);
     let differentiable = [
         op("Conv", &[&[2, 16, 5, 4], &[18, 8, 3, 3], &[18]]).set("group", 2).set("pads", [1, 1, 1, 1]),

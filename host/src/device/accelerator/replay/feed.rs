@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use anabranch_core::{KernelId, KernelRole, StreamId};
+use anabranch_core::{KernelRole, StreamId};
 
 use super::ring::{Ring, SlotLayout};
 use super::{CapturedStep, Dispatcher};
@@ -53,31 +53,28 @@ pub(in crate::device) struct Feed {
 impl Feed {
     /// `None` if the plan runs one step, and uses no array or queue.
     pub(super) fn new(dispatcher: &Arc<Dispatcher>) -> Result<Option<Arc<Self>>> {
-        let (kernels, options) =
-            (dispatcher.plan.verified().graph().kernels(), dispatcher.vendor.ring_options());
-        let blocking = (0..kernels.len() as u32)
-            .map(KernelId::new)
-            .filter(|&kernel| dispatcher.linked.is_blocking(kernel));
+        let Dispatcher { plan, linked, vendor, runtime, .. } = &**dispatcher;
+        let kernels = plan.verified().graph().kernels();
+        let blocking = linked.kernels().filter(|&kernel| linked.is_blocking(kernel));
         let (fetches, collectors): (Vec<_>, Vec<_>) =
             blocking.partition(|kernel| kernels[kernel.index()].role() == KernelRole::Fetch);
-        if !dispatcher.plan.is_loop() && collectors.is_empty() {
+        if !plan.is_loop() && collectors.is_empty() {
             return Ok(None);
         }
-        let (batch, result) = (
-            SlotLayout::new(dispatcher, &fetches, 0),
-            SlotLayout::new(dispatcher, &collectors, options.header_bytes),
-        );
+        let options = vendor.ring_options();
+        let batch = SlotLayout::new(plan, &fetches, 0);
+        let result = SlotLayout::new(plan, &collectors, options.header_bytes);
         let bytes: usize = batch.iter().chain(&result).map(|layout| layout.bytes).sum();
-        let by_time = LOOKAHEAD_NANOSECONDS / dispatcher.plan.makespan().unwrap_or(0).max(1);
+        let by_time = LOOKAHEAD_NANOSECONDS / plan.makespan().unwrap_or(0).max(1);
         let slots = by_time.min(MAX_RING_BYTES / bytes.max(1) as u64).clamp(2, MAX_SLOTS) as u32;
         let is_uploaded =
             batch.as_ref().is_some_and(|batch| options.uploads_every_batch || batch.bytes >= UPLOADED_BYTES);
         Ok(Some(Arc::new(Self {
             dispatcher: Arc::clone(dispatcher),
             slots,
-            batches: batch.map(|batch| Ring::new(dispatcher, batch, slots, is_uploaded)).transpose()?,
-            results: result.map(|result| Ring::new(dispatcher, result, slots, false)).transpose()?,
-            steps: Pinned::new(&dispatcher.runtime, size_of::<StepCounts>())?,
+            batches: batch.map(|batch| Ring::new(runtime, batch, slots, is_uploaded)).transpose()?,
+            results: result.map(|result| Ring::new(runtime, result, slots, false)).transpose()?,
+            steps: Pinned::new(runtime, size_of::<StepCounts>())?,
             fetch_failure: Mutex::default(),
         })))
     }
@@ -153,9 +150,8 @@ impl Feed {
 
 impl Replayable for Feed {
     fn run_stream(&self, _: StreamId) {
-        let (Dispatcher { plan, status, .. }, Some(ring)) = (&*self.dispatcher, &self.batches) else {
-            return;
-        };
+        let Dispatcher { plan, status, .. } = &*self.dispatcher;
+        let Some(ring) = &self.batches else { return };
         let steps = self.steps();
         for step in 0..steps.limit.load(Acquire) {
             // A batch stays in its slot until its results are collected, so that a failure can put it back.

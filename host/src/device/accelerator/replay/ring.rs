@@ -1,12 +1,15 @@
 //! Slots that carry each step's operands between the device and the kernels that the host runs for it.
 
+use std::sync::Arc;
+
 use anabranch_core::{Access, KernelId};
 
 use super::Dispatcher;
 use super::staging::StagingLayout;
-use crate::device::accelerator::{Allocation, Pinned, Rows, Stream};
+use crate::device::accelerator::{Allocation, Pinned, Rows, Runtime, Stream};
 use crate::device::backend::Raw;
 use crate::error::Result;
+use crate::plan::Plan;
 
 /// One of a kernel's operands: its address on the device, and its place within a slot.
 #[derive(Clone, Copy)]
@@ -24,10 +27,10 @@ pub(super) struct SlotLayout {
 
 impl SlotLayout {
     /// `None` if there is nothing.
-    pub fn new(dispatcher: &Dispatcher, kernels: &[KernelId], header_bytes: usize) -> Option<Self> {
+    pub fn new(plan: &Plan, kernels: &[KernelId], header_bytes: usize) -> Option<Self> {
         let mut slot = Self { kernels: Vec::new(), bytes: header_bytes };
         for &kernel in kernels {
-            let layout = StagingLayout::new(&dispatcher.plan, kernel, slot.bytes);
+            let layout = StagingLayout::new(plan, kernel, slot.bytes);
             slot.bytes = layout.end;
             slot.kernels.push(layout);
         }
@@ -47,12 +50,12 @@ pub(in crate::device) struct Ring {
 
 impl Ring {
     pub(super) fn new(
-        dispatcher: &Dispatcher,
+        runtime: &Arc<dyn Runtime>,
         layout: SlotLayout,
         slots: u32,
         is_uploaded: bool,
     ) -> Result<Self> {
-        let (runtime, bytes) = (&dispatcher.runtime, layout.bytes * slots as usize);
+        let bytes = layout.bytes * slots as usize;
         let mirror =
             if is_uploaded { Some((Allocation::new(runtime, bytes)?, Stream::new(runtime)?)) } else { None };
         let SlotLayout { kernels, bytes: slot_bytes } = layout;

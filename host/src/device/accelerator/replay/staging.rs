@@ -54,7 +54,7 @@ impl StagingLayout {
             linked.closure(self.kernel).and_then(Closure::on_host).expect("no other kernel runs on the host");
         assert!(offset + self.end <= pinned.len);
         let buffer = [AtomicPtr::new(pinned.start().wrapping_add(offset))];
-        // SAFETY: the accesses are apart and in bounds, pinned bytes are initialised, and the caller vouches for the rest.
+        // SAFETY: the accesses are apart, in bounds and initialised, and the caller vouches for the rest.
         let mut operands = unsafe { Operands::new(status, &buffer, &self.accesses) };
         catching_panics(|| closure(&mut operands)).context(|| linked.plan.graph().kernel(self.kernel))
     }

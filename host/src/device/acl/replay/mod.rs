@@ -29,8 +29,8 @@ pub(super) struct LoadedKernels {
 }
 
 impl LoadedKernels {
-    pub fn new(card: &Arc<Card>, code: &CompiledPlan, options: BackendOptions) -> Result<Self> {
-        let reports = Arc::new(Reports::new(&(Arc::clone(card) as _), code)?);
+    pub fn new(card: &Arc<Card>, compiled: &CompiledPlan, options: BackendOptions) -> Result<Self> {
+        let reports = Arc::new(Reports::new(&(Arc::clone(card) as _), compiled)?);
         Ok(Self { card: Arc::clone(card), reports, wants_switch: options.uses_device_loop.unwrap_or(false) })
     }
 }
@@ -46,12 +46,10 @@ impl VendorKernels for LoadedKernels {
         let (accesses, addresses) = (dispatcher.accesses(kernel), dispatcher.addresses(kernel));
         match Kernel::of(dispatcher.linked.op(kernel)).expect("the kernel was lowered for this device") {
             Kernel::Call { call, workspace } => {
-                let (address, bytes) =
-                    workspace.map_or((0, 0), |at| (addresses[at], accesses[at].region().bytes()));
+                let range = |at: usize| addresses[at]..addresses[at] + accesses[at].region().bytes();
+                let workspace = workspace.map_or(0..0, range);
                 // SAFETY: the caller lends the kernel's buffers, the workspace among them.
-                unsafe {
-                    self.card.queue_call(call, target, &|access| addresses[access], address..address + bytes)
-                }
+                unsafe { self.card.queue_call(call, target, &|access| addresses[access], workspace) }
             }
             // SAFETY: the caller lends the kernel's word, and the dispatcher that holds the reports.
             Kernel::Report(_) => unsafe { self.reports.send(target, kernel, addresses[0]) },
@@ -68,15 +66,14 @@ impl VendorKernels for LoadedKernels {
     }
 
     fn forms(&self, plan: &Plan) -> (Vec<LoopForm>, Option<String>) {
-        let no_capture =
-            (!self.card.chip.captures).then(|| format!("{} cannot capture", self.card.info.name()));
-        let no_switch = (plan.is_loop() && self.wants_switch).then(|| self.card.lack_of_switch());
-        match (no_switch, no_capture) {
-            (Some(None), None) => (vec![LoopForm::StreamSwitch, LoopForm::GraphReplay], None),
-            (Some(None), Some(_)) => (vec![LoopForm::StreamSwitch], None),
-            (no_switch, None) => (vec![LoopForm::GraphReplay], no_switch.flatten()),
-            (_, no_capture) => (Vec::new(), no_capture),
+        let tries_switch = plan.is_loop() && self.wants_switch;
+        let no_switch = self.card.lack_of_switch().filter(|_| tries_switch);
+        let switch = (tries_switch && no_switch.is_none()).then_some(LoopForm::StreamSwitch);
+        let graph = self.card.chip.captures.then_some(LoopForm::GraphReplay);
+        if switch.or(graph).is_none() {
+            return (Vec::new(), Some(format!("{} cannot capture", self.card.info.name())));
         }
+        (switch.into_iter().chain(graph).collect(), no_switch)
     }
 
     fn ring_options(&self) -> RingOptions {

@@ -32,12 +32,12 @@ fn word(memory: &Pinned, offset: usize) -> &AtomicI64 {
 }
 
 impl Reports {
-    pub fn new(runtime: &Arc<dyn Runtime>, code: &CompiledPlan) -> Result<Self> {
-        let check = |kernel| match Kernel::of(code.op(kernel))? {
+    pub fn new(runtime: &Arc<dyn Runtime>, compiled: &CompiledPlan) -> Result<Self> {
+        let check = |kernel| match Kernel::of(compiled.op(kernel))? {
             Kernel::Report(check) => Some((kernel, *check)),
             Kernel::Call { .. } => None,
         };
-        let checks: Vec<_> = code.kernels().filter_map(check).collect();
+        let checks: Vec<_> = compiled.kernels().filter_map(check).collect();
         Ok(Self { latest: Pinned::new(runtime, checks.len() * STRIDE)?, checks })
     }
 
