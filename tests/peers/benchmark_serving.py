@@ -58,9 +58,9 @@ def first_runs(binary: str, model: Path) -> None:
             turns.append(np.array(report["milliseconds"])[np.argsort(order)])
         first, second = np.median(turns, axis=0).T
         ratios = first / second
-        worst = f"{ratios.max():.2f}× at {LENGTHS[int(ratios.argmax())]}"
+        worst = f"{ratios.max():.2f} at {LENGTHS[int(ratios.argmax())]}"
         total, extra = first.sum() / second.sum(), np.median(first - second)
-        row(streams, f"{total:.2f}×", f"{np.median(ratios):.2f}×", worst, f"{extra:.2f}")
+        row(streams, f"{total:.2f}", f"{np.median(ratios):.2f}", worst, f"{extra:.2f}")
 
 
 def forks(binary: str, model: Path) -> None:
