@@ -27,9 +27,23 @@ impl PanelLayout {
         Self { matrices: source.outer(stack), axes, width }
     }
 
+    /// The last two axes of `source` are depth and columns, or columns and depth if it `is_transposed`.
+    pub fn of_matrices(source: &Layout, is_transposed: bool, width: usize) -> Self {
+        let stack = source.shape.len() - 2;
+        let [outer, inner] = [stack, stack + 1].map(|axis| (source.shape[axis], source.strides[axis]));
+        let axes = if is_transposed { [(1, 0), inner, outer] } else { [(1, 0), outer, inner] };
+        Self { matrices: source.outer(stack), axes, width }
+    }
+
     /// For a row-major source of `[filters, depth]`, with a column for each filter.
     pub fn of_filters(filters: usize, depth: usize, width: usize) -> Self {
-        Self { matrices: Layout::dense(&[]), axes: [(1, 0), (depth, 1), (filters, depth as isize)], width }
+        Self::of_matrices(&Layout::dense(&[filters, depth]), true, width)
+    }
+
+    /// The same, for a source that starts `start` elements later.
+    pub fn rebased(mut self, start: usize) -> Self {
+        self.matrices.offset -= start;
+        self
     }
 
     pub fn panel_len(&self) -> usize {

@@ -38,8 +38,8 @@ impl Pad {
                 let mut at = start
                     + channel as isize * strides[last + 1]
                     + (seen[0] as isize - before) * strides[last];
-                for x in seen[0]..seen[1] {
-                    out[x * channels + channel] = image[at as usize];
+                for pixel in out[seen[0] * channels..seen[1] * channels].chunks_exact_mut(channels) {
+                    pixel[channel] = image[at as usize];
                     at += strides[last];
                 }
             }

@@ -112,7 +112,7 @@ pub(crate) struct Builder<'a, K, O> {
 impl<'a, K, O: Clone> Builder<'a, K, O> {
     /// `program` is empty, and has the target's alignment and cost of a wait.
     pub fn new(ir: &'a Program, program: LoweredProgram<K>, launch_cost: u64) -> Self {
-        let operands = vec![None; ir.value_count()];
+        let operands = std::iter::repeat_with(|| None).take(ir.value_count()).collect();
         Self { ir, program, launch_cost, node: SourceNode::default(), operands }
     }
 
@@ -133,6 +133,7 @@ impl<'a, K, O: Clone> Builder<'a, K, O> {
     }
 
     /// Adds a kernel of the current node, and returns it for any further settings.
+    #[inline(always)]
     pub fn add_kernel(&mut self, op: KernelOp<K>, cost: u64, accesses: Vec<Access>) -> &mut LoweredKernel<K> {
         let kernel = LoweredKernel::new(op, self.label(""), cost.saturating_add(self.launch_cost), accesses);
         self.program.kernels.push(LoweredKernel { ends_backward: self.node.ends_backward, ..kernel });
@@ -223,6 +224,9 @@ fn remove_unused_buffers<K>(program: &mut LoweredProgram<K>) {
     let ports = program.inputs.iter().chain(&program.outputs).map(|port| port.buffer);
     let accessed = program.kernels.iter().flat_map(|kernel| &kernel.accesses).map(|access| access.buffer());
     ports.chain(accessed).for_each(|buffer| is_used[buffer.index()] = true);
+    if !is_used.contains(&false) {
+        return;
+    }
 
     let mut new_ids = Vec::with_capacity(is_used.len());
     let mut kept = 0;

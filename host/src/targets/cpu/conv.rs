@@ -9,7 +9,7 @@ use super::view::{BufferView, channels_last};
 use super::{CpuLowering, weights};
 use crate::error::Result;
 use crate::ir::{Epilogue, Instruction, Window, WindowAxis};
-use crate::kernels::{Kernel, OverlapAdd, Pad};
+use crate::kernels::{Kernel, OverlapAdd, Pad, PanelLayout};
 use crate::lower::Lowering;
 use crate::tensor::{DType, Layout, Shape, TensorType};
 
@@ -43,12 +43,13 @@ impl CpuLowering<'_> {
             Some(pixels) if window.0.iter().all(is_pointwise) => self.matrix_lhs(pixels, depth),
             _ => Lhs::of_image(&image, window, depth),
         };
-        let filters_last = [0, 3, 2, 1];
+        let panel_width = self.instruction_set.panel_width();
+        let panels = |weights: &Layout| PanelLayout::new(&weights.transposed(&[0, 3, 2, 1]), panel_width);
         let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
-            self.pack_weight(weight, &Layout::dense(&shape).transposed(&filters_last))?
+            self.pack_weight(weight, &panels(&Layout::dense(&shape)))?
         } else {
-            let weights = self.dense(inst.inputs[1])?;
-            self.pack(weights.reinterpreted(&shape).transposed(&filters_last))
+            let weights = self.dense(inst.inputs[1])?.reinterpreted(&shape);
+            self.pack(&weights, panels(&weights.layout))
         };
         let epilogue = self.epilogue(inst, epilogue, &order)?;
         let (target, out) = self.output_rows(inst, &order);
@@ -105,14 +106,19 @@ impl CpuLowering<'_> {
         let order = channels_last(x.rank());
         let pixels = self.rows_in(x, &order)?;
         let lhs = self.matrix_lhs(pixels, depth);
-        let (filters_last, matrices) = ([0, 1, 3, 2], [groups, 1, depth, taps * width]);
+        let (filters_last, matrices) = ([0, 1, 3, 2], [groups, depth, taps * width]);
+        let panel_width = self.instruction_set.panel_width();
         let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
             let weight = weights::permuted(weight, &Layout::dense(&shape).transposed(&filters_last))?;
-            self.pack_weight(&weight, &Layout::dense(&matrices))?
+            self.pack_weight(
+                &weight,
+                &PanelLayout::of_matrices(&Layout::dense(&matrices), false, panel_width),
+            )?
         } else {
             let weights = self.dense(inst.inputs[1])?;
-            let weights = self.dense_in(weights.reinterpreted(&shape), &filters_last)?;
-            self.pack(weights.reinterpreted(&matrices))
+            let weights =
+                self.dense_in(weights.reinterpreted(&shape), &filters_last)?.reinterpreted(&matrices);
+            self.pack(&weights, PanelLayout::of_matrices(&weights.layout, false, panel_width))
         };
         let products = self.allocate(DType::F32, Layout::dense(products.shape()));
         let out = products.as_rows(&[0, 1]).expect("what has no gaps is rows");

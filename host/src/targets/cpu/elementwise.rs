@@ -16,8 +16,11 @@ impl CpuLowering<'_> {
     pub fn map(&mut self, inst: &Instruction, function: Function) -> BufferView {
         let (shape, mut operands) = (self.ir.ty(inst.output).shape(), Views::new());
         for &input in &inst.inputs {
-            let operand = self.operand(input);
-            operands.push(operand.with(operand.layout.broadcast(shape)));
+            let mut operand = self.operand(input);
+            if operand.shape() != shape {
+                operand.layout = operand.layout.broadcast(shape);
+            }
+            operands.push(operand);
         }
         let target = self.destination(inst.output, &self.prevailing_order(&operands));
         self.elementwise(function, &operands, &target);
@@ -31,15 +34,17 @@ impl CpuLowering<'_> {
     }
 
     fn elementwise(&mut self, function: Function, operands: &[BufferView], target: &BufferView) {
-        let order = target.layout.order();
-        let mut layouts: SmallVec<[_; 3]> =
-            operands.iter().map(|operand| (operand.dtype, operand.layout.transposed(&order))).collect();
+        let order = target.order();
+        let mut layouts = SmallVec::<[_; 3]>::new();
+        for operand in operands {
+            layouts.push((operand.dtype, operand.clone().transposed(&order).layout));
+        }
         let cost = cost(function, &layouts, target.elements());
         let (function, activation) = match function {
             Function::Unary(unary) => (Function::Cast(DType::F32), Some(unary)),
             other => (other, None),
         };
-        self.add_tiles_of(cost, &target.transposed(&order), ELEMENT_GRANULE, |part, write| {
+        self.add_tiles_of(cost, &target.clone().transposed(&order), ELEMENT_GRANULE, |part, write| {
             let mut reads = SmallVec::<[_; 3]>::new();
             for (operand, (_, layout)) in operands.iter().zip(&mut layouts) {
                 layout.offset = operand.layout.offset;

@@ -8,14 +8,14 @@ use smallvec::{SmallVec, smallvec};
 
 use super::epilogue::EpilogueOperands;
 use super::tiles::{Tile, scaled};
-use super::view::{BufferView, Matrix, read_floats, row_major};
+use super::view::{BufferView, Matrix, ending_in, read_floats, row_major};
 use super::{CpuLowering, weights};
 use crate::allocate::tabulated;
 use crate::error::Result;
 use crate::ir::{Constant, Epilogue, Instruction, Window};
 use crate::kernels::{Gemm, GemmBlock, Kernel, PanelLayout, Patches, TILE_ROWS};
 use crate::lower::Lowering;
-use crate::tensor::{DType, Layout, PerAxis};
+use crate::tensor::{DType, Layout};
 
 /// Multiply-adds in a nanosecond, for each lane of a vector.
 pub const RATE_PER_LANE: u64 = 5;
@@ -73,14 +73,6 @@ impl Panels {
     }
 }
 
-/// A batch of matrices as [`PanelLayout::new`] takes it, with one tap.
-fn with_one_tap(mut matrices: Layout) -> Layout {
-    let at = matrices.shape.len() - 2;
-    matrices.shape.insert(at, 1);
-    matrices.strides.insert(at, 0);
-    matrices
-}
-
 impl CpuLowering<'_> {
     pub fn matmul(
         &mut self,
@@ -90,19 +82,22 @@ impl CpuLowering<'_> {
     ) -> Result<BufferView> {
         let (a, b_shape) = (self.operand(inst.inputs[0]), self.ir.ty(inst.inputs[1]).shape());
         let b_batch = &b_shape[..b_shape.len() - 2];
-        let mut b_order = PerAxis::from_slice(row_major(b_shape.len()));
-        if transposed_rhs {
-            b_order.swap(b_batch.len(), b_batch.len() + 1);
-        }
         let has_one_rhs = b_batch.iter().all(|&len| len == 1);
+        let width = self.instruction_set.panel_width();
         let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
-            self.pack_weight(weight, &with_one_tap(Layout::dense(b_shape).transposed(&b_order)))?
+            self.pack_weight(
+                weight,
+                &PanelLayout::of_matrices(&Layout::dense(b_shape), transposed_rhs, width),
+            )?
         } else {
-            let b = self.operand(inst.inputs[1]);
+            let mut b = self.operand(inst.inputs[1]);
             if has_one_rhs {
-                return self.strided_matmul(inst, a, b.transposed(&b_order), epilogue);
+                if transposed_rhs {
+                    b = b.transposed(&ending_in(b_batch.len(), row_major(b_shape.len())));
+                }
+                return self.strided_matmul(inst, a, b, epilogue);
             }
-            self.pack(b.with(with_one_tap(b.layout.transposed(&b_order))))
+            self.pack(&b, PanelLayout::of_matrices(&b.layout, transposed_rhs, width))
         };
 
         let shape = self.ir.ty(inst.output).shape();
@@ -141,27 +136,25 @@ impl CpuLowering<'_> {
         Ok(Lhs { batch: batch.into(), ..self.matrix_lhs(first, first.columns) })
     }
 
-    /// Packs a weight when compiling. `layout` is what [`PanelLayout::new`] takes, and covers all of the weight.
-    pub fn pack_weight(&mut self, weight: &Constant, layout: &Layout) -> Result<Panels> {
-        let layout = PanelLayout::new(layout, self.instruction_set.panel_width());
-        Ok(Panels::new(self.add_weight(weights::panels(weight, &layout)?), &layout))
+    /// Packs all of a weight, when compiling.
+    pub fn pack_weight(&mut self, weight: &Constant, layout: &PanelLayout) -> Result<Panels> {
+        Ok(Panels::new(self.add_weight(weights::panels(weight, layout)?), layout))
     }
 
-    /// Packs any other right-hand side, by kernels of its own.
-    pub fn pack(&mut self, source: BufferView) -> Panels {
+    /// Packs any other right-hand side, by kernels of its own. `layout` counts from the start of the buffer.
+    pub fn pack(&mut self, source: &BufferView, layout: PanelLayout) -> Panels {
         let extent = source.layout.extent();
-        let layout =
-            PanelLayout::new(&source.layout.rebased(extent.start), self.instruction_set.panel_width());
-        if let Some(&buffer) = self.packed.get(&source) {
-            return Panels::new(buffer, &layout);
+        let (key, layout) = ((source.buffer, extent.start), Arc::new(layout.rebased(extent.start)));
+        if let Some((_, buffer)) = self.packed.get(&key).filter(|(known, _)| *known == layout) {
+            return Panels::new(*buffer, &layout);
         }
-        let (panel_len, count, layout) = (layout.panel_len(), layout.panels(), Arc::new(layout));
+        let (panel_len, count) = (layout.panel_len(), layout.panels());
         let target = self.allocate(DType::F32, Layout::dense(&[count * panel_len]));
         self.add_tiles((count * panel_len) as u64 / 2, count, 1, |panels| {
             let kernel = Kernel::PackPanels { layout: Arc::clone(&layout), first_panel: panels.start };
             Tile::new(kernel, [source.read(extent.clone())], target.write_dense(scaled(&panels, panel_len)))
         });
-        self.packed.insert(source, target.buffer);
+        self.packed.insert(key, (Arc::clone(&layout), target.buffer));
         Panels::new(target.buffer, &layout)
     }
 
@@ -189,12 +182,9 @@ fn pieces(range: &Range<usize>, len: usize) -> impl ExactSizeIterator<Item = (us
         .map(move |piece| (piece, range.start.saturating_sub(piece * len)..len.min(range.end - piece * len)))
 }
 
-/// Grows `hull` to cover `range`.
-fn cover(hull: &mut Option<Range<usize>>, range: Range<usize>) {
-    *hull = Some(match hull {
-        Some(hull) => hull.start.min(range.start)..hull.end.max(range.end),
-        None => range,
-    });
+/// The least range that covers both.
+fn hull(a: Range<usize>, b: Range<usize>) -> Range<usize> {
+    a.start.min(b.start)..a.end.max(b.end)
 }
 
 impl GemmProblem {
@@ -206,14 +196,14 @@ impl GemmProblem {
             ..column(panels.end / rhs.per_matrix, panels.end % rhs.per_matrix);
         let (products, groups) = (pieces(&rows, height), pieces(&panels, rhs.per_matrix));
         let mut blocks = SmallVec::<[GemmBlock; 1]>::with_capacity(products.len() * groups.len());
-        let (mut lhs_read, mut rhs_read) = (None, None);
+        let [mut lhs_read, mut rhs_read] = [const { Range { start: usize::MAX, end: 0 } }; 2];
         for (product, patches) in products {
             let ((start, matrix), extent) = (lhs.batch[product], lhs.extent(patches.clone()));
             for (group, panels) in groups.clone() {
                 let lhs_offset = start + group * lhs.patches.depth;
                 let rhs_offset = ((matrix + group) * rhs.per_matrix + panels.start) * rhs.panel_len;
-                cover(&mut lhs_read, lhs_offset + extent.start..lhs_offset + extent.end);
-                cover(&mut rhs_read, rhs_offset..rhs_offset + panels.len() * rhs.panel_len);
+                lhs_read = hull(lhs_read, lhs_offset + extent.start..lhs_offset + extent.end);
+                rhs_read = hull(rhs_read, rhs_offset..rhs_offset + panels.len() * rhs.panel_len);
                 blocks.push(GemmBlock {
                     lhs_offset,
                     rhs_offset,
@@ -226,7 +216,6 @@ impl GemmProblem {
         }
 
         // The kernel counts from the starts of its reads.
-        let (lhs_read, rhs_read) = lhs_read.zip(rhs_read).expect("a tile has a block");
         for block in &mut blocks {
             block.lhs_offset = block.lhs_offset.wrapping_sub(lhs_read.start);
             block.rhs_offset -= rhs_read.start;

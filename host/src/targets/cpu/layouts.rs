@@ -45,7 +45,7 @@ impl CpuLowering<'_> {
             let is_constant = matches!(self.builder.program.source(view.buffer), BufferSource::Constant(_));
             (moving.map(|(len, _)| len).product::<usize>(), !is_constant)
         };
-        operands.iter().rev().max_by_key(size).expect("an instruction has inputs").layout.order()
+        operands.iter().rev().max_by_key(size).expect("an instruction has inputs").order()
     }
 
     pub fn view(&mut self, inst: &Instruction, view: &ViewOp) -> Result<BufferView> {
@@ -55,7 +55,7 @@ impl CpuLowering<'_> {
         }
         // This reshape needs a copy. It goes channels-last if that keeps the source's neighbours nearer.
         let (shape, old_shape) = (self.ir.ty(inst.output).shape(), source.shape());
-        let innermost = source.layout.order().into_iter().rfind(|&axis| old_shape[axis] > 1).unwrap_or(0);
+        let innermost = source.order().into_iter().rfind(|&axis| old_shape[axis] > 1).unwrap_or(0);
         let (mut layout, mut in_old_shape) = (Layout::dense(shape), Layout::dense(old_shape));
         if shape.len() == 4
             && let image = Layout::dense_in(shape, &channels_last(4))
@@ -70,11 +70,13 @@ impl CpuLowering<'_> {
     }
 
     /// `source` with no gaps and its axes in `order`: itself, or a copy.
+    #[inline]
     pub fn dense_in(&mut self, source: BufferView, order: &[usize]) -> Result<BufferView> {
-        let is_dense = |matrix: Matrix| matrix.strides[0] == matrix.columns;
-        if source.elements() == 0 || source.as_rows(order).is_some_and(is_dense) {
-            return Ok(source);
-        }
+        if source.is_dense_in(order) { Ok(source) } else { self.dense_copy(source, order) }
+    }
+
+    /// One copy serves all who want it. That of a constant is made when compiling.
+    fn dense_copy(&mut self, source: BufferView, order: &[usize]) -> Result<BufferView> {
         let (dtype, layout) = (source.dtype, Layout::dense_in(source.shape(), order));
         if let BufferSource::Constant(constant) = self.builder.program.source(source.buffer) {
             let permuted = weights::permuted(constant, &source.layout.transposed(order))?;
@@ -97,14 +99,18 @@ impl CpuLowering<'_> {
     }
 
     pub fn all_dense(&mut self, values: &[Value]) -> Result<Views> {
-        values.iter().map(|&value| self.dense(value)).collect()
+        let mut views = Views::new();
+        for &value in values {
+            views.push(self.dense(value)?);
+        }
+        Ok(views)
     }
 
     /// `source` as rows along the last axis of `order`, copied if need be.
     pub fn rows_in(&mut self, source: BufferView, order: &[usize]) -> Result<Matrix> {
         match source.as_rows(order) {
             Some(rows) => Ok(rows),
-            None => Ok(self.dense_in(source, order)?.as_rows(order).expect("what has no gaps is rows")),
+            None => Ok(self.dense_copy(source, order)?.as_rows(order).expect("what has no gaps is rows")),
         }
     }
 }

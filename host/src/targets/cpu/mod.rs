@@ -25,14 +25,14 @@ mod winograd;
 use std::sync::Arc;
 
 use anabranch_core::{BufferId, Region};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use tiles::Nanoseconds;
 use view::{BufferView, row_major};
 
 use crate::error::Result;
 use crate::ir::{Function, Instruction, Op, Pooling, Program, Reduction, RowOp};
-use crate::kernels::Patches;
 pub(crate) use crate::kernels::{InstructionSet, Kernel};
+use crate::kernels::{PanelLayout, Patches};
 use crate::lower::{Builder, LoweredProgram, Lowering};
 use crate::targets::{Lowered, TargetKernel};
 use crate::tensor::{ALIGNMENT, DType, Layout, PerAxis, TensorType};
@@ -50,16 +50,20 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn lower(self, ir: &Program, streams: usize) -> Result<Lowered> {
+        // Growing these tables would cost more than filling them. Most instructions have a tile or two, and a weight or two.
+        let mut program = LoweredProgram::new(ALIGNMENT as u64, WAIT_COST);
+        program.kernels.reserve(ir.instructions.len() * streams.min(2));
+        program.buffers.reserve(ir.instructions.len() * 2);
         let mut lowering = CpuLowering {
             ir,
-            builder: Builder::new(ir, LoweredProgram::new(ALIGNMENT as u64, WAIT_COST), 0),
+            builder: Builder::new(ir, program, 0),
             instruction_set: self.instruction_set,
             streams,
             concats: concat::Concats::of(ir),
-            copies: HashMap::default(),
-            packed: HashMap::default(),
-            weights: HashMap::default(),
-            matrix_patches: HashMap::default(),
+            copies: HashMap::new(),
+            packed: HashMap::new(),
+            weights: HashMap::with_capacity(ir.instructions.len() / 2),
+            matrix_patches: HashMap::new(),
         };
         lowering.lower()
     }
@@ -77,8 +81,8 @@ struct CpuLowering<'a> {
     concats: concat::Concats<'a>,
     /// The copies that kernels make, by source and by order of axes.
     copies: HashMap<(BufferView, PerAxis<usize>), BufferId>,
-    /// The panels that kernels pack, by source.
-    packed: HashMap<BufferView, BufferId>,
+    /// The panels that kernels have packed, by the buffer and the position that they are packed from.
+    packed: HashMap<(BufferId, usize), (Arc<PanelLayout>, BufferId)>,
     /// The rearranged weights, by their constants' ids.
     weights: HashMap<u64, BufferId>,
     /// Shared by all GEMMs whose left-hand sides have the same rows, depth and row stride.

@@ -12,24 +12,24 @@ use crate::tensor::Layout;
 impl CpuLowering<'_> {
     pub fn row_op(&mut self, inst: &Instruction, op: RowOp) -> Result<BufferView> {
         let x = self.operand(inst.inputs[0]);
-        let (len, order) = (x.shape()[x.rank() - 1], ending_in(x.rank() - 1, &x.layout.order()));
+        let (len, order) = (x.shape()[x.rank() - 1], ending_in(x.rank() - 1, &x.order()));
         let x = self.dense_in(x, &order)?;
-        let parameters = self.all_dense(&inst.inputs[1..])?;
+        let mut parameters = [None; 2];
+        for (read, &input) in parameters.iter_mut().zip(&inst.inputs[1..]) {
+            *read = Some(self.dense(input)?.read_dense(0..self.ir.ty(input).elements()));
+        }
         let target = self.destination(inst.output, &order);
-        self.add_tiles_of(x.elements() as u64 / 2, &target.transposed(&order), len, |part, write| {
-            let parameters = parameters.iter().map(|parameter| parameter.read_dense(0..parameter.elements()));
-            Tile::new(
-                Kernel::Row(RowKernel { op, len }),
-                [x.read_dense(part)].into_iter().chain(parameters),
-                write,
-            )
+        self.add_tiles_of(x.elements() as u64 / 2, &target.clone().transposed(&order), len, |part, write| {
+            let [scale, bias] = parameters;
+            let reads = [Some(x.read_dense(part)), scale, bias];
+            Tile::new(Kernel::Row(RowKernel { op, len }), reads.into_iter().flatten(), write)
         });
         Ok(target)
     }
 
     pub fn sum(&mut self, inst: &Instruction, reduction: Reduction, axis: usize) -> Result<BufferView> {
         let x = self.operand(inst.inputs[0]);
-        let order = x.layout.order();
+        let order = x.order();
         let x = self.dense_in(x, &order)?;
         let (len, inner) = (x.shape()[axis], Layout::dense_in(x.shape(), &order).strides[axis] as usize);
         let sum = Sum { len, inner, divisor: if reduction == Reduction::Mean { len as f32 } else { 1.0 } };

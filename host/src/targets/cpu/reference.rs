@@ -22,7 +22,7 @@ impl CpuLowering<'_> {
         if output.rank() == x.rank()
             && let Op::Gather { axis } | Op::Interpolate { axis } | Op::Reduce { axis, .. } = &mut op
         {
-            x_order = x.layout.order();
+            x_order = x.order();
             output_order = &x_order;
             *axis = inverse(&x_order)[*axis];
         }

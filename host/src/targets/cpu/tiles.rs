@@ -29,9 +29,10 @@ pub struct Tile {
 
 impl Tile {
     /// Any scratch is the last of `inputs`.
+    #[inline(always)]
     pub fn new(kernel: Kernel, inputs: impl IntoIterator<Item = Access>, write: Access) -> Self {
         let mut accesses = Vec::with_capacity(READ_LIMIT);
-        inputs.into_iter().for_each(|input| accesses.push(input));
+        accesses.extend(inputs);
         accesses.push(write);
         Self { kernel, accesses }
     }
@@ -54,6 +55,7 @@ impl CpuLowering<'_> {
     }
 
     /// Adds tile `number` of `count`.
+    #[inline(always)]
     pub fn add_tile(&mut self, [number, count]: [usize; 2], cost: Nanoseconds, tile: Tile) {
         let op = KernelOp::Target(TargetKernel::Cpu(self.instruction_set, tile.kernel));
         let kernel = self.builder.add_kernel(op, cost, tile.accesses);

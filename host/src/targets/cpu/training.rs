@@ -28,7 +28,7 @@ impl CpuLowering<'_> {
 
     /// The gradient takes the order of the forward pass, which the instructions before it will want too.
     pub fn unary_grad(&mut self, inst: &Instruction, unary: Unary) -> Result<BufferView> {
-        let order = self.operand(inst.inputs[1]).layout.order();
+        let order = self.operand(inst.inputs[1]).order();
         let inputs = self.inputs_dense_in(inst, &order)?;
         let target = self.allocate_for(inst.output, &order);
         let cost = target.elements() as u64 / if unary.backward_uses_output() { 4 } else { 1 };

@@ -42,8 +42,20 @@ impl BufferView {
         Self { layout, ..*self }
     }
 
-    pub fn transposed(&self, order: &[usize]) -> Self {
-        self.with(self.layout.transposed(order))
+    #[inline]
+    pub fn transposed(mut self, order: &[usize]) -> Self {
+        if !order.is_sorted() {
+            self.layout = self.layout.transposed(order);
+        }
+        self
+    }
+
+    /// [`Layout::order`], with no sorting where that is row-major.
+    pub fn order(&self) -> PerAxis<usize> {
+        let moving =
+            self.shape().iter().zip(&self.layout.strides).filter(|&(&len, &stride)| len > 1 && stride != 0);
+        let is_row_major = moving.is_sorted_by(|(_, outer), (_, inner)| outer.abs() >= inner.abs());
+        if is_row_major { PerAxis::from_slice(row_major(self.rank())) } else { self.layout.order() }
     }
 
     /// The same memory, which has no gaps, as a row-major tensor of `shape`.
@@ -67,6 +79,17 @@ impl BufferView {
     pub fn is_contiguous_along(&self, axis: usize) -> bool {
         (self.layout.shape[axis] == 1 || self.layout.strides[axis] == 1)
             && self.layout.strides.iter().all(|&stride| stride >= 0)
+    }
+
+    /// Whether it has no gaps, and its axes lie in `order`.
+    pub fn is_dense_in(&self, order: &[usize]) -> bool {
+        let (shape, strides, mut inner) = (self.shape(), &self.layout.strides[..], 1);
+        let is_next = |&axis: &usize| {
+            let is_next = shape[axis] == 1 || strides[axis] == inner as isize;
+            inner *= shape[axis];
+            is_next
+        };
+        order.iter().rev().all(is_next) || shape.contains(&0)
     }
 
     /// The elements as a matrix whose columns are the last axis of `order`, if strides can express that.
