@@ -14,6 +14,7 @@
 //! ```
 //!
 //! - [`Executable::run_into`] takes buffers that the caller owns.
+//! - [`Executable::fork`] gives another thread its own executable, over the same weights and plans.
 //! - [`ModelBuilder`] makes a model in Rust, and a [`CustomOperator`] adds to ONNX's.
 //! - A [`Sink`] makes one launch run many steps, and [`Model::train`] is built on that.
 //! - [`KernelGraphBuilder`] plans and runs one's own kernels; [`KernelGraph`] and [`Plan`] are the files.

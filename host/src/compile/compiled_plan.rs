@@ -75,12 +75,18 @@ impl CompiledPlan {
 /// A plan with one executable's closures, which is what a device loads.
 pub(crate) struct LinkedPlan {
     compiled: Arc<CompiledPlan>,
-    closures: Vec<Closure>,
+    /// By kernel, so that the shortest kernels are called with one lookup. It is empty if none calls a closure.
+    closures: Box<[Option<Closure>]>,
 }
 
 impl LinkedPlan {
     /// Fails if a closure would be lent two views of the same bytes, one of them to write.
     pub fn new(compiled: Arc<CompiledPlan>, closures: Vec<Closure>) -> Result<Self> {
+        let resolve = |op: &KernelOp<_>| {
+            if let &KernelOp::Closure(number) = op { Some(closures[number].clone()) } else { None }
+        };
+        let closures =
+            if closures.is_empty() { Box::default() } else { compiled.ops.iter().map(resolve).collect() };
         let linked = Self { compiled, closures };
         let plan = &linked.plan;
         for kernel in linked.kernels() {
@@ -99,7 +105,7 @@ impl LinkedPlan {
     /// The closure that `kernel` calls, if it calls one.
     #[inline]
     pub fn closure(&self, kernel: KernelId) -> Option<&Closure> {
-        if let &KernelOp::Closure(number) = self.op(kernel) { Some(&self.closures[number]) } else { None }
+        self.closures.get(kernel.index())?.as_ref()
     }
 
     /// Whether `kernel` uses an array or a queue.
