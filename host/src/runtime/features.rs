@@ -2,33 +2,33 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::demand::Demand;
+use super::shrink::ShrinkPolicy;
 use crate::device::{Arena, Device};
 use crate::error::Result;
 
 /// Tells one executable from every other.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Tenant(u64);
+pub(super) struct ExecutableId(u64);
 
-impl Tenant {
+impl ExecutableId {
     pub fn new() -> Self {
-        static TENANTS: AtomicU64 = AtomicU64::new(0);
-        Self(TENANTS.fetch_add(1, Ordering::Relaxed))
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT_ID.fetch_add(1, Ordering::Relaxed))
     }
 }
 
 pub(super) struct Features {
     arena: Option<Arena>,
-    demand: Demand,
+    shrink: ShrinkPolicy,
     /// Who ran in the arena last, if anyone has.
-    tenant: Option<Tenant>,
-    /// Up to here, the arena holds only zeros and what that tenant wrote.
+    user: Option<ExecutableId>,
+    /// Up to here, the arena holds only zeros and what that user wrote.
     private_bytes: u64,
 }
 
 impl Features {
     pub fn new() -> Self {
-        Self { arena: None, demand: Demand::new(), tenant: None, private_bytes: 0 }
+        Self { arena: None, shrink: ShrinkPolicy::new(), user: None, private_bytes: 0 }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -40,27 +40,27 @@ impl Features {
         if !self.arena.as_ref().is_some_and(|arena| arena.serves(device, bytes)) {
             self.arena = None;
             self.arena = Some(Arena::new(device, bytes)?);
-            (self.tenant, self.private_bytes) = (None, bytes);
+            (self.user, self.private_bytes) = (None, bytes);
         }
         Ok(())
     }
 
-    /// The arena for one launch by `tenant`. Another's bytes are cleared first, unless the plan `is_pure`: its
+    /// The arena for one launch by `user`. Another's bytes are cleared first, unless the plan `is_pure`: its
     /// kernels are all the CPU's own, which write all that they declare, and none of which runs after a failure.
     pub fn enter(
         &mut self,
         device: &Device,
-        tenant: Tenant,
+        user: ExecutableId,
         bytes: u64,
         is_pure: bool,
     ) -> Result<&mut Arena> {
-        if let Some(smaller) = self.demand.note(bytes, self.bytes()) {
+        if let Some(smaller) = self.shrink.note(bytes, self.bytes()) {
             self.arena = None;
             self.reserve(device, smaller)?;
         }
         self.reserve(device, bytes)?;
         let arena = self.arena.as_mut().expect("it has just been reserved");
-        if self.tenant.replace(tenant).is_some_and(|last| last != tenant) {
+        if self.user.replace(user).is_some_and(|last| last != user) {
             self.private_bytes = 0;
         }
         if !is_pure && self.private_bytes < bytes {

@@ -1,7 +1,7 @@
 //! Launches of many steps, and how they end.
 
 use super::Executable;
-use super::given::Given;
+use super::inputs::RunInputs;
 use crate::device::LoopForm;
 use crate::error::{Error, Result, ensure};
 use crate::sync::lock;
@@ -55,14 +55,14 @@ impl Executable {
     /// Runs as many steps as the sink size, or until the data ends, each with the same `inputs` beside those that
     /// are [fed](crate::Sink::feed). A warm launch allocates only for elements that an array has never had.
     pub fn launch(&mut self, inputs: &Tensors) -> Result<Launched> {
-        let given = Given::Named(inputs);
+        let given = RunInputs::Named(inputs);
         self.plans.select(given, true)?;
-        *lock(&self.plans.ending) = None;
+        *lock(&self.plans.end_reason) = None;
         let steps = self.execute(given, self.sink_size, None)?;
         let end = if steps == self.sink_size {
             End::Limit
         } else {
-            lock(&self.plans.ending).take().unwrap_or(End::EndOfData)
+            lock(&self.plans.end_reason).take().unwrap_or(End::EndOfData)
         };
         Ok(Launched { steps, end })
     }
@@ -75,7 +75,7 @@ impl Executable {
 
     /// Makes the plan that [`run`](Self::run) would take for these inputs, and runs nothing.
     pub(crate) fn plan_for(&mut self, inputs: &Tensors) -> Result<()> {
-        self.plans.select(Given::Named(inputs), false)
+        self.plans.select(RunInputs::Named(inputs), false)
     }
 
     /// How many steps a launch runs; 1 unless a [`Sink`](crate::Sink) or a later call has set another number.

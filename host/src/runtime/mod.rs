@@ -2,10 +2,9 @@
 
 mod buffers;
 mod compile;
-mod demand;
 mod features;
 mod fetches;
-mod given;
+mod inputs;
 mod kernel_graph;
 mod launch;
 mod memory;
@@ -15,6 +14,7 @@ mod plans;
 mod region;
 mod results;
 mod shared;
+mod shrink;
 mod sink;
 mod state;
 mod trial;
@@ -23,8 +23,8 @@ use std::sync::Arc;
 
 use buffers::BoolGuard;
 pub use buffers::{Input, Output};
-use features::{Features, Tenant};
-use given::{Given, check_output_count, check_outputs};
+use features::{ExecutableId, Features};
+use inputs::{RunInputs, check_output_count, check_outputs};
 pub use kernel_graph::KernelGraphBuilder;
 pub use launch::{End, Launched};
 pub use memory::MemorySizes;
@@ -53,7 +53,7 @@ pub struct Executable {
     results: Results,
     /// They serve every plan. An executable that shares its features has them only on loan.
     features: Option<Features>,
-    tenant: Tenant,
+    id: ExecutableId,
     sink_size: u32,
     tracer: Option<Arc<Tracer>>,
 }
@@ -61,8 +61,8 @@ pub struct Executable {
 impl Executable {
     fn new(plans: Plans, state: State, sink_size: u32) -> Result<Self> {
         let features = (!plans.shared.options.shares_features).then(Features::new);
-        let (results, tenant) = (Results::new(), Tenant::new());
-        let mut executable = Self { plans, state, results, features, tenant, sink_size, tracer: None };
+        let (results, id) = (Results::new(), ExecutableId::new());
+        let mut executable = Self { plans, state, results, features, id, sink_size, tracer: None };
         let bytes = executable.plans.arena_bytes();
         if let Some(features) = &mut executable.features {
             features.reserve(&executable.plans.shared.device, bytes)?;
@@ -85,7 +85,7 @@ impl Executable {
     /// Makes the plan for these inputs the latest, and runs nothing. [`outputs`](Self::outputs) then tells what buffers
     /// [`run_into`](Self::run_into) needs for them.
     pub fn prepare(&mut self, inputs: &[Input<'_>]) -> Result<()> {
-        self.plans.select(Given::Listed(inputs), false)
+        self.plans.select(RunInputs::Listed(inputs), false)
     }
 
     /// Runs the model once, with none of its sink's queues and arrays. The outputs belong to the executable, so a
@@ -99,7 +99,7 @@ impl Executable {
     /// [`prepare`](Self::prepare). A warm run allocates nothing, except to shrink an arena that a far larger run has left
     /// behind, or once, to improve the plan of a shape that keeps coming.
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
-        let given = Given::Listed(inputs);
+        let given = RunInputs::Listed(inputs);
         self.plans.select(given, false)?;
         check_outputs(outputs, &self.plans.latest().compiled().outputs)?;
         let outputs = BoolGuard(outputs);
@@ -193,7 +193,7 @@ impl Executable {
     }
 
     fn run_named(&mut self, inputs: &Tensors, shuffle: Option<u64>) -> Result<&Tensors> {
-        let given = Given::Named(inputs);
+        let given = RunInputs::Named(inputs);
         self.plans.select(given, false)?;
         one_step(self.execute(given, 1, shuffle)?)?;
         Ok(self.results().expect("a run with no buffers has results"))
@@ -223,7 +223,7 @@ impl Executable {
     }
 
     /// Runs up to `steps` steps of the latest plan, which accepts `given`, into the results. Returns how many.
-    fn execute(&mut self, given: Given<'_>, steps: u32, shuffle: Option<u64>) -> Result<u32> {
+    fn execute(&mut self, given: RunInputs<'_>, steps: u32, shuffle: Option<u64>) -> Result<u32> {
         self.results.reshape(&self.plans.latest().compiled().outputs)?;
         let turn = self.plans.turn;
         self.replay(steps, shuffle, |plan, results, run| {
@@ -260,7 +260,7 @@ impl Executable {
         // Whatever can be refused is refused now, since any later failure counts as one of a step.
         device.backend()?;
         self.state.prepare(device, self.sink_size)?;
-        let arena = features.enter(device, self.tenant, compiled.plan.arena_bytes(), compiled.is_pure)?;
+        let arena = features.enter(device, self.id, compiled.plan.arena_bytes(), compiled.is_pure)?;
 
         self.state.announce();
         let launch =

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::demand::Demand;
 use super::fetches::Fetches;
-use super::given::Given;
+use super::inputs::RunInputs;
 use super::shared::{Request, Shared};
-use super::sink::Ending;
+use super::shrink::ShrinkPolicy;
+use super::sink::EndReason;
 use crate::compile::{CachedPlan, CompiledPlan, LinkedPlan, PlanKind};
 use crate::device::{PlanRunner, Reservation};
 use crate::error::{Result, invalid};
@@ -47,11 +47,11 @@ pub(super) struct Plans {
     loaded: Vec<LoadedPlan>,
     streams: Reservation,
     pub shared: Arc<Shared>,
-    pub ending: Ending,
+    pub end_reason: EndReason,
     /// Counts the changes of the latest plan.
     pub turn: u64,
     /// For the staging that the plans hold.
-    demand: Demand,
+    shrink: ShrinkPolicy,
 }
 
 impl Plans {
@@ -62,9 +62,9 @@ impl Plans {
             loaded: Vec::new(),
             streams,
             shared,
-            ending: Ending::default(),
+            end_reason: EndReason::default(),
             turn: 0,
-            demand: Demand::new(),
+            shrink: ShrinkPolicy::new(),
         };
         plans.load(first).map(|()| plans)
     }
@@ -120,14 +120,14 @@ impl Plans {
             return;
         }
         let Some(largest) = others.iter().map(|plan| plan.loaded.staging_bytes()).max() else { return };
-        if let Some(limit) = self.demand.note(latest.loaded.staging_bytes(), largest) {
+        if let Some(limit) = self.shrink.note(latest.loaded.staging_bytes(), largest) {
             let idle = others.iter_mut().filter(|plan| plan.loaded.staging_bytes() > limit);
             idle.for_each(|plan| plan.loaded.release_staging());
         }
     }
 
     /// Makes the plan for these inputs the latest, compiling it if need be.
-    pub fn select(&mut self, given: Given<'_>, is_launch: bool) -> Result<()> {
+    pub fn select(&mut self, given: RunInputs<'_>, is_launch: bool) -> Result<()> {
         let is_attached = is_launch && self.shared.sink_ports.is_some();
         if is_attached || self.shared.source.is_none() {
             return self.select_only(given, is_attached);
@@ -156,7 +156,7 @@ impl Plans {
     }
 
     /// As [`select`](Self::select), where no other plan can be made.
-    fn select_only(&mut self, given: Given<'_>, is_attached: bool) -> Result<()> {
+    fn select_only(&mut self, given: RunInputs<'_>, is_attached: bool) -> Result<()> {
         let Some(position) = self.loaded.iter().position(|plan| plan.is_attached() == is_attached) else {
             return Err(invalid!("the only plan uses its sink's queues and arrays, so launch it instead"));
         };
@@ -181,7 +181,7 @@ impl Plans {
         if self.is_on_trial() { &[] } else { &self.latest().compiled().inputs }
     }
 
-    fn add(&mut self, given: Given<'_>, kind: PlanKind) -> Result<()> {
+    fn add(&mut self, given: RunInputs<'_>, kind: PlanKind) -> Result<()> {
         let stream_limit = (self.streams.len() + self.shared.device.available_streams()).max(1);
         let request = Request {
             given,
@@ -199,10 +199,14 @@ impl Plans {
         let mut closures = compiled.closures.clone();
         let sink = shared.attached_sink().filter(|_| cached.kind == PlanKind::Attached);
         if let Some((sink, ports)) = sink {
-            closures.extend(sink.closures(ports, &shared.device, &self.ending)?);
+            closures.extend(sink.closures(ports, &shared.device, &self.end_reason)?);
         }
-        let fetches =
-            Fetches::watch(compiled, &mut closures, sink.and_then(|(sink, _)| sink.queue()), &self.ending)?;
+        let fetches = Fetches::watch(
+            compiled,
+            &mut closures,
+            sink.and_then(|(sink, _)| sink.queue()),
+            &self.end_reason,
+        )?;
         let linked = LinkedPlan::new(Arc::clone(compiled), closures)?;
         let loaded = shared.device.backend()?.load(&mut self.streams, linked, shared.options.backend)?;
 

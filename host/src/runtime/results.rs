@@ -1,6 +1,6 @@
 //! The outputs of runs that bring no buffers for them. One set serves every shape.
 
-use super::demand::Demand;
+use super::shrink::ShrinkPolicy;
 use crate::error::Result;
 use crate::lower::Port;
 use crate::tensor::{Tensor, Tensors};
@@ -9,12 +9,12 @@ pub(super) struct Results {
     pub tensors: Tensors,
     /// If they are the outputs of a whole step, the [turn](super::plans::Plans::turn) of the plan that ran it.
     pub made_in: Option<u64>,
-    demand: Demand,
+    shrink: ShrinkPolicy,
 }
 
 impl Results {
     pub fn new() -> Self {
-        Self { tensors: Tensors::new(), made_in: None, demand: Demand::new() }
+        Self { tensors: Tensors::new(), made_in: None, shrink: ShrinkPolicy::new() }
     }
 
     pub fn held_bytes(&self) -> u64 {
@@ -23,7 +23,7 @@ impl Results {
 
     /// Gives the tensors the types of `ports`. They keep the room of larger runs until those stop coming.
     pub fn reshape(&mut self, ports: &[Port]) -> Result<()> {
-        let is_wasteful = self.demand.note(output_bytes(ports), self.held_bytes()).is_some();
+        let is_wasteful = self.shrink.note(output_bytes(ports), self.held_bytes()).is_some();
         if is_wasteful || self.tensors.len() != ports.len() {
             self.made_in = None;
             self.tensors = Tensors::new();

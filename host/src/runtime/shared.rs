@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::given::Given;
+use super::inputs::RunInputs;
 use super::{CompileOptions, Sink};
 use crate::compile::{CachedPlan, PlanCache, PlanKind, Planning, SinkPorts, Source, halving};
 use crate::device::Device;
@@ -31,7 +31,7 @@ pub(super) struct Shared {
 /// What an executable brings to the making of a plan.
 #[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
-    pub given: Given<'a>,
+    pub given: RunInputs<'a>,
     /// The inputs of its latest plan, unless that is a trial.
     pub latest: &'a [Port],
     pub state: &'a [Port],
@@ -48,7 +48,7 @@ impl Shared {
 
     /// Whether `plan` is the one to run these inputs. A bare slice has the shape that it had in the `latest` plan, unless
     /// its length leaves only one.
-    pub fn serves(&self, plan: &CachedPlan, given: Given<'_>, latest: &[Port]) -> bool {
+    pub fn serves(&self, plan: &CachedPlan, given: RunInputs<'_>, latest: &[Port]) -> bool {
         let ports = &plan.compiled.inputs;
         let has_that_shape = |(position, port): (usize, &Port)| {
             given.get(position, &port.name).is_some_and(|input| input.shape().is_some())

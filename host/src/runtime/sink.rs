@@ -52,7 +52,7 @@ pub struct Sink {
 }
 
 /// Why the fetch last found no batch.
-pub(super) type Ending = Arc<Mutex<Option<End>>>;
+pub(super) type EndReason = Arc<Mutex<Option<End>>>;
 
 fn owned(names: &[&str]) -> Vec<String> {
     names.iter().map(|&name| name.to_owned()).collect()
@@ -124,7 +124,7 @@ impl Sink {
         &self,
         ports: &SinkPorts,
         device: &Device,
-        ending: &Ending,
+        end_reason: &EndReason,
     ) -> Result<Vec<Closure>> {
         let (to_arrays, to_queues) = ports.collected.split_at(self.arrays.len());
         let mut closures = Vec::new();
@@ -149,10 +149,10 @@ impl Sink {
         if self.fetches() {
             let spare =
                 Mutex::new(self.queue().map(|queue| spare_for(device, queue, &ports.fed)).transpose()?);
-            let (stop, ending) = (self.stop.clone(), Arc::clone(ending));
+            let (stop, end_reason) = (self.stop.clone(), Arc::clone(end_reason));
             closures.push(Closure::blocking(move |operands| {
                 if let Some(end) = fetch(lock(&spare).as_mut(), patience, stop.as_deref(), operands)? {
-                    *lock(&ending) = Some(end);
+                    *lock(&end_reason) = Some(end);
                     operands.end_data();
                 }
                 Ok(())

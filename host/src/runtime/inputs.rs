@@ -9,12 +9,12 @@ use crate::tensor::Tensors;
 
 /// A run's inputs, by name or in order.
 #[derive(Clone, Copy)]
-pub(super) enum Given<'a> {
+pub(super) enum RunInputs<'a> {
     Named(&'a Tensors),
     Listed(&'a [Input<'a>]),
 }
 
-impl<'a> Given<'a> {
+impl<'a> RunInputs<'a> {
     pub fn get(self, position: usize, name: &str) -> Option<Input<'a>> {
         match self {
             Self::Named(tensors) => tensors.get(name).map(Input::from),

@@ -9,14 +9,14 @@ const FIRST_PATIENCE: u32 = 8;
 const MOST_PATIENCE: u32 = 1024;
 
 /// Watches how much of some memory the runs use. A run is small if it needs at most half.
-pub(super) struct Demand {
+pub(super) struct ShrinkPolicy {
     small_runs: u32,
     /// The most that any of those needed.
     peak_bytes: u64,
     patience: u32,
 }
 
-impl Demand {
+impl ShrinkPolicy {
     pub fn new() -> Self {
         Self { small_runs: 0, peak_bytes: 0, patience: FIRST_PATIENCE }
     }
