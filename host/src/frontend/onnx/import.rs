@@ -30,10 +30,15 @@ impl Model {
 
     /// Reads an ONNX model that has no external data.
     pub fn from_onnx(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::from_onnx_with(bytes, &[])
+    }
+
+    /// As [`from_onnx`](Self::from_onnx), for a model that uses operators of one's own.
+    pub fn from_onnx_with(bytes: impl Into<Vec<u8>>, operators: &[CustomOperator]) -> Result<Self> {
         let bytes = bytes.into();
         let len = bytes.len();
         limits::ONNX.check(len as u64)?;
-        import(decode(Cursor::new(bytes), len)?, &mut ExternalDataDir::default(), &[])
+        import(decode(Cursor::new(bytes), len)?, &mut ExternalDataDir::default(), operators)
     }
 }
 
