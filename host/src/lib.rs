@@ -55,7 +55,7 @@ pub use device::{
 };
 pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use frontend::operators::{Attribute, operators};
-pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelInput, Node};
+pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelInput, Node, Subgraph};
 pub use ir::CustomKernel;
 pub use passes::training::{Loss, Optimizer, Recipe, TrainingStep};
 pub use plan::{BufferList, KernelGraph, PackedList, Plan};

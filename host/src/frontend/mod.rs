@@ -13,6 +13,7 @@ pub(crate) mod onnx;
 pub(crate) mod operators;
 mod order;
 pub(crate) mod parameters;
+mod subgraph;
 mod weights;
 
 pub(crate) use bindings::{Bindings, Example, InputBinder};
@@ -26,3 +27,4 @@ pub(crate) use names::Names;
 pub use node::Node;
 pub(crate) use objective::Objective;
 pub(crate) use parameters::{Annotations, Doubt, ExportedProgram, Kind, Provenance, Role, VIEWS};
+pub use subgraph::Subgraph;

@@ -10,6 +10,8 @@ pub struct Node {
     pub(crate) name: String,
     pub(crate) op_type: String,
     pub(crate) inputs: Vec<String>,
+    /// The values around it that its subgraphs read, at any depth.
+    pub(crate) captures: Vec<String>,
     pub(crate) outputs: Vec<String>,
     pub(crate) attributes: Vec<(String, Attribute)>,
     pub(crate) custom: Option<CustomOperator>,
@@ -23,6 +25,7 @@ impl Node {
             name: String::new(),
             op_type: op_type.to_owned(),
             inputs: owned(inputs),
+            captures: Vec::new(),
             outputs: owned(outputs),
             attributes: Vec::new(),
             custom: None,
@@ -47,9 +50,9 @@ impl Node {
         [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).unwrap_or(&self.op_type)
     }
 
-    /// The values that it reads, without the optional ones that it leaves out.
+    /// The values that it or its subgraphs read, without the optional ones that it leaves out.
     pub(crate) fn input_names(&self) -> impl Iterator<Item = &str> {
-        self.inputs.iter().map(String::as_str).filter(|name| !name.is_empty())
+        self.inputs.iter().chain(&self.captures).map(String::as_str).filter(|name| !name.is_empty())
     }
 
     /// The values that it makes, without the optional ones that it leaves out.

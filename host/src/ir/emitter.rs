@@ -65,8 +65,13 @@ impl<N> Emitter<'_, N> {
 
     /// Zero, of the type of `like`.
     pub fn zero(&mut self, like: Value) -> Result<Value> {
-        let zero = self.scalar(0);
-        self.cast(zero, self.dtype(like))
+        self.scalar_like(like, 0.0)
+    }
+
+    /// `value` as a scalar of the type of `like`.
+    pub fn scalar_like(&mut self, like: Value, value: f32) -> Result<Value> {
+        let value = self.scalar(value);
+        self.cast(value, self.dtype(like))
     }
 
     pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {

@@ -164,6 +164,7 @@ fn export_attribute(name: &str, value: &Attribute) -> proto::Attribute {
         Attribute::Tensor(tensor) => proto::Attribute { t: Some(export_tensor(tensor)), ..of_kind(4) },
         Attribute::Floats(floats) => proto::Attribute { floats: floats.clone(), ..of_kind(6) },
         Attribute::Ints(ints) => proto::Attribute { ints: ints.clone(), ..of_kind(7) },
+        Attribute::Subgraph(_) => unreachable!("no operator that exports has a subgraph"),
     }
 }
 

@@ -1,9 +1,66 @@
 //! Elementwise operators and matrix products.
 
 use super::call::Call;
+use super::definition::{Definition, define};
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Epilogue, Op, Unary, Value};
 use crate::tensor::{DType, PerAxis};
+
+pub(super) const OPERATORS: &[Definition] = &[
+    define("Abs", abs),
+    define("Add", |c| binary(c, Binary::Add)),
+    define("And", |c| logical(c, Binary::Min)),
+    define("Cast", cast),
+    define("CastLike", cast_like),
+    define("Ceil", |c| unary(c, Unary::Ceil)),
+    define("Clip", clip),
+    define("Cos", |c| unary(c, Unary::Cos)),
+    define("Div", |c| binary(c, Binary::Div)),
+    define("Elu", |c| c.attribute_or("alpha", 1.0).and_then(|alpha| unary(c, Unary::Elu { alpha }))),
+    define("Equal", |c| binary(c, Binary::Equal)),
+    define("Erf", erf),
+    define("Exp", |c| unary(c, Unary::Exp)),
+    define("Floor", |c| unary(c, Unary::Floor)),
+    define("Gelu", gelu),
+    define("Gemm", gemm),
+    define("Greater", |c| swapped(c, Binary::Less)),
+    define("GreaterOrEqual", |c| swapped(c, Binary::LessOrEqual)),
+    define("HardSigmoid", hard_sigmoid),
+    define("HardSwish", |c| unary(c, Unary::HardSwish)),
+    define("IsInf", is_inf),
+    define("IsNaN", |c| c.input(0).and_then(|x| c.binary(Binary::NotEqual, x, x))),
+    define("LeakyRelu", |c| {
+        c.attribute_or("alpha", 0.01).and_then(|alpha| unary(c, Unary::LeakyRelu { alpha }))
+    }),
+    define("Less", |c| binary(c, Binary::Less)),
+    define("LessOrEqual", |c| binary(c, Binary::LessOrEqual)),
+    define("Log", |c| unary(c, Unary::Log)),
+    define("MatMul", matmul),
+    define("Max", |c| variadic(c, Binary::Max)),
+    define("Min", |c| variadic(c, Binary::Min)),
+    define("Mish", mish),
+    define("Mod", modulo),
+    define("Mul", |c| binary(c, Binary::Mul)),
+    define("Neg", neg),
+    define("Not", not),
+    define("Or", |c| logical(c, Binary::Max)),
+    define("PRelu", prelu),
+    define("Pow", pow),
+    define("Reciprocal", |c| unary(c, Unary::Reciprocal)),
+    define("Relu", relu),
+    define("Round", |c| unary(c, Unary::Round)),
+    define("Selu", selu),
+    define("Sigmoid", |c| unary(c, Unary::Sigmoid)),
+    define("Sign", sign),
+    define("Sin", |c| unary(c, Unary::Sin)),
+    define("Softplus", |c| unary(c, Unary::Softplus)),
+    define("Sqrt", |c| unary(c, Unary::Sqrt)),
+    define("Sub", |c| binary(c, Binary::Sub)),
+    define("Sum", |c| variadic(c, Binary::Add)),
+    define("Tanh", |c| unary(c, Unary::Tanh)),
+    define("Where", select),
+    define("Xor", |c| logical(c, Binary::NotEqual)),
+];
 
 pub fn unary(c: &mut Call<'_>, unary: Unary) -> Result<Value> {
     let x = c.input(0)?;

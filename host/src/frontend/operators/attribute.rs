@@ -1,8 +1,11 @@
 //! The values of nodes' attributes.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::error::{Result, invalid};
+use crate::frontend::Subgraph;
 use crate::tensor::{PerAxis, Tensor};
 
 /// The value of a node's attribute. Each kind converts from its Rust type with `into`.
@@ -21,6 +24,8 @@ pub enum Attribute {
     Text(String),
     /// A tensor.
     Tensor(Tensor),
+    /// A branch or a body.
+    Subgraph(Arc<Subgraph>),
 }
 
 impl Attribute {
@@ -32,6 +37,7 @@ impl Attribute {
             Self::Floats(floats) => bytemuck::cast_slice(floats),
             Self::Text(text) => text.as_bytes(),
             Self::Tensor(tensor) => tensor.bytes(),
+            Self::Subgraph(_) => &[],
         }
     }
 }
@@ -109,6 +115,7 @@ kinds! {
     Floats(Vec<f32>) = "a list of floats",
     Text(String) = "a string",
     Tensor(Tensor) = "a tensor",
+    Subgraph(Arc<Subgraph>) = "a graph",
 }
 
 impl<const N: usize> From<[i64; N]> for Attribute {
@@ -120,5 +127,11 @@ impl<const N: usize> From<[i64; N]> for Attribute {
 impl From<&str> for Attribute {
     fn from(text: &str) -> Self {
         Self::Text(text.to_owned())
+    }
+}
+
+impl From<Subgraph> for Attribute {
+    fn from(subgraph: Subgraph) -> Self {
+        Self::Subgraph(subgraph.into())
     }
 }

@@ -26,6 +26,7 @@ pub(crate) struct NodeReader<'a> {
     pub dialect: Dialect,
     inputs: &'a [Option<Value>],
     inputs_read: usize,
+    settings: &'static [usize],
     attributes: AttributeReader<'a>,
     /// How many outputs the node names.
     pub output_count: usize,
@@ -37,7 +38,7 @@ pub(crate) struct NodeReader<'a> {
 #[derive(Debug)]
 pub(crate) struct Operator {
     /// A custom operator has none.
-    definition: Option<Definition>,
+    definition: Option<&'static Definition>,
     dialect: Dialect,
     label: Arc<str>,
     output_count: usize,
@@ -71,12 +72,13 @@ impl Operator {
             dialect,
             inputs,
             inputs_read: 0,
+            settings: definition.settings,
             attributes,
             output_count,
             further_outputs: Vec::new(),
         };
         let mut call = Call { program, name: Arc::clone(&self.label), node };
-        let first = definition(&mut call)?;
+        let first = (definition.emit)(&mut call)?;
         call.node.check_all_read()?;
         let made = 1 + call.node.further_outputs.len();
         ensure!(output_count <= made, "there are {output_count} outputs, where at most {made} are made");
@@ -206,12 +208,10 @@ impl Call<'_> {
         axis_in(self.attribute_or("axis", default)?, self.rank(x))
     }
 
-    /// The elements of an optional input that a shape depends on.
-    pub fn optional_setting(&mut self, position: usize) -> Result<Option<Tensor>> {
-        self.optional(position).map(|value| self.setting(value).cloned()).transpose()
-    }
-
-    fn setting(&mut self, value: Value) -> Result<&Tensor> {
+    /// The elements of an input that the definition lists among its [settings](Definition::settings).
+    pub fn setting(&mut self, position: usize) -> Result<&Tensor> {
+        debug_assert!(self.node.settings.contains(&position), "input {position} is not listed as a setting");
+        let value = self.input(position)?;
         let ty = self.ty(value);
         ensure!(
             ty.elements() <= SETTING_ELEMENTS,
@@ -220,9 +220,21 @@ impl Call<'_> {
         self.program.require(value)
     }
 
+    /// The same, if the node has that input.
+    pub fn optional_setting(&mut self, position: usize) -> Result<Option<Tensor>> {
+        self.optional(position).map(|_| self.setting(position).cloned()).transpose()
+    }
+
     pub fn integers(&mut self, position: usize) -> Result<PerAxis<i64>> {
-        let value = self.input(position)?;
-        integers(self.setting(value)?)
+        integers(self.setting(position)?)
+    }
+
+    /// Ends a segment, to learn the value of `count`, which is one int64. Returns that, and `found` as the next segment
+    /// has it. Beside the node's inputs, no other value from before the cut may be used after it.
+    #[expect(dead_code)]
+    pub fn cut(&mut self, count: Value, found: Value) -> Result<(usize, Value)> {
+        let count = integers(self.program.require(count)?)?[0];
+        Ok((self::count("a count", count, 0)?, found))
     }
 
     /// A list that was the attribute `name` until it became an input in opset `since`.
@@ -230,7 +242,7 @@ impl Call<'_> {
         if self.opset() < since {
             self.attribute(name)
         } else {
-            self.optional(position).map(|value| integers(self.setting(value)?)).transpose()
+            self.optional(position).map(|_| self.integers(position)).transpose()
         }
     }
 

@@ -1,11 +1,14 @@
 //! Einstein summation, as sums, transposes and stacked matrix products.
 
 use super::call::Call;
+use super::definition::{Definition, define};
 use super::movement::drop_axes;
 use super::reduction::over;
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::ir::{Epilogue, Op, Reduction, Value};
 use crate::tensor::RANK_LIMIT;
+
+pub(super) const OPERATORS: &[Definition] = &[define("Einsum", einsum)];
 
 /// A letter's code. The axes that `...` stands for count up to [`RANK_LIMIT`], below every letter.
 type Label = usize;

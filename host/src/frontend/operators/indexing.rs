@@ -1,9 +1,22 @@
 //! Operators that pick out, or add to, parts of a tensor.
 
 use super::call::{Call, axes_in, count, counts};
+use super::definition::{Definition, define};
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Emitter, Op, Value};
 use crate::tensor::{DType, PerAxis, Span, TensorType};
+
+pub(super) const OPERATORS: &[Definition] = &[
+    define("Gather", gather),
+    define("GatherElements", gather_elements),
+    define("GatherND", gather_nd),
+    define("Pad", pad).settings(&[1, 3]),
+    define("ScatterElements", scatter_elements),
+    define("ScatterND", scatter_nd),
+    define("Slice", slice).settings(&[1, 2, 3, 4]),
+    define("Split", split).settings(&[1]),
+    define("Trilu", trilu),
+];
 
 pub fn gather(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
@@ -13,7 +26,7 @@ pub fn gather(c: &mut Call<'_>) -> Result<Value> {
     if !c.program.is_constant(x) && c.ty(indices).elements() == 1 && c.program.is_constant(indices) {
         let result = gather.output_type(&[c.ty(x), c.ty(indices)])?;
         let dim = c.shape(x)[axis] as i64;
-        let index = c.integers(1)?[0];
+        let index = c.program.require(indices)?.integers()?[0];
         if (-dim..dim).contains(&index) {
             let index = index.rem_euclid(dim) as usize;
             let slice = c.slice(x, axis, index..index + 1)?;

@@ -1,9 +1,28 @@
 //! Operators that make constants or change shapes.
 
 use super::call::{Call, axes_in, axis_in, count, counts};
+use super::definition::{Definition, define};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::{Binary, Op, Value, broadcast_shapes};
 use crate::tensor::{DType, PerAxis, Shape, Tensor};
+
+pub(super) const OPERATORS: &[Definition] = &[
+    define("Concat", concat),
+    define("Constant", constant),
+    define("ConstantOfShape", constant_of_shape).settings(&[0]),
+    define("DepthToSpace", depth_to_space),
+    define("Expand", expand).settings(&[1]),
+    define("Flatten", flatten),
+    define("Identity", |c| c.input(0)),
+    define("Range", range).settings(&[0, 1, 2]),
+    define("Reshape", reshape).settings(&[1]),
+    define("Shape", shape),
+    define("Size", size),
+    define("Squeeze", squeeze).settings(&[1]),
+    define("Tile", tile).settings(&[1]),
+    define("Transpose", transpose),
+    define("Unsqueeze", unsqueeze).settings(&[1]),
+];
 
 pub fn constant(c: &mut Call<'_>) -> Result<Value> {
     let forms = [
@@ -44,12 +63,8 @@ pub fn range(c: &mut Call<'_>) -> Result<Value> {
     c.attribute::<i64>("stash_type")?;
     let (start, limit, delta) = (c.input(0)?, c.input(1)?, c.input(2)?);
     let (start, delta) = (c.reshape(start, [])?, c.reshape(delta, [])?);
-    let limit = c.reshape(limit, [])?;
-    let bounds = [
-        c.program.require(start)?.clone(),
-        c.program.require(limit)?.clone(),
-        c.program.require(delta)?.clone(),
-    ];
+    c.reshape(limit, [])?;
+    let bounds = [c.setting(0)?.clone(), c.setting(1)?.clone(), c.setting(2)?.clone()];
     let len = count("the length", range_len(&bounds)?.max(0), 0)?;
     let indices = c.iota(len)?;
     let indices = c.cast(indices, c.dtype(start))?;

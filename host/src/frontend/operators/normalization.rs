@@ -1,11 +1,24 @@
 //! Normalisations, softmax and dropout.
 
 use super::call::{Call, count};
+use super::definition::{Definition, define};
 use super::movement::as_matrix;
 use super::reduction::over;
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::{Binary, Op, Operands, Pooling, Reduction, RowOp, Unary, Value, Window, WindowAxis, joined};
 use crate::tensor::Tensor;
+
+pub(super) const OPERATORS: &[Definition] = &[
+    define("BatchNormalization", batch),
+    define("Dropout", dropout).settings(&[1, 2]),
+    define("GroupNormalization", group),
+    define("InstanceNormalization", instance),
+    define("LRN", local_response),
+    define("LayerNormalization", layer),
+    define("LogSoftmax", |c| softmax(c, RowOp::LogSoftmax)),
+    define("RMSNormalization", root_mean_square),
+    define("Softmax", |c| softmax(c, RowOp::Softmax)),
+];
 
 pub fn softmax(c: &mut Call<'_>, op: RowOp) -> Result<Value> {
     let x = c.input(0)?;

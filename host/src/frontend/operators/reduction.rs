@@ -1,10 +1,26 @@
 //! Operators that reduce or accumulate along axes.
 
 use super::call::{Call, axes_in, axis_in};
+use super::definition::{Definition, define};
 use super::movement::drop_axes;
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Op, Reduction, RowOp, Unary, Value, joined};
 use crate::tensor::{DType, PerAxis};
+
+pub(super) const OPERATORS: &[Definition] = &[
+    define("ArgMax", |c| arg_extreme(c, true)),
+    define("ArgMin", |c| arg_extreme(c, false)),
+    define("CumSum", cum_sum).settings(&[1]),
+    define("GlobalAveragePool", |c| global_pool(c, Reduction::Mean)),
+    define("GlobalMaxPool", |c| global_pool(c, Reduction::Max)),
+    define("ReduceL1", reduce_l1).settings(&[1]),
+    define("ReduceL2", reduce_l2).settings(&[1]),
+    define("ReduceMax", |c| reduce(c, Reduction::Max)).settings(&[1]),
+    define("ReduceMean", |c| reduce(c, Reduction::Mean)).settings(&[1]),
+    define("ReduceMin", |c| reduce(c, Reduction::Min)).settings(&[1]),
+    define("ReduceProd", |c| reduce(c, Reduction::Product)).settings(&[1]),
+    define("ReduceSum", |c| reduce(c, Reduction::Sum)).settings(&[1]),
+];
 
 /// Reduces `axes` to length 1, taking each run of neighbouring axes in one instruction.
 pub fn over(c: &mut Call<'_>, reduction: Reduction, mut x: Value, axes: &[usize]) -> Result<Value> {

@@ -1,9 +1,17 @@
 //! Convolutions and poolings.
 
 use super::call::{Call, count, counts};
+use super::definition::{Definition, define};
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Epilogue, Op, Pooling, Value, Window, WindowAxis};
 use crate::tensor::{DType, PerAxis, TensorType};
+
+pub(super) const OPERATORS: &[Definition] = &[
+    define("AveragePool", average_pool),
+    define("Conv", conv),
+    define("ConvTranspose", conv_transpose),
+    define("MaxPool", max_pool),
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Padding {

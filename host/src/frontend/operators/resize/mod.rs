@@ -5,10 +5,14 @@ mod coordinates;
 use coordinates::{COORDINATES, Coordinates, Fraction, ROUNDINGS, Rounding, Target};
 
 use super::call::{Call, axes_in, count, counts};
+use super::definition::{Definition, define};
 use super::reduction::over;
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::{Binary, Op, Reduction, Unary, Value, joined};
 use crate::tensor::{DType, TensorType};
+
+pub(super) const OPERATORS: &[Definition] =
+    &[define("Resize", resize).settings(&[1, 2, 3]), define("Upsample", resize).settings(&[1])];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
