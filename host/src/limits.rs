@@ -37,8 +37,8 @@ pub(crate) fn unpacked_bytes(file_bytes: u64) -> u64 {
 /// times that once decoded.
 pub(crate) const ONNX_PARTS: usize = 1 << 22;
 
-/// How deep `inspect` looks into subgraphs, which nothing else decodes.
-pub(crate) const SUBGRAPH_DEPTH: usize = 64;
+/// How deep subgraphs nest. Protobuf's readers stop at 100 messages, and each level takes three.
+pub(crate) const SUBGRAPH_DEPTH: usize = 30;
 
 /// The entries of a JSON list of lists, in all.
 pub(crate) const NESTED_ENTRIES: usize = 1 << 24;

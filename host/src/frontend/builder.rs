@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use super::order::sorted;
-use super::{Dim, Model, ModelInput, Node};
+use super::{Dim, Model, ModelInput, Node, nested_nodes};
 use crate::error::{Result, ensure, unsupported};
 use crate::frontend::operators::{Dialect, OPSETS};
 use crate::frontend::{CustomOperator, operators};
@@ -91,18 +90,13 @@ impl ModelBuilder {
         let mut model = self.model;
         check_operators(
             model.dialect.opset,
-            model.nodes.iter().map(|node| node.op_type.as_str()),
+            nested_nodes(&model.nodes).map(|node| node.op_type.as_str()),
             &self.operators,
         )?;
-        for node in &mut model.nodes {
-            node.custom = self.operators.iter().rfind(|operator| operator.name() == node.op_type).cloned();
-        }
         let mut named = HashSet::new();
         model.outputs.retain(|(name, _)| named.insert(name.clone()));
         ensure!(!model.outputs.is_empty(), "the model has no outputs");
-        let order = sorted(&model)?;
-        let mut nodes: Vec<_> = model.nodes.into_iter().map(Some).collect();
-        model.nodes = order.into_iter().filter_map(|node| nodes[node].take()).collect();
+        model.link(&self.operators)?;
         Ok(model)
     }
 }

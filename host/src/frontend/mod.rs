@@ -13,7 +13,9 @@ pub(crate) mod onnx;
 pub(crate) mod operators;
 mod order;
 pub(crate) mod parameters;
+mod scopes;
 mod subgraph;
+mod value_type;
 mod weights;
 
 pub(crate) use bindings::{Bindings, Example, InputBinder};
@@ -28,3 +30,5 @@ pub use node::Node;
 pub(crate) use objective::Objective;
 pub(crate) use parameters::{Annotations, Doubt, ExportedProgram, Kind, Provenance, Role, VIEWS};
 pub use subgraph::Subgraph;
+pub(crate) use subgraph::{SubgraphPort, nested_nodes, rename};
+pub use value_type::ValueType;

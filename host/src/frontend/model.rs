@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::operators::Dialect;
-use super::{Description, InputBinder, ModelInput, Node, Objective, Provenance};
+use super::{Description, InputBinder, ModelInput, Node, Objective, Provenance, Subgraph, nested_nodes};
 use crate::error::{Context, Result};
 use crate::ir::{Constant, mark_live};
 use crate::tensor::{DType, Tensor, Tensors};
@@ -102,9 +102,12 @@ impl Model {
         self.weights.retain(|(name, _)| live.contains(name));
     }
 
+    /// At any depth.
     pub(crate) fn value_names(&self) -> HashSet<String> {
         let given =
             self.inputs.iter().map(|input| &input.name).chain(self.weights.iter().map(|(name, _)| name));
-        given.chain(self.nodes.iter().flat_map(|node| &node.outputs)).cloned().collect()
+        let made = self.nodes.iter().flat_map(|node| &node.outputs);
+        let within = nested_nodes(&self.nodes).flat_map(Node::subgraphs).flat_map(Subgraph::defined_names);
+        given.chain(made).map(String::as_str).chain(within).map(str::to_owned).collect()
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::Model;
 
+#[derive(Default)]
 pub(crate) struct Names {
     taken: HashSet<String>,
     /// How many numbered forms of each name have been tried.

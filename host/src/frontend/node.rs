@@ -69,6 +69,15 @@ impl Node {
         self.attributes.iter().find(|(other, _)| other == name).map(|(_, value)| value)
     }
 
+    /// Whether it has subgraphs, or makes or takes a sequence or an optional. No primitives stand for such a node.
+    pub(crate) fn is_control(&self) -> bool {
+        let op_type = self.op_type.as_str();
+        self.custom.is_none()
+            && (matches!(op_type, "If" | "Loop" | "Scan" | "SplitToSequence" | "ConcatFromSequence")
+                || op_type.starts_with("Sequence")
+                || op_type.starts_with("Optional"))
+    }
+
     /// Whether it gives integers or bools, which no gradient passes through.
     pub(crate) fn is_discrete(&self) -> bool {
         match &self.op_type[..] {

@@ -1,43 +1,28 @@
-//! Joins a model's nodes by the names of their values, and puts them in order.
+//! Puts the nodes of a graph in order.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use super::Model;
-use crate::error::{Result, ensure, invalid};
+use super::Node;
+use crate::error::{Result, invalid};
 
-/// For each value, the node that makes it, if one does.
-fn producers(model: &Model) -> Result<HashMap<&str, Option<usize>>> {
-    let given =
-        model.inputs.iter().map(|input| &input.name).chain(model.weights.iter().map(|(name, _)| name));
-    let made = model
-        .nodes
-        .iter()
-        .enumerate()
-        .flat_map(|(at, node)| node.outputs.iter().map(move |name| (name, Some(at))));
-    let mut producers = HashMap::new();
-    for (name, producer) in given.map(|name| (name, None)).chain(made).filter(|(name, _)| !name.is_empty()) {
-        ensure!(producers.insert(name.as_str(), producer).is_none(), "the value {name:?} is defined twice");
-    }
-    for name in model.output_names() {
-        ensure!(producers.contains_key(name), "nothing produces the output {name:?}");
-    }
-    Ok(producers)
+/// Puts the nodes in an order that they can run in, as near to their own as possible.
+pub(super) fn sort(nodes: &mut Vec<Node>) -> Result<()> {
+    let order = sorted(nodes)?;
+    let mut unsorted: Vec<_> = nodes.drain(..).map(Some).collect();
+    nodes.extend(order.into_iter().filter_map(|node| unsorted[node].take()));
+    Ok(())
 }
 
-/// The nodes in an order that they can run in, as near to their own as possible.
-pub(super) fn sorted(model: &Model) -> Result<Vec<usize>> {
-    let (producers, count) = (producers(model)?, model.nodes.len());
+fn sorted(nodes: &[Node]) -> Result<Vec<usize>> {
+    let made =
+        nodes.iter().enumerate().flat_map(|(at, node)| node.output_names().map(move |name| (name, at)));
+    let (producers, count) = (HashMap::<_, _>::from_iter(made), nodes.len());
     let (mut sources, mut readers) = (vec![Vec::new(); count], vec![Vec::new(); count]);
-    for (at, node) in model.nodes.iter().enumerate() {
-        for name in node.input_names() {
-            let producer = producers
-                .get(name)
-                .ok_or_else(|| invalid!("{} reads {name:?}, which nothing produces", node.describe()))?;
-            if let &Some(producer) = producer {
-                sources[at].push(producer);
-                readers[producer].push(at);
-            }
+    for (at, node) in nodes.iter().enumerate() {
+        for &producer in node.input_names().filter_map(|name| producers.get(name)) {
+            sources[at].push(producer);
+            readers[producer].push(at);
         }
     }
     let mut unmet: Vec<_> = sources.iter().map(Vec::len).collect();
@@ -55,7 +40,7 @@ pub(super) fn sorted(model: &Model) -> Result<Vec<usize>> {
     let walk =
         std::iter::successors((0..count).find(blocked), |&node| sources[node].iter().copied().find(blocked));
     match walk.take(count + 1).last() {
-        Some(node) => Err(invalid!("the graph has a cycle through {}", model.nodes[node].describe())),
+        Some(node) => Err(invalid!("the graph has a cycle through {}", nodes[node].describe())),
         None => Ok(order),
     }
 }

@@ -1,7 +1,6 @@
 //! `inspect`, and constants of types that are only cast.
 
 use anabranch::Tensor;
-use prost::Message;
 use serde_json::json;
 
 use crate::support::*;
@@ -27,7 +26,7 @@ fn it_lists_a_models_values_operators_and_weights() {
 fn branching(branch: &proto::Graph) -> proto::Graph {
     let attribute = proto::Attribute {
         name: Some("then_branch".into()),
-        g: Some(branch.encode_to_vec().into()),
+        g: Some(branch.clone().into()),
         r#type: Some(5),
         ..Default::default()
     };
@@ -38,18 +37,18 @@ fn branching(branch: &proto::Graph) -> proto::Graph {
 fn it_looks_into_the_subgraphs_of_a_model_that_cannot_run() {
     let folder = Folder::new();
     let half = proto::Tensor { data_type: Some(10), ..weight("inner", &[]) };
-    let mut nested = graph(&["1"], vec![node("LSTM", &["x"], "h"), node("Relu", &["h"], "y")], vec![half]);
+    let mut nested = graph(&["1"], vec![node("Guess", &["x"], "h"), node("Relu", &["h"], "y")], vec![half]);
     nested = branching(&branching(&nested));
     folder.write_model("m.onnx", nested.clone());
     let report = folder.json("inspect m.onnx", 0);
-    assert_eq!(report["operators"], json!({"If": 2, "LSTM": 1, "Relu": 1}));
+    assert_eq!(report["operators"], json!({"If": 2, "Guess": 1, "Relu": 1}));
     assert_eq!(
         (&report["unsupported"], &report["weights"][0]["dtype"]),
-        (&json!(["If", "LSTM"]), &"float16".into())
+        (&json!(["Guess", "If"]), &"float16".into())
     );
 
-    folder.write_model("m.onnx", (0..63).fold(nested, |inner, _| branching(&inner)));
-    folder.assert_bad_input("inspect m.onnx", &["limit of 64"]);
+    folder.write_model("m.onnx", (0..40).fold(nested, |inner, _| branching(&inner)));
+    folder.assert_bad_input("inspect m.onnx", &["limit of 30"]);
 }
 
 #[test]

@@ -49,8 +49,8 @@ fn field(tag: u8, inner: &[u8]) -> Vec<u8> {
 #[test]
 fn millions_of_empty_parts_are_counted_and_not_decoded() {
     let folder = capped_at(256);
-    // Nodes, a node's attributes, a weight's entries, an input's dimensions, and opsets.
-    for path in [&[7, 1][..], &[7, 1, 5], &[7, 5, 13], &[7, 11, 2, 1, 2, 1], &[8]] {
+    // Nodes, a node's attributes, a weight's entries, an input's dimensions, opsets, and a subgraph's nodes.
+    for path in [&[7, 1][..], &[7, 1, 5], &[7, 5, 13], &[7, 11, 2, 1, 2, 1], &[8], &[7, 1, 5, 6, 1]] {
         let (last, outer) = path.split_last().unwrap();
         let many = field(*last, &[]).repeat((1 << 22) + 1);
         folder.write("m.onnx", outer.iter().rfold(many, |inner, &tag| field(tag, &inner)));
@@ -74,7 +74,7 @@ fn deep_nesting_overflows_no_stack() {
     let graph = (0..5000)
         .fold(Vec::new(), |graph, _| field(1, &[field(4, b"If"), field(5, &field(6, &graph))].concat()));
     folder.write("m.onnx", field(7, &graph));
-    folder.assert_bad_input("run m.onnx", &["unsupported operators: If"]);
+    folder.assert_bad_input("run m.onnx", &["nested past the limit of 30"]);
     folder.write("m.onnx", vec![1 << 3 | 3; 1 << 20]);
     folder.assert_bad_input("run m.onnx", &["not an ONNX model"]);
 }

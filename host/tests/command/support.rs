@@ -160,7 +160,10 @@ pub fn value(name: &str, elem_type: i32, dims: &[&str]) -> proto::ValueInfo {
     };
     let shape = Some(proto::Shape { dim: dims.iter().map(dim).collect() });
     let tensor_type = Some(proto::TensorType { elem_type: Some(elem_type), shape });
-    proto::ValueInfo { name: Some(name.into()), r#type: Some(proto::Type { tensor_type }) }
+    proto::ValueInfo {
+        name: Some(name.into()),
+        r#type: Some(proto::Type { tensor_type, ..Default::default() }),
+    }
 }
 
 pub fn node(op_type: &str, inputs: &[&str], output: &str) -> proto::Node {

@@ -1,18 +1,18 @@
 //! Writes ONNX files.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::Path;
 
 use prost::Message;
 use prost::bytes::Bytes;
 
+use super::export_nodes::{NodeWriter, export_port};
 use super::facts::{Facts, Lengths};
 use super::{metadata, proto, versions};
 use crate::error::{Context, Result, ensure, invalid, unsupported};
-use crate::frontend::operators::Attribute;
-use crate::frontend::{Dim, Model, ModelInput, Node};
+use crate::frontend::{Dim, Model, ModelInput, ValueType, nested_nodes};
 use crate::tensor::{DType, Tensor};
 use crate::{files, limits};
 
@@ -56,7 +56,7 @@ impl Model {
                 "a training step has no form in ONNX; export the model with its trained weights"
             ));
         }
-        match self.nodes.iter().find(|node| node.custom.is_some()) {
+        match nested_nodes(&self.nodes).find(|node| node.custom.is_some()) {
             Some(node) => Err(unsupported!(
                 "{} is a custom operator, and only ONNX's own can be exported",
                 node.describe()
@@ -67,19 +67,13 @@ impl Model {
 }
 
 fn export_graph(model: &Model) -> Result<proto::Graph> {
-    let (mut nodes, mut names) = (Vec::new(), HashSet::new());
-    for node in &model.nodes {
-        versions::check_is_defined(node, model.dialect.opset).context(|| node.describe())?;
-        let is_name_free = !node.name.is_empty() && names.insert(&node.name);
-        nodes.push(proto::Node { name: is_name_free.then(|| node.name.clone()), ..export_node(node) });
-    }
     let input = |input: &ModelInput| export_input(input).context(|| format!("input {:?}", input.name()));
     let weight =
         |name: &String, tensor: Tensor| proto::Tensor { name: Some(name.clone()), ..export_tensor(&tensor) };
     Ok(proto::Graph {
         name: Some(model.description.graph_name.clone().unwrap_or("main".into())),
         doc_string: model.description.graph_doc_string.clone(),
-        node: nodes,
+        node: NodeWriter::of(model).nodes(&model.nodes)?,
         initializer: model.weights.iter().map(|(name, values)| weight(name, values.values())).collect(),
         input: model.inputs.iter().map(input).collect::<Result<_>>()?,
         output: export_outputs(model)?,
@@ -131,41 +125,8 @@ fn facts_for_some_lengths(model: &Model, certain: &Facts) -> Option<Facts> {
 }
 
 fn value_info(name: &str, dtype: DType, lengths: Option<Lengths>) -> Result<proto::ValueInfo> {
-    let dimension = |len| match len {
-        Some(Dim::Fixed(len)) => i64::try_from(len)
-            .map(|len| proto::Dimension { dim_value: Some(len), dim_param: None })
-            .map_err(|_| invalid!("the length {len} is past ONNX's limit")),
-        Some(Dim::Symbol(name)) => Ok(proto::Dimension { dim_value: None, dim_param: Some(name) }),
-        None => Ok(proto::Dimension::default()),
-    };
-    let dims =
-        lengths.map(|lengths| lengths.into_iter().map(dimension).collect::<Result<_>>()).transpose()?;
-    let ty = proto::TensorType { elem_type: Some(dtype.onnx()), shape: dims.map(|dim| proto::Shape { dim }) };
-    Ok(proto::ValueInfo { name: Some(name.to_owned()), r#type: Some(proto::Type { tensor_type: Some(ty) }) })
-}
-
-fn export_node(node: &Node) -> proto::Node {
-    proto::Node {
-        op_type: Some(node.op_type.clone()),
-        input: node.inputs.clone(),
-        output: node.outputs.clone(),
-        attribute: node.attributes.iter().map(|(name, value)| export_attribute(name, value)).collect(),
-        ..Default::default()
-    }
-}
-
-fn export_attribute(name: &str, value: &Attribute) -> proto::Attribute {
-    let of_kind =
-        |code| proto::Attribute { name: Some(name.to_owned()), r#type: Some(code), ..Default::default() };
-    match value {
-        Attribute::Float(float) => proto::Attribute { f: Some(*float), ..of_kind(1) },
-        Attribute::Int(int) => proto::Attribute { i: Some(*int), ..of_kind(2) },
-        Attribute::Text(text) => proto::Attribute { s: Some(text.clone().into()), ..of_kind(3) },
-        Attribute::Tensor(tensor) => proto::Attribute { t: Some(export_tensor(tensor)), ..of_kind(4) },
-        Attribute::Floats(floats) => proto::Attribute { floats: floats.clone(), ..of_kind(6) },
-        Attribute::Ints(ints) => proto::Attribute { ints: ints.clone(), ..of_kind(7) },
-        Attribute::Subgraph(_) => unreachable!("no operator that exports has a subgraph"),
-    }
+    let dims = lengths.map(|lengths| lengths.into_iter().map(|len| len.unwrap_or("".into())).collect());
+    export_port(name, &ValueType { dtype: Some(dtype), dims, ..ValueType::default() })
 }
 
 /// Lends a tensor's elements to a message, so that they are copied only when it is encoded.

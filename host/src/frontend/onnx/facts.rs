@@ -112,7 +112,8 @@ impl Facts {
         let weights = model.weights.iter();
         self.0.extend(weights.map(|(name, weight)| (name.clone(), Fact::Constant(weight.clone()))));
         for node in &model.nodes {
-            if node.custom.is_some() || !node.input_names().all(|name| self.0.contains_key(name)) {
+            let is_opaque = node.custom.is_some() || node.is_control();
+            if is_opaque || !node.input_names().all(|name| self.0.contains_key(name)) {
                 continue;
             }
             let inputs = node.inputs.iter().map(|name| self.get(name).filter(|_| !name.is_empty()).cloned());

@@ -9,12 +9,14 @@ use prost::Message;
 
 use super::external::ExternalDataDir;
 use super::stream::Stream;
-use super::{casts, metadata, parts, proto, tensor};
-use crate::error::{Context, Error, Result, unsupported};
+use super::{casts, metadata, nodes, parts, proto, tensor, value_types};
+use crate::error::{Context, Error, Result, invalid, unsupported};
 use crate::frontend::custom::{is_default_domain, qualified};
-use crate::frontend::operators::{Attribute, Dialect, OPSETS};
-use crate::frontend::{CustomOperator, Dim, Kind, Model, ModelBuilder, ModelInput, Node, check_operators};
-use crate::tensor::{DType, Tensor};
+use crate::frontend::operators::{Dialect, OPSETS};
+use crate::frontend::{
+    CustomOperator, Dim, Kind, Model, ModelBuilder, ModelInput, ValueType, check_operators,
+};
+use crate::tensor::Tensor;
 use crate::{files, limits};
 
 impl Model {
@@ -64,7 +66,7 @@ pub(super) fn read<T>(
 /// Reads the file twice: to count its parts, skipping their contents, and then to decode them.
 fn decode(mut file: impl Read + Seek, len: usize) -> Result<proto::Model> {
     let mut stream = Stream::new(&mut file, len);
-    let checked = parts::count(&mut stream, parts::MODEL, &mut 0);
+    let checked = parts::check(&mut stream);
     stream.finish().and(checked)?;
     file.rewind()?;
     let mut stream = Stream::new(file, len);
@@ -103,23 +105,12 @@ pub(super) fn import(
         let tensor = tensor::import(weight, external).context(|| format!("weight {:?}", weight.name()))?;
         builder = builder.weight(weight.name(), tensor);
     }
-    for (node, op_type) in graph.node.into_iter().zip(op_types) {
-        let named = Node::new("", &[], &[]).named(node.name());
-        let mut imported = Node { op_type, inputs: node.input, outputs: node.output, ..named };
-        for attribute in &node.attribute {
-            let subject = || format!("{}: attribute {:?}", imported.describe(), attribute.name());
-            let value = import_attribute(attribute, external).context(subject)?;
-            imported.attributes.push((attribute.name().to_owned(), value));
-        }
-        builder = builder.node(imported);
+    for node in graph.node {
+        builder = builder.node(nodes::import(node, external)?);
     }
     for output in &graph.output {
-        let code = output.tensor_type().map(|ty| ty.elem_type()).filter(|&code| code != 0);
-        let dtype = code
-            .map(|code| DType::from_onnx(code.into()))
-            .transpose()
-            .context(|| format!("output {:?}", output.name()))?;
-        builder = builder.declared_output(output.name(), dtype);
+        let ty = import_tensor_type(output).context(|| format!("output {:?}", output.name()))?;
+        builder = builder.declared_output(output.name(), ty.dtype);
     }
     description.data_files = external.files();
     let model = operators.iter().cloned().fold(builder, ModelBuilder::operator).build()?;
@@ -150,32 +141,17 @@ impl proto::ValueInfo {
 }
 
 fn import_input(input: &proto::ValueInfo) -> Result<ModelInput> {
-    let ty = input
-        .tensor_type()
-        .ok_or_else(|| unsupported!("only tensors are supported, not sequences, maps or optionals"))?;
-    let dim =
-        |(axis, dim): (usize, &proto::Dimension)| match (dim.dim_value.map(usize::try_from), dim.dim_param())
-        {
-            (Some(Ok(len)), _) => Dim::Fixed(len),
-            (_, "" | "?") => Dim::Symbol(format!("{}.{axis}", input.name())),
-            (_, name) => Dim::Symbol(name.to_owned()),
-        };
-    let dims = ty.shape.as_ref().map(|shape| shape.dim.iter().enumerate().map(dim).collect());
-    Ok(ModelInput { name: input.name().to_owned(), dtype: DType::from_onnx(ty.elem_type().into())?, dims })
+    let ValueType { dtype, mut dims, .. } = import_tensor_type(input)?;
+    for (axis, dim) in dims.iter_mut().flatten().enumerate().filter(|(_, dim)| **dim == Dim::from("")) {
+        *dim = Dim::Symbol(format!("{}.{axis}", input.name()));
+    }
+    let dtype = dtype.ok_or_else(|| invalid!("it has no element type"))?;
+    Ok(ModelInput { name: input.name().to_owned(), dtype, dims })
 }
 
-fn import_attribute(attribute: &proto::Attribute, external: &mut ExternalDataDir<'_>) -> Result<Attribute> {
-    Ok(match (attribute.r#type(), &attribute.t) {
-        (1, _) => attribute.f().into(),
-        (2, _) => attribute.i().into(),
-        (3, _) => String::from_utf8_lossy(attribute.s()).into_owned().into(),
-        (4, Some(tensor)) => tensor::import(tensor, external)?.into(),
-        (6, _) => attribute.floats.clone().into(),
-        (7, _) => attribute.ints.clone().into(),
-        _ => {
-            return Err(unsupported!(
-                "only numbers, lists of numbers, strings and dense tensors are supported"
-            ));
-        }
-    })
+fn import_tensor_type(value: &proto::ValueInfo) -> Result<ValueType> {
+    if value.r#type.as_ref().is_some_and(proto::Type::is_other_than_tensor) {
+        return Err(unsupported!("only tensors are supported, not sequences, maps or optionals"));
+    }
+    value_types::import(value.r#type.as_ref())
 }

@@ -3,25 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use bytes::Bytes;
-use prost::Message;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{import, parts, proto};
-use crate::error::{Context, ErrorKind, Result, ensure};
+use crate::error::{ErrorKind, Result};
 use crate::frontend::custom::qualified;
 use crate::frontend::parameters::{Verdict, default_verdicts};
 use crate::frontend::{Model, operators};
-use crate::limits::SUBGRAPH_DEPTH;
 use crate::tensor::ElementType;
-
-/// Of one of a model's own functions, the part that is read.
-#[derive(Message)]
-struct Function {
-    #[prost(message, repeated, tag = 7)]
-    node: Vec<proto::Node>,
-}
 
 /// What `anabranch inspect` prints.
 #[derive(Debug, Default, Serialize)]
@@ -81,7 +71,7 @@ impl Inspection {
                 outputs: graph.output.iter().map(declared).collect(),
                 ..Self::default()
             };
-            inspection.walk(&file, graph)?;
+            inspection.walk(&file, graph);
             match import::import(file, external, &[]) {
                 Ok(model) => inspection.judge_weights(&model.restored()),
                 Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
@@ -95,39 +85,14 @@ impl Inspection {
     }
 
     /// Counts the operators and lists the stored weights, in every graph and function.
-    fn walk(&mut self, file: &proto::Model, graph: &proto::Graph) -> Result<()> {
-        let (mut pending, mut part_count) = (Vec::new(), 0);
-        self.add(&graph.node, &graph.initializer, 1, &mut pending);
-        for bytes in &file.functions {
-            parts::count(&bytes[..], parts::FUNCTION, &mut part_count)?;
-            let function =
-                Function::decode(bytes.clone()).map_err(parts::malformed).context(|| "a function")?;
-            self.add(&function.node, &[], 1, &mut pending);
-        }
-        while let Some((bytes, depth)) = pending.pop() {
-            ensure!(depth <= SUBGRAPH_DEPTH, "its subgraphs are nested past the limit of {SUBGRAPH_DEPTH}");
-            parts::count(&bytes[..], parts::GRAPH, &mut part_count)?;
-            let subgraph = proto::Graph::decode(bytes).map_err(parts::malformed).context(|| "a subgraph")?;
-            self.add(&subgraph.node, &subgraph.initializer, depth + 1, &mut pending);
-        }
+    fn walk(&mut self, file: &proto::Model, graph: &proto::Graph) {
+        self.add(&graph.node, &graph.initializer);
+        file.functions.iter().for_each(|function| self.add(&function.node, &[]));
         self.unsupported =
             self.operators.keys().filter(|name| operators::find(name).is_none()).cloned().collect();
-        Ok(())
     }
 
-    fn add(
-        &mut self,
-        nodes: &[proto::Node],
-        weights: &[proto::Tensor],
-        depth: usize,
-        subgraphs: &mut Vec<(Bytes, usize)>,
-    ) {
-        for node in nodes {
-            *self.operators.entry(qualified(node.domain(), node.op_type())).or_default() += 1;
-            let graphs =
-                node.attribute.iter().flat_map(|attribute| attribute.g.iter().chain(&attribute.graphs));
-            subgraphs.extend(graphs.map(|graph| (graph.clone(), depth)));
-        }
+    fn add(&mut self, nodes: &[proto::Node], weights: &[proto::Tensor]) {
         self.weights.extend(weights.iter().map(|weight| WeightSummary {
             value: ValueSummary {
                 name: weight.name().to_owned(),
@@ -138,6 +103,14 @@ impl Inspection {
             trains: Some(false),
             reason: "is in a model that cannot be run".to_owned(),
         }));
+        for node in nodes {
+            *self.operators.entry(qualified(node.domain(), node.op_type())).or_default() += 1;
+            let graphs = node
+                .attribute
+                .iter()
+                .flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs));
+            graphs.for_each(|graph| self.add(&graph.node, &graph.initializer));
+        }
     }
 
     /// Replaces the stored weights by those of a restored model.

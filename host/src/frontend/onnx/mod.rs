@@ -2,16 +2,19 @@
 
 mod casts;
 mod export;
+mod export_nodes;
 mod external;
 pub(crate) mod facts;
 mod import;
 mod inspect;
 mod metadata;
+mod nodes;
 mod parts;
 mod proto;
 mod stream;
 mod tensor;
 mod trials;
+mod value_types;
 mod versions;
 
 pub use inspect::{Inspection, ValueSummary};

@@ -23,9 +23,14 @@ pub struct Model {
     pub opset_import: Vec<Opset>,
     #[prost(message, repeated, tag = 14)]
     pub metadata_props: Vec<Entry>,
-    /// Left encoded, since only `inspect` reads them.
-    #[prost(bytes = "bytes", repeated, tag = 25)]
-    pub functions: Vec<Bytes>,
+    #[prost(message, repeated, tag = 25)]
+    pub functions: Vec<Function>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Function {
+    #[prost(message, repeated, tag = 7)]
+    pub node: Vec<Node>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -88,15 +93,18 @@ pub struct Attribute {
     pub s: Option<Bytes>,
     #[prost(message, optional, tag = 5)]
     pub t: Option<Tensor>,
-    /// A [`Graph`], left encoded so that decoding never recurses.
-    #[prost(bytes = "bytes", optional, tag = 6)]
-    pub g: Option<Bytes>,
+    #[prost(message, optional, boxed, tag = 6)]
+    pub g: Option<Box<Graph>>,
     #[prost(float, repeated, packed = "false", tag = 7)]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = 8)]
     pub ints: Vec<i64>,
-    #[prost(bytes = "bytes", repeated, tag = 11)]
-    pub graphs: Vec<Bytes>,
+    #[prost(bytes = "vec", repeated, tag = 9)]
+    pub strings: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = 11)]
+    pub graphs: Vec<Graph>,
+    #[prost(message, optional, boxed, tag = 14)]
+    pub tp: Option<Box<Type>>,
     #[prost(int32, optional, tag = 20)]
     pub r#type: Option<i32>,
 }
@@ -157,6 +165,21 @@ pub struct ValueMetadata {
 pub struct Type {
     #[prost(message, optional, tag = 1)]
     pub tensor_type: Option<TensorType>,
+    #[prost(message, optional, boxed, tag = 4)]
+    pub sequence_type: Option<Box<Container>>,
+    #[prost(message, optional, tag = 5)]
+    pub map_type: Option<()>,
+    #[prost(message, optional, tag = 8)]
+    pub sparse_tensor_type: Option<()>,
+    #[prost(message, optional, boxed, tag = 9)]
+    pub optional_type: Option<Box<Container>>,
+}
+
+/// The type of a sequence or of an optional.
+#[derive(Clone, PartialEq, Message)]
+pub struct Container {
+    #[prost(message, required, tag = 1)]
+    pub elem_type: Type,
 }
 
 #[derive(Clone, PartialEq, Message)]

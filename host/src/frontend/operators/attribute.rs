@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::error::{Result, invalid};
-use crate::frontend::Subgraph;
+use crate::frontend::{Subgraph, ValueType};
 use crate::tensor::{PerAxis, Tensor};
 
 /// The value of a node's attribute. Each kind converts from its Rust type with `into`.
@@ -22,10 +22,18 @@ pub enum Attribute {
     Floats(Vec<f32>),
     /// A string.
     Text(String),
+    /// A list of strings.
+    Texts(Vec<String>),
     /// A tensor.
     Tensor(Tensor),
     /// A branch or a body.
     Subgraph(Arc<Subgraph>),
+    /// The type that an empty optional would hold.
+    #[doc(hidden)]
+    Type(ValueType),
+    /// A kind that no operator takes, such as a list of graphs.
+    #[doc(hidden)]
+    Unreadable,
 }
 
 impl Attribute {
@@ -37,7 +45,7 @@ impl Attribute {
             Self::Floats(floats) => bytemuck::cast_slice(floats),
             Self::Text(text) => text.as_bytes(),
             Self::Tensor(tensor) => tensor.bytes(),
-            Self::Subgraph(_) => &[],
+            Self::Texts(_) | Self::Subgraph(_) | Self::Type(_) | Self::Unreadable => &[],
         }
     }
 }
@@ -114,13 +122,21 @@ kinds! {
     Float(f32) = "a float",
     Floats(Vec<f32>) = "a list of floats",
     Text(String) = "a string",
+    Texts(Vec<String>) = "a list of strings",
     Tensor(Tensor) = "a tensor",
     Subgraph(Arc<Subgraph>) = "a graph",
+    Type(ValueType) = "a type",
 }
 
 impl<const N: usize> From<[i64; N]> for Attribute {
     fn from(values: [i64; N]) -> Self {
         Self::Ints(values.to_vec())
+    }
+}
+
+impl<const N: usize> From<[&str; N]> for Attribute {
+    fn from(texts: [&str; N]) -> Self {
+        Self::Texts(texts.map(str::to_owned).to_vec())
     }
 }
 

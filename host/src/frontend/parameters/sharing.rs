@@ -118,11 +118,7 @@ fn join_transposes(model: &mut Model) {
 
 /// Makes every reader of a key of `merged` read its value instead, and drops the key's weight.
 pub(super) fn merge_weights(model: &mut Model, merged: &HashMap<String, String>) {
-    for input in model.nodes.iter_mut().flat_map(|node| &mut node.inputs) {
-        if let Some(kept) = merged.get(input) {
-            input.clone_from(kept);
-        }
-    }
+    model.nodes.iter_mut().for_each(|node| node.rename_reads(merged));
     let outputs: HashSet<_> = model.outputs.iter().map(|(name, _)| name).collect();
     model.weights.retain(|(name, _)| !merged.contains_key(name) || outputs.contains(name));
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::Uses;
 use crate::frontend::onnx::facts::{Fact, Facts, output_types};
-use crate::frontend::{Model, Node};
+use crate::frontend::{Model, Node, rename};
 use crate::tensor::Tensor;
 
 pub(super) fn remove(model: &mut Model, facts: &Facts) {
@@ -22,7 +22,7 @@ pub(super) fn remove(model: &mut Model, facts: &Facts) {
     // For each value that a root copied, the name of that root, which the value takes.
     let mut root_names = HashMap::new();
     for (at, mut node) in std::mem::take(&mut model.nodes).into_iter().enumerate() {
-        rename(&mut node.inputs, &sources);
+        node.rename_reads(&sources);
         if !copies.contains(&at) {
             model.nodes.push(node);
             continue;
@@ -42,7 +42,7 @@ pub(super) fn remove(model: &mut Model, facts: &Facts) {
             // Messages go on calling the node what its author would.
             node.name = node.label().to_owned();
         }
-        rename(&mut node.inputs, &root_names);
+        node.rename_reads(&root_names);
         rename(&mut node.outputs, &root_names);
     }
     let rules = &mut model.annotations_mut().rules;
@@ -76,12 +76,4 @@ fn is_valid(node: &Node, model: &Model, facts: &Facts) -> bool {
         None => Some(Fact::Fixed(Tensor::scalar(0f32).ty().clone())),
     };
     output_types(model.dialect, node, &Vec::from_iter(node.inputs.iter().map(input))).is_some()
-}
-
-fn rename(names: &mut [String], new_names: &HashMap<String, String>) {
-    for name in names {
-        if let Some(new_name) = new_names.get(name) {
-            name.clone_from(new_name);
-        }
-    }
 }

@@ -95,7 +95,7 @@ impl Node {
 
 /// Makes each BatchNormalization use its running statistics, as PyTorch's `eval` does.
 pub(super) fn use_running_statistics(model: &mut Model) {
-    let read: HashSet<_> = model.nodes.iter().flat_map(|node| node.inputs.iter().cloned()).collect();
+    let read: HashSet<_> = model.nodes.iter().flat_map(Node::input_names).map(str::to_owned).collect();
     for node in model.nodes.iter_mut().filter(|node| node.uses_batch_statistics()) {
         if node.outputs.iter().skip(1).all(|name| name.is_empty() || !read.contains(name)) {
             node.attributes.retain(|(name, _)| name != "training_mode");
@@ -118,7 +118,7 @@ pub(super) struct RunningStatistics {
 /// Makes each normalisation that keeps running statistics in weights give those of the batch.
 pub(super) fn track_statistics(model: &mut Model) -> Vec<RunningStatistics> {
     let weights: HashSet<_> = model.weights.iter().map(|(name, _)| name.clone()).collect();
-    let read: HashSet<_> = model.nodes.iter().flat_map(|node| node.inputs.iter().cloned()).collect();
+    let read: HashSet<_> = model.nodes.iter().flat_map(Node::input_names).map(str::to_owned).collect();
     let mut names = Names::of(model);
     let mut tracked = Vec::new();
     for node in std::mem::take(&mut model.nodes) {

@@ -106,6 +106,8 @@ impl<'a> AclLowering<'a> {
                 Err("the gradient of a convolution or a pooling".into())
             }
             Op::Custom(_) | Op::CustomResult(_) => unreachable!("the builder lowers custom operators"),
+            #[allow(unreachable_patterns)]
+            _ => Err("a primitive that only the CPU has".into()),
         }
     }
 

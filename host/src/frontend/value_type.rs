@@ -1,0 +1,15 @@
+//! The types that a file declares for the values of control flow.
+
+use super::Dim;
+use crate::tensor::DType;
+
+/// As much of a value's type as a file declares.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ValueType {
+    pub(crate) is_optional: bool,
+    pub(crate) is_sequence: bool,
+    /// Of the tensor, or of each in the sequence.
+    pub(crate) dtype: Option<DType>,
+    /// An empty symbol stands for a length of which nothing is said.
+    pub(crate) dims: Option<Vec<Dim>>,
+}
