@@ -109,6 +109,7 @@ impl Op {
             Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
             Self::Row(RowOp::CumSum { .. }) => return Ok(x.with_dtype(numeric(x.dtype())?)),
             Self::Row(_) => return Ok(x.with_dtype(all_float(inputs)?)),
+            Self::Search(op) => return op.output_type(inputs),
             Self::MatMul { transposed_rhs, .. } => {
                 (numeric(same_dtype(inputs)?)?, product_shape(x.shape(), inputs[1].shape(), *transposed_rhs)?)
             }
@@ -181,6 +182,7 @@ impl Op {
             }
             Self::ConvBackwardWeights(window) => inputs[0].shape()[0] * window.outputs(),
             Self::Interpolate { .. } => inputs[1].shape()[1],
+            Self::Search(op) => return op.operations(inputs),
             _ => 1,
         };
         let read = inputs.iter().map(|input| input.elements()).max().unwrap_or(0);

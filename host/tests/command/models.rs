@@ -178,9 +178,9 @@ fn unsupported_models_get_one_clear_refusal() {
     let custom = proto::Node { domain: Some("com.example".into()), ..node("Relu", &["b"], "y") };
     folder.write_model(
         "m.onnx",
-        graph(&["2"], vec![node("TopK", &["x"], "a"), node("LSTM", &["a"], "b"), custom], vec![]),
+        graph(&["2"], vec![node("TfIdfVectorizer", &["x"], "a"), node("LSTM", &["a"], "b"), custom], vec![]),
     );
-    folder.assert_bad_input("run m.onnx", &["LSTM, TopK, com.example.Relu"]);
+    folder.assert_bad_input("run m.onnx", &["LSTM, TfIdfVectorizer, com.example.Relu"]);
     folder.write_model("m.onnx", graph(&["2"], vec![node("DequantizeLinear", &["x"], "y")], vec![]));
     folder.assert_bad_input("run m.onnx", &["DequantizeLinear", "quantised"]);
     folder.write_model("m.onnx", add(proto::Tensor { data_type: Some(10), ..weight("w", &[]) }));

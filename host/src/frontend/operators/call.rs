@@ -231,7 +231,6 @@ impl Call<'_> {
 
     /// Ends a segment, to learn the value of `count`, which is one int64. Returns that, and `found` as the next segment
     /// has it. Beside the node's inputs, no other value from before the cut may be used after it.
-    #[expect(dead_code)]
     pub fn cut(&mut self, count: Value, found: Value) -> Result<(usize, Value)> {
         let count = integers(self.program.require(count)?)?[0];
         Ok((self::count("a count", count, 0)?, found))

@@ -29,7 +29,6 @@ impl Definition {
         Self { settings, ..self }
     }
 
-    #[expect(dead_code)]
     pub(super) const fn cutting(self) -> Self {
         Self { cuts: true, ..self }
     }

@@ -10,6 +10,7 @@ mod movement;
 mod normalization;
 mod reduction;
 mod resize;
+mod search;
 mod spatial;
 
 use std::collections::BTreeMap;
@@ -33,6 +34,7 @@ const GROUPS: &[&[Definition]] = &[
     normalization::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
+    search::OPERATORS,
     spatial::OPERATORS,
 ];
 

@@ -10,6 +10,7 @@ mod patch;
 mod product;
 mod reduce;
 mod scalar;
+mod search;
 mod walk;
 
 pub(crate) use loss::class_of;
@@ -87,7 +88,7 @@ impl Evaluator {
     /// A range of the output starts and ends on a multiple of this many elements.
     pub fn granule(&self) -> usize {
         match self.op {
-            Op::Row(_) => self.output.shape()[self.output.rank() - 1],
+            Op::Row(_) | Op::Search(_) => self.output.shape()[self.output.rank() - 1],
             Op::ScatterNd(_) => self.output.elements(),
             _ => 1,
         }
@@ -120,6 +121,7 @@ impl Evaluator {
                 with_scalar!(dtype, T => reduce::reduce::<T>(task, *reduction, *axis, out))
             }
             Op::Row(op) => reduce::rows(task, *op, out),
+            Op::Search(op) => search::run(task, *op, typed_mut(out))?,
             Op::MatMul { transposed_rhs, epilogue } => {
                 with_scalar!(dtype, T => product::matmul::<T>(task, *transposed_rhs, typed_mut(out)));
                 product::apply_epilogue(task, *epilogue, self.output.rank() - 1, out);
