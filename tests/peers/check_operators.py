@@ -100,7 +100,7 @@ def difference(actual: Array, expected: Array, tolerance: tuple[float, float] | 
 
 def fault(command: Path, case: Case, expected: Sequence[Array], mode: str, folder: Path) -> str | None:
     names = write_case(case, expected, mode == "folded", folder)
-    files = [folder / "model.onnx", "--input", folder / "inputs.npz", "--output", folder / "outputs.npz"]
+    files = [f"{folder}/model.onnx", f"--input={folder}/inputs.npz", f"--output={folder}/outputs.npz"]
     device = ["--device", "sim" if mode == "sim" else "cpu", "--streams", "3"]
     try:
         run = subprocess.run([command, "run", *files, *device], capture_output=True, timeout=TIMEOUT_SECONDS)

@@ -16,7 +16,7 @@ impl Unary {
     pub fn backward_uses_output(self) -> bool {
         match self {
             Self::Clip { .. } | Self::HardSigmoid { .. } | Self::Sigmoid | Self::Tanh => true,
-            Self::Exp | Self::Neg | Self::Reciprocal | Self::Sqrt => true,
+            Self::Exp | Self::Neg | Self::Reciprocal | Self::Sqrt | Self::Tan => true,
             Self::LeakyRelu { alpha } => alpha >= 0.0,
             _ => false,
         }
@@ -28,9 +28,16 @@ impl Unary {
         match self {
             Self::Abs if at < 0.0 => -gradient,
             Self::Abs => only_if(at > 0.0, gradient),
+            Self::Acos => -gradient / ((1.0 - at) * (1.0 + at)).sqrt(),
+            Self::Acosh => gradient / ((at - 1.0).sqrt() * (at + 1.0).sqrt()),
+            Self::Asin => gradient / ((1.0 - at) * (1.0 + at)).sqrt(),
+            Self::Asinh => gradient / at.hypot(1.0),
+            Self::Atan => gradient / (1.0 + at * at),
+            Self::Atanh => gradient / ((1.0 - at) * (1.0 + at)),
             Self::Ceil | Self::Floor | Self::Round => 0.0,
             Self::Clip { min, max, .. } => only_if((at > min) & (at < max), gradient),
             Self::Cos => -gradient * at.sin(),
+            Self::Cosh => gradient * at.sinh(),
             Self::Elu { .. } | Self::LeakyRelu { .. } if at > 0.0 => gradient,
             Self::Elu { alpha } => gradient * alpha * at.exp(),
             Self::LeakyRelu { alpha } => gradient * alpha,
@@ -57,8 +64,10 @@ impl Unary {
                 gradient * gate * (1.0 + at * (1.0 - gate))
             }
             Self::Sin => gradient * at.cos(),
+            Self::Sinh => gradient * at.cosh(),
             Self::Softplus => gradient * Self::Sigmoid.apply(at),
             Self::Sqrt => gradient * 0.5 / at,
+            Self::Tan => gradient * (1.0 + at * at),
             Self::Tanh => gradient * (1.0 - at * at),
         }
     }

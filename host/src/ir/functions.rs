@@ -9,10 +9,17 @@ pub(crate) const ROOT_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unary {
     Abs,
+    Acos,
+    Acosh,
+    Asin,
+    Asinh,
+    Atan,
+    Atanh,
     Ceil,
     // If it `is_closed`, the gradient passes at the bounds too. The values are the same.
     Clip { min: f32, max: f32, is_closed: bool },
     Cos,
+    Cosh,
     Elu { alpha: f32 },
     Erf,
     Exp,
@@ -29,8 +36,10 @@ pub(crate) enum Unary {
     Sigmoid,
     Silu,
     Sin,
+    Sinh,
     Softplus,
     Sqrt,
+    Tan,
     Tanh,
 }
 
@@ -66,9 +75,16 @@ impl Unary {
     pub fn apply(self, x: f32) -> f32 {
         match self {
             Self::Abs => x.abs(),
+            Self::Acos => x.acos(),
+            Self::Acosh => libm::acoshf(x),
+            Self::Asin => x.asin(),
+            Self::Asinh => libm::asinhf(x),
+            Self::Atan => x.atan(),
+            Self::Atanh => libm::atanhf(x),
             Self::Ceil => x.ceil(),
             Self::Clip { min, max, .. } => clip(x, min, max),
             Self::Cos => x.cos(),
+            Self::Cosh => x.cosh(),
             Self::Elu { alpha } if x < 0.0 => alpha * x.exp_m1(),
             Self::LeakyRelu { alpha } if x < 0.0 => alpha * x,
             Self::Elu { .. } | Self::LeakyRelu { .. } => x,
@@ -86,8 +102,10 @@ impl Unary {
             Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Self::Silu => x / (1.0 + (-x).exp()),
             Self::Sin => x.sin(),
+            Self::Sinh => x.sinh(),
             Self::Softplus => clip(x, 0.0, f32::INFINITY) + (-x.abs()).exp().ln_1p(),
             Self::Sqrt => x.sqrt(),
+            Self::Tan => x.tan(),
             Self::Tanh => x.tanh(),
         }
     }
@@ -112,10 +130,38 @@ pub(crate) enum Binary {
     NotEqual,
     Less,
     LessOrEqual,
+    Bitwise(Bitwise),
 }
 
 impl Binary {
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Equal | Self::NotEqual | Self::Less | Self::LessOrEqual)
+    }
+}
+
+/// A function of the bits of two integers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Bitwise {
+    And,
+    Or,
+    Xor,
+    ShiftLeft,
+    /// It fills in the sign of a signed integer.
+    ShiftRight,
+}
+
+impl Bitwise {
+    /// The operands are extended to 64 bits. A shift by a negative amount, or by too large a one, shifts all bits out.
+    #[inline(always)]
+    pub fn apply(self, a: i64, b: i64, is_signed: bool) -> i64 {
+        let amount = (b as u64).min(64) as u32;
+        match self {
+            Self::And => a & b,
+            Self::Or => a | b,
+            Self::Xor => a ^ b,
+            Self::ShiftLeft => a.unbounded_shl(amount),
+            Self::ShiftRight if is_signed => a.unbounded_shr(amount),
+            Self::ShiftRight => (a as u64).unbounded_shr(amount) as i64,
+        }
     }
 }

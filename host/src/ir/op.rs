@@ -1,6 +1,6 @@
 //! The primitive operators.
 
-use super::{Binary, CustomKernel, SearchOp, Unary, Update, Window};
+use super::{Binary, CustomKernel, Random, SearchOp, Unary, Update, Window};
 use crate::tensor::{DType, Layout, PerAxis, Shape, Span};
 
 /// A primitive operator. It has one output, and its attributes are resolved against its input shapes.
@@ -37,6 +37,7 @@ pub(crate) enum Op {
     },
     Row(RowOp),
     Search(SearchOp),
+    Random(Random),
     /// Two stacks of matrices, then the epilogue's inputs.
     MatMul {
         transposed_rhs: bool,
@@ -128,6 +129,10 @@ pub(crate) enum RowOp {
         epsilon: f32,
     },
     CumSum {
+        exclusive: bool,
+        reverse: bool,
+    },
+    CumProd {
         exclusive: bool,
         reverse: bool,
     },

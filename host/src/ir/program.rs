@@ -43,7 +43,7 @@ struct ValueInfo {
 }
 
 /// The instructions are in the order of their outputs, which is one that they can run in. None has an empty output.
-/// Only a custom one, or one that the folder leaves to the run, has nothing but constants for inputs.
+/// Only a custom or a random one, or one that the folder leaves to the run, has nothing but constants for inputs.
 #[derive(Debug)]
 pub(crate) struct Program {
     pub folder: ConstantFolder,
@@ -166,6 +166,11 @@ impl Program {
         Ok(self.add_constant(name, Constant::literal(Tensor::from_fn(shape, element)?)))
     }
 
+    /// The int64 scalar that [random](super::Random) instructions read. Each of its values gives them other numbers.
+    pub fn draw_counter(&mut self) -> Value {
+        self.add_constant(&"draw counter".into(), Tensor::scalar(0i64))
+    }
+
     /// Adds an instruction, unless it changes nothing or its result can be folded.
     pub fn apply(&mut self, name: &Arc<str>, op: Op, inputs: &[Value]) -> Result<Value> {
         if op.is_identity(self.ty(inputs[0])) {
@@ -179,7 +184,7 @@ impl Program {
         if ty.elements() == 0 {
             return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
         }
-        if inputs.iter().all(|&input| self.is_constant(input)) {
+        if inputs.iter().all(|&input| self.is_constant(input)) && !matches!(op, Op::Random(_)) {
             let constant = |input: &Value| self.values[input.0].constant.as_ref().expect("all are constants");
             let folded =
                 self.folder.fold(&op, &inputs.iter().map(constant).collect::<SmallVec<[_; 4]>>(), &ty)?;

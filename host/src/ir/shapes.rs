@@ -107,7 +107,10 @@ impl Op {
                 (x.dtype(), with_dim(x, *axis, 1))
             }
             Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
-            Self::Row(RowOp::CumSum { .. }) => return Ok(x.with_dtype(numeric(x.dtype())?)),
+            Self::Random(random) => return Ok(random.ty.clone()),
+            Self::Row(RowOp::CumSum { .. } | RowOp::CumProd { .. }) => {
+                return Ok(x.with_dtype(numeric(x.dtype())?));
+            }
             Self::Row(_) => return Ok(x.with_dtype(all_float(inputs)?)),
             Self::Search(op) => return op.output_type(inputs),
             Self::MatMul { transposed_rhs, .. } => {
@@ -242,6 +245,11 @@ impl Function {
             Self::Binary(Binary::Pow) if inputs[1].dtype() == DType::F32 => numeric(inputs[0].dtype()),
             Self::Binary(binary) if binary.is_comparison() => same_dtype(inputs).map(|_| DType::Bool),
             Self::Binary(Binary::Max | Binary::Min) => same_dtype(inputs),
+            Self::Binary(Binary::Bitwise(_)) => {
+                let dtype = same_dtype(inputs)?;
+                ensure!(dtype.is_integer(), "an input is {dtype}, where an integer is needed");
+                Ok(dtype)
+            }
             Self::Binary(_) => numeric(same_dtype(inputs)?),
             Self::Where => {
                 ensure!(inputs[0].dtype() == DType::Bool, "the condition is {}, not bool", inputs[0].dtype());

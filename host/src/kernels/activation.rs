@@ -65,9 +65,7 @@ impl SimdOp for Activate<'_> {
             Unary::Reciprocal => elements(values, Unary::Reciprocal),
             Unary::Round => elements(values, Unary::Round),
             Unary::Sqrt => elements(values, Unary::Sqrt),
-            Unary::Cos | Unary::Elu { .. } | Unary::Log | Unary::Sin | Unary::Softplus => {
-                elements(values, unary)
-            }
+            _ => elements(values, unary),
         }
     }
 }

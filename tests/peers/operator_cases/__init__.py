@@ -60,7 +60,11 @@ class Case:
 
     def by_reference(self) -> Self:
         """Expects what onnx's reference implementation gives."""
-        return replace(self, expected=lambda: list(ReferenceEvaluator(self.model).run(None, self.inputs)))
+
+        def evaluate() -> list[Array]:
+            return [np.asarray(output) for output in ReferenceEvaluator(self.model).run(None, self.inputs)]
+
+        return replace(self, expected=evaluate)
 
     def like(self, other: "Case") -> Self:
         """Expects what is expected of another case, such as the same one in a newer opset."""
@@ -137,7 +141,7 @@ def graph(
         [helper.make_empty_tensor_value_info(key) for key in outputs.split() if key != "_"],
         [numpy_helper.from_array(array, key) for key, array in weights.items()],
     )
-    domains = {each.domain: 1 for each in [*nodes, *functions]} | {"": opset}
+    domains = {each.domain: 1 for each in nodes} | {each.domain: 1 for each in functions} | {"": opset}
     imports = [helper.make_opsetid(domain, version) for domain, version in domains.items()]
     return Case(
         name, helper.make_model(body, opset_imports=imports, functions=functions, ir_version=10), inputs

@@ -164,6 +164,8 @@ template <class Bits, class Real> Real perturbed(Real exact, unsigned ulps, doub
     inline double name(double x) { return stand_in::perturbed<size_t>(__builtin_##name(x), double_ulps, x); } \
     inline float name(float x) { return name##f(x); }
 STAND_IN_INEXACT(cos, 2, 2) STAND_IN_INEXACT(sin, 2, 2) STAND_IN_INEXACT(tan, 4, 2) STAND_IN_INEXACT(tanh, 2, 1)
+STAND_IN_INEXACT(acos, 2, 2) STAND_IN_INEXACT(asin, 2, 2) STAND_IN_INEXACT(atan, 2, 2) STAND_IN_INEXACT(cosh, 2, 1)
+STAND_IN_INEXACT(acosh, 4, 3) STAND_IN_INEXACT(asinh, 3, 3) STAND_IN_INEXACT(atanh, 3, 2) STAND_IN_INEXACT(sinh, 3, 2)
 STAND_IN_INEXACT(exp, 2, 1) STAND_IN_INEXACT(exp2, 2, 1) STAND_IN_INEXACT(expm1, 1, 1)
 STAND_IN_INEXACT(log, 1, 1) STAND_IN_INEXACT(log2, 1, 1) STAND_IN_INEXACT(log1p, 1, 1)
 STAND_IN_INEXACT(erf, 2, 2) STAND_IN_INEXACT(erfc, 4, 5)

@@ -203,6 +203,11 @@ impl Call<'_> {
             .ok_or_else(|| unsupported!("attribute {name:?} = {text:?} is not supported"))
     }
 
+    /// The element type that an attribute names by ONNX's number.
+    pub fn dtype_or(&mut self, name: &str, default: DType) -> Result<DType> {
+        self.attribute(name)?.map_or(Ok(default), DType::from_onnx)
+    }
+
     /// The attribute `axis`, as an axis of `x`.
     pub fn axis(&mut self, x: Value, default: i64) -> Result<usize> {
         axis_in(self.attribute_or("axis", default)?, self.rank(x))

@@ -2,16 +2,19 @@
 
 mod arithmetic;
 mod attribute;
+mod bitwise;
 mod call;
 mod definition;
 mod einsum;
 mod indexing;
 mod movement;
 mod normalization;
+mod random;
 mod reduction;
 mod resize;
 mod search;
 mod spatial;
+mod trigonometry;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -28,14 +31,17 @@ pub(crate) const OPSETS: RangeInclusive<i64> = 7..=29;
 
 const GROUPS: &[&[Definition]] = &[
     arithmetic::OPERATORS,
+    bitwise::OPERATORS,
     einsum::OPERATORS,
     indexing::OPERATORS,
     movement::OPERATORS,
     normalization::OPERATORS,
+    random::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
     search::OPERATORS,
     spatial::OPERATORS,
+    trigonometry::OPERATORS,
 ];
 
 static BY_NAME: LazyLock<BTreeMap<&str, &Definition>> = LazyLock::new(|| {

@@ -1,4 +1,4 @@
-//! Normalisations, softmax and dropout.
+//! Normalisations, and softmax.
 
 use super::call::{Call, count};
 use super::definition::{Definition, define};
@@ -6,11 +6,9 @@ use super::movement::as_matrix;
 use super::reduction::over;
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::{Binary, Op, Operands, Pooling, Reduction, RowOp, Unary, Value, Window, WindowAxis, joined};
-use crate::tensor::Tensor;
 
 pub(super) const OPERATORS: &[Definition] = &[
     define("BatchNormalization", batch),
-    define("Dropout", dropout).settings(&[1, 2]),
     define("GroupNormalization", group),
     define("InstanceNormalization", instance),
     define("LRN", local_response),
@@ -184,20 +182,4 @@ pub fn local_response(c: &mut Call<'_>) -> Result<Value> {
         y = c.with_float(binary, y, operand)?;
     }
     c.binary(Binary::Mul, x, y)
-}
-
-pub fn dropout(c: &mut Call<'_>) -> Result<Value> {
-    // Outside training these have no effect.
-    c.attribute::<f32>("ratio")?;
-    c.attribute::<i64>("seed")?;
-    let x = c.input(0)?;
-    let is_set = |tensor: Tensor| tensor.to_f64().iter().any(|&value| value != 0.0);
-    if c.optional_setting(2)?.is_some_and(is_set) && c.optional_setting(1)?.is_none_or(is_set) {
-        return Err(unsupported!("training mode drops elements at random, which is not supported"));
-    }
-    if c.node.output_count > 1 {
-        let kept = if c.opset() < 10 { c.scalar(1f32) } else { c.scalar(true) };
-        c.node.further_outputs = vec![c.expand(kept, c.shape(x))?];
-    }
-    Ok(x)
 }

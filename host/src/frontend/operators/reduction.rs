@@ -10,7 +10,10 @@ use crate::tensor::{DType, PerAxis};
 pub(super) const OPERATORS: &[Definition] = &[
     define("ArgMax", |c| arg_extreme(c, true)),
     define("ArgMin", |c| arg_extreme(c, false)),
-    define("CumSum", cum_sum).settings(&[1]),
+    define("CumProd", |c| cumulative(c, |exclusive, reverse| RowOp::CumProd { exclusive, reverse }))
+        .settings(&[1]),
+    define("CumSum", |c| cumulative(c, |exclusive, reverse| RowOp::CumSum { exclusive, reverse }))
+        .settings(&[1]),
     define("GlobalAveragePool", |c| global_pool(c, Reduction::Mean)),
     define("GlobalMaxPool", |c| global_pool(c, Reduction::Max)),
     define("ReduceL1", reduce_l1).settings(&[1]),
@@ -142,9 +145,9 @@ pub fn arg_extreme(c: &mut Call<'_>, largest: bool) -> Result<Value> {
     keep_or_drop(c, indices, &[axis])
 }
 
-pub fn cum_sum(c: &mut Call<'_>) -> Result<Value> {
+fn cumulative(c: &mut Call<'_>, op: fn(bool, bool) -> RowOp) -> Result<Value> {
     let (x, axis) = (c.input(0)?, c.integers(1)?);
     ensure!(axis.len() == 1, "the axis has {} values, not one", axis.len());
-    let op = RowOp::CumSum { exclusive: c.flag("exclusive", false)?, reverse: c.flag("reverse", false)? };
+    let op = op(c.flag("exclusive", false)?, c.flag("reverse", false)?);
     c.along_axis(Op::Row(op), x, axis_in(axis[0], c.rank(x))?)
 }

@@ -111,6 +111,9 @@ impl Map {
             Binary::Min => walk.zip(operands, typed_mut(out), first, T::smaller),
             Binary::PRelu => walk
                 .zip(operands, typed_mut(out), first, |x, slope| if x < T::ZERO { x.mul(slope) } else { x }),
+            Binary::Bitwise(bitwise) => walk.zip(operands, typed_mut(out), first, |a, b| {
+                T::from_i64(bitwise.apply(a.to_i64(), b.to_i64(), T::LOWEST < T::ZERO))
+            }),
             Binary::Equal => walk.zip(operands, out, first, |a, b| u8::from(a == b)),
             Binary::NotEqual => walk.zip(operands, out, first, |a, b| u8::from(a != b)),
             Binary::Less => walk.zip(operands, out, first, |a, b| u8::from(a < b)),

@@ -89,7 +89,7 @@ impl Evaluator {
     pub fn granule(&self) -> usize {
         match self.op {
             Op::Row(_) | Op::Search(_) => self.output.shape()[self.output.rank() - 1],
-            Op::ScatterNd(_) => self.output.elements(),
+            Op::ScatterNd(_) | Op::Random(_) => self.output.elements(),
             _ => 1,
         }
     }
@@ -120,6 +120,7 @@ impl Evaluator {
             Op::Reduce { reduction, axis } => {
                 with_scalar!(dtype, T => reduce::reduce::<T>(task, *reduction, *axis, out))
             }
+            Op::Random(random) => random.fill(task.input(0)[0], out),
             Op::Row(op) => reduce::rows(task, *op, out),
             Op::Search(op) => search::run(task, *op, typed_mut(out))?,
             Op::MatMul { transposed_rhs, epilogue } => {

@@ -73,15 +73,27 @@ pub(super) fn rows(task: Task<'_>, op: RowOp, out: &mut [u8]) {
             }
         }),
         RowOp::CumSum { exclusive, reverse } => with_scalar!(task.output.dtype(), T => {
-            for_each_row(task, out, |row: &[T], out| {
-                let mut total = T::ZERO;
-                for count in 0..row.len() {
-                    let at = if reverse { row.len() - 1 - count } else { count };
-                    out[at] = if exclusive { total } else { total.add(row[at]) };
-                    total = total.add(row[at]);
-                }
-            });
+            for_each_row(task, out, |row, out| accumulate(row, out, T::ZERO, T::add, exclusive, reverse));
         }),
+        RowOp::CumProd { exclusive, reverse } => with_scalar!(task.output.dtype(), T => {
+            for_each_row(task, out, |row, out| accumulate(row, out, T::ONE, T::mul, exclusive, reverse));
+        }),
+    }
+}
+
+fn accumulate<T: Copy>(
+    row: &[T],
+    out: &mut [T],
+    mut total: T,
+    combine: impl Fn(T, T) -> T,
+    exclusive: bool,
+    reverse: bool,
+) {
+    for count in 0..row.len() {
+        let at = if reverse { row.len() - 1 - count } else { count };
+        let next = combine(total, row[at]);
+        out[at] = if exclusive { total } else { next };
+        total = next;
     }
 }
 

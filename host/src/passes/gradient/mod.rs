@@ -11,7 +11,9 @@ mod spatial;
 pub(crate) use accumulator::{Accumulator, Contribution};
 
 use crate::error::Result;
-use crate::ir::{Binary, Emitter, Function, Op, PatchOp, Pooling, Reduction, Unary, Value, ViewOp, joined};
+use crate::ir::{
+    Binary, Emitter, Function, Op, PatchOp, Pooling, Reduction, RowOp, Unary, Value, ViewOp, joined,
+};
 use crate::tensor::inverse;
 
 /// An instruction, with the gradient of the loss with respect to its output.
@@ -61,6 +63,7 @@ fn whole(e: &mut Emitter<'_>, op: &Op, back: Backward<'_>) -> Result<Option<Valu
         }
         Op::ScatterNd(merge @ (None | Some(Binary::Add))) => movement::scatter(e, merge, back),
         Op::Reduce { reduction, axis } => reduction::reduce(e, reduction, axis, back),
+        Op::Row(RowOp::CumProd { .. }) => return Ok(None),
         Op::Row(op) => reduction::rows(e, op, back),
         Op::MatMul { transposed_rhs, .. } => product::matmul(e, transposed_rhs, back),
         Op::Conv { ref window, groups, .. } => spatial::conv(e, window, groups, back),

@@ -70,6 +70,7 @@ pub fn rows(e: &mut Emitter<'_>, op: RowOp, back: Backward<'_>) -> Result<Value>
         RowOp::CumSum { exclusive, reverse } => {
             e.apply(Op::Row(RowOp::CumSum { exclusive, reverse: !reverse }), &[gradient])
         }
+        RowOp::CumProd { .. } => unreachable!("it has no gradient"),
         RowOp::Normalize { epsilon } => match back.position {
             0 => normalize(e, epsilon, back),
             1 => {

@@ -63,12 +63,20 @@ fn find(model: &Model, facts: &Facts) -> HashSet<usize> {
             && node.outputs.split_first().is_some_and(|(copy, further)| {
                 !copy.is_empty() && !further.iter().any(|name| uses.is_used(name))
             })
+            && !may_drop(node, facts)
             && is_valid(node, model, facts)
     };
     (0..model.nodes.len()).filter(|&at| is_copy(&model.nodes[at])).collect()
 }
 
-/// Whether the operator's definition accepts the node whatever a run gives it. It refuses a Dropout that may drop.
+/// Whether the node is a Dropout that may be in training mode with a ratio above zero.
+fn may_drop(node: &Node, facts: &Facts) -> bool {
+    let is_zero =
+        |name: &str| facts.constant(name).is_some_and(|constant| constant.values().iter_f64().eq([0.0]));
+    matches!(&node.inputs[..], [_, ratio, mode] if !mode.is_empty() && !is_zero(mode) && !is_zero(ratio))
+}
+
+/// Whether the operator's definition accepts the node whatever a run gives it.
 fn is_valid(node: &Node, model: &Model, facts: &Facts) -> bool {
     let input = |name: &String| match facts.constant(name) {
         _ if name.is_empty() => None,

@@ -170,6 +170,7 @@ impl Model {
         let mut model = self.clone();
         model.keep_only(recipe.prediction_of(self)?);
         mode::use_running_statistics(&mut model);
+        mode::stop_dropping(&mut model);
         Ok(model)
     }
 

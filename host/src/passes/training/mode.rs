@@ -93,6 +93,13 @@ impl Node {
     }
 }
 
+/// Takes each Dropout out of training mode, as PyTorch's `eval` does.
+pub(super) fn stop_dropping(model: &mut Model) {
+    for node in model.nodes.iter_mut().filter(|node| node.op_type == "Dropout" && node.custom.is_none()) {
+        node.inputs.truncate(2);
+    }
+}
+
 /// Makes each BatchNormalization use its running statistics, as PyTorch's `eval` does.
 pub(super) fn use_running_statistics(model: &mut Model) {
     let read: HashSet<_> = model.nodes.iter().flat_map(Node::input_names).map(str::to_owned).collect();

@@ -91,9 +91,7 @@ pub(super) fn unary(function: Unary, x: Var<'_>) -> Supported<'_> {
         Unary::Softplus => x.map(Call::Relu) + x.below(0f32).choose(x, -x).exp().ln_1p(),
         Unary::Sqrt => x.checked_not_negative().map(Call::Sqrt),
         Unary::Tanh => x.map(Call::Tanh),
-        Unary::Ceil | Unary::Floor | Unary::Round | Unary::Sin | Unary::Cos => {
-            return Err(format!("{function:?}"));
-        }
+        _ => return Err(format!("{function:?}")),
     })
 }
 
@@ -122,6 +120,7 @@ fn binary<'a>(function: Binary, a: Var<'a>, b: Var<'a>) -> Supported<'a> {
         (Binary::Div, _) => return Err("Div of int64".into()),
         (Binary::Pow, _) => return Err("Pow of integers".into()),
         (Binary::Remainder | Binary::Modulo, _) => return Err("Mod".into()),
+        (Binary::Bitwise(_), _) => return Err("bitwise operators".into()),
     })
 }
 
@@ -168,9 +167,7 @@ fn unary_grad<'a>(function: Unary, gradient: Var<'a>, at: Var<'a>) -> Supported<
         Unary::Softplus => gradient * at.map(Call::Sigmoid),
         Unary::Sqrt => gradient * 0.5 / at,
         Unary::Tanh => gradient * (1.0 - at * at),
-        Unary::Ceil | Unary::Floor | Unary::Round | Unary::Sin | Unary::Cos => {
-            return Err(format!("{function:?}"));
-        }
+        _ => return Err(format!("{function:?}")),
     })
 }
 

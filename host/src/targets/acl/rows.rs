@@ -90,6 +90,7 @@ pub(super) fn row_op<'a>(op: RowOp, inputs: &[Var<'a>]) -> Supported<'a> {
             }))
         }
         RowOp::CumSum { .. } => Err("CumSum".into()),
+        RowOp::CumProd { .. } => Err("CumProd".into()),
     }
 }
 

@@ -68,6 +68,7 @@ fn cost(function: Function, operands: &[(DType, Layout)], elements: usize) -> Na
     };
     let eighths_each = match function {
         Function::Unary(Cos | Elu { .. } | Log | Sin | Softplus) | Function::Binary(Binary::Pow) => 40,
+        Function::Unary(Acos | Acosh | Asin | Asinh | Atan | Atanh | Cosh | Sinh | Tan) => 80,
         _ if operands.iter().any(is_scattered) => 8,
         Function::Unary(Erf | Exp | Gelu | GeluTanh | Sigmoid | Silu | Tanh) => 5,
         _ => 1 + operands.len() as u64 / 2,

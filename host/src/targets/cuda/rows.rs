@@ -40,10 +40,12 @@ impl Emitter<'_> {
                 let (scale, shift) = (inputs.get(1).unwrap_or(&one), inputs.get(2).unwrap_or(&zero));
                 self.per_row("normalize", &[], &[&x, &epsilon, scale, shift], out);
             }
-            RowOp::CumSum { exclusive, reverse } => {
+            RowOp::CumSum { exclusive, reverse } | RowOp::CumProd { exclusive, reverse } => {
                 let (len, ty) = (x.shape[x.shape.len() - 1], type_name(x.dtype));
                 let rows = x.elements() / len;
-                let template = format!("running_sum<{rows}, {len}, {ty}, {exclusive}, {reverse}>");
+                let is_product = matches!(op, RowOp::CumProd { .. });
+                let template =
+                    format!("running_total<{rows}, {len}, {ty}, {is_product}, {exclusive}, {reverse}>");
                 self.generate(&template, rows, &[&x], out);
             }
         }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use anabranch_core::Access;
 
 use super::lazy::{BufferView, Expr, LazyTensor};
-use crate::ir::{Binary, Function, Unary, Update, Window, WindowAxis};
+use crate::ir::{Binary, Bitwise, Function, Unary, Update, Window, WindowAxis};
 use crate::tensor::{DType, ELEMENT_LIMIT, Layout};
 
 /// The types and functions that every kernel shares, the device's own included.
@@ -162,8 +162,15 @@ fn unary_name(unary: Unary) -> (&'static str, Vec<f32>) {
         Unary::HardSigmoid { alpha, beta } => return ("hard_sigmoid", vec![alpha, beta]),
         Unary::LeakyRelu { alpha } => return ("leaky_relu", vec![alpha]),
         Unary::Abs => "fabsf",
+        Unary::Acos => "acosf",
+        Unary::Acosh => "acoshf",
+        Unary::Asin => "asinf",
+        Unary::Asinh => "asinhf",
+        Unary::Atan => "atanf",
+        Unary::Atanh => "atanhf",
         Unary::Ceil => "ceilf",
         Unary::Cos => "cosf",
+        Unary::Cosh => "coshf",
         Unary::Erf => "erff",
         Unary::Exp => "expf",
         Unary::Floor => "floorf",
@@ -177,8 +184,10 @@ fn unary_name(unary: Unary) -> (&'static str, Vec<f32>) {
         Unary::Sigmoid => "sigmoid",
         Unary::Silu => "silu",
         Unary::Sin => "sinf",
+        Unary::Sinh => "sinhf",
         Unary::Softplus => "softplus",
         Unary::Sqrt => "sqrtf",
+        Unary::Tan => "tanf",
         Unary::Tanh => "tanhf",
     };
     (name, Vec::new())
@@ -200,5 +209,10 @@ pub(super) fn binary_name(binary: Binary) -> &'static str {
         Binary::NotEqual => "not_equal",
         Binary::Less => "less",
         Binary::LessOrEqual => "less_or_equal",
+        Binary::Bitwise(Bitwise::And) => "bits_and",
+        Binary::Bitwise(Bitwise::Or) => "bits_or",
+        Binary::Bitwise(Bitwise::Xor) => "bits_xor",
+        Binary::Bitwise(Bitwise::ShiftLeft) => "shift_left",
+        Binary::Bitwise(Bitwise::ShiftRight) => "shift_right",
     }
 }

@@ -121,14 +121,14 @@ __device__ void normalize(X x, E epsilon, S scale, B shift, Y y, Site) {
     });
 }
 
-template <Index ROWS, Index LENGTH, class T, bool EXCLUSIVE, bool REVERSE, class X, class Y>
-__device__ void running_sum(X x, Y y, Site) {
+template <Index ROWS, Index LENGTH, class T, bool PRODUCT, bool EXCLUSIVE, bool REVERSE, class X, class Y>
+__device__ void running_total(X x, Y y, Site) {
     for_each(ROWS, [=](Index row) {
-        T total = 0;
+        T total = PRODUCT;
         for (Index k = 0; k < LENGTH; ++k) {
             const Index i = row * LENGTH + (REVERSE ? LENGTH - 1 - k : k);
             const T before = total;
-            total = add(total, x(i));
+            total = PRODUCT ? multiply(total, x(i)) : add(total, x(i));
             y(i) = EXCLUSIVE ? before : total;
         }
     });

@@ -48,6 +48,11 @@ template <class T> FUNCTION Bool equal(T a, T b) { return a == b; }
 template <class T> FUNCTION Bool not_equal(T a, T b) { return a != b; }
 template <class T> FUNCTION Bool less(T a, T b) { return a < b; }
 template <class T> FUNCTION Bool less_or_equal(T a, T b) { return a <= b; }
+template <class T> FUNCTION T bits_and(T a, T b) { return a & b; }
+template <class T> FUNCTION T bits_or(T a, T b) { return a | b; }
+template <class T> FUNCTION T bits_xor(T a, T b) { return a ^ b; }
+template <class T> FUNCTION T shift_left(T a, T b) { return Wrapping<T>(b) < 8 * sizeof(T) ? T(Wrapping<T>(a) << b) : 0; }
+template <class T> FUNCTION T shift_right(T a, T b) { return a >> (Wrapping<T>(b) < 8 * sizeof(T) ? b : 8 * sizeof(T) - 1); }
 
 template <class T> FUNCTION T divide(T a, T b, Site site) {
     if constexpr (!Limits<T>::IS_FLOAT) {

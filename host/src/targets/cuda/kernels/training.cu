@@ -3,11 +3,18 @@
 FUNCTION float only_if(bool passes, float g) { return passes ? g : 0.0f; }
 
 FUNCTION float grad_fabsf(float g, float x) { return x < 0.0f ? -g : only_if(x > 0.0f, g); }
+FUNCTION float grad_acosf(float g, float x) { return -g / sqrtf((1.0f - x) * (1.0f + x)); }
+FUNCTION float grad_acoshf(float g, float x) { return g / (sqrtf(x - 1.0f) * sqrtf(x + 1.0f)); }
+FUNCTION float grad_asinf(float g, float x) { return g / sqrtf((1.0f - x) * (1.0f + x)); }
+FUNCTION float grad_asinhf(float g, float x) { return g / sqrtf(1.0f + x * x); }
+FUNCTION float grad_atanf(float g, float x) { return g / (1.0f + x * x); }
+FUNCTION float grad_atanhf(float g, float x) { return g / ((1.0f - x) * (1.0f + x)); }
 FUNCTION float grad_ceilf(float, float) { return 0.0f; }
 FUNCTION float grad_floorf(float, float) { return 0.0f; }
 FUNCTION float grad_rintf(float, float) { return 0.0f; }
 FUNCTION float grad_clip(float g, float y, float low, float high) { return only_if(y > low && y < high, g); }
 FUNCTION float grad_cosf(float g, float x) { return -g * sinf(x); }
+FUNCTION float grad_coshf(float g, float x) { return g * sinhf(x); }
 FUNCTION float grad_elu(float g, float x, float alpha) { return x > 0.0f ? g : g * alpha * expf(x); }
 FUNCTION float grad_leaky_relu(float g, float x, float alpha) { return x > 0.0f ? g : g * alpha; }
 FUNCTION float grad_erff(float g, float x) { return g * TWO_OVER_ROOT_PI * expf(-x * x); }
@@ -29,8 +36,10 @@ FUNCTION float grad_reciprocal(float g, float y) { return -g * y * y; }
 FUNCTION float grad_sigmoid(float g, float y) { return g * y * (1.0f - y); }
 FUNCTION float grad_silu(float g, float x) { return g * sigmoid(x) * (1.0f + x * (1.0f - sigmoid(x))); }
 FUNCTION float grad_sinf(float g, float x) { return g * cosf(x); }
+FUNCTION float grad_sinhf(float g, float x) { return g * coshf(x); }
 FUNCTION float grad_softplus(float g, float x) { return g * sigmoid(x); }
 FUNCTION float grad_sqrtf(float g, float y) { return g * 0.5f / y; }
+FUNCTION float grad_tanf(float g, float y) { return g * (1.0f + y * y); }
 FUNCTION float grad_tanhf(float g, float y) { return g * (1.0f - y * y); }
 
 FUNCTION float blend(float old, float a, float keep, float gain) { return keep * old + gain * a; }
