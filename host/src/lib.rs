@@ -56,6 +56,7 @@ pub use device::{
 pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use frontend::operators::{Attribute, operators};
 pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelInput, Node, Subgraph};
+pub use half;
 pub use ir::CustomKernel;
 pub use passes::training::{Loss, Optimizer, Recipe, TrainingStep};
 pub use plan::{BufferList, KernelGraph, PackedList, Plan};

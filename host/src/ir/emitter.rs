@@ -68,10 +68,9 @@ impl<N> Emitter<'_, N> {
         self.scalar_like(like, 0.0)
     }
 
-    /// `value` as a scalar of the type of `like`.
-    pub fn scalar_like(&mut self, like: Value, value: f32) -> Result<Value> {
-        let value = self.scalar(value);
-        self.cast(value, self.dtype(like))
+    /// `value` as a scalar of the type of `like`. To an integer type it saturates.
+    pub fn scalar_like(&mut self, like: Value, value: impl Into<f64>) -> Result<Value> {
+        Ok(self.constant(Tensor::saturated(self.dtype(like), value.into())))
     }
 
     pub fn cast(&mut self, x: Value, dtype: DType) -> Result<Value> {
@@ -86,8 +85,10 @@ impl<N> Emitter<'_, N> {
         self.apply(Op::Map(Function::Binary(binary)), &[a, b])
     }
 
-    pub fn with_float(&mut self, binary: Binary, a: Value, b: f32) -> Result<Value> {
-        let b = self.scalar(b);
+    /// `binary` of floats `a`, and of `b` in their type.
+    pub fn with_float(&mut self, binary: Binary, a: Value, b: impl Into<f64>) -> Result<Value> {
+        ensure!(self.dtype(a).is_float(), "an input is {}, where a float is needed", self.dtype(a));
+        let b = self.scalar_like(a, b)?;
         self.binary(binary, a, b)
     }
 

@@ -36,7 +36,7 @@ pub(crate) fn joined<const N: usize>(parts: [&[usize]; N]) -> Shape {
 }
 
 fn same_dtype(inputs: &[&TensorType]) -> Result<DType> {
-    let dtype = inputs[0].dtype();
+    let dtype = movable(inputs[0].dtype())?;
     for other in inputs {
         ensure!(other.dtype() == dtype, "the inputs mix {dtype} and {}", other.dtype());
     }
@@ -50,9 +50,22 @@ fn all_float(inputs: &[&TensorType]) -> Result<DType> {
     Ok(DType::F32)
 }
 
+/// Primitives only move and cast half-precision floats, and only cast and reshape 4-bit integers.
+fn computable(dtype: DType) -> Result<DType> {
+    ensure!(
+        !dtype.is_half() && !dtype.is_packed(),
+        "an input is {dtype}, which must be cast to a wider type"
+    );
+    Ok(dtype)
+}
+
+fn movable(dtype: DType) -> Result<DType> {
+    if dtype.is_half() { Ok(dtype) } else { computable(dtype) }
+}
+
 fn numeric(dtype: DType) -> Result<DType> {
     ensure!(dtype != DType::Bool, "an input is bool, where a number is needed");
-    Ok(dtype)
+    computable(dtype)
 }
 
 fn with_dim(ty: &TensorType, axis: usize, dim: usize) -> Shape {
@@ -92,19 +105,21 @@ impl Op {
             | Self::GatherNd { .. }
             | Self::ScatterNd(_) => {
                 ensure!(
-                    inputs[1].dtype().is_integer(),
-                    "the indices are {}, not integers",
+                    matches!(inputs[1].dtype(), DType::I64 | DType::I32),
+                    "the indices are {}, not integers of 32 or 64 bits",
                     inputs[1].dtype()
                 );
-                (x.dtype(), self.indexed_shape(inputs)?)
+                let check = if let Self::ScatterNd(Some(_)) = self { computable } else { movable };
+                (check(x.dtype())?, self.indexed_shape(inputs)?)
             }
             Self::Interpolate { axis } => (all_float(&[x])?, with_dim(x, *axis, inputs[1].shape()[0])),
             Self::Reduce { reduction: Reduction::Index { .. }, axis } => {
                 ensure!(x.shape()[*axis] > 0, "axis {axis} is empty");
+                computable(x.dtype())?;
                 (DType::I64, with_dim(x, *axis, 1))
             }
             Self::Reduce { reduction: Reduction::Max | Reduction::Min, axis } => {
-                (x.dtype(), with_dim(x, *axis, 1))
+                (computable(x.dtype())?, with_dim(x, *axis, 1))
             }
             Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
             Self::Random(random) => return Ok(random.ty.clone()),
@@ -242,9 +257,15 @@ impl Function {
             Self::Cast(dtype) => Ok(dtype),
             Self::Unary(_) | Self::UnaryGrad(_) => all_float(inputs),
             Self::Update(_) => all_float(&inputs[..inputs.len().min(3)]),
-            Self::Binary(Binary::Pow) if inputs[1].dtype() == DType::F32 => numeric(inputs[0].dtype()),
-            Self::Binary(binary) if binary.is_comparison() => same_dtype(inputs).map(|_| DType::Bool),
-            Self::Binary(Binary::Max | Binary::Min) => same_dtype(inputs),
+            Self::Binary(Binary::Pow)
+                if inputs[0].dtype().is_integer() && inputs[1].dtype() == DType::F32 =>
+            {
+                numeric(inputs[0].dtype())
+            }
+            Self::Binary(binary) if binary.is_comparison() => {
+                computable(same_dtype(inputs)?).map(|_| DType::Bool)
+            }
+            Self::Binary(Binary::Max | Binary::Min) => computable(same_dtype(inputs)?),
             Self::Binary(Binary::Bitwise(_)) => {
                 let dtype = same_dtype(inputs)?;
                 ensure!(dtype.is_integer(), "an input is {dtype}, where an integer is needed");
@@ -261,6 +282,9 @@ impl Function {
 
 impl ViewOp {
     fn output_type(&self, x: &TensorType) -> Result<TensorType> {
+        if !matches!(self, Self::Reshape(_)) {
+            movable(x.dtype())?;
+        }
         match self {
             Self::Reshape(shape) => {
                 let ty = TensorType::new(x.dtype(), shape)?;

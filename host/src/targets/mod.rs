@@ -9,9 +9,10 @@ pub(crate) mod reference;
 #[cfg(test)]
 mod tests;
 
-use crate::error::Result;
+use crate::error::{Result, unsupported};
 use crate::ir::Program;
 use crate::lower::LoweredProgram;
+use crate::tensor::DType;
 
 #[derive(Clone)]
 pub(crate) enum Target {
@@ -48,9 +49,27 @@ impl TargetKernel {
 
 pub(crate) type Lowered = LoweredProgram<TargetKernel>;
 
+fn check_accelerator_types(program: &Program) -> Result<()> {
+    let ports = program.inputs.iter().chain(&program.outputs).map(|(_, value)| value);
+    let operands = program.instructions.iter().flat_map(|inst| inst.inputs.iter().chain([&inst.output]));
+    for &value in ports.chain(operands) {
+        let dtype = program.ty(value).dtype();
+        if !matches!(dtype, DType::F32 | DType::I64 | DType::I32 | DType::Bool) {
+            return Err(unsupported!(
+                "{:?} is {dtype}, which this device does not have",
+                program.name(value)
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl Target {
     /// Cuts the program into kernels, in the target's own layout, for at most `streams` streams.
     pub fn lower(&self, program: &Program, streams: usize) -> Result<Lowered> {
+        if self.has_own_memory() {
+            check_accelerator_types(program)?;
+        }
         match self {
             Self::Cpu(target) => target.lower(program, streams),
             Self::Cuda(target) => target.lower(program),

@@ -2,27 +2,27 @@
 
 use std::fmt;
 
-use super::{DType, ElementType, Storage, Tensor, TensorType};
+use super::{DType, Storage, Tensor, TensorType, cast};
 use crate::error::Result;
 
 /// A tensor of `ty` whose elements are stored as another type, and cast when they are read.
 #[derive(Clone)]
 pub(crate) struct Array {
     ty: TensorType,
-    stored: &'static ElementType,
+    stored: DType,
     storage: Storage,
 }
 
 impl From<Tensor> for Array {
     fn from(Tensor { ty, storage }: Tensor) -> Self {
-        Self { stored: ty.dtype().element(), ty, storage }
+        Self { stored: ty.dtype(), ty, storage }
     }
 }
 
 impl Array {
     /// `storage` must hold exactly the elements of `ty` as `stored`.
-    pub fn new(ty: TensorType, stored: &'static ElementType, storage: Storage) -> Result<Self> {
-        Ok(Self { ty, stored, storage: storage.aligned_to(stored.bytes_for(1))? })
+    pub fn new(ty: TensorType, stored: DType, storage: Storage) -> Result<Self> {
+        Ok(Self { ty, stored, storage: storage.aligned_to(stored.bytes())? })
     }
 
     pub fn ty(&self) -> &TensorType {
@@ -40,7 +40,7 @@ impl Array {
     }
 
     fn is_stored_as_read(&self) -> bool {
-        self.stored.onnx == self.ty.dtype().onnx()
+        self.stored == self.ty.dtype()
     }
 
     pub fn to_tensor(&self) -> Result<Tensor> {
@@ -48,7 +48,7 @@ impl Array {
             return Ok(tensor);
         }
         let mut tensor = Tensor::zeros(&self.ty)?;
-        self.stored.cast(self.storage.bytes(), 0..self.ty.elements(), self.ty.dtype(), tensor.bytes_mut());
+        cast(self.stored, self.storage.bytes(), 0, self.ty.dtype(), tensor.bytes_mut());
         Ok(tensor)
     }
 
@@ -60,11 +60,7 @@ impl Array {
         let bytes = dtype.element().bytes_for(elements);
         let source = self.storage.bytes();
         for (target, sample) in batch.bytes_mut().chunks_exact_mut(bytes.max(1)).zip(samples) {
-            if self.is_stored_as_read() {
-                target.copy_from_slice(&source[sample * bytes..][..bytes]);
-            } else {
-                self.stored.cast(source, sample * elements..(sample + 1) * elements, dtype, target);
-            }
+            cast(self.stored, source, sample * elements, dtype, target);
         }
         Ok(batch)
     }

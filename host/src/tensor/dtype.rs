@@ -1,9 +1,11 @@
-//! The table of element types, and those of them that operators compute in.
+//! The table of element types, and those of them that a tensor can have.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::panic::RefUnwindSafe;
 
 use bytemuck::{CheckedBitPattern, NoUninit, Pod};
+use half::{bf16, f16};
 use safetensors::Dtype as Safetensors;
 
 use crate::error::{Result, invalid, unsupported};
@@ -21,6 +23,28 @@ pub enum DType {
     I32 = 6,
     /// `bool`, one byte each
     Bool = 9,
+    /// [`half::f16`]
+    F16 = 10,
+    /// [`half::bf16`]
+    BF16 = 16,
+    /// `f64`
+    F64 = 11,
+    /// `i8`
+    I8 = 3,
+    /// `u8`
+    U8 = 2,
+    /// `i16`
+    I16 = 5,
+    /// `u16`
+    U16 = 4,
+    /// `u32`
+    U32 = 12,
+    /// `u64`
+    U64 = 13,
+    /// Signed integers of 4 bits, two to a byte, the first in its low half. No [`Element`] matches it.
+    I4 = 22,
+    /// The same, unsigned.
+    U4 = 21,
 }
 
 /// What an element's bits mean.
@@ -100,7 +124,7 @@ impl ElementType {
         Self::find(|element| i64::from(element.onnx) == code)
     }
 
-    /// `None` if no operator computes in it.
+    /// `None` if no tensor can have it.
     pub fn dtype(&self) -> Option<DType> {
         DType::ALL.iter().copied().find(|dtype| dtype.onnx() == self.onnx)
     }
@@ -111,6 +135,12 @@ impl ElementType {
         (elements as u64 * self.bits as u64).div_ceil(8) as usize
     }
 
+    /// The elements that fit in this many bytes.
+    #[inline]
+    pub const fn elements_in(&self, bytes: usize) -> usize {
+        (bytes as u64 * 8 / self.bits as u64) as usize
+    }
+
     pub fn is_integer(&self) -> bool {
         matches!(self.class, Class::Signed | Class::Unsigned)
     }
@@ -118,20 +148,10 @@ impl ElementType {
     pub fn is_float(&self) -> bool {
         matches!(self.class, Class::Float | Class::BFloat)
     }
-
-    /// What to tell someone whose model computes in it.
-    fn advice(&self) -> &'static str {
-        match self.bits {
-            16 if self.is_float() => "half-precision (fp16) models are not supported yet; export as float32",
-            8 if self.is_integer() => "8-bit and quantised models are not supported yet; export as float32",
-            1..=8 => "quantised models are not supported yet; export as float32",
-            _ => "only float32, int64, int32 and bool are supported",
-        }
-    }
 }
 
 impl DType {
-    /// The size of one element in bytes.
+    /// The size of one element in bytes, rounded up. [`TensorType::bytes`](super::TensorType::bytes) gives a tensor's.
     #[inline]
     pub const fn bytes(self) -> usize {
         self.element().bytes_for(1)
@@ -147,6 +167,31 @@ impl DType {
         self.element().is_integer()
     }
 
+    pub(crate) fn is_float(self) -> bool {
+        self.element().is_float()
+    }
+
+    /// Whether it is float16 or bfloat16, which primitives move and cast but do not compute in.
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// Whether elements share bytes. Such a tensor always lies in row-major order with no gaps.
+    pub(crate) fn is_packed(self) -> bool {
+        matches!(self, Self::I4 | Self::U4)
+    }
+
+    /// The values of an integer type, or of bool.
+    pub(crate) fn integer_range(self) -> Option<RangeInclusive<i128>> {
+        let &ElementType { class, bits, .. } = self.element();
+        match class {
+            Class::Bool => Some(0..=1),
+            Class::Signed => Some(-1 << (bits - 1)..=(1 << (bits - 1)) - 1),
+            Class::Unsigned => Some(0..=(1 << bits) - 1),
+            _ => None,
+        }
+    }
+
     /// Its number in ONNX files.
     pub(crate) fn onnx(self) -> i32 {
         self as i32
@@ -156,9 +201,7 @@ impl DType {
     pub(crate) fn from_onnx(code: i64) -> Result<Self> {
         let element =
             ElementType::from_onnx(code).ok_or_else(|| invalid!("{code} is not an element type"))?;
-        element
-            .dtype()
-            .ok_or_else(|| unsupported!("the element type is {}: {}", element.name, element.advice()))
+        element.dtype().ok_or_else(|| unsupported!("the element type {} is not supported", element.name))
     }
 }
 
@@ -174,7 +217,7 @@ mod sealed {
     pub trait Sealed: NoUninit + CheckedBitPattern<Bits: Pod + Send + Sync + RefUnwindSafe> {}
 }
 
-/// A Rust type that a tensor can hold: `f32`, `i64`, `i32` or `bool`.
+/// A Rust type that a tensor can hold: `bool`, an integer of 8 to 64 bits, `f32`, `f64`, or one of [`half`]'s two.
 pub trait Element: sealed::Sealed {
     /// The matching [`DType`].
     const DTYPE: DType;
@@ -183,7 +226,7 @@ pub trait Element: sealed::Sealed {
 macro_rules! elements {
     ($($dtype:ident: $type:ty),*) => {
         impl DType {
-            const ALL: &[Self] = &[$(Self::$dtype),*];
+            pub(crate) const ALL: &[Self] = &[$(Self::$dtype,)* Self::I4, Self::U4];
         }
 
         $(
@@ -198,7 +241,10 @@ macro_rules! elements {
     };
 }
 
-elements!(F32: f32, I64: i64, I32: i32, Bool: bool);
+elements!(
+    F32: f32, I64: i64, I32: i32, Bool: bool, F16: f16, BF16: bf16, F64: f64,
+    I8: i8, U8: u8, I16: i16, U16: u16, U32: u32, U64: u64
+);
 
 #[cfg(test)]
 mod tests {
@@ -213,17 +259,10 @@ mod tests {
     }
 
     #[test]
-    fn types_that_no_operator_takes_are_refused_with_advice() {
-        for (code, start) in [
-            (16, "bfloat16: half-precision"),
-            (3, "int8: 8-bit and quantised"),
-            (17, "float8e4m3fn: quantised"),
-            (22, "int4: quantised"),
-            (5, "int16: only float32"),
-            (8, "string: only float32"),
-        ] {
+    fn types_that_no_tensor_has_are_refused_by_name() {
+        for (code, name) in [(8, "string"), (14, "complex64"), (17, "float8e4m3fn"), (26, "int2")] {
             let message = DType::from_onnx(code).unwrap_err().to_string();
-            assert!(message.starts_with(&format!("the element type is {start}")), "{message}");
+            assert_eq!(message, format!("the element type {name} is not supported"));
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod aligned;
 mod array;
+mod cast;
+mod convert;
 mod dtype;
 mod layout;
 mod named;
@@ -18,6 +20,7 @@ use std::fmt;
 pub(crate) use aligned::{ALIGNMENT, AlignedBytes};
 pub(crate) use array::Array;
 use bytes::Bytes;
+pub(crate) use cast::cast;
 pub(crate) use dtype::{Class, ElementType};
 pub use dtype::{DType, Element};
 pub(crate) use layout::{Layout, Span, inverse};
@@ -33,6 +36,15 @@ pub use view::{View, ViewMut};
 use crate::error::{Result, ensure, invalid};
 
 const _: () = assert!(cfg!(target_endian = "little"), "the bytes of files are used as they are");
+
+/// An empty slice is of any type, whatever its address.
+pub(crate) fn typed<T: bytemuck::Pod>(bytes: &[u8]) -> &[T] {
+    if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
+}
+
+pub(crate) fn typed_mut<T: bytemuck::Pod>(bytes: &mut [u8]) -> &mut [T] {
+    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
+}
 
 /// An array in row-major order. Clones share their elements until one of them is written.
 #[derive(Clone)]
@@ -117,9 +129,31 @@ impl Tensor {
         self.numbers().map(Number::to_f64)
     }
 
-    fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
-        let (element, bytes) = (self.dtype().element(), self.bytes());
-        (0..self.ty.elements()).map(|index| element.get(bytes, index))
+    pub(crate) fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
+        let (dtype, bytes) = (self.dtype(), self.bytes());
+        (0..self.ty.elements()).map(move |index| dtype.get(bytes, index))
+    }
+
+    /// The elements as ONNX's Cast gives them.
+    pub(crate) fn cast(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() {
+            return Ok(self.clone());
+        }
+        let mut tensor = Self::zeros(&self.ty.with_dtype(dtype))?;
+        cast(self.dtype(), self.bytes(), 0, dtype, tensor.bytes_mut());
+        Ok(tensor)
+    }
+
+    /// A scalar that is `value`, or the nearest to it towards zero that an integer type has.
+    pub(crate) fn saturated(dtype: DType, value: f64) -> Self {
+        let number = match dtype.integer_range() {
+            Some(range) => Number::Signed((value as i128).clamp(*range.start(), *range.end()) as i64),
+            None => Number::Float(value),
+        };
+        let ty = TensorType::new(dtype, []).expect("an empty shape is valid");
+        let mut tensor = Self::zeros(&ty).expect("there is memory for a scalar");
+        cast::store(std::iter::once(number), dtype, tensor.bytes_mut());
+        tensor
     }
 
     /// Any byte but 0 is a true bool.
@@ -188,7 +222,7 @@ impl PartialEq for Tensor {
         if self.ty != other.ty {
             return false;
         }
-        if self.dtype().element().is_float() {
+        if self.dtype().is_float() || self.dtype().is_packed() {
             self.numbers().eq(other.numbers())
         } else {
             self.bytes() == other.bytes()

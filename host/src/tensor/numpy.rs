@@ -7,7 +7,7 @@ use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{Array, Class, DType, ElementType, Layout, Number, Shape, Storage, Tensor, TensorType, Tensors};
+use super::{Array, DType, ElementType, Layout, Number, Shape, Storage, Tensor, TensorType, Tensors, cast};
 use crate::allocate::reserved;
 use crate::error::{Context, Error, Result, ensure, invalid, unsupported};
 use crate::{files, limits};
@@ -141,31 +141,34 @@ fn read_array(mut reader: impl Read, len: u64) -> Result<Array> {
     let refuse = || unsupported!("the element type {} is not a number or a bool", header.dtype().descr());
     let npyz::DType::Plain(descr) = header.dtype() else { return Err(refuse()) };
     let code = format!("{}{}", descr.type_char().to_str(), descr.size_field());
-    let element = ElementType::find(|element| element.numpy == Some(&code)).ok_or_else(refuse)?;
+    let element = ElementType::find(|element| element.numpy == Some(&code))
+        .and_then(ElementType::dtype)
+        .ok_or_else(refuse)?;
     let shape: Shape = header.shape().iter().map(|&dim| usize::try_from(dim).unwrap_or(usize::MAX)).collect();
     let ty = TensorType::new(dtype_for(element), shape)?;
 
     let (stored, mut storage) = read_elements(reader, len, element, descr.endianness(), &ty)?;
     if header.order() == Order::Fortran {
-        storage = row_major(storage.bytes(), stored.bytes_for(1), &ty)?;
+        storage = row_major(storage.bytes(), stored.bytes(), &ty)?;
     }
     Array::new(ty, stored, storage)
 }
 
 /// The type that a file's elements are read as.
-fn dtype_for(element: &ElementType) -> DType {
-    element.dtype().unwrap_or(match element.bits {
+fn dtype_for(element: DType) -> DType {
+    match element.bytes() {
+        _ if matches!(element, DType::Bool | DType::I32) => element,
         _ if element.is_float() => DType::F32,
-        ..32 => DType::I32,
+        ..4 => DType::I32,
         _ => DType::I64,
-    })
+    }
 }
 
 /// Whether a cast to the type [for](dtype_for) its `element` keeps the number, but for rounding.
-fn fits(number: Number, element: &ElementType) -> bool {
+fn fits(number: Number, element: DType) -> bool {
     match number {
         Number::Float(value) => number.to_f32().is_finite() == value.is_finite(),
-        Number::Unsigned(value) if element.class == Class::Bool => value <= 1,
+        Number::Unsigned(value) if element == DType::Bool => value <= 1,
         Number::Unsigned(value) => i64::try_from(value).is_ok(),
         Number::Signed(_) => true,
     }
@@ -175,19 +178,19 @@ fn fits(number: Number, element: &ElementType) -> bool {
 fn read_elements(
     mut reader: impl Read,
     file_bytes: u64,
-    element: &'static ElementType,
+    element: DType,
     endianness: Endianness,
     ty: &TensorType,
-) -> Result<(&'static ElementType, Storage)> {
-    let (dtype, width) = (ty.dtype(), element.bytes_for(1));
-    let stored = if width < dtype.bytes() { element } else { dtype.element() };
+) -> Result<(DType, Storage)> {
+    let (dtype, width) = (ty.dtype(), element.bytes());
+    let stored = if width < dtype.bytes() { element } else { dtype };
     // The shape is only a claim until the elements have been read.
     let room = (file_bytes / width as u64).min(ty.elements() as u64) as usize;
-    let mut storage = Storage::zeroed(stored.bytes_for(room))?;
+    let mut storage = Storage::zeroed(stored.bytes() * room)?;
     let truncated =
         |read| format!("truncated or damaged after {read} of the {} values of {ty}", ty.elements());
     let (mut block, mut read) = (Vec::new(), 0);
-    for target in storage.bytes_mut()?.chunks_mut(stored.bytes_for(BLOCK_ELEMENTS)) {
+    for target in storage.bytes_mut()?.chunks_mut(stored.bytes() * BLOCK_ELEMENTS) {
         let count = BLOCK_ELEMENTS.min(room - read);
         block.clear();
         let outcome = reader.by_ref().take((count * width) as u64).read_to_end(&mut block);
@@ -197,14 +200,16 @@ fn read_elements(
             block.chunks_exact_mut(width).for_each(<[u8]>::reverse);
         }
         let may_not_fit = stored != element || dtype == DType::Bool;
-        if may_not_fit && let Some(index) = element.position(&block, count, |number| !fits(number, element)) {
+        if may_not_fit
+            && let Some(index) = (0..count).find(|&index| !fits(element.get(&block, index), element))
+        {
             let value = element.get(&block, index);
             return Err(invalid!("value {}, {value:?}, does not fit {dtype}", read + index));
         }
         if stored == element {
             target.copy_from_slice(&block);
         } else {
-            element.cast(&block, 0..count, dtype, target);
+            cast(element, Storage::copy_of(&block)?.bytes(), 0, dtype, target);
         }
         read += count;
     }

@@ -64,7 +64,7 @@ fn mismatched_inputs_name_the_cause() {
     (ids.input, ids.output) = (vec![value("x", 6, &[])], vec![value("y", 6, &[])]);
     folder.write_model("ids.onnx", ids);
     for (tensor, cause) in
-        [(Tensor::scalar(0.5f32), "float32, where int32"), (Tensor::scalar(1i64 << 40), "do not fit")]
+        [(Tensor::scalar(0.5f32), "float32, where int32"), (Tensor::scalar(1i64 << 40), "does not fit int32")]
     {
         save("x", tensor);
         folder.assert_bad_input("run ids.onnx --input in.npz", &["\"x\"", cause]);

@@ -9,13 +9,11 @@ use prost::Message;
 
 use super::external::ExternalDataDir;
 use super::stream::Stream;
-use super::{casts, metadata, nodes, parts, proto, tensor, value_types};
+use super::{metadata, nodes, parts, proto, tensor, value_types};
 use crate::error::{Context, Error, Result, invalid, unsupported};
 use crate::frontend::custom::{is_default_domain, qualified};
 use crate::frontend::operators::{Dialect, OPSETS};
-use crate::frontend::{
-    CustomOperator, Dim, Kind, Model, ModelBuilder, ModelInput, ValueType, check_operators,
-};
+use crate::frontend::{CustomOperator, Dim, Model, ModelBuilder, ModelInput, ValueType, check_operators};
 use crate::tensor::Tensor;
 use crate::{files, limits};
 
@@ -80,7 +78,7 @@ pub(super) fn import(
     external: &mut ExternalDataDir<'_>,
     operators: &[CustomOperator],
 ) -> Result<Model> {
-    let mut graph = model.graph.take().ok_or_else(|| parts::malformed("it has no graph"))?;
+    let graph = model.graph.take().ok_or_else(|| parts::malformed("it has no graph"))?;
     let opset = model.opset();
     // This goes first, since it tells more than an error about one such operator's weights or attributes.
     let op_types: Vec<_> = graph.node.iter().map(|node| qualified(node.domain(), node.op_type())).collect();
@@ -91,7 +89,6 @@ pub(super) fn import(
         return Err(unsupported!("sparse weights are not supported"));
     }
 
-    let integers = casts::convert_constants(&mut graph, external)?;
     let mut description = metadata::description(&model, &graph);
     let provenance = metadata::provenance(&model, &graph)?;
 
@@ -114,9 +111,7 @@ pub(super) fn import(
     }
     description.data_files = external.files();
     let model = operators.iter().cloned().fold(builder, ModelBuilder::operator).build()?;
-    let mut model = Model { provenance, description: Arc::new(description), ..model };
-    integers.iter().for_each(|name| model.annotations_mut().set_kind(name, Kind::Buffer));
-    Ok(model)
+    Ok(Model { provenance, description: Arc::new(description), ..model })
 }
 
 impl proto::Model {

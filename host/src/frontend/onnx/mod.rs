@@ -1,6 +1,5 @@
 //! Reads and writes ONNX files, and infers the shapes that a file declares.
 
-mod casts;
 mod export;
 mod export_nodes;
 mod external;

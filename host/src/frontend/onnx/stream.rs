@@ -97,8 +97,8 @@ fn a_weight_of_any_type_keeps_the_bytes_that_were_read() {
     use super::{proto, tensor};
     use crate::tensor::DType;
 
-    for dtype in [DType::F32, DType::I64, DType::I32, DType::Bool] {
-        let raw_data = Some(vec![1; 3 * dtype.bytes()].into());
+    for &dtype in DType::ALL {
+        let raw_data = Some(vec![1; dtype.element().bytes_for(3)].into());
         let file =
             proto::Tensor { dims: vec![3], data_type: Some(dtype.onnx()), raw_data, ..Default::default() }
                 .encode_to_vec();

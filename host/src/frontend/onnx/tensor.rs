@@ -5,7 +5,7 @@ use bytemuck::{NoUninit, bytes_of, cast_slice};
 use super::external::ExternalDataDir;
 use super::proto;
 use crate::error::{Context, Result, ensure, invalid};
-use crate::tensor::{Class, DType, ElementType, Shape, Storage, Tensor, TensorType};
+use crate::tensor::{Class, DType, Shape, Storage, Tensor, TensorType};
 
 /// The `data_location` of a tensor whose elements are in another file.
 const EXTERNAL: i32 = 1;
@@ -13,7 +13,7 @@ const EXTERNAL: i32 = 1;
 pub(super) fn import(tensor: &proto::Tensor, external: &mut ExternalDataDir<'_>) -> Result<Tensor> {
     let shape = shape(tensor)?;
     let ty = TensorType::new(DType::from_onnx(tensor.data_type().into())?, shape)?;
-    Tensor::from_storage(&ty, elements(tensor, ty.dtype().element(), ty.shape(), external)?)
+    Tensor::from_storage(&ty, elements(tensor, &ty, external)?)
 }
 
 pub(super) fn shape(tensor: &proto::Tensor) -> Result<Shape> {
@@ -22,17 +22,11 @@ pub(super) fn shape(tensor: &proto::Tensor) -> Result<Shape> {
     tensor.dims.iter().map(length).collect()
 }
 
-/// Exactly the bytes that `shape`, which is within the limits, takes as `element`, which is of 8 bits or more.
-pub(super) fn elements(
-    tensor: &proto::Tensor,
-    element: &ElementType,
-    shape: &[usize],
-    external: &mut ExternalDataDir<'_>,
-) -> Result<Storage> {
-    let count = shape.iter().product();
-    let (len, width) = (element.bytes_for(count), element.bytes_for(1));
+/// Exactly the bytes that `ty` takes.
+fn elements(tensor: &proto::Tensor, ty: &TensorType, external: &mut ExternalDataDir<'_>) -> Result<Storage> {
+    let (element, len, width) = (ty.dtype().element(), ty.bytes(), ty.dtype().bytes());
     let check = |unit: &str, needed: usize, found: u64| {
-        ensure!(found == needed as u64, "{} {shape:?} takes {needed} {unit}, not {found}", element.name);
+        ensure!(found == needed as u64, "{ty} takes {needed} {unit}, not {found}");
         Ok(())
     };
     if tensor.data_location() == EXTERNAL {
@@ -57,7 +51,8 @@ pub(super) fn elements(
         (Class::Bool, _) => pack(&Vec::from_iter(tensor.int32_data.iter().map(|&value| value != 0)), width),
         _ => pack(&tensor.int32_data, width),
     }?;
-    check("values", count, (listed.bytes().len() / width) as u64)?;
+    // Two elements of 4 bits are listed as one value.
+    check("values", len / width, (listed.bytes().len() / width) as u64)?;
     Ok(listed)
 }
 

@@ -1,5 +1,7 @@
 //! Joining, gathering, interpolating and scattering.
 
+use bytemuck::Pod;
+
 use super::Task;
 use super::scalar::Scalar;
 use crate::error::Result;
@@ -34,7 +36,7 @@ fn for_each_block<T>(
     rest.chunks_mut(len).zip(block + 1..).try_for_each(|(part, block)| visit(block, 0, part))
 }
 
-pub(super) fn concat<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) {
+pub(super) fn concat<T: Pod>(task: Task<'_>, axis: usize, out: &mut [T]) {
     let inner = task.output.stride(axis);
     let (row_len, end) = (task.output.shape()[axis] * inner, task.first + out.len());
     for row in task.first / row_len..end.div_ceil(row_len) {
@@ -54,7 +56,7 @@ pub(super) fn concat<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) {
 /// For an output that replaces `axis` of the data by `picks` entries: passes each part of `out` with its
 /// pick, and the data that lines up with the part.
 #[inline(always)]
-fn for_each_pick<'a, T: Scalar>(
+fn for_each_pick<'a, T: Pod>(
     task: Task<'a>,
     (axis, picks): (usize, usize),
     out: &mut [T],
@@ -85,7 +87,7 @@ impl<'a, T> AxisData<'a, T> {
     }
 }
 
-pub(super) fn gather<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
+pub(super) fn gather<T: Pod>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
     for_each_pick(task, (axis, task.types[1].elements()), out, |part, pick, data| {
         match (part, data.pick(task, pick)?) {
             ([element], source) => *element = source[0],
@@ -106,7 +108,7 @@ pub(super) fn interpolate(task: Task<'_>, axis: usize, out: &mut [f32]) -> Resul
     })
 }
 
-pub(super) fn gather_elements<T: Scalar>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
+pub(super) fn gather_elements<T: Pod>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
     for (element, number) in out.iter_mut().zip(task.first..) {
         let (mut rest, mut source, mut stride) = (number, 0, 1);
         for (this_axis, (&dim, &out_dim)) in task.shape(0).iter().zip(task.shape(1)).enumerate().rev() {
@@ -132,7 +134,7 @@ fn selected_block(task: Task<'_>, indexed: &[usize], batch: usize, tuple: usize)
     places.try_fold(batch, |block, (&dim, at)| Ok(block * dim + index(task, at, dim)?))
 }
 
-pub(super) fn gather_nd<T: Scalar>(task: Task<'_>, batch_dims: usize, out: &mut [T]) -> Result<()> {
+pub(super) fn gather_nd<T: Pod>(task: Task<'_>, batch_dims: usize, out: &mut [T]) -> Result<()> {
     let (indexed, inner) = tuple_axes(task, batch_dims);
     let tuples_per_batch: usize = task.shape(1)[batch_dims..task.types[1].rank() - 1].iter().product();
     for_each_block(task, inner, out, |tuple, skipped, part| {
@@ -142,20 +144,25 @@ pub(super) fn gather_nd<T: Scalar>(task: Task<'_>, batch_dims: usize, out: &mut 
     })
 }
 
-pub(super) fn scatter_nd<T: Scalar>(task: Task<'_>, merge: Option<Binary>, out: &mut [T]) -> Result<()> {
+pub(super) fn scatter_nd<T: Pod>(task: Task<'_>, out: &mut [T], merge: impl Fn(T, T) -> T) -> Result<()> {
     let (indexed, inner) = tuple_axes(task, 0);
     out.copy_from_slice(task.input(0));
     for (tuple, updates) in task.input::<T>(2).chunks(inner).enumerate() {
         let target = selected_block(task, indexed, 0, tuple)? * inner;
-        for (element, &update) in out[target..].iter_mut().zip(updates) {
-            *element = match merge {
-                Some(Binary::Add) => element.add(update),
-                Some(Binary::Mul) => element.mul(update),
-                Some(Binary::Max) => element.larger(update),
-                Some(_) => element.smaller(update),
-                None => update,
-            };
-        }
+        out[target..]
+            .iter_mut()
+            .zip(updates)
+            .for_each(|(element, &update)| *element = merge(*element, update));
     }
     Ok(())
+}
+
+/// How a scatter with this reduction combines an element with its update.
+pub(super) fn merger<T: Scalar>(merge: Binary) -> impl Fn(T, T) -> T {
+    move |element, update| match merge {
+        Binary::Add => element.add(update),
+        Binary::Mul => element.mul(update),
+        Binary::Max => element.larger(update),
+        _ => element.smaller(update),
+    }
 }

@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 
+use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::scalar::{Scalar, with_scalar};
+use super::scalar::{Scalar, with_bits, with_scalar};
 use super::{Walk, typed, typed_mut};
 use crate::error::Result;
 use crate::ir::{Binary, Function, Update, bad_value};
-use crate::tensor::{DType, Layout};
+use crate::tensor::{DType, Layout, cast};
 
 #[derive(Debug)]
 pub(crate) struct Map {
@@ -21,9 +22,23 @@ pub(crate) struct Map {
 /// An integer to the power of a float. It is exact for a whole exponent, and saturates as a cast does.
 fn integer_power<T: Scalar>(base: T, exponent: f32) -> T {
     let is_whole = exponent >= 0.0 && exponent.fract() == 0.0 && exponent < 64.0;
-    match base.to_i64().checked_pow(exponent as u32).filter(|_| is_whole) {
-        Some(power) => T::from_i64(power.clamp(T::LOWEST.to_i64(), T::HIGHEST.to_i64())),
+    match base.to_i128().checked_pow(exponent as u32).filter(|_| is_whole) {
+        Some(power) => T::from_i64(power.clamp(T::LOWEST.to_i128(), T::HIGHEST.to_i128()) as i64),
         None => T::from_f64(base.to_f64().powf(exponent.into())),
+    }
+}
+
+/// Casts elements that lie `stride` apart, by way of a block in which they are adjacent.
+fn cast_strided(from: DType, source: &[u8], (mut at, stride): (usize, isize), to: DType, target: &mut [u8]) {
+    const BLOCK_LEN: usize = 64;
+    let mut block = [0u64; BLOCK_LEN];
+    let block = bytemuck::bytes_of_mut(&mut block);
+    for part in target.chunks_mut(BLOCK_LEN * to.bytes()) {
+        with_bits!(from, T => for element in &mut typed_mut::<T>(block)[..part.len() / to.bytes()] {
+            *element = typed(source)[at];
+            at = at.wrapping_add_signed(stride);
+        });
+        cast(from, block, 0, to, part);
     }
 }
 
@@ -39,11 +54,9 @@ impl Map {
         let (walk, dtype) = (&self.walk, self.first_dtype);
         match self.function {
             Function::Cast(to) if to == dtype => {
-                with_scalar!(dtype, T => walk.map(typed(inputs[0]), typed_mut(out), first, |x: T| x));
+                with_bits!(dtype, T => walk.map(typed(inputs[0]), typed_mut(out), first, |x: T| x));
             }
-            Function::Cast(to) => with_scalar!(dtype, A => with_scalar!(to, T => {
-                walk.map(typed(inputs[0]), typed_mut(out), first, A::cast::<T>);
-            })),
+            Function::Cast(to) => with_bits!(to, T => self.cast::<T>(inputs[0], to, typed_mut(out), first)),
             Function::Unary(unary) => walk.map(typed(inputs[0]), typed_mut(out), first, |x| unary.apply(x)),
             Function::Binary(Binary::Pow) if self.last_dtype != dtype => with_scalar!(dtype, T => {
                 walk.zip((typed(inputs[0]), typed(inputs[1])), typed_mut(out), first, integer_power::<T>);
@@ -52,7 +65,7 @@ impl Map {
                 with_scalar!(dtype, T => self.binary::<T>(binary, inputs, out, first))?
             }
             Function::Where => {
-                with_scalar!(self.last_dtype, T => self.select::<T>(inputs, typed_mut(out), first))
+                with_bits!(self.last_dtype, T => self.select::<T>(inputs, typed_mut(out), first))
             }
             Function::UnaryGrad(unary) => {
                 let chain = |gradient, at| unary.backward(gradient, at);
@@ -61,6 +74,35 @@ impl Map {
             Function::Update(update) => self.update(update, inputs, typed_mut(out), first),
         }
         Ok(())
+    }
+
+    fn cast<T: Pod>(&self, source: &[u8], to: DType, out: &mut [T], first: usize) {
+        let (from, [stride, ..]) = (self.first_dtype, self.walk.strides());
+        self.walk.for_each_run(out, first, |run, [start, ..]| match stride {
+            1 => cast(from, source, start, to, bytemuck::cast_slice_mut(run)),
+            _ => cast_strided(from, source, (start, stride), to, bytemuck::cast_slice_mut(run)),
+        });
+    }
+
+    /// The rarer types share one loop between all functions, which keeps the code small.
+    #[inline(always)]
+    fn zip<T: Scalar, U>(&self, operands: (&[T], &[T]), out: &mut [U], first: usize, f: impl Fn(T, T) -> U) {
+        if T::IS_COMMON {
+            self.walk.zip(operands, out, first, f);
+        } else {
+            self.zip_indirect(operands, out, first, &f);
+        }
+    }
+
+    #[inline(never)]
+    fn zip_indirect<T: Copy, U>(
+        &self,
+        operands: (&[T], &[T]),
+        out: &mut [U],
+        first: usize,
+        f: &dyn Fn(T, T) -> U,
+    ) {
+        self.walk.zip(operands, out, first, f);
     }
 
     fn update(&self, update: Update, inputs: &[&[u8]], out: &mut [f32], first: usize) {
@@ -84,7 +126,7 @@ impl Map {
         out: &mut [u8],
         first: usize,
     ) -> Result<()> {
-        let (walk, operands) = (&self.walk, (typed::<T>(inputs[0]), typed::<T>(inputs[1])));
+        let operands = (typed::<T>(inputs[0]), typed::<T>(inputs[1]));
         let by_zero = Cell::new(false);
         let divisor = |b: T| {
             if !T::IS_FLOAT && b == T::ZERO {
@@ -93,12 +135,12 @@ impl Map {
             b
         };
         match binary {
-            Binary::Add => walk.zip(operands, typed_mut(out), first, T::add),
-            Binary::Sub => walk.zip(operands, typed_mut(out), first, T::sub),
-            Binary::Mul => walk.zip(operands, typed_mut(out), first, T::mul),
-            Binary::Div => walk.zip(operands, typed_mut(out), first, |a, b| a.div(divisor(b))),
-            Binary::Remainder => walk.zip(operands, typed_mut(out), first, |a, b| a.rem(divisor(b))),
-            Binary::Modulo => walk.zip(operands, typed_mut(out), first, |a, b| {
+            Binary::Add => self.zip(operands, typed_mut(out), first, T::add),
+            Binary::Sub => self.zip(operands, typed_mut(out), first, T::sub),
+            Binary::Mul => self.zip(operands, typed_mut(out), first, T::mul),
+            Binary::Div => self.zip(operands, typed_mut(out), first, |a, b| a.div(divisor(b))),
+            Binary::Remainder => self.zip(operands, typed_mut(out), first, |a, b| a.rem(divisor(b))),
+            Binary::Modulo => self.zip(operands, typed_mut(out), first, |a, b| {
                 let remainder = a.rem(divisor(b));
                 if remainder != T::ZERO && (remainder < T::ZERO) != (b < T::ZERO) {
                     remainder.add(b)
@@ -106,23 +148,23 @@ impl Map {
                     remainder
                 }
             }),
-            Binary::Pow => walk.zip(operands, typed_mut(out), first, T::pow),
-            Binary::Max => walk.zip(operands, typed_mut(out), first, T::larger),
-            Binary::Min => walk.zip(operands, typed_mut(out), first, T::smaller),
-            Binary::PRelu => walk
+            Binary::Pow => self.zip(operands, typed_mut(out), first, T::pow),
+            Binary::Max => self.zip(operands, typed_mut(out), first, T::larger),
+            Binary::Min => self.zip(operands, typed_mut(out), first, T::smaller),
+            Binary::PRelu => self
                 .zip(operands, typed_mut(out), first, |x, slope| if x < T::ZERO { x.mul(slope) } else { x }),
-            Binary::Bitwise(bitwise) => walk.zip(operands, typed_mut(out), first, |a, b| {
-                T::from_i64(bitwise.apply(a.to_i64(), b.to_i64(), T::LOWEST < T::ZERO))
+            Binary::Bitwise(bitwise) => self.zip(operands, typed_mut(out), first, |a, b| {
+                T::from_i64(bitwise.apply(a.to_i128() as i64, b.to_i128() as i64, T::LOWEST < T::ZERO))
             }),
-            Binary::Equal => walk.zip(operands, out, first, |a, b| u8::from(a == b)),
-            Binary::NotEqual => walk.zip(operands, out, first, |a, b| u8::from(a != b)),
-            Binary::Less => walk.zip(operands, out, first, |a, b| u8::from(a < b)),
-            Binary::LessOrEqual => walk.zip(operands, out, first, |a, b| u8::from(a <= b)),
+            Binary::Equal => self.zip(operands, out, first, |a, b| u8::from(a == b)),
+            Binary::NotEqual => self.zip(operands, out, first, |a, b| u8::from(a != b)),
+            Binary::Less => self.zip(operands, out, first, |a, b| u8::from(a < b)),
+            Binary::LessOrEqual => self.zip(operands, out, first, |a, b| u8::from(a <= b)),
         }
         if by_zero.get() { Err(bad_value::divisor()) } else { Ok(()) }
     }
 
-    fn select<T: Scalar>(&self, inputs: &[&[u8]], out: &mut [T], first: usize) {
+    fn select<T: Pod>(&self, inputs: &[&[u8]], out: &mut [T], first: usize) {
         let conditions = inputs[0];
         let choices = [typed::<T>(inputs[1]), typed(inputs[2])];
         let strides = self.walk.strides();

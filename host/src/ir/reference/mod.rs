@@ -15,22 +15,14 @@ mod walk;
 
 pub(crate) use loss::class_of;
 pub(crate) use map::Map;
-use scalar::with_scalar;
+use scalar::{with_bits, with_scalar};
 use smallvec::SmallVec;
 pub(crate) use walk::Walk;
 
 use super::{Function, Op, ViewOp};
-use crate::error::{Result, ensure};
-use crate::tensor::{DType, Layout, Tensor, TensorType};
-
-/// An empty slice is of any type, whatever its address.
-pub(crate) fn typed<T: bytemuck::Pod>(bytes: &[u8]) -> &[T] {
-    if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
-}
-
-pub(crate) fn typed_mut<T: bytemuck::Pod>(bytes: &mut [u8]) -> &mut [T] {
-    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
-}
+use crate::error::Result;
+use crate::tensor::{Layout, Tensor, TensorType, cast, mend_bools};
+pub(crate) use crate::tensor::{typed, typed_mut};
 
 /// A primitive, ready for row-major inputs of particular types.
 #[derive(Debug)]
@@ -71,6 +63,7 @@ impl Evaluator {
         let output = op.output_type(inputs)?;
         let dense = |ty: &TensorType| Layout::dense(ty.shape());
         let map = match op {
+            Op::Map(Function::Cast(_)) => None,
             Op::Map(function) => {
                 let operands: SmallVec<[_; 3]> =
                     inputs.iter().map(|ty| (ty.dtype(), dense(ty).broadcast(output.shape()))).collect();
@@ -90,6 +83,7 @@ impl Evaluator {
         match self.op {
             Op::Row(_) | Op::Search(_) => self.output.shape()[self.output.rank() - 1],
             Op::ScatterNd(_) | Op::Random(_) => self.output.elements(),
+            _ if self.output.dtype().is_packed() => 2,
             _ => 1,
         }
     }
@@ -104,21 +98,26 @@ impl Evaluator {
             Op::Custom(_) | Op::CustomResult(_) => {
                 unreachable!("a custom operator has no reference evaluation")
             }
+            Op::Map(Function::Cast(to)) => cast(dtype, inputs[0], first, *to, out),
             Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,
-            Op::Concat { axis } => with_scalar!(dtype, T => index::concat::<T>(task, *axis, typed_mut(out))),
-            Op::Gather { axis } => with_scalar!(dtype, T => index::gather::<T>(task, *axis, typed_mut(out)))?,
+            Op::Concat { axis } => with_bits!(dtype, T => index::concat::<T>(task, *axis, typed_mut(out))),
+            Op::Gather { axis } => with_bits!(dtype, T => index::gather::<T>(task, *axis, typed_mut(out)))?,
             Op::Interpolate { axis } => index::interpolate(task, *axis, typed_mut(out))?,
             Op::GatherElements { axis } => {
-                with_scalar!(dtype, T => index::gather_elements::<T>(task, *axis, typed_mut(out)))?
+                with_bits!(dtype, T => index::gather_elements::<T>(task, *axis, typed_mut(out)))?
             }
             Op::GatherNd { batch_dims } => {
-                with_scalar!(dtype, T => index::gather_nd::<T>(task, *batch_dims, typed_mut(out)))?
+                with_bits!(dtype, T => index::gather_nd::<T>(task, *batch_dims, typed_mut(out)))?
             }
-            Op::ScatterNd(merge) => {
-                with_scalar!(dtype, T => index::scatter_nd::<T>(task, *merge, typed_mut(out)))?
+            Op::ScatterNd(None) => {
+                with_bits!(dtype, T => index::scatter_nd::<T>(task, typed_mut(out), |_, update| update))?
+            }
+            Op::ScatterNd(Some(merge)) => {
+                with_scalar!(dtype, T => index::scatter_nd::<T>(task, typed_mut(out), index::merger(*merge)))?
             }
             Op::Reduce { reduction, axis } => {
-                with_scalar!(dtype, T => reduce::reduce::<T>(task, *reduction, *axis, out))
+                with_scalar!(dtype, T => reduce::reduce::<T>(task, *reduction, *axis, out));
+                mend_bools(self.output.dtype(), out);
             }
             Op::Random(random) => random.fill(task.input(0)[0], out),
             Op::Row(op) => reduce::rows(task, *op, out),
@@ -158,24 +157,4 @@ pub(crate) fn evaluate(op: &Op, inputs: &[&Tensor]) -> Result<Tensor> {
         0,
     )?;
     Ok(output)
-}
-
-impl Tensor {
-    /// The tensor as `dtype`, where NumPy's `same_kind` rule allows it: from bool to integer to float, and
-    /// between integers if every value fits.
-    pub fn convert(&self, dtype: DType) -> Result<Self> {
-        if self.dtype() == dtype {
-            return Ok(self.clone());
-        }
-        ensure!(
-            self.dtype() != DType::F32 && dtype != DType::Bool,
-            "the values are {}, where {dtype} is needed",
-            self.dtype()
-        );
-        let converted = evaluate(&Op::Map(Function::Cast(dtype)), &[self])?;
-        if (self.dtype(), dtype) == (DType::I64, DType::I32) {
-            ensure!(converted.integers()? == self.integers()?, "some of the int64 values do not fit int32");
-        }
-        Ok(converted)
-    }
 }

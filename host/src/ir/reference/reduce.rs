@@ -18,7 +18,7 @@ fn mean<T: Scalar>(terms: impl ExactSizeIterator<Item = T>) -> T {
     if T::IS_FLOAT {
         return sum(terms).div(T::from_i64(count));
     }
-    let total: i128 = terms.map(|term| i128::from(term.to_i64())).sum();
+    let total: i128 = terms.map(T::to_i128).sum();
     T::from_i64((total / i128::from(count.max(1))) as i64)
 }
 

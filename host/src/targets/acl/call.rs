@@ -171,6 +171,7 @@ impl From<DType> for DataType {
             DType::I32 => Self::I32,
             DType::I64 => Self::I64,
             DType::Bool => Self::Bool,
+            other => unreachable!("{other} is refused before lowering"),
         }
     }
 }

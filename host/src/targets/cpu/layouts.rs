@@ -15,7 +15,8 @@ pub type Views = SmallVec<[BufferView; 3]>;
 impl CpuLowering<'_> {
     /// A new buffer in the arena, for a `layout` with no gaps.
     pub fn allocate(&mut self, dtype: DType, layout: Layout) -> BufferView {
-        BufferView { buffer: self.builder.add_feature("", layout.elements() * dtype.bytes()), dtype, layout }
+        let bytes = dtype.element().bytes_for(layout.elements());
+        BufferView { buffer: self.builder.add_feature("", bytes), dtype, layout }
     }
 
     /// A new buffer for `value` alone, with its axes in `order`.

@@ -113,6 +113,9 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
             Op::View(view) => self.view(inst, view),
             Op::Map(Function::UnaryGrad(unary)) => self.unary_grad(inst, *unary),
             Op::Map(Function::Update(update)) => self.optimizer_update(inst, *update),
+            Op::Map(Function::Cast(to)) if to.is_packed() || types.any(|ty| ty.dtype().is_packed()) => {
+                self.reference(inst)
+            }
             Op::Map(function) => Ok(self.map(inst, *function)),
             Op::Concat { axis } => Ok(self.concat(inst, *axis)),
             Op::CrossEntropyGradient => self.cross_entropy_gradient(inst),

@@ -22,7 +22,9 @@ pub fn channels_last(rank: usize) -> PerAxis<usize> {
 }
 
 fn region(positions: Range<usize>, dtype: DType) -> Region {
-    Region::new((positions.start * dtype.bytes()) as u64, (positions.len() * dtype.bytes()) as u64)
+    let bits = dtype.element().bits as u64;
+    let start = positions.start as u64 * bits / 8;
+    Region::new(start, (positions.end as u64 * bits).div_ceil(8) - start)
 }
 
 /// A read of the floats at these positions.

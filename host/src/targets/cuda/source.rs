@@ -119,6 +119,7 @@ pub(super) fn type_name(dtype: DType) -> &'static str {
         DType::I64 => "Wide",
         DType::I32 => "int",
         DType::Bool => "Bool",
+        other => unreachable!("{other} is refused before lowering"),
     }
 }
 

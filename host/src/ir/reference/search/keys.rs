@@ -1,25 +1,25 @@
 //! Unsigned integers that sort as elements do. The two zeros are equal, and so are all NaNs, which are the largest.
 
 use super::Task;
-use crate::tensor::{ElementType, Number};
+use crate::tensor::{DType, Number};
 
 /// The keys of an input of any type.
 #[derive(Clone, Copy)]
 pub(super) struct Keys<'a> {
-    element: &'static ElementType,
+    dtype: DType,
     bytes: &'a [u8],
 }
 
 impl<'a> Keys<'a> {
     /// Those of the task's first input.
     pub fn of(task: Task<'a>) -> Self {
-        Self { element: task.types[0].dtype().element(), bytes: task.inputs[0] }
+        Self { dtype: task.types[0].dtype(), bytes: task.inputs[0] }
     }
 
     #[inline]
     pub fn at(self, position: usize) -> u64 {
         const SIGN: u64 = 1 << 63;
-        match self.element.get(self.bytes, position) {
+        match self.dtype.get(self.bytes, position) {
             Number::Unsigned(value) => value,
             Number::Signed(value) => value as u64 ^ SIGN,
             Number::Float(value) if value.is_nan() => u64::MAX,
