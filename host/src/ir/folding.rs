@@ -48,6 +48,9 @@ impl ConstantFolder {
         inputs: &[&Constant],
         ty: &TensorType,
     ) -> Result<Option<Constant>> {
+        if matches!(op, Op::Quantized(op) if op.expands_weight(ty)) {
+            return Ok(None);
+        }
         if !matches!(op, Op::View(ViewOp::Reshape(_))) {
             let types: SmallVec<[_; 4]> = inputs.iter().map(|input| input.ty()).collect();
             let operations = op.operations(&types, ty);

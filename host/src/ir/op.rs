@@ -1,6 +1,6 @@
 //! The primitive operators.
 
-use super::{Binary, CustomKernel, Random, SearchOp, Unary, Update, Window};
+use super::{Binary, CustomKernel, QuantizedOp, Random, SearchOp, Unary, Update, Window};
 use crate::tensor::{DType, Layout, PerAxis, Shape, Span};
 
 /// A primitive operator. It has one output, and its attributes are resolved against its input shapes.
@@ -38,6 +38,7 @@ pub(crate) enum Op {
     Row(RowOp),
     Search(SearchOp),
     Random(Random),
+    Quantized(QuantizedOp),
     /// Two stacks of matrices, then the epilogue's inputs.
     MatMul {
         transposed_rhs: bool,

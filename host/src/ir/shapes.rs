@@ -122,6 +122,7 @@ impl Op {
                 (computable(x.dtype())?, with_dim(x, *axis, 1))
             }
             Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
+            Self::Quantized(op) => return op.output_type(inputs),
             Self::Random(random) => return Ok(random.ty.clone()),
             Self::Row(RowOp::CumSum { .. } | RowOp::CumProd { .. }) => {
                 return Ok(x.with_dtype(numeric(x.dtype())?));
@@ -201,6 +202,7 @@ impl Op {
             Self::ConvBackwardWeights(window) => inputs[0].shape()[0] * window.outputs(),
             Self::Interpolate { .. } => inputs[1].shape()[1],
             Self::Search(op) => return op.operations(inputs),
+            Self::Quantized(op) => return op.operations(inputs, output),
             _ => 1,
         };
         let read = inputs.iter().map(|input| input.elements()).max().unwrap_or(0);

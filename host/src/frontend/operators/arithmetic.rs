@@ -272,15 +272,25 @@ pub fn matmul(c: &mut Call<'_>) -> Result<Value> {
 
 fn product(c: &mut Call<'_>, a: Value, b: Value, transposed_rhs: bool) -> Result<Value> {
     let matmul = Op::MatMul { transposed_rhs, epilogue: Epilogue::default() };
+    with_matrices(c, a, b, |c, a, b| c.apply(matmul, &[a, b]))
+}
+
+/// Applies `multiply`, which takes stacks of matrices, to operands that may be vectors.
+pub fn with_matrices(
+    c: &mut Call<'_>,
+    a: Value,
+    b: Value,
+    multiply: impl FnOnce(&mut Call<'_>, Value, Value) -> Result<Value>,
+) -> Result<Value> {
     if c.rank(a) > 1 && c.rank(b) > 1 {
-        return c.apply(matmul, &[a, b]);
+        return multiply(c, a, b);
     }
     let (a_shape, b_shape) = (c.shape(a), c.shape(b));
     ensure!(!a_shape.is_empty() && !b_shape.is_empty(), "a scalar is not a matrix");
     // A vector is a matrix with one row on the left, or one column on the right, which the result loses.
     let a = if let [len] = a_shape[..] { c.reshape(a, [1, len])? } else { a };
     let b = if let [len] = b_shape[..] { c.reshape(b, [len, 1])? } else { b };
-    let result = c.apply(matmul, &[a, b])?;
+    let result = multiply(c, a, b)?;
     let mut shape = c.shape(result);
     if a_shape.len() == 1 {
         shape.remove(shape.len() - 2);

@@ -9,6 +9,7 @@ mod einsum;
 mod indexing;
 mod movement;
 mod normalization;
+mod quantized;
 mod random;
 mod reduction;
 mod resize;
@@ -36,6 +37,7 @@ const GROUPS: &[&[Definition]] = &[
     indexing::OPERATORS,
     movement::OPERATORS,
     normalization::OPERATORS,
+    quantized::OPERATORS,
     random::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,

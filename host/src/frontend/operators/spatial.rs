@@ -100,7 +100,7 @@ fn read_axes(c: &mut Call<'_>, x: Value, weights: Option<Value>) -> Result<(Vec<
     Ok((axes.collect::<Result<_>>()?, padding))
 }
 
-fn window(c: &mut Call<'_>, x: Value, weights: Option<Value>, round_up: bool) -> Result<Window> {
+pub fn window(c: &mut Call<'_>, x: Value, weights: Option<Value>, round_up: bool) -> Result<Window> {
     let (mut axes, padding) = read_axes(c, x, weights)?;
     for axis in &mut axes {
         if padding.is_same() {

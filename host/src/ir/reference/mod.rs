@@ -8,6 +8,7 @@ mod loss;
 mod map;
 mod patch;
 mod product;
+mod quantized;
 mod reduce;
 mod scalar;
 mod search;
@@ -119,6 +120,7 @@ impl Evaluator {
                 with_scalar!(dtype, T => reduce::reduce::<T>(task, *reduction, *axis, out));
                 mend_bools(self.output.dtype(), out);
             }
+            Op::Quantized(op) => quantized::run(task, op, out),
             Op::Random(random) => random.fill(task.input(0)[0], out),
             Op::Row(op) => reduce::rows(task, *op, out),
             Op::Search(op) => search::run(task, *op, typed_mut(out))?,

@@ -6,7 +6,7 @@ use super::{Task, typed, typed_mut};
 use crate::ir::{Epilogue, Window};
 
 /// Which matrix of a stack of `shape` takes part in matrix number `matrix` of the broadcast `output`.
-fn stack_index(shape: &[usize], output: &[usize], mut matrix: usize) -> usize {
+pub(super) fn stack_index(shape: &[usize], output: &[usize], mut matrix: usize) -> usize {
     let (mut index, mut stride) = (0, 1);
     for (&dim, &out_dim) in shape.iter().rev().zip(output.iter().rev()).skip(2) {
         index += stride * (matrix % out_dim % dim);
