@@ -110,7 +110,7 @@ pub(crate) fn check_operators<'a>(
     let op_types: BTreeSet<_> =
         op_types.filter(|&op_type| custom.iter().all(|own| own.name() != op_type)).collect();
     let missing: Vec<_> =
-        op_types.iter().copied().filter(|op_type| operators::find(op_type).is_none()).collect();
+        op_types.iter().copied().filter(|op_type| !operators::is_supported(op_type)).collect();
     if !missing.is_empty() {
         let is_quantised = missing
             .iter()

@@ -1,5 +1,6 @@
 //! Rewrites of models and of programs: folding, fusion and gradients.
 
+pub(crate) mod control_flow;
 mod epilogue;
 pub(crate) mod gradient;
 mod idioms;

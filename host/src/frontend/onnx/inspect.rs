@@ -89,7 +89,7 @@ impl Inspection {
         self.add(&graph.node, &graph.initializer);
         file.functions.iter().for_each(|function| self.add(&function.node, &[]));
         self.unsupported =
-            self.operators.keys().filter(|name| operators::find(name).is_none()).cloned().collect();
+            self.operators.keys().filter(|name| !operators::is_supported(name)).cloned().collect();
     }
 
     fn add(&mut self, nodes: &[proto::Node], weights: &[proto::Tensor]) {

@@ -21,6 +21,10 @@ pub(super) const OPERATORS: &[Definition] = &[
 pub fn gather(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let axis = c.axis(x, 0)?;
+    gather_along(c, x, indices, axis)
+}
+
+pub(super) fn gather_along(c: &mut Call<'_>, x: Value, indices: Value, axis: usize) -> Result<Value> {
     let gather = Op::Gather { axis };
     // Picking one known index from a variable is a slice, which costs nothing.
     if !c.program.is_constant(x) && c.ty(indices).elements() == 1 && c.program.is_constant(indices) {

@@ -7,6 +7,7 @@ mod call;
 mod definition;
 mod einsum;
 mod indexing;
+pub(crate) mod internal;
 mod movement;
 mod normalization;
 mod quantized;
@@ -51,7 +52,12 @@ static BY_NAME: LazyLock<BTreeMap<&str, &Definition>> = LazyLock::new(|| {
 });
 
 pub(crate) fn find(op_type: &str) -> Option<&'static Definition> {
-    BY_NAME.get(op_type).copied()
+    BY_NAME.get(op_type).copied().or_else(|| internal::OPERATORS.iter().find(|own| own.name == op_type))
+}
+
+/// Whether a model may name the operator.
+pub(crate) fn is_supported(op_type: &str) -> bool {
+    BY_NAME.contains_key(op_type)
 }
 
 /// Whether the operator meant the same before the first of [`OPSETS`].

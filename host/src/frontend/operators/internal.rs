@@ -1,0 +1,133 @@
+//! The operators that normalising control flow writes. ONNX lacks them, and no model may name them.
+
+use std::ops::Range;
+
+use super::call::{Call, axis_in, count, counts};
+use super::definition::{Definition, define};
+use crate::error::{Result, ensure};
+use crate::ir::{Op, Operands, Value};
+use crate::tensor::{PerAxis, Span};
+
+/// The first of two lengths, which must be equal.
+pub(crate) const SAME_LENGTH: &str = "anabranch.SameLength";
+/// Pads a stack with zeros to the length of its second input, may `reverse` it, and moves its first axis to `axis`.
+pub(crate) const ARRANGE_STACK: &str = "anabranch.ArrangeStack";
+/// ConcatFromSequence of the inputs.
+pub(crate) const JOIN: &str = "anabranch.Join";
+/// How many parts SplitToSequence makes of a tensor, given its shape.
+pub(crate) const PART_COUNT: &str = "anabranch.PartCount";
+/// The part that SplitToSequence makes at the position that is the third input.
+pub(crate) const PART_AT: &str = "anabranch.PartAt";
+/// The same with no `split`: every part has one shape, so the position, here the second input, need not be known.
+pub(crate) const SLICE_AT: &str = "anabranch.SliceAt";
+
+pub(super) const OPERATORS: &[Definition] = &[
+    define(ARRANGE_STACK, arrange_stack).settings(&[1]),
+    define(JOIN, join),
+    define(PART_AT, part_at).settings(&[1, 2]),
+    define(PART_COUNT, part_count).settings(&[0, 1]),
+    define(SAME_LENGTH, same_length).settings(&[0, 1]),
+    define(SLICE_AT, slice_at),
+];
+
+fn same_length(c: &mut Call<'_>) -> Result<Value> {
+    let (first, second) = (c.integers(0)?, c.integers(1)?);
+    ensure!(first == second, "the inputs differ in length: {first:?} and {second:?}");
+    c.input(0)
+}
+
+fn arrange_stack(c: &mut Call<'_>) -> Result<Value> {
+    let mut stack = c.input(0)?;
+    let axis = c.axis(stack, 0)?;
+    let mut shape = c.shape(stack);
+    let len = shape[0];
+    if c.optional(1).is_some() {
+        shape[0] = count("the padding", c.integers(1)?[0] - len as i64, 0)?;
+        let zeros = c.zero(stack).and_then(|zero| c.expand(zero, &shape))?;
+        stack = c.apply(Op::Concat { axis: 0 }, &[stack, zeros])?;
+    }
+    if c.flag("reverse", false)? && len > 1 {
+        stack = c.slice(stack, 0, Span { start: len - 1, step: -1, len })?;
+    }
+    let mut order: PerAxis<usize> = (1..shape.len()).collect();
+    order.insert(axis, 0);
+    c.transpose(stack, order)
+}
+
+fn join(c: &mut Call<'_>) -> Result<Value> {
+    let (inputs, is_new) = (c.variadic()?, c.flag("new_axis", false)?);
+    let axis = axis_in(c.required("axis")?, c.rank(inputs[0]) + usize::from(is_new))?;
+    if !is_new {
+        return c.apply(Op::Concat { axis }, &inputs);
+    }
+    let first = c.shape(inputs[0]);
+    let mut layer = first.clone();
+    layer.insert(axis, 1);
+    let mut layers = Operands::new();
+    for input in inputs {
+        ensure!(c.shape(input) == first, "the tensors differ in shape: {first:?} and {:?}", c.shape(input));
+        layers.push(c.reshape(input, &layer)?);
+    }
+    c.apply(Op::Concat { axis }, &layers)
+}
+
+/// How SplitToSequence cuts an axis.
+enum Parts {
+    /// All of one length, but for the last.
+    Even {
+        part_len: usize,
+        axis_len: usize,
+    },
+    Listed(PerAxis<usize>),
+}
+
+impl Parts {
+    fn read(c: &mut Call<'_>, axis_len: usize) -> Result<Self> {
+        c.flag("keepdims", true)?;
+        let Some(split) = c.optional(1) else { return Ok(Self::Even { part_len: 1, axis_len }) };
+        let lengths = c.integers(1)?;
+        if c.rank(split) == 0 {
+            return Ok(Self::Even { part_len: count("split", lengths[0], 1)?, axis_len });
+        }
+        let lengths = counts("a part's length", &lengths, 0)?;
+        ensure!(lengths.iter().sum::<usize>() == axis_len, "parts {lengths:?} do not add up to {axis_len}");
+        Ok(Self::Listed(lengths))
+    }
+
+    fn count(&self) -> usize {
+        match self {
+            Self::Even { part_len, axis_len } => axis_len.div_ceil(*part_len),
+            Self::Listed(lengths) => lengths.len(),
+        }
+    }
+
+    fn range(&self, at: usize) -> Range<usize> {
+        match *self {
+            Self::Even { part_len, axis_len } => at * part_len..axis_len.min((at + 1) * part_len),
+            Self::Listed(ref lengths) => lengths[..at].iter().sum()..lengths[..=at].iter().sum(),
+        }
+    }
+}
+
+fn part_count(c: &mut Call<'_>) -> Result<Value> {
+    let shape = c.integers(0)?;
+    let axis = axis_in(c.attribute_or("axis", 0)?, shape.len())?;
+    let parts = Parts::read(c, shape[axis] as usize)?;
+    Ok(c.scalar(parts.count() as i64))
+}
+
+fn part_at(c: &mut Call<'_>) -> Result<Value> {
+    let x = c.input(0)?;
+    let axis = c.axis(x, 0)?;
+    let parts = Parts::read(c, c.shape(x)[axis])?;
+    let (at, len) = (c.integers(2)?[0], parts.count() as i64);
+    ensure!((-len..len).contains(&at), "position {at} is out of range for a sequence of {len}");
+    c.slice(x, axis, parts.range(at.rem_euclid(len) as usize))
+}
+
+fn slice_at(c: &mut Call<'_>) -> Result<Value> {
+    let (x, at, keeps_axis) = (c.input(0)?, c.input(1)?, c.flag("keepdims", true)?);
+    let axis = c.axis(x, 0)?;
+    let at = c.reshape(at, &[1][..usize::from(keeps_axis)])?;
+    super::indexing::gather_along(c, x, at, axis)
+}
