@@ -15,6 +15,7 @@ mod op;
 mod program;
 mod quantized;
 mod random;
+mod recurrence;
 pub(crate) mod reference;
 mod search;
 mod shapes;
@@ -32,6 +33,7 @@ pub(crate) use op::{Epilogue, Function, Op, PatchOp, Pooling, Reduction, RowOp, 
 pub(crate) use program::{Alias, Instruction, Operands, Program, Value};
 pub(crate) use quantized::{Affine, Granularity, IntegerProduct, ProductKind, QuantizedOp, levels};
 pub(crate) use random::{Distribution, Random};
+pub(crate) use recurrence::{Activation, Cell, Real, Recurrence, RowLayout, Sequences, StepMath};
 pub(crate) use search::SearchOp;
 pub(crate) use shapes::{broadcast_shapes, joined};
 pub(crate) use update::Update;

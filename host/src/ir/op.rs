@@ -1,6 +1,6 @@
 //! The primitive operators.
 
-use super::{Binary, CustomKernel, QuantizedOp, Random, SearchOp, Unary, Update, Window};
+use super::{Binary, CustomKernel, QuantizedOp, Random, Recurrence, SearchOp, Unary, Update, Window};
 use crate::tensor::{DType, Layout, PerAxis, Shape, Span};
 
 /// A primitive operator. It has one output, and its attributes are resolved against its input shapes.
@@ -36,6 +36,7 @@ pub(crate) enum Op {
         axis: usize,
     },
     Row(RowOp),
+    Recurrence(Recurrence),
     Search(SearchOp),
     Random(Random),
     Quantized(QuantizedOp),

@@ -169,6 +169,7 @@ impl Op {
             Self::ConvBackwardWeights(window) => {
                 (all_float(inputs)?, smallvec![inputs[1].shape()[1], window.taps(), x.shape()[1]])
             }
+            Self::Recurrence(recurrence) => return recurrence.output_type(inputs),
             Self::CrossEntropy => (all_float(&[x])?, Shape::new()),
             Self::CrossEntropyGradient => return Ok(x.with_dtype(all_float(&[x])?)),
         };
@@ -200,6 +201,7 @@ impl Op {
                 window.taps()
             }
             Self::ConvBackwardWeights(window) => inputs[0].shape()[0] * window.outputs(),
+            Self::Recurrence(recurrence) => recurrence.cell.gates() * recurrence.hidden,
             Self::Interpolate { .. } => inputs[1].shape()[1],
             Self::Search(op) => return op.operations(inputs),
             Self::Quantized(op) => return op.operations(inputs, output),

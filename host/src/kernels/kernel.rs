@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{
     CrossEntropyGradient, Elementwise, FusedEpilogue, Gemm, OptimizerUpdate, OverlapAdd, Pad, PanelLayout,
-    PatchKernel, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum, UnaryGrad, WindowTile, Winograd,
+    PatchKernel, RecurrenceTile, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum, UnaryGrad, WindowTile,
+    Winograd,
 };
 use crate::error::Result;
 use crate::ir::reference::{Evaluator, typed};
@@ -47,6 +48,7 @@ pub(crate) enum Kernel {
     /// Softmax or layer normalisation.
     Row(RowKernel),
     Sum(Sum),
+    Recurrence(RecurrenceTile),
     /// Im2col, col2im, or the gradient of a max pooling.
     Patch(PatchKernel),
     CrossEntropyGradient(CrossEntropyGradient),
@@ -79,6 +81,7 @@ impl Kernel {
             Self::AveragePool { tile, scales } => tile.average_pool(simd, scales, reads, out),
             Self::Elementwise(kernel) => kernel.run(simd, reads, out)?,
             Self::Row(kernel) => kernel.run(simd, reads, out),
+            Self::Recurrence(tile) => tile.run(simd, reads, out.into_slice())?,
             Self::Sum(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
             Self::Patch(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
             Self::CrossEntropyGradient(kernel) => kernel.run(simd, reads, out.into_slice())?,
@@ -115,6 +118,7 @@ impl Kernel {
             Self::Elementwise(_) => SHORT_LIST_BYTES,
             Self::StridedGemm(_)
             | Self::Row(_)
+            | Self::Recurrence(_)
             | Self::Sum(_)
             | Self::CrossEntropyGradient(_)
             | Self::UnaryGrad(_)

@@ -12,9 +12,11 @@ mod movement;
 mod normalization;
 mod quantized;
 mod random;
+mod recurrent;
 mod reduction;
 mod resize;
 mod search;
+mod signal;
 mod spatial;
 mod trigonometry;
 
@@ -40,9 +42,11 @@ const GROUPS: &[&[Definition]] = &[
     normalization::OPERATORS,
     quantized::OPERATORS,
     random::OPERATORS,
+    recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
     search::OPERATORS,
+    signal::OPERATORS,
     spatial::OPERATORS,
     trigonometry::OPERATORS,
 ];

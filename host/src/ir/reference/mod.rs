@@ -9,6 +9,7 @@ mod map;
 mod patch;
 mod product;
 mod quantized;
+mod recurrence;
 mod reduce;
 mod scalar;
 mod search;
@@ -22,7 +23,7 @@ pub(crate) use walk::Walk;
 
 use super::{Function, Op, ViewOp};
 use crate::error::Result;
-use crate::tensor::{Layout, Tensor, TensorType, cast, mend_bools};
+use crate::tensor::{DType, Layout, Tensor, TensorType, cast, mend_bools};
 pub(crate) use crate::tensor::{typed, typed_mut};
 
 /// A primitive, ready for row-major inputs of particular types.
@@ -82,7 +83,7 @@ impl Evaluator {
     /// A range of the output starts and ends on a multiple of this many elements.
     pub fn granule(&self) -> usize {
         match self.op {
-            Op::Row(_) | Op::Search(_) => self.output.shape()[self.output.rank() - 1],
+            Op::Recurrence(_) | Op::Row(_) | Op::Search(_) => self.output.shape()[self.output.rank() - 1],
             Op::ScatterNd(_) | Op::Random(_) => self.output.elements(),
             _ if self.output.dtype().is_packed() => 2,
             _ => 1,
@@ -138,6 +139,8 @@ impl Evaluator {
             Op::Pool { pooling, window } => reduce::pool(task, *pooling, window, out),
             Op::Patch { patch_op, window } => patch::run(task, *patch_op, window, typed_mut(out)),
             Op::ConvBackwardWeights(window) => product::conv_backward_weights(task, window, typed_mut(out)),
+            Op::Recurrence(op) if dtype == DType::F64 => recurrence::run::<f64>(task, op, typed_mut(out))?,
+            Op::Recurrence(op) => recurrence::run::<f32>(task, op, typed_mut(out))?,
             Op::CrossEntropy => loss::cross_entropy(task, typed_mut(out))?,
             Op::CrossEntropyGradient => loss::cross_entropy_gradient(task, typed_mut(out))?,
         }

@@ -56,7 +56,7 @@ impl Lhs {
 
 /// A packed right-hand side.
 pub struct Panels {
-    buffer: BufferId,
+    pub buffer: BufferId,
     width: usize,
     panel_len: usize,
     per_matrix: usize,

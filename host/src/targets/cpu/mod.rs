@@ -10,6 +10,7 @@ mod elementwise;
 mod epilogue;
 mod gemm;
 mod layouts;
+mod recurrence;
 mod reduction;
 mod reference;
 mod strided_gemm;
@@ -119,6 +120,9 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
             Op::Map(function) => Ok(self.map(inst, *function)),
             Op::Concat { axis } => Ok(self.concat(inst, *axis)),
             Op::CrossEntropyGradient => self.cross_entropy_gradient(inst),
+            Op::Recurrence(recurrence) if recurrence::is_tuned(ir.ty(inst.inputs[0])) => {
+                self.recurrence(inst, *recurrence)
+            }
             _ if types.any(|ty| ty.dtype() != DType::F32 || ty.elements() == 0) => self.reference(inst),
             Op::ConvBackwardWeights(window) => self.conv_backward_weights(inst, window),
             Op::Patch { patch_op, window } => self.patch_op(inst, *patch_op, window),
