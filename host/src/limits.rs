@@ -51,5 +51,8 @@ pub(crate) fn folded_bytes(constant_bytes: u64) -> u64 {
 /// The arithmetic that folding may do, for each byte that it may make.
 pub(crate) const OPERATIONS_PER_FOLDED_BYTE: u64 = 4;
 
+/// The tokens of one LinearAttention, which is spelt out anew for each chunk of them.
+pub(crate) const LINEAR_ATTENTION_TOKENS: usize = 1 << 17;
+
 /// The elements of a tensor that an operator reads as a list of settings, such as a shape.
 pub(crate) const SETTING_ELEMENTS: usize = 1 << 20;

@@ -146,8 +146,12 @@ fn a_shape_that_a_custom_operator_computes_is_refused() {
 #[test]
 fn the_manual_lists_exactly_the_operators() {
     let table = include_str!("../../../docs/operators.md").split("\n\n").nth(2).unwrap();
-    let mut listed: Vec<_> =
-        table.lines().skip(2).flat_map(|row| row.split('|').nth(2).unwrap().trim().split(", ")).collect();
+    let mut listed = Vec::new();
+    for row in table.lines().skip(2) {
+        let domain = if row.starts_with("| `com.microsoft`") { "com.microsoft." } else { "" };
+        listed
+            .extend(row.split('|').nth(2).unwrap().trim().split(", ").map(|name| format!("{domain}{name}")));
+    }
     listed.sort_unstable();
     assert_eq!(listed, operators().collect::<Vec<_>>());
 }

@@ -83,7 +83,8 @@ pub(super) fn import(
     // This goes first, since it tells more than an error about one such operator's weights or attributes.
     let op_types: Vec<_> = graph.node.iter().map(|node| qualified(node.domain(), node.op_type())).collect();
     check_operators(opset.unwrap_or(*OPSETS.end()), op_types.iter().map(String::as_str), operators)?;
-    let opset = opset.or((!model.opset_import.is_empty() && !operators.is_empty()).then_some(*OPSETS.end()));
+    let needs_opset = operators.is_empty() && graph.node.iter().any(|node| is_default_domain(node.domain()));
+    let opset = opset.or((!model.opset_import.is_empty() && !needs_opset).then_some(*OPSETS.end()));
     let opset = opset.ok_or_else(|| parts::malformed("it names no opset"))?;
     if !graph.sparse_initializer.is_empty() {
         return Err(unsupported!("sparse weights are not supported"));

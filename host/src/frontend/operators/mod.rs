@@ -4,6 +4,7 @@ mod arithmetic;
 mod attribute;
 mod bitwise;
 mod call;
+mod contrib;
 mod definition;
 mod einsum;
 mod indexing;
@@ -18,6 +19,7 @@ mod resize;
 mod search;
 mod signal;
 mod spatial;
+mod transformer;
 mod trigonometry;
 
 use std::collections::BTreeMap;
@@ -36,6 +38,7 @@ pub(crate) const OPSETS: RangeInclusive<i64> = 7..=29;
 const GROUPS: &[&[Definition]] = &[
     arithmetic::OPERATORS,
     bitwise::OPERATORS,
+    contrib::OPERATORS,
     einsum::OPERATORS,
     indexing::OPERATORS,
     movement::OPERATORS,
@@ -48,6 +51,7 @@ const GROUPS: &[&[Definition]] = &[
     search::OPERATORS,
     signal::OPERATORS,
     spatial::OPERATORS,
+    transformer::OPERATORS,
     trigonometry::OPERATORS,
 ];
 
