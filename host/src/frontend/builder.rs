@@ -119,9 +119,7 @@ pub(crate) fn check_operators<'a>(
             if is_quantised { "; quantised models are not supported yet, so export as float32" } else { "" };
         return Err(unsupported!("unsupported operators: {}{note}", missing.join(", ").escape_debug()));
     }
-    if opset > *OPSETS.end()
-        || (opset < *OPSETS.start() && !op_types.into_iter().all(operators::is_same_in_older_opsets))
-    {
+    if !OPSETS.contains(&opset) {
         return Err(unsupported!(
             "the model uses opset {opset}; opsets {} to {} are supported",
             OPSETS.start(),

@@ -94,7 +94,7 @@ fn einsum_sums_transposes_and_multiplies() {
     assert_eq!(einsum("ik,jk").unwrap(), [14., 32., 32., 77.]);
     assert_eq!(einsum("...k,...k->...").unwrap(), [14., 77.]);
     assert_eq!(einsum("ik,jk,jl->li").unwrap(), [142., 340., 188., 449., 234., 558.]);
-    assert_refused(einsum("ii"), ErrorKind::Unsupported, &["diagonals"]);
+    assert_refused(einsum("ii"), ErrorKind::Invalid, &["axes of 2 and 3"]);
     assert_refused(einsum("ij,jk"), ErrorKind::Invalid, &["[3] and [2]"]);
 }
 
@@ -120,11 +120,11 @@ fn what_we_do_not_honour_is_an_error() {
         ErrorKind::Unsupported,
         &["fp16"],
     );
-    for opset in [6, 30] {
+    for opset in [0, 30] {
         assert_refused(
             ModelBuilder::new(opset).node(relu()).build(),
             ErrorKind::Unsupported,
-            &["opsets 7 to 29"],
+            &["opsets 1 to 29"],
         );
     }
 }

@@ -15,7 +15,7 @@ use crate::tensor::{DType, RANK_LIMIT, Tensor, TensorType};
 
 /// The operators that clamp or round a length in ways that trials may miss: a Slice follows its input up to its own
 /// end, which may be anywhere. They keep the element type and the rank of their first input.
-const PIECEWISE: [&str; 4] = ["Resize", "Slice", "Split", "Upsample"];
+const PIECEWISE: [&str; 5] = ["DynamicSlice", "Resize", "Slice", "Split", "Upsample"];
 
 /// Lengths to give all the variables at first: one with many divisors, one that broadcasts, and one for wide kernels.
 const FIRST_LENGTHS: [usize; 3] = [36, 1, 252];
@@ -90,8 +90,10 @@ impl<'a> Trials<'a> {
         });
         numbers.extend(attributes.clone());
         numbers.remove(&0);
-        let is_conclusive =
-            variables.len().max(numbers.len()) <= SEARCH_LIMIT && attributes.max() <= Some(ATTRIBUTE_LIMIT);
+        // STFT's stride is an input, so no trial knows how far to step.
+        let is_conclusive = variables.len().max(numbers.len()) <= SEARCH_LIMIT
+            && attributes.max() <= Some(ATTRIBUTE_LIMIT)
+            && node.op_type != "STFT";
         let numbers = numbers.into_iter().take(SEARCH_LIMIT).collect();
         Self { dialect, node, inputs, variables, axes, numbers, is_conclusive }
     }

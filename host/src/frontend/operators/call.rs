@@ -79,6 +79,10 @@ impl Operator {
         };
         let mut call = Call { program, name: Arc::clone(&self.label), node };
         let first = (definition.emit)(&mut call)?;
+        if dialect.opset < 6 {
+            // This was a hint on the reuse of memory.
+            call.attribute::<PerAxis<i64>>("consumed_inputs")?;
+        }
         call.node.check_all_read()?;
         let made = 1 + call.node.further_outputs.len();
         ensure!(output_count <= made, "there are {output_count} outputs, where at most {made} are made");
@@ -141,6 +145,14 @@ pub(super) fn axes_in(axes: &[i64], rank: usize) -> Result<PerAxis<usize>> {
     Ok(resolved)
 }
 
+/// Distinct axes in ascending order, where listing one twice is the same as listing it once.
+pub(super) fn axis_set(axes: &[i64], rank: usize) -> Result<PerAxis<usize>> {
+    let mut resolved = axes.iter().map(|&axis| axis_in(axis, rank)).collect::<Result<PerAxis<_>>>()?;
+    resolved.sort_unstable();
+    resolved.dedup();
+    Ok(resolved)
+}
+
 /// A count of at least `least`, small enough that two of them can be multiplied.
 pub(super) fn count(what: impl Display, value: i64, least: usize) -> Result<usize> {
     let valid = usize::try_from(value).ok().filter(|count| (least..=ELEMENT_LIMIT).contains(count));
@@ -167,6 +179,11 @@ impl Call<'_> {
     pub fn optional(&mut self, position: usize) -> Option<Value> {
         self.node.inputs_read = self.node.inputs_read.max(position + 1);
         self.node.inputs.get(position).copied().flatten()
+    }
+
+    /// An optional input, where some exporters give an empty tensor to leave it out.
+    pub fn unless_empty(&mut self, position: usize) -> Option<Value> {
+        self.optional(position).filter(|&value| self.ty(value).elements() > 0)
     }
 
     pub fn input(&mut self, position: usize) -> Result<Value> {
@@ -232,6 +249,15 @@ impl Call<'_> {
 
     pub fn integers(&mut self, position: usize) -> Result<PerAxis<i64>> {
         integers(self.setting(position)?)
+    }
+
+    /// The one element of a setting. A float is rounded towards zero.
+    pub fn whole_number(&mut self, position: usize) -> Result<i64> {
+        let setting = self.setting(position)?;
+        let [number] = setting.to_f64()[..] else {
+            return Err(invalid!("input {position} is {}, where one number is needed", setting.ty()));
+        };
+        Ok(number as i64)
     }
 
     /// Ends a segment, to learn the value of `count`, which is one int64. Returns that, and `found` as the next segment

@@ -4,9 +4,9 @@ use super::call::Call;
 use super::definition::{Definition, define};
 use super::movement::drop_axes;
 use super::reduction::over;
-use crate::error::{Result, ensure, invalid, unsupported};
+use crate::error::{Result, ensure, invalid};
 use crate::ir::{Epilogue, Op, Reduction, Value};
-use crate::tensor::RANK_LIMIT;
+use crate::tensor::{RANK_LIMIT, Span};
 
 pub(super) const OPERATORS: &[Definition] = &[define("Einsum", einsum)];
 
@@ -27,13 +27,17 @@ fn labels(text: &str, dots: impl Fn(usize) -> usize) -> Result<Vec<Label>> {
     let dots = if text.contains("...") { dots(letters().count()) } else { 0 };
     let mut labels: Vec<_> = letters().map(Label::from).collect();
     labels.splice(before.len()..before.len(), RANK_LIMIT - dots..RANK_LIMIT);
-    if (1..labels.len()).any(|at| labels[..at].contains(&labels[at])) {
-        return Err(unsupported!("the term {text:?} repeats a letter, and diagonals are not supported"));
-    }
     Ok(labels)
 }
 
-pub fn einsum(c: &mut Call<'_>) -> Result<Value> {
+/// The two places of the first label that comes again.
+fn first_repeat(labels: &[Label]) -> Option<[usize; 2]> {
+    (0..labels.len()).find_map(|second| {
+        Some([labels[..second].iter().position(|&label| label == labels[second])?, second])
+    })
+}
+
+fn einsum(c: &mut Call<'_>) -> Result<Value> {
     let equation = c.required::<String>("equation")?.replace(' ', "");
     let (left, right) = equation.split_once("->").map_or((&equation[..], None), |(l, r)| (l, Some(r)));
     let inputs = c.variadic()?;
@@ -43,7 +47,7 @@ pub fn einsum(c: &mut Call<'_>) -> Result<Value> {
         let shape = c.shape(value);
         let labels = labels(text, |letters| shape.len().saturating_sub(letters))?;
         ensure!(labels.len() == shape.len(), "the term {text:?} does not fit {shape:?}");
-        terms.push(Term { value, labels });
+        terms.push(Term { value, labels }.diagonal(c)?);
     }
 
     let mut used: Vec<_> = terms.iter().flat_map(|term| term.labels.clone()).collect();
@@ -55,6 +59,7 @@ pub fn einsum(c: &mut Call<'_>) -> Result<Value> {
             groups().filter(|group| group[0] < RANK_LIMIT || group.len() == 1).map(|group| group[0]).collect()
         }
     };
+    ensure!(first_repeat(&output).is_none(), "the output of {equation:?} repeats a letter");
     ensure!(output.iter().all(|label| used.contains(label)), "the output of {equation:?} has a new letter");
 
     let mut result = terms.remove(0);
@@ -67,6 +72,23 @@ pub fn einsum(c: &mut Call<'_>) -> Result<Value> {
 }
 
 impl Term {
+    /// With one axis for each label: the diagonal of all that have it.
+    fn diagonal(mut self, c: &mut Call<'_>) -> Result<Self> {
+        while let Some(pair) = first_repeat(&self.labels) {
+            let shape = c.shape(self.value);
+            let [len, other_len] = pair.map(|axis| shape[axis]);
+            ensure!(len == other_len, "one letter stands for axes of {len} and {other_len}");
+            let mut order: Vec<_> = (0..shape.len()).filter(|axis| !pair.contains(axis)).collect();
+            let flat: Vec<_> = order.iter().map(|&axis| shape[axis]).chain([len * len]).collect();
+            order.push(pair[0]);
+            self.labels = order.iter().map(|&axis| self.labels[axis]).collect();
+            order.push(pair[1]);
+            let squares = c.transpose(self.value, order).and_then(|squares| c.reshape(squares, &flat))?;
+            self.value = c.slice(squares, flat.len() - 1, Span { start: 0, step: len as isize + 1, len })?;
+        }
+        Ok(self)
+    }
+
     fn dims(&self, c: &Call<'_>, labels: &[Label]) -> Vec<usize> {
         self.axes(labels).into_iter().map(|axis| c.shape(self.value)[axis]).collect()
     }

@@ -1,24 +1,23 @@
-//! Operators that pick out, or add to, parts of a tensor.
+//! Operators that pick or replace elements by their indices.
 
-use super::call::{Call, axes_in, count, counts};
+use super::call::{Call, count};
 use super::definition::{Definition, define};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::ir::{Binary, Emitter, Op, Value};
-use crate::tensor::{DType, PerAxis, Span, TensorType};
+use crate::tensor::DType;
 
 pub(super) const OPERATORS: &[Definition] = &[
     define("Gather", gather),
     define("GatherElements", gather_elements),
     define("GatherND", gather_nd),
-    define("Pad", pad).settings(&[1, 3]),
+    define("ReverseSequence", reverse_sequence),
+    define("Scatter", scatter_elements),
     define("ScatterElements", scatter_elements),
     define("ScatterND", scatter_nd),
-    define("Slice", slice).settings(&[1, 2, 3, 4]),
-    define("Split", split).settings(&[1]),
     define("Trilu", trilu),
 ];
 
-pub fn gather(c: &mut Call<'_>) -> Result<Value> {
+fn gather(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let axis = c.axis(x, 0)?;
     gather_along(c, x, indices, axis)
@@ -40,24 +39,24 @@ pub(super) fn gather_along(c: &mut Call<'_>, x: Value, indices: Value, axis: usi
     c.apply(gather, &[x, indices])
 }
 
-pub fn gather_elements(c: &mut Call<'_>) -> Result<Value> {
+fn gather_elements(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let axis = c.axis(x, 0)?;
     c.apply(Op::GatherElements { axis }, &[x, indices])
 }
 
-pub fn gather_nd(c: &mut Call<'_>) -> Result<Value> {
+fn gather_nd(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let batch_dims = count("batch_dims", c.attribute_or("batch_dims", 0)?, 0)?;
     c.apply(Op::GatherNd { batch_dims }, &[x, indices])
 }
 
-pub fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
+fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
     let tuples = c.input(1)?;
     scatter(c, tuples)
 }
 
-pub fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
+fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let axis = c.axis(x, 0)?;
     Op::GatherElements { axis }.output_type(&[c.ty(x), c.ty(indices)])?;
@@ -93,128 +92,39 @@ fn scatter(c: &mut Call<'_>, tuples: Value) -> Result<Value> {
     c.apply(Op::ScatterNd(merge), &inputs)
 }
 
-pub fn slice(c: &mut Call<'_>) -> Result<Value> {
-    let mut x = c.input(0)?;
-    let starts = c.required_list("starts", 1, 10)?;
-    let ends = c.required_list("ends", 2, 10)?;
-    let shape = c.shape(x);
-    let axes =
-        axes_in(&c.list("axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect()), shape.len())?;
-    let steps = c.list("steps", 4, 10)?.unwrap_or_else(|| PerAxis::from_elem(1, starts.len()));
-    ensure!(
-        [ends.len(), axes.len(), steps.len()] == [starts.len(); 3],
-        "starts, ends, axes and steps differ in length"
-    );
-    for (at, &axis) in axes.iter().enumerate() {
-        ensure!(steps[at] != 0, "a step is zero");
-        x = c.slice(x, axis, span(shape[axis] as i64, starts[at], ends[at], steps[at]))?;
-    }
-    Ok(x)
-}
-
-fn span(dim: i64, start: i64, end: i64, step: i64) -> Span {
-    let place =
-        |index: i64, least: i64, most: i64| if index < 0 { index + dim } else { index }.max(least).min(most);
-    let (start, end) = if step > 0 {
-        (place(start, 0, dim), place(end, 0, dim))
-    } else {
-        (place(start, 0, dim - 1), place(end, -1, dim - 1))
-    };
-    match ((end - start) * step.signum()).max(0).unsigned_abs().div_ceil(step.unsigned_abs()) as usize {
-        0 => (0..0).into(),
-        len => Span { start: start as usize, step: if len == 1 { 1 } else { step as isize }, len },
-    }
-}
-
-pub fn split(c: &mut Call<'_>) -> Result<Value> {
-    let x = c.input(0)?;
-    let (axis, parts) = (c.axis(x, 0)?, c.node.output_count.max(1));
-    let dim = c.shape(x)[axis];
-    let stated = c.attribute_or("num_outputs", parts as i64)?;
-    ensure!(stated == parts as i64, "num_outputs is {stated}, but there are {parts} outputs");
-    let even = |part: usize| dim.div_ceil(parts).min(dim.saturating_sub(part * dim.div_ceil(parts)));
-    let sizes = match c.list("split", 1, 13)? {
-        Some(sizes) => counts("a part's length", &sizes, 0)?,
-        None => (0..parts).map(even).collect(),
-    };
-    ensure!(
-        sizes.len() == parts && sizes.iter().sum::<usize>() == dim,
-        "parts {sizes:?} do not make {parts} outputs from {dim}"
-    );
-    let mut start = 0;
-    for size in sizes {
-        let part = c.slice(x, axis, start..start + size)?;
-        c.node.further_outputs.push(part);
-        start += size;
-    }
-    Ok(c.node.further_outputs.remove(0))
-}
-
-/// Maps a place outside an axis of some length to one inside it.
-type Border = fn(i64, i64) -> i64;
-
-const BORDERS: [(&str, Option<Border>); 4] = [
-    ("constant", None),
-    ("edge", Some(|place, dim| place.clamp(0, dim - 1))),
-    ("wrap", Some(i64::rem_euclid)),
-    ("reflect", Some(|place, dim| dim - 1 - (place.rem_euclid((2 * dim - 2).max(1)) - (dim - 1)).abs())),
-];
-
-pub fn pad(c: &mut Call<'_>) -> Result<Value> {
-    let mut x = c.input(0)?;
-    let pads = c.required_list("pads", 1, 11)?;
-    let border = c.choice("mode", &BORDERS)?;
-    let rank = c.rank(x);
-    let axes = axes_in(&c.list("axes", 3, 11)?.unwrap_or_else(|| (0..rank as i64).collect()), rank)?;
-    ensure!(pads.len() == 2 * axes.len(), "there are {} pads for {} axes", pads.len(), axes.len());
-    let fill = if c.opset() < 11 {
-        c.attribute::<f32>("value")?.map(|value| c.scalar(value))
-    } else {
-        c.optional(2)
-    };
-    let fill = match fill {
-        Some(fill) => c.reshape(fill, [])?,
-        None => c.zero(x)?,
-    };
-    for (at, &axis) in axes.iter().enumerate() {
-        let sides = [pads[at], pads[axes.len() + at]];
-        let mut shape = c.shape(x);
-        let cuts = counts("a negative pad's size", &sides.map(|pad| pad.min(0).saturating_neg()), 0)?;
-        let added = counts("a pad", &sides.map(|pad| pad.max(0)), 0)?;
-        ensure!(
-            cuts[0] + cuts[1] <= shape[axis],
-            "pads {sides:?} remove more than axis {axis} of {shape:?} has"
-        );
-        x = c.slice(x, axis, cuts[0]..shape[axis] - cuts[1])?;
-        let dim = c.shape(x)[axis];
-        shape[axis] = added[0] + dim + added[1];
-        TensorType::new(c.dtype(x), &shape)?;
-        x = match border {
-            _ if shape[axis] == dim => x,
-            Some(border) => {
-                ensure!(dim > 0, "axis {axis} is empty, so there is nothing to pad it with");
-                let indices =
-                    c.table([shape[axis]], |place| border(place as i64 - added[0] as i64, dim as i64))?;
-                c.apply(Op::Gather { axis }, &[x, indices])?
-            }
-            None => {
-                let mut margin = |len| {
-                    shape[axis] = len;
-                    c.expand(fill, &shape)
-                };
-                let parts = [margin(added[0])?, x, margin(added[1])?];
-                c.apply(Op::Concat { axis }, &parts)?
+fn reverse_sequence(c: &mut Call<'_>) -> Result<Value> {
+    let (x, lengths) = (c.input(0)?, c.input(1)?);
+    let (batch_axis, time_axis) =
+        match (c.attribute_or("batch_axis", 1i64)?, c.attribute_or("time_axis", 0i64)?) {
+            (0, 1) => (0, 1),
+            (1, 0) => (1, 0),
+            axes => {
+                return Err(invalid!(
+                    "the axes of the batch and of time are {axes:?}, where 0 and 1 are needed"
+                ));
             }
         };
-    }
-    Ok(x)
+    let shape = c.shape(x);
+    ensure!(shape.len() >= 2, "the input {shape:?} is not a batch of sequences");
+    let column = |axis: usize| if axis == 0 { [shape[0], 1] } else { [1, shape[1]] };
+    let lengths = c.cast(lengths, DType::I64).and_then(|lengths| c.reshape(lengths, column(batch_axis)))?;
+    let times = c.iota(shape[time_axis]).and_then(|times| c.reshape(times, column(time_axis)))?;
+    let (zero, one, past_end) = (c.scalar(0i64), c.scalar(1i64), c.scalar(shape[time_axis] as i64));
+    let mirrored = c.binary(Binary::Sub, lengths, one).and_then(|last| c.binary(Binary::Sub, last, times))?;
+    let sources =
+        c.binary(Binary::Less, times, lengths).and_then(|is_live| c.select(is_live, mirrored, times))?;
+    // A negative length fails the run, as too long a one does.
+    let sources =
+        c.binary(Binary::Less, lengths, zero).and_then(|is_bad| c.select(is_bad, past_end, sources))?;
+    let tuples = element_tuples(c, sources, time_axis)?;
+    c.apply(Op::GatherNd { batch_dims: 0 }, &[x, tuples])
 }
 
-pub fn trilu(c: &mut Call<'_>) -> Result<Value> {
+fn trilu(c: &mut Call<'_>) -> Result<Value> {
     let (x, upper) = (c.input(0)?, c.flag("upper", true)?);
     let shape = c.shape(x);
     ensure!(shape.len() >= 2, "the input {shape:?} is not a matrix");
-    let diagonal = c.optional(1).unwrap_or_else(|| c.scalar(0i64));
+    let diagonal = c.unless_empty(1).unwrap_or_else(|| c.scalar(0i64));
     let diagonal = c.reshape(diagonal, [])?;
     let [rows, columns] = [2, 1].map(|from_end| c.iota(shape[shape.len() - from_end]));
     let rows = c.along(rows?, shape.len() - 2, x)?;
@@ -222,4 +132,20 @@ pub fn trilu(c: &mut Call<'_>) -> Result<Value> {
     let (low, high) = if upper { (diagonal, diagonals) } else { (diagonals, diagonal) };
     let (kept, zero) = (c.binary(Binary::LessOrEqual, low, high)?, c.zero(x)?);
     c.select(kept, x, zero)
+}
+
+/// For each of `sought`, how many of the same row of `sorted` are at most that. Both are matrices, and `sorted` is not empty.
+pub fn count_at_most(c: &mut Call<'_>, sorted: Value, sought: Value) -> Result<Value> {
+    let len = c.shape(sorted)[1];
+    let (none, last, one) = (c.scalar(-1i64), c.scalar(len as i64 - 1), c.scalar(1i64));
+    // A binary search for the place of the last such element.
+    let mut place = c.expand(none, c.shape(sought))?;
+    for bit in (0..=len.ilog2()).rev() {
+        let step = c.scalar(1i64 << bit);
+        let probe =
+            c.binary(Binary::Add, place, step).and_then(|probe| c.binary(Binary::Min, probe, last))?;
+        let found = c.apply(Op::GatherElements { axis: 1 }, &[sorted, probe])?;
+        place = c.binary(Binary::LessOrEqual, found, sought).and_then(|fits| c.select(fits, probe, place))?;
+    }
+    c.binary(Binary::Add, place, one)
 }

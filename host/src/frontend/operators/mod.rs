@@ -1,16 +1,25 @@
 //! The ONNX operators, each spelt out in primitives. Each module lists its own.
 
+mod activation;
 mod arithmetic;
 mod attribute;
+mod batch_normalization;
 mod bitwise;
 mod call;
+mod cast;
+mod constants;
 mod contrib;
 mod definition;
 mod einsum;
 mod indexing;
 pub(crate) mod internal;
+mod logic;
+mod losses;
 mod movement;
+mod ngrams;
 mod normalization;
+mod one_hot;
+mod product;
 mod quantized;
 mod random;
 mod recurrent;
@@ -18,6 +27,8 @@ mod reduction;
 mod resize;
 mod search;
 mod signal;
+mod slicing;
+mod softmax;
 mod spatial;
 mod transformer;
 mod trigonometry;
@@ -33,16 +44,25 @@ pub(crate) use definition::Definition;
 pub(crate) use indexing::element_tuples;
 
 /// The versions of the default operator set that the definitions follow.
-pub(crate) const OPSETS: RangeInclusive<i64> = 7..=29;
+pub(crate) const OPSETS: RangeInclusive<i64> = 1..=29;
 
 const GROUPS: &[&[Definition]] = &[
+    activation::OPERATORS,
     arithmetic::OPERATORS,
+    batch_normalization::OPERATORS,
     bitwise::OPERATORS,
+    cast::OPERATORS,
+    constants::OPERATORS,
     contrib::OPERATORS,
     einsum::OPERATORS,
     indexing::OPERATORS,
+    logic::OPERATORS,
+    losses::OPERATORS,
     movement::OPERATORS,
+    ngrams::OPERATORS,
     normalization::OPERATORS,
+    one_hot::OPERATORS,
+    product::OPERATORS,
     quantized::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
@@ -50,6 +70,8 @@ const GROUPS: &[&[Definition]] = &[
     resize::OPERATORS,
     search::OPERATORS,
     signal::OPERATORS,
+    slicing::OPERATORS,
+    softmax::OPERATORS,
     spatial::OPERATORS,
     transformer::OPERATORS,
     trigonometry::OPERATORS,
@@ -66,11 +88,6 @@ pub(crate) fn find(op_type: &str) -> Option<&'static Definition> {
 /// Whether a model may name the operator.
 pub(crate) fn is_supported(op_type: &str) -> bool {
     BY_NAME.contains_key(op_type)
-}
-
-/// Whether the operator meant the same before the first of [`OPSETS`].
-pub(crate) fn is_same_in_older_opsets(op_type: &str) -> bool {
-    matches!(op_type, "Constant" | "GlobalAveragePool" | "GlobalMaxPool" | "Identity" | "Not")
 }
 
 /// The names of the ONNX operators that Anabranch runs, in alphabetical order.

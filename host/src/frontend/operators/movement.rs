@@ -1,92 +1,27 @@
-//! Operators that make constants or change shapes.
+//! Operators that change shapes, or rearrange all the elements.
 
-use super::call::{Call, axes_in, axis_in, count, counts};
+use super::call::{Call, axes_in, axis_in, axis_set, count, counts};
 use super::definition::{Definition, define};
 use crate::error::{Result, ensure, invalid};
-use crate::ir::{Binary, Op, Value, broadcast_shapes};
-use crate::tensor::{DType, PerAxis, Shape, Tensor};
+use crate::ir::{Op, Value, broadcast_shapes};
+use crate::tensor::{PerAxis, Shape};
 
 pub(super) const OPERATORS: &[Definition] = &[
     define("Concat", concat),
-    define("Constant", constant),
-    define("ConstantOfShape", constant_of_shape).settings(&[0]),
     define("DepthToSpace", depth_to_space),
     define("Expand", expand).settings(&[1]),
     define("Flatten", flatten),
     define("Identity", |c| c.input(0)),
-    define("Range", range).settings(&[0, 1, 2]),
     define("Reshape", reshape).settings(&[1]),
-    define("Shape", shape),
-    define("Size", size),
+    define("SpaceToDepth", space_to_depth),
     define("Squeeze", squeeze).settings(&[1]),
-    define("Tile", tile).settings(&[1]),
+    define("Tile", tile).settings(&[1, 2]),
     define("Transpose", transpose),
     define("Unsqueeze", unsqueeze).settings(&[1]),
 ];
 
-pub fn constant(c: &mut Call<'_>) -> Result<Value> {
-    let forms = [
-        c.attribute::<Tensor>("value")?,
-        c.attribute::<f32>("value_float")?.map(Tensor::scalar),
-        c.attribute::<i64>("value_int")?.map(Tensor::scalar),
-        c.attribute::<Vec<f32>>("value_floats")?.map(Tensor::vector).transpose()?,
-        c.attribute::<Vec<i64>>("value_ints")?.map(Tensor::vector).transpose()?,
-    ];
-    let mut given = forms.into_iter().flatten();
-    let only = given.next().filter(|_| given.next().is_none());
-    Ok(c.constant(only.ok_or_else(|| invalid!("a constant needs exactly one numeric value attribute"))?))
-}
-
-pub fn constant_of_shape(c: &mut Call<'_>) -> Result<Value> {
-    let shape = counts("a dimension", &c.integers(0)?, 0)?;
-    let fill = c.attribute_or("value", Tensor::scalar(0f32))?.reshaped(&[])?;
-    let fill = c.constant(fill);
-    c.expand(fill, shape)
-}
-
-pub fn shape(c: &mut Call<'_>) -> Result<Value> {
-    let x = c.input(0)?;
-    let (shape, rank) = (c.shape(x), c.rank(x) as i64);
-    let clamp = |axis: i64| if axis < 0 { axis + rank } else { axis }.clamp(0, rank) as usize;
-    let start = clamp(c.attribute_or("start", 0)?);
-    let end = clamp(c.attribute_or("end", rank)?);
-    c.table([end.saturating_sub(start)], |at| shape[start + at] as i64)
-}
-
-pub fn size(c: &mut Call<'_>) -> Result<Value> {
-    let x = c.input(0)?;
-    Ok(c.scalar(c.ty(x).elements() as i64))
-}
-
-pub fn range(c: &mut Call<'_>) -> Result<Value> {
-    // This affects only 16-bit floats.
-    c.attribute::<i64>("stash_type")?;
-    let (start, limit, delta) = (c.input(0)?, c.input(1)?, c.input(2)?);
-    let (start, delta) = (c.reshape(start, [])?, c.reshape(delta, [])?);
-    c.reshape(limit, [])?;
-    let bounds = [c.setting(0)?.clone(), c.setting(1)?.clone(), c.setting(2)?.clone()];
-    let len = count("the length", range_len(&bounds)?.max(0), 0)?;
-    let indices = c.iota(len)?;
-    let indices = c.cast(indices, c.dtype(start))?;
-    let offsets = c.binary(Binary::Mul, indices, delta)?;
-    c.binary(Binary::Add, offsets, start)
-}
-
-/// How many steps of `delta` from `start` come before `limit`; negative if they lead away from it.
-fn range_len([start, limit, delta]: &[Tensor; 3]) -> Result<i64> {
-    ensure!(start.dtype() == limit.dtype(), "the inputs mix {} and {}", start.dtype(), limit.dtype());
-    ensure!(delta.to_f64()[0] != 0.0, "delta is zero");
-    if start.dtype() == DType::F32 {
-        let [start, limit, delta] = [start, limit, delta].map(|bound| bound.to_f64()[0] as f32);
-        return Ok(((limit - start) / delta).ceil() as i64);
-    }
-    let wide = |bound: &Tensor| bound.integers().map(|only| i128::from(only[0]));
-    let (distance, delta) = (wide(limit)? - wide(start)?, wide(delta)?);
-    Ok(((distance + delta - delta.signum()) / delta).clamp(-1, i64::MAX.into()) as i64)
-}
-
-pub fn reshape(c: &mut Call<'_>) -> Result<Value> {
-    let (x, wanted, allow_zero) = (c.input(0)?, c.integers(1)?, c.flag("allowzero", false)?);
+fn reshape(c: &mut Call<'_>) -> Result<Value> {
+    let (x, wanted, allow_zero) = (c.input(0)?, c.required_list("shape", 1, 5)?, c.flag("allowzero", false)?);
     let old = c.shape(x);
     let mismatch = || invalid!("cannot reshape {old:?} to {wanted:?}");
     let mut shape = Shape::from_elem(1, wanted.len());
@@ -98,8 +33,14 @@ pub fn reshape(c: &mut Call<'_>) -> Result<Value> {
         };
     }
     if let Some(free) = wanted.iter().position(|&dim| dim == -1) {
-        let elements = old.iter().product::<usize>();
-        let others = shape.iter().fold(1usize, |all, &dim| all.saturating_mul(dim));
+        // Where an empty axis is kept, any length would fit. It is the one that fits the other axes, as in onnxruntime.
+        let skips_empty = shape.contains(&0) && !allow_zero;
+        let product = |dims: &[usize]| {
+            dims.iter()
+                .filter(|&&dim| dim > 0 || !skips_empty)
+                .fold(1usize, |all, &dim| all.saturating_mul(dim))
+        };
+        let (elements, others) = (product(&old), product(&shape));
         if others == 0 || elements % others != 0 || wanted[free + 1..].contains(&-1) {
             return Err(mismatch());
         }
@@ -113,18 +54,18 @@ pub fn as_matrix(shape: &[usize], axis: usize) -> [usize; 2] {
     [shape[..axis].iter().product(), shape[axis..].iter().product()]
 }
 
-pub fn flatten(c: &mut Call<'_>) -> Result<Value> {
+fn flatten(c: &mut Call<'_>) -> Result<Value> {
     let (x, axis) = (c.input(0)?, c.attribute_or("axis", 1)?);
     let shape = c.shape(x);
     let axis = if axis == shape.len() as i64 { shape.len() } else { axis_in(axis, shape.len())? };
     c.reshape(x, as_matrix(&shape, axis))
 }
 
-pub fn squeeze(c: &mut Call<'_>) -> Result<Value> {
+fn squeeze(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
     let shape = c.shape(x);
     let axes = match c.list("axes", 1, 13)?.filter(|axes| !axes.is_empty()) {
-        Some(axes) => axes_in(&axes, shape.len())?,
+        Some(axes) => axis_set(&axes, shape.len())?,
         None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
     };
     ensure!(axes.iter().all(|&axis| shape[axis] == 1), "axes {axes:?} of {shape:?} are not all of length 1");
@@ -136,7 +77,7 @@ pub fn drop_axes(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
     c.reshape(x, kept.map(|(_, dim)| dim).collect::<Shape>())
 }
 
-pub fn unsqueeze(c: &mut Call<'_>) -> Result<Value> {
+fn unsqueeze(c: &mut Call<'_>) -> Result<Value> {
     let (x, axes) = (c.input(0)?, c.required_list("axes", 1, 13)?);
     let mut shape = c.shape(x);
     let mut axes = axes_in(&axes, shape.len() + axes.len())?;
@@ -145,7 +86,7 @@ pub fn unsqueeze(c: &mut Call<'_>) -> Result<Value> {
     c.reshape(x, shape)
 }
 
-pub fn transpose(c: &mut Call<'_>) -> Result<Value> {
+fn transpose(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
     let rank = c.rank(x);
     let order = match c.attribute::<PerAxis<i64>>("perm")? {
@@ -155,14 +96,15 @@ pub fn transpose(c: &mut Call<'_>) -> Result<Value> {
     c.transpose(x, order)
 }
 
-pub fn expand(c: &mut Call<'_>) -> Result<Value> {
+fn expand(c: &mut Call<'_>) -> Result<Value> {
     let (x, wanted) = (c.input(0)?, counts("a dimension", &c.integers(1)?, 0)?);
     c.expand(x, broadcast_shapes(&c.shape(x), &wanted)?)
 }
 
-pub fn tile(c: &mut Call<'_>) -> Result<Value> {
+fn tile(c: &mut Call<'_>) -> Result<Value> {
     let mut x = c.input(0)?;
-    let repeats = counts("a repeat count", &c.integers(1)?, 0)?;
+    let repeats = if c.opset() < 6 { repeats_along_one_axis(c, x)? } else { c.integers(1)? };
+    let repeats = counts("a repeat count", &repeats, 0)?;
     let mut shape = c.shape(x);
     ensure!(repeats.len() == shape.len(), "there are {} repeat counts for {shape:?}", repeats.len());
     for (axis, &times) in repeats.iter().enumerate().rev().filter(|(_, times)| **times != 1) {
@@ -175,22 +117,57 @@ pub fn tile(c: &mut Call<'_>) -> Result<Value> {
     Ok(x)
 }
 
-pub fn concat(c: &mut Call<'_>) -> Result<Value> {
-    let inputs = c.variadic()?;
-    let axis = axis_in(c.required("axis")?, c.shape(inputs[0]).len())?;
+/// Tile's first form has a count and an axis, which may be floats.
+fn repeats_along_one_axis(c: &mut Call<'_>, x: Value) -> Result<PerAxis<i64>> {
+    let mut repeats = PerAxis::from_elem(1, c.rank(x));
+    repeats[axis_in(c.whole_number(2)?, c.rank(x))?] = c.whole_number(1)?;
+    Ok(repeats)
+}
+
+fn concat(c: &mut Call<'_>) -> Result<Value> {
+    let mut inputs = c.variadic()?;
+    let axis = if c.opset() < 4 { c.attribute_or("axis", 1)? } else { c.required("axis")? };
+    let filled = inputs.iter().copied().find(|&input| c.ty(input).elements() > 0);
+    let axis = axis_in(axis, c.rank(filled.unwrap_or(inputs[0])))?;
+    if filled.is_some() {
+        // An input that adds nothing need not fit the others, as in PyTorch and onnxruntime.
+        inputs.retain(|input| c.shape(*input)[..] != [0] && c.shape(*input).get(axis) != Some(&0));
+    }
+    ensure!(c.rank(inputs[0]) > axis, "the inputs differ in their numbers of dimensions");
     c.apply(Op::Concat { axis }, &inputs)
 }
 
-pub fn depth_to_space(c: &mut Call<'_>) -> Result<Value> {
-    let (x, block) = (c.input(0)?, count("blocksize", c.required("blocksize")?, 1)?);
-    let [n, channels, h, w] = c.shape(x)[..] else {
-        return Err(invalid!("the input {:?} is not 4-dimensional", c.shape(x)));
-    };
+/// An image's shape, the length of a block, and whether a block's own place counts for more in a channel's number than
+/// its depth does.
+fn blocked_image(c: &mut Call<'_>, x: Value) -> Result<([usize; 4], usize, bool)> {
+    let shape =
+        c.shape(x)[..].try_into().map_err(|_| invalid!("the input {:?} is not 4-dimensional", c.shape(x)))?;
+    let block = count("blocksize", c.required("blocksize")?, 1)?;
+    Ok((shape, block, c.choice("mode", &[("DCR", true), ("CRD", false)])?))
+}
+
+fn depth_to_space(c: &mut Call<'_>) -> Result<Value> {
+    let x = c.input(0)?;
+    let ([n, channels, h, w], block, is_depth_last) = blocked_image(c, x)?;
     let depth = channels / (block * block);
-    let depth_last = ([n, block, block, depth, h, w], [0, 3, 4, 1, 5, 2]);
-    let depth_first = ([n, depth, block, block, h, w], [0, 1, 4, 2, 5, 3]);
-    let (split, order) = c.choice("mode", &[("DCR", depth_last), ("CRD", depth_first)])?;
+    let (split, order) = if is_depth_last {
+        ([n, block, block, depth, h, w], [0, 3, 4, 1, 5, 2])
+    } else {
+        ([n, depth, block, block, h, w], [0, 1, 4, 2, 5, 3])
+    };
     let x = c.reshape(x, split)?;
     let x = c.transpose(x, order)?;
     c.reshape(x, [n, depth, h * block, w * block])
+}
+
+fn space_to_depth(c: &mut Call<'_>) -> Result<Value> {
+    let x = c.input(0)?;
+    let ([n, depth, h, w], block, is_depth_last) = blocked_image(c, x)?;
+    ensure!(
+        h % block == 0 && w % block == 0,
+        "an image of {h} by {w} does not divide into blocks of {block}"
+    );
+    let x = c.reshape(x, [n, depth, h / block, block, w / block, block])?;
+    let x = c.transpose(x, if is_depth_last { [0, 3, 5, 1, 2, 4] } else { [0, 1, 3, 5, 2, 4] })?;
+    c.reshape(x, [n, depth.saturating_mul(block * block), h / block, w / block])
 }

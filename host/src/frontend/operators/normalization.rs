@@ -1,50 +1,39 @@
-//! Normalisations, and softmax.
+//! Normalisations that take their statistics from each sample.
 
-use super::call::{Call, count};
+use super::call::{Call, axis_set, count};
 use super::definition::{Definition, define};
 use super::movement::as_matrix;
 use super::reduction::over;
-use crate::error::{Result, ensure, unsupported};
+use crate::error::{Result, ensure};
 use crate::ir::{Binary, Op, Operands, Pooling, Reduction, RowOp, Unary, Value, Window, WindowAxis, joined};
+use crate::tensor::{DType, PerAxis};
 
 pub(super) const OPERATORS: &[Definition] = &[
-    define("BatchNormalization", batch),
     define("GroupNormalization", group),
     define("InstanceNormalization", instance),
     define("LRN", local_response),
     define("LayerNormalization", layer),
-    define("LogSoftmax", |c| softmax(c, RowOp::LogSoftmax)),
+    define("LpNormalization", lp),
+    define("MeanVarianceNormalization", mean_variance),
     define("RMSNormalization", root_mean_square),
-    define("Softmax", |c| softmax(c, RowOp::Softmax)),
 ];
 
-pub fn softmax(c: &mut Call<'_>, op: RowOp) -> Result<Value> {
-    let x = c.input(0)?;
-    if c.opset() >= 13 {
-        let axis = c.axis(x, -1)?;
-        return c.along_axis(Op::Row(op), x, axis);
-    }
-    let axis = c.axis(x, 1)?;
-    on_rows(c, op, x, axis, &[])
-}
-
 /// Applies `op` with all the axes from `axis` on as one row.
-fn on_rows(c: &mut Call<'_>, op: RowOp, x: Value, axis: usize, parameters: &[Value]) -> Result<Value> {
+pub fn on_rows(c: &mut Call<'_>, op: RowOp, x: Value, axis: usize, parameters: &[Value]) -> Result<Value> {
     let shape = c.shape(x);
     let rows = c.reshape(x, joined([&shape[..axis], &as_matrix(&shape, axis)[1..]]))?;
     let result = c.apply(Op::Row(op), &[rows].iter().chain(parameters).copied().collect::<Operands>())?;
     c.reshape(result, shape)
 }
 
+/// Also reads `stash_type`, the precision of the statistics, and never computes them in less than float32.
 fn epsilon(c: &mut Call<'_>) -> Result<f32> {
-    if c.attribute_or("stash_type", 1i64)? != 1 {
-        return Err(unsupported!("attribute \"stash_type\" is supported only as float32"));
-    }
+    c.attribute::<i64>("stash_type")?;
     c.attribute_or("epsilon", 1e-5)
 }
 
 /// The mean and the variance.
-fn moments(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
+pub fn moments(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<(Value, Value)> {
     let mean = over(c, Reduction::Mean, x, axes)?;
     let centred = c.binary(Binary::Sub, x, mean)?;
     Ok((mean, mean_square(c, centred, axes)?))
@@ -55,14 +44,14 @@ fn mean_square(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
     over(c, Reduction::Mean, squares, axes)
 }
 
-fn inverse_deviation(c: &mut Call<'_>, variance: Value, epsilon: f32) -> Result<Value> {
+pub fn inverse_deviation(c: &mut Call<'_>, variance: Value, epsilon: f32) -> Result<Value> {
     let padded = c.with_float(Binary::Add, variance, epsilon)?;
     let deviation = c.unary(Unary::Sqrt, padded)?;
     c.unary(Unary::Reciprocal, deviation)
 }
 
 /// `x * scale + bias`, neither of which may make `x` larger.
-fn affine(c: &mut Call<'_>, x: Value, scale: Value, bias: Option<Value>) -> Result<Value> {
+pub fn affine(c: &mut Call<'_>, x: Value, scale: Value, bias: Option<Value>) -> Result<Value> {
     let scaled = c.binary(Binary::Mul, x, scale)?;
     let result = bias.map_or(Ok(scaled), |bias| c.binary(Binary::Add, scaled, bias))?;
     ensure!(c.shape(result) == c.shape(x), "the scale or the bias does not broadcast to {:?}", c.shape(x));
@@ -70,11 +59,13 @@ fn affine(c: &mut Call<'_>, x: Value, scale: Value, bias: Option<Value>) -> Resu
 }
 
 pub fn layer(c: &mut Call<'_>) -> Result<Value> {
+    let stash_type = c.dtype_or("stash_type", DType::F32)?;
     let (x, scale, bias, epsilon) = (c.input(0)?, c.input(1)?, c.optional(2), epsilon(c)?);
     let (shape, axis) = (c.shape(x), c.axis(x, -1)?);
     if c.node.output_count > 1 {
         let (mean, variance) = moments(c, x, &(axis..shape.len()).collect::<Vec<_>>())?;
-        c.node.further_outputs = vec![mean, inverse_deviation(c, variance, epsilon)?];
+        let inverse_deviation = inverse_deviation(c, variance, epsilon)?;
+        c.node.further_outputs = vec![c.cast(mean, stash_type)?, c.cast(inverse_deviation, stash_type)?];
     }
     let op = RowOp::Normalize { epsilon };
     let parameters = [Some(scale), bias].into_iter().flatten();
@@ -92,8 +83,41 @@ pub fn root_mean_square(c: &mut Call<'_>) -> Result<Value> {
     let axes: Vec<_> = (c.axis(x, -1)?..c.rank(x)).collect();
     let mean_square = mean_square(c, x, &axes)?;
     let factor = inverse_deviation(c, mean_square, epsilon)?;
-    let normalized = c.binary(Binary::Mul, x, factor)?;
+    let normalized =
+        c.binary(Binary::Mul, x, factor).and_then(|normalized| c.cast(normalized, c.dtype(scale)))?;
     affine(c, normalized, scale, None)
+}
+
+/// Zeros stay zeros.
+fn lp(c: &mut Call<'_>) -> Result<Value> {
+    let (x, p) = (c.input(0)?, c.attribute_or("p", 2i64)?);
+    ensure!(p == 1 || p == 2, "p is {p}, where 1 or 2 is needed");
+    let axis = c.axis(x, -1)?;
+    let terms = if p == 1 { c.unary(Unary::Abs, x)? } else { c.binary(Binary::Mul, x, x)? };
+    let sum = over(c, Reduction::Sum, terms, &[axis])?;
+    let (is_zero, infinity) = (c.with_float(Binary::Equal, sum, 0.0)?, c.scalar_like(x, f32::INFINITY)?);
+    let sum = c.select(is_zero, infinity, sum)?;
+    let norm = if p == 1 { sum } else { c.unary(Unary::Sqrt, sum)? };
+    c.binary(Binary::Div, x, norm)
+}
+
+fn mean_variance(c: &mut Call<'_>) -> Result<Value> {
+    /// ONNX adds this to the deviation.
+    const EPSILON: f64 = 1e-9;
+    let x = c.input(0)?;
+    let (mut axes, mut normalizes_variance) = (PerAxis::from_slice(&[0, 2, 3]), true);
+    if c.opset() < 9 {
+        axes.extend(c.flag("across_channels", false)?.then_some(1));
+        normalizes_variance = c.flag("normalize_variance", true)?;
+    }
+    let axes = axis_set(&c.attribute_or("axes", axes)?, c.rank(x))?;
+    let centred = over(c, Reduction::Mean, x, &axes).and_then(|mean| c.binary(Binary::Sub, x, mean))?;
+    if !normalizes_variance {
+        return Ok(centred);
+    }
+    let deviation = mean_square(c, centred, &axes).and_then(|variance| c.unary(Unary::Sqrt, variance))?;
+    let padded = c.with_float(Binary::Add, deviation, EPSILON)?;
+    c.binary(Binary::Div, centred, padded)
 }
 
 pub fn instance(c: &mut Call<'_>) -> Result<Value> {
@@ -117,49 +141,6 @@ fn in_groups(c: &mut Call<'_>, groups: Option<usize>, is_by_channel: bool) -> Re
     let normalized = if is_by_channel { c.reshape(rows, &shape)? } else { rows };
     let (scale, bias) = (c.along(scale, 1, normalized)?, c.along(bias, 1, normalized)?);
     affine(c, normalized, scale, Some(bias)).and_then(|result| c.reshape(result, shape))
-}
-
-pub fn batch(c: &mut Call<'_>) -> Result<Value> {
-    let x = c.input(0)?;
-    let shape = c.shape(x);
-    // A vector is a batch of one channel.
-    let x = if let [len] = shape[..] { c.reshape(x, [len, 1])? } else { x };
-    normalize_channels(c, x).and_then(|y| c.reshape(y, shape))
-}
-
-fn normalize_channels(c: &mut Call<'_>, x: Value) -> Result<Value> {
-    let epsilon = c.attribute_or("epsilon", 1e-5)?;
-    let momentum = c.attribute_or("momentum", 0.9)?;
-    let is_training = c.flag("training_mode", false)?;
-    if !c.flag("spatial", true)? || (c.node.output_count > 1 && !is_training) {
-        return Err(unsupported!(
-            "\"spatial\" = 0, and statistics as outputs without \"training_mode\", are not supported"
-        ));
-    }
-    let mut parameter = |position| c.input(position).and_then(|vector| c.along(vector, 1, x));
-    let scale = parameter(1)?;
-    let bias = parameter(2)?;
-    let mut mean = parameter(3)?;
-    let mut variance = parameter(4)?;
-    if is_training {
-        let shape = c.shape(x);
-        let current = moments(c, x, &(0..shape.len()).filter(|&axis| axis != 1).collect::<Vec<_>>())?;
-        for (running, current) in [(mean, current.0), (variance, current.1)] {
-            let old = c.with_float(Binary::Mul, running, momentum)?;
-            let new = c.with_float(Binary::Mul, current, 1.0 - momentum)?;
-            let updated =
-                c.binary(Binary::Add, old, new).and_then(|updated| c.reshape(updated, [shape[1]]))?;
-            c.node.further_outputs.push(updated);
-        }
-        (mean, variance) = current;
-    }
-    // With constant statistics all but the last line folds, and fusion moves that into the producer.
-    let inverse_deviation = inverse_deviation(c, variance, epsilon)?;
-    let factor = c.binary(Binary::Mul, scale, inverse_deviation)?;
-    let shift = c
-        .binary(Binary::Mul, mean, factor)
-        .and_then(|scaled_mean| c.binary(Binary::Sub, bias, scaled_mean))?;
-    affine(c, x, factor, Some(shift))
 }
 
 pub fn local_response(c: &mut Call<'_>) -> Result<Value> {

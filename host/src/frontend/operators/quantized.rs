@@ -2,9 +2,9 @@
 //!
 //! A product is spelt out as int32 sums and what follows them, which fusion joins into one kernel.
 
-use super::arithmetic::with_matrices;
 use super::call::{Call, axis_in, count};
 use super::definition::{Definition, define};
+use super::product::with_matrices;
 use super::spatial::window;
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Granularity, IntegerProduct, ProductKind, QuantizedOp, Value, levels};

@@ -1,14 +1,16 @@
 //! Operators that draw random numbers.
 
-use super::call::{Call, counts};
+use super::call::{Call, count, counts};
 use super::definition::{Definition, define};
-use crate::error::{Result, ensure};
-use crate::ir::{Binary, Distribution, Op, Random, Value};
+use super::indexing::count_at_most;
+use crate::error::{Result, ensure, invalid};
+use crate::ir::{Binary, Distribution, Op, Random, RowOp, Value};
 use crate::tensor::{DType, PerAxis, Tensor, TensorType};
 
 pub(super) const OPERATORS: &[Definition] = &[
     define("Bernoulli", bernoulli),
     define("Dropout", dropout).settings(&[1, 2]),
+    define("Multinomial", multinomial),
     define("RandomNormal", |c| stated_type(c).and_then(|ty| normal(c, &ty))),
     define("RandomNormalLike", |c| input_type(c).and_then(|ty| normal(c, &ty))),
     define("RandomUniform", |c| stated_type(c).and_then(|ty| uniform(c, &ty))),
@@ -40,15 +42,15 @@ fn draw(c: &mut Call<'_>, distribution: Distribution, seed: Option<i64>, ty: Ten
 
 /// Draws as the node's `seed` says, in a precision that suffices for `ty`.
 fn draw_for(c: &mut Call<'_>, distribution: Distribution, ty: &TensorType) -> Result<Value> {
-    ensure!(ty.dtype().element().is_float(), "the numbers are {}, where floats are needed", ty.dtype());
+    ensure!(ty.dtype().is_float(), "the numbers are {}, where floats are needed", ty.dtype());
     let seed = c.attribute::<f32>("seed")?.map(|seed| seed as i64);
-    let dtype = if ty.dtype().bytes() < DType::F32.bytes() { DType::F32 } else { ty.dtype() };
+    let dtype = if ty.dtype().is_half() { DType::F32 } else { ty.dtype() };
     draw(c, distribution, seed, TensorType::new(dtype, ty.shape())?)
 }
 
 fn normal(c: &mut Call<'_>, ty: &TensorType) -> Result<Value> {
     let mut x = draw_for(c, Distribution::Normal, ty)?;
-    for (binary, attribute, neutral) in [(Binary::Mul, "scale", 1.0), (Binary::Add, "mean", 0.0)] {
+    for (binary, attribute, neutral) in [(Binary::Mul, "scale", 1f32), (Binary::Add, "mean", 0.0)] {
         let operand = c.attribute_or(attribute, neutral)?;
         if operand != neutral {
             x = c.with_float(binary, x, operand)?;
@@ -58,7 +60,7 @@ fn normal(c: &mut Call<'_>, ty: &TensorType) -> Result<Value> {
 }
 
 fn uniform(c: &mut Call<'_>, ty: &TensorType) -> Result<Value> {
-    let (low, high) = (c.attribute_or("low", 0.0)?, c.attribute_or("high", 1.0)?);
+    let (low, high) = (c.attribute_or("low", 0f32)?, c.attribute_or("high", 1f32)?);
     let unit = draw_for(c, Distribution::Uniform, ty)?;
     let width = c.scalar_like(unit, high).and_then(|high| c.with_float(Binary::Sub, high, low))?;
     let x = c.binary(Binary::Mul, unit, width).and_then(|offset| c.with_float(Binary::Add, offset, low))?;
@@ -70,6 +72,20 @@ fn bernoulli(c: &mut Call<'_>) -> Result<Value> {
     let unit = draw_for(c, Distribution::Uniform, &c.ty(probabilities).clone())?;
     let is_one = c.binary(Binary::Less, unit, probabilities)?;
     c.cast(is_one, dtype)
+}
+
+fn multinomial(c: &mut Call<'_>) -> Result<Value> {
+    let (logits, samples) = (c.input(0)?, count("sample_size", c.attribute_or("sample_size", 1)?, 0)?);
+    let [rows, classes @ (1..)] = c.shape(logits)[..] else {
+        return Err(invalid!("the input {:?} is not a matrix of one or more classes", c.shape(logits)));
+    };
+    let probabilities =
+        c.apply(Op::Row(RowOp::Softmax), &[logits]).and_then(|narrow| c.cast(narrow, DType::F64))?;
+    let bounds = c.apply(Op::Row(RowOp::CumSum { exclusive: false, reverse: false }), &[probabilities])?;
+    let total = c.slice(bounds, 1, classes - 1..classes)?;
+    let unit = draw_for(c, Distribution::Uniform, &TensorType::new(DType::F64, [rows, samples])?)?;
+    let drawn = c.binary(Binary::Mul, unit, total).and_then(|sought| count_at_most(c, bounds, sought))?;
+    c.dtype_or("dtype", DType::I32).and_then(|dtype| c.cast(drawn, dtype))
 }
 
 fn dropout(c: &mut Call<'_>) -> Result<Value> {

@@ -1,6 +1,7 @@
 //! Operators that reduce or accumulate along axes.
 
-use super::call::{Call, axes_in, axis_in};
+use super::arithmetic::{abs, as_float};
+use super::call::{Call, axis_in, axis_set};
 use super::definition::{Definition, define};
 use super::movement::drop_axes;
 use crate::error::{Result, ensure};
@@ -18,11 +19,14 @@ pub(super) const OPERATORS: &[Definition] = &[
     define("GlobalMaxPool", |c| global_pool(c, Reduction::Max)),
     define("ReduceL1", reduce_l1).settings(&[1]),
     define("ReduceL2", reduce_l2).settings(&[1]),
+    define("ReduceLogSum", |c| in_floats(c, log_sum)).settings(&[1]),
+    define("ReduceLogSumExp", |c| in_floats(c, log_sum_exp)).settings(&[1]),
     define("ReduceMax", |c| reduce(c, Reduction::Max)).settings(&[1]),
     define("ReduceMean", |c| reduce(c, Reduction::Mean)).settings(&[1]),
     define("ReduceMin", |c| reduce(c, Reduction::Min)).settings(&[1]),
     define("ReduceProd", |c| reduce(c, Reduction::Product)).settings(&[1]),
     define("ReduceSum", |c| reduce(c, Reduction::Sum)).settings(&[1]),
+    define("ReduceSumSquare", reduce_sum_square).settings(&[1]),
 ];
 
 /// Reduces `axes` to length 1, taking each run of neighbouring axes in one instruction.
@@ -66,7 +70,7 @@ fn keep_or_drop(c: &mut Call<'_>, reduced: Value, axes: &[usize]) -> Result<Valu
 fn stated_axes(c: &mut Call<'_>, x: Value, since: i64) -> Result<PerAxis<usize>> {
     let (rank, listed) = (c.rank(x), c.list("axes", 1, since)?.unwrap_or_default());
     let none_means_all = !c.flag("noop_with_empty_axes", false)?;
-    if listed.is_empty() && none_means_all { Ok((0..rank).collect()) } else { axes_in(&listed, rank) }
+    if listed.is_empty() && none_means_all { Ok((0..rank).collect()) } else { axis_set(&listed, rank) }
 }
 
 /// Reduces `x` as the node says.
@@ -76,20 +80,21 @@ fn as_stated(c: &mut Call<'_>, reduction: Reduction, x: Value, since: i64) -> Re
     keep_or_drop(c, reduced, &axes)
 }
 
-pub fn reduce(c: &mut Call<'_>, reduction: Reduction) -> Result<Value> {
+fn reduce(c: &mut Call<'_>, reduction: Reduction) -> Result<Value> {
     let x = c.input(0)?;
     as_stated(c, reduction, x, if reduction == Reduction::Sum { 13 } else { 18 })
 }
 
-pub fn reduce_l1(c: &mut Call<'_>) -> Result<Value> {
-    let sizes = super::arithmetic::abs(c)?;
+fn reduce_l1(c: &mut Call<'_>) -> Result<Value> {
+    let sizes = abs(c)?;
     as_stated(c, Reduction::Sum, sizes, 18)
 }
 
-pub fn reduce_l2(c: &mut Call<'_>) -> Result<Value> {
+fn reduce_l2(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
     let axes = stated_axes(c, x, 18)?;
-    let sum = sum_of_squares(c, x, DType::F32, &axes)?;
+    let float = if c.dtype(x).is_float() { c.dtype(x) } else { DType::F32 };
+    let sum = sum_of_squares(c, x, float, &axes)?;
     let mut norm = c.unary(Unary::Sqrt, sum)?;
     if c.dtype(x).is_integer() {
         let sum = sum_of_squares(c, x, DType::I64, &axes)?;
@@ -97,6 +102,34 @@ pub fn reduce_l2(c: &mut Call<'_>) -> Result<Value> {
     }
     let norm = c.cast(norm, c.dtype(x))?;
     keep_or_drop(c, norm, &axes)
+}
+
+fn reduce_sum_square(c: &mut Call<'_>) -> Result<Value> {
+    let x = c.input(0)?;
+    let squares = c.binary(Binary::Mul, x, x)?;
+    as_stated(c, Reduction::Sum, squares, 18)
+}
+
+/// Reduces as the node says, with a `reduce` that takes only floats.
+fn in_floats(c: &mut Call<'_>, reduce: fn(&mut Call<'_>, Value, &[usize]) -> Result<Value>) -> Result<Value> {
+    let x = c.input(0)?;
+    let (floats, axes) = (as_float(c, x)?, stated_axes(c, x, 18)?);
+    let reduced = reduce(c, floats, &axes).and_then(|reduced| c.cast(reduced, c.dtype(x)))?;
+    keep_or_drop(c, reduced, &axes)
+}
+
+fn log_sum(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
+    over(c, Reduction::Sum, x, axes).and_then(|sum| c.unary(Unary::Log, sum))
+}
+
+/// Subtracts the maximum so that nothing overflows, unless that is infinite and would make NaN.
+fn log_sum_exp(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
+    let (max, zero) = (over(c, Reduction::Max, x, axes)?, c.zero(x)?);
+    let is_finite =
+        c.unary(Unary::Abs, max).and_then(|size| c.with_float(Binary::Less, size, f32::INFINITY))?;
+    let shift = c.select(is_finite, max, zero)?;
+    let terms = c.binary(Binary::Sub, x, shift).and_then(|shifted| c.unary(Unary::Exp, shifted))?;
+    log_sum(c, terms, axes).and_then(|logarithm| c.binary(Binary::Add, logarithm, shift))
 }
 
 fn sum_of_squares(c: &mut Call<'_>, x: Value, dtype: DType, axes: &[usize]) -> Result<Value> {
@@ -138,7 +171,7 @@ pub fn global_pool(c: &mut Call<'_>, reduction: Reduction) -> Result<Value> {
     over(c, reduction, x, &(2..c.rank(x)).collect::<Vec<_>>())
 }
 
-pub fn arg_extreme(c: &mut Call<'_>, largest: bool) -> Result<Value> {
+fn arg_extreme(c: &mut Call<'_>, largest: bool) -> Result<Value> {
     let (x, last) = (c.input(0)?, c.flag("select_last_index", false)?);
     let axis = c.axis(x, 0)?;
     let indices = c.apply(Op::Reduce { reduction: Reduction::Index { largest, last }, axis }, &[x])?;

@@ -43,7 +43,9 @@ impl Node {
         match &self.op_type[..] {
             _ if self.is_discrete() => (&[], &[]),
             "CastLike" => (first(1).0, &[]),
-            "Range" => first(0),
+            "Bernoulli" | "EyeLike" | "Hardmax" | "Multinomial" | "OneHot" | "Range" => first(0),
+            "RandomNormalLike" | "RandomUniformLike" => first(0),
+            "NegativeLogLikelihoodLoss" | "SoftmaxCrossEntropyLoss" => first(1),
             "Clip" | "Dropout" | "Pad" | "Resize" | "Upsample" => first(1),
             "BatchNormalization" => first(3),
             _ => (&self.inputs, &[]),

@@ -73,6 +73,10 @@ impl Fuser<'_> {
         else {
             return Ok(());
         };
+        // Before opset 7, a broadcast had to be stated, and its `axis` counts from the front of a rank that may be unknown.
+        if self.model.dialect.opset < 7 && !nodes[at].op_type.starts_with("Conv") {
+            return Ok(());
+        }
         let readers =
             Vec::from_iter(std::iter::successors(self.affine_reader(at), |&at| self.affine_reader(at)));
         // One Add is already the only form that a MatMul's bias can have.

@@ -38,7 +38,7 @@ fn gemm(matmul: &Node, add: &Node, facts: &Facts) -> Option<Node> {
     // Add may enlarge the product, and Gemm may not. Only 1 is certain to fit a length that varies.
     let shape = [rows, columns].map(|length| fixed_length(length).unwrap_or(1));
     let fits = broadcast_shapes(facts.get(addend)?.shape()?, &shape).is_ok_and(|both| both[..] == shape);
-    // Few runtimes have a Gemm of integers.
-    (fits && left.dtype() == DType::F32)
+    // Few runtimes have a Gemm of integers, and an old Add may broadcast in a way of its own.
+    (fits && add.attributes.is_empty() && left.dtype() == DType::F32)
         .then(|| Node::new("Gemm", &[a, b, addend], &[sum]).named(&matmul.name))
 }
