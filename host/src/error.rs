@@ -49,6 +49,8 @@ pub enum ErrorKind {
     Deadlock,
     /// A step failed earlier, and the state that it was updating has been neither set nor reset since.
     HalfUpdated,
+    /// The flag to stop was set while a loop of the model was running.
+    Stopped,
 }
 
 /// A failure, with a message that names its cause. Where that is another error, such as an [`io::Error`] or what

@@ -56,3 +56,6 @@ pub(crate) const LINEAR_ATTENTION_TOKENS: usize = 1 << 17;
 
 /// The elements of a tensor that an operator reads as a list of settings, such as a shape.
 pub(crate) const SETTING_ELEMENTS: usize = 1 << 20;
+
+/// The tensors of one sequence.
+pub(crate) const SEQUENCE_LENGTH: usize = 1 << 24;

@@ -10,6 +10,6 @@ mod trace_points;
 pub(crate) use cache::{CachedPlan, PlanCache, PlanKind};
 pub(crate) use compiled_plan::{CompiledPlan, LinkedPlan};
 pub(crate) use planning::{Planning, halving};
-pub(crate) use sink::SinkPorts;
+pub(crate) use sink::{SinkPorts, check_flag};
 pub(crate) use source::Source;
 pub use trace_points::TracePoints;

@@ -7,7 +7,7 @@ use anabranch_core::{KernelRole, Origin, StreamId, StreamSet};
 
 use super::{CompiledPlan, TracePoints};
 use crate::error::Result;
-use crate::lower::{BufferSource, KernelOp, LoweredKernel};
+use crate::lower::{BufferSource, Closure, KernelOp, LoweredKernel};
 use crate::plan::{Effort, KernelGraph, Plan, PlanOptions};
 use crate::targets::{Lowered, Target};
 
@@ -46,8 +46,9 @@ impl Planning<'_> {
             streams += 1;
         }
         let updated = updated_state(&program);
-        let is_pure =
-            matches!(self.target, Target::Cpu(_)) && program.closures.is_empty() && !program.is_handwritten;
+        let is_pure = matches!(self.target, Target::Cpu(_))
+            && program.closures.iter().all(|closure| matches!(closure, Closure::DrawCounter))
+            && !program.is_handwritten;
 
         let mut graph = program.graph();
         let is_sunk = self.steps > 1 || program.kernels.iter().any(|kernel| kernel.role == KernelRole::Fetch);

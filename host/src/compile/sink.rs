@@ -2,10 +2,11 @@
 
 use anabranch_core::{Access, KernelRole};
 
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::lower::{BufferSource, KernelOp, LoweredKernel, Port, copy_cost};
 use crate::plan::Label;
 use crate::targets::Lowered;
+use crate::tensor::{DType, TensorType};
 
 /// The cost of using a container, beyond the copy.
 const CONTAINER_COST: u64 = 100;
@@ -19,11 +20,12 @@ pub(crate) struct SinkPorts {
 
 impl SinkPorts {
     /// `collectors` has each one's name and the outputs that it reads. `feed` has the inputs that a fetch writes, if
-    /// there is to be one.
+    /// there is to be one. That first reads the output `until` of the step before, if one is named.
     pub fn attach(
         program: &mut Lowered,
         collectors: &[(String, &[String])],
         feed: Option<&[String]>,
+        until: Option<&str>,
     ) -> Result<Self> {
         let mut ports = Self { collected: Vec::new(), fed: Vec::new() };
         let first_closure = program.closures.len();
@@ -42,9 +44,24 @@ impl SinkPorts {
             for name in inputs {
                 ports.fed.push(program.take_input(name, BufferSource::Arena)?);
             }
-            let fetch = kernel(collectors.len(), "fetch", &ports.fed, Access::write);
+            let name = if inputs.is_empty() { "stop" } else { "fetch" };
+            let mut fetch = kernel(collectors.len(), name, &ports.fed, Access::write);
+            if let Some(until) = until {
+                let flag = program.output(until)?;
+                check_flag(until, &flag.ty)?;
+                fetch.accesses.insert(0, Access::read(flag.buffer, flag.region()));
+            }
             program.kernels.insert(0, LoweredKernel { role: KernelRole::Fetch, ..fetch });
         }
         Ok(ports)
     }
+}
+
+/// Fails unless an output of this type can stop a loop.
+pub(crate) fn check_flag(name: &str, ty: &TensorType) -> Result<()> {
+    ensure!(
+        (ty.dtype(), ty.elements()) == (DType::Bool, 1),
+        "{name:?} stops the loop, but is {ty}, not one bool"
+    );
+    Ok(())
 }

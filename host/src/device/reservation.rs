@@ -20,8 +20,9 @@ impl Reservation {
         Self { device: device.clone(), len: 0, streams: Vec::new(), tuners: ThreadTuners::default() }
     }
 
-    pub fn len(&self) -> usize {
-        self.len
+    /// How many streams it has or can get.
+    pub fn limit(&self) -> usize {
+        (self.len + self.device.available_streams()).max(1)
     }
 
     /// The first `count` streams.

@@ -59,6 +59,7 @@ pub(crate) struct InputBinder {
     weight_names: HashSet<String>,
     /// In a training step, the name of the label.
     label: Option<String>,
+    admits_any_type: bool,
 }
 
 /// The length of each symbolic dimension so far, and what gave it.
@@ -87,12 +88,18 @@ impl InputBinder {
             constants: BTreeMap::new(),
             weight_names: model.weights.iter().map(|(name, _)| name.clone()).collect(),
             label: model.objective.as_ref().map(|objective| objective.label().to_owned()),
+            admits_any_type: false,
         };
         for (name, tensor) in constants.iter() {
             binder.constants.insert(binder.position(name)?, tensor.ty().clone());
         }
         binder.lengths(&Bindings::default())?;
         Ok(binder)
+    }
+
+    /// For a segment, whose inputs have no declarations.
+    pub fn admitting_any_type(self) -> Self {
+        Self { admits_any_type: true, ..self }
     }
 
     /// The input of this name.
@@ -128,6 +135,18 @@ impl InputBinder {
             }
         }
         Ok(types)
+    }
+
+    /// The type of one input, if `bindings` give all of its dimensions.
+    pub fn input_type(&self, name: &str, bindings: &Bindings<'_>) -> Result<Option<TensorType>> {
+        let (input, lengths) = (self.find(name)?, self.lengths(bindings)?);
+        let is_bound =
+            |dim: &Dim| !matches!(dim, Dim::Symbol(symbol) if !lengths.contains_key(symbol.as_str()));
+        match bindings.example(name) {
+            Some(example) => Ok(Some(example.ty.clone())),
+            None if !input.dims().is_some_and(|dims| dims.iter().all(is_bound)) => Ok(None),
+            None => self.declared_type(input, &lengths).context(|| Source::Input(name)).map(Some),
+        }
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -179,7 +198,10 @@ impl InputBinder {
     fn bind<'a>(&self, input: &'a ModelInput, ty: &TensorType, lengths: &mut Lengths<'a>) -> Result<()> {
         let name = input.name();
         let is_soft_label = self.is_label(input) && ty.dtype() == DType::F32;
-        ensure!(is_soft_label || input.admits(ty), "input {name:?} is {ty}, but the model takes {input}");
+        ensure!(
+            self.admits_any_type || is_soft_label || input.admits(ty),
+            "input {name:?} is {ty}, but the model takes {input}"
+        );
         for (dim, &len) in input.dims().unwrap_or_default().iter().zip(ty.shape()) {
             let Dim::Symbol(symbol) = dim else { continue };
             let (bound, source) = *lengths.entry(symbol).or_insert((len, Source::Input(name)));

@@ -1,7 +1,7 @@
 //! A node of a model.
 
 use crate::frontend::CustomOperator;
-use crate::frontend::operators::Attribute;
+use crate::frontend::operators::{self, Attribute, Definition, Half};
 use crate::tensor::DType;
 
 /// One use of an ONNX operator. Values are joined by name; an empty name leaves an optional one out.
@@ -15,6 +15,8 @@ pub struct Node {
     pub(crate) outputs: Vec<String>,
     pub(crate) attributes: Vec<(String, Attribute)>,
     pub(crate) custom: Option<CustomOperator>,
+    /// Set only while compiling, if the node has been split where it counts.
+    pub(crate) half: Option<Half>,
 }
 
 impl Node {
@@ -29,6 +31,7 @@ impl Node {
             outputs: owned(outputs),
             attributes: Vec::new(),
             custom: None,
+            half: None,
         }
     }
 
@@ -63,6 +66,25 @@ impl Node {
     /// How many outputs it has, up to the last that is not left out.
     pub(crate) fn output_count(&self) -> usize {
         self.outputs.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// A custom operator has none.
+    pub(crate) fn definition(&self) -> Option<&'static Definition> {
+        operators::find(&self.op_type).filter(|_| self.custom.is_none())
+    }
+
+    /// The inputs whose values must be known to spell it out.
+    pub(crate) fn setting_names(&self) -> impl Iterator<Item = &str> {
+        let (own, counted) = Half::split_inputs(self.half, &self.inputs);
+        let positions = self.definition().map_or(&[][..], |definition| definition.settings);
+        let listed = positions.iter().filter_map(|&position| own.get(position));
+        listed.chain(counted.first()).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// Whether it may give other values each time that it runs.
+    pub(crate) fn is_random(&self) -> bool {
+        self.op_type.starts_with("Random")
+            || matches!(&self.op_type[..], "Bernoulli" | "Dropout" | "Multinomial")
     }
 
     pub(crate) fn attribute_named(&self, name: &str) -> Option<&Attribute> {

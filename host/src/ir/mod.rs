@@ -30,7 +30,7 @@ pub(crate) use folding::ConstantFolder;
 pub(crate) use functions::{Binary, Bitwise, ROOT_2_OVER_PI, Unary};
 pub(crate) use liveness::mark_live;
 pub(crate) use op::{Epilogue, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
-pub(crate) use program::{Alias, Instruction, Operands, Program, Value};
+pub(crate) use program::{Alias, Guard, Instruction, Operands, Program, Value};
 pub(crate) use quantized::{Affine, Granularity, IntegerProduct, ProductKind, QuantizedOp, levels};
 pub(crate) use random::{Distribution, Random};
 pub(crate) use recurrence::{Activation, Cell, Real, Recurrence, RowLayout, Sequences, StepMath};

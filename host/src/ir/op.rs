@@ -10,6 +10,8 @@ pub(crate) enum Op {
     Custom(std::sync::Arc<CustomKernel>),
     /// The output with this number of the call that is its input.
     CustomResult(usize),
+    /// How many times it has run before, as an int64. It has no inputs.
+    DrawCounter,
     Map(Function),
     View(ViewOp),
     Concat {

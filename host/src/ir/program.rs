@@ -1,6 +1,7 @@
 //! A graph of primitives whose shapes are all known.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -30,6 +31,15 @@ pub(crate) struct Alias {
     pub output: String,
 }
 
+/// A branch of an `If` whose condition only the run knows. Its values are garbage when it is not taken.
+#[derive(Clone, Debug)]
+pub(crate) struct Guard {
+    pub values: Range<Value>,
+    /// One bool.
+    pub condition: Value,
+    pub runs_if: bool,
+}
+
 #[derive(Debug)]
 struct ValueInfo {
     /// For an instruction's output, the node that the instruction came from. Names need not be unique.
@@ -43,7 +53,7 @@ struct ValueInfo {
 }
 
 /// The instructions are in the order of their outputs, which is one that they can run in. None has an empty output.
-/// Only a custom or a random one, or one that the folder leaves to the run, has nothing but constants for inputs.
+/// Only a custom one, the draw counter, or one that the folder leaves to the run, has nothing but constants for inputs.
 #[derive(Debug)]
 pub(crate) struct Program {
     pub folder: ConstantFolder,
@@ -60,6 +70,9 @@ pub(crate) struct Program {
     /// updates of the state compute anything after it.
     pub backward_end: Option<Value>,
     pub aliases: Vec<Alias>,
+    /// Each comes after those that are nested in it.
+    pub guards: Vec<Guard>,
+    draw_counter: Option<Value>,
     /// Whether fusion was asked for, so that a target may fuse further.
     pub is_fused: bool,
 }
@@ -76,6 +89,8 @@ impl Program {
             missing: None,
             backward_end: None,
             aliases: Vec::new(),
+            guards: Vec::new(),
+            draw_counter: None,
             is_fused: false,
         }
     }
@@ -168,7 +183,15 @@ impl Program {
 
     /// The int64 scalar that [random](super::Random) instructions read. Each of its values gives them other numbers.
     pub fn draw_counter(&mut self) -> Value {
-        self.add_constant(&"draw counter".into(), Tensor::scalar(0i64))
+        let counter = self.draw_counter.unwrap_or_else(|| {
+            self.add_instruction(
+                &"draw counter".into(),
+                Op::DrawCounter,
+                &[],
+                Tensor::scalar(0i64).ty().clone(),
+            )
+        });
+        *self.draw_counter.insert(counter)
     }
 
     /// Adds an instruction, unless it changes nothing or its result can be folded.
@@ -184,7 +207,7 @@ impl Program {
         if ty.elements() == 0 {
             return Ok(self.add_constant(name, Tensor::zeros(&ty)?));
         }
-        if inputs.iter().all(|&input| self.is_constant(input)) && !matches!(op, Op::Random(_)) {
+        if inputs.iter().all(|&input| self.is_constant(input)) {
             let constant = |input: &Value| self.values[input.0].constant.as_ref().expect("all are constants");
             let folded =
                 self.folder.fold(&op, &inputs.iter().map(constant).collect::<SmallVec<[_; 4]>>(), &ty)?;

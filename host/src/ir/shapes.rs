@@ -80,7 +80,9 @@ impl Op {
         let x = inputs[0];
         let image = |channels: usize, spatial: Shape| joined([&[x.shape()[0], channels], &spatial]);
         let (dtype, shape) = match self {
-            Self::Custom(_) | Self::CustomResult(_) => unreachable!("a custom operator states its own types"),
+            Self::Custom(_) | Self::CustomResult(_) | Self::DrawCounter => {
+                unreachable!("it is given its type")
+            }
             Self::Map(function) => {
                 if let Some(ty) = inputs.iter().find(|ty| inputs.iter().all(|other| broadcasts_to(other, ty)))
                 {

@@ -48,6 +48,9 @@ pub(crate) trait Lowering<'a>: Sized {
         Ok(None)
     }
 
+    /// Drops whatever copies it keeps for later instructions to share, since a predicated kernel may not have made them.
+    fn forget_copies(&mut self) {}
+
     /// The operand of a value that is a constant, or has been lowered.
     fn operand(&mut self, value: Value) -> Self::Operand {
         if let Some(operand) = &self.builder().operands[value.0] {
@@ -79,7 +82,9 @@ pub(crate) trait Lowering<'a>: Sized {
                     continue;
                 }
                 Op::CustomResult(number) => self.whole(results[*number], ir.ty(inst.output)),
-                _ => self.instruction(inst)?,
+                Op::DrawCounter => lower_draw_counter(self, ir.ty(inst.output)),
+                _ if ir.guards.is_empty() => self.instruction(inst)?,
+                _ => lower_guarded(self, inst)?,
             };
             self.builder().operands[inst.output.0] = Some(operand);
         }
@@ -186,6 +191,32 @@ fn lower_output<'a>(target: &mut impl Lowering<'a>, name: &str, value: Value) ->
     };
     builder.program.outputs.push(Port::new(builder.node.name.clone(), ty, buffer));
     Ok(())
+}
+
+fn lower_draw_counter<'a, L: Lowering<'a>>(target: &mut L, ty: &TensorType) -> L::Operand {
+    let builder = target.builder();
+    let buffer = builder.add_feature("", ty.bytes());
+    let op = builder.program.add_closure(Closure::DrawCounter);
+    builder.add_kernel(op, 1, vec![Access::write(buffer, Region::new(0, ty.bytes() as u64))]);
+    target.whole(buffer, ty)
+}
+
+/// Lowers an instruction, and predicates its kernels on each branch that it lies in, the outermost first.
+fn lower_guarded<'a, L: Lowering<'a>>(target: &mut L, inst: &'a Instruction) -> Result<L::Operand> {
+    let (ir, first_kernel) = (target.builder().ir, target.builder().program.kernels.len());
+    let operand = target.instruction(inst)?;
+    let kernels = first_kernel..target.builder().program.kernels.len();
+    for guard in ir.guards.iter().filter(|guard| guard.values.contains(&inst.output)) {
+        target.forget_copies();
+        let condition = target.operand(guard.condition);
+        let (buffer, region) = target.materialize(&condition)?;
+        for kernel in &mut target.builder().program.kernels[kernels.clone()] {
+            kernel.accesses.insert(0, Access::read(buffer, region));
+            let op = std::mem::replace(&mut kernel.op, KernelOp::Copy).into();
+            kernel.op = KernelOp::Guarded { runs_if: guard.runs_if, op };
+        }
+    }
+    Ok(operand)
 }
 
 /// Returns the buffers of the call's results.

@@ -15,6 +15,8 @@ pub(crate) enum Closure {
     Host(Arc<HostFn>),
     /// The same, but it uses an array or a queue, and so may wait for the host or for other streams.
     Blocking(Arc<HostFn>),
+    /// Stands for the code that counts draws of random numbers, which each executable links for itself.
+    DrawCounter,
     /// Queues work on an accelerator, whose back end knows the type.
     Native(Arc<dyn Any + Send + Sync>),
 }
@@ -33,7 +35,7 @@ impl Closure {
     pub fn on_host(&self) -> Option<&HostFn> {
         match self {
             Self::Host(code) | Self::Blocking(code) => Some(&**code),
-            Self::Native(_) => None,
+            Self::DrawCounter | Self::Native(_) => None,
         }
     }
 }

@@ -74,6 +74,11 @@ pub(crate) enum KernelOp<K> {
     Copy,
     /// Calls this entry of the table of closures.
     Closure(usize),
+    /// Does `op` with its other accesses if its first, which reads one bool, finds `runs_if`. Otherwise it touches nothing.
+    Guarded {
+        runs_if: bool,
+        op: Box<Self>,
+    },
 }
 
 /// An input, an output or a piece of state.

@@ -4,6 +4,7 @@ pub(crate) mod control_flow;
 mod epilogue;
 pub(crate) mod gradient;
 mod idioms;
+pub(crate) mod partition;
 mod pattern;
 mod simplify;
 mod specialize;

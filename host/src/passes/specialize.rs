@@ -9,8 +9,9 @@ mod tests;
 
 use indexed::IndexedModel;
 
+use super::partition::SegmentModel;
 use super::{epilogue, idioms, simplify};
-use crate::error::{Error, Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Program, Value};
 use crate::limits;
@@ -56,6 +57,8 @@ pub(crate) struct Specializer {
     /// Each program starts with a clone, so that what was folded once counts towards its folding limit.
     folder: ConstantFolder,
     fuses: bool,
+    /// The positions of the inputs that are sure to be pinned.
+    settings: Vec<usize>,
 }
 
 impl Specializer {
@@ -68,7 +71,16 @@ impl Specializer {
         let folding_limit = folding_limit.unwrap_or_else(|| limits::folded_bytes(weight_bytes));
         let folder = simplify::for_compiling(&mut model, ConstantFolder::new(folding_limit), fuses)?;
         let indexed = IndexedModel::new(&model);
-        Ok(Self { model, binder, indexed, folds: FoldCache::default(), folder, fuses })
+        Ok(Self { model, binder, indexed, folds: FoldCache::default(), folder, fuses, settings: Vec::new() })
+    }
+
+    /// For one segment of a model. The `options` have no constants, as those are among its weights by now.
+    pub fn for_segment(
+        SegmentModel { model, settings }: SegmentModel,
+        options: SpecializerOptions,
+    ) -> Result<Self> {
+        let specializer = Self::new(model, options)?;
+        Ok(Self { binder: specializer.binder.admitting_any_type(), settings, ..specializer })
     }
 
     /// The model's inputs, but for those that have become constants.
@@ -98,8 +110,13 @@ impl Specializer {
 
     pub fn specialize(&self, bindings: &Bindings<'_>) -> Result<Program, SpecializeError> {
         let types = self.binder.input_types(bindings)?;
+        let mut pinned = Vec::new();
+        for &position in &self.settings {
+            let example = bindings.example(self.inputs()[position].name());
+            pinned.extend(example.map_or(Ok(None), Example::values)?.map(|values| (position, values)));
+        }
         let cache = self.folds.begin_program();
-        let mut program = self.empty_program(&cache, Vec::new());
+        let mut program = self.empty_program(&cache, pinned);
         let result = self.build(&mut program, &cache, &types, bindings);
         // Even a program that failed has folded something.
         cache.finish(&program);
@@ -125,8 +142,11 @@ impl Specializer {
                 Ok(origins) => break origins,
                 Err(error) => error,
             };
-            // If a shape depends on the values of some inputs, fix those to their examples and start again.
-            let Some(missing) = program.missing else { return Err(error.into()) };
+            // If a shape depends on the values of an input, fix those to its example and start again. Only a training
+            // step, which cannot be cut into segments, folds anything on the way from the one to the other.
+            let can_pin =
+                |&value: &Value| self.model.objective.is_some() || program.producer(value).is_none();
+            let Some(missing) = program.missing.filter(can_pin) else { return Err(error.into()) };
             let pinned = pin_inputs(program, missing, bindings, &error)?;
             *program = self.empty_program(cache, pinned);
         };
@@ -141,6 +161,9 @@ impl Specializer {
         }
         // An idiom has a cheaper gradient than its parts, but a fused product would hide what gradients need.
         if let Some(objective) = &self.model.objective {
+            if !program.guards.is_empty() {
+                return Err(unsupported!("a branch that depends on the data cannot be trained").into());
+            }
             let describe = |value| match self.model.nodes.get(origins.node_of(value)) {
                 Some(node) => node.describe(),
                 None => "the loss".to_owned(),

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use super::draws::Draws;
 use super::launch::check_sink_size;
 use super::plans::Plans;
 use super::shared::{Shared, open_axes};
 use super::state::State;
 use super::{CompileOptions, Executable, Sink};
 use crate::compile::{CompiledPlan, PlanCache, PlanKind, SinkPorts, Source, halving};
-use crate::device::Device;
+use crate::device::{Device, Reservation};
 use crate::error::{Context, Result, ensure};
 use crate::frontend::{Bindings, Model};
-use crate::passes::{SpecializeError, Specializer};
+use crate::passes::partition::{Partition, split_counting_nodes};
+use crate::passes::{SpecializeError, Specializer, control_flow};
 use crate::plan::first_that_fits;
 use crate::targets::{Lowered, Target};
 use crate::tensor::{Tensor, Tensors};
@@ -24,6 +26,7 @@ pub(super) struct FirstPlan {
 }
 
 /// The options, with what follows from them.
+#[derive(Clone)]
 pub(super) struct Setup {
     pub options: CompileOptions,
     pub device: Device,
@@ -50,15 +53,28 @@ impl Model {
                 examples.insert(name, Tensor::zeros(ty)?);
             }
         }
-        let specializer = Specializer::new(model, std::mem::take(&mut options.specializer))?;
-        let source = Source { specializer, aliases: options.aliases.clone() };
-        let first = setup.first_plan_of(&source)?;
-
-        let can_vary = first.kind != PlanKind::Thorough
-            || source.specializer.inputs().iter().any(|input| open_axes(input) != Some(0))
-            || first.compiled.inputs.iter().any(|input| input.pinned.is_some());
-        let source = (can_vary && setup.options.further_plans != Some(0)).then_some(source);
-        setup.executable(first, source, Tensors::new())
+        control_flow::normalize(&mut model)?;
+        // A training step is always one plan.
+        if model.objective.is_some() {
+            return setup.whole(model);
+        }
+        split_counting_nodes(&mut model);
+        let Some(partition) = Partition::of(&model, &options.specializer.constants, &options.aliases)? else {
+            return setup.whole(model);
+        };
+        if partition.stages.list.is_empty() {
+            // Only dead nodes needed a cut.
+            model.prune();
+            return setup.whole(model);
+        }
+        // A sink is better off with one plan, which it can have if the only cuts are at branches that can be predicated.
+        if setup.attached_sink().is_some()
+            && partition.bodies.is_empty()
+            && let Ok(executable) = setup.clone().whole(model.clone())
+        {
+            return Ok(executable);
+        }
+        setup.segmented(&model, partition)
     }
 }
 
@@ -75,6 +91,19 @@ impl Setup {
     /// The sink, if it adds kernels.
     pub fn attached_sink(&self) -> Option<&Sink> {
         self.options.sink.as_ref().filter(|sink| sink.adds_kernels())
+    }
+
+    /// An executable that runs the model as one plan.
+    fn whole(mut self, model: Model) -> Result<Executable> {
+        let specializer = Specializer::new(model, std::mem::take(&mut self.options.specializer))?;
+        let source = Source { specializer, aliases: self.options.aliases.clone() };
+        let first = self.first_plan_of(&source)?;
+
+        let can_vary = first.kind != PlanKind::Thorough
+            || source.specializer.inputs().iter().any(|input| open_axes(input) != Some(0))
+            || first.compiled.inputs.iter().any(|input| input.pinned.is_some());
+        let source = (can_vary && self.options.further_plans != Some(0)).then_some(source);
+        self.executable(first, source, Tensors::new())
     }
 
     fn first_plan_of(&self, source: &Source) -> Result<FirstPlan> {
@@ -103,7 +132,7 @@ impl Setup {
         Ok(FirstPlan { compiled, kind, sink_ports })
     }
 
-    /// `start` has the first values of the state, but for that of the options' pairs.
+    /// `start` has the first values of the state's leading pieces. The others start as their examples, or as zeros.
     pub fn executable(
         self,
         first: FirstPlan,
@@ -112,7 +141,7 @@ impl Setup {
     ) -> Result<Executable> {
         let Self { mut options, device, target, streams } = self;
         let examples = std::mem::take(&mut options.examples);
-        for port in &first.compiled.state[start.len()..] {
+        for port in first.compiled.state.iter().skip(start.len()) {
             let (name, ty) = (&*port.name, &port.ty);
             let value = match examples.get(name) {
                 Some(example) => example.clone(),
@@ -128,8 +157,13 @@ impl Setup {
         let cache = PlanCache::new(options.further_plans.map(|further| further.saturating_add(1)));
         let plan = cache.insert(first.compiled, first.kind, |_| false, |_| false);
         let sink_size = options.sink_size();
+        let mut streams_held = Reservation::new(&device);
+        let types = start.iter().map(|(name, value)| (name.into(), value.ty().clone())).collect();
+        let sink_ports = first.sink_ports;
         let shared =
-            Shared { device, target, options, streams, source, inputs, sink_ports: first.sink_ports, cache };
-        Executable::new(Plans::new(Arc::new(shared), plan)?, state, sink_size)
+            Shared { device, target, options, streams, source, inputs, state: types, sink_ports, cache };
+        let mut plans = Plans::new(Arc::new(shared), Draws::default());
+        plans.load(&mut streams_held, plan)?;
+        Executable::new(plans, None, streams_held, state, sink_size)
     }
 }

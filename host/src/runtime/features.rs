@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::shrink::ShrinkPolicy;
+use crate::compile::CompiledPlan;
 use crate::device::{Arena, Device};
 use crate::error::Result;
 
@@ -24,11 +25,13 @@ pub(super) struct Features {
     user: Option<ExecutableId>,
     /// Up to here, the arena holds only zeros and what that user wrote.
     private_bytes: u64,
+    /// The most that the earlier segments of the present run have needed.
+    peak_bytes: u64,
 }
 
 impl Features {
     pub fn new() -> Self {
-        Self { arena: None, shrink: ShrinkPolicy::new(), user: None, private_bytes: 0 }
+        Self { arena: None, shrink: ShrinkPolicy::new(), user: None, private_bytes: 0, peak_bytes: 0 }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -45,25 +48,35 @@ impl Features {
         Ok(())
     }
 
-    /// The arena for one launch by `user`. Another's bytes are cleared first, unless the plan `is_pure`: its
-    /// kernels are all the CPU's own, which write all that they declare, and none of which runs after a failure.
-    pub fn enter(
+    /// Notes that a run ends with a plan that needs so many bytes, and gives back what runs have stopped needing.
+    pub fn note_run(&mut self, device: &Device, bytes: u64) -> Result<()> {
+        let needed = std::mem::take(&mut self.peak_bytes).max(bytes);
+        let Some(smaller) = self.shrink.note(needed, self.bytes()) else { return Ok(()) };
+        self.arena = None;
+        self.reserve(device, smaller)
+    }
+
+    /// As [`enter`](Self::enter), for a plan that is not the last of its run.
+    pub fn enter_segment(
         &mut self,
         device: &Device,
         user: ExecutableId,
-        bytes: u64,
-        is_pure: bool,
+        plan: &CompiledPlan,
     ) -> Result<&mut Arena> {
-        if let Some(smaller) = self.shrink.note(bytes, self.bytes()) {
-            self.arena = None;
-            self.reserve(device, smaller)?;
-        }
+        self.peak_bytes = self.peak_bytes.max(plan.plan.arena_bytes());
+        self.enter(device, user, plan)
+    }
+
+    /// The arena for one launch by `user`. Another's bytes are cleared first, unless the plan is pure: its kernels are all
+    /// the CPU's own, which read only what has been written, and none of which runs after a failure.
+    pub fn enter(&mut self, device: &Device, user: ExecutableId, plan: &CompiledPlan) -> Result<&mut Arena> {
+        let bytes = plan.plan.arena_bytes();
         self.reserve(device, bytes)?;
         let arena = self.arena.as_mut().expect("it has just been reserved");
         if self.user.replace(user).is_some_and(|last| last != user) {
             self.private_bytes = 0;
         }
-        if !is_pure && self.private_bytes < bytes {
+        if !plan.is_pure && self.private_bytes < bytes {
             arena.clear(self.private_bytes..bytes)?;
             self.private_bytes = bytes;
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use anabranch_core::{Access, KernelId, KernelRole, Names};
 
 use super::launch::End;
-use super::sink::EndReason;
+use super::sink::FetchNotes;
 use crate::allocate::zeroed;
 use crate::compile::CompiledPlan;
 use crate::device::containers::TensorQueue;
@@ -24,7 +24,7 @@ type Batch = Vec<Vec<u8>>;
 /// Where a fetch's unused batches go.
 enum Unused {
     /// Back to the head of the sink's feed.
-    Requeued(TensorQueue, EndReason),
+    Requeued(TensorQueue, Arc<FetchNotes>),
     /// From the arena, to stand in for the next call.
     Kept,
     /// The same, but from a copy that each call makes, since part of the batch is in the caller's outputs.
@@ -55,13 +55,13 @@ pub(super) struct Fetches {
 }
 
 impl Fetches {
-    /// Makes each fetch among the `closures` count its batches. The sink's own pops from `feed`, and tells `end_reason` why
+    /// Makes each fetch among the `closures` count its batches. The sink's own pops from `feed`, and tells `notes` why
     /// it stops.
     pub fn watch(
         compiled: &CompiledPlan,
         closures: &mut [Closure],
         feed: Option<&TensorQueue>,
-        end_reason: &EndReason,
+        notes: &Arc<FetchNotes>,
     ) -> Result<Self> {
         let graph = compiled.plan.verified().graph();
         let is_fetch = |kernel: &KernelId| graph.kernels()[kernel.index()].role() == KernelRole::Fetch;
@@ -79,7 +79,7 @@ impl Fetches {
                 writes(kernel).all(|write| *compiled.source(write.buffer()) == BufferSource::Arena);
             let (code, unused) = match (&mut closures[number], feed) {
                 (Closure::Blocking(code), Some(queue)) => {
-                    (code, Unused::Requeued(queue.clone(), Arc::clone(end_reason)))
+                    (code, Unused::Requeued(queue.clone(), Arc::clone(notes)))
                 }
                 (Closure::Host(code), _) if is_in_arena => (code, Unused::Kept),
                 (Closure::Host(code), _) if kernels.last() == Some(&kernel) => (code, Unused::Never),
@@ -126,9 +126,9 @@ impl Fetches {
             let unused_steps = used..fetch.batches.swap(0, Relaxed);
             let read = |step| loaded.fetched(step).map_or_else(|| read_batch(plan, arena, fetch.kernel), Ok);
             let saved = match &fetch.unused {
-                Unused::Requeued(queue, end_reason) => {
+                Unused::Requeued(queue, notes) => {
                     unused_steps.map(read).collect::<Result<Vec<_>>>().and_then(|batches| {
-                        let met_break = outcome.is_err() && matches!(*lock(end_reason), Some(End::EndOfData));
+                        let met_break = outcome.is_err() && matches!(*lock(&notes.end), Some(End::EndOfData));
                         queue.put_back(&batches, met_break)
                     })
                 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
+use super::prelude::Values;
 use super::{Input, Output};
 use crate::error::{Result, ensure, invalid};
 use crate::lower::Port;
+use crate::passes::partition::Place;
 use crate::tensor::Tensors;
 
 /// A run's inputs, by name or in order.
@@ -12,6 +14,8 @@ use crate::tensor::Tensors;
 pub(super) enum RunInputs<'a> {
     Named(&'a Tensors),
     Listed(&'a [Input<'a>]),
+    /// For a segment.
+    Placed(&'a Values<'a>, &'a [Place]),
 }
 
 impl<'a> RunInputs<'a> {
@@ -19,6 +23,7 @@ impl<'a> RunInputs<'a> {
         match self {
             Self::Named(tensors) => tensors.get(name).map(Input::from),
             Self::Listed(inputs) => inputs.get(position).copied(),
+            Self::Placed(values, places) => values.tensor(places.get(position)?),
         }
     }
 
@@ -78,6 +83,7 @@ impl<'a> RunInputs<'a> {
         match self {
             Self::Named(tensors) => tensors.len(),
             Self::Listed(inputs) => inputs.len(),
+            Self::Placed(_, places) => places.len(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Executable;
 use super::inputs::RunInputs;
-use crate::device::LoopForm;
+use crate::device::{DeviceTensor, LoopForm};
 use crate::error::{Error, Result, ensure};
 use crate::sync::lock;
 use crate::tensor::Tensors;
@@ -21,6 +21,8 @@ pub enum End {
     Stalled,
     /// The flag to stop was set.
     Stopped,
+    /// The latest step's [`until`](crate::Sink::until) output was true.
+    Done,
     /// Training could not write its checkpoint. The weights are as good as ever.
     CheckpointFailed(Error),
     /// A step of training failed or diverged. The weights are from some steps before.
@@ -30,8 +32,8 @@ pub enum End {
 /// What came of a launch.
 #[derive(Clone, Debug)]
 pub struct Launched {
-    steps: u32,
-    end: End,
+    pub(super) steps: u32,
+    pub(super) end: End,
 }
 
 impl Launched {
@@ -55,27 +57,45 @@ impl Executable {
     /// Runs as many steps as the sink size, or until the data ends, each with the same `inputs` beside those that
     /// are [fed](crate::Sink::feed). A warm launch allocates only for elements that an array has never had.
     pub fn launch(&mut self, inputs: &Tensors) -> Result<Launched> {
+        if self.prelude.is_some() {
+            return self.launch_stepped(inputs);
+        }
         let given = RunInputs::Named(inputs);
-        self.plans.select(given, true)?;
-        *lock(&self.plans.end_reason) = None;
+        self.plans.select(&mut self.streams, given, true)?;
+        self.plans.notes.begin_launch();
         let steps = self.execute(given, self.sink_size, None)?;
-        let end = if steps == self.sink_size {
-            End::Limit
+        let end = if steps < self.sink_size {
+            lock(&self.plans.notes.end).take().unwrap_or(End::EndOfData)
+        } else if self.is_done()? {
+            End::Done
         } else {
-            lock(&self.plans.end_reason).take().unwrap_or(End::EndOfData)
+            End::Limit
         };
         Ok(Launched { steps, end })
+    }
+
+    /// Whether the latest step has set the sink's flag. No fetch looks at that of a launch's last step.
+    fn is_done(&self) -> Result<bool> {
+        let until = self.plans.shared.options.sink.as_ref().and_then(|sink| sink.until.as_deref());
+        let Some(name) = until else { return Ok(false) };
+        let mut flag = [0];
+        match self.updated_by(name) {
+            Some(state) => state.read_into(&mut flag).map(|()| flag != [0]),
+            None => Ok(self.results.tensors.get(name).is_some_and(|flag| flag.bytes() != [0])),
+        }
+    }
+
+    /// The piece of the state that this output of the model updates, if it is paired.
+    pub(super) fn updated_by(&self, output: &str) -> Option<&DeviceTensor> {
+        let shared = &self.plans.shared;
+        let alias = shared.options.aliases.iter().find(|alias| alias.output == output)?;
+        self.state.tensors.get(shared.state.iter().position(|(name, _)| **name == alias.input)?)
     }
 
     /// The outputs of the latest step that [`launch`](Self::launch) or [`run`](Self::run) ran on the latest plan.
     /// There are none after a step has failed.
     pub fn results(&self) -> Option<&Tensors> {
         (self.results.made_in == Some(self.plans.turn)).then_some(&self.results.tensors)
-    }
-
-    /// Makes the plan that [`run`](Self::run) would take for these inputs, and runs nothing.
-    pub(crate) fn plan_for(&mut self, inputs: &Tensors) -> Result<()> {
-        self.plans.select(RunInputs::Named(inputs), false)
     }
 
     /// How many steps a launch runs; 1 unless a [`Sink`](crate::Sink) or a later call has set another number.
@@ -91,7 +111,7 @@ impl Executable {
     /// How the latest plan runs the steps of a launch. CUDA may refuse a form only at the first launch, after which
     /// this is the one that was used instead.
     pub fn loop_form(&self) -> LoopForm {
-        match (self.plans.latest().loaded.form(), self.plan()) {
+        match (self.plans.latest().loaded.form(), &self.plans.latest().compiled().plan) {
             (Some((form, _)), _) => form,
             (_, plan) if plan.prefetches() => LoopForm::Prefetching,
             (_, plan) if plan.is_loop() => LoopForm::Sunk,

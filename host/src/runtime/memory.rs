@@ -6,6 +6,7 @@ use super::Executable;
 use super::features::Features;
 use super::results::output_bytes;
 use crate::ir::Constant;
+use crate::plan::Plan;
 use crate::tensor::Tensor;
 
 /// An executable's memory by class, in bytes. Once it is compiled, all but the staging are known for those shapes.
@@ -20,7 +21,7 @@ pub struct MemorySizes {
     /// The state.
     pub parameter_bytes: u64,
     /// The arena, which for a while after a larger run exceeds the latest plan's. With shared features, the latest
-    /// plan's.
+    /// plan's. The values between a model's segments count too.
     pub feature_bytes: u64,
     /// The outputs, which for a while after a larger run exceed the latest plan's.
     pub output_bytes: u64,
@@ -34,10 +35,10 @@ pub struct MemorySizes {
 impl Executable {
     /// How much memory of each class it uses.
     pub fn memory(&self) -> MemorySizes {
-        let (shared, plans) = (&self.plans.shared, self.plans.held());
+        let (shared, plans) = (&self.plans.shared, Vec::from_iter(self.held_plans()));
         let in_plans = || plans.iter().flat_map(|plan| plan.compiled.constants());
-        let in_source =
-            shared.source.as_ref().map(|source| source.specializer.constants()).unwrap_or_default();
+        let sources = self.all_shared().filter_map(|shared| shared.source.as_ref());
+        let in_source: Vec<_> = sources.flat_map(|source| source.specializer.constants()).collect();
         let pinned =
             plans.iter().flat_map(|plan| &plan.compiled.inputs).filter_map(|input| input.pinned.clone());
         let weight_bytes = stored_bytes(in_plans().chain(&in_source).map(Constant::stored).chain(pinned));
@@ -50,15 +51,18 @@ impl Executable {
             (weight_bytes, first_state_bytes)
         };
         let own_features = self.features.as_ref().filter(|_| !shared.options.shares_features);
+        let arena_bytes = self.segments().map(Plan::arena_bytes).max().unwrap_or(0);
         MemorySizes {
             constant_bytes,
             plan_bytes: plans.iter().map(|plan| plan.compiled.table_bytes()).sum(),
             parameter_bytes: self.state.tensors.iter().map(|tensor| tensor.ty().bytes() as u64).sum(),
-            feature_bytes: self.plans.arena_bytes().max(own_features.map_or(0, Features::bytes)),
+            feature_bytes: arena_bytes.max(own_features.map_or(0, Features::bytes))
+                + self.prelude.as_ref().map_or(0, |prelude| prelude.held_bytes()),
             output_bytes: output_bytes(&self.plans.latest().compiled().outputs)
                 .max(self.results.held_bytes()),
             host_bytes,
-            staging_bytes: self.plans.staging_bytes(),
+            staging_bytes: self.plans.staging_bytes()
+                + self.prelude.as_ref().map_or(0, |prelude| prelude.staging_bytes()),
         }
     }
 }

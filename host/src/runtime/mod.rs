@@ -2,6 +2,7 @@
 
 mod buffers;
 mod compile;
+mod draws;
 mod features;
 mod fetches;
 mod inputs;
@@ -11,6 +12,7 @@ mod memory;
 mod operand;
 mod options;
 mod plans;
+mod prelude;
 mod region;
 mod results;
 mod shared;
@@ -23,6 +25,7 @@ use std::sync::Arc;
 
 use buffers::BoolGuard;
 pub use buffers::{Input, Output};
+use draws::Draws;
 use features::{ExecutableId, Features};
 use inputs::{RunInputs, check_output_count, check_outputs};
 pub use kernel_graph::KernelGraphBuilder;
@@ -31,15 +34,16 @@ pub use memory::MemorySizes;
 pub use operand::Operand;
 pub use options::CompileOptions;
 use plans::Plans;
+use prelude::Prelude;
 pub use region::{FeatureRegion, Loan};
 use results::Results;
 pub use sink::Sink;
 use state::State;
 pub use state::{Snapshot, Update};
 
-use crate::compile::CompiledPlan;
-use crate::device::{Buffers, Device, DeviceTensor, Launch, Ports, Stream, TensorLocks, Tracer};
-use crate::error::{Result, ensure, failure, invalid};
+use crate::compile::{CachedPlan, CompiledPlan};
+use crate::device::{Buffers, Device, DeviceTensor, Launch, Ports, Reservation, Stream, TensorLocks, Tracer};
+use crate::error::{Error, Result, ensure, failure, invalid};
 use crate::lower::Port;
 use crate::plan::Plan;
 use crate::report::Trace;
@@ -48,7 +52,12 @@ use crate::tensor::{DType, Tensor, TensorType, Tensors, mend_bools};
 /// A model that is planned, proved and loaded. It serves one run at a time, at any shape that the model takes, and a
 /// [`fork`](Self::fork) serves another thread. Its threads sleep between runs, and end when it is dropped.
 pub struct Executable {
+    /// Those of the whole model, or if that is cut, of its last segment.
     plans: Plans,
+    /// All that comes before that.
+    prelude: Option<Box<Prelude>>,
+    /// Every plan runs on them, and is dropped first.
+    streams: Reservation,
     state: State,
     results: Results,
     /// They serve every plan. An executable that shares its features has them only on loan.
@@ -59,10 +68,17 @@ pub struct Executable {
 }
 
 impl Executable {
-    fn new(plans: Plans, state: State, sink_size: u32) -> Result<Self> {
+    fn new(
+        plans: Plans,
+        prelude: Option<Box<Prelude>>,
+        streams: Reservation,
+        state: State,
+        sink_size: u32,
+    ) -> Result<Self> {
         let features = (!plans.shared.options.shares_features).then(Features::new);
         let (results, id) = (Results::new(), ExecutableId::new());
-        let mut executable = Self { plans, state, results, features, id, sink_size, tracer: None };
+        let mut executable =
+            Self { plans, prelude, streams, state, results, features, id, sink_size, tracer: None };
         let bytes = executable.plans.arena_bytes();
         if let Some(features) = &mut executable.features {
             features.reserve(&executable.plans.shared.device, bytes)?;
@@ -79,13 +95,19 @@ impl Executable {
             !self.plans.latest().compiled().has_collectives,
             "a step that talks to other ranks cannot be forked, as they would not know which fork they hear"
         );
-        Self::new(self.plans.fork()?, self.state.fork(self.device())?, self.sink_size)
+        let mut streams = Reservation::new(self.device());
+        let plans = self.plans.fork(&mut streams)?;
+        let prelude =
+            self.prelude.as_ref().map(|prelude| prelude.fork(&mut streams).map(Box::new)).transpose()?;
+        let state = self.state.fork(self.device())?;
+        Self::new(plans, prelude, streams, state, self.sink_size)
     }
 
-    /// Makes the plan for these inputs the latest, and runs nothing. [`outputs`](Self::outputs) then tells what buffers
-    /// [`run_into`](Self::run_into) needs for them.
+    /// Makes the plan for these inputs the latest. [`outputs`](Self::outputs) then tells what buffers
+    /// [`run_into`](Self::run_into) needs for them. It runs nothing, unless the model has [segments](Self::segments): then
+    /// it runs all but the last, and leaves the state and the random numbers as they were.
     pub fn prepare(&mut self, inputs: &[Input<'_>]) -> Result<()> {
-        self.plans.select(RunInputs::Listed(inputs), false)
+        self.plan_for(RunInputs::Listed(inputs))
     }
 
     /// Runs the model once, with none of its sink's queues and arrays. The outputs belong to the executable, so a
@@ -99,14 +121,15 @@ impl Executable {
     /// [`prepare`](Self::prepare). A warm run allocates nothing, except to shrink an arena that a far larger run has left
     /// behind, or once, to improve the plan of a shape that keeps coming.
     pub fn run_into(&mut self, inputs: &[Input<'_>], outputs: &mut [Output<'_>]) -> Result<()> {
-        let given = RunInputs::Listed(inputs);
-        self.plans.select(given, false)?;
-        check_outputs(outputs, &self.plans.latest().compiled().outputs)?;
-        let outputs = BoolGuard(outputs);
-        one_step(self.replay(1, None, |plan, _, run| {
-            let inputs = &mut given.in_order(&plan.inputs).map(|input| -> &[u8] { input.bytes() });
-            run(Ports::Host { inputs, outputs: &mut outputs.0.iter_mut().map(Output::bytes_mut) })
-        })?)
+        self.after_prelude(RunInputs::Listed(inputs), None, |this, given| {
+            this.plans.select(&mut this.streams, given, false)?;
+            check_outputs(outputs, &this.plans.latest().compiled().outputs)?;
+            let outputs = BoolGuard(outputs);
+            one_step(this.replay(1, None, |plan, _, run| {
+                let inputs = &mut given.in_order(&plan.inputs).map(|input| -> &[u8] { input.bytes() });
+                run(Ports::Host { inputs, outputs: &mut outputs.0.iter_mut().map(Output::bytes_mut) })
+            })?)
+        })
     }
 
     /// As [`run_into`](Self::run_into), on tensors in the device's memory, none of which is copied. The run follows
@@ -152,7 +175,12 @@ impl Executable {
     /// The names and types of the latest plan's inputs. If compiling left dimensions open, their lengths are made up
     /// until the first run.
     pub fn inputs(&self) -> impl ExactSizeIterator<Item = (&str, &TensorType)> {
-        self.plans.latest().compiled().inputs.iter().map(|port| (&*port.name, &port.ty))
+        let ports = &self.plans.latest().compiled().inputs;
+        let of_prelude = self.prelude.as_ref().map(|prelude| &*prelude.inputs);
+        (0..of_prelude.map_or(ports.len(), <[_]>::len)).map(move |position| match of_prelude {
+            Some(inputs) => (inputs[position].0.as_str(), &inputs[position].1),
+            None => (&*ports[position].name, &ports[position].ty),
+        })
     }
 
     /// The names and types of its outputs.
@@ -165,19 +193,32 @@ impl Executable {
         &self.plans.shared.device
     }
 
-    /// The plan that was last made or used. Costs are rough estimates in nanoseconds.
+    /// The plan that was last made or used; of several [segments](Self::segments), the costliest. Costs are rough
+    /// estimates in nanoseconds.
     pub fn plan(&self) -> &Plan {
-        &self.plans.latest().compiled().plan
+        let last = &*self.plans.latest().compiled().plan;
+        if self.prelude.is_none() {
+            last
+        } else {
+            self.segments().max_by_key(|plan| plan.graph().total_cost()).unwrap_or(last)
+        }
+    }
+
+    /// The latest plan of each segment and sunk loop that has had one. A model is one segment, unless its shapes or its
+    /// control flow depend on what it computes.
+    pub fn segments(&self) -> impl Iterator<Item = &Plan> {
+        let earlier = self.prelude.iter().flat_map(|prelude| prelude.used());
+        earlier.chain(self.plans.used()).map(|compiled| &*compiled.plan)
     }
 
     /// How many plans it and its forks hold.
     pub fn plans_held(&self) -> usize {
-        self.plans.held().len()
+        self.held_plans().count()
     }
 
     /// How many they have made. If this keeps rising, a larger [cache](CompileOptions::plan_cache) would help.
     pub fn plans_made(&self) -> u64 {
-        self.plans.shared.cache.made()
+        self.all_shared().map(|shared| shared.cache.made()).sum()
     }
 
     /// Starts a new trace of the kernels that run from now on.
@@ -192,14 +233,39 @@ impl Executable {
         Trace::new(self.device().name(), self.tracer.take().as_deref(), spans)
     }
 
+    /// Makes the plan that [`run`](Self::run) would take for these inputs.
+    pub(crate) fn prepare_named(&mut self, inputs: &Tensors) -> Result<()> {
+        self.plan_for(RunInputs::Named(inputs))
+    }
+
+    fn plan_for(&mut self, given: RunInputs<'_>) -> Result<()> {
+        self.prelude.iter_mut().flat_map(|prelude| prelude.draws()).for_each(Draws::mark);
+        let outcome =
+            self.after_prelude(given, None, |this, given| this.plans.select(&mut this.streams, given, false));
+        self.prelude.iter_mut().flat_map(|prelude| prelude.draws()).for_each(Draws::rewind);
+        outcome
+    }
+
+    fn all_shared(&self) -> impl Iterator<Item = &shared::Shared> {
+        self.prelude.iter().flat_map(|prelude| prelude.shared()).chain([&*self.plans.shared])
+    }
+
+    fn held_plans(&self) -> impl Iterator<Item = Arc<CachedPlan>> {
+        self.prelude.iter().flat_map(|prelude| prelude.held()).chain(self.plans.held())
+    }
+
     fn run_named(&mut self, inputs: &Tensors, shuffle: Option<u64>) -> Result<&Tensors> {
-        let given = RunInputs::Named(inputs);
-        self.plans.select(given, false)?;
-        one_step(self.execute(given, 1, shuffle)?)?;
+        self.after_prelude(RunInputs::Named(inputs), shuffle, |this, given| {
+            this.plans.select(&mut this.streams, given, false)?;
+            one_step(this.execute(given, 1, shuffle)?)
+        })?;
         Ok(self.results().expect("a run with no buffers has results"))
     }
 
     fn run_remotely(&mut self, inputs: &[&DeviceTensor], outputs: &[&DeviceTensor]) -> Result<()> {
+        if self.prelude.is_some() {
+            return self.run_through_host(inputs, outputs);
+        }
         // Only making a plan, or choosing one that depends on an input's values, needs those on the host.
         let has_types = |ports: &[Port], tensors: &[&DeviceTensor]| {
             ports.iter().map(|port| &port.ty).eq(tensors.iter().map(|tensor| tensor.ty()))
@@ -220,6 +286,16 @@ impl Executable {
             );
         }
         one_step(self.replay(1, None, |_, _, run| run(Ports::Device { inputs, outputs }))?)
+    }
+
+    /// The values between segments are on the host, and so the inputs and outputs go there too.
+    fn run_through_host(&mut self, inputs: &[&DeviceTensor], outputs: &[&DeviceTensor]) -> Result<()> {
+        let inputs = inputs.iter().map(|input| input.copy_to_host()).collect::<Result<Vec<_>>>()?;
+        let mut results =
+            outputs.iter().map(|output| Tensor::zeros(output.ty())).collect::<Result<Vec<_>>>()?;
+        let inputs = Vec::from_iter(inputs.iter().map(Input::from));
+        self.run_into(&inputs, &mut Vec::from_iter(results.iter_mut().map(Output::from)))?;
+        outputs.iter().zip(&results).try_for_each(|(output, result)| output.fill(result.bytes()))
     }
 
     /// Runs up to `steps` steps of the latest plan, which accepts `given`, into the results. Returns how many.
@@ -254,13 +330,12 @@ impl Executable {
         mut with_ports: impl FnMut(&CompiledPlan, &mut Results, &mut Run<'_>) -> Result<u32>,
     ) -> Result<u32> {
         let (device, compiled) = (&self.plans.shared.device, self.plans.latest().compiled());
-        let features = self.features.as_mut().ok_or_else(|| {
-            invalid!("the executable shares its features, so it runs only on loan from a FeatureRegion")
-        })?;
+        let features = self.features.as_mut().ok_or_else(only_on_loan)?;
         // Whatever can be refused is refused now, since any later failure counts as one of a step.
         device.backend()?;
         self.state.prepare(device, self.sink_size)?;
-        let arena = features.enter(device, self.id, compiled.plan.arena_bytes(), compiled.is_pure)?;
+        features.note_run(device, compiled.plan.arena_bytes())?;
+        let arena = features.enter(device, self.id, compiled)?;
 
         self.state.announce();
         let launch =
@@ -284,6 +359,10 @@ impl Executable {
 }
 
 type Run<'a> = dyn FnMut(Ports<'_, '_>) -> Result<u32> + 'a;
+
+fn only_on_loan() -> Error {
+    invalid!("the executable shares its features, so it runs only on loan from a FeatureRegion")
+}
 
 fn one_step(steps: u32) -> Result<()> {
     match steps {

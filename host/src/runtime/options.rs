@@ -1,5 +1,8 @@
 //! What to compile a model for.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use anabranch_core::StreamSet;
 
 use super::Sink;
@@ -26,6 +29,7 @@ pub struct CompileOptions {
     pub(super) aliases: Vec<Alias>,
     pub(super) init: Option<Model>,
     pub(super) sink: Option<Sink>,
+    pub(super) stop: Option<Arc<AtomicBool>>,
     pub(super) trace_points: Option<TracePoints>,
     /// `None` leaves it to the cache.
     pub(super) further_plans: Option<usize>,
@@ -52,6 +56,7 @@ impl CompileOptions {
             aliases: Vec::new(),
             init: None,
             sink: None,
+            stop: None,
             trace_points: None,
             further_plans: None,
             shares_features: false,
@@ -125,6 +130,12 @@ impl CompileOptions {
     /// Makes one [`launch`](crate::Executable::launch) run many steps.
     pub fn sink(self, sink: Sink) -> Self {
         Self { sink: Some(sink), ..self }
+    }
+
+    /// Makes a run fail with [`Stopped`](crate::ErrorKind::Stopped) if `flag` is set when a `Loop` or a `Scan` of the
+    /// model is about to iterate. The default is the [sink's flag](Sink::stop_when), if it has one.
+    pub fn stop_when(self, flag: Arc<AtomicBool>) -> Self {
+        Self { stop: Some(flag), ..self }
     }
 
     /// Puts trace points in the plan, for a [`Trace`](crate::Trace) to show.

@@ -1,12 +1,13 @@
-//! The plans that one executable has loaded, and the streams that they all run on.
+//! The plans that one executable has loaded for a model, or for one segment of it.
 
 use std::sync::Arc;
 
+use super::draws::Draws;
 use super::fetches::Fetches;
 use super::inputs::RunInputs;
 use super::shared::{Request, Shared};
 use super::shrink::ShrinkPolicy;
-use super::sink::EndReason;
+use super::sink::FetchNotes;
 use crate::compile::{CachedPlan, CompiledPlan, LinkedPlan, PlanKind};
 use crate::device::{PlanRunner, Reservation};
 use crate::error::{Result, invalid};
@@ -43,11 +44,11 @@ impl LoadedPlan {
 }
 
 pub(super) struct Plans {
-    /// The latest comes first. They are dropped before the streams.
+    /// The latest comes first. They must be dropped before the streams that they were loaded on.
     loaded: Vec<LoadedPlan>,
-    streams: Reservation,
     pub shared: Arc<Shared>,
-    pub end_reason: EndReason,
+    pub notes: Arc<FetchNotes>,
+    pub draws: Draws,
     /// Counts the changes of the latest plan.
     pub turn: u64,
     /// For the staging that the plans hold.
@@ -55,29 +56,31 @@ pub(super) struct Plans {
 }
 
 impl Plans {
-    /// Loads `first`.
-    pub fn new(shared: Arc<Shared>, first: Arc<CachedPlan>) -> Result<Self> {
-        let streams = Reservation::new(&shared.device);
-        let mut plans = Self {
+    /// None is loaded yet, so there is no [latest](Self::latest).
+    pub fn new(shared: Arc<Shared>, draws: Draws) -> Self {
+        Self {
             loaded: Vec::new(),
-            streams,
             shared,
-            end_reason: EndReason::default(),
+            notes: Arc::default(),
+            draws,
             turn: 0,
             shrink: ShrinkPolicy::new(),
-        };
-        plans.load(first).map(|()| plans)
+        }
     }
 
-    /// The same latest plan and the same one to launch, on streams of their own.
-    pub fn fork(&self) -> Result<Self> {
-        let attached = self.loaded.iter().find(|plan| plan.is_attached());
-        let first = attached.unwrap_or(self.latest());
-        let mut fork = Self::new(Arc::clone(&self.shared), Arc::clone(&first.cached))?;
-        if !std::ptr::eq(first, self.latest()) {
-            fork.load(Arc::clone(&self.latest().cached))?;
+    /// The same latest plan and the same one to launch, on other streams.
+    pub fn fork(&self, streams: &mut Reservation) -> Result<Self> {
+        let mut fork = Self::new(Arc::clone(&self.shared), self.draws.fork());
+        let attached = self.loaded.iter().skip(1).find(|plan| plan.is_attached());
+        for plan in attached.into_iter().chain(self.loaded.first()) {
+            fork.load(streams, Arc::clone(&plan.cached))?;
         }
         Ok(fork)
+    }
+
+    /// The latest plan, unless there is none or it is a trial.
+    pub fn used(&self) -> Option<&CompiledPlan> {
+        self.loaded.first().filter(|plan| plan.cached.kind != PlanKind::Trial).map(LoadedPlan::compiled)
     }
 
     pub fn latest(&self) -> &LoadedPlan {
@@ -90,11 +93,7 @@ impl Plans {
 
     /// The arena that the latest plan needs. A trial never runs.
     pub fn arena_bytes(&self) -> u64 {
-        if self.is_on_trial() { 0 } else { self.latest().compiled().plan.arena_bytes() }
-    }
-
-    fn is_on_trial(&self) -> bool {
-        self.latest().cached.kind == PlanKind::Trial
+        self.used().map_or(0, |compiled| compiled.plan.arena_bytes())
     }
 
     /// The plans that it keeps in memory: the cache's, and any that the cache has let go of.
@@ -127,19 +126,19 @@ impl Plans {
     }
 
     /// Makes the plan for these inputs the latest, compiling it if need be.
-    pub fn select(&mut self, given: RunInputs<'_>, is_launch: bool) -> Result<()> {
+    pub fn select(&mut self, streams: &mut Reservation, given: RunInputs<'_>, is_launch: bool) -> Result<()> {
         let is_attached = is_launch && self.shared.sink_ports.is_some();
         if is_attached || self.shared.source.is_none() {
             return self.select_only(given, is_attached);
         }
         let serves = |plan: &LoadedPlan| self.shared.serves(&plan.cached, given, self.latest_inputs());
         let Some(position) = self.loaded.iter().position(serves) else {
-            return self.add(given, PlanKind::Quick);
+            return self.add(streams, given, PlanKind::Quick);
         };
         self.turn_to(position);
         if self.latest_mut().steps_before_search.take_if(|left| *left == 0).is_some() {
             // The quick plan is as right as ever if this fails, as it may for want of memory.
-            _ = self.add(given, PlanKind::Thorough);
+            _ = self.add(streams, given, PlanKind::Thorough);
         }
         Ok(())
     }
@@ -178,37 +177,27 @@ impl Plans {
 
     /// The shapes that bare slices are taken to have.
     fn latest_inputs(&self) -> &[Port] {
-        if self.is_on_trial() { &[] } else { &self.latest().compiled().inputs }
+        self.used().map_or(&[], |compiled| &compiled.inputs)
     }
 
-    fn add(&mut self, given: RunInputs<'_>, kind: PlanKind) -> Result<()> {
-        let stream_limit = (self.streams.len() + self.shared.device.available_streams()).max(1);
-        let request = Request {
-            given,
-            latest: self.latest_inputs(),
-            state: &self.latest().compiled().state,
-            stream_limit,
-            kind,
-        };
+    fn add(&mut self, streams: &mut Reservation, given: RunInputs<'_>, kind: PlanKind) -> Result<()> {
+        let request = Request { given, latest: self.latest_inputs(), stream_limit: streams.limit(), kind };
         let cached = self.shared.plan_for(request)?;
-        self.load(cached)
+        self.load(streams, cached)
     }
 
-    fn load(&mut self, cached: Arc<CachedPlan>) -> Result<()> {
+    pub fn load(&mut self, streams: &mut Reservation, cached: Arc<CachedPlan>) -> Result<()> {
         let (shared, compiled) = (&*self.shared, &cached.compiled);
         let mut closures = compiled.closures.clone();
+        self.draws.link(&mut closures);
         let sink = shared.attached_sink().filter(|_| cached.kind == PlanKind::Attached);
         if let Some((sink, ports)) = sink {
-            closures.extend(sink.closures(ports, &shared.device, &self.end_reason)?);
+            closures.extend(sink.closures(ports, &shared.device, &self.notes)?);
         }
-        let fetches = Fetches::watch(
-            compiled,
-            &mut closures,
-            sink.and_then(|(sink, _)| sink.queue()),
-            &self.end_reason,
-        )?;
+        let fetches =
+            Fetches::watch(compiled, &mut closures, sink.and_then(|(sink, _)| sink.queue()), &self.notes)?;
         let linked = LinkedPlan::new(Arc::clone(compiled), closures)?;
-        let loaded = shared.device.backend()?.load(&mut self.streams, linked, shared.options.backend)?;
+        let loaded = shared.device.backend()?.load(streams, linked, shared.options.backend)?;
 
         let steps = WORK_BEFORE_SEARCH / compiled.plan.graph().total_cost().max(1);
         let steps_before_search = (cached.kind == PlanKind::Quick).then_some(steps.max(2));

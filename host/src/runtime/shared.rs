@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::inputs::RunInputs;
-use super::{CompileOptions, Sink};
+use super::{CompileOptions, Input, Sink};
 use crate::compile::{CachedPlan, PlanCache, PlanKind, Planning, SinkPorts, Source, halving};
 use crate::device::Device;
 use crate::error::{Context, Result, ensure};
@@ -23,6 +23,8 @@ pub(super) struct Shared {
     pub source: Option<Source>,
     /// The inputs that a run with no feed gives, as the model declares them.
     pub inputs: Vec<ModelInput>,
+    /// The names and types of the state.
+    pub state: Vec<(Arc<str>, TensorType)>,
     /// What the sink's kernels use, if it adds any.
     pub sink_ports: Option<SinkPorts>,
     pub cache: PlanCache,
@@ -34,7 +36,6 @@ pub(super) struct Request<'a> {
     pub given: RunInputs<'a>,
     /// The inputs of its latest plan, unless that is a trial.
     pub latest: &'a [Port],
-    pub state: &'a [Port],
     /// How many streams it has or can get.
     pub stream_limit: usize,
     pub kind: PlanKind,
@@ -63,7 +64,7 @@ impl Shared {
 
     /// A plan for the request, from the cache or else from the source, which there must be.
     pub fn plan_for(&self, request: Request<'_>) -> Result<Arc<CachedPlan>> {
-        let Request { given, latest, state, stream_limit, kind } = request;
+        let Request { given, latest, stream_limit, kind } = request;
         let serves = |plan: &CachedPlan| self.serves(plan, given, latest);
         let is_wanted = |plan: &CachedPlan| {
             serves(plan)
@@ -78,33 +79,42 @@ impl Shared {
         let compiled = first_that_fits(halving(self.streams.min(stream_limit)), |streams| {
             let lowered = self.target.lower(&program, streams)?;
             let types = lowered.state.iter().map(|port| &port.ty);
-            ensure!(types.eq(state.iter().map(|port| &port.ty)), "the state would have other shapes");
+            ensure!(types.eq(self.state.iter().map(|(_, ty)| ty)), "the state would have other shapes");
             let planning = self.options.planning(&self.device, &self.target, streams, kind)?;
             Planning { stream_limit, ..planning }.plan(lowered)
         });
         drop(program);
         let replaces =
             |plan: &CachedPlan| (plan.kind, kind) == (PlanKind::Quick, PlanKind::Thorough) && serves(plan);
-        Ok(self.cache.insert(compiled.context(|| "planning for other inputs")?, kind, is_wanted, replaces))
+        Ok(self.cache.insert(compiled.context(|| "planning for these inputs")?, kind, is_wanted, replaces))
     }
 
-    fn bindings<'a>(&'a self, Request { given, latest, state, .. }: Request<'a>) -> Result<Bindings<'a>> {
+    fn bindings<'a>(&'a self, Request { given, latest, .. }: Request<'a>) -> Result<Bindings<'a>> {
         given.check_names(self.inputs.iter().map(ModelInput::name))?;
         let mut examples: Vec<_> =
-            state.iter().map(|port| Example { name: &port.name, ty: port.ty.clone(), bytes: None }).collect();
+            self.state.iter().map(|(name, ty)| Example { name, ty: ty.clone(), bytes: None }).collect();
         for (position, declared) in self.inputs.iter().enumerate() {
             let input = given.get(position, declared.name()).expect("the names were checked");
             let latest = latest.iter().find(|port| *port.name == *declared.name());
-            let ty = match (input.shape(), latest) {
-                (Some(shape), _) => TensorType::new(input.dtype(), shape)?,
-                (None, Some(latest)) if input.fits(&latest.ty) => latest.ty.clone(),
-                (None, _) => type_of_slice(declared, input.dtype(), input.elements())?,
-            };
-            input.check(declared.name(), &ty)?;
+            let ty = type_of(input, declared, latest.map(|port| &port.ty))?;
             examples.push(Example { name: declared.name(), ty, bytes: Some(input.bytes()) });
         }
         Ok(Bindings { examples, dims: &[] })
     }
+}
+
+/// The type of a run's input. A bare slice has its `latest` type if it can.
+pub(super) fn type_of(
+    input: Input<'_>,
+    declared: &ModelInput,
+    latest: Option<&TensorType>,
+) -> Result<TensorType> {
+    let ty = match (input.shape(), latest) {
+        (Some(shape), _) => TensorType::new(input.dtype(), shape)?,
+        (None, Some(latest)) if input.fits(latest) => latest.clone(),
+        (None, _) => type_of_slice(declared, input.dtype(), input.elements())?,
+    };
+    input.check(declared.name(), &ty).map(|()| ty)
 }
 
 /// How many of the input's axes have no fixed length. `None` if even its rank is open.

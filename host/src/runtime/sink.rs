@@ -9,10 +9,10 @@ use crate::compile::SinkPorts;
 use crate::device::containers::{SwapBuffer, TensorArray, TensorQueue};
 use crate::device::{Device, allow_reentry};
 use crate::error::{Error, ErrorKind, Result, ensure, failure};
-use crate::lower::{Closure, Operands, Port};
+use crate::lower::{Closure, Port};
 use crate::sync::{Mutex, lock};
 use crate::targets::Lowered;
-use crate::tensor::{Lender, ViewType};
+use crate::tensor::{Lender, TensorType, ViewType};
 
 /// A kernel that waits for a queue looks this often for a reason to give up.
 const SLICE: Duration = Duration::from_millis(20);
@@ -45,14 +45,28 @@ const SLICE: Duration = Duration::from_millis(20);
 pub struct Sink {
     pub(super) size: u32,
     pub(super) feed: Option<(TensorQueue, Vec<String>)>,
-    arrays: Vec<(String, TensorArray)>,
-    queues: Vec<(Vec<String>, TensorQueue)>,
-    patience: Option<Duration>,
-    stop: Option<Arc<AtomicBool>>,
+    pub(super) arrays: Vec<(String, TensorArray)>,
+    pub(super) queues: Vec<(Vec<String>, TensorQueue)>,
+    pub(super) patience: Option<Duration>,
+    pub(super) stop: Option<Arc<AtomicBool>>,
+    pub(super) until: Option<String>,
 }
 
-/// Why the fetch last found no batch.
-pub(super) type EndReason = Arc<Mutex<Option<End>>>;
+/// What the fetch of one executable has seen of the latest launch.
+#[derive(Default)]
+pub(super) struct FetchNotes {
+    /// Why it found no batch.
+    pub end: Mutex<Option<End>>,
+    /// Whether it has let a step run, so that there are outputs to stop on.
+    has_stepped: AtomicBool,
+}
+
+impl FetchNotes {
+    pub fn begin_launch(&self) {
+        *lock(&self.end) = None;
+        self.has_stepped.store(false, Ordering::Relaxed);
+    }
+}
 
 fn owned(names: &[&str]) -> Vec<String> {
     names.iter().map(|&name| name.to_owned()).collect()
@@ -61,7 +75,15 @@ fn owned(names: &[&str]) -> Vec<String> {
 impl Sink {
     /// Each launch runs `size` steps, which is at least one. The size can be changed with no new plan.
     pub fn new(size: u32) -> Self {
-        Self { size, feed: None, arrays: Vec::new(), queues: Vec::new(), patience: None, stop: None }
+        Self {
+            size,
+            feed: None,
+            arrays: Vec::new(),
+            queues: Vec::new(),
+            patience: None,
+            stop: None,
+            until: None,
+        }
     }
 
     /// Each step pops an item from `queue` as these inputs, whose shapes that also binds.
@@ -92,6 +114,12 @@ impl Sink {
         Self { stop: Some(flag), ..self }
     }
 
+    /// Ends a launch with [`End::Done`] after the first step in which this output, one bool, is true. The stop is a kernel
+    /// of the plan, so the host is not asked between steps.
+    pub fn until(self, output: &str) -> Self {
+        Self { until: Some(output.to_owned()), ..self }
+    }
+
     /// Whether its steps do more than a run does.
     pub(super) fn adds_kernels(&self) -> bool {
         self.fetches() || !self.arrays.is_empty() || !self.queues.is_empty()
@@ -101,9 +129,8 @@ impl Sink {
         self.feed.as_ref().map(|(queue, _)| queue)
     }
 
-    /// Adds its kernels to `program`.
-    pub(super) fn attach(&self, program: &mut Lowered) -> Result<SinkPorts> {
-        // Two kernels that appended to one container would have no order.
+    /// Fails if two kernels would append to one container, since they would have no order.
+    pub(super) fn check_distinct(&self) -> Result<()> {
         let handles = self.arrays.iter().map(|(_, array)| array.id().to_bits());
         let handles: Vec<_> =
             handles.chain(self.queues.iter().map(|(_, queue)| queue.id().to_bits())).collect();
@@ -111,12 +138,19 @@ impl Sink {
             (0..handles.len()).all(|at| !handles[..at].contains(&handles[at])),
             "a step cannot collect into one array or queue twice"
         );
+        Ok(())
+    }
+
+    /// Adds its kernels to `program`.
+    pub(super) fn attach(&self, program: &mut Lowered) -> Result<SinkPorts> {
+        self.check_distinct()?;
         let arrays =
             self.arrays.iter().map(|(name, _)| (format!("collect {name}"), std::slice::from_ref(name)));
         let queues =
             self.queues.iter().map(|(names, _)| (format!("forward {}", names.join(", ")), &names[..]));
         let fed = self.feed.as_ref().map_or(&[][..], |(_, names)| names);
-        SinkPorts::attach(program, &Vec::from_iter(arrays.chain(queues)), self.fetches().then_some(fed))
+        let collectors = Vec::from_iter(arrays.chain(queues));
+        SinkPorts::attach(program, &collectors, self.fetches().then_some(fed), self.until.as_deref())
     }
 
     /// The code of those kernels, for one executable.
@@ -124,18 +158,14 @@ impl Sink {
         &self,
         ports: &SinkPorts,
         device: &Device,
-        end_reason: &EndReason,
+        notes: &Arc<FetchNotes>,
     ) -> Result<Vec<Closure>> {
         let (to_arrays, to_queues) = ports.collected.split_at(self.arrays.len());
         let mut closures = Vec::new();
         for ((name, array), outputs) in self.arrays.iter().zip(to_arrays) {
             let (ty, array) = (&outputs[0].ty, array.clone());
             device.check_owns("array", array.device())?;
-            ensure!(
-                ty == array.element(),
-                "output {name:?} is {ty}, but its array holds {}",
-                array.element()
-            );
+            check_element(name, ty, &array)?;
             let view_type = ViewType::flat(ty.dtype());
             closures.push(Closure::blocking(move |operands| {
                 allow_reentry(|| array.push(operands.read(view_type).bytes()))
@@ -144,26 +174,51 @@ impl Sink {
         let patience = self.patience;
         for ((_, queue), outputs) in self.queues.iter().zip(to_queues) {
             let spare = Mutex::new(spare_for(device, queue, outputs)?);
-            closures.push(Closure::blocking(move |operands| put(&mut lock(&spare), patience, operands)));
+            closures.push(Closure::blocking(move |operands| {
+                let spare = &mut lock(&spare);
+                spare.tensors().iter().try_for_each(|tensor| tensor.stage(operands.bytes()))?;
+                put(spare, patience, || operands.has_failed())
+            }));
         }
         if self.fetches() {
-            let spare =
-                Mutex::new(self.queue().map(|queue| spare_for(device, queue, &ports.fed)).transpose()?);
-            let (stop, end_reason) = (self.stop.clone(), Arc::clone(end_reason));
-            closures.push(Closure::blocking(move |operands| {
-                if let Some(end) = fetch(lock(&spare).as_mut(), patience, stop.as_deref(), operands)? {
-                    *lock(&end_reason) = Some(end);
-                    operands.end_data();
-                }
-                Ok(())
-            }));
+            closures.push(self.fetch_closure(ports, device, Arc::clone(notes))?);
         }
         Ok(closures)
     }
 
-    fn fetches(&self) -> bool {
-        self.feed.is_some() || self.stop.is_some()
+    fn fetch_closure(&self, ports: &SinkPorts, device: &Device, notes: Arc<FetchNotes>) -> Result<Closure> {
+        let spare = Mutex::new(self.queue().map(|queue| spare_for(device, queue, &ports.fed)).transpose()?);
+        let (patience, stop, has_flag) = (self.patience, self.stop.clone(), self.until.is_some());
+        Ok(Closure::blocking(move |operands| {
+            let spare = &mut *lock(&spare);
+            let is_done = has_flag && operands.bytes() != [0] && notes.has_stepped.load(Ordering::Relaxed);
+            let gives_up = || operands.has_failed() || is_set(stop.as_deref());
+            let end = if is_done { Some(End::Done) } else { pop(spare.as_mut(), patience, gives_up)? };
+            if end.is_some() {
+                *lock(&notes.end) = end;
+                operands.end_data();
+                return Ok(());
+            }
+            notes.has_stepped.store(true, Ordering::Relaxed);
+            let mut batch = spare.iter().flat_map(SwapBuffer::tensors);
+            batch.try_for_each(|tensor| {
+                tensor.read_into(operands.write(ViewType::flat(tensor.ty().dtype())).bytes())
+            })
+        }))
     }
+
+    fn fetches(&self) -> bool {
+        self.feed.is_some() || self.stop.is_some() || self.until.is_some()
+    }
+}
+
+pub(super) fn is_set(flag: Option<&AtomicBool>) -> bool {
+    flag.is_some_and(|flag| flag.load(Ordering::Relaxed))
+}
+
+pub(super) fn check_element(output: &str, ty: &TensorType, array: &TensorArray) -> Result<()> {
+    ensure!(ty == array.element(), "output {output:?} is {ty}, but its array holds {}", array.element());
+    Ok(())
 }
 
 /// A way into or out of `queue`, whose items must be like `ports`.
@@ -183,22 +238,18 @@ fn slices(patience: Option<Duration>) -> impl Iterator<Item = Duration> {
     left.map(|left| left.min(SLICE))
 }
 
-/// Fills the kernel's writes with the next batch, or says why there is none.
-fn fetch(
+/// Takes the next batch into `spare`, or says why there is none.
+pub(super) fn pop(
     mut spare: Option<&mut SwapBuffer>,
     patience: Option<Duration>,
-    stop: Option<&AtomicBool>,
-    operands: &mut Operands<'_>,
+    gives_up: impl Fn() -> bool,
 ) -> Result<Option<End>> {
     for slice in slices(patience) {
-        if operands.has_failed() || stop.is_some_and(|stop| stop.load(Ordering::Relaxed)) {
+        if gives_up() {
             return Ok(Some(End::Stopped));
         }
         let Some(spare) = &mut spare else { return Ok(None) };
         let popped = allow_reentry(|| spare.pop(Some(slice)));
-        for tensor in spare.tensors().iter().filter(|_| popped.is_ok()) {
-            tensor.read_into(operands.write(ViewType::flat(tensor.ty().dtype())).bytes())?;
-        }
         match popped.as_ref().map_err(Error::kind) {
             Err(ErrorKind::Timeout) => (),
             Err(ErrorKind::EndOfData) => return Ok(Some(End::EndOfData)),
@@ -209,14 +260,15 @@ fn fetch(
     Ok(Some(End::Stalled))
 }
 
-fn put(spare: &mut SwapBuffer, patience: Option<Duration>, operands: &mut Operands<'_>) -> Result<()> {
-    spare
-        .tensors()
-        .iter()
-        .try_for_each(|tensor| tensor.stage(operands.read(ViewType::flat(tensor.ty().dtype())).bytes()))?;
+/// Puts what is staged in `spare` into its queue.
+pub(super) fn put(
+    spare: &mut SwapBuffer,
+    patience: Option<Duration>,
+    gives_up: impl Fn() -> bool,
+) -> Result<()> {
     for slice in slices(patience) {
         let put = allow_reentry(|| spare.put(Some(slice)));
-        if operands.has_failed() || put.as_ref().map_err(Error::kind) != Err(ErrorKind::Timeout) {
+        if gives_up() || put.as_ref().map_err(Error::kind) != Err(ErrorKind::Timeout) {
             return put;
         }
     }

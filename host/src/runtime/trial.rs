@@ -9,7 +9,7 @@ use crate::passes::SpecializeError;
 
 /// The lengths to try in turn, for an input's first axis and for any other: text or a small image, a larger one,
 /// anything that broadcasts, and sound.
-const TRIALS: [[usize; 2]; 5] = [[1, 64], [1, 224], [1, 1], [1, 4096], [4096, 4096]];
+pub(super) const TRIALS: [[usize; 2]; 5] = [[1, 64], [1, 224], [1, 1], [1, 4096], [4096, 4096]];
 
 impl Setup {
     /// The first plan for a model that `bindings` say too little about. `None` if the compilation cannot wait for a run.
@@ -56,7 +56,7 @@ impl Setup {
         source.aliases.is_empty().then(|| self.empty_plan()).transpose()
     }
 
-    fn empty_plan(&self) -> Result<FirstPlan> {
+    pub fn empty_plan(&self) -> Result<FirstPlan> {
         let planning = self.options.planning(&self.device, &self.target, 1, PlanKind::Trial)?;
         let compiled =
             Planning { steps: 1, trace_points: None, ..planning }.plan(LoweredProgram::new(1, 0))?;

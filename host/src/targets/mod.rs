@@ -70,6 +70,9 @@ impl Target {
         if self.has_own_memory() {
             check_accelerator_types(program)?;
         }
+        if self.has_own_memory() && !program.guards.is_empty() {
+            return Err(crate::error::unsupported!("an accelerator has no predicated kernels"));
+        }
         match self {
             Self::Cpu(target) => target.lower(program, streams),
             Self::Cuda(target) => target.lower(program),

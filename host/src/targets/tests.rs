@@ -73,6 +73,7 @@ fn kind(op: &KernelOp<TargetKernel>) -> String {
         KernelOp::Target(TargetKernel::Reference(_)) => "Reference".to_owned(),
         KernelOp::Copy => "Copy".to_owned(),
         KernelOp::Closure(_) => "Closure".to_owned(),
+        KernelOp::Guarded { op, .. } => kind(op),
     }
 }
 

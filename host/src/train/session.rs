@@ -176,7 +176,7 @@ impl<'a> Session<'a> {
     /// Makes the plan for a batch of other shapes now, so that it cannot fail an epoch later.
     fn plan_ahead(&mut self, batch: Batch) -> Result<()> {
         let inputs = self.names.iter().zip(batch).collect();
-        self.executable.plan_for(&inputs).context(|| "the short batch that ends each epoch")
+        self.executable.prepare_named(&inputs).context(|| "the short batch that ends each epoch")
     }
 
     /// Leaves the last good state in `trained`. Returns the step of the latest checkpoint that was written meanwhile.

@@ -124,10 +124,10 @@ fn an_input_that_decides_a_shape_is_pinned() {
     let inputs = |rows| Tensors::from([("x", floats([0.; 6])), ("dims", dims(rows))]);
     let builder = ModelBuilder::new(20).input("x", DType::F32, [6]).input("dims", DType::I64, [2]);
     let model =
-        builder.node(Node::new("Abs", &["dims"], &["d"])).node(Node::new("Expand", &["d", "d"], &["e"]));
+        builder.node(Node::new("Abs", &["dims"], &["d"])).node(Node::new("Expand", &["d", "d"], &["dead"]));
     let model = model.node(Node::new("Reshape", &["x", "dims"], &["y"])).output("y").build().unwrap();
     let fixed = model.compile(&CompileOptions::new().plan_cache(0));
-    assert_refused(fixed, ErrorKind::Invalid, &["Expand", "input \"dims\""]);
+    assert_refused(fixed, ErrorKind::Invalid, &["Reshape", "input \"dims\""]);
     let mut executable = model.compile(&CompileOptions::new().inputs(&inputs(2))).unwrap();
     assert_eq!(executable.run(&inputs(2)).unwrap().get("y").unwrap().shape(), [2, 3]);
     assert_eq!(executable.run(&inputs(3)).unwrap().get("y").unwrap().shape(), [3, 2]);

@@ -22,8 +22,15 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     let options = compile_args.options(0)?;
     let model = Model::load(source)?;
     paths::check_distinct(outputs, &inputs::files(source, &model, &compile_args.inputs))?;
-    let executable = model.compile(&options.inputs(&inputs::read(&model, &compile_args.inputs)?))?;
+    let given = inputs::read(&model, &compile_args.inputs)?;
+    let mut executable = model.compile(&options.inputs(&given))?;
+    // Only a run finds the shapes of later segments.
+    if executable.plan().kernels() == 0 && executable.inputs().len() == model.inputs().len() {
+        let inputs = if given.is_empty() { inputs::seeded(&executable, 0)? } else { given };
+        executable.run(&inputs)?;
+    }
     report.describe_device(executable.device());
+    report.describe_segments(&executable);
     for path in outputs.iter().filter(|path| has_extension(path, "onnx")) {
         let dims: Vec<_> = compile_args.dims.iter().map(|(name, len)| (name.as_str(), *len)).collect();
         model.with_dims(&dims)?.simplified()?.save(path)?;

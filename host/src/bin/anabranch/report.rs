@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anabranch::{Device, Error, ErrorKind, Plan};
+use anabranch::{Device, Error, ErrorKind, Executable, Plan};
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Map, Value};
@@ -39,6 +39,14 @@ impl Report {
     pub fn describe_device(&mut self, device: &Device) {
         self.line("device", format_args!("{} ({})", device.name(), device.description()));
         self.field("device", device.name());
+    }
+
+    pub fn describe_segments(&mut self, executable: &Executable) {
+        let segments = executable.segments().count().max(1);
+        if segments > 1 {
+            self.line("segments", format_args!("{segments}, of which the costliest follows"));
+        }
+        self.field("segments", segments);
     }
 
     pub fn describe_plan(&mut self, plan: &Plan) {

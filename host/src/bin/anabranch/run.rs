@@ -74,17 +74,16 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
         inputs = inputs::seeded(&executable, arguments.seed)?;
     }
 
+    // Random operators give other values in later runs. The clone makes the next run allocate, so that is not timed.
+    let outputs = executable.run(&inputs)?.clone();
     executable.run(&inputs)?;
     let mut times = Vec::new();
     let cpu_start = ProcessTime::now();
-    let outputs = loop {
+    for _ in 0..arguments.repeat {
         let start = Instant::now();
-        let outputs = executable.run(&inputs)?;
+        executable.run(&inputs)?;
         times.push(milliseconds_since(start));
-        if times.len() == arguments.repeat as usize {
-            break outputs.clone();
-        }
-    };
+    }
     let cpu_ms = cpu_start.elapsed().as_secs_f64() * 1e3 / times.len() as f64;
     times.sort_by(f64::total_cmp);
     let median_ms = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0;
@@ -99,6 +98,7 @@ pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
 
     let mut report = Report::default();
     report.describe_device(executable.device());
+    report.describe_segments(&executable);
     report.describe_plan(executable.plan());
     if form != LoopForm::Replay {
         report.line("form", form.name());

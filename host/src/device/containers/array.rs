@@ -10,6 +10,7 @@ use super::registry::Registration;
 use crate::device::{Device, DeviceTensor, Stream, Work};
 use crate::error::{Error, ErrorKind, Result, ensure, invalid};
 use crate::heap::Heap;
+use crate::ir::joined;
 use crate::sync::{Mutex, lock};
 use crate::tensor::{Tensor, TensorType};
 
@@ -101,13 +102,22 @@ impl TensorArray {
 
     /// As [`stack`](Self::stack), to the host. This waits for the copies that streams are making.
     pub fn stack_to_host(&self) -> Result<Tensor> {
+        let mut stacked = Tensor::scalar(false);
+        self.stack_into(&mut stacked).map(|()| stacked)
+    }
+
+    /// The same, in the memory of `stacked` if that is large enough.
+    pub(crate) fn stack_into(&self, stacked: &mut Tensor) -> Result<()> {
         self.on_host(|elements| {
             let parts = elements.stack().map_err(refused)?;
-            let mut stacked = Tensor::zeros(&self.stacked_type(parts.len())?)?;
+            stacked.reuse_for(&self.stacked_type(parts.len())?)?;
             for (target, part) in stacked.bytes_mut().chunks_mut(self.0.element.bytes().max(1)).zip(parts) {
-                part.map_or(Ok(()), |part| part.read_into(target))?;
+                match part {
+                    Some(part) => part.read_into(target)?,
+                    None => target.fill(0),
+                }
             }
-            Ok(stacked)
+            Ok(())
         })
     }
 
@@ -186,7 +196,7 @@ impl TensorArray {
     }
 
     fn stacked_type(&self, len: usize) -> Result<TensorType> {
-        TensorType::new(self.0.element.dtype(), [&[len], self.0.element.shape()].concat())
+        TensorType::new(self.0.element.dtype(), joined([&[len], self.0.element.shape()]))
     }
 
     fn new(device: &Device, element: &TensorType, elements: Elements) -> Result<Self> {

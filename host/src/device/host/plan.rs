@@ -30,7 +30,11 @@ fn check_kernels(linked: &LinkedPlan) -> Result<Simd> {
     let graph = linked.plan.verified().graph();
     let mut simd = None;
     for kernel in linked.kernels() {
-        if let &KernelOp::Target(TargetKernel::Cpu(instruction_set, _)) = linked.op(kernel) {
+        let (mut op, mut accesses) = (linked.op(kernel), graph.accesses(kernel));
+        while let KernelOp::Guarded { op: inner, .. } = op {
+            (op, accesses) = (inner, &accesses[1..]);
+        }
+        if let &KernelOp::Target(TargetKernel::Cpu(instruction_set, _)) = op {
             simd = simd.or_else(|| Simd::new(instruction_set));
             if simd.map(Simd::instruction_set) != Some(instruction_set) {
                 return Err(unsupported!(
@@ -38,7 +42,7 @@ fn check_kernels(linked: &LinkedPlan) -> Result<Simd> {
                     instruction_set.name()
                 ));
             }
-            let (reads, scratch, write) = split_accesses(graph.accesses(kernel));
+            let (reads, scratch, write) = split_accesses(accesses);
             assert!(write.is_write() && reads.len() <= READ_LIMIT);
             assert!(scratch.is_none_or(|scratch| scratch.buffer() != write.buffer() && scratch.region().count() == 1));
             let written = [write.buffer(), scratch.unwrap_or(write).buffer()];
@@ -156,6 +160,13 @@ impl HostPlan {
             KernelOp::Copy => {
                 operands().copy();
                 Ok(())
+            }
+            KernelOp::Guarded { runs_if, op } => {
+                // SAFETY: see `launch_all`. The view ends with this statement.
+                let condition =
+                    unsafe { Operands::new(&self.status, &self.addresses, &accesses[..1]) }.bytes()[0];
+                // SAFETY: the conditions are the same.
+                if (condition != 0) == *runs_if { unsafe { self.run(op, &accesses[1..]) } } else { Ok(()) }
             }
             _ => unreachable!("a device loads only its own target's kernels"),
         }

@@ -3,8 +3,8 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::Definition;
 use super::attribute::{AttributeReader, AttributeType};
+use super::{Definition, Half};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::frontend::Node;
 use crate::ir::{Emitter, Operands, Program, Value};
@@ -26,6 +26,11 @@ pub(crate) struct NodeReader<'a> {
     pub dialect: Dialect,
     inputs: &'a [Option<Value>],
     inputs_read: usize,
+    /// The names of the values that its subgraphs read, and those values.
+    captures: (&'a [String], &'a [Option<Value>]),
+    half: Option<Half>,
+    /// The count and what was found, once a first half has reached its cut, or from the start in a second.
+    counted: Option<[Value; 2]>,
     settings: &'static [usize],
     attributes: AttributeReader<'a>,
     /// How many outputs the node names.
@@ -46,11 +51,16 @@ pub(crate) struct Operator {
 
 impl Operator {
     pub fn of(node: &Node, dialect: Dialect) -> Self {
-        let definition = super::find(&node.op_type).filter(|_| node.custom.is_none());
-        Self { definition, dialect, label: node.label().into(), output_count: node.output_count() }
+        Self {
+            definition: node.definition(),
+            dialect,
+            label: node.label().into(),
+            output_count: node.output_count(),
+        }
     }
 
-    /// Adds the instructions of `node` to `program`, and the outputs that it names to `outputs`.
+    /// Adds the instructions of `node` to `program`, and the outputs that it names to `outputs`. The values of its
+    /// captures follow those of its inputs.
     pub fn expand(
         &self,
         node: &Node,
@@ -68,17 +78,28 @@ impl Operator {
             return Ok(());
         };
         let attributes = AttributeReader::new(&node.attributes);
+        let (inputs, captures) = inputs.split_at(node.inputs.len());
+        let (inputs, counted) = Half::split_inputs(node.half, inputs);
         let node = NodeReader {
             dialect,
             inputs,
             inputs_read: 0,
+            captures: (&node.captures, captures),
+            half: node.half,
+            counted: if let &[Some(count), Some(found)] = counted { Some([count, found]) } else { None },
             settings: definition.settings,
             attributes,
             output_count,
             further_outputs: Vec::new(),
         };
         let mut call = Call { program, name: Arc::clone(&self.label), node };
-        let first = (definition.emit)(&mut call)?;
+        let first = (definition.emit)(&mut call);
+        if call.node.half == Some(Half::First) {
+            // A definition that needs no cut at these shapes will not look for a count in its second half either.
+            outputs.extend(call.node.counted.map_or_else(|| first.map(|_| [call.scalar(0i64); 2]), Ok)?);
+            return Ok(());
+        }
+        let first = first?;
         if dialect.opset < 6 {
             // This was a hint on the reuse of memory.
             call.attribute::<PerAxis<i64>>("consumed_inputs")?;
@@ -108,7 +129,13 @@ impl Node {
     }
 }
 
-impl NodeReader<'_> {
+impl<'a> NodeReader<'a> {
+    /// The values that the node's subgraphs read, by name.
+    pub fn captures(&self) -> impl Iterator<Item = (&'a str, Value)> + use<'a> {
+        let (names, values) = self.captures;
+        names.iter().map(String::as_str).zip(values.iter().flatten().copied())
+    }
+
     fn check_all_read(&self) -> Result<()> {
         if let Some(name) = self.attributes.first_unread() {
             return Err(unsupported!("attribute {name:?} is not supported at opset {}", self.dialect.opset));
@@ -125,7 +152,7 @@ impl NodeReader<'_> {
 }
 
 /// An axis of a tensor of `rank` dimensions; negative ones count from the end.
-pub(super) fn axis_in(axis: i64, rank: usize) -> Result<usize> {
+pub(crate) fn axis_in(axis: i64, rank: usize) -> Result<usize> {
     ensure!(
         (-(rank as i64)..rank as i64).contains(&axis),
         "axis {axis} is out of range for {rank} dimensions"
@@ -263,6 +290,12 @@ impl Call<'_> {
     /// Ends a segment, to learn the value of `count`, which is one int64. Returns that, and `found` as the next segment
     /// has it. Beside the node's inputs, no other value from before the cut may be used after it.
     pub fn cut(&mut self, count: Value, found: Value) -> Result<(usize, Value)> {
+        if self.node.half == Some(Half::First) {
+            self.node.counted = Some([count, found]);
+            // This only leaves the definition. `Operator::expand` takes it as success.
+            return Err(invalid!("the first half ends here"));
+        }
+        let [count, found] = self.node.counted.unwrap_or([count, found]);
         let count = integers(self.program.require(count)?)?[0];
         Ok((self::count("a count", count, 0)?, found))
     }

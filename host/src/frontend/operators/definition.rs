@@ -16,7 +16,6 @@ pub(crate) struct Definition {
     /// from the caller's data, the model is cut before the node.
     pub settings: &'static [usize],
     /// Whether it counts something in its data, and [cuts](Call::cut) the model to learn how many there are.
-    #[expect(dead_code)]
     pub cuts: bool,
 }
 
@@ -31,5 +30,21 @@ impl Definition {
 
     pub(super) const fn cutting(self) -> Self {
         Self { cuts: true, ..self }
+    }
+}
+
+/// One of the two nodes into which a node that [cuts](Call::cut) is split.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Half {
+    /// Its outputs are the count and what was found.
+    First,
+    /// It has those as two more inputs.
+    Second,
+}
+
+impl Half {
+    /// The operator's own inputs, and those that come from the first half.
+    pub fn split_inputs<T>(half: Option<Self>, inputs: &[T]) -> (&[T], &[T]) {
+        inputs.split_at(inputs.len() - if half == Some(Self::Second) { 2 } else { 0 })
     }
 }

@@ -9,6 +9,7 @@ mod call;
 mod cast;
 mod constants;
 mod contrib;
+mod control;
 mod definition;
 mod einsum;
 mod indexing;
@@ -39,8 +40,8 @@ use std::sync::LazyLock;
 
 pub use attribute::Attribute;
 pub(crate) use attribute::{AttributeReader, AttributeType};
-pub(crate) use call::{Call, Dialect, Operator};
-pub(crate) use definition::Definition;
+pub(crate) use call::{Call, Dialect, Operator, axis_in};
+pub(crate) use definition::{Definition, Half};
 pub(crate) use indexing::element_tuples;
 
 /// The versions of the default operator set that the definitions follow.
@@ -54,6 +55,7 @@ const GROUPS: &[&[Definition]] = &[
     cast::OPERATORS,
     constants::OPERATORS,
     contrib::OPERATORS,
+    control::OPERATORS,
     einsum::OPERATORS,
     indexing::OPERATORS,
     logic::OPERATORS,

@@ -97,8 +97,8 @@ impl Evaluator {
         let dtype = self.inputs[0].dtype();
         match &self.op {
             _ if out.is_empty() => (),
-            Op::Custom(_) | Op::CustomResult(_) => {
-                unreachable!("a custom operator has no reference evaluation")
+            Op::Custom(_) | Op::CustomResult(_) | Op::DrawCounter => {
+                unreachable!("a closure has no reference evaluation")
             }
             Op::Map(Function::Cast(to)) => cast(dtype, inputs[0], first, *to, out),
             Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,

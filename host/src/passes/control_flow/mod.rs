@@ -14,7 +14,6 @@ use crate::frontend::{Model, Names, Node, nested_nodes};
 use writer::Writer;
 
 /// The result may use operators that ONNX lacks, so it is for compiling and not for export.
-#[allow(dead_code)]
 pub(crate) fn normalize(model: &mut Model) -> Result<()> {
     if !model.nodes.iter().any(Node::is_control) {
         return Ok(());

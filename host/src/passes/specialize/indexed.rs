@@ -27,7 +27,7 @@ pub(super) struct IndexedModel {
 #[derive(Debug)]
 struct IndexedNode {
     operator: Operator,
-    /// The numbers of its inputs.
+    /// The numbers of its inputs and its captures.
     inputs: SmallVec<[Option<usize>; 3]>,
     /// Set if it is shape arithmetic: it reads only constants, shapes, and the results of other such nodes. Exporters
     /// repeat that in every layer, so a program evaluates each class of node only once for the same inputs.
@@ -81,9 +81,10 @@ impl IndexedModel {
         let mut classes = HashMap::default();
         for node in &model.nodes {
             let number_of = |name: &String| (!name.is_empty()).then(|| numbers[name.as_str()]);
-            let inputs: SmallVec<_> = node.inputs.iter().map(number_of).collect();
+            let inputs: SmallVec<_> = node.inputs.iter().chain(&node.captures).map(number_of).collect();
             let reads_type = matches!(&node.op_type[..], "Shape" | "Size");
             let folds = node.custom.is_none()
+                && !node.is_random()
                 && (reads_type || inputs.iter().flatten().all(|&input: &usize| is_known[input]));
             let class = (folds && has_one_output_and_integer_attributes(node)).then(|| {
                 let attributes: Vec<_> = node
@@ -145,6 +146,7 @@ impl IndexedModel {
 
 fn has_one_output_and_integer_attributes(node: &Node) -> bool {
     node.output_count() == 1
+        && node.half.is_none()
         && node.attributes.iter().all(|(_, value)| matches!(value, Attribute::Int(_) | Attribute::Ints(_)))
 }
 

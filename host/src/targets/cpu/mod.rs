@@ -107,6 +107,11 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
         Ok((dense.buffer, dense.read_all().region()))
     }
 
+    fn forget_copies(&mut self) {
+        self.copies.clear();
+        self.packed.clear();
+    }
+
     fn instruction(&mut self, inst: &Instruction) -> Result<BufferView> {
         let ir = self.ir;
         let mut types = inst.inputs.iter().map(|&input| ir.ty(input));

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anabranch_core::{Access, Action, BufferId, KernelId, Names, StreamId};
+use anabranch_core::{Access, Action, BufferId, KernelId, KernelRole, Names, StreamId};
 
 use super::VendorKernels;
 use super::staging::{StagingLayout, rows_of};
@@ -135,11 +135,20 @@ impl Dispatcher {
         self.linked.kernels().find_map(|kernel| {
             let what = if let Some(Closure::Host(_)) = self.linked.closure(kernel) {
                 "Rust code"
+            } else if self.is_stop(kernel) {
+                "a stop that the host evaluates"
             } else {
                 external(&self.linked, kernel)?.obstacle?
             };
             Some(format!("{} is {what}, which a graph cannot hold", self.plan.graph().kernel(kernel)))
         })
+    }
+
+    /// Whether it is a sink's fetch that reads what the step before has written, and so cannot run ahead.
+    fn is_stop(&self, kernel: KernelId) -> bool {
+        self.linked.is_blocking(kernel)
+            && self.plan.verified().graph().kernels()[kernel.index()].role() == KernelRole::Fetch
+            && self.accesses(kernel).iter().any(|access| !access.is_write())
     }
 
     /// Queues a kernel that the device runs on `target`, which stands for the plan's `stream`.
