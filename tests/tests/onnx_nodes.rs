@@ -11,6 +11,7 @@ const RANDOM: &str = "training mode drops elements at random";
 
 /// The cases within our operators and types that we refuse, with the reason that the error gives.
 const REFUSED: &[(&str, &str)] = &[
+    ("test_maxunpool_export_with_output_shape", "implementations disagree on whether the indices count"),
     ("test_resize_downsample_scales_cubic_align_corners", DISPUTED),
     ("test_resize_downsample_scales_linear_align_corners", DISPUTED),
     ("test_training_dropout", RANDOM),

@@ -35,7 +35,7 @@ pub struct ModelBuilder {
 impl ModelBuilder {
     /// An empty model whose operators mean what they do in this version of ONNX's operator set.
     pub fn new(opset: i64) -> Self {
-        Self::in_dialect(Dialect { opset, is_from_pytorch: false })
+        Self::in_dialect(Dialect { opset, is_from_pytorch: false, has_exporter: false })
     }
 
     pub(crate) fn in_dialect(dialect: Dialect) -> Self {

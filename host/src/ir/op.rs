@@ -1,6 +1,8 @@
 //! The primitive operators.
 
-use super::{Binary, CustomKernel, QuantizedOp, Random, Recurrence, SearchOp, Unary, Update, Window};
+use super::{
+    Binary, CustomKernel, QuantizedOp, Random, Recurrence, SampleOp, SearchOp, Unary, Update, Window,
+};
 use crate::tensor::{DType, Layout, PerAxis, Shape, Span};
 
 /// A primitive operator. It has one output, and its attributes are resolved against its input shapes.
@@ -40,6 +42,10 @@ pub(crate) enum Op {
     Row(RowOp),
     Recurrence(Recurrence),
     Search(SearchOp),
+    Sample(SampleOp),
+    /// Row operations that keep the determinant, on each of `[batch, rows, columns]`. They make a square matrix
+    /// triangular, and the leading square of a wider one diagonal.
+    Eliminate,
     Random(Random),
     Quantized(QuantizedOp),
     /// Two stacks of matrices, then the epilogue's inputs.

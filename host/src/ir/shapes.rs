@@ -131,6 +131,8 @@ impl Op {
             }
             Self::Row(_) => return Ok(x.with_dtype(all_float(inputs)?)),
             Self::Search(op) => return op.output_type(inputs),
+            Self::Sample(op) => return op.output_type(inputs),
+            Self::Eliminate => return Ok(x.with_dtype(all_float(inputs)?)),
             Self::MatMul { transposed_rhs, .. } => {
                 (numeric(same_dtype(inputs)?)?, product_shape(x.shape(), inputs[1].shape(), *transposed_rhs)?)
             }
@@ -206,6 +208,8 @@ impl Op {
             Self::Recurrence(recurrence) => recurrence.cell.gates() * recurrence.hidden,
             Self::Interpolate { .. } => inputs[1].shape()[1],
             Self::Search(op) => return op.operations(inputs),
+            Self::Sample(op) => op.taps(inputs[0]),
+            Self::Eliminate => output.shape()[1],
             Self::Quantized(op) => return op.operations(inputs, output),
             _ => 1,
         };

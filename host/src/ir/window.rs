@@ -1,6 +1,6 @@
 //! The sliding window of a convolution or a pooling.
 
-use crate::tensor::RANK_LIMIT;
+use crate::tensor::{RANK_LIMIT, Shape};
 
 /// Output `o` sees inputs `o * stride + tap * dilation - pad_before`, for each `tap` below `kernel`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,6 +22,16 @@ impl WindowAxis {
     /// The input that `tap` of `output` falls on, which may be outside.
     pub fn reach(&self, output: usize, tap: usize) -> isize {
         (output * self.stride + tap * self.dilation) as isize - self.pad_before
+    }
+
+    /// The inputs from a window's first tap to its last.
+    pub fn extent(&self) -> isize {
+        ((self.kernel - 1) * self.dilation + 1) as isize
+    }
+
+    /// The inputs and padding that the outputs cover.
+    pub fn coverage(&self) -> isize {
+        (self.output as isize - 1) * self.stride as isize + self.extent()
     }
 
     /// Whether a window whose first tap falls on `first` sees no padding.
@@ -89,6 +99,10 @@ impl Window {
 
     pub fn outputs(&self) -> usize {
         self.0.iter().map(|axis| axis.output).product()
+    }
+
+    pub fn output_shape(&self) -> Shape {
+        self.0.iter().map(|axis| axis.output).collect()
     }
 
     pub fn taps(&self) -> usize {

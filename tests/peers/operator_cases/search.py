@@ -54,8 +54,8 @@ def suppression(rng: Rng) -> Iterator[Case]:
     # Rounding makes ties.
     scores = floats(rng, 2, 3, 400).round(1)
     for is_centered in [0, 1]:
-        for limit in [np.array([7]), constant([7]), constant(2**63 - 1), constant([-1]), None]:
-            operands = [boxes, scores, limit, one(0.3), one(-0.5)]
+        for limit in (np.array([7]), constant([7]), constant(2**63 - 1), constant([-1]), None):
+            operands = (boxes, scores, limit, one(0.3), one(-0.5))
             yield single("NonMaxSuppression", *operands, center_point_box=is_centered)
     for overlap in [None, one(0.8), one(1)]:
         yield single("NonMaxSuppression", boxes, scores, constant([300]), overlap)

@@ -12,7 +12,7 @@ use super::stream::Stream;
 use super::{metadata, nodes, parts, proto, tensor, value_types};
 use crate::error::{Context, Error, Result, invalid, unsupported};
 use crate::frontend::custom::{is_default_domain, qualified};
-use crate::frontend::operators::{Dialect, OPSETS};
+use crate::frontend::operators::OPSETS;
 use crate::frontend::{CustomOperator, Dim, Model, ModelBuilder, ModelInput, ValueType, check_operators};
 use crate::tensor::Tensor;
 use crate::{files, limits};
@@ -93,8 +93,7 @@ pub(super) fn import(
     let mut description = metadata::description(&model, &graph);
     let provenance = metadata::provenance(&model, &graph)?;
 
-    let mut builder =
-        ModelBuilder::in_dialect(Dialect { opset, is_from_pytorch: metadata::is_from_pytorch(&model) });
+    let mut builder = ModelBuilder::in_dialect(metadata::dialect(&model, opset));
     for input in graph.inputs() {
         builder =
             builder.declared_input(import_input(input).context(|| format!("input {:?}", input.name()))?);

@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use super::proto;
 use crate::error::{Result, invalid};
+use crate::frontend::operators::Dialect;
 use crate::frontend::{Annotations, Description, Doubt, ExportedProgram, Kind, Model, Provenance};
 
 const PYTORCH: &str = "pytorch";
+/// The producer of the files whose expected values come from ONNX's reference implementation.
+const ONNX_REFERENCE: &str = "backend-test";
 
 /// The keys of Anabranch's own entries: the producer whose conventions an exported model follows, and its [`Annotations`].
 const FIRST_PRODUCER: &str = "anabranch.first_producer";
@@ -22,8 +25,13 @@ fn find<'a>(entries: &'a [proto::Entry], key: &str) -> Option<&'a str> {
     entries.iter().find(|entry| entry.key() == key).map(proto::Entry::value)
 }
 
-pub(super) fn is_from_pytorch(model: &proto::Model) -> bool {
-    find(&model.metadata_props, FIRST_PRODUCER).unwrap_or(model.producer_name()) == PYTORCH
+pub(super) fn dialect(model: &proto::Model, opset: i64) -> Dialect {
+    let producer = find(&model.metadata_props, FIRST_PRODUCER).unwrap_or(model.producer_name());
+    Dialect {
+        opset,
+        is_from_pytorch: producer == PYTORCH,
+        has_exporter: !["", ONNX_REFERENCE].contains(&producer),
+    }
 }
 
 pub(super) fn description(model: &proto::Model, graph: &proto::Graph) -> Description {

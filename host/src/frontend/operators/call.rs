@@ -16,6 +16,9 @@ use crate::tensor::{DType, ELEMENT_LIMIT, PerAxis, RANK_LIMIT, Tensor};
 pub(crate) struct Dialect {
     pub opset: i64,
     pub is_from_pytorch: bool,
+    /// Whether the file names a tool that wrote it. Such tools are tested against onnxruntime, which then settles a
+    /// dispute with ONNX's reference.
+    pub has_exporter: bool,
 }
 
 /// One node being spelt out: an emitter that can also read the node's inputs and attributes.

@@ -16,16 +16,19 @@ mod indexing;
 pub(crate) mod internal;
 mod logic;
 mod losses;
+mod matrix;
 mod movement;
 mod ngrams;
 mod normalization;
 mod one_hot;
+mod pooling;
 mod product;
 mod quantized;
 mod random;
 mod recurrent;
 mod reduction;
 mod resize;
+mod sampling;
 mod search;
 mod signal;
 mod slicing;
@@ -60,16 +63,19 @@ const GROUPS: &[&[Definition]] = &[
     indexing::OPERATORS,
     logic::OPERATORS,
     losses::OPERATORS,
+    matrix::OPERATORS,
     movement::OPERATORS,
     ngrams::OPERATORS,
     normalization::OPERATORS,
     one_hot::OPERATORS,
+    pooling::OPERATORS,
     product::OPERATORS,
     quantized::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,
     resize::OPERATORS,
+    sampling::OPERATORS,
     search::OPERATORS,
     signal::OPERATORS,
     slicing::OPERATORS,

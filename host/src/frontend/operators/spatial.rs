@@ -1,20 +1,19 @@
-//! Convolutions and poolings.
+//! Windows, and the convolutions that slide them.
 
 use super::call::{Call, count, counts};
 use super::definition::{Definition, define};
-use crate::error::{Result, ensure};
-use crate::ir::{Binary, Epilogue, Op, Pooling, Value, Window, WindowAxis};
+use crate::error::{Result, ensure, invalid};
+use crate::ir::{Binary, Epilogue, Op, PatchOp, Value, Window, WindowAxis, joined};
 use crate::tensor::{DType, PerAxis, TensorType};
 
 pub(super) const OPERATORS: &[Definition] = &[
-    define("AveragePool", average_pool),
+    define("Col2Im", col2im).settings(&[1, 2]),
     define("Conv", conv),
     define("ConvTranspose", conv_transpose),
-    define("MaxPool", max_pool),
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Padding {
+pub(super) enum Padding {
     Stated,
     Valid,
     SameUpper,
@@ -33,16 +32,6 @@ impl Padding {
     }
 }
 
-/// The inputs from a window's first tap to its last.
-fn extent(axis: &WindowAxis) -> isize {
-    ((axis.kernel - 1) * axis.dilation + 1) as isize
-}
-
-/// The inputs and padding that the axis's outputs cover.
-fn coverage(axis: &WindowAxis) -> isize {
-    (axis.output as isize - 1) * axis.stride as isize + extent(axis)
-}
-
 /// A list attribute of `len` entries, each at least `least`, which is also their default.
 fn per_axis(c: &mut Call<'_>, name: &str, len: usize, least: usize) -> Result<PerAxis<usize>> {
     let values = counts(
@@ -55,7 +44,11 @@ fn per_axis(c: &mut Call<'_>, name: &str, len: usize, least: usize) -> Result<Pe
 }
 
 /// The attributes that all these operators share, with the size of `x` as both input and output.
-fn read_axes(c: &mut Call<'_>, x: Value, weights: Option<Value>) -> Result<(Vec<WindowAxis>, Padding)> {
+pub(super) fn read_axes(
+    c: &mut Call<'_>,
+    x: Value,
+    weights: Option<Value>,
+) -> Result<(Vec<WindowAxis>, Padding)> {
     let (shape, weights) = (c.shape(x), weights.map(|weights| c.shape(weights)));
     let implied =
         weights.as_ref().map(|weights| weights.iter().skip(2).map(|&dim| dim as i64).collect::<Vec<_>>());
@@ -67,7 +60,20 @@ fn read_axes(c: &mut Call<'_>, x: Value, weights: Option<Value>) -> Result<(Vec<
         }
         None => c.required("kernel_shape")?,
     };
-    let (kernel, rank) = (counts("a kernel dimension", &kernel, 1)?, kernel.len());
+    let (mut axes, padding) = axes_of(c, &shape, &kernel)?;
+    for axis in axes.iter_mut().filter(|_| padding != Padding::Stated) {
+        // As in onnxruntime, a pooling's `auto_pad` overrides its `pads`.
+        ensure!(
+            weights.is_none() || axis.pad_before + axis.pad_after == 0,
+            "both auto_pad and pads are given"
+        );
+        (axis.pad_before, axis.pad_after) = (0, 0);
+    }
+    Ok((axes, padding))
+}
+
+fn axes_of(c: &mut Call<'_>, shape: &[usize], kernel: &[i64]) -> Result<(Vec<WindowAxis>, Padding)> {
+    let (kernel, rank) = (counts("a kernel dimension", kernel, 1)?, kernel.len());
     ensure!(rank > 0 && shape.len() == rank + 2, "a kernel of {kernel:?} does not fit an input of {shape:?}");
     TensorType::new(DType::F32, &kernel)?;
     let strides = per_axis(c, "strides", rank, 1)?;
@@ -81,10 +87,6 @@ fn read_axes(c: &mut Call<'_>, x: Value, weights: Option<Value>) -> Result<(Vec<
         ("SAME_LOWER", Padding::SameLower),
     ];
     let padding = c.choice("auto_pad", &modes)?;
-    ensure!(
-        padding == Padding::Stated || pads.iter().all(|&pad| pad == 0),
-        "both auto_pad and pads are given"
-    );
     let axes = (0..rank).map(|at| {
         let axis = WindowAxis {
             input: shape[at + 2],
@@ -95,25 +97,37 @@ fn read_axes(c: &mut Call<'_>, x: Value, weights: Option<Value>) -> Result<(Vec<
             pad_before: pads[at] as isize,
             pad_after: pads[rank + at] as isize,
         };
-        count("the dilated kernel's size", extent(&axis) as i64, 1).map(|_| axis)
+        count("the dilated kernel's size", axis.extent() as i64, 1).map(|_| axis)
     });
     Ok((axes.collect::<Result<_>>()?, padding))
 }
 
-pub fn window(c: &mut Call<'_>, x: Value, weights: Option<Value>, round_up: bool) -> Result<Window> {
-    let (mut axes, padding) = read_axes(c, x, weights)?;
+pub(super) fn window(c: &mut Call<'_>, x: Value, weights: Option<Value>, round_up: bool) -> Result<Window> {
+    let (axes, padding) = read_axes(c, x, weights)?;
+    slide(axes, padding, weights.is_some(), round_up)
+}
+
+/// Finds the outputs along each axis, and any automatic padding.
+fn slide(mut axes: Vec<WindowAxis>, padding: Padding, is_conv: bool, round_up: bool) -> Result<Window> {
     for axis in &mut axes {
         if padding.is_same() {
             axis.output = axis.input.div_ceil(axis.stride);
             // Where a kernel is shorter than its stride, a pooling is centred and a convolution is not.
-            let total = coverage(axis) - axis.input as isize;
-            padding.share(axis, if weights.is_some() { total.max(0) } else { total });
+            let total = axis.coverage() - axis.input as isize;
+            padding.share(axis, if is_conv { total.max(0) } else { total });
             continue;
         }
         let stride = axis.stride as isize;
         let padded = axis.input as isize + axis.pad_before + axis.pad_after;
-        let room = padded - extent(axis) + if round_up { stride - 1 } else { 0 };
-        ensure!(room >= 0, "the kernel spans {}, but the padded input only {padded}", extent(axis));
+        let room = padded - axis.extent();
+        if room < 0 {
+            // ONNX and onnxruntime round a pooling's steps towards zero, which leaves it one window or none.
+            let fits = !is_conv && room > -2 * stride;
+            ensure!(fits, "the kernel spans {}, but the padded input only {padded}", axis.extent());
+            axis.output = usize::from(room > -stride && axis.input > 0);
+            continue;
+        }
+        let room = room + if round_up { stride - 1 } else { 0 };
         // Rounding up never adds a window that starts beyond the input.
         let starts_beyond = round_up && room / stride * stride >= axis.input as isize + axis.pad_before;
         axis.output = (room / stride + 1) as usize - usize::from(starts_beyond);
@@ -148,7 +162,7 @@ pub fn conv_transpose(c: &mut Call<'_>) -> Result<Value> {
         "output_shape has {stated_rank} entries for {rank} axes"
     );
     for (at, axis) in axes.iter_mut().enumerate() {
-        let full = coverage(axis) + extra[at] as isize;
+        let full = axis.coverage() + extra[at] as isize;
         let size = match &stated {
             Some(shape) => shape[stated_rank - rank + at] as isize,
             None if padding.is_same() => (axis.output * axis.stride) as isize,
@@ -165,22 +179,22 @@ pub fn conv_transpose(c: &mut Call<'_>) -> Result<Value> {
     c.binary(Binary::Add, result, bias)
 }
 
-fn pool_window(c: &mut Call<'_>) -> Result<(Value, Window)> {
-    let (x, round_up) = (c.input(0)?, c.flag("ceil_mode", false)?);
-    Ok((x, window(c, x, None, round_up)?))
-}
-
-pub fn average_pool(c: &mut Call<'_>) -> Result<Value> {
-    let (x, window) = pool_window(c)?;
-    let count_padding = c.flag("count_include_pad", false)?;
-    c.apply(Op::Pool { pooling: Pooling::Average { count_padding }, window }, &[x])
-}
-
-pub fn max_pool(c: &mut Call<'_>) -> Result<Value> {
-    let ((x, window), column_major) = (pool_window(c)?, c.flag("storage_order", false)?);
-    if c.node.output_count > 1 {
-        let indices = Op::Pool { pooling: Pooling::MaxIndex { column_major }, window: window.clone() };
-        c.node.further_outputs = vec![c.apply(indices, &[x])?];
-    }
-    c.apply(Op::Pool { pooling: Pooling::Max, window }, &[x])
+fn col2im(c: &mut Call<'_>) -> Result<Value> {
+    let x = c.input(0)?;
+    let (image, block) = (counts("an image dimension", &c.integers(1)?, 0)?, c.integers(2)?);
+    let &[batch, rows, columns] = &c.shape(x)[..] else {
+        return Err(invalid!("the input {:?} does not have 3 dimensions", c.shape(x)));
+    };
+    let planes = TensorType::new(c.dtype(x), joined([&[batch, 1], &image]))?;
+    let (axes, padding) = axes_of(c, planes.shape(), &block)?;
+    let window = slide(axes, padding, true, false)?;
+    let taps = window.taps();
+    TensorType::new(c.dtype(x), window.output_shape())?;
+    let fits = rows.is_multiple_of(taps) && columns == window.outputs();
+    ensure!(fits, "the input {:?} does not hold {} blocks of {block:?}", c.shape(x), window.outputs());
+    let floats = if c.dtype(x).is_float() { x } else { c.cast(x, DType::F64)? };
+    let patches = c.reshape(floats, [batch, rows / taps, taps, columns])?;
+    let patches = c.transpose(patches, [0, 3, 2, 1])?;
+    let y = c.apply(Op::Patch { patch_op: PatchOp::Col2Im, window }, &[patches])?;
+    c.cast(y, c.dtype(x))
 }

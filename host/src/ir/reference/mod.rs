@@ -3,6 +3,7 @@
 //!
 //! An [`Evaluator`] can compute any range of its output, so that it can be tiled, and it never allocates.
 
+mod eliminate;
 mod index;
 mod loss;
 mod map;
@@ -11,6 +12,7 @@ mod product;
 mod quantized;
 mod recurrence;
 mod reduce;
+mod sample;
 mod scalar;
 mod search;
 mod walk;
@@ -83,7 +85,10 @@ impl Evaluator {
     /// A range of the output starts and ends on a multiple of this many elements.
     pub fn granule(&self) -> usize {
         match self.op {
-            Op::Recurrence(_) | Op::Row(_) | Op::Search(_) => self.output.shape()[self.output.rank() - 1],
+            Op::Recurrence(_) | Op::Row(_) | Op::Sample(_) | Op::Search(_) => {
+                self.output.shape()[self.output.rank() - 1]
+            }
+            Op::Eliminate => self.output.stride(0),
             Op::ScatterNd(_) | Op::Random(_) => self.output.elements(),
             _ if self.output.dtype().is_packed() => 2,
             _ => 1,
@@ -124,6 +129,8 @@ impl Evaluator {
             Op::Quantized(op) => quantized::run(task, op, out),
             Op::Random(random) => random.fill(task.input(0)[0], out),
             Op::Row(op) => reduce::rows(task, *op, out),
+            Op::Sample(op) => sample::run(task, *op, out)?,
+            Op::Eliminate => eliminate::run(task, out),
             Op::Search(op) => search::run(task, *op, typed_mut(out))?,
             Op::MatMul { transposed_rhs, epilogue } => {
                 with_scalar!(dtype, T => product::matmul::<T>(task, *transposed_rhs, typed_mut(out)));

@@ -1,6 +1,7 @@
 //! Resizing, one axis at a time, by tables of sources and weights.
 
 mod coordinates;
+mod integers;
 
 use coordinates::{COORDINATES, Coordinates, Fraction, ROUNDINGS, Rounding, Target};
 
@@ -8,7 +9,7 @@ use super::call::{Call, axes_in, count, counts};
 use super::definition::{Definition, define};
 use super::reduction::over;
 use crate::error::{Result, ensure, unsupported};
-use crate::ir::{Binary, Op, Reduction, Unary, Value, joined};
+use crate::ir::{Binary, Op, Reduction, Value};
 use crate::tensor::{DType, TensorType};
 
 pub(super) const OPERATORS: &[Definition] =
@@ -37,7 +38,12 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
     let filter = Filter {
         mode: c.choice(
             "mode",
-            &[("nearest", Mode::Nearest), ("linear", Mode::Linear), ("cubic", Mode::Cubic)],
+            &[
+                ("nearest", Mode::Nearest),
+                ("linear", Mode::Linear),
+                ("bilinear", Mode::Linear),
+                ("cubic", Mode::Cubic),
+            ],
         )?,
         coordinates: if is_first_version {
             Coordinates::Asymmetric
@@ -63,7 +69,7 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
         scale < 1.0 && (target.input as f64 * scale - target.output as f64).abs() > 0.01
     };
     if filter.coordinates == Coordinates::AlignCorners
-        && !c.node.dialect.is_from_pytorch
+        && !c.node.dialect.has_exporter
         && targets.iter().any(is_disputed)
     {
         return Err(unsupported!(
@@ -92,23 +98,29 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
     c.cast(y, c.dtype(x))
 }
 
+/// There are none if sizes are given instead.
+fn scales(c: &mut Call<'_>) -> Result<Vec<f64>> {
+    let opset = c.opset();
+    if opset < 7
+        && let Some(height) = c.attribute::<f32>("height_scale")?
+    {
+        return Ok(vec![1.0, 1.0, height.into(), c.required::<f32>("width_scale")?.into()]);
+    }
+    if opset < 9 {
+        return Ok(c.required::<Vec<f32>>("scales")?.into_iter().map(f64::from).collect());
+    }
+    Ok(c.optional_setting(if opset < 11 { 1 } else { 2 })?.map_or(Vec::new(), |scales| scales.to_f64()))
+}
+
 fn targets(c: &mut Call<'_>, x: Value, is_cropped: bool) -> Result<Vec<Target>> {
     let shape = c.shape(x);
     let axes = axes_in(&c.attribute_or("axes", (0..shape.len() as i64).collect::<Vec<_>>())?, shape.len())?;
-    let scales = match c.opset() {
-        ..9 => c.required::<Vec<f32>>("scales")?.into_iter().map(f64::from).collect(),
-        opset => {
-            c.optional_setting(if opset < 11 { 1 } else { 2 })?.map_or(Vec::new(), |scales| scales.to_f64())
-        }
-    };
+    let scales = scales(c)?;
     let sizes = counts("a size", &c.list("sizes", 3, 11)?.unwrap_or_default(), 0)?;
     let are_whole = scales.len() + sizes.len() == axes.len() && (scales.is_empty() || sizes.is_empty());
     ensure!(are_whole, "either scales or sizes must have an entry for each of {} axes", axes.len());
-    let roi = if is_cropped {
-        c.optional_setting(1)?.map_or(Vec::new(), |roi| roi.to_f64())
-    } else {
-        [0.0, 1.0].map(|end| vec![end; axes.len()]).concat()
-    };
+    let roi = if is_cropped { c.optional_setting(1)?.filter(|roi| roi.ty().elements() > 0) } else { None };
+    let roi = roi.map_or_else(|| [0.0, 1.0].map(|end| vec![end; axes.len()]).concat(), |roi| roi.to_f64());
     ensure!(roi.len() == 2 * axes.len(), "roi has {} entries for {} axes", roi.len(), axes.len());
 
     let ratio = |at: usize| Fraction(sizes[at] as f64, shape[axes[at]].max(1) as f64);
@@ -170,31 +182,6 @@ impl Filter {
         c.apply(Op::Interpolate { axis: target.axis }, &[x, indices, weights])
     }
 
-    /// Only differences from the nearest input pass through floats, so large integers keep their last digits.
-    fn interpolate_integers(&self, c: &mut Call<'_>, x: Value, targets: &[Target]) -> Result<Value> {
-        let mut nearest = c.cast(x, DType::I64)?;
-        let zero = c.scalar(0f32);
-        let mut offset = c.expand(zero, c.shape(x))?;
-        for target in targets {
-            let ((indices, weights), axis) = (self.tables(c, target)?, target.axis);
-            let taps = c.apply(Op::Gather { axis }, &[nearest, indices])?;
-            nearest = self.pick_nearest(c, nearest, target)?;
-            let mut shape = c.shape(nearest);
-            shape.insert(axis + 1, 1);
-            let centres = c.reshape(nearest, &shape)?;
-            let differences = c.binary(Binary::Sub, taps, centres)?;
-            let differences = c.cast(differences, DType::F32)?;
-            let offsets = c.apply(Op::Gather { axis }, &[offset, indices])?;
-            let offsets = c.binary(Binary::Add, offsets, differences)?;
-            let weights =
-                c.reshape(weights, joined([&c.shape(weights), &vec![1; shape.len() - axis - 2]]))?;
-            let terms = c.binary(Binary::Mul, offsets, weights)?;
-            let sums = over(c, Reduction::Sum, terms, &[axis + 1])?;
-            offset = c.reshape(sums, c.shape(nearest))?;
-        }
-        truncated_sum(c, nearest, offset).and_then(|y| c.cast(y, c.dtype(x)))
-    }
-
     /// The inputs that each output takes and their weights, both as `[outputs, taps]`.
     fn tables(&self, c: &mut Call<'_>, target: &Target) -> Result<(Value, Value)> {
         let is_widened = self.antialias && target.output > 0;
@@ -215,20 +202,4 @@ impl Filter {
         let totals = over(c, Reduction::Sum, weights, &[1])?;
         Ok((indices, c.binary(Binary::Div, weights, totals)?))
     }
-}
-
-/// An int64 plus a float, rounded towards zero.
-fn truncated_sum(c: &mut Call<'_>, integer: Value, float: Value) -> Result<Value> {
-    /// A sum this close to a whole number has missed it only by the rounding of the weights.
-    const SLACK: f32 = 1.0 / 16384.0;
-    let whole = c.cast(float, DType::I64)?;
-    let fraction = c.cast(whole, DType::F32).and_then(|whole| c.binary(Binary::Sub, float, whole))?;
-    let sum = c.binary(Binary::Add, integer, whole)?;
-    // A stand-in of the same sign for the sum, small enough to leave the fraction its digits.
-    let small = c.cast(sum, DType::F32).and_then(|sum| c.unary(Unary::clip(-1.0, 1.0), sum))?;
-    let moved = c.binary(Binary::Add, small, fraction)?;
-    let moved = c.with_float(Binary::Mul, moved, 1.0 + SLACK)?;
-    let (small, moved) = (c.cast(small, DType::I64)?, c.cast(moved, DType::I64)?);
-    let carry = c.binary(Binary::Sub, moved, small)?;
-    c.binary(Binary::Add, sum, carry)
 }
