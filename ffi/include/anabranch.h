@@ -63,6 +63,33 @@
 // Elements of type `bool`, each a byte that is 0 or 1.
 #define ANB_TYPE_BOOL 9
 
+// Elements of type `uint8_t`.
+#define ANB_TYPE_UINT8 2
+
+// Elements of type `int8_t`.
+#define ANB_TYPE_INT8 3
+
+// Elements of type `uint16_t`.
+#define ANB_TYPE_UINT16 4
+
+// Elements of type `int16_t`.
+#define ANB_TYPE_INT16 5
+
+// IEEE 754's 16-bit floats.
+#define ANB_TYPE_FLOAT16 10
+
+// Elements of type `double`.
+#define ANB_TYPE_FLOAT64 11
+
+// Elements of type `uint32_t`.
+#define ANB_TYPE_UINT32 12
+
+// Elements of type `uint64_t`.
+#define ANB_TYPE_UINT64 13
+
+// The upper 16 bits of each `float`.
+#define ANB_TYPE_BFLOAT16 16
+
 // The outcome of a call. Later releases may add values.
 enum anb_status
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L

@@ -169,7 +169,7 @@ mod tests {
 
     #[test]
     fn an_output_of_any_type_is_initialised_before_it_is_lent() {
-        for dtype in [DType::F32, DType::I32, DType::I64, DType::Bool] {
+        for (_, dtype) in crate::hosted::tensor::TYPES {
             let mut room = [u64::MAX; 2];
             let output = anb_output { data: room.as_mut_ptr().cast(), bytes: size_of_val(&room) };
             // SAFETY: the room is aligned, and nothing else uses it.

@@ -18,34 +18,55 @@ pub const ANB_TYPE_INT32: u32 = 6;
 pub const ANB_TYPE_INT64: u32 = 7;
 /// Elements of type `bool`, each a byte that is 0 or 1.
 pub const ANB_TYPE_BOOL: u32 = 9;
+/// Elements of type `uint8_t`.
+pub const ANB_TYPE_UINT8: u32 = 2;
+/// Elements of type `int8_t`.
+pub const ANB_TYPE_INT8: u32 = 3;
+/// Elements of type `uint16_t`.
+pub const ANB_TYPE_UINT16: u32 = 4;
+/// Elements of type `int16_t`.
+pub const ANB_TYPE_INT16: u32 = 5;
+/// IEEE 754's 16-bit floats.
+pub const ANB_TYPE_FLOAT16: u32 = 10;
+/// Elements of type `double`.
+pub const ANB_TYPE_FLOAT64: u32 = 11;
+/// Elements of type `uint32_t`.
+pub const ANB_TYPE_UINT32: u32 = 12;
+/// Elements of type `uint64_t`.
+pub const ANB_TYPE_UINT64: u32 = 13;
+/// The upper 16 bits of each `float`.
+pub const ANB_TYPE_BFLOAT16: u32 = 16;
 
-const TYPES: [(u32, DType); 4] = [
+pub(super) const TYPES: [(u32, DType); 13] = [
     (ANB_TYPE_FLOAT32, DType::F32),
     (ANB_TYPE_INT32, DType::I32),
     (ANB_TYPE_INT64, DType::I64),
     (ANB_TYPE_BOOL, DType::Bool),
+    (ANB_TYPE_UINT8, DType::U8),
+    (ANB_TYPE_INT8, DType::I8),
+    (ANB_TYPE_UINT16, DType::U16),
+    (ANB_TYPE_INT16, DType::I16),
+    (ANB_TYPE_FLOAT16, DType::F16),
+    (ANB_TYPE_FLOAT64, DType::F64),
+    (ANB_TYPE_UINT32, DType::U32),
+    (ANB_TYPE_UINT64, DType::U64),
+    (ANB_TYPE_BFLOAT16, DType::BF16),
 ];
 
 /// Evaluates `$body` with `$element` as the Rust type of `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $element:ident => $body:expr) => {
+        with_element!(
+            $dtype, $element, $body,
+            f32, i32, i64, bool, u8, i8, u16, i16, anabranch::half::f16, f64, u32, u64, anabranch::half::bf16
+        )
+    };
+    ($dtype:expr, $element:ident, $body:expr, $($type:ty),*) => {
         match $dtype {
-            anabranch::DType::F32 => {
-                type $element = f32;
+            $(<$type as anabranch::Element>::DTYPE => {
+                type $element = $type;
                 $body
-            }
-            anabranch::DType::I32 => {
-                type $element = i32;
-                $body
-            }
-            anabranch::DType::I64 => {
-                type $element = i64;
-                $body
-            }
-            anabranch::DType::Bool => {
-                type $element = bool;
-                $body
-            }
+            })*
             _ => return Err(ANB_UNSUPPORTED.into()),
         }
     };

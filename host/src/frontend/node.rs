@@ -107,7 +107,7 @@ impl Node {
             "Equal" | "Greater" | "GreaterOrEqual" | "Less" | "LessOrEqual" => true,
             "And" | "Not" | "Or" | "Xor" => true,
             "Cast" => {
-                !matches!(self.attribute_named("to"), Some(&Attribute::Int(to)) if matches!(DType::from_onnx(to), Ok(DType::F32)))
+                !matches!(self.attribute_named("to"), Some(&Attribute::Int(to)) if DType::from_onnx(to).is_ok_and(DType::is_float))
             }
             _ => false,
         }

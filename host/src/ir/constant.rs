@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use crate::error::Result;
 use crate::sync::unpoisoned;
-use crate::tensor::{Tensor, TensorType};
+use crate::tensor::{DType, Tensor, TensorType};
 
 /// A constant of at most this many bytes is a literal. Any shape fits.
 pub(super) const LITERAL_BYTES: usize = 128;
@@ -19,6 +19,8 @@ pub(crate) struct Constant(Arc<Inner>);
 struct Inner {
     id: u64,
     storage: Storage,
+    /// The half-precision weight that this one is widened from.
+    half: Option<Constant>,
     derived: Mutex<Vec<DerivedForm>>,
     summaries: Mutex<Vec<Box<dyn Any + Send>>>,
 }
@@ -64,10 +66,32 @@ impl Constant {
         Self::with_storage(Storage::Literal(tensor))
     }
 
+    /// This half-precision weight as float32, which takes no memory unless a plan reads its elements as they are.
+    pub(super) fn widened(&self) -> Self {
+        let ty = self.ty().with_dtype(DType::F32);
+        let widen = |half: &Tensor| half.cast(DType::F32).expect("there is memory to widen a weight");
+        let elements = Elements::Packed(self.clone(), Box::new(widen));
+        Self::with_parts(Storage::Weight(ty, Box::new(Mutex::new(elements))), Some(self.clone()))
+    }
+
+    /// The half-precision weight that it is widened from, which a kernel may read instead.
+    pub fn as_half(&self) -> Option<&Self> {
+        self.0.half.as_ref()
+    }
+
+    /// [That](Self::as_half), or else itself.
+    pub fn as_stored(&self) -> &Self {
+        self.as_half().unwrap_or(self)
+    }
+
     fn with_storage(storage: Storage) -> Self {
+        Self::with_parts(storage, None)
+    }
+
+    fn with_parts(storage: Storage, half: Option<Self>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self(Arc::new(Inner { id, storage, derived: Mutex::default(), summaries: Mutex::default() }))
+        Self(Arc::new(Inner { id, storage, half, derived: Mutex::default(), summaries: Mutex::default() }))
     }
 
     /// A number that no other constant has had.

@@ -95,7 +95,7 @@ impl CacheUser {
             .map(|(fold, entry)| (entry.result.id(), (fold, &entry.result)))
             .collect();
         for constant in program.constants() {
-            unused.remove(&constant.owner().id());
+            unused.remove(&constant.as_stored().owner().id());
         }
         for (fold, result) in unused.into_values() {
             let Fold { op, inputs, output } = fold.clone();

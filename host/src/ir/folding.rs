@@ -3,10 +3,10 @@
 use smallvec::SmallVec;
 
 use super::fold_cache::CacheUser;
-use super::{Constant, Op, ViewOp, reference};
+use super::{Constant, Function, Op, ViewOp, reference};
 use crate::error::{Result, ensure, unsupported};
 use crate::limits::OPERATIONS_PER_FOLDED_BYTE;
-use crate::tensor::{Tensor, TensorType};
+use crate::tensor::{DType, Tensor, TensorType};
 
 /// A folder that [leaves large folds](ConstantFolder::leaving_large) does no more arithmetic than this for each element
 /// that it may make.
@@ -14,6 +14,9 @@ const OPERATIONS_PER_ELEMENT: u64 = 256;
 
 /// Nor does it fill in a table, such as that of a Resize, of more elements than this.
 const TABLE_ELEMENTS: usize = 1 << 22;
+
+/// A half-precision constant of more elements than this stays so in memory. Biases and scales are smaller.
+const WIDENED_ELEMENTS: usize = 1 << 12;
 
 /// Evaluates the instructions of one program whose inputs are all constants.
 #[derive(Clone, Debug)]
@@ -51,7 +54,7 @@ impl ConstantFolder {
         if matches!(op, Op::Quantized(op) if op.expands_weight(ty)) {
             return Ok(None);
         }
-        if !matches!(op, Op::View(ViewOp::Reshape(_))) {
+        if !matches!(op, Op::View(ViewOp::Reshape(_))) && !widens_weight(op, inputs[0]) {
             let types: SmallVec<[_; 4]> = inputs.iter().map(|input| input.ty()).collect();
             let operations = op.operations(&types, ty);
             let is_large =
@@ -99,6 +102,13 @@ impl ConstantFolder {
     }
 }
 
+fn widens_weight(op: &Op, input: &Constant) -> bool {
+    matches!(op, Op::Map(Function::Cast(DType::F32)))
+        && input.ty().dtype().is_half()
+        && input.ty().elements() > WIDENED_ELEMENTS
+        && input.as_literal().is_none()
+}
+
 /// The result of `op`, which is of type `ty`, as a constant from `wrap`. A reshape reads no elements, and so never
 /// unpacks a weight.
 pub(super) fn evaluate(
@@ -109,6 +119,9 @@ pub(super) fn evaluate(
 ) -> Result<Constant> {
     if let Op::View(ViewOp::Reshape(_)) = op {
         return Ok(inputs[0].reshaped(ty));
+    }
+    if widens_weight(op, inputs[0]) {
+        return Ok(inputs[0].widened());
     }
     let values: SmallVec<[Tensor; 4]> = inputs.iter().map(|input| input.values()).collect();
     let values: SmallVec<[&Tensor; 4]> = values.iter().collect();

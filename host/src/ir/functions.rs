@@ -1,11 +1,13 @@
 //! The functions of one and two elements.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use super::Real;
 
 /// `√(2/π)`
-pub(crate) const ROOT_2_OVER_PI: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+pub(crate) const ROOT_2_OVER_PI: f32 = FRAC_2_SQRT_PI as f32 * FRAC_1_SQRT_2 as f32;
 
-/// A function of one `f32`.
+/// A function of one float.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unary {
     Abs,
@@ -45,21 +47,22 @@ pub(crate) enum Unary {
 
 /// Unlike `f32::clamp`, this takes any bounds. Unlike `f32::max`, it keeps NaN.
 #[inline(always)]
-fn clip(x: f32, min: f32, max: f32) -> f32 {
+fn clip<T: Real>(x: T, min: f32, max: f32) -> T {
+    let (min, max) = (min.into(), max.into());
     let raised = if x < min { min } else { x };
     if raised > max { max } else { raised }
 }
 
 /// The standard normal distribution function. `(1 + erf) / 2` would cancel to nothing in the lower tail.
 #[inline(always)]
-pub(super) fn normal_cdf(x: f32) -> f32 {
-    0.5 * libm::erfcf(-x * FRAC_1_SQRT_2)
+pub(super) fn normal_cdf<T: Real>(x: T) -> T {
+    T::from(0.5) * (-x * T::nearest(FRAC_1_SQRT_2)).erfc()
 }
 
 /// The gate of GELU's `tanh` form is the sigmoid of this, which likewise does not cancel.
 #[inline(always)]
-pub(super) fn gelu_logit(x: f32) -> f32 {
-    2.0 * ROOT_2_OVER_PI * (x + 0.044715 * x * x * x)
+pub(super) fn gelu_logit<T: Real>(x: T) -> T {
+    T::nearest(2.0 * FRAC_2_SQRT_PI) * T::nearest(FRAC_1_SQRT_2) * (x + T::nearest(0.044715) * x * x * x)
 }
 
 impl Unary {
@@ -72,35 +75,36 @@ impl Unary {
     }
 
     #[inline(always)]
-    pub fn apply(self, x: f32) -> f32 {
+    pub fn apply<T: Real>(self, x: T) -> T {
+        let (zero, one) = (T::from(0.0), T::from(1.0));
         match self {
             Self::Abs => x.abs(),
             Self::Acos => x.acos(),
-            Self::Acosh => libm::acoshf(x),
+            Self::Acosh => x.acosh(),
             Self::Asin => x.asin(),
-            Self::Asinh => libm::asinhf(x),
+            Self::Asinh => x.asinh(),
             Self::Atan => x.atan(),
-            Self::Atanh => libm::atanhf(x),
+            Self::Atanh => x.atanh(),
             Self::Ceil => x.ceil(),
             Self::Clip { min, max, .. } => clip(x, min, max),
             Self::Cos => x.cos(),
             Self::Cosh => x.cosh(),
-            Self::Elu { alpha } if x < 0.0 => alpha * x.exp_m1(),
-            Self::LeakyRelu { alpha } if x < 0.0 => alpha * x,
+            Self::Elu { alpha } if x < zero => T::from(alpha) * x.exp_m1(),
+            Self::LeakyRelu { alpha } if x < zero => T::from(alpha) * x,
             Self::Elu { .. } | Self::LeakyRelu { .. } => x,
-            Self::Erf => libm::erff(x),
+            Self::Erf => x.erf(),
             Self::Exp => x.exp(),
             Self::Floor => x.floor(),
             Self::Gelu => x * normal_cdf(x),
-            Self::GeluTanh => x / (1.0 + (-gelu_logit(x)).exp()),
-            Self::HardSigmoid { alpha, beta } => clip(alpha * x + beta, 0.0, 1.0),
-            Self::HardSwish => x * clip(x * (1.0 / 6.0) + 0.5, 0.0, 1.0),
+            Self::GeluTanh => x / (one + (-gelu_logit(x)).exp()),
+            Self::HardSigmoid { alpha, beta } => clip(T::from(alpha) * x + beta.into(), 0.0, 1.0),
+            Self::HardSwish => x * clip(x * T::nearest(1.0 / 6.0) + 0.5.into(), 0.0, 1.0),
             Self::Log => x.ln(),
             Self::Neg => -x,
-            Self::Reciprocal => 1.0 / x,
+            Self::Reciprocal => one / x,
             Self::Round => x.round_ties_even(),
-            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
-            Self::Silu => x / (1.0 + (-x).exp()),
+            Self::Sigmoid => one / (one + (-x).exp()),
+            Self::Silu => x / (one + (-x).exp()),
             Self::Sin => x.sin(),
             Self::Sinh => x.sinh(),
             Self::Softplus => clip(x, 0.0, f32::INFINITY) + (-x.abs()).exp().ln_1p(),

@@ -4,9 +4,10 @@ use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Constant, ConstantFolder, CustomKernel, Op, mark_live};
+use super::{Constant, ConstantFolder, CustomKernel, Emitter, Op, mark_live};
 use crate::error::{Result, invalid};
 use crate::tensor::{DType, Element, Tensor, TensorType};
 
@@ -75,6 +76,8 @@ pub(crate) struct Program {
     draw_counter: Option<Value>,
     /// Whether fusion was asked for, so that a target may fuse further.
     pub is_fused: bool,
+    /// For each half-precision value that was [stored](Emitter::store_as) from a float32 one, that one.
+    pub(super) unrounded: HashMap<Value, Value>,
 }
 
 impl Program {
@@ -92,6 +95,7 @@ impl Program {
             guards: Vec::new(),
             draw_counter: None,
             is_fused: false,
+            unrounded: HashMap::default(),
         }
     }
 
@@ -198,6 +202,11 @@ impl Program {
     pub fn apply(&mut self, name: &Arc<str>, op: Op, inputs: &[Value]) -> Result<Value> {
         if op.is_identity(self.ty(inputs[0])) {
             return Ok(inputs[0]);
+        }
+        if self.constant(inputs[0]).is_some_and(|constant| constant.as_half().is_some())
+            && let Some(result) = Emitter::new(self, Arc::clone(name)).apply_to_halves(&op, inputs)?
+        {
+            return Ok(result);
         }
         let ty = match *inputs {
             [a] => op.output_type(&[self.ty(a)]),

@@ -43,7 +43,14 @@ fn same_dtype(inputs: &[&TensorType]) -> Result<DType> {
     Ok(dtype)
 }
 
-fn all_float(inputs: &[&TensorType]) -> Result<DType> {
+fn same_float(inputs: &[&TensorType]) -> Result<DType> {
+    let dtype = computable(same_dtype(inputs)?)?;
+    ensure!(dtype.is_float(), "an input is {dtype}, where a float is needed");
+    Ok(dtype)
+}
+
+/// For what only training uses.
+fn all_float32(inputs: &[&TensorType]) -> Result<DType> {
     for input in inputs {
         ensure!(input.dtype() == DType::F32, "an input is {}, where float32 is needed", input.dtype());
     }
@@ -114,7 +121,9 @@ impl Op {
                 let check = if let Self::ScatterNd(Some(_)) = self { computable } else { movable };
                 (check(x.dtype())?, self.indexed_shape(inputs)?)
             }
-            Self::Interpolate { axis } => (all_float(&[x])?, with_dim(x, *axis, inputs[1].shape()[0])),
+            Self::Interpolate { axis } => {
+                (same_float(&[x, inputs[2]])?, with_dim(x, *axis, inputs[1].shape()[0]))
+            }
             Self::Reduce { reduction: Reduction::Index { .. }, axis } => {
                 ensure!(x.shape()[*axis] > 0, "axis {axis} is empty");
                 computable(x.dtype())?;
@@ -129,7 +138,7 @@ impl Op {
             Self::Row(RowOp::CumSum { .. } | RowOp::CumProd { .. }) => {
                 return Ok(x.with_dtype(numeric(x.dtype())?));
             }
-            Self::Row(_) => return Ok(x.with_dtype(all_float(inputs)?)),
+            Self::Row(_) => return Ok(x.with_dtype(same_float(inputs)?)),
             Self::Search(op) => return op.output_type(inputs),
             Self::Sample(op) => return op.output_type(inputs),
             Self::Eliminate => return Ok(x.with_dtype(all_float(inputs)?)),
@@ -146,7 +155,7 @@ impl Op {
                 if let (Some(bias), _) = epilogue.split(&inputs[2..]) {
                     ensure!(bias.shape() == [w[0]], "the bias is {:?}, for {} channels", bias.shape(), w[0]);
                 }
-                (all_float(inputs)?, image(w[0], window.0.iter().map(|axis| axis.output).collect()))
+                (same_float(inputs)?, image(w[0], window.0.iter().map(|axis| axis.output).collect()))
             }
             Self::ConvTranspose { window, groups } => {
                 let (channels, w) = (x.shape()[1], inputs[1].shape());
@@ -155,11 +164,14 @@ impl Op {
                     fits,
                     "weights {w:?} in {groups} group(s) do not fit an input of {channels} channels"
                 );
-                (all_float(inputs)?, image(w[1] * groups, window.0.iter().map(|axis| axis.input).collect()))
+                (same_float(inputs)?, image(w[1] * groups, window.0.iter().map(|axis| axis.input).collect()))
             }
             Self::Pool { pooling, window } => {
-                let dtype = all_float(inputs)?;
-                let dtype = if matches!(pooling, Pooling::MaxIndex { .. }) { DType::I64 } else { dtype };
+                let dtype = match pooling {
+                    Pooling::Max => numeric(x.dtype())?,
+                    Pooling::Average { .. } => same_float(inputs)?,
+                    Pooling::MaxIndex { .. } => numeric(x.dtype()).map(|_| DType::I64)?,
+                };
                 (dtype, image(x.shape()[1], window.0.iter().map(|axis| axis.output).collect()))
             }
             Self::Patch { patch_op, window } => {
@@ -168,14 +180,14 @@ impl Op {
                     PatchOp::Col2Im => image(x.shape()[3], window.0.iter().map(|axis| axis.input).collect()),
                     PatchOp::MaxPoolGrad => Shape::from_slice(x.shape()),
                 };
-                (all_float(inputs)?, shape)
+                (all_float32(inputs)?, shape)
             }
             Self::ConvBackwardWeights(window) => {
-                (all_float(inputs)?, smallvec![inputs[1].shape()[1], window.taps(), x.shape()[1]])
+                (all_float32(inputs)?, smallvec![inputs[1].shape()[1], window.taps(), x.shape()[1]])
             }
             Self::Recurrence(recurrence) => return recurrence.output_type(inputs),
-            Self::CrossEntropy => (all_float(&[x])?, Shape::new()),
-            Self::CrossEntropyGradient => return Ok(x.with_dtype(all_float(&[x])?)),
+            Self::CrossEntropy => (all_float32(&[x])?, Shape::new()),
+            Self::CrossEntropyGradient => return Ok(x.with_dtype(all_float32(&[x])?)),
         };
         TensorType::new(dtype, shape)
     }
@@ -265,10 +277,11 @@ impl Function {
     fn output_dtype(self, inputs: &[&TensorType]) -> Result<DType> {
         match self {
             Self::Cast(dtype) => Ok(dtype),
-            Self::Unary(_) | Self::UnaryGrad(_) => all_float(inputs),
-            Self::Update(_) => all_float(&inputs[..inputs.len().min(3)]),
+            Self::Unary(_) => same_float(inputs),
+            Self::UnaryGrad(_) => all_float32(inputs),
+            Self::Update(_) => all_float32(&inputs[..inputs.len().min(3)]),
             Self::Binary(Binary::Pow)
-                if inputs[0].dtype().is_integer() && inputs[1].dtype() == DType::F32 =>
+                if inputs[0].dtype().is_integer() && matches!(inputs[1].dtype(), DType::F32 | DType::F64) =>
             {
                 numeric(inputs[0].dtype())
             }

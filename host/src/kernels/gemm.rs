@@ -2,7 +2,8 @@
 //! The patches are read in place, so a convolution is an implicit im2col.
 //!
 //! The microkernel keeps six rows by two vectors in registers over the whole depth, so each output is
-//! stored once, with its bias, residual and clip applied.
+//! stored once, with its bias, residual and clip applied. A half-precision panel is widened into scratch just before its
+//! pass, so it comes from memory at half the size, and from the cache after that.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use super::epilogue::{BoundEpilogue, FusedEpilogue};
 use super::microkernel::{TILE_ROWS, UNROLL};
 use super::patches::{Origin, Patches};
 use super::simd::{LINE, Simd, load, store};
-use crate::ir::reference::typed;
+use crate::tensor::{DType, cast, typed};
 
 /// The most rows that pass over one panel before the next panel's turn.
 const PASS_ROWS: usize = 32 * TILE_ROWS;
@@ -30,6 +31,8 @@ pub struct Gemm {
     pub patches: Arc<Patches>,
     pub blocks: SmallVec<[GemmBlock; 1]>,
     pub columns: usize,
+    /// Unless that is float32, the kernel is lent scratch for one panel of floats.
+    pub panel_dtype: DType,
     pub epilogue: FusedEpilogue,
 }
 
@@ -48,10 +51,10 @@ pub struct GemmBlock {
 
 impl Gemm {
     #[inline(never)]
-    pub fn run(&self, simd: Simd, reads: &[&[u8]], out: Rows<'_, u8>) {
+    pub fn run(&self, simd: Simd, reads: &[&[u8]], scratch: &mut [u8], out: Rows<'_, u8>) {
         let (patches, mut out) = (&*self.patches, out.of::<f32>(self.columns));
-        let (lhs, rhs, epilogue) = (typed(reads[0]), typed(reads[1]), self.epilogue.bind(&reads[2..]));
-        let width = 2 * simd.lanes();
+        let (lhs, rhs, epilogue) = (typed(reads[0]), reads[1], self.epilogue.bind(&reads[2..]));
+        let (width, bytes) = (2 * simd.lanes(), self.panel_dtype.bytes());
         let panel_len = patches.taps.len() * patches.depth * width;
         let most_rows = (PASS_BYTES / size_of::<f32>() / patches.depth).clamp(8 * TILE_ROWS, PASS_ROWS);
         let mut origins = [Origin::default(); PASS_ROWS];
@@ -67,9 +70,12 @@ impl Gemm {
                 }
                 let first_row = block.first_row + first;
                 for (number, column) in block.columns.clone().step_by(width).enumerate() {
-                    let panel = &rhs[block.rhs_offset + number * panel_len..][..panel_len];
+                    let stored = &rhs[(block.rhs_offset + number * panel_len) * bytes..][..panel_len * bytes];
+                    let (panel, next_panel) =
+                        (self.floats(stored, scratch), stored.as_ptr_range().end.cast());
                     let columns = column..block.columns.end.min(column + width);
-                    Pass { simd, patches, lhs, panel, columns, epilogue }.run(origins, &mut out, first_row);
+                    Pass { simd, patches, lhs, panel, next_panel, columns, epilogue }
+                        .run(origins, &mut out, first_row);
                 }
                 if epilogue.afterwards.is_some() {
                     for row in first_row..first_row + origins.len() {
@@ -79,6 +85,15 @@ impl Gemm {
             }
         }
     }
+
+    #[inline(always)]
+    fn floats<'a>(&self, panel: &'a [u8], scratch: &'a mut [u8]) -> &'a [f32] {
+        if self.panel_dtype == DType::F32 {
+            return typed(panel);
+        }
+        cast(self.panel_dtype, panel, 0, DType::F32, scratch);
+        typed(scratch)
+    }
 }
 
 /// Some rows of the left-hand side times one panel.
@@ -87,6 +102,8 @@ struct Pass<'a> {
     patches: &'a Patches,
     lhs: &'a [f32],
     panel: &'a [f32],
+    /// Where the next panel is stored, to prefetch it.
+    next_panel: *const f32,
     columns: Range<usize>,
     epilogue: BoundEpilogue<'a>,
 }
@@ -146,7 +163,7 @@ impl<const ROWS: usize, const VECTORS: usize> SimdOp for RegisterTiles<'_, '_, R
         }
         // The last tiles fetch the next panel, a cache line at a time, while this one computes.
         let tiles_to_fetch = UNROLL * 2 * ops.len() / LINE;
-        let mut prefetch = Prefetch { next: pass.panel.as_ptr_range().end, stride: 0 };
+        let mut prefetch = Prefetch { next: pass.next_panel, stride: 0 };
         for (tile, origins) in self.origins.iter().enumerate() {
             if self.origins.len() - tile <= tiles_to_fetch {
                 prefetch.stride = LINE;

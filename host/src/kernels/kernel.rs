@@ -19,7 +19,6 @@ pub(crate) const READ_LIMIT: usize = 5;
 pub(crate) enum Kernel {
     Gemm(Gemm),
     StridedGemm(StridedGemm),
-    /// The only kernel that is lent scratch.
     Winograd(Winograd),
     /// Packs a right-hand side that changes from run to run.
     PackPanels {
@@ -66,7 +65,7 @@ impl Kernel {
     #[inline(always)]
     pub fn run(&self, simd: Simd, reads: &[&[u8]], scratch: &mut [u8], out: Rows<'_, u8>) -> Result<()> {
         match self {
-            Self::Gemm(gemm) => gemm.run(simd, reads, out),
+            Self::Gemm(gemm) => gemm.run(simd, reads, scratch, out),
             Self::StridedGemm(gemm) => gemm.run(simd, reads, out),
             Self::Winograd(winograd) => winograd.run(simd, reads, bytemuck::cast_slice_mut(scratch), out),
             Self::PackPanels { layout, first_panel } => {

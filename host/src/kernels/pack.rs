@@ -67,15 +67,29 @@ impl PanelLayout {
         simd.run(Pack { layout: self, source, out, first });
     }
 
+    /// Fills `out` with every panel, for elements of any type. It leaves the padding as it is.
+    pub fn pack_all<T: Copy>(&self, source: &[T], out: &mut [T]) {
+        self.for_each_element(|packed, plain| out[packed] = source[plain]);
+    }
+
     /// The inverse of packing every panel.
-    pub fn unpack(&self, panels: &[f32], source: &mut [f32]) {
-        let [(_, tap_stride), (depth, depth_stride), (_, column_stride)] = self.axes;
-        for (number, panel) in panels.chunks_exact(self.panel_len()).enumerate() {
-            let (start, columns) = self.source_of(number);
-            for (row, values) in panel.chunks_exact(self.width).enumerate() {
-                let offset = (row / depth) as isize * tap_stride + (row % depth) as isize * depth_stride;
-                for (column, &value) in values[..columns.len()].iter().enumerate() {
-                    source[start.wrapping_add_signed(offset + column as isize * column_stride)] = value;
+    pub fn unpack<T: Copy>(&self, panels: &[T], source: &mut [T]) {
+        self.for_each_element(|packed, plain| source[plain] = panels[packed]);
+    }
+
+    /// Passes each element's position in the panels, and that in the source.
+    fn for_each_element(&self, mut visit: impl FnMut(usize, usize)) {
+        let [(taps, tap_stride), (depth, depth_stride), (_, column_stride)] = self.axes;
+        let mut packed = 0;
+        for panel in 0..self.panels() {
+            let (start, columns) = self.source_of(panel);
+            for tap in 0..taps as isize {
+                for row in 0..depth as isize {
+                    let start = start.wrapping_add_signed(tap * tap_stride + row * depth_stride);
+                    for column in 0..columns.len() {
+                        visit(packed + column, start.wrapping_add_signed(column as isize * column_stride));
+                    }
+                    packed += self.width;
                 }
             }
         }

@@ -34,6 +34,19 @@ impl Array {
         Ok(Self { ty: TensorType::new(dtype, self.ty.shape())?, ..self.clone() })
     }
 
+    /// As [`Tensor::convert`], but it stays as it is stored unless `dtype` is narrower.
+    pub fn convert(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.ty.dtype() {
+            return Ok(self.clone());
+        }
+        let stored = Tensor { ty: self.ty.with_dtype(self.stored), storage: self.storage.clone() };
+        if dtype.bytes() < self.stored.bytes() {
+            return stored.convert(dtype).map(Self::from);
+        }
+        stored.check_converts(dtype)?;
+        self.read_as(dtype)
+    }
+
     /// The tensor, if that takes no cast.
     pub fn as_tensor(&self) -> Option<Tensor> {
         self.is_stored_as_read().then(|| Tensor { ty: self.ty.clone(), storage: self.storage.clone() })

@@ -3,9 +3,12 @@
 //! Integers wrap. A float is truncated, and saturates as an integer of 32 or 64 bits, from which it wraps to a narrower
 //! one. To 4 bits it is rounded, as ONNX asks.
 
+use std::ptr::{from_mut, from_ref};
+
 use bytemuck::Pod;
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use rten_simd::SimdOp;
+use rten_vecmath::{F16ToF32, F32ToF16};
 
 use super::{Class, DType, Number, typed, typed_mut};
 
@@ -24,8 +27,8 @@ pub(crate) fn cast(from: DType, source: &[u8], first: usize, to: DType, target: 
     let rest = &source[first * from.bytes()..][..target.len() / to.bytes() * from.bytes()];
     match (from, to) {
         _ if from == to => target.copy_from_slice(rest),
-        (F16, F32) => typed::<f16>(rest).convert_to_f32_slice(typed_mut(target)),
-        (F32, F16) => typed_mut::<f16>(target).convert_from_f32_slice(typed(rest)),
+        (F16, F32) => widen_float16(typed(rest), typed_mut(target)),
+        (F32, F16) => round_to_float16(typed(rest), typed_mut(target)),
         (BF16, F32) => map(rest, target, |x: u16| u32::from(x) << 16),
         (F32, BF16) => map(rest, target, bf16::from_f32),
         (F64, F32) => map(rest, target, |x: f64| x as f32),
@@ -42,6 +45,18 @@ pub(crate) fn cast(from: DType, source: &[u8], first: usize, to: DType, target: 
         (I32, I64) => map::<i32, _>(rest, target, i64::from),
         _ => cast_in_blocks(from, source, first, to, target),
     }
+}
+
+fn widen_float16(source: &[u16], target: &mut [f32]) {
+    // SAFETY: rten's `f16` is a transparent `u16`, and the conversion writes only initialised floats.
+    let (source, target) = unsafe { (&*(from_ref(source) as *const _), &mut *(from_mut(target) as *mut _)) };
+    F16ToF32::new(source, target).dispatch();
+}
+
+fn round_to_float16(source: &[f32], target: &mut [u16]) {
+    // SAFETY: likewise.
+    let target = unsafe { &mut *(from_mut(target) as *mut _) };
+    F32ToF16::new(source, target).dispatch();
 }
 
 fn cast_in_blocks(from: DType, source: &[u8], first: usize, to: DType, target: &mut [u8]) {
@@ -128,6 +143,22 @@ mod tests {
                 assert!(target.iter_f64().eq(expected), "{from} to {to}");
             }
         }
+    }
+
+    #[test]
+    fn vectors_and_single_elements_round_to_float16_alike() {
+        let halves = Tensor::from_fn([1 << 16], |bits| f16::from_bits(bits as u16)).unwrap();
+        let floats = halves.cast(DType::F32).unwrap();
+        for pair in floats.values::<f32>().unwrap().windows(2).filter(|pair| !pair[0].is_nan()) {
+            let tie =
+                if pair[1].is_finite() { pair[0].midpoint(pair[1]) } else { pair[0] * (4095.0 / 4094.0) };
+            for value in [pair[0], tie.next_down(), tie, tie.next_up()] {
+                let (source, mut target) = ([value; 33], [0; 33]);
+                round_to_float16(&source, &mut target);
+                assert_eq!(target, [f16::from_f32(value).to_bits(); 33], "{value:e}");
+            }
+        }
+        assert!(floats.iter_f64().zip(halves.iter_f64()).all(|(a, b)| a == b || (a.is_nan() && b.is_nan())));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Conversions of a caller's data to the type that a model takes, which refuse to change a value but for rounding.
 
+use std::ops::Range;
+
 use super::{DType, Number, Tensor};
 use crate::error::{Result, ensure, invalid};
 
@@ -12,35 +14,36 @@ impl Tensor {
     }
 
     /// Fails as [`convert`](Self::convert) would.
-    pub(crate) fn check_converts(&self, dtype: DType) -> Result<()> {
-        ensure!(
-            kind(self.dtype()) <= kind(dtype),
-            "the values are {}, where {dtype} is needed",
-            self.dtype()
-        );
-        self.check_fits(dtype)
-    }
-
-    fn check_fits(&self, dtype: DType) -> Result<()> {
-        let (own, range) = (self.dtype(), dtype.integer_range());
-        let overflow = overflow_threshold(dtype);
-        let fits = |number: Number| match (&range, number) {
-            (Some(range), Number::Signed(value)) => range.contains(&value.into()),
-            (Some(range), Number::Unsigned(value)) => range.contains(&value.into()),
-            _ => !number.to_f64().is_finite() || number.to_f64().abs() < overflow,
-        };
+    pub(super) fn check_converts(&self, dtype: DType) -> Result<()> {
+        let own = self.dtype();
+        ensure!(kind(own) <= kind(dtype), "the values are {own}, where {dtype} is needed");
         let all_fit = match own.integer_range() {
-            Some(own) => {
-                fits(Number::Signed(*own.start() as i64)) && fits(Number::Unsigned(*own.end() as u64))
-            }
-            None => overflow_threshold(own) <= overflow,
+            Some(range) => [Number::Signed(*range.start() as i64), Number::Unsigned(*range.end() as u64)]
+                .into_iter()
+                .all(fits(dtype)),
+            None => overflow_threshold(own) <= overflow_threshold(dtype),
         };
-        if !all_fit
-            && let Some((index, value)) = self.numbers().enumerate().find(|&(_, number)| !fits(number))
-        {
-            return Err(invalid!("value {index}, {value:?}, does not fit {dtype}"));
+        if all_fit { Ok(()) } else { check_fit(own, self.bytes(), 0..self.ty().elements(), dtype) }
+    }
+}
+
+/// Fails if one of the elements in `bytes`, which have these `numbers` in their tensor, would overflow as a `to`.
+pub(super) fn check_fit(from: DType, bytes: &[u8], numbers: Range<usize>, to: DType) -> Result<()> {
+    let fits = fits(to);
+    match (0..numbers.len()).find(|&at| !fits(from.get(bytes, at))) {
+        Some(at) => {
+            Err(invalid!("value {}, {:?}, does not fit {to}", numbers.start + at, from.get(bytes, at)))
         }
-        Ok(())
+        None => Ok(()),
+    }
+}
+
+fn fits(dtype: DType) -> impl Fn(Number) -> bool {
+    let (range, overflow) = (dtype.integer_range(), overflow_threshold(dtype));
+    move |number| match (&range, number) {
+        (Some(range), Number::Signed(value)) => range.contains(&value.into()),
+        (Some(range), Number::Unsigned(value)) => range.contains(&value.into()),
+        _ => !(overflow..f64::INFINITY).contains(&number.to_f64().abs()),
     }
 }
 

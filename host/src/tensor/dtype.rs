@@ -167,7 +167,8 @@ impl DType {
         self.element().is_integer()
     }
 
-    pub(crate) fn is_float(self) -> bool {
+    /// Whether it is a floating-point type, of any width.
+    pub fn is_float(self) -> bool {
         self.element().is_float()
     }
 

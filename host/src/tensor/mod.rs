@@ -126,7 +126,13 @@ impl Tensor {
 
     /// The same one by one, with no copy.
     pub fn iter_f64(&self) -> impl ExactSizeIterator<Item = f64> {
-        self.numbers().map(Number::to_f64)
+        // Most tensors are float32, which then need no choice of a type for each element.
+        let (dtype, bytes) = (self.dtype(), self.bytes());
+        let floats: &[f32] = if dtype == DType::F32 { typed(bytes) } else { &[] };
+        (0..self.ty.elements()).map(move |index| match floats.get(index) {
+            Some(&float) => float.into(),
+            None => dtype.get(bytes, index).to_f64(),
+        })
     }
 
     pub(crate) fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {

@@ -1,5 +1,6 @@
 //! NumPy's `.npy` and `.npz` files.
 
+use std::convert::identity;
 use std::io::{self, BufReader, Cursor, Read, Write};
 use std::path::Path;
 
@@ -7,7 +8,8 @@ use npyz::{Endianness, NpyHeader, Order, WriterBuilder};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::{Array, DType, ElementType, Layout, Number, Shape, Storage, Tensor, TensorType, Tensors, cast};
+use super::convert::check_fit;
+use super::{Array, DType, ElementType, Layout, Shape, Storage, Tensor, TensorType, Tensors, cast};
 use crate::allocate::reserved;
 use crate::error::{Context, Error, Result, ensure, invalid, unsupported};
 use crate::{files, limits};
@@ -25,10 +27,10 @@ const ENTRY_OVERHEAD: usize = 512;
 const BLOCK_ELEMENTS: usize = 1 << 13;
 
 impl Tensor {
-    /// Reads a `.npy` file in either byte order, in C or Fortran order. Floats of any width become
-    /// `float32`, and integers `int32` or `int64`, whichever holds their type. A value that would overflow is an error.
+    /// Reads a `.npy` file in either byte order, in C or Fortran order. The tensor has the file's element type, from which
+    /// [`convert`](Self::convert) gives another.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        files::open(path.as_ref(), limits::ARRAYS, |file, len| read_array(file, len)?.to_tensor())
+        files::open(path.as_ref(), limits::ARRAYS, |file, len| read_array(file, len, identity)?.to_tensor())
     }
 }
 
@@ -40,33 +42,37 @@ impl Tensors {
 
     /// Reads only the arrays whose names are wanted, so that the others may be of any type and size.
     pub fn load_where(path: impl AsRef<Path>, is_wanted: impl FnMut(&str) -> bool) -> Result<Self> {
-        read_archive(path.as_ref(), is_wanted)?
+        read_archive(path.as_ref(), is_wanted, identity)?
             .into_iter()
             .map(|(name, array)| Ok((name, array.to_tensor()?)))
             .collect()
     }
 
-    /// Writes an `.npz` file, whole or not at all.
+    /// Writes an `.npz` file, whole or not at all. NumPy has no bfloat16 and no 4-bit integers, so those are saved as
+    /// `float32`, `int8` and `uint8`, which hold the same values.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         // The archive is made in memory, since its writer would print to standard error if the disk were full.
-        let room = self.iter().map(|(name, tensor)| tensor.bytes().len() + 2 * name.len() + ENTRY_OVERHEAD);
+        let room = self.iter().map(|(name, tensor)| {
+            tensor.ty().with_dtype(saved_as(tensor.dtype())).bytes() + 2 * name.len() + ENTRY_OVERHEAD
+        });
         let mut archive = ZipWriter::new(Cursor::new(reserved(room.sum::<usize>() + ENTRY_OVERHEAD)?));
         let options =
             SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
         files::write(path.as_ref(), |file| {
             for (name, tensor) in self.iter() {
                 archive.start_file(format!("{name}.npy"), options)?;
-                write_array(&mut archive, tensor)?;
+                write_array(&mut archive, &tensor.cast(saved_as(tensor.dtype())).map_err(io::Error::other)?)?;
             }
             file.write_all(archive.finish()?.get_ref())
         })
     }
 }
 
-/// The wanted arrays of an `.npz` file.
+/// The wanted arrays of an `.npz` file, each to be read as the type that `read_as` gives for its own.
 pub(crate) fn read_archive(
     path: &Path,
     mut is_wanted: impl FnMut(&str) -> bool,
+    read_as: fn(DType) -> DType,
 ) -> Result<Vec<(String, Array)>> {
     files::open(path, limits::ARRAYS, |file, len| {
         let damaged = |cause| Error::malformed("not an .npz file, or a truncated one", cause);
@@ -88,7 +94,7 @@ pub(crate) fn read_archive(
         let read = |(index, name, len): (usize, String, u64)| {
             // The checksum is compared only on reading past the end.
             let mut entry = archive.by_index(index).map_err(damaged)?.take(len + 1);
-            let array = read_array(&mut entry, len).context(|| format!("array {name:?}"))?;
+            let array = read_array(&mut entry, len, read_as).context(|| format!("array {name:?}"))?;
             io::copy(&mut entry, &mut io::sink())
                 .map_err(|cause| Error::malformed(format_args!("array {name:?} is damaged"), cause))?;
             ensure!(entry.limit() > 0, "array {name:?} is damaged (it is longer than stated)");
@@ -98,9 +104,18 @@ pub(crate) fn read_archive(
     })
 }
 
+fn saved_as(dtype: DType) -> DType {
+    match dtype {
+        DType::BF16 => DType::F32,
+        DType::I4 => DType::I8,
+        DType::U4 => DType::U8,
+        _ => dtype,
+    }
+}
+
 fn write_array(out: impl Write, tensor: &Tensor) -> io::Result<()> {
     let dtype = tensor.dtype();
-    let descr = dtype.element().numpy.ok_or_else(|| io::Error::other(format!("NumPy has no {dtype}")))?;
+    let descr = dtype.element().numpy.expect("it is of a type that NumPy has");
     let byte_order = if dtype.bytes() == 1 { '|' } else { '<' };
     let descr = npyz::DType::Plain(format!("{byte_order}{descr}").parse().map_err(io::Error::other)?);
     let shape: Vec<_> = tensor.shape().iter().map(|&dim| dim as u64).collect();
@@ -127,7 +142,7 @@ fn check_header(start: &[u8]) -> Result<()> {
     Ok(())
 }
 
-fn read_array(mut reader: impl Read, len: u64) -> Result<Array> {
+fn read_array(mut reader: impl Read, len: u64, read_as: fn(DType) -> DType) -> Result<Array> {
     let mut start = Vec::new();
     reader
         .by_ref()
@@ -145,33 +160,13 @@ fn read_array(mut reader: impl Read, len: u64) -> Result<Array> {
         .and_then(ElementType::dtype)
         .ok_or_else(refuse)?;
     let shape: Shape = header.shape().iter().map(|&dim| usize::try_from(dim).unwrap_or(usize::MAX)).collect();
-    let ty = TensorType::new(dtype_for(element), shape)?;
+    let ty = TensorType::new(read_as(element), shape)?;
 
     let (stored, mut storage) = read_elements(reader, len, element, descr.endianness(), &ty)?;
     if header.order() == Order::Fortran {
         storage = row_major(storage.bytes(), stored.bytes(), &ty)?;
     }
     Array::new(ty, stored, storage)
-}
-
-/// The type that a file's elements are read as.
-fn dtype_for(element: DType) -> DType {
-    match element.bytes() {
-        _ if matches!(element, DType::Bool | DType::I32) => element,
-        _ if element.is_float() => DType::F32,
-        ..4 => DType::I32,
-        _ => DType::I64,
-    }
-}
-
-/// Whether a cast to the type [for](dtype_for) its `element` keeps the number, but for rounding.
-fn fits(number: Number, element: DType) -> bool {
-    match number {
-        Number::Float(value) => number.to_f32().is_finite() == value.is_finite(),
-        Number::Unsigned(value) if element == DType::Bool => value <= 1,
-        Number::Unsigned(value) => i64::try_from(value).is_ok(),
-        Number::Signed(_) => true,
-    }
 }
 
 /// The elements of `ty` in the file's order, and their type: the file's if that is narrower, or else that of `ty`.
@@ -189,28 +184,22 @@ fn read_elements(
     let mut storage = Storage::zeroed(stored.bytes() * room)?;
     let truncated =
         |read| format!("truncated or damaged after {read} of the {} values of {ty}", ty.elements());
-    let (mut block, mut read) = (Vec::new(), 0);
+    let (mut block, mut read) = (Storage::zeroed(width * room.min(BLOCK_ELEMENTS))?, 0);
     for target in storage.bytes_mut()?.chunks_mut(stored.bytes() * BLOCK_ELEMENTS) {
         let count = BLOCK_ELEMENTS.min(room - read);
-        block.clear();
-        let outcome = reader.by_ref().take((count * width) as u64).read_to_end(&mut block);
-        outcome.map_err(|cause| Error::malformed(truncated(read + block.len() / width), cause))?;
-        ensure!(block.len() == count * width, "{}", truncated(read + block.len() / width));
+        let block = &mut block.bytes_mut()?[..count * width];
+        let mut filled = Cursor::new(&mut *block);
+        let outcome = io::copy(&mut reader.by_ref().take((count * width) as u64), &mut filled);
+        let found = filled.position() as usize / width;
+        outcome.map_err(|cause| Error::malformed(truncated(read + found), cause))?;
+        ensure!(found == count, "{}", truncated(read + found));
         if endianness == Endianness::Big {
             block.chunks_exact_mut(width).for_each(<[u8]>::reverse);
         }
-        let may_not_fit = stored != element || dtype == DType::Bool;
-        if may_not_fit
-            && let Some(index) = (0..count).find(|&index| !fits(element.get(&block, index), element))
-        {
-            let value = element.get(&block, index);
-            return Err(invalid!("value {}, {value:?}, does not fit {dtype}", read + index));
+        if stored != element || stored == DType::Bool {
+            check_fit(element, block, read..read + count, dtype)?;
         }
-        if stored == element {
-            target.copy_from_slice(&block);
-        } else {
-            cast(element, Storage::copy_of(&block)?.bytes(), 0, dtype, target);
-        }
+        cast(element, block, 0, stored, target);
         read += count;
     }
     ensure!(read == ty.elements(), "{}", truncated(read));

@@ -93,10 +93,13 @@ fn a_numpy_file_of_several_blocks_is_read_in_either_order_of_bytes_and_axes() {
         Tensor::load(&path)
     };
     let mut values: Vec<u64> = (0..21_000).collect();
-    assert_eq!(load(">u8", Order::C, &values).unwrap(), Tensor::from_fn([3, 7000], |at| at as i64).unwrap());
-    let transposed = Tensor::from_fn([3, 7000], |at| (at % 7000 * 3 + at / 7000) as i64).unwrap();
+    assert_eq!(load(">u8", Order::C, &values).unwrap(), Tensor::from_fn([3, 7000], |at| at as u64).unwrap());
+    let transposed = Tensor::from_fn([3, 7000], |at| (at % 7000 * 3 + at / 7000) as u64).unwrap();
     assert_eq!(load("<u8", Order::Fortran, &values).unwrap(), transposed);
     values[20_000] = 1 << 63;
-    let message = load("<u8", Order::C, &values).unwrap_err().to_string();
+    assert_eq!(load("<u8", Order::C, &values).unwrap().values::<u64>().unwrap(), values);
+    let archive = folder.path().join("a.npz");
+    Tensors::from([("a", Tensor::load(&path).unwrap())]).save(&archive).unwrap();
+    let message = read_archive(&archive, |_| true, |_| DType::I64).unwrap_err().to_string();
     assert!(message.ends_with("value 20000, 9223372036854775808, does not fit int64"), "{message}");
 }

@@ -10,7 +10,7 @@ use safetensors::tensor::TensorView;
 
 use crate::error::{Error, Result, ensure, failure, invalid, unsupported};
 use crate::frontend::Model;
-use crate::tensor::{DType, ElementType, Tensor, TensorType, Tensors};
+use crate::tensor::{ElementType, Tensor, TensorType, Tensors};
 use crate::{files, limits};
 
 const VERSION: u64 = 1;
@@ -129,10 +129,8 @@ impl Checkpoint {
     }
 
     pub fn check_finite(&self) -> Result<()> {
-        let is_finite = |tensor: &Tensor| {
-            tensor.values::<f32>().is_ok_and(|values| values.iter().all(|value| value.is_finite()))
-        };
-        let bad = self.state.iter().find(|(_, tensor)| tensor.dtype() == DType::F32 && !is_finite(tensor));
+        let is_finite = |tensor: &Tensor| tensor.iter_f64().all(f64::is_finite);
+        let bad = self.state.iter().find(|(_, tensor)| tensor.dtype().is_float() && !is_finite(tensor));
         bad.map_or(Ok(()), |(name, _)| Err(diverged(format_args!("{name:?}"), self.position.step)))
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Context, Result, ensure, invalid};
-use crate::tensor::{Array, Tensors, read_archive};
+use crate::tensor::{Array, DType, Tensors, read_archive};
 
 /// Arrays whose first axis runs over the same samples.
 #[derive(Clone, Debug)]
@@ -18,10 +18,10 @@ impl Dataset {
         Self::of(arrays.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone().into())).collect())
     }
 
-    /// The arrays of an `.npz` file whose names are wanted. Its batches are as [`Tensors::load`] would give them, but
-    /// elements of one or two bytes take no more than that in memory.
+    /// The arrays of an `.npz` file whose names are wanted. In its batches floats are `float32`, and integers `int32`
+    /// or `int64`, whichever holds their type. Elements of one or two bytes take no more than that in memory.
     pub fn load_where(path: impl AsRef<Path>, is_wanted: impl FnMut(&str) -> bool) -> Result<Self> {
-        Self::of(read_archive(path.as_ref(), is_wanted)?).context(|| path.as_ref().display())
+        Self::of(read_archive(path.as_ref(), is_wanted, batch_dtype)?).context(|| path.as_ref().display())
     }
 
     pub(super) fn of(arrays: Vec<(String, Array)>) -> Result<Self> {
@@ -32,7 +32,8 @@ impl Dataset {
         let first = arrays.first().ok_or_else(|| invalid!("the data has no arrays"))?;
         let expected = samples(first)?;
         for array in &arrays {
-            let own = samples(array)?;
+            let (own, dtype) = (samples(array)?, array.1.ty().dtype());
+            ensure!(!dtype.is_packed(), "{:?} is {dtype}, whose samples would share bytes", array.0);
             ensure!(own == expected, "{:?} has {expected} samples, but {:?} has {own}", first.0, array.0);
         }
         ensure!(expected > 0, "the data has no samples");
@@ -62,6 +63,15 @@ impl Dataset {
             .checked_mul(self.samples.div_ceil(batch) as u64)
             .ok_or_else(|| invalid!("{epochs} epochs are too many to count"))?;
         Ok(Batches { data: self.clone(), batch, seed, next: 0, end, order: Vec::new(), epoch: None })
+    }
+}
+
+fn batch_dtype(stored: DType) -> DType {
+    match stored {
+        DType::Bool => stored,
+        DType::U32 | DType::I64 | DType::U64 => DType::I64,
+        _ if stored.is_float() => DType::F32,
+        _ => DType::I32,
     }
 }
 

@@ -40,7 +40,7 @@ impl BatchFormat {
         let tensor = |(name, dtype): &(String, DType)| {
             let tensor = batch.get(name).ok_or_else(|| invalid!("it has no {name:?}"))?;
             // Cross-entropy takes probabilities as well as class numbers.
-            let dtype = if name == LABEL && tensor.dtype() == DType::F32 { DType::F32 } else { *dtype };
+            let dtype = if name == LABEL && tensor.dtype().is_float() { DType::F32 } else { *dtype };
             tensor.convert(dtype).context(|| format!("{name:?}"))
         };
         self.inputs.iter().map(tensor).collect()

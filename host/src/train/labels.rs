@@ -25,7 +25,7 @@ impl LabelKind {
     /// What the array `label` looks like.
     pub fn of(data: &Dataset) -> Result<Self> {
         let labels = data.array(LABEL)?;
-        if labels.ty().dtype() != DType::F32 {
+        if !labels.ty().dtype().is_float() {
             return Ok(Self::Integers);
         }
         let mut first_outlier = None;
@@ -105,7 +105,7 @@ fn class_axes(labels: &Array) -> impl Iterator<Item = usize> {
 
 fn are_whole(labels: &Array) -> Result<bool> {
     for block in labels.blocks() {
-        if !block?.1.values::<f32>()?.iter().all(|label| label.fract() == 0.0) {
+        if !block?.1.iter_f64().all(|label| label.fract() == 0.0) {
             return Ok(false);
         }
     }
@@ -116,7 +116,7 @@ fn are_whole(labels: &Array) -> Result<bool> {
 pub fn convert_for_training(data: &Dataset, model: &Model, loss: Loss) -> Result<Dataset> {
     let mut arrays = Vec::new();
     for input in model.inputs() {
-        let array = convert_array(data.array(input.name())?, input.dtype());
+        let array = data.array(input.name())?.convert(input.dtype());
         arrays.push((input.name().to_owned(), array.context(|| format!("input {:?}", input.name()))?));
     }
     let labels = convert_labels(data.array(LABEL)?, loss).context(|| format!("{LABEL:?}"))?;
@@ -126,19 +126,9 @@ pub fn convert_for_training(data: &Dataset, model: &Model, loss: Loss) -> Result
 
 /// Cross-entropy takes class numbers as int64, although people also save them as floats, and probabilities as float32.
 fn convert_labels(labels: &Array, loss: Loss) -> Result<Array> {
-    match (loss, labels.ty().dtype()) {
-        (Loss::CrossEntropy, DType::F32) if !are_whole(labels)? => Ok(labels.clone()),
-        (Loss::CrossEntropy, DType::F32) => labels.read_as(DType::I64),
-        _ => convert_array(labels, loss.label_dtype()),
+    match (loss, labels.ty().dtype().is_float()) {
+        (Loss::CrossEntropy, true) if !are_whole(labels)? => labels.convert(DType::F32),
+        (Loss::CrossEntropy, true) => labels.read_as(DType::I64),
+        _ => labels.convert(loss.label_dtype()),
     }
-}
-
-/// As [`Tensor::convert`](crate::Tensor::convert), but a narrow array stays narrow.
-fn convert_array(array: &Array, dtype: DType) -> Result<Array> {
-    if let Some(tensor) = array.as_tensor().filter(|tensor| tensor.dtype().bytes() > 2) {
-        return tensor.convert(dtype).map(Array::from);
-    }
-    // An empty batch tells whether the types allow it.
-    array.gather(0..0)?.convert(dtype)?;
-    array.read_as(dtype)
 }

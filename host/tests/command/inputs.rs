@@ -1,6 +1,6 @@
 //! Input files as NumPy saves them; `numpy/write.py` wrote these.
 
-use anabranch::{Tensor, Tensors};
+use anabranch::{DType, Tensor, Tensors};
 
 use crate::support::*;
 
@@ -29,7 +29,7 @@ fn a_float64_that_overflows_float32_is_refused_and_an_infinite_one_is_not() {
         folder.write("x.npy", [&file[..file.len() - 8], &value.to_le_bytes()].concat());
     };
     with_last(-3.5e38);
-    folder.assert_bad_input("run m.onnx --input x.npy", &["x.npy", "-3.5e38", "does not fit float32"]);
+    folder.assert_bad_input("run m.onnx --input x.npy", &["\"x\"", "-3.5e38", "does not fit float32"]);
     with_last(f64::INFINITY);
     assert_eq!(folder.y("m.onnx --input x.npy").to_f64()[5], f64::INFINITY);
 }
@@ -41,10 +41,26 @@ fn outputs_of_every_type_and_name_survive_saving() {
         ("/layer/out:0", Tensor::scalar(1.5f32)),
         ("größe", Tensor::new([2], vec![i64::MIN, 7]).unwrap()),
         ("empty", Tensor::new::<i32>([0, 3], vec![]).unwrap()),
+        ("half", Tensor::scalar(anabranch::half::f16::from_f32(0.1))),
+        ("double", Tensor::scalar(0.1f64)),
+        ("pixels", Tensor::new([3], vec![0u8, 7, 255]).unwrap()),
+        ("hash", Tensor::scalar(u64::MAX)),
         ("mask.npy", Tensor::new([1, 2], vec![true, false]).unwrap()),
     ]);
     tensors.save(folder.path("all.npz")).unwrap();
     assert_eq!(Tensors::load(folder.path("all.npz")).unwrap(), tensors);
+}
+
+#[test]
+fn types_that_numpy_lacks_are_saved_as_wider_ones() {
+    let (folder, values) = (Folder::new(), Tensor::new([3], vec![1u8, 7, 0]).unwrap());
+    for (dtype, saved) in [(DType::BF16, DType::F32), (DType::I4, DType::I8), (DType::U4, DType::U8)] {
+        Tensors::from([("x", values.convert(dtype).unwrap())]).save(folder.path("x.npz")).unwrap();
+        assert_eq!(
+            Tensors::load(folder.path("x.npz")).unwrap().get("x"),
+            Some(&values.convert(saved).unwrap())
+        );
+    }
 }
 
 #[test]

@@ -97,5 +97,5 @@ fn a_constant_of_any_type_may_be_cast_to_one_that_runs() {
         }
     }
     folder.write_model("m.onnx", graph(&["2"], vec![node("Add", &["x", "c"], "y")], vec![doubles([1., 2.])]));
-    folder.assert_bad_input("run m.onnx", &["\"c\"", "float64"]);
+    folder.assert_bad_input("run m.onnx", &["mix float32 and float64"]);
 }

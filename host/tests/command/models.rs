@@ -183,8 +183,8 @@ fn unsupported_models_get_one_clear_refusal() {
     folder.assert_bad_input("run m.onnx", &["LSTM, TfIdfVectorizer, com.example.Relu"]);
     folder.write_model("m.onnx", graph(&["2"], vec![node("DequantizeLinear", &["x"], "y")], vec![]));
     folder.assert_bad_input("run m.onnx", &["DequantizeLinear", "quantised"]);
-    folder.write_model("m.onnx", add(proto::Tensor { data_type: Some(10), ..weight("w", &[]) }));
-    folder.assert_bad_input("run m.onnx", &["weight \"w\"", "fp16"]);
+    folder.write_model("m.onnx", add(proto::Tensor { data_type: Some(17), ..weight("w", &[]) }));
+    folder.assert_bad_input("run m.onnx", &["weight \"w\"", "float8e4m3fn"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use anabranch::{DType, Executable, Model, Tensor, Tensors};
+use anabranch::{Executable, Model, Tensor, Tensors};
 
 use crate::paths::has_extension;
 use crate::report::{Failure, print_message, usage};
@@ -72,7 +72,9 @@ pub fn seeded(executable: &Executable, seed: u64) -> anabranch::Result<Tensors> 
     let mut rng = fastrand::Rng::with_seed(seed);
     let inputs = executable.inputs().map(|(name, ty)| {
         let tensor = match ty.dtype() {
-            DType::F32 => Tensor::from_fn(ty.shape(), |_| rng.f32() * 2.0 - 1.0),
+            float if float.is_float() => {
+                Tensor::from_fn(ty.shape(), |_| rng.f32() * 2.0 - 1.0)?.convert(float)
+            }
             other => Tensor::from_fn(ty.shape(), |_| rng.bool())?.convert(other),
         };
         Ok((name, tensor?))

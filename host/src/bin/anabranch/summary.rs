@@ -13,7 +13,7 @@ pub fn add(report: &mut Report, name: &str, tensor: &Tensor) -> Value {
     let (values, len) = (|| tensor.iter_f64(), tensor.ty().elements());
     let show = |value: f64| match tensor.dtype() {
         DType::Bool => (value != 0.0).to_string(),
-        DType::F32 => significant(value),
+        dtype if dtype.is_float() => significant(value),
         _ => value.to_string(),
     };
     let numbers = || values().filter(|value| !value.is_nan());
@@ -25,7 +25,13 @@ pub fn add(report: &mut Report, name: &str, tensor: &Tensor) -> Value {
 
     let mut facts = Vec::new();
     if len <= SHOWN_WHOLE {
-        facts.push(format!("[{}]", values().map(show).collect::<Vec<_>>().join(", ")));
+        // An `f64` would lose the last digits of 64-bit integers.
+        let shown: Vec<_> = match (tensor.values::<i64>(), tensor.values::<u64>()) {
+            (Ok(signed), _) => signed.iter().map(i64::to_string).collect(),
+            (_, Ok(unsigned)) => unsigned.iter().map(u64::to_string).collect(),
+            _ => values().map(show).collect(),
+        };
+        facts.push(format!("[{}]", shown.join(", ")));
     } else if let (Some(min), Some(max), Some(argmax)) = (min, max, argmax) {
         facts.push(format!(
             "min {}, mean {}, max {} at {:?}",

@@ -196,7 +196,13 @@ impl TensorArray {
     }
 
     fn stacked_type(&self, len: usize) -> Result<TensorType> {
-        TensorType::new(self.0.element.dtype(), joined([&[len], self.0.element.shape()]))
+        let element = &self.0.element;
+        let stacked = TensorType::new(element.dtype(), joined([&[len], element.shape()]))?;
+        ensure!(
+            stacked.bytes() == len * element.bytes(),
+            "elements of {element} end within a byte, so cannot be stacked"
+        );
+        Ok(stacked)
     }
 
     fn new(device: &Device, element: &TensorType, elements: Elements) -> Result<Self> {

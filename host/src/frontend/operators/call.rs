@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::attribute::{AttributeReader, AttributeType};
+use super::promotion::Promotion;
 use super::{Definition, Half};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::frontend::Node;
@@ -65,6 +66,22 @@ impl Operator {
     /// Adds the instructions of `node` to `program`, and the outputs that it names to `outputs`. The values of its
     /// captures follow those of its inputs.
     pub fn expand(
+        &self,
+        node: &Node,
+        program: &mut Program,
+        inputs: &[Option<Value>],
+        outputs: &mut Vec<Value>,
+    ) -> Result<()> {
+        if self.definition.is_none() || !Promotion::is_needed(program, inputs) {
+            return self.emit(node, program, inputs, outputs);
+        }
+        let (mut e, first) = (Emitter::new(program, Arc::clone(&self.label)), outputs.len());
+        let promotion = Promotion::widen_inputs(&mut e, node, inputs)?;
+        self.emit(node, e.program, &promotion.inputs, outputs)?;
+        promotion.narrow_outputs(&mut e, &mut outputs[first..])
+    }
+
+    fn emit(
         &self,
         node: &Node,
         program: &mut Program,

@@ -23,6 +23,7 @@ mod normalization;
 mod one_hot;
 mod pooling;
 mod product;
+mod promotion;
 mod quantized;
 mod random;
 mod recurrent;

@@ -105,7 +105,7 @@ pub fn dequantize_linear(c: &mut Call<'_>) -> Result<Value> {
     ensure!(dtype.is_float(), "the output would be {dtype}, where a float is needed");
     let (granularity, scale) = (stated_granularity(c, x, scale)?, c.cast(scale, DType::F32)?);
     let floats = dequantize(c, x, scale, zero_point, granularity)?;
-    c.cast(floats, dtype)
+    c.store_as(floats, dtype)
 }
 
 fn dynamic_quantize_linear(c: &mut Call<'_>) -> Result<Value> {

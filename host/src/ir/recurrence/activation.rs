@@ -1,7 +1,7 @@
 //! The activations of a recurrent layer's gates.
 
-use super::steps::{Real, StepMath};
-use crate::ir::Unary;
+use super::steps::StepMath;
+use crate::ir::{Real, Unary};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Activation {

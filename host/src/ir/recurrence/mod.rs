@@ -6,7 +6,7 @@ mod steps;
 use std::ops::Range;
 
 pub(crate) use activation::Activation;
-pub(crate) use steps::{Real, Sequences, StepMath};
+pub(crate) use steps::{Sequences, StepMath};
 
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, TensorType};

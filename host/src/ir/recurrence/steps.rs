@@ -1,25 +1,10 @@
 //! The loop over time and the cells' formulas, which the reference evaluation and the tuned kernels share.
 
-use std::ops::{Add, Div, Mul, Range, Sub};
+use std::ops::Range;
 
 use super::{Cell, Recurrence, RowLayout};
 use crate::error::{Result, ensure};
-use crate::ir::Unary;
-
-/// `f32` or `f64`.
-pub(crate) trait Real:
-    bytemuck::Pod
-    + PartialOrd
-    + From<f32>
-    + Add<Output = Self>
-    + Sub<Output = Self>
-    + Mul<Output = Self>
-    + Div<Output = Self>
-{
-}
-
-impl Real for f32 {}
-impl Real for f64 {}
+use crate::ir::{Real, Unary};
 
 /// The costly parts of a step. An implementation holds the recurrent weights, in whatever form suits it.
 pub(crate) trait StepMath<T> {

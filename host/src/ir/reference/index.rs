@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::Task;
 use super::scalar::Scalar;
 use crate::error::Result;
-use crate::ir::{Binary, bad_value};
+use crate::ir::{Binary, Real, bad_value};
 use crate::tensor::DType;
 
 /// Element `at` of the indices, as a place along an axis of length `dim`. Negative ones count from the end.
@@ -24,7 +24,7 @@ fn index(task: Task<'_>, at: usize, dim: usize) -> Result<usize> {
 
 /// Treats the output as blocks of `len` elements, and passes each block's number, how many of its elements
 /// come before `out` does, and its part of `out`.
-fn for_each_block<T>(
+pub(super) fn for_each_block<T>(
     task: Task<'_>,
     len: usize,
     out: &mut [T],
@@ -97,12 +97,12 @@ pub(super) fn gather<T: Pod>(task: Task<'_>, axis: usize, out: &mut [T]) -> Resu
     })
 }
 
-pub(super) fn interpolate(task: Task<'_>, axis: usize, out: &mut [f32]) -> Result<()> {
-    let (weights, taps) = (task.input::<f32>(2), task.shape(1)[1]);
-    out.fill(0.0);
+pub(super) fn interpolate<T: Real>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
+    let (weights, taps) = (task.input::<T>(2), task.shape(1)[1]);
+    out.fill(0.0.into());
     for_each_pick(task, (axis, task.shape(1)[0]), out, |part, pick, data| {
-        for (at, weight) in (pick * taps..).zip(&weights[pick * taps..][..taps]) {
-            part.iter_mut().zip(data.pick(task, at)?).for_each(|(sum, value)| *sum += weight * value);
+        for (at, &weight) in (pick * taps..).zip(&weights[pick * taps..][..taps]) {
+            part.iter_mut().zip(data.pick(task, at)?).for_each(|(sum, &value)| *sum = *sum + weight * value);
         }
         Ok(())
     })

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::scalar::{Scalar, with_bits, with_scalar};
+use super::scalar::{Scalar, with_bits, with_real, with_scalar};
 use super::{Walk, typed, typed_mut};
 use crate::error::Result;
 use crate::ir::{Binary, Function, Update, bad_value};
@@ -20,11 +20,11 @@ pub(crate) struct Map {
 }
 
 /// An integer to the power of a float. It is exact for a whole exponent, and saturates as a cast does.
-fn integer_power<T: Scalar>(base: T, exponent: f32) -> T {
+fn integer_power<T: Scalar>(base: T, exponent: f64) -> T {
     let is_whole = exponent >= 0.0 && exponent.fract() == 0.0 && exponent < 64.0;
     match base.to_i128().checked_pow(exponent as u32).filter(|_| is_whole) {
         Some(power) => T::from_i64(power.clamp(T::LOWEST.to_i128(), T::HIGHEST.to_i128()) as i64),
-        None => T::from_f64(base.to_f64().powf(exponent.into())),
+        None => T::from_f64(base.to_f64().powf(exponent)),
     }
 }
 
@@ -57,10 +57,12 @@ impl Map {
                 with_bits!(dtype, T => walk.map(typed(inputs[0]), typed_mut(out), first, |x: T| x));
             }
             Function::Cast(to) => with_bits!(to, T => self.cast::<T>(inputs[0], to, typed_mut(out), first)),
-            Function::Unary(unary) => walk.map(typed(inputs[0]), typed_mut(out), first, |x| unary.apply(x)),
-            Function::Binary(Binary::Pow) if self.last_dtype != dtype => with_scalar!(dtype, T => {
-                walk.zip((typed(inputs[0]), typed(inputs[1])), typed_mut(out), first, integer_power::<T>);
+            Function::Unary(unary) => with_real!(dtype, T => {
+                walk.map(typed(inputs[0]), typed_mut(out), first, |x: T| unary.apply(x));
             }),
+            Function::Binary(Binary::Pow) if self.last_dtype != dtype => {
+                with_scalar!(dtype, T => self.integer_powers::<T>(inputs, typed_mut(out), first))
+            }
             Function::Binary(binary) => {
                 with_scalar!(dtype, T => self.binary::<T>(binary, inputs, out, first))?
             }
@@ -103,6 +105,16 @@ impl Map {
         f: &dyn Fn(T, T) -> U,
     ) {
         self.walk.zip(operands, out, first, f);
+    }
+
+    fn integer_powers<T: Scalar>(&self, inputs: &[&[u8]], out: &mut [T], first: usize) {
+        let strides = self.walk.strides();
+        self.walk.for_each_run(out, first, |run, starts| {
+            for (out, i) in run.iter_mut().zip(0..) {
+                let at = |operand: usize| starts[operand].wrapping_add_signed(i * strides[operand]);
+                *out = integer_power(typed(inputs[0])[at(0)], self.last_dtype.get(inputs[1], at(1)).to_f64());
+            }
+        });
     }
 
     fn update(&self, update: Update, inputs: &[&[u8]], out: &mut [f32], first: usize) {

@@ -19,13 +19,13 @@ mod walk;
 
 pub(crate) use loss::class_of;
 pub(crate) use map::Map;
-use scalar::{with_bits, with_scalar};
+use scalar::{with_bits, with_real, with_scalar};
 use smallvec::SmallVec;
 pub(crate) use walk::Walk;
 
 use super::{Function, Op, ViewOp};
 use crate::error::Result;
-use crate::tensor::{DType, Layout, Tensor, TensorType, cast, mend_bools};
+use crate::tensor::{Layout, Tensor, TensorType, cast, mend_bools};
 pub(crate) use crate::tensor::{typed, typed_mut};
 
 /// A primitive, ready for row-major inputs of particular types.
@@ -109,7 +109,9 @@ impl Evaluator {
             Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,
             Op::Concat { axis } => with_bits!(dtype, T => index::concat::<T>(task, *axis, typed_mut(out))),
             Op::Gather { axis } => with_bits!(dtype, T => index::gather::<T>(task, *axis, typed_mut(out)))?,
-            Op::Interpolate { axis } => index::interpolate(task, *axis, typed_mut(out))?,
+            Op::Interpolate { axis } => {
+                with_real!(dtype, T => index::interpolate::<T>(task, *axis, typed_mut(out)))?
+            }
             Op::GatherElements { axis } => {
                 with_bits!(dtype, T => index::gather_elements::<T>(task, *axis, typed_mut(out)))?
             }
@@ -133,21 +135,22 @@ impl Evaluator {
             Op::Eliminate => eliminate::run(task, out),
             Op::Search(op) => search::run(task, *op, typed_mut(out))?,
             Op::MatMul { transposed_rhs, epilogue } => {
-                with_scalar!(dtype, T => product::matmul::<T>(task, *transposed_rhs, typed_mut(out)));
+                with_scalar!(dtype, T => product::matmul::<T>(task, *transposed_rhs, typed_mut(out)))?;
                 product::apply_epilogue(task, *epilogue, self.output.rank() - 1, out);
             }
             Op::Conv { window, groups, epilogue } => {
-                product::conv(task, window, *groups, typed_mut(out));
+                with_real!(dtype, T => product::conv::<T>(task, window, *groups, typed_mut(out)));
                 product::apply_epilogue(task, *epilogue, 1, out);
             }
             Op::ConvTranspose { window, groups } => {
-                product::conv_transpose(task, window, *groups, typed_mut(out))
+                with_real!(dtype, T => product::conv_transpose::<T>(task, window, *groups, typed_mut(out)))
             }
-            Op::Pool { pooling, window } => reduce::pool(task, *pooling, window, out),
+            Op::Pool { pooling, window } => {
+                with_scalar!(dtype, T => reduce::pool::<T>(task, *pooling, window, out))
+            }
             Op::Patch { patch_op, window } => patch::run(task, *patch_op, window, typed_mut(out)),
             Op::ConvBackwardWeights(window) => product::conv_backward_weights(task, window, typed_mut(out)),
-            Op::Recurrence(op) if dtype == DType::F64 => recurrence::run::<f64>(task, op, typed_mut(out))?,
-            Op::Recurrence(op) => recurrence::run::<f32>(task, op, typed_mut(out))?,
+            Op::Recurrence(op) => with_real!(dtype, T => recurrence::run::<T>(task, op, typed_mut(out)))?,
             Op::CrossEntropy => loss::cross_entropy(task, typed_mut(out))?,
             Op::CrossEntropyGradient => loss::cross_entropy_gradient(task, typed_mut(out))?,
         }

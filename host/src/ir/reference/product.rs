@@ -1,9 +1,12 @@
-//! Matrix products and convolutions, one output element at a time.
+//! Matrix products and convolutions.
 
+use super::index::for_each_block;
 use super::reduce::sum;
-use super::scalar::Scalar;
+use super::scalar::{Scalar, with_real};
 use super::{Task, typed, typed_mut};
-use crate::ir::{Epilogue, Window};
+use crate::error::Result;
+use crate::ir::{Epilogue, Real, Window};
+use crate::tensor::DType;
 
 /// Which matrix of a stack of `shape` takes part in matrix number `matrix` of the broadcast `output`.
 pub(super) fn stack_index(shape: &[usize], output: &[usize], mut matrix: usize) -> usize {
@@ -16,24 +19,36 @@ pub(super) fn stack_index(shape: &[usize], output: &[usize], mut matrix: usize) 
     index
 }
 
-pub(super) fn matmul<T: Scalar>(task: Task<'_>, transposed_rhs: bool, out: &mut [T]) {
+pub(super) fn matmul<T: Scalar>(task: Task<'_>, transposed_rhs: bool, out: &mut [T]) -> Result<()> {
     let (a, b, shape) = (task.input::<T>(0), task.input::<T>(1), task.output.shape());
     let rows = shape[shape.len() - 2];
     let columns = shape[shape.len() - 1];
     let depth = task.shape(0)[task.types[0].rank() - 1];
     let (depth_stride, column_stride) = if transposed_rhs { (1, depth) } else { (columns, 1) };
-    task.fill(out, |number| {
-        let matrix = number / columns / rows;
-        let row = number / columns % rows;
-        let column = number % columns;
-        let a_start = (stack_index(task.shape(0), shape, matrix) * rows + row) * depth;
-        let b_start = stack_index(task.shape(1), shape, matrix) * depth * columns + column * column_stride;
-        sum((0..depth).map(|k| a[a_start + k].mul(b[b_start + k * depth_stride])))
-    });
+    // Only float32 is summed in a wider type. The others can be summed in place, a whole row at a time.
+    let sums_in_place = !transposed_rhs && task.output.dtype() != DType::F32;
+    for_each_block(task, columns, out, |row, first_column, out| {
+        let a = &a[(stack_index(task.shape(0), shape, row / rows) * rows + row % rows) * depth..][..depth];
+        let b_start =
+            stack_index(task.shape(1), shape, row / rows) * depth * columns + first_column * column_stride;
+        if sums_in_place {
+            out.fill(T::ZERO);
+            for (k, &a) in a.iter().enumerate() {
+                out.iter_mut()
+                    .zip(&b[b_start + k * columns..])
+                    .for_each(|(sum, &b)| *sum = sum.add(a.mul(b)));
+            }
+        } else {
+            for (out, start) in out.iter_mut().zip((b_start..).step_by(column_stride.max(1))) {
+                *out = sum(a.iter().enumerate().map(|(k, a)| a.mul(b[start + k * depth_stride])));
+            }
+        }
+        Ok(())
+    })
 }
 
-pub(super) fn conv(task: Task<'_>, window: &Window, groups: usize, out: &mut [f32]) {
-    let (x, w) = (task.input::<f32>(0), task.input::<f32>(1));
+pub(super) fn conv<T: Scalar + Real>(task: Task<'_>, window: &Window, groups: usize, out: &mut [T]) {
+    let (x, w) = (task.input::<T>(0), task.input::<T>(1));
     let (filters, depth) = (task.shape(1)[0], task.shape(1)[1]);
     let (inputs, outputs, taps) = (window.inputs(), window.outputs(), window.taps());
     task.fill(out, |number| {
@@ -49,8 +64,13 @@ pub(super) fn conv(task: Task<'_>, window: &Window, groups: usize, out: &mut [f3
     });
 }
 
-pub(super) fn conv_transpose(task: Task<'_>, window: &Window, groups: usize, out: &mut [f32]) {
-    let (x, w) = (task.input::<f32>(0), task.input::<f32>(1));
+pub(super) fn conv_transpose<T: Scalar + Real>(
+    task: Task<'_>,
+    window: &Window,
+    groups: usize,
+    out: &mut [T],
+) {
+    let (x, w) = (task.input::<T>(0), task.input::<T>(1));
     let (depth, width) = (task.shape(1)[0] / groups, task.shape(1)[1]);
     let (inputs, outputs, taps) = (window.outputs(), window.inputs(), window.taps());
     task.fill(out, |number| {
@@ -90,9 +110,9 @@ pub(super) fn apply_epilogue(task: Task<'_>, epilogue: Epilogue, channel_axis: u
     let (bias, residual) = epilogue.split(&task.inputs[2..]);
     let channels = task.output.shape()[channel_axis];
     let inner = task.output.stride(channel_axis);
-    for (element, number) in typed_mut::<f32>(out).iter_mut().zip(task.first..) {
+    with_real!(task.output.dtype(), T => for (element, number) in typed_mut::<T>(out).iter_mut().zip(task.first..) {
         *element += bias.map_or(0.0, |bias| typed(bias)[number / inner % channels]);
         *element += residual.map_or(0.0, |residual| typed(residual)[number]);
         *element = epilogue.activation.map_or(*element, |activation| activation.apply(*element));
-    }
+    });
 }

@@ -13,19 +13,19 @@ struct PlainWeights<'a, T> {
     hidden: usize,
 }
 
-impl<T: Scalar> StepMath<T> for PlainWeights<'_, T> {
+impl<T: Scalar + Real> StepMath<T> for PlainWeights<'_, T> {
     fn multiply(&mut self, rows: &mut [T], layout: RowLayout, source: usize, gates: Range<usize>) {
         let Self { weights, hidden } = *self;
         for row in rows.chunks_mut(layout.len) {
             for unit in gates.start * hidden..gates.end * hidden {
                 let pairs = row[source..][..hidden].iter().zip(&weights[unit * hidden..]);
-                row[layout.gates + unit] = sum(pairs.map(|(&state, &weight)| state.mul(weight)));
+                row[layout.gates + unit] = sum(pairs.map(|(&state, &weight)| state * weight));
             }
         }
     }
 
     fn activate(&self, unary: Unary, values: &mut [T]) {
-        values.iter_mut().for_each(|value| *value = T::from_f64(unary.apply(value.to_f64() as f32).into()));
+        values.iter_mut().for_each(|value| *value = unary.apply(*value));
     }
 }
 

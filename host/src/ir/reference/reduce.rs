@@ -1,8 +1,8 @@
 //! Reductions along an axis, along rows and over windows. Floats are summed as `f64`.
 
-use super::scalar::{Scalar, with_scalar};
+use super::scalar::{Scalar, with_real, with_scalar};
 use super::{Task, typed_mut};
-use crate::ir::{Pooling, Reduction, RowOp, Window};
+use crate::ir::{Pooling, Real, Reduction, RowOp, Window};
 
 pub(super) fn sum<T: Scalar>(terms: impl Iterator<Item = T>) -> T {
     if T::IS_FLOAT {
@@ -54,23 +54,11 @@ fn for_each_row<T: Scalar>(task: Task<'_>, out: &mut [u8], compute: impl Fn(&[T]
 
 pub(super) fn rows(task: Task<'_>, op: RowOp, out: &mut [u8]) {
     match op {
-        RowOp::Softmax | RowOp::LogSoftmax => for_each_row(task, out, |row: &[f32], out| {
-            let max = row.iter().copied().fold(f32::LOWEST, f32::larger);
-            let total = sum(row.iter().map(|x| (x - max).exp()));
-            for (out, x) in out.iter_mut().zip(row) {
-                *out = if op == RowOp::Softmax { (x - max).exp() / total } else { x - max - total.ln() };
-            }
+        RowOp::Softmax | RowOp::LogSoftmax => with_real!(task.output.dtype(), T => {
+            for_each_row::<T>(task, out, |row, out| softmax(row, out, op == RowOp::LogSoftmax));
         }),
-        RowOp::Normalize { epsilon } => for_each_row(task, out, |row: &[f32], out| {
-            let mean = sum(row.iter().copied()) / row.len() as f32;
-            let variance = sum(row.iter().map(|x| (x - mean) * (x - mean))) / row.len() as f32;
-            let parameter = |input, at, absent| {
-                if input < task.inputs.len() { task.input::<f32>(input)[at] } else { absent }
-            };
-            for (at, (out, x)) in out.iter_mut().zip(row).enumerate() {
-                *out =
-                    (x - mean) / (variance + epsilon).sqrt() * parameter(1, at, 1.0) + parameter(2, at, 0.0);
-            }
+        RowOp::Normalize { epsilon } => with_real!(task.output.dtype(), T => {
+            for_each_row::<T>(task, out, |row, out| normalize(task, row, out, epsilon));
         }),
         RowOp::CumSum { exclusive, reverse } => with_scalar!(task.output.dtype(), T => {
             for_each_row(task, out, |row, out| accumulate(row, out, T::ZERO, T::add, exclusive, reverse));
@@ -78,6 +66,24 @@ pub(super) fn rows(task: Task<'_>, op: RowOp, out: &mut [u8]) {
         RowOp::CumProd { exclusive, reverse } => with_scalar!(task.output.dtype(), T => {
             for_each_row(task, out, |row, out| accumulate(row, out, T::ONE, T::mul, exclusive, reverse));
         }),
+    }
+}
+
+fn softmax<T: Scalar + Real>(row: &[T], out: &mut [T], is_logarithm: bool) {
+    let max = row.iter().copied().fold(T::LOWEST, T::larger);
+    let total = sum(row.iter().map(|&x| (x - max).exp()));
+    for (out, &x) in out.iter_mut().zip(row) {
+        *out = if is_logarithm { x - max - total.ln() } else { (x - max).exp() / total };
+    }
+}
+
+fn normalize<T: Scalar + Real>(task: Task<'_>, row: &[T], out: &mut [T], epsilon: f32) {
+    let centre = mean(row.iter().copied());
+    let deviation = (mean(row.iter().map(|&x| (x - centre) * (x - centre))) + epsilon.into()).sqrt();
+    let parameter =
+        |input, at, absent| if input < task.inputs.len() { task.input(input)[at] } else { absent };
+    for (at, (out, &x)) in out.iter_mut().zip(row).enumerate() {
+        *out = (x - centre) / deviation * parameter(1, at, T::ONE) + parameter(2, at, T::ZERO);
     }
 }
 
@@ -97,18 +103,19 @@ fn accumulate<T: Copy>(
     }
 }
 
-pub(super) fn pool(task: Task<'_>, pooling: Pooling, window: &Window, out: &mut [u8]) {
-    let (x, inputs, outputs) = (task.input::<f32>(0), window.inputs(), window.outputs());
+pub(super) fn pool<T: Scalar>(task: Task<'_>, pooling: Pooling, window: &Window, out: &mut [u8]) {
+    let (x, inputs, outputs) = (task.input::<T>(0), window.inputs(), window.outputs());
     let sources = |number: usize| {
         (0..window.taps())
             .filter_map(move |tap| Some(number / outputs * inputs + window.source(number % outputs, tap)?))
     };
     match pooling {
         Pooling::Max => {
-            task.fill(typed_mut(out), |number| sources(number).map(|at| x[at]).fold(f32::LOWEST, f32::larger))
+            task.fill(typed_mut(out), |number| sources(number).map(|at| x[at]).fold(T::LOWEST, T::larger))
         }
         Pooling::Average { count_padding } => task.fill(typed_mut(out), |number| {
-            sum(sources(number).map(|at| x[at])) / window.divisor(number % outputs, count_padding) as f32
+            let divisor = T::from_i64(window.divisor(number % outputs, count_padding) as i64);
+            sum(sources(number).map(|at| x[at])).div(divisor)
         }),
         Pooling::MaxIndex { column_major } => task.fill(typed_mut(out), |number| {
             // As in PyTorch, that is the first maximum, or the last NaN.

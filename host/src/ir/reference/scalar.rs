@@ -128,6 +128,13 @@ macro_rules! with_scalar {
     };
 }
 
+/// The same for float32 and float64.
+macro_rules! with_real {
+    ($dtype:expr, $real:ident => $body:expr) => {
+        $crate::ir::reference::scalar::with_scalar!(@match $dtype, $real, $body, F32: f32, F64: f64)
+    };
+}
+
 /// The same for what only moves elements: `$bits` is the unsigned integer of their width.
 macro_rules! with_bits {
     ($dtype:expr, $bits:ident => $body:expr) => {
@@ -143,4 +150,4 @@ macro_rules! with_bits {
     };
 }
 
-pub(super) use {with_bits, with_scalar};
+pub(super) use {with_bits, with_real, with_scalar};

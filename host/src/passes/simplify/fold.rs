@@ -3,6 +3,7 @@
 use super::Uses;
 use crate::frontend::onnx::facts::Facts;
 use crate::frontend::{Annotations, Doubt, Kind, Model, Node, Role, VIEWS};
+use crate::ir::Constant;
 use crate::tensor::DType;
 
 /// Replaces each node whose outputs are all known, and whose position `may_fold` accepts, with weights of their names.
@@ -26,7 +27,9 @@ pub(super) fn for_export(model: &mut Model, facts: &Facts, keeps_parameters: boo
     for (at, node) in model.nodes.iter().enumerate().filter(|(_, node)| is_known(node, facts)) {
         let role = role_of_outputs(node, facts, &annotations, &uses);
         let may_train = role.as_ref().is_none_or(|role| role.kind != Kind::Buffer) && !node.is_discrete();
-        if keeps_parameters && may_train {
+        let widens =
+            node.output_names().any(|name| facts.constant(name).and_then(Constant::as_half).is_some());
+        if widens || (keeps_parameters && may_train) {
             is_kept[at] = true;
         } else if let Some(role) = role {
             let floats = node.output_names().filter(|name| is_float_constant(name, facts));

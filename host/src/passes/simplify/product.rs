@@ -37,7 +37,8 @@ impl<'a> Product<'a> {
             Some(&Attribute::Float(value)) => (is_gemm && value.is_finite()).then_some(value),
             other => other.is_none().then_some(1.0),
         };
-        let weights = floats(weights)?;
+        // Scaling a half-precision weight would double its size.
+        let weights = floats(weights).filter(|weights| weights.as_half().is_none())?;
         let layout = match (node.op_type.as_str(), weights.ty().shape()) {
             ("Conv", &[filters, _, _, ..]) => [1, 1, filters, weights.ty().stride(0)],
             ("ConvTranspose", &[inputs, filters, _, ..]) => {

@@ -7,7 +7,6 @@ use crate::error::{Context, Result, unsupported};
 use crate::ir::{Binary, Emitter, Function, Instruction, Op, Program, Reduction, Unary, Value, ViewOp};
 use crate::passes::gradient;
 use crate::passes::gradient::{Accumulator, Backward, Contribution};
-use crate::tensor::DType;
 
 /// Emits the gradient of each of `weights`, and no gradient that those do not need. `describe` names the node that a
 /// value came from.
@@ -105,11 +104,12 @@ fn is_root_of_norm(program: &Program, inst: &Instruction) -> bool {
     false
 }
 
-/// The floats that depend on `weights` through floats alone, and through none of `detached`.
+/// The floats that depend on `weights` through floats alone, and through none of `detached`. No gradient passes a cast
+/// from floats of another type, so a weight before those is refused.
 fn varying_with(program: &Program, weights: &[Value], detached: &[Value]) -> HashSet<Value> {
     let detached: HashSet<_> = detached.iter().collect();
     let mut varying: HashSet<_> = weights.iter().copied().collect();
-    for inst in program.instructions.iter().filter(|inst| program.ty(inst.output).dtype() == DType::F32) {
+    for inst in program.instructions.iter().filter(|inst| program.ty(inst.output).dtype().is_float()) {
         if !detached.contains(&inst.output) && inst.inputs.iter().any(|input| varying.contains(input)) {
             varying.insert(inst.output);
         }

@@ -1,7 +1,7 @@
 //! How the labels of cross-entropy lie against the logits.
 
 use crate::error::{Result, ensure, invalid};
-use crate::tensor::{DType, Tensor, TensorType};
+use crate::tensor::{Tensor, TensorType};
 
 /// Probabilities that were rounded, or saved as float16, sum to 1 only so nearly.
 const SUM_TOLERANCE: f64 = 0.02;
@@ -43,7 +43,7 @@ impl Targets {
             [axis] if has_probabilities => Ok(Self::Probabilities(axis)),
             [axis] => {
                 ensure!(
-                    label.dtype() != DType::F32,
+                    !label.dtype().is_float(),
                     "it is {shape:?}, so the label takes class numbers, and these are not whole"
                 );
                 Ok(Self::Classes(axis))

@@ -46,7 +46,7 @@ impl CpuLowering<'_> {
         let panel_width = self.instruction_set.panel_width();
         let panels = |weights: &Layout| PanelLayout::new(&weights.transposed(&[0, 3, 2, 1]), panel_width);
         let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
-            self.pack_weight(weight, &panels(&Layout::dense(&shape)))?
+            self.pack_weight(weight.as_stored(), &panels(&Layout::dense(&shape)))?
         } else {
             let weights = self.dense(inst.inputs[1])?.reinterpreted(&shape);
             self.pack(&weights, panels(&weights.layout))
@@ -109,7 +109,8 @@ impl CpuLowering<'_> {
         let (filters_last, matrices) = ([0, 1, 3, 2], [groups, depth, taps * width]);
         let panel_width = self.instruction_set.panel_width();
         let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
-            let weight = weights::permuted(weight, &Layout::dense(&shape).transposed(&filters_last))?;
+            let weight =
+                weights::permuted(weight.as_stored(), &Layout::dense(&shape).transposed(&filters_last))?;
             self.pack_weight(
                 &weight,
                 &PanelLayout::of_matrices(&Layout::dense(&matrices), false, panel_width),

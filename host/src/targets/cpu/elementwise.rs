@@ -41,7 +41,7 @@ impl CpuLowering<'_> {
         }
         let cost = cost(function, &layouts, target.elements());
         let (function, activation) = match function {
-            Function::Unary(unary) => (Function::Cast(DType::F32), Some(unary)),
+            Function::Unary(unary) if target.dtype == DType::F32 => (Function::Cast(DType::F32), Some(unary)),
             other => (other, None),
         };
         self.add_tiles_of(cost, &target.clone().transposed(&order), ELEMENT_GRANULE, |part, write| {

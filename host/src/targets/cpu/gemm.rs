@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_core::BufferId;
+use anabranch_core::{Access, BufferId, Region};
 use smallvec::{SmallVec, smallvec};
 
 use super::epilogue::EpilogueOperands;
 use super::tiles::{Tile, scaled};
-use super::view::{BufferView, Matrix, ending_in, read_floats, row_major};
+use super::view::{BufferView, Matrix, ending_in, read_floats, region, row_major};
 use super::{CpuLowering, weights};
 use crate::allocate::tabulated;
 use crate::error::Result;
@@ -57,15 +57,17 @@ impl Lhs {
 /// A packed right-hand side.
 pub struct Panels {
     pub buffer: BufferId,
+    dtype: DType,
     width: usize,
     panel_len: usize,
     per_matrix: usize,
 }
 
 impl Panels {
-    fn new(buffer: BufferId, layout: &PanelLayout) -> Self {
+    fn new(buffer: BufferId, dtype: DType, layout: &PanelLayout) -> Self {
         Self {
             buffer,
+            dtype,
             width: layout.width,
             panel_len: layout.panel_len(),
             per_matrix: layout.panels_per_matrix(),
@@ -86,7 +88,7 @@ impl CpuLowering<'_> {
         let width = self.instruction_set.panel_width();
         let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
             self.pack_weight(
-                weight,
+                weight.as_stored(),
                 &PanelLayout::of_matrices(&Layout::dense(b_shape), transposed_rhs, width),
             )?
         } else {
@@ -138,7 +140,7 @@ impl CpuLowering<'_> {
 
     /// Packs all of a weight, when compiling.
     pub fn pack_weight(&mut self, weight: &Constant, layout: &PanelLayout) -> Result<Panels> {
-        Ok(Panels::new(self.add_weight(weights::panels(weight, layout)?), layout))
+        Ok(Panels::new(self.add_weight(weights::panels(weight, layout)?), weight.ty().dtype(), layout))
     }
 
     /// Packs any other right-hand side, by kernels of its own. `layout` counts from the start of the buffer.
@@ -146,7 +148,7 @@ impl CpuLowering<'_> {
         let extent = source.layout.extent();
         let (key, layout) = ((source.buffer, extent.start), Arc::new(layout.rebased(extent.start)));
         if let Some((_, buffer)) = self.packed.get(&key).filter(|(known, _)| *known == layout) {
-            return Panels::new(*buffer, &layout);
+            return Panels::new(*buffer, DType::F32, &layout);
         }
         let (panel_len, count) = (layout.panel_len(), layout.panels());
         let target = self.allocate(DType::F32, Layout::dense(&[count * panel_len]));
@@ -155,7 +157,7 @@ impl CpuLowering<'_> {
             Tile::new(kernel, [source.read(extent.clone())], target.write_dense(scaled(&panels, panel_len)))
         });
         self.packed.insert(key, (Arc::clone(&layout), target.buffer));
-        Panels::new(target.buffer, &layout)
+        Panels::new(target.buffer, DType::F32, &layout)
     }
 
     /// Cuts the problem into tiles of rows, or of panels.
@@ -168,11 +170,20 @@ impl CpuLowering<'_> {
         let tiles = self.tile_count(cost);
         // A tile of rows reads every panel, and a tile of panels every row. Repeat the smaller.
         let has_few_rows = rows < columns / groups && products == 1;
+        // Each tile widens half-precision panels into scratch of its own.
+        let scratch_bytes = rhs.panel_len * size_of::<f32>();
+        let scratch = (0..tiles).filter(|_| rhs.dtype.is_half()).map(|_| {
+            Access::write(
+                self.builder.add_feature(" scratch", scratch_bytes),
+                Region::new(0, scratch_bytes as u64),
+            )
+        });
+        let mut scratch = Vec::from_iter(scratch);
         if has_few_rows && (panels >= 8 * tiles || panels.is_multiple_of(tiles) || rows < 2 * rhs.width) {
-            return self.add_tiles(cost, panels, 1, |panels| problem.tile(0..rows, panels));
+            return self.add_tiles(cost, panels, 1, |panels| problem.tile(0..rows, panels, scratch.pop()));
         }
         let granule = if products.is_multiple_of(tiles) { rows / products } else { 1 };
-        self.add_tiles(cost, rows, granule, |rows| problem.tile(rows, 0..panels));
+        self.add_tiles(cost, rows, granule, |rows| problem.tile(rows, 0..panels, scratch.pop()));
     }
 }
 
@@ -188,7 +199,7 @@ fn hull(a: Range<usize>, b: Range<usize>) -> Range<usize> {
 }
 
 impl GemmProblem {
-    fn tile(&self, rows: Range<usize>, panels: Range<usize>) -> Tile {
+    fn tile(&self, rows: Range<usize>, panels: Range<usize>, scratch: Option<Access>) -> Tile {
         let Self { lhs, rhs, groups, epilogue, out } = self;
         let (height, group_width) = (out.rows / lhs.batch.len(), out.columns / groups);
         let column = |group: usize, panel: usize| group * group_width + group_width.min(panel * rhs.width);
@@ -224,10 +235,12 @@ impl GemmProblem {
             patches: Arc::clone(&lhs.patches),
             blocks,
             columns: columns.len(),
+            panel_dtype: rhs.dtype,
             epilogue: epilogue.fused(),
         };
-        let reads = [read_floats(lhs.buffer, lhs_read), read_floats(rhs.buffer, rhs_read)];
-        let reads = reads.into_iter().chain(epilogue.reads(rows.clone(), columns.clone()));
+        let reads =
+            [read_floats(lhs.buffer, lhs_read), Access::read(rhs.buffer, region(rhs_read, rhs.dtype))];
+        let reads = reads.into_iter().chain(epilogue.reads(rows.clone(), columns.clone())).chain(scratch);
         Tile::new(Kernel::Gemm(kernel), reads, out.block(rows, columns).write())
     }
 }

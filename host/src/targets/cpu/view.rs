@@ -21,7 +21,7 @@ pub fn channels_last(rank: usize) -> PerAxis<usize> {
     ending_in(1, row_major(rank))
 }
 
-fn region(positions: Range<usize>, dtype: DType) -> Region {
+pub fn region(positions: Range<usize>, dtype: DType) -> Region {
     let bits = dtype.element().bits as u64;
     let start = positions.start as u64 * bits / 8;
     Region::new(start, (positions.end as u64 * bits).div_ceil(8) - start)

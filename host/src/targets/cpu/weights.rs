@@ -37,16 +37,23 @@ fn gather(layout: &Layout, source: &Tensor) -> Result<Tensor> {
     Ok(target)
 }
 
-/// The GEMM's panels of a `weight`, all of which `layout` must cover.
+/// The GEMM's panels of a `weight` of float32 or of half precision, all of which `layout` must cover.
 pub fn panels(weight: &Constant, layout: &PanelLayout) -> Result<Constant> {
     let pack = |layout: &PanelLayout, weight: &Tensor| {
-        let mut panels = floats(layout.panels() * layout.panel_len())?;
-        layout.pack(Simd::for_packing(layout.width), typed(weight.bytes()), typed_mut(panels.bytes_mut()), 0);
+        let mut panels = blank(weight.dtype(), layout.panels() * layout.panel_len())?;
+        let (source, out) = (weight.bytes(), panels.bytes_mut());
+        match weight.dtype() {
+            DType::F32 => layout.pack(Simd::for_packing(layout.width), typed(source), typed_mut(out), 0),
+            _ => layout.pack_all::<u16>(typed(source), typed_mut(out)),
+        }
         Ok(panels)
     };
     let unpack = |layout: &PanelLayout, panels: &Tensor| {
-        let mut weight = floats(layout.source_len())?;
-        layout.unpack(typed(panels.bytes()), typed_mut(weight.bytes_mut()));
+        let mut weight = blank(panels.dtype(), layout.source_len())?;
+        match panels.dtype() {
+            DType::F32 => layout.unpack::<f32>(typed(panels.bytes()), typed_mut(weight.bytes_mut())),
+            _ => layout.unpack::<u16>(typed(panels.bytes()), typed_mut(weight.bytes_mut())),
+        }
         Ok(weight)
     };
     derive_lossless(weight, layout, pack, unpack)
@@ -54,15 +61,15 @@ pub fn panels(weight: &Constant, layout: &PanelLayout) -> Result<Constant> {
 
 pub fn winograd_filters(weight: &Constant, transform: FilterTransform) -> Result<Constant> {
     weight.owner().derive(transform, |transform, weight| {
-        let mut filters = floats(transform.transformed_len())?;
+        let mut filters = blank(DType::F32, transform.transformed_len())?;
         transform.run(typed(weight.bytes()), typed_mut(filters.bytes_mut()))?;
         Ok(filters)
     })
 }
 
 /// A tensor that is about to be written whole.
-fn floats(len: usize) -> Result<Tensor> {
-    let tensor = Tensor::zeros(&TensorType::new(DType::F32, [len])?)?;
+fn blank(dtype: DType, len: usize) -> Result<Tensor> {
+    let tensor = Tensor::zeros(&TensorType::new(dtype, [len])?)?;
     #[cfg(target_os = "linux")]
     prefault(tensor.bytes());
     Ok(tensor)

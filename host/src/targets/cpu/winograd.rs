@@ -115,7 +115,9 @@ impl CpuLowering<'_> {
         window: &Window,
         epilogue: Epilogue,
     ) -> Result<Option<BufferView>> {
-        let Some(weight) = self.ir.constant(inst.inputs[1]).filter(|_| self.ir.is_fused) else {
+        // Transformed filters are float32, and would take several times the memory of a half-precision weight.
+        let may_transform = |weight: &&Constant| self.ir.is_fused && weight.as_half().is_none();
+        let Some(weight) = self.ir.constant(inst.inputs[1]).filter(may_transform) else {
             return Ok(None);
         };
         let Some(scheme) = self.cheapest_scheme(inst, window) else { return Ok(None) };
