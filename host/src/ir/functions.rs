@@ -80,6 +80,8 @@ impl Unary {
         match self {
             Self::Abs => x.abs(),
             Self::Acos => x.acos(),
+            // libm gives a number for some negative arguments.
+            Self::Acosh if x < one => f32::NAN.into(),
             Self::Acosh => x.acosh(),
             Self::Asin => x.asin(),
             Self::Asinh => x.asinh(),

@@ -16,6 +16,8 @@ pub(crate) enum Op {
     DrawCounter,
     Map(Function),
     View(ViewOp),
+    /// The same bits, as another type of their width.
+    BitCast(DType),
     Concat {
         axis: usize,
     },

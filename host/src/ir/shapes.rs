@@ -102,6 +102,11 @@ impl Op {
                 (function.output_dtype(inputs)?, shape)
             }
             Self::View(view) => return view.output_type(x),
+            Self::BitCast(dtype) => {
+                let bits = x.dtype().element().bits;
+                ensure!(dtype.element().bits == bits, "{} has {bits} bits, and {dtype} does not", x.dtype());
+                return Ok(x.with_dtype(*dtype));
+            }
             Self::Concat { axis } => {
                 for other in inputs {
                     let fits = other.rank() == x.rank() && with_dim(other, *axis, 0) == with_dim(x, *axis, 0);
@@ -141,7 +146,7 @@ impl Op {
             Self::Row(_) => return Ok(x.with_dtype(same_float(inputs)?)),
             Self::Search(op) => return op.output_type(inputs),
             Self::Sample(op) => return op.output_type(inputs),
-            Self::Eliminate => return Ok(x.with_dtype(all_float(inputs)?)),
+            Self::Eliminate => return Ok(x.with_dtype(all_float32(inputs)?)),
             Self::MatMul { transposed_rhs, .. } => {
                 (numeric(same_dtype(inputs)?)?, product_shape(x.shape(), inputs[1].shape(), *transposed_rhs)?)
             }
@@ -280,9 +285,7 @@ impl Function {
             Self::Unary(_) => same_float(inputs),
             Self::UnaryGrad(_) => all_float32(inputs),
             Self::Update(_) => all_float32(&inputs[..inputs.len().min(3)]),
-            Self::Binary(Binary::Pow)
-                if inputs[0].dtype().is_integer() && matches!(inputs[1].dtype(), DType::F32 | DType::F64) =>
-            {
+            Self::Binary(Binary::Pow) if inputs[0].dtype().is_integer() && inputs[1].dtype().is_float() => {
                 numeric(inputs[0].dtype())
             }
             Self::Binary(binary) if binary.is_comparison() => {

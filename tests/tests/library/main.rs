@@ -1,6 +1,7 @@
 //! The library as an application uses it.
 
 mod coverage;
+mod element_types;
 mod fusion;
 mod layering;
 mod manual;

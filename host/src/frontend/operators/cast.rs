@@ -3,10 +3,16 @@
 use super::call::Call;
 use super::definition::{Definition, define};
 use crate::error::{Result, invalid};
-use crate::ir::Value;
+use crate::ir::{Op, Value};
 use crate::tensor::{DType, ElementType};
 
-pub(super) const OPERATORS: &[Definition] = &[define("Cast", cast), define("CastLike", cast_like)];
+pub(super) const OPERATORS: &[Definition] =
+    &[define("BitCast", bit_cast), define("Cast", cast), define("CastLike", cast_like)];
+
+fn bit_cast(c: &mut Call<'_>) -> Result<Value> {
+    let (x, dtype) = (c.input(0)?, DType::from_onnx(c.required("to")?)?);
+    c.apply(Op::BitCast(dtype), &[x])
+}
 
 fn cast(c: &mut Call<'_>) -> Result<Value> {
     let code = if c.opset() < 6 { code_of(&c.required::<String>("to")?)? } else { c.required("to")? };

@@ -16,24 +16,33 @@ enum Role {
     Computes,
     Moves,
     Casts,
-    /// It reads only their types, or takes their bits as they are.
-    Reinterprets,
+    /// It takes them as they are stored, or reads only their types.
+    TakesAnyType,
 }
+
+/// The operators that only move elements. Any other gives the same results, but copies halves twice more.
+#[rustfmt::skip]
+const MOVING: &[&str] = &[
+    "CenterCropPad", "Compress", "Concat", "DepthToSpace", "Expand", "ExpandDims", "Flatten", "Gather", "GatherElements",
+    "GatherND", "Identity", "Pad", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze", "TensorScatter", "Tile",
+    "Transpose", "Trilu", "Unsqueeze", "Where",
+];
 
 impl Role {
     fn of(node: &Node) -> Self {
-        match node.op_type.as_str() {
+        match short_name(node) {
             "Cast" | "CastLike" => Self::Casts,
-            "BitCast" | "OneHot" | "Shape" | "Size" => Self::Reinterprets,
-            "CenterCropPad" | "Compress" | "Concat" | "DepthToSpace" | "Expand" | "Flatten" | "Gather"
-            | "GatherElements" | "GatherND" | "Identity" | "Pad" | "Reshape" | "Slice" | "SpaceToDepth"
-            | "Split" | "Squeeze" | "TensorScatter" | "Tile" | "Transpose" | "Trilu" | "Unsqueeze"
-            | "Where" => Self::Moves,
+            "BitCast" | "If" | "NonZero" | "OneHot" | "Shape" | "Size" | "Unique" => Self::TakesAnyType,
             "ScatterElements" | "ScatterND" if node.attribute_named("reduction").is_none() => Self::Moves,
-            name if name.starts_with("anabranch.") => Self::Moves,
+            name if MOVING.contains(&name) || name.starts_with("anabranch.") => Self::Moves,
             _ => Self::Computes,
         }
     }
+}
+
+/// Where com.microsoft has an operator of an ONNX name, the two treat types alike.
+fn short_name(node: &Node) -> &str {
+    node.op_type.trim_start_matches("com.microsoft.")
 }
 
 /// A node of which some inputs are of half precision or of 4 bits.
@@ -81,7 +90,7 @@ impl<'a> Promotion<'a> {
                 (Role::Computes | Role::Moves, DType::F32) => {
                     self.float_type(position).filter(|dtype| dtype.is_half())
                 }
-                (Role::Moves, _) => self.declared[0].filter(|dtype| dtype.is_packed()),
+                (Role::Moves, DType::I8 | DType::U8) => self.declared[0].filter(|dtype| dtype.is_packed()),
                 _ => None,
             };
             if let Some(dtype) = dtype {
@@ -97,14 +106,16 @@ impl<'a> Promotion<'a> {
         if ["dtype", "output_datatype", "output_dtype"].into_iter().any(is_stated) {
             return None;
         }
-        let input = match (self.node.op_type.trim_start_matches("com.microsoft."), position) {
-            ("LayerNormalization" | "SimplifiedLayerNormalization", 1..)
+        let first_float = || self.declared.iter().flatten().copied().find(|dtype| dtype.is_float());
+        let input = match (short_name(self.node), position) {
+            ("MelWeightMatrix", _)
+            | ("LayerNormalization" | "SimplifiedLayerNormalization", 1..)
             | ("SkipLayerNormalization" | "SkipSimplifiedLayerNormalization", 1 | 2) => return None,
             ("RMSNormalization" | "SimplifiedLayerNormalization", 0) => 1,
             ("Attention", 2) => 2,
-            ("BatchNormalization", 1..) => 3,
-            _ => return self.declared.iter().flatten().copied().find(|dtype| dtype.is_float()),
+            ("BatchNormalization" | "LinearAttention", 1..) => 3,
+            _ => return first_float(),
         };
-        *self.declared.get(input)?
+        self.declared.get(input).copied().flatten().or_else(first_float)
     }
 }

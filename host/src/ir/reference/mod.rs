@@ -107,6 +107,10 @@ impl Evaluator {
             }
             Op::Map(Function::Cast(to)) => cast(dtype, inputs[0], first, *to, out),
             Op::Map(_) | Op::View(_) => self.map.iter().try_for_each(|map| map.run(inputs, out, first))?,
+            Op::BitCast(to) => {
+                out.copy_from_slice(&inputs[0][to.element().bytes_for(first)..][..out.len()]);
+                mend_bools(*to, out);
+            }
             Op::Concat { axis } => with_bits!(dtype, T => index::concat::<T>(task, *axis, typed_mut(out))),
             Op::Gather { axis } => with_bits!(dtype, T => index::gather::<T>(task, *axis, typed_mut(out)))?,
             Op::Interpolate { axis } => {

@@ -44,7 +44,7 @@ impl Filter {
         let zero = c.scalar(0f32);
         let mut offset = c.expand(zero, c.shape(x))?;
         for target in targets {
-            let ((indices, weights), axis) = (self.tables(c, target)?, target.axis);
+            let ((indices, weights), axis) = (self.tables(c, target, DType::F32)?, target.axis);
             let taps = c.apply(Op::Gather { axis }, &[nearest, indices])?;
             nearest = self.pick_nearest(c, nearest, target)?;
             let mut shape = c.shape(nearest);

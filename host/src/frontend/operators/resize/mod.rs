@@ -83,7 +83,7 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
         Mode::Nearest => targets.iter().try_fold(x, |y, target| filter.pick_nearest(c, y, target))?,
         _ if c.dtype(x).is_integer() => filter.interpolate_integers(c, x, &targets)?,
         _ => {
-            let floats = c.cast(x, DType::F32)?;
+            let floats = if c.dtype(x).is_float() { x } else { c.cast(x, DType::F32)? };
             targets.iter().try_fold(floats, |y, target| filter.interpolate(c, y, target))?
         }
     };
@@ -91,8 +91,7 @@ pub fn resize(c: &mut Call<'_>) -> Result<Value> {
         let is_inside =
             |place| (0.0..=target.input as f64 - 1.0).contains(&target.source(filter.coordinates, place));
         let inside = c.table([target.output], is_inside)?;
-        let fill = c.scalar(filter.extrapolation);
-        let (inside, fill) = (c.along(inside, target.axis, y)?, c.cast(fill, c.dtype(y))?);
+        let (inside, fill) = (c.along(inside, target.axis, y)?, c.scalar_like(y, filter.extrapolation)?);
         y = c.select(inside, y, fill)?;
     }
     c.cast(y, c.dtype(x))
@@ -178,12 +177,12 @@ impl Filter {
     }
 
     fn interpolate(&self, c: &mut Call<'_>, x: Value, target: &Target) -> Result<Value> {
-        let (indices, weights) = self.tables(c, target)?;
+        let (indices, weights) = self.tables(c, target, c.dtype(x))?;
         c.apply(Op::Interpolate { axis: target.axis }, &[x, indices, weights])
     }
 
     /// The inputs that each output takes and their weights, both as `[outputs, taps]`.
-    fn tables(&self, c: &mut Call<'_>, target: &Target) -> Result<(Value, Value)> {
+    fn tables(&self, c: &mut Call<'_>, target: &Target, dtype: DType) -> Result<(Value, Value)> {
         let is_widened = self.antialias && target.output > 0;
         let widening = if is_widened { (1.0 / target.scale.value()).max(1.0) } else { 1.0 };
         let radius = (widening * if self.mode == Mode::Cubic { 2.0 } else { 1.0 }).ceil();
@@ -195,10 +194,14 @@ impl Filter {
             (place, place - source)
         };
         let indices = c.table([target.output, taps], |number| target.index(entry(number).0))?;
-        let weights = c.table([target.output, taps], |number| match entry(number) {
+        let weight = |number| match entry(number) {
             (place, _) if self.exclude_outside && !(0.0..target.input as f64).contains(&place) => 0.0,
-            (_, distance) => self.weight(distance / widening) as f32,
-        })?;
+            (_, distance) => self.weight(distance / widening),
+        };
+        let weights = match dtype {
+            DType::F64 => c.table([target.output, taps], weight)?,
+            _ => c.table([target.output, taps], |number| weight(number) as f32)?,
+        };
         let totals = over(c, Reduction::Sum, weights, &[1])?;
         Ok((indices, c.binary(Binary::Div, weights, totals)?))
     }
