@@ -40,6 +40,15 @@ pub(crate) const ONNX_PARTS: usize = 1 << 22;
 /// How deep subgraphs nest. Protobuf's readers stop at 100 messages, and each level takes three.
 pub(crate) const SUBGRAPH_DEPTH: usize = 30;
 
+/// How deep the calls of a model's own functions nest.
+pub(crate) const CALL_DEPTH: usize = 64;
+
+/// The names and lists that inlining a model's functions copies, in all. Their number is held to [`ONNX_PARTS`].
+pub(crate) const INLINED_BYTES: usize = 256 << 20;
+
+/// A model's sparse tensors in all, with their zeros.
+pub(crate) const SPARSE_BYTES: u64 = 2 * GIB;
+
 /// The entries of a JSON list of lists, in all.
 pub(crate) const NESTED_ENTRIES: usize = 1 << 24;
 

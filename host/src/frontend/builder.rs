@@ -1,11 +1,12 @@
 //! Assembles and checks a model, whether it comes from Rust or from a file.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{HashMap, HashSet};
 
-use super::{Dim, Model, ModelInput, Node, nested_nodes};
+use super::inlining::inline;
+use super::{Dim, Function, Model, ModelInput, Node, Refusals, nested_nodes};
 use crate::error::{Result, ensure, unsupported};
 use crate::frontend::operators::{Dialect, OPSETS};
-use crate::frontend::{CustomOperator, operators};
+use crate::frontend::CustomOperator;
 use crate::tensor::{DType, Tensor};
 
 /// Makes a [`Model`] in Rust, from ONNX's operators.
@@ -30,6 +31,7 @@ use crate::tensor::{DType, Tensor};
 pub struct ModelBuilder {
     model: Model,
     operators: Vec<CustomOperator>,
+    functions: HashMap<String, Function>,
 }
 
 impl ModelBuilder {
@@ -39,7 +41,7 @@ impl ModelBuilder {
     }
 
     pub(crate) fn in_dialect(dialect: Dialect) -> Self {
-        Self { model: Model::empty(dialect), operators: Vec::new() }
+        Self { model: Model::empty(dialect), operators: Vec::new(), functions: HashMap::new() }
     }
 
     /// Adds an input.
@@ -74,6 +76,11 @@ impl ModelBuilder {
         self.declared_output(name, None)
     }
 
+    /// Gives the model's own functions, by the operator that calls each.
+    pub(crate) fn functions(self, functions: HashMap<String, Function>) -> Self {
+        Self { functions, ..self }
+    }
+
     pub(crate) fn declared_input(mut self, input: ModelInput) -> Self {
         self.model.inputs.push(input);
         self
@@ -88,11 +95,8 @@ impl ModelBuilder {
     /// checked when the model is compiled.
     pub fn build(self) -> Result<Model> {
         let mut model = self.model;
-        check_operators(
-            model.dialect.opset,
-            nested_nodes(&model.nodes).map(|node| node.op_type.as_str()),
-            &self.operators,
-        )?;
+        inline(&mut model, &self.functions)?;
+        check_operators(&model, &self.operators)?;
         let mut named = HashSet::new();
         model.outputs.retain(|(name, _)| named.insert(name.clone()));
         ensure!(!model.outputs.is_empty(), "the model has no outputs");
@@ -101,24 +105,10 @@ impl ModelBuilder {
     }
 }
 
-/// One error lists every missing operator.
-pub(crate) fn check_operators<'a>(
-    opset: i64,
-    op_types: impl Iterator<Item = &'a str>,
-    custom: &[CustomOperator],
-) -> Result<()> {
-    let op_types: BTreeSet<_> =
-        op_types.filter(|&op_type| custom.iter().all(|own| own.name() != op_type)).collect();
-    let missing: Vec<_> =
-        op_types.iter().copied().filter(|op_type| !operators::is_supported(op_type)).collect();
-    if !missing.is_empty() {
-        let is_quantised = missing
-            .iter()
-            .any(|name| ["uantize", "QLinear", "Integer", "NBits"].iter().any(|part| name.contains(part)));
-        let note =
-            if is_quantised { "; quantised models are not supported yet, so export as float32" } else { "" };
-        return Err(unsupported!("unsupported operators: {}{note}", missing.join(", ").escape_debug()));
-    }
+fn check_operators(model: &Model, custom: &[CustomOperator]) -> Result<()> {
+    let (opset, mut refusals) = (model.dialect.opset, Refusals::default());
+    nested_nodes(&model.nodes).for_each(|node| refusals.add_operator(&node.op_type, custom));
+    refusals.check()?;
     if !OPSETS.contains(&opset) {
         return Err(unsupported!(
             "the model uses opset {opset}; opsets {} to {} are supported",

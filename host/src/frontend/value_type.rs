@@ -13,3 +13,10 @@ pub struct ValueType {
     /// An empty symbol stands for a length of which nothing is said.
     pub(crate) dims: Option<Vec<Dim>>,
 }
+
+impl ValueType {
+    pub(super) fn heap_bytes(&self) -> usize {
+        let symbol_bytes = |dim: &Dim| if let Dim::Symbol(name) = dim { name.len() } else { 0 };
+        self.dims.iter().flatten().map(|dim| size_of::<Dim>() + symbol_bytes(dim)).sum()
+    }
+}

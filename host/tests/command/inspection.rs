@@ -44,7 +44,7 @@ fn it_looks_into_the_subgraphs_of_a_model_that_cannot_run() {
     assert_eq!(report["operators"], json!({"If": 2, "Guess": 1, "Relu": 1}));
     assert_eq!(
         (&report["unsupported"], &report["weights"][0]["dtype"]),
-        (&json!(["Guess", "If"]), &"float16".into())
+        (&json!(["Guess"]), &"float16".into())
     );
 
     folder.write_model("m.onnx", (0..40).fold(nested, |inner, _| branching(&inner)));

@@ -176,15 +176,19 @@ fn symbolic_dimensions_are_opaque_names() {
 fn unsupported_models_get_one_clear_refusal() {
     let folder = Folder::new();
     let custom = proto::Node { domain: Some("com.example".into()), ..node("Relu", &["b"], "y") };
-    folder.write_model(
-        "m.onnx",
-        graph(&["2"], vec![node("TfIdfVectorizer", &["x"], "a"), node("LSTM", &["a"], "b"), custom], vec![]),
-    );
-    folder.assert_bad_input("run m.onnx", &["LSTM, TfIdfVectorizer, com.example.Relu"]);
-    folder.write_model("m.onnx", graph(&["2"], vec![node("DequantizeLinear", &["x"], "y")], vec![]));
-    folder.assert_bad_input("run m.onnx", &["DequantizeLinear", "quantised"]);
-    folder.write_model("m.onnx", add(proto::Tensor { data_type: Some(17), ..weight("w", &[]) }));
-    folder.assert_bad_input("run m.onnx", &["weight \"w\"", "float8e4m3fn"]);
+    let scaler = proto::Node { domain: Some("ai.onnx.ml".into()), ..node("Scaler", &["x"], "a") };
+    let inner = graph(&["2"], vec![node("Guess", &["a"], "y")], vec![proto::Tensor { data_type: Some(17), ..weight("w", &[]) }]);
+    let branch = proto::Attribute { g: Some(inner.into()), r#type: Some(5), ..Default::default() };
+    let branching = proto::Node { attribute: vec![branch], ..node("Relu", &["a"], "b") };
+    let mut outer = graph(&["2"], vec![scaler, branching, custom], vec![]);
+    outer.input.push(value("words", 8, &["1"]));
+    outer.output[0].r#type = Some(proto::Type { sequence_type: Some(Box::default()), ..Default::default() });
+    folder.write_model("m.onnx", outer);
+    let operators = "unsupported operators: Guess, ai.onnx.ml.Scaler, com.example.Relu";
+    let types = "float8e4m3fn, in weight \"w\"; string, in input \"words\"";
+    folder.assert_bad_input("run m.onnx", &[operators, types, "output \"y\" is a sequence"]);
+    let listed = ["Guess", "ai.onnx.ml.Scaler", "com.example.Relu", "float8e4m3fn", "string", "output \"y\" is a sequence"];
+    assert_eq!(folder.json("inspect m.onnx", 0)["unsupported"], serde_json::json!(listed));
 }
 
 #[test]

@@ -35,7 +35,7 @@ impl Model {
             model_version: description.version,
             doc_string: description.doc_string.clone(),
             graph: Some(export_graph(source)?),
-            opset_import: vec![proto::Opset { domain: Some(String::new()), version: Some(opset) }],
+            opset_import: opset_imports(self),
             metadata_props: metadata::entries(source),
             functions: Vec::new(),
         };
@@ -64,6 +64,17 @@ impl Model {
             None => Ok(()),
         }
     }
+}
+
+/// The other domains whose operators Anabranch has are all at their first version.
+fn opset_imports(model: &Model) -> Vec<proto::Opset> {
+    let domains: BTreeSet<_> =
+        nested_nodes(&model.nodes).filter_map(|node| Some(node.op_type.rsplit_once('.')?.0)).collect();
+    let imports =
+        [("", model.dialect.opset)].into_iter().chain(domains.into_iter().map(|domain| (domain, 1)));
+    imports
+        .map(|(domain, version)| proto::Opset { domain: Some(domain.to_owned()), version: Some(version) })
+        .collect()
 }
 
 fn export_graph(model: &Model) -> Result<proto::Graph> {

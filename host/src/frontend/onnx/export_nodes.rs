@@ -63,7 +63,7 @@ impl NodeWriter {
             Attribute::Type(ty) => {
                 proto::Attribute { tp: value_types::export(ty)?.map(Box::new), ..of_kind(13) }
             }
-            Attribute::Unreadable => {
+            Attribute::Reference(_) | Attribute::Unreadable => {
                 return Err(unsupported!("attribute {name:?} is of a kind that no operator takes"));
             }
         })

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::external::ExternalDataDir;
+use super::functions::{self, Called};
+use super::nodes::NodeReader;
 use super::stream::Stream;
-use super::{metadata, nodes, parts, proto, tensor, value_types};
-use crate::error::{Context, Error, Result, invalid, unsupported};
-use crate::frontend::custom::{is_default_domain, qualified};
+use super::{metadata, parts, proto, survey, tensor, value_types};
+use crate::error::{Context, Error, Result, invalid};
+use crate::frontend::custom::is_default_domain;
 use crate::frontend::operators::OPSETS;
-use crate::frontend::{CustomOperator, Dim, Model, ModelBuilder, ModelInput, ValueType, check_operators};
+use crate::frontend::{CustomOperator, Dim, Model, ModelBuilder, ModelInput, ValueType};
 use crate::tensor::Tensor;
 use crate::{files, limits};
 
@@ -79,17 +81,11 @@ pub(super) fn import(
     operators: &[CustomOperator],
 ) -> Result<Model> {
     let graph = model.graph.take().ok_or_else(|| parts::malformed("it has no graph"))?;
-    let opset = model.opset();
-    // This goes first, since it tells more than an error about one such operator's weights or attributes.
-    let op_types: Vec<_> = graph.node.iter().map(|node| qualified(node.domain(), node.op_type())).collect();
-    check_operators(opset.unwrap_or(*OPSETS.end()), op_types.iter().map(String::as_str), operators)?;
-    let needs_opset = operators.is_empty() && graph.node.iter().any(|node| is_default_domain(node.domain()));
-    let opset = opset.or((!model.opset_import.is_empty() && !needs_opset).then_some(*OPSETS.end()));
+    let called = functions::called(&graph, std::mem::take(&mut model.functions), operators)?;
+    // This goes first, since it tells more than an error about one weight or attribute.
+    survey::check(&graph, &called, operators)?;
+    let opset = model.opset().or_else(|| implied_opset(&model, &called));
     let opset = opset.ok_or_else(|| parts::malformed("it names no opset"))?;
-    if !graph.sparse_initializer.is_empty() {
-        return Err(unsupported!("sparse weights are not supported"));
-    }
-
     let mut description = metadata::description(&model, &graph);
     let provenance = metadata::provenance(&model, &graph)?;
 
@@ -98,15 +94,15 @@ pub(super) fn import(
         builder =
             builder.declared_input(import_input(input).context(|| format!("input {:?}", input.name()))?);
     }
-    for weight in &graph.initializer {
-        let tensor = tensor::import(weight, external).context(|| format!("weight {:?}", weight.name()))?;
-        builder = builder.weight(weight.name(), tensor);
+    let mut reader = NodeReader::new(external, called.keys().cloned().collect());
+    for (name, tensor) in reader.weights(&graph)? {
+        builder = builder.weight(&name, tensor);
     }
-    for node in graph.node {
-        builder = builder.node(nodes::import(node, external)?);
-    }
+    builder = reader.nodes(graph.node)?.into_iter().fold(builder, ModelBuilder::node);
+    builder = builder.functions(functions::import(called, &mut reader)?);
     for output in &graph.output {
-        let ty = import_tensor_type(output).context(|| format!("output {:?}", output.name()))?;
+        let ty =
+            value_types::import(output.r#type.as_ref()).context(|| format!("output {:?}", output.name()))?;
         builder = builder.declared_output(output.name(), ty.dtype);
     }
     description.data_files = external.files();
@@ -114,17 +110,37 @@ pub(super) fn import(
     Ok(Model { provenance, description: Arc::new(description), ..model })
 }
 
+/// For a model that imports no version of ONNX's own operator set. One that does has its functions follow that,
+/// since ONNX requires them to agree with it.
+fn implied_opset(model: &proto::Model, functions: &Called) -> Option<i64> {
+    if model.opset_import.is_empty() {
+        // Opsets came with version 3 of the format.
+        return matches!(model.ir_version, Some(1 | 2)).then_some(1);
+    }
+    let imported = functions.values().filter_map(|function| default_opset(&function.opset_import));
+    imported.max().or(Some(*OPSETS.end()))
+}
+
+fn default_opset(imports: &[proto::Opset]) -> Option<i64> {
+    imports.iter().find(|opset| is_default_domain(opset.domain())).map(proto::Opset::version)
+}
+
 impl proto::Model {
     /// The version of ONNX's own operator set.
     pub(super) fn opset(&self) -> Option<i64> {
-        self.opset_import.iter().find(|opset| is_default_domain(opset.domain())).map(proto::Opset::version)
+        default_opset(&self.opset_import)
     }
 }
 
 impl proto::Graph {
+    /// Of a sparse weight, this is the list of its values, which has its name and its element type.
+    pub(super) fn weights(&self) -> impl Iterator<Item = &proto::Tensor> {
+        self.initializer.iter().chain(self.sparse_initializer.iter().map(|sparse| &sparse.values))
+    }
+
     /// What a run must be given. Older files also list their weights as inputs.
     pub(super) fn inputs(&self) -> impl Iterator<Item = &proto::ValueInfo> {
-        let weights: HashSet<_> = self.initializer.iter().map(proto::Tensor::name).collect();
+        let weights: HashSet<_> = self.weights().map(proto::Tensor::name).collect();
         self.input.iter().filter(move |input| !weights.contains(input.name()))
     }
 }
@@ -136,17 +152,10 @@ impl proto::ValueInfo {
 }
 
 fn import_input(input: &proto::ValueInfo) -> Result<ModelInput> {
-    let ValueType { dtype, mut dims, .. } = import_tensor_type(input)?;
+    let ValueType { dtype, mut dims, .. } = value_types::import(input.r#type.as_ref())?;
     for (axis, dim) in dims.iter_mut().flatten().enumerate().filter(|(_, dim)| **dim == Dim::from("")) {
         *dim = Dim::Symbol(format!("{}.{axis}", input.name()));
     }
     let dtype = dtype.ok_or_else(|| invalid!("it has no element type"))?;
     Ok(ModelInput { name: input.name().to_owned(), dtype, dims })
-}
-
-fn import_tensor_type(value: &proto::ValueInfo) -> Result<ValueType> {
-    if value.r#type.as_ref().is_some_and(proto::Type::is_other_than_tensor) {
-        return Err(unsupported!("only tensors are supported, not sequences, maps or optionals"));
-    }
-    value_types::import(value.r#type.as_ref())
 }

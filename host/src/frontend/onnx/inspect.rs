@@ -10,7 +10,7 @@ use super::{import, parts, proto};
 use crate::error::{ErrorKind, Result};
 use crate::frontend::custom::qualified;
 use crate::frontend::parameters::{Verdict, default_verdicts};
-use crate::frontend::{Model, operators};
+use crate::frontend::{Model, Refusals};
 use crate::tensor::ElementType;
 
 /// What `anabranch inspect` prints.
@@ -30,7 +30,7 @@ pub struct Inspection {
     pub weights: Vec<WeightSummary>,
     /// How many numbers train by default.
     pub parameters: u64,
-    /// The operators that are lacking, or else why the model does not load.
+    /// The operators, element types, inputs and outputs that are refused, or else why the model does not load.
     pub unsupported: Vec<String>,
 }
 
@@ -75,10 +75,10 @@ impl Inspection {
             match import::import(file, external, &[]) {
                 Ok(model) => inspection.judge_weights(&model.restored()),
                 Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-                Err(error) if inspection.unsupported.is_empty() => {
-                    inspection.unsupported.push(error.to_string())
+                Err(error) => {
+                    inspection.unsupported =
+                        error.payload().map_or_else(|| vec![error.to_string()], Refusals::list);
                 }
-                Err(_) => (),
             }
             Ok(inspection)
         })
@@ -88,8 +88,6 @@ impl Inspection {
     fn walk(&mut self, file: &proto::Model, graph: &proto::Graph) {
         self.add(&graph.node, &graph.initializer);
         file.functions.iter().for_each(|function| self.add(&function.node, &[]));
-        self.unsupported =
-            self.operators.keys().filter(|name| !operators::is_supported(name)).cloned().collect();
     }
 
     fn add(&mut self, nodes: &[proto::Node], weights: &[proto::Tensor]) {
@@ -105,10 +103,7 @@ impl Inspection {
         }));
         for node in nodes {
             *self.operators.entry(qualified(node.domain(), node.op_type())).or_default() += 1;
-            let graphs = node
-                .attribute
-                .iter()
-                .flat_map(|attribute| attribute.g.as_deref().into_iter().chain(&attribute.graphs));
+            let graphs = node.attribute.iter().flat_map(proto::Attribute::subgraphs);
             graphs.for_each(|graph| self.add(&graph.node, &graph.initializer));
         }
     }

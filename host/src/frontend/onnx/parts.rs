@@ -9,13 +9,15 @@ use crate::limits::{ONNX_PARTS, SUBGRAPH_DEPTH};
 struct Nesting(&'static [(usize, &'static Nesting)]);
 
 static FLAT: Nesting = Nesting(&[]);
+static SPARSE: Nesting = Nesting(&[(1, &FLAT), (2, &FLAT)]);
 static TYPE: Nesting = Nesting(&[(1, &Nesting(&[(2, &FLAT)])), (4, &CONTAINER), (9, &CONTAINER)]);
 static CONTAINER: Nesting = Nesting(&[(1, &TYPE)]);
 static VALUE_INFO: Nesting = Nesting(&[(2, &TYPE)]);
-static ATTRIBUTE: Nesting = Nesting(&[(5, &FLAT), (6, &GRAPH), (11, &GRAPH), (14, &TYPE)]);
+static ATTRIBUTE: Nesting = Nesting(&[(5, &FLAT), (6, &GRAPH), (11, &GRAPH), (14, &TYPE), (22, &SPARSE)]);
 static NODE: Nesting = Nesting(&[(5, &ATTRIBUTE)]);
-static GRAPH: Nesting = Nesting(&[(1, &NODE), (5, &FLAT), (11, &VALUE_INFO), (12, &VALUE_INFO), (13, &FLAT)]);
-static FUNCTION: Nesting = Nesting(&[(7, &NODE)]);
+static GRAPH: Nesting =
+    Nesting(&[(1, &NODE), (5, &FLAT), (11, &VALUE_INFO), (12, &VALUE_INFO), (13, &FLAT), (15, &SPARSE)]);
+static FUNCTION: Nesting = Nesting(&[(7, &NODE), (11, &ATTRIBUTE)]);
 static MODEL: Nesting = Nesting(&[(7, &GRAPH), (25, &FUNCTION)]);
 
 /// A subgraph lies three messages below its graph, and a port's dimensions up to nine below that. The decoder goes no deeper.

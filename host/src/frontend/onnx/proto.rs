@@ -29,8 +29,23 @@ pub struct Model {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Function {
+    #[prost(string, optional, tag = 1)]
+    pub name: Option<String>,
+    #[prost(string, repeated, tag = 4)]
+    pub input: Vec<String>,
+    #[prost(string, repeated, tag = 5)]
+    pub output: Vec<String>,
     #[prost(message, repeated, tag = 7)]
     pub node: Vec<Node>,
+    #[prost(message, repeated, tag = 9)]
+    pub opset_import: Vec<Opset>,
+    #[prost(string, optional, tag = 10)]
+    pub domain: Option<String>,
+    /// The attributes that have defaults.
+    #[prost(message, repeated, tag = 11)]
+    pub attribute_proto: Vec<Attribute>,
+    #[prost(string, optional, tag = 13)]
+    pub overload: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -57,8 +72,8 @@ pub struct Graph {
     pub output: Vec<ValueInfo>,
     #[prost(message, repeated, tag = 13)]
     pub value_info: Vec<ValueMetadata>,
-    #[prost(bytes = "bytes", repeated, tag = 15)]
-    pub sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = 15)]
+    pub sparse_initializer: Vec<SparseTensor>,
     #[prost(message, repeated, tag = 16)]
     pub metadata_props: Vec<Entry>,
 }
@@ -77,6 +92,8 @@ pub struct Node {
     pub attribute: Vec<Attribute>,
     #[prost(string, optional, tag = 7)]
     pub domain: Option<String>,
+    #[prost(string, optional, tag = 8)]
+    pub overload: Option<String>,
     #[prost(message, repeated, tag = 9)]
     pub metadata_props: Vec<Entry>,
 }
@@ -107,6 +124,21 @@ pub struct Attribute {
     pub tp: Option<Box<Type>>,
     #[prost(int32, optional, tag = 20)]
     pub r#type: Option<i32>,
+    #[prost(string, optional, tag = 21)]
+    pub ref_attr_name: Option<String>,
+    #[prost(message, optional, boxed, tag = 22)]
+    pub sparse_tensor: Option<Box<SparseTensor>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SparseTensor {
+    /// Its name is the whole tensor's.
+    #[prost(message, required, tag = 1)]
+    pub values: Tensor,
+    #[prost(message, required, tag = 2)]
+    pub indices: Tensor,
+    #[prost(int64, repeated, packed = "false", tag = 3)]
+    pub dims: Vec<i64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -9,7 +9,8 @@ pub(super) fn import(declared: Option<&proto::Type>) -> Result<ValueType> {
     let Some(declared) = declared else { return Ok(ValueType::default()) };
     let (is_optional, within) = unwrap(declared, declared.optional_type.as_deref());
     let (is_sequence, within) = unwrap(within, within.sequence_type.as_deref());
-    if within.is_other_than_tensor() {
+    let is_nested = within.sequence_type.is_some() || within.optional_type.is_some();
+    if is_nested || within.map_type.is_some() || within.sparse_tensor_type.is_some() {
         return Err(unsupported!("only tensors, sequences of tensors and optionals of those are supported"));
     }
     let tensor = within.tensor_type.as_ref();
@@ -63,13 +64,4 @@ fn export_dim(dim: &Dim) -> Result<proto::Dimension> {
             proto::Dimension { dim_value: None, dim_param: (!name.is_empty()).then(|| name.clone()) }
         }
     })
-}
-
-impl proto::Type {
-    pub(super) fn is_other_than_tensor(&self) -> bool {
-        self.sequence_type.is_some()
-            || self.optional_type.is_some()
-            || self.map_type.is_some()
-            || self.sparse_tensor_type.is_some()
-    }
 }

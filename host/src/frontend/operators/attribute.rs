@@ -31,6 +31,9 @@ pub enum Attribute {
     /// The type that an empty optional would hold.
     #[doc(hidden)]
     Type(ValueType),
+    /// In a function's body, the call's attribute of this name.
+    #[doc(hidden)]
+    Reference(String),
     /// A kind that no operator takes, such as a list of graphs.
     #[doc(hidden)]
     Unreadable,
@@ -43,7 +46,7 @@ impl Attribute {
             Self::Ints(ints) => bytemuck::cast_slice(ints),
             Self::Float(float) => bytemuck::bytes_of(float),
             Self::Floats(floats) => bytemuck::cast_slice(floats),
-            Self::Text(text) => text.as_bytes(),
+            Self::Text(text) | Self::Reference(text) => text.as_bytes(),
             Self::Tensor(tensor) => tensor.bytes(),
             Self::Texts(_) | Self::Subgraph(_) | Self::Type(_) | Self::Unreadable => &[],
         }
