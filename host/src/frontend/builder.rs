@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use super::inlining::inline;
 use super::{Dim, Function, Model, ModelInput, Node, Refusals, nested_nodes};
 use crate::error::{Result, ensure, unsupported};
-use crate::frontend::operators::{Dialect, OPSETS};
 use crate::frontend::CustomOperator;
+use crate::frontend::operators::{Dialect, OPSETS};
 use crate::tensor::{DType, Tensor};
 
 /// Makes a [`Model`] in Rust, from ONNX's operators.

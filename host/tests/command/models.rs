@@ -177,7 +177,11 @@ fn unsupported_models_get_one_clear_refusal() {
     let folder = Folder::new();
     let custom = proto::Node { domain: Some("com.example".into()), ..node("Relu", &["b"], "y") };
     let scaler = proto::Node { domain: Some("ai.onnx.ml".into()), ..node("Scaler", &["x"], "a") };
-    let inner = graph(&["2"], vec![node("Guess", &["a"], "y")], vec![proto::Tensor { data_type: Some(17), ..weight("w", &[]) }]);
+    let inner = graph(
+        &["2"],
+        vec![node("Guess", &["a"], "y")],
+        vec![proto::Tensor { data_type: Some(17), ..weight("w", &[]) }],
+    );
     let branch = proto::Attribute { g: Some(inner.into()), r#type: Some(5), ..Default::default() };
     let branching = proto::Node { attribute: vec![branch], ..node("Relu", &["a"], "b") };
     let mut outer = graph(&["2"], vec![scaler, branching, custom], vec![]);
@@ -187,7 +191,14 @@ fn unsupported_models_get_one_clear_refusal() {
     let operators = "unsupported operators: Guess, ai.onnx.ml.Scaler, com.example.Relu";
     let types = "float8e4m3fn, in weight \"w\"; string, in input \"words\"";
     folder.assert_bad_input("run m.onnx", &[operators, types, "output \"y\" is a sequence"]);
-    let listed = ["Guess", "ai.onnx.ml.Scaler", "com.example.Relu", "float8e4m3fn", "string", "output \"y\" is a sequence"];
+    let listed = [
+        "Guess",
+        "ai.onnx.ml.Scaler",
+        "com.example.Relu",
+        "float8e4m3fn",
+        "string",
+        "output \"y\" is a sequence",
+    ];
     assert_eq!(folder.json("inspect m.onnx", 0)["unsupported"], serde_json::json!(listed));
 }
 
