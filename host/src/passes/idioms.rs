@@ -1,4 +1,4 @@
-//! Fuses the functions that exporters spell out: GELU, SiLU and layer normalisation.
+//! Fuses the functions that exporters spell out: GELU, SiLU, hard swish and layer normalisation.
 
 use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 use std::sync::LazyLock;
@@ -20,7 +20,7 @@ const SCALE: Symbol = Symbol(3);
 const PARAMETER: Symbol = Symbol(4);
 
 /// In the order that they are looked for.
-static IDIOMS: LazyLock<[Idiom; 5]> = LazyLock::new(|| {
+static IDIOMS: LazyLock<[Idiom; 6]> = LazyLock::new(|| {
     let centred = || X - row_mean(X);
     [
         Idiom {
@@ -28,6 +28,7 @@ static IDIOMS: LazyLock<[Idiom; 5]> = LazyLock::new(|| {
             fused: |found| Some(activation(Unary::Gelu, found)),
         },
         Idiom { formula: X * sigmoid(X), fused: |found| Some(activation(Unary::Silu, found)) },
+        Idiom { formula: X * hard_sigmoid(X), fused: |found| Some(activation(Unary::HardSwish, found)) },
         Idiom { formula: centred() / sqrt(row_mean(centred() * centred()) + EPSILON), fused: normalization },
         // A normalisation then takes in its scale, and after that its bias.
         Idiom { formula: NORMALIZED.is(normalize(&[X])) * PARAMETER, fused: with_parameter },
@@ -51,6 +52,10 @@ fn erf(x: Pattern) -> Pattern {
 
 fn sigmoid(x: Symbol) -> Pattern {
     Pattern::unary(Unary::Sigmoid, x)
+}
+
+fn hard_sigmoid(x: Symbol) -> Pattern {
+    Pattern::unary(Unary::HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }, x)
 }
 
 fn sqrt(x: Pattern) -> Pattern {

@@ -36,7 +36,7 @@ def attention(rng: Rng) -> Iterator[Case]:
         yield single("Attention", *inputs, opset=23, outputs=4, softcap=2.0, qk_matmul_output_mode=mode)
     yield single("Attention", q, k, v, None, *cache, opset=23, outputs=3, is_causal=1)
 
-    yield single("Attention", q[:, :3], k, v, opset=23).refused("no multiple")
+    yield single("Attention", q[:, :3], k, v, opset=23).refused("cannot share")
     yield single("Attention", q, k[:1], v, opset=23).refused("the key is")
     yield single("Attention", q, k, v, floats(rng, 3, 1, 1, 3, 5), opset=23).refused("broadcast")
     yield single("Attention", q, k, v, None, cache[0], opset=23).refused("together")

@@ -101,6 +101,17 @@ def products(rng: Rng) -> Iterator[Case]:
         yield contrib("CDist", a, floats(rng, 5, 3), metric=metric)
 
 
+def experts(rng: Rng) -> Iterator[Case]:
+    x, logits, second = floats(rng, 2, 3, 4), floats(rng, 6, 5), constant(floats(rng, 5, 4, 7))
+    for at, activation in enumerate(("relu", "gelu", "silu", "identity")):
+        inputs = x, logits, constant(floats(rng, 5, 7, 4)), None, second
+        yield contrib("MoE", *inputs, k=at + 1, activation_type=activation, normalize_routing_weights=at % 2)
+    gated = x.reshape(6, 4), logits, floats(rng, 5, 14, 4), floats(rng, 5, 14), second, floats(rng, 5, 4)
+    options = {"activation_alpha": 1.7, "activation_beta": 1.0, "swiglu_limit": 0.8, "swiglu_fusion": 1}
+    yield contrib("MoE", *gated, k=2, activation_type="swiglu", normalize_routing_weights=1, **options)
+    yield contrib("MoE", *inputs, k=6).refused("6")
+
+
 def movement(rng: Rng) -> Iterator[Case]:
     x = floats(rng, 2, 3, 7)
     yield contrib("GatherND", x, integers(rng, 4, 2, low=0, high=1, dtype=np.int32))
@@ -127,5 +138,5 @@ def experimental(rng: Rng) -> Iterator[Case]:
 
 
 def cases(rng: Rng) -> Iterator[Case]:
-    for group in (embeddings, normalizations, activations, products, movement, experimental):
+    for group in (embeddings, normalizations, activations, products, experts, movement, experimental):
         yield from group(rng)

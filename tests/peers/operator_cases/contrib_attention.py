@@ -1,6 +1,6 @@
 """The attention operators of com.microsoft."""
 
-from dataclasses import replace
+import math
 from itertools import product
 from typing import Any
 
@@ -138,11 +138,28 @@ def group_query(rng: Rng) -> Iterator[Case]:
     yield group_query_case(rng, 1, 6, [7], {}, k_quant_type="PER_TENSOR").refused("k_quant_type")
 
 
+def sliding_cache(rng: Rng) -> Iterator[Case]:
+    window = 3
+    for capacity, tokens, totals in [(3, 1, [2, 9]), (5, 1, [5, 6, 8, 9]), (5, 2, [2]), (5, 7, [7]), (4, 6, [15])]:
+        more = {at: floats(rng, len(totals), 2, capacity, 16) for at in (3, 4)}
+        more |= {7: floats(rng, 16, 8), 8: floats(rng, 16, 8)}
+        options = {"do_rotary": 1, "local_window_size": window, "sliding_window_cache": 1}
+        case = group_query_case(rng, tokens, capacity, totals, more, **options)
+        # Only the rows of the tokens that remain are defined.
+        stride = capacity - window + 1
+        resident = [total - stride * math.ceil(max(total - capacity, 0) / stride) for total in totals]
+        is_defined = np.arange(capacity)[:, None] < np.reshape(resident, (-1, 1, 1, 1))
+        operands = {**case.inputs, "defined": constant(is_defined), "zero": constant(0.0)}
+        nodes = [node("Where", f"defined y{at} zero", f"kept{at}") for at in (1, 2)]
+        yield graph(case.name, [*case.model.graph.node, *nodes], operands, "y0 kept1 kept2")
+    yield group_query_case(rng, 1, 2, [2], {}, **options | {"do_rotary": 0}).refused("does not fit")
+
+
 def first_rows(case: Case, count: int) -> Case:
     """The case with only the first tokens of its first output."""
     operands = {**case.inputs, "rows": constant(np.arange(count))}
     nodes = [*case.model.graph.node, node("Gather", "y0 rows", "first", axis=1)]
-    return replace(case, model=graph("", nodes, operands, "first").model)
+    return graph(case.name, nodes, operands, "first")
 
 
 def rotary(rng: Rng) -> Iterator[Case]:
@@ -162,6 +179,10 @@ def recurrent(rng: Rng) -> Iterator[Case]:
     decay, beta = floats(rng, 1, 40, 2, high=0), floats(rng, 1, 40, 2, low=0)
     inputs = *floats(rng, 3, 1, 40, 8) / 2, floats(rng, 1, 2, 4, 4), decay, beta
     yield single("com.microsoft.LinearAttention", *inputs, outputs=2, q_num_heads=2, kv_num_heads=2)
+    # Heads of the query and the key may serve several of the value.
+    for key_heads in (2, 4):
+        inputs = *(floats(rng, 1, 5, 3 * heads) for heads in (2, key_heads, 4)), None, *floats(rng, 2, 1, 5, 4)
+        yield single("com.microsoft.LinearAttention", *inputs, outputs=2, q_num_heads=2, kv_num_heads=4)
     gates = decay, floats(rng, 2), floats(rng, 2), beta
     yield single("com.microsoft.LinearAttentionGate", *gates, outputs=2)
     name, weights = "com.microsoft.CausalConvWithState", (floats(rng, 6, 1, 3), floats(rng, 6))
@@ -171,5 +192,5 @@ def recurrent(rng: Rng) -> Iterator[Case]:
 
 
 def cases(rng: Rng) -> Iterator[Case]:
-    for group in (with_projection, multi_head, group_query, rotary, recurrent):
+    for group in (with_projection, multi_head, group_query, sliding_cache, rotary, recurrent):
         yield from group(rng)

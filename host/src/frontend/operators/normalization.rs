@@ -39,7 +39,7 @@ pub fn moments(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<(Value, Val
     Ok((mean, mean_square(c, centred, axes)?))
 }
 
-fn mean_square(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
+pub fn mean_square(c: &mut Call<'_>, x: Value, axes: &[usize]) -> Result<Value> {
     let squares = c.binary(Binary::Mul, x, x)?;
     over(c, Reduction::Mean, squares, axes)
 }

@@ -1,5 +1,6 @@
-//! GroupQueryAttention, whose cache holds a number of tokens for each sequence that only the run knows.
+//! GroupQueryAttention: a decoder's attention, with its rotary embedding and its cache.
 
+use super::kv_cache::{Cache, Lengths, Updated};
 use super::{only_default, refuse_inputs};
 use crate::error::{Result, ensure, invalid};
 use crate::frontend::operators::call::{Call, count};
@@ -8,15 +9,6 @@ use crate::frontend::operators::transformer::rotary::{self, Rotation};
 use crate::frontend::operators::transformer::{cache, masks, merge_heads, split_heads};
 use crate::ir::{Binary, Op, Value};
 use crate::tensor::DType;
-
-/// The tokens of each sequence, as int64 in `[batch, 1, 1, 1]`.
-#[derive(Clone, Copy)]
-struct Lengths {
-    /// The position of the first query.
-    past: Value,
-    /// How many there are after this step.
-    total: Value,
-}
 
 pub fn attention(c: &mut Call<'_>) -> Result<Value> {
     refuse_unsupported(c)?;
@@ -33,12 +25,14 @@ pub fn attention(c: &mut Call<'_>) -> Result<Value> {
             key = rotation.apply(c, key)?;
         }
     }
-    let [key, value] = present(c, [key, value], lengths, queries, longest)?;
-    c.node.further_outputs = vec![key, value];
-    let [key, value] = [c.slice(key, 2, 0..longest)?, c.slice(value, 2, 0..longest)?];
+    let window = local_window(c)?;
+    let Updated { present, visible: [key, value], lengths } =
+        update_cache(c, [key, value], lengths, longest, window)?;
+    c.node.further_outputs = present.into();
 
-    let mask = visible(c, lengths, queries, longest)?;
-    let stated = c.optional(10).map(|bias| stated_bias(c, bias, longest)).transpose()?;
+    let keys = c.shape(key)[2];
+    let mask = visible(c, lengths, [queries, keys], window)?;
+    let stated = c.optional(10).map(|bias| stated_bias(c, bias, keys)).transpose()?;
     let stages = Attention {
         scale: c.attribute("scale")?.filter(|&scale| scale != 0.0),
         softcap: c.attribute_or("softcap", 0.0)?,
@@ -57,13 +51,12 @@ pub fn attention(c: &mut Call<'_>) -> Result<Value> {
     merge_heads(c, stages.output)
 }
 
-/// A cache that is quantised or that evicts, and the normalisation that only GPUs have.
+/// A quantised cache, and the normalisation that only GPUs have.
 fn refuse_unsupported(c: &mut Call<'_>) -> Result<()> {
     refuse_inputs(c, 12, &["k_scale", "v_scale", "q_norm_weight", "k_norm_weight"])?;
     only_default(c, "k_quant_type", "NONE".to_owned())?;
     only_default(c, "v_quant_type", "NONE".to_owned())?;
     only_default(c, "kv_cache_bit_width", 0i64)?;
-    only_default(c, "sliding_window_cache", 0i64)?;
     c.attribute::<f32>("qk_norm_epsilon").map(drop)
 }
 
@@ -124,59 +117,43 @@ fn rotation(c: &mut Call<'_>, lengths: Lengths, queries: usize, longest: usize) 
     Ok(Some(Rotation { angles: rotary::look_up(c, tables, positions)?, is_interleaved }))
 }
 
-/// For each sequence: its past tokens, the `new` ones, and then zeros. So nothing in the unused part of a cache, not even
-/// a NaN, reaches the output.
-fn present(
+/// How many tokens a query sees, its own among them, if that is limited.
+fn local_window(c: &mut Call<'_>) -> Result<Option<usize>> {
+    let window = c.attribute_or("local_window_size", -1i64)?;
+    (window >= 0).then(|| count("local_window_size", window, 1)).transpose()
+}
+
+fn update_cache(
     c: &mut Call<'_>,
     new: [Value; 2],
     lengths: Lengths,
-    queries: usize,
     longest: usize,
-) -> Result<[Value; 2]> {
-    let [batch, heads, added, _] = c.dims(new[0], "the key")?;
-    ensure!(added == queries || added == 0, "there are {added} new keys for {queries} queries");
-    let past = cache::optional_pair(c, 3)?;
-    let [.., past_len, _] = past.map_or(Ok([0; 4]), |[key, _]| c.dims(key, "the past key"))?;
-    let capacity = past_len.max(longest);
-
-    // Rows are picked from the new ones, a row of zeros, and the past, which is last so that a run fails if it is too short.
-    // With no new keys, another layer has put them in the cache.
-    let kept = if added == 0 { lengths.total } else { lengths.past };
-    let places = c.table([capacity, 1], |place| place as i64)?;
-    let past_rows = c.table([capacity, 1], |place| (added + 1 + place) as i64)?;
-    let (is_past, zero_row) = (c.binary(Binary::Less, places, kept)?, c.scalar(added as i64));
-    let new_rows = c.binary(Binary::Sub, places, kept)?;
-    let new_rows = c.binary(Binary::Min, new_rows, zero_row)?;
-    let rows = c.select(is_past, past_rows, new_rows)?;
-    let rows = c.expand(rows, [batch, heads, capacity, 1])?;
-
-    let mut updated = |number: usize| {
-        let size = c.shape(new[number])[3];
-        let mut parts = vec![new[number], c.zeros(new[number], &[batch, heads, 1, size])?];
-        c.check_shape(new[number], "the value", &[batch, heads, added, size])?;
-        if let Some(past) = past {
-            c.check_shape(past[number], "the past key or value", &[batch, heads, past_len, size])?;
-            parts.push(past[number]);
-        }
-        let all = c.apply(Op::Concat { axis: 2 }, &parts)?;
-        c.apply(Op::GatherNd { batch_dims: 2 }, &[all, rows])
-    };
-    Ok([updated(0)?, updated(1)?])
+    window: Option<usize>,
+) -> Result<Updated> {
+    let (first, past) = (c.input(0)?, cache::optional_pair(c, 3)?);
+    let cache = Cache::new(c, past, new, c.shape(first)[1])?;
+    if !c.flag("sliding_window_cache", false)? {
+        return cache.grow(c, lengths, longest);
+    }
+    // These have a column for each token since the first.
+    refuse_inputs(c, 10, &["attention_bias"])?;
+    only_default(c, "qk_output", 0i64)?;
+    cache.slide(c, lengths, window.ok_or_else(|| invalid!("a sliding cache needs a local_window_size"))?)
 }
 
-fn visible(c: &mut Call<'_>, lengths: Lengths, queries: usize, keys: usize) -> Result<Value> {
-    let window = c.attribute_or("local_window_size", -1i64)?;
+fn visible(
+    c: &mut Call<'_>,
+    lengths: Lengths,
+    [queries, keys]: [usize; 2],
+    window: Option<usize>,
+) -> Result<Value> {
     if !c.flag("causal", true)? {
-        ensure!(window == -1, "a local window needs causal attention");
+        ensure!(window.is_none(), "a local window needs causal attention");
         return masks::before(c, keys, lengths.total);
     }
     let causal = masks::causal(c, lengths.past, queries, keys)?;
-    ensure!(window != 0, "local_window_size is 0, which hides every key");
-    if !(1..keys as i64).contains(&window) {
-        return Ok(causal);
-    }
-    // The window includes the query's own token.
-    let reach = c.scalar(window - 1);
+    let Some(window) = window.filter(|&window| window < keys) else { return Ok(causal) };
+    let reach = c.scalar(window as i64 - 1);
     let first = c.binary(Binary::Sub, lengths.past, reach)?;
     let starts = masks::positions(c, first, queries)?;
     let is_near = masks::since(c, keys, starts)?;

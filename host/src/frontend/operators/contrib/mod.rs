@@ -3,7 +3,9 @@
 pub(super) mod attention;
 pub(super) mod embedding;
 mod experimental;
+mod experts;
 mod group_query;
+mod kv_cache;
 mod normalization;
 mod pointwise;
 mod products;
@@ -49,6 +51,7 @@ pub(super) const OPERATORS: &[Definition] = &[
     define("com.microsoft.LinearAttention", variants::linear_attention),
     define("com.microsoft.LinearAttentionGate", pointwise::linear_attention_gate),
     define("com.microsoft.MRotaryEmbedding", variants::multimodal_rotary),
+    define("com.microsoft.MoE", experts::mixture),
     define("com.microsoft.MultiHeadAttention", attention::multi_head),
     define("com.microsoft.NhwcConv", products::channels_last_conv),
     define("com.microsoft.Pad", variants::pad).settings(&[1]),

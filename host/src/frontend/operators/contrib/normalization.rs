@@ -4,8 +4,8 @@ use super::{expand, node, width};
 use crate::error::{Result, ensure, invalid};
 use crate::frontend::operators::Call;
 use crate::frontend::operators::movement::as_matrix;
-use crate::frontend::operators::reduction::over;
-use crate::ir::{Binary, Op, Operands, Reduction, RowOp, Unary, Value};
+use crate::frontend::operators::normalization::{inverse_deviation, mean_square, moments};
+use crate::ir::{Binary, Op, Operands, RowOp, Unary, Value};
 
 /// The default epsilon of the operators that were made for BERT.
 pub const SKIP_EPSILON: f32 = 1e-12;
@@ -27,10 +27,8 @@ pub fn normalize_rows(
 
 /// The reciprocal of the root of the mean square, over the axes from `axis` on.
 fn inverse_root(c: &mut Call<'_>, x: Value, axis: usize, epsilon: f32) -> Result<Value> {
-    let squares = c.binary(Binary::Mul, x, x)?;
-    let mean = over(c, Reduction::Mean, squares, &Vec::from_iter(axis..c.rank(x)))?;
-    let padded = c.with_float(Binary::Add, mean, epsilon)?;
-    c.with_float(Binary::Pow, padded, -0.5)
+    let mean = mean_square(c, x, &Vec::from_iter(axis..c.rank(x)))?;
+    inverse_deviation(c, mean, epsilon)
 }
 
 fn root_mean_square(c: &mut Call<'_>, x: Value, scale: Value, axis: i64, epsilon: f32) -> Result<Value> {
@@ -61,9 +59,8 @@ pub fn skip_layer(c: &mut Call<'_>) -> Result<Value> {
     let (sum, scale, bias) = (skip_sum(c, 4)?, c.input(2)?, c.optional(3));
     let (axis, epsilon) = (c.rank(sum) - 1, c.attribute_or("epsilon", SKIP_EPSILON)?);
     if c.node.output_count > 1 {
-        let mean = over(c, Reduction::Mean, sum, &[axis])?;
-        let centred = c.binary(Binary::Sub, sum, mean)?;
-        c.node.further_outputs = vec![mean, inverse_root(c, centred, axis, epsilon)?, sum];
+        let (mean, variance) = moments(c, sum, &[axis])?;
+        c.node.further_outputs = vec![mean, inverse_deviation(c, variance, epsilon)?, sum];
     }
     normalize_rows(c, sum, scale, bias, epsilon)
 }

@@ -1,6 +1,6 @@
 //! Activations with their biases and gates.
 
-use super::width;
+use super::{expand, node, width};
 use crate::error::{Result, ensure};
 use crate::frontend::operators::Call;
 use crate::ir::{Binary, Unary, Value};
@@ -34,12 +34,11 @@ pub fn bias_split_gelu(c: &mut Call<'_>) -> Result<Value> {
 /// onnxruntime's optimiser also writes SiLU this way, with an `alpha` of 1.
 pub fn quick_gelu(c: &mut Call<'_>) -> Result<Value> {
     let (x, alpha) = (c.input(0)?, c.attribute_or("alpha", 1.702f32)?);
-    if alpha == 1.0 {
-        return c.unary(Unary::Silu, x);
-    }
-    let logit = c.times(x, alpha)?;
-    let gate = c.unary(Unary::Sigmoid, logit)?;
-    c.binary(Binary::Mul, x, gate)
+    swish(c, x, alpha)
+}
+
+pub fn swish(c: &mut Call<'_>, x: Value, alpha: f32) -> Result<Value> {
+    expand(c, node("Swish").attribute("alpha", alpha), &[Some(x)])
 }
 
 pub fn scaled_silu(c: &mut Call<'_>) -> Result<Value> {

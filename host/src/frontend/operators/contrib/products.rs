@@ -4,6 +4,7 @@ use super::{expand, forward, inherit, inputs, node};
 use crate::error::{Result, ensure, unsupported};
 use crate::frontend::Node;
 use crate::frontend::operators::Call;
+use crate::frontend::operators::product::with_matrices;
 use crate::ir::{Binary, Op, Reduction, Unary, Value};
 use crate::tensor::{PerAxis, inverse};
 
@@ -20,7 +21,9 @@ const ACTIVATIONS: &[(&str, &[&str])] = &[
     ("Selu", &["alpha", "gamma"]),
     ("Sigmoid", &[]),
     ("Softplus", &[]),
+    ("Softsign", &[]),
     ("Tanh", &[]),
+    ("ThresholdedRelu", &["alpha"]),
 ];
 
 /// Applies the node's activation. A parameter is in the list `activation_params`, or has an attribute of its own.
@@ -93,18 +96,8 @@ pub fn fused_matmul(c: &mut Call<'_>) -> Result<Value> {
     }
     // The scale goes before the product, which can then take in what follows it.
     let a = c.times(a, alpha)?;
-    if c.rank(b) < 2 || !is_b_transposed {
-        return expand(c, node("MatMul"), &[Some(a), Some(b)]);
-    }
-    let [len] = c.shape(a)[..] else {
-        ensure!(c.rank(a) > 0, "a scalar is not a matrix");
-        return c.multiply(a, b, true);
-    };
-    let row = c.reshape(a, [1, len])?;
-    let product = c.multiply(row, b, true)?;
-    let mut shape = c.shape(product);
-    shape.remove(shape.len() - 2);
-    c.reshape(product, shape)
+    let transposed_rhs = is_b_transposed && c.rank(b) > 1;
+    with_matrices(c, a, b, |c, a, b| c.multiply(a, b, transposed_rhs))
 }
 
 /// If the attribute `flag` is set, the rows of the matrices in `x` run along its first axis.

@@ -4,7 +4,7 @@
 //! value `v`, or by the delta rule `β (v − kᵀS)`. A chunk of tokens is taken at once, as products of matrices: only the
 //! state passes from one chunk to the next.
 //!
-//! Tensors here are `[batch, key heads, group, tokens, size]`, where only the query has more than one head in a group.
+//! Tensors here are `[batch, heads, group, tokens, size]`, where only the query has more than one head in a group.
 
 use std::ops::Range;
 
@@ -42,15 +42,15 @@ pub fn attention(c: &mut Call<'_>) -> Result<Value> {
     // This is a hint for speed.
     c.attribute::<i64>("chunk_size")?;
     let tokens = Tokens::read(c)?;
-    let [batch, key_heads, group, len, size] = c.dims(tokens.query, "the query")?;
+    let [batch, heads, group, len, size] = c.dims(tokens.query, "the query")?;
     let [.., value_size] = c.dims::<5>(tokens.value, "the value")?;
     ensure!(len <= LINEAR_ATTENTION_TOKENS, "{len} tokens are past the limit of {LINEAR_ATTENTION_TOKENS}");
-    let state_shape = [batch, key_heads, size, value_size];
+    let state_shape = [batch, heads, size, value_size];
     let past = c.optional(3).map_or_else(|| c.zeros(tokens.query, &state_shape), Ok)?;
     c.check_shape(past, "the past state", &state_shape)?;
 
-    let mut state = c.reshape(past, [batch, key_heads, 1, size, value_size])?;
-    let mut outputs = vec![c.zeros(tokens.query, &[batch, key_heads, group, 0, value_size])?];
+    let mut state = c.reshape(past, [batch, heads, 1, size, value_size])?;
+    let mut outputs = vec![c.zeros(tokens.query, &[batch, heads, group, 0, value_size])?];
     let mut triangles = Triangles::new(c, len.min(CHUNK_LEN), tokens.query)?;
     for start in (0..len).step_by(CHUNK_LEN) {
         if len - start < triangles.len {
@@ -61,37 +61,44 @@ pub fn attention(c: &mut Call<'_>) -> Result<Value> {
     }
     c.node.further_outputs = vec![c.reshape(state, state_shape)?];
     let output = c.apply(Op::Concat { axis: TOKENS }, &outputs)?;
-    let output = c.reshape(output, [batch, key_heads * group, len, value_size])?;
+    let output = c.reshape(output, [batch, heads * group, len, value_size])?;
     merge_heads(c, output)
 }
 
 impl Tokens {
     fn read(c: &mut Call<'_>) -> Result<Self> {
-        let (heads, key_heads) = (c.positive("q_num_heads")?, c.positive("kv_num_heads")?);
-        let group = group_size(heads, key_heads)?;
-        let (query, key, value, decay, rate) =
-            (c.input(0)?, c.input(1)?, c.input(2)?, c.optional(4), c.optional(5));
+        let (query_heads, heads) = (c.positive("q_num_heads")?, c.positive("kv_num_heads")?);
+        let (query, key, value) = (c.input(0)?, c.input(1)?, c.input(2)?);
+        let (decay, rate) = (c.optional(4), c.optional(5));
         let has_inputs = c.choice("update_rule", &RULES)? == (decay.is_some(), rate.is_some());
         ensure!(has_inputs, "the gated rules, and no others, take a decay; the delta rules take beta");
-        let [batch, len, _] = c.dims(query, "the query")?;
-        // Each head must have one of `sizes`, if any are given.
-        let grouped = |c: &mut Call<'_>, x, what, [heads, group]: [usize; 2], sizes: &[usize]| {
-            let x = split_heads(c, x, what, heads * group)?;
-            let size = c.shape(x)[3];
-            let needed = if sizes.is_empty() || sizes.contains(&size) { size } else { sizes[0] };
-            c.check_shape(x, what, &[batch, heads * group, len, needed])?;
-            c.reshape(x, [batch, heads, group, len, size])
+
+        let [batch, len, width] = c.dims(query, "the query")?;
+        let size = width / query_heads;
+        // Each input has `own` heads of one of `sizes`. With fewer heads than the values, it repeats each.
+        let grouped = |c: &mut Call<'_>, x, what, own: usize, sizes: &[usize]| {
+            let x = split_heads(c, x, what, own)?;
+            let size = sizes.iter().find(|&&size| size == c.shape(x)[3]).unwrap_or(&sizes[0]);
+            c.check_shape(x, what, &[batch, own, len, *size])?;
+            let repeats = group_size(own.max(heads), own.min(heads))?;
+            if own >= heads {
+                return c.reshape(x, [batch, heads, repeats, len, *size]);
+            }
+            let x = c.reshape(x, [batch, own, 1, len, *size])?;
+            let x = c.expand(x, [batch, own, repeats, len, *size])?;
+            c.reshape(x, [batch, heads, 1, len, *size])
         };
-        let query = grouped(c, query, "the query", [key_heads, group], &[])?;
-        let size = c.shape(query)[4];
+        let query = grouped(c, query, "the query", query_heads, &[size])?;
+        let key_heads = (c.dims::<3>(key, "the key")?[2] / size.max(1)).min(heads);
+        let value_size = c.dims::<3>(value, "the value")?[2] / heads;
+        let rate_heads = if rate.is_some_and(|rate| c.shape(rate).ends_with(&[1])) { 1 } else { heads };
         let scale = c.attribute("scale")?.filter(|&scale| scale != 0.0);
-        let rate_heads = if rate.is_some_and(|rate| c.shape(rate).ends_with(&[1])) { 1 } else { key_heads };
         Ok(Self {
             query: scaled_query(c, query, scale)?,
-            key: grouped(c, key, "the key", [key_heads, 1], &[size])?,
-            value: grouped(c, value, "the value", [key_heads, 1], &[])?,
-            decay: decay.map(|x| grouped(c, x, "the decay", [key_heads, 1], &[size, 1])).transpose()?,
-            rate: rate.map(|x| grouped(c, x, "beta", [rate_heads, 1], &[1])).transpose()?,
+            key: grouped(c, key, "the key", key_heads, &[size])?,
+            value: grouped(c, value, "the value", heads, &[value_size])?,
+            decay: decay.map(|x| grouped(c, x, "the decay", heads, &[size, 1])).transpose()?,
+            rate: rate.map(|x| grouped(c, x, "beta", rate_heads, &[1])).transpose()?,
         })
     }
 

@@ -86,7 +86,7 @@ pub(super) fn merge_heads(c: &mut Call<'_>, x: Value) -> Result<Value> {
 fn group_size(query_heads: usize, key_heads: usize) -> Result<usize> {
     ensure!(
         key_heads > 0 && query_heads.is_multiple_of(key_heads),
-        "the query's {query_heads} heads are no multiple of the key's {key_heads}"
+        "{query_heads} heads cannot share {key_heads} evenly"
     );
     Ok(query_heads / key_heads)
 }
