@@ -140,7 +140,13 @@ def group_query(rng: Rng) -> Iterator[Case]:
 
 def sliding_cache(rng: Rng) -> Iterator[Case]:
     window = 3
-    for capacity, tokens, totals in [(3, 1, [2, 9]), (5, 1, [5, 6, 8, 9]), (5, 2, [2]), (5, 7, [7]), (4, 6, [15])]:
+    for capacity, tokens, totals in [
+        (3, 1, [2, 9]),
+        (5, 1, [5, 6, 8, 9]),
+        (5, 2, [2]),
+        (5, 7, [7]),
+        (4, 6, [15]),
+    ]:
         more = {at: floats(rng, len(totals), 2, capacity, 16) for at in (3, 4)}
         more |= {7: floats(rng, 16, 8), 8: floats(rng, 16, 8)}
         options = {"do_rotary": 1, "local_window_size": window, "sliding_window_cache": 1}
@@ -181,7 +187,11 @@ def recurrent(rng: Rng) -> Iterator[Case]:
     yield single("com.microsoft.LinearAttention", *inputs, outputs=2, q_num_heads=2, kv_num_heads=2)
     # Heads of the query and the key may serve several of the value.
     for key_heads in (2, 4):
-        inputs = *(floats(rng, 1, 5, 3 * heads) for heads in (2, key_heads, 4)), None, *floats(rng, 2, 1, 5, 4)
+        inputs = (
+            *(floats(rng, 1, 5, 3 * heads) for heads in (2, key_heads, 4)),
+            None,
+            *floats(rng, 2, 1, 5, 4),
+        )
         yield single("com.microsoft.LinearAttention", *inputs, outputs=2, q_num_heads=2, kv_num_heads=4)
     gates = decay, floats(rng, 2), floats(rng, 2), beta
     yield single("com.microsoft.LinearAttentionGate", *gates, outputs=2)

@@ -178,3 +178,25 @@ fn a_long_chain_of_folds_serves_a_new_shape_on_a_small_stack() -> Result<()> {
     };
     std::thread::Builder::new().stack_size(512 << 10).spawn(serve)?.join().unwrap()
 }
+
+#[test]
+fn the_biases_residuals_and_activations_of_onnxruntimes_operators_fuse_into_products() {
+    let builder = dense_layer()
+        .weight("square", random(&[4, 4], 3))
+        .node(Node::new("com.microsoft.FusedMatMul", &["h", "square"], &["a"]).attribute("transB", 1))
+        .node(Node::new("com.microsoft.BiasGelu", &["a", "bias"], &["b"]))
+        .node(Node::new("MatMul", &["b", "square"], &["c"]))
+        .node(Node::new("com.microsoft.SkipLayerNormalization", &["c", "h", "bias", "", "bias"], &["y"]));
+    assert_eq!(fuse_and_compare(builder, &[("x", random(&[2, 3], 0))].into()), [4, 9]);
+}
+
+#[test]
+fn hard_swish_fuses_only_with_its_own_slope() {
+    let kernels = |slope: f32| {
+        let builder = dense_layer()
+            .node(Node::new("HardSigmoid", &["h"], &["gate"]).attribute("alpha", slope))
+            .node(Node::new("Mul", &["gate", "h"], &["y"]));
+        fuse_and_compare(builder, &[("x", random(&[2, 3], 0))].into())[0]
+    };
+    assert_eq!([kernels(1.0 / 6.0), kernels(0.2)], [1, 3]);
+}

@@ -166,6 +166,23 @@ fn each_weight_is_held_once_by_a_model_its_executables_and_their_forks() -> Resu
 }
 
 #[test]
+fn attention_holds_its_weights_once_and_no_causal_mask() -> Result<()> {
+    let (options, start) = (CompileOptions::new().device(Device::cpu()).streams(1), LIVE_BYTES.get());
+    let attention = Node::new("com.microsoft.Attention", &["x", "weights"], &["y"]);
+    let model = ModelBuilder::new(20)
+        .input("x", DType::F32, [1, WIDTH, WIDTH])
+        .weight("weights", anabranch_tests::random(&[WIDTH, 3 * WIDTH], 1))
+        .node(attention.attribute("num_heads", 2).attribute("unidirectional", 1))
+        .output("y")
+        .build()?;
+    let executable = model.compile(&options)?;
+    // Beside the arena, there are the input and the output.
+    let held = (LIVE_BYTES.get() - start) as u64 - executable.plan().arena_bytes();
+    assert!(held < 5 * MATRIX_BYTES + SLACK, "{held} bytes are held");
+    Ok(())
+}
+
+#[test]
 fn the_default_cache_holds_many_short_lengths_and_stays_bounded_for_long_ones() -> Result<()> {
     // Each length folds a table of its own.
     let model = ModelBuilder::new(20)
