@@ -30,6 +30,11 @@ def attention(rng: Rng) -> Iterator[Case]:
         yield single("Attention", q, k, v, None, None, None, np.array(lengths), opset=24, is_causal=is_causal)
     yield single("Attention", q, k, v, floats(rng, 3, 4), opset=24).by_reference()
 
+    yield single("Attention", *(x.astype(np.float16) for x in (q, k, v)), seen, opset=23, is_causal=1)
+    yield single(
+        "Attention", *(x.astype(np.float64) for x in (q, k, v)), opset=23, is_causal=1
+    ).by_reference()
+
     for past, mode in [(0, 0), (4, 0), (4, 1), (4, 2), (4, 3)]:
         cache = floats(rng, 2, 2, past, 8), floats(rng, 2, 2, past, 6)
         inputs = q, k, v, floats(rng, 3, past + 5), *cache

@@ -31,6 +31,9 @@ def normalizations(rng: Rng) -> Iterator[Case]:
         yield contrib("SkipSimplifiedLayerNormalization", x, skip, scale, bias, outputs="y _ _ sum")
     yield contrib("SkipLayerNormalization", x[0], x[1], scale, outputs=4)
     yield contrib("SkipSimplifiedLayerNormalization", x[0], x[1], scale, outputs=4, epsilon=0.1)
+    halves = [each.astype(np.float16) for each in (x, skip, scale)]
+    for name in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"):
+        yield contrib(name, *halves, outputs=4)
     yield contrib("SkipLayerNormalization", x, x, scale[:5]).refused("gamma")
     yield single("SimplifiedLayerNormalization", x, scale, opset=14, outputs=2)
     yield single("SimplifiedLayerNormalization", x, x[0], opset=14, axis=1, epsilon=0.1, stash_type=1)

@@ -119,6 +119,10 @@ def group_query(rng: Rng) -> Iterator[Case]:
         ]
         for more, options in variants:
             yield group_query_case(rng, tokens, past_len, totals, more, **options)
+    halves = {0: floats(rng, 1, 1, 128), 3: floats(rng, 1, 2, 6, 16), 4: floats(rng, 1, 2, 6, 16), **tables}
+    yield group_query_case(
+        rng, 1, 6, [7], {at: x.astype(np.float16) for at, x in halves.items()}, do_rotary=1
+    )
     for mode in (1, 2):
         bias = {10: floats(rng, 1, 1, 3, 7)}
         yield group_query_case(rng, 3, 4, [7], bias, outputs=4, qk_output=mode, local_window_size=3)

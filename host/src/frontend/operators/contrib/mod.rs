@@ -78,7 +78,8 @@ fn node(op_type: &str) -> Node {
 /// Spells out another operator's `node` as a part of this one, and returns its first output.
 fn expand(c: &mut Call<'_>, node: Node, inputs: &[Option<Value>]) -> Result<Value> {
     let dialect = Dialect { opset: BASE_OPSET, ..c.node.dialect };
-    Ok(node.named(&c.name).expand(c.program, dialect, inputs)?[0])
+    let node = Node { inputs: vec![String::new(); inputs.len()], ..node.named(&c.name) };
+    Ok(node.expand(c.program, dialect, inputs)?[0])
 }
 
 /// The first `count` inputs.
