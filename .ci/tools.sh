@@ -71,13 +71,15 @@ create_test_data() {
     "$python" tests/peers/node_cases.py "$ANABRANCH_ONNX_NODE_TESTS"
     "$python" -W ignore tests/peers/export_models.py "$ANABRANCH_MODELS"
     "$python" tests/peers/reference.py "$ANABRANCH_MODELS"
+    "$python" -W ignore tests/peers/published_models.py "$ANABRANCH_PUBLISHED_MODELS"
     "$python" -W ignore tests/peers/training_reference.py "$ANABRANCH_TRAINING_REFERENCE"
 }
 
 prepare_test_data() {
     local data
-    data=$(folder_for data .ci/requirements.txt tests/peers/{node_cases,export_models,reference,training_reference}.py)
+    data=$(folder_for data .ci/requirements.txt tests/peers/{node_cases,export_models,published_models,reference,training_reference}.py)
     export ANABRANCH_ONNX_NODE_TESTS=$data/nodes ANABRANCH_MODELS=$data/models
+    export ANABRANCH_PUBLISHED_MODELS=$data/published
     export ANABRANCH_TRAINING_REFERENCE=$data/training ANABRANCH_PYTHON=$python
     install_python
     once "$data" create_test_data

@@ -4,7 +4,6 @@ import argparse
 import json
 import random
 import resource
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +11,7 @@ from statistics import median
 
 import numpy as np
 
-from measured import header, measure, row
+from measured import build_bench, header, measure, row
 from reference import open_session
 
 ROUNDS = 5
@@ -40,12 +39,6 @@ def peer(model: Path) -> None:
         answers = list(pool.map(answer, requests()))
     seconds, peak_mb = imported.ru_utime + imported.ru_stime, imported.ru_maxrss * 1024 / 1e6
     print(json.dumps({"answers": answers, "imported_seconds": seconds, "imported_mb": peak_mb}))
-
-
-def build() -> str:
-    command = ["cargo", "bench", "-p", "anabranch", "--bench", "serving", "--no-run", "--message-format=json"]
-    messages = map(json.loads, subprocess.check_output(command, text=True).splitlines())
-    return next(str(m["executable"]) for m in messages if m.get("target", {}).get("name") == "serving")
 
 
 def first_runs(binary: str, model: Path) -> None:
@@ -85,7 +78,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.json:
         return peer(arguments.model)
-    binary = build()
+    binary = build_bench("serving")
     first_runs(binary, arguments.model)
     forks(binary, arguments.model)
 

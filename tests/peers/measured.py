@@ -26,6 +26,13 @@ def measure(*command: object) -> Measured:
         return Measured(report, seconds, int(Path(peak.name).read_text()) * 1024 / 1e6)
 
 
+def build_bench(name: str) -> str:
+    """The path of the program that one of the host's benchmarks builds to."""
+    command = ["cargo", "bench", "-p", "anabranch", "--bench", name, "--no-run", "--message-format=json"]
+    messages = map(json.loads, subprocess.check_output(command, text=True).splitlines())
+    return next(str(m["executable"]) for m in messages if m.get("target", {}).get("name") == name)
+
+
 def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

@@ -66,6 +66,30 @@ fn mixed() -> (Model, Tensors) {
     )
 }
 
+/// A recurrence with a branch in its body and a scan, whose result is then cut to a length that depends on the data.
+fn looping() -> (Model, Tensors) {
+    let branch = |operator| Subgraph::new(&[], [Node::new(operator, &["product"], &["out"])], &["out"]);
+    let body = [
+        Node::new("MatMul", &["h", "w"], &["product"]),
+        Node::new("Less", &["i", "three"], &["is_early"]),
+        Node::new("If", &["is_early"], &["next"])
+            .attribute("then_branch", branch("Tanh"))
+            .attribute("else_branch", branch("Sigmoid")),
+    ];
+    let body = Subgraph::new(&["i", "condition", "h"], body, &["condition", "next", "next"]);
+    let model = ModelBuilder::new(20)
+        .input("x", DType::F32, [64, 128])
+        .input("count", DType::I64, [0; 0])
+        .weight("w", random(&[128, 128], 1))
+        .weight("three", Tensor::scalar(3i64))
+        .node(Node::new("Loop", &["count", "", "x"], &["last", "history"]).attribute("body", body))
+        .node(Node::new("Round", &["last"], &["rounded"]))
+        .node(Node::new("NonZero", &["rounded"], &["places"]))
+        .output("history")
+        .output("places");
+    (model.build().unwrap(), [("x", random(&[64, 128], 2)), ("count", Tensor::scalar(6i64))].into())
+}
+
 fn assert_warm_runs_are_free(name: &str, model: &Model, inputs: &Tensors) {
     for streams in [1, 2, 4] {
         let mut executable = model.compile(&CompileOptions::new().inputs(inputs).streams(streams)).unwrap();
@@ -118,6 +142,8 @@ fn a_warm_run_allocates_nothing() {
     let ((digits, images, _), (mixed, ids)) = (digits(8), mixed());
     assert_warm_runs_are_free("digits", &digits, &images);
     assert_warm_runs_are_free("mixed", &mixed, &ids);
+    let (looping, inputs) = looping();
+    assert_warm_runs_are_free("looping", &looping, &inputs);
     assert_warm_launches_are_free().unwrap();
 }
 

@@ -13,6 +13,8 @@ on_every_device!(
     chunks_take_every_batch_once,
     a_stream_can_feed_the_loop_and_a_queue_can_drain_it,
     a_flag_stops_the_loop_at_a_step_boundary,
+    an_output_stops_the_loop_and_takes_no_further_batch,
+    a_models_own_loop_runs_until_its_condition_fails,
     a_failed_step_is_named_and_the_next_launch_works,
     ones_own_fetch_runs_one_step_ahead_and_no_further,
     a_step_on_several_streams_sees_the_whole_step_before,
@@ -324,5 +326,56 @@ fn trace_points_show_in_the_trace_and_a_misspelt_one_is_an_error(device: &Device
     for name in ["forward start", "before add", "add", "after add", "backward end", "step end"] {
         assert_eq!(trace.matches(&format!("\"name\":\"{name}\"")).count(), 3, "{name}");
     }
+    Ok(())
+}
+
+fn an_output_stops_the_loop_and_takes_no_further_batch(device: &Device) -> Result<()> {
+    let model = ModelBuilder::new(20)
+        .input("x", DType::I32, [WIDE])
+        .input("sum", DType::I32, [WIDE])
+        .weight("zero", Tensor::scalar(0i64))
+        .weight("limit", Tensor::scalar(5))
+        .node(Node::new("Add", &["sum", "x"], &["next"]))
+        .node(Node::new("Gather", &["next", "zero"], &["first"]))
+        .node(Node::new("Less", &["limit", "first"], &["done"]))
+        .output("next")
+        .output("done")
+        .build()?;
+    let queue = TensorQueue::new(device, &[TensorType::new(DType::I32, [WIDE])?], 8)?;
+    let compile = |flag| {
+        let options = CompileOptions::new().device(device.clone()).streams(2).pair("sum", "next");
+        model.compile(&options.sink(Sink::new(3).feed(&queue, &["x"]).until(flag)))
+    };
+    assert_fails(compile("next"), ErrorKind::Invalid, "not one bool");
+    let mut executable = compile("done")?;
+    for value in [2, 4, -3, 1, 9, -20, 1, 1] {
+        queue.put_from_host(&[Tensor::from_fn([WIDE], |_| value)?], None)?;
+    }
+    // The second launch is done just as it reaches its limit.
+    for (steps, is_done, sum) in [(2, true, 6), (3, true, 13), (3, false, -5)] {
+        let launched = executable.launch(&Tensors::new())?;
+        assert_eq!((launched.steps(), matches!(launched.end(), End::Done)), (steps, is_done));
+        assert_eq!(executable.state()?.get("sum").unwrap().values::<i32>()?[WIDE - 1], sum);
+    }
+    Ok(())
+}
+
+fn a_models_own_loop_runs_until_its_condition_fails(device: &Device) -> Result<()> {
+    let body =
+        [Node::new("Add", &["v", "x"], &["next"]), Node::new("Less", &["next", "limit"], &["goes_on"])];
+    let body = Subgraph::new(&["i", "condition", "v"], body, &["goes_on", "next", "v"]);
+    let model = ModelBuilder::new(20)
+        .input("x", DType::I32, [1])
+        .weight("limit", Tensor::scalar(10))
+        .node(Node::new("Loop", &["", "", "x"], &["y", "history"]).attribute("body", body))
+        .output("y")
+        .output("history");
+    let mut executable = model.build()?.compile(&CompileOptions::new().device(device.clone()))?;
+    for (x, y, history) in [(3, 12, &[3, 6, 9][..]), (5, 10, &[5])] {
+        let outputs = executable.run(&[("x", Tensor::new([1], vec![x])?)].into())?;
+        assert_eq!(outputs.get("y").unwrap().values::<i32>()?, [y]);
+        assert_eq!(outputs.get("history").unwrap().values::<i32>()?, history);
+    }
+    assert!(executable.segments().any(Plan::is_loop));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The library as an application uses it.
 
+mod control_flow;
 mod coverage;
 mod element_types;
 mod fusion;
@@ -8,8 +9,10 @@ mod manual;
 mod memory;
 mod operators;
 mod parameters;
+mod random_control;
 mod ranks;
 mod running;
+mod segments;
 mod simulation;
 mod soundness;
 mod support;
