@@ -170,6 +170,39 @@ static void bad_handles_and_values_get_a_status(void) {
     OK(anb_device_free(device));
 }
 
+static void lengths_that_depend_on_values_come_with_the_results(anb_device device) {
+    // An ONNX model of one Loop, which scans the numbers of its n iterations.
+    const uint8_t counting[] = {
+        58, 71, 10, 49, 10, 1, 110, 10, 0, 18, 1, 121, 34, 4, 76, 111, 111, 112, 42, 33,
+        10, 4, 98, 111, 100, 121, 50, 22, 18, 0, 90, 3, 10, 1, 105, 90, 3, 10, 1, 99,
+        98, 3, 10, 1, 99, 98, 3, 10, 1, 105, 160, 1, 5, 18, 0, 90, 11, 10, 1, 110,
+        18, 6, 10, 4, 8, 7, 18, 0, 98, 3, 10, 1, 121, 66, 4, 10, 0, 16, 20,
+    };
+    anb_model model;
+    anb_executable executable;
+    anb_port port;
+    int64_t n = 3, y[3];
+    const anb_input input = {&n, sizeof n};
+    const anb_shape scalar = {NULL, 0};
+    OK(anb_model_from_bytes(counting, sizeof counting, &model));
+    OK(anb_model_compile(model, device, 1, NULL, 0, &executable));
+    EXPECT(ANB_INVALID, anb_executable_output(executable, 0, &port));
+    EXPECT(ANB_INVALID, anb_executable_result(executable, 0, (anb_output){y, sizeof y}));
+
+    OK(anb_executable_stop(executable, true));
+    EXPECT(ANB_ENDED, anb_executable_evaluate(executable, &input, &scalar, 1));
+    OK(anb_executable_stop(executable, false));
+    OK(anb_executable_evaluate(executable, &input, &scalar, 1));
+    OK(anb_executable_output(executable, 0, &port));
+    CHECK(port.rank == 1 && port.bytes == sizeof y);
+    EXPECT(ANB_INVALID, anb_executable_result(executable, 0, (anb_output){y, 8}));
+    EXPECT(ANB_INVALID, anb_executable_result(executable, 1, (anb_output){y, sizeof y}));
+    OK(anb_executable_result(executable, 0, (anb_output){y, sizeof y}));
+    CHECK(y[0] == 0 && y[1] == 1 && y[2] == 2);
+    OK(anb_executable_free(executable));
+    OK(anb_model_free(model));
+}
+
 int main(void) {
     for (int at = 0; at < BATCH * 64; at++) images[at / 64][at % 64] = (float)(at * 7 % 17) / 16;
     char text[64];
@@ -188,6 +221,7 @@ int main(void) {
             CHECK(logits[at / 10][at % 10] <= logits[at / 10][digits[at / 10]]);
         streams_give_the_results_of_a_plain_run(device, executable);
         forks_take_shapes_of_their_own(device, executable);
+        lengths_that_depend_on_values_come_with_the_results(device);
         OK(anb_executable_free(executable));
         OK(anb_device_free(device));
     }

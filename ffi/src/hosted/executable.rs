@@ -1,8 +1,9 @@
 //! Running a compiled model.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, TryLockError, TryLockResult};
 
-use anabranch::{DeviceTensor, Executable, TensorType};
+use anabranch::{DeviceTensor, Executable, Input, TensorType};
 
 use super::failure::{Failure, guard};
 use super::ports::{
@@ -10,8 +11,8 @@ use super::ports::{
 };
 use super::registry::{find, insert, remove};
 use super::stream::anb_stream;
-use super::tensor::anb_tensor;
-use crate::boundary::{Out, slice};
+use super::tensor::{anb_tensor, copy_from_tensor};
+use crate::boundary::{Out, bytes_out, slice};
 use crate::status::*;
 
 /// A model that is planned, proved and loaded. It serves one run at a time; a fork serves another thread.
@@ -22,12 +23,14 @@ pub(super) struct Compiled {
     executable: RwLock<Executable>,
     /// These can be read during a run. Only a call that holds the executable changes them.
     ports: RwLock<Ports>,
+    /// Forks share it.
+    stop: Arc<AtomicBool>,
 }
 
 impl Compiled {
     /// Returns its handle.
-    pub fn register(executable: Executable, ports: Ports) -> anb_executable {
-        anb_executable(insert(Self { executable: RwLock::new(executable), ports: RwLock::new(ports) }))
+    pub fn register(executable: Executable, ports: Ports, stop: Arc<AtomicBool>) -> anb_executable {
+        anb_executable(insert(Self { executable: RwLock::new(executable), ports: RwLock::new(ports), stop }))
     }
 
     fn ports(&self) -> RwLockReadGuard<'_, Ports> {
@@ -51,7 +54,7 @@ pub unsafe extern "C" fn anb_executable_fork(
         let compiled = find::<Compiled>(executable.0)?;
         let executable = unless_busy(compiled.executable.try_read())?;
         let ports = compiled.ports().clone();
-        out.give(Compiled::register(executable.fork()?, ports))
+        out.give(Compiled::register(executable.fork()?, ports, Arc::clone(&compiled.stop)))
     })
 }
 
@@ -64,25 +67,79 @@ pub unsafe extern "C" fn anb_executable_prepare(
     shapes: *const anb_shape,
     input_count: usize,
 ) -> anb_status {
-    guard(|| {
+    // SAFETY: the caller keeps the conventions.
+    guard(|| unsafe { with_shapes(executable, inputs, shapes, input_count, Executable::prepare) })
+}
+
+/// Runs the model on inputs of these shapes, and keeps the outputs. The ports then tell their sizes, and
+/// `anb_executable_result` copies them out. This suits outputs whose sizes depend on the inputs' values.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executable_evaluate(
+    executable: anb_executable,
+    inputs: *const anb_input,
+    shapes: *const anb_shape,
+    input_count: usize,
+) -> anb_status {
+    let run = |executable: &mut Executable, inputs: &[Input<'_>]| executable.run_borrowed(inputs).map(drop);
+    // SAFETY: the caller keeps the conventions.
+    guard(|| unsafe { with_shapes(executable, inputs, shapes, input_count, run) })
+}
+
+/// Calls `call` with the inputs, and then has the ports follow. The contract is the conventions.
+unsafe fn with_shapes(
+    executable: anb_executable,
+    inputs: *const anb_input,
+    shapes: *const anb_shape,
+    input_count: usize,
+    call: impl FnOnce(&mut Executable, &[Input<'_>]) -> anabranch::Result<()>,
+) -> Result<(), Failure> {
+    // SAFETY: the caller keeps the conventions.
+    let (inputs, shapes) = unsafe { (slice(inputs, input_count)?, slice(shapes, input_count)?) };
+    let compiled = find::<Compiled>(executable.0)?;
+    let mut executable = unless_busy(compiled.executable.try_write())?;
+    let dtypes = Few::from_slice(&compiled.ports().input_dtypes);
+    if input_count != dtypes.len() {
+        return Err(Failure::invalid(format_args!("the model takes {} inputs", dtypes.len())));
+    }
+    let mut typed_inputs = Few::new();
+    for ((input, shape), dtype) in inputs.iter().zip(shapes).zip(dtypes) {
         // SAFETY: the caller keeps the conventions.
-        let (inputs, shapes) = unsafe { (slice(inputs, input_count)?, slice(shapes, input_count)?) };
+        let shape = unsafe { slice(shape.dims, shape.rank)? };
+        check_buffer(input.data, input.bytes, &TensorType::new(dtype, shape)?)?;
+        // SAFETY: likewise, and the buffer is checked.
+        typed_inputs.push(unsafe { typed_input(input, dtype)? }.with_shape(shape));
+    }
+    call(&mut executable, &typed_inputs)?;
+    compiled.ports.write().unwrap_or_else(PoisonError::into_inner).follow(&executable);
+    Ok(())
+}
+
+/// Copies an output of the latest `anb_executable_evaluate` to `output`, which has just its size.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anb_executable_result(
+    executable: anb_executable,
+    index: usize,
+    output: anb_output,
+) -> anb_status {
+    guard(|| {
         let compiled = find::<Compiled>(executable.0)?;
-        let mut executable = unless_busy(compiled.executable.try_write())?;
-        let dtypes = Few::from_slice(&compiled.ports().input_dtypes);
-        if input_count != dtypes.len() {
-            return Err(Failure::invalid(format_args!("the model takes {} inputs", dtypes.len())));
-        }
-        let mut typed_inputs = Few::new();
-        for ((input, shape), dtype) in inputs.iter().zip(shapes).zip(dtypes) {
-            // SAFETY: the caller keeps the conventions.
-            let shape = unsafe { slice(shape.dims, shape.rank)? };
-            check_buffer(input.data, input.bytes, &TensorType::new(dtype, shape)?)?;
-            // SAFETY: likewise, and the buffer is checked.
-            typed_inputs.push(unsafe { typed_input(input, dtype)? }.with_shape(shape));
-        }
-        executable.prepare(&typed_inputs)?;
-        compiled.ports.write().unwrap_or_else(PoisonError::into_inner).follow(&executable);
+        let executable = unless_busy(compiled.executable.try_read())?;
+        let results = executable
+            .results()
+            .ok_or_else(|| Failure::invalid("there are no results; call anb_executable_evaluate"))?;
+        let outside = || Failure::invalid(format_args!("index {index} is not below {}", results.len()));
+        let (_, result) = results.iter().nth(index).ok_or_else(outside)?;
+        // SAFETY: the caller keeps the conventions.
+        copy_from_tensor(result, unsafe { bytes_out(output.data, output.bytes)? })
+    })
+}
+
+/// While `is_stopped`, a loop of the model ends its run with `ANB_ENDED`, in this executable and in all that share its
+/// weights through forks. Any thread may call this during a run.
+#[unsafe(no_mangle)]
+pub extern "C" fn anb_executable_stop(executable: anb_executable, is_stopped: bool) -> anb_status {
+    guard(|| {
+        find::<Compiled>(executable.0)?.stop.store(is_stopped, Ordering::Relaxed);
         Ok(())
     })
 }

@@ -44,7 +44,7 @@ impl From<Error> for Failure {
             ErrorKind::UnsafePlan => ANB_UNSAFE_PLAN,
             ErrorKind::Timeout => ANB_TIMEOUT,
             ErrorKind::Closed => ANB_STALE,
-            ErrorKind::EndOfData => ANB_ENDED,
+            ErrorKind::EndOfData | ErrorKind::Stopped => ANB_ENDED,
             ErrorKind::Busy => ANB_BUSY,
             _ => ANB_FAILED,
         };

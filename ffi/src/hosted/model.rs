@@ -1,6 +1,7 @@
 //! Loading and compiling ONNX models.
 
 use std::ffi::{c_char, c_void};
+use std::sync::Arc;
 
 use anabranch::{CompileOptions, Device, Model};
 
@@ -50,8 +51,9 @@ pub unsafe extern "C" fn anb_model_from_bytes(
     })
 }
 
-/// Plans, proves and loads the model for the shapes that `dims` give. If they leave a dimension open, call
-/// `anb_executable_prepare` before running. It uses at most `streams` streams, or with 0, the device's default number.
+/// Plans, proves and loads the model for the shapes that `dims` give. If they leave a dimension open, or the model has
+/// segments, call `anb_executable_prepare` before `anb_executable_run`.
+/// It uses at most `streams` streams, or with 0, the device's default number.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anb_model_compile(
     model: anb_model,
@@ -66,7 +68,11 @@ pub unsafe extern "C" fn anb_model_compile(
         let (dims, out) = unsafe { (slice(dims, dim_count)?, Out::new(executable)?) };
         let device = find::<Device>(device.0)?;
         let streams = if streams == 0 { device.default_streams() } else { streams };
-        let mut options = CompileOptions::new().device(Device::clone(&device)).streams(streams);
+        let stop = Arc::default();
+        let mut options = CompileOptions::new()
+            .device(Device::clone(&device))
+            .streams(streams)
+            .stop_when(Arc::clone(&stop));
         for dim in dims {
             // SAFETY: the caller keeps the conventions.
             options = options.dim(unsafe { string(dim.name)? }, dim.len);
@@ -74,7 +80,7 @@ pub unsafe extern "C" fn anb_model_compile(
         let model = find::<Model>(model.0)?;
         let executable = model.compile(&options)?;
         let ports = Ports::new(&model, &executable);
-        out.give(Compiled::register(executable, ports))
+        out.give(Compiled::register(executable, ports, stop))
     })
 }
 

@@ -79,6 +79,9 @@ impl Ports {
     /// Takes the shapes of the executable's latest plan.
     pub fn follow(&mut self, executable: &Executable) {
         self.types.clear();
+        if executable.outputs().len() == 0 {
+            return;
+        }
         self.types.extend(executable.inputs().chain(executable.outputs()).map(|(_, ty)| ty.clone()));
     }
 

@@ -113,7 +113,13 @@ impl Executable {
     /// Runs the model once, with none of its sink's queues and arrays. The outputs belong to the executable, so a
     /// warm run allocates nothing; a clone of one keeps its values through later runs.
     pub fn run(&mut self, inputs: &Tensors) -> Result<&Tensors> {
-        self.run_named(inputs, None)
+        self.run_to_results(RunInputs::Named(inputs), None)
+    }
+
+    /// The same on the caller's own inputs, in the order of [`inputs`](Self::inputs). This suits outputs whose lengths
+    /// depend on the data, for which [`run_into`](Self::run_into) would need a [`prepare`](Self::prepare) each time.
+    pub fn run_borrowed(&mut self, inputs: &[Input<'_>]) -> Result<&Tensors> {
+        self.run_to_results(RunInputs::Listed(inputs), None)
     }
 
     /// Runs the model on the caller's own buffers, which come in the order of [`inputs`](Self::inputs) and
@@ -169,7 +175,7 @@ impl Executable {
     /// A check of the kernels' declarations: runs them one at a time, in a legal order that `seed` picks,
     /// with each feature buffer poisoned before its first use. The outputs equal [`run`](Self::run)'s.
     pub fn run_shuffled(&mut self, inputs: &Tensors, seed: u64) -> Result<&Tensors> {
-        self.run_named(inputs, Some(seed))
+        self.run_to_results(RunInputs::Named(inputs), Some(seed))
     }
 
     /// The names and types of the latest plan's inputs. If compiling left dimensions open, their lengths are made up
@@ -254,8 +260,8 @@ impl Executable {
         self.prelude.iter().flat_map(|prelude| prelude.held()).chain(self.plans.held())
     }
 
-    fn run_named(&mut self, inputs: &Tensors, shuffle: Option<u64>) -> Result<&Tensors> {
-        self.after_prelude(RunInputs::Named(inputs), shuffle, |this, given| {
+    fn run_to_results(&mut self, given: RunInputs<'_>, shuffle: Option<u64>) -> Result<&Tensors> {
+        self.after_prelude(given, shuffle, |this, given| {
             this.plans.select(&mut this.streams, given, false)?;
             one_step(this.execute(given, 1, shuffle)?)
         })?;

@@ -211,3 +211,27 @@ fn a_sink_over_a_branch_on_its_data_is_still_one_sunk_plan() -> Result<()> {
     assert_eq!((executable.loop_form(), executable.segments().count()), (LoopForm::Sunk, 1));
     Ok(())
 }
+
+#[test]
+fn a_slice_that_moves_needs_a_plan_for_each_length_and_not_for_each_place() -> Result<()> {
+    let nodes = [
+        Node::new("Add", &["i", "minus_one"], &["start"]),
+        Node::new("Add", &["start", "two"], &["end"]),
+        Node::new("Slice", &["x", "start", "end"], &["pair"]),
+        Node::new("ReduceSum", &["pair"], &["sum"]).attribute("keepdims", 0),
+    ];
+    let model = ModelBuilder::new(20)
+        .input("x", DType::F32, [100])
+        .weight("minus_one", Tensor::new([1], vec![-1i64])?)
+        .weight("two", Tensor::scalar(2i64))
+        .weight("count", Tensor::scalar(102i64))
+        .node(looping(&["count", ""], &["y"], Subgraph::new(&["i", "c"], nodes, &["c", "sum"])))
+        .output("y");
+    let mut executable = model.build()?.compile(&CompileOptions::new())?;
+    let outputs = executable.run(&[("x", Tensor::from_fn([100], |at| at as f32)?)].into())?;
+    // The first slice runs from the last entry back to the second, and the last two are clamped.
+    let sums = [0.].into_iter().chain((0..99).map(|at| f64::from(2 * at + 1))).chain([99., 0.]);
+    assert_eq!(outputs.get("y").unwrap().to_f64(), Vec::from_iter(sums));
+    assert_eq!(executable.plans_made(), 1 + 1 + 3 + 1);
+    Ok(())
+}

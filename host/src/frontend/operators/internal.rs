@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::call::{Call, axis_in, count, counts};
+use super::call::{Call, axes_in, axis_in, count, counts};
 use super::definition::{Definition, define};
 use crate::error::{Result, ensure};
-use crate::ir::{Op, Operands, Value};
-use crate::tensor::{PerAxis, Span};
+use crate::ir::{Binary, Op, Operands, Value};
+use crate::tensor::{DType, PerAxis, Span};
 
 /// The first of two lengths, which must be equal.
 pub(crate) const SAME_LENGTH: &str = "anabranch.SameLength";
@@ -20,6 +20,10 @@ pub(crate) const PART_COUNT: &str = "anabranch.PartCount";
 pub(crate) const PART_AT: &str = "anabranch.PartAt";
 /// The same with no `split`: every part has one shape, so the position, here the second input, need not be known.
 pub(crate) const SLICE_AT: &str = "anabranch.SliceAt";
+/// The first indices and the lengths that Slice takes with steps of 1, given a shape in the place of its data.
+pub(crate) const WINDOW_BOUNDS: &str = "anabranch.WindowBounds";
+/// The slice with those first indices and lengths along the axes, of which the first indices need not be known.
+pub(crate) const WINDOW: &str = "anabranch.Window";
 
 pub(super) const OPERATORS: &[Definition] = &[
     define(ARRANGE_STACK, arrange_stack).settings(&[1]),
@@ -28,6 +32,8 @@ pub(super) const OPERATORS: &[Definition] = &[
     define(PART_COUNT, part_count).settings(&[0, 1]),
     define(SAME_LENGTH, same_length).settings(&[0, 1]),
     define(SLICE_AT, slice_at),
+    define(WINDOW, window).settings(&[2, 3]),
+    define(WINDOW_BOUNDS, window_bounds).settings(&[0, 3]),
 ];
 
 fn same_length(c: &mut Call<'_>) -> Result<Value> {
@@ -130,4 +136,51 @@ fn slice_at(c: &mut Call<'_>) -> Result<Value> {
     let axis = c.axis(x, 0)?;
     let at = c.reshape(at, &[1][..usize::from(keeps_axis)])?;
     super::indexing::gather_along(c, x, at, axis)
+}
+
+/// The axes in input 3, or else as many of the first ones as `bounds` has entries.
+fn window_axes(c: &mut Call<'_>, bounds: Value, rank: usize) -> Result<PerAxis<usize>> {
+    let len = c.ty(bounds).elements().min(rank + 1) as i64;
+    let axes = if c.optional(3).is_some() { c.integers(3)? } else { (0..len).collect() };
+    axes_in(&axes, rank)
+}
+
+fn window_bounds(c: &mut Call<'_>) -> Result<Value> {
+    let (shape, starts, ends) = (c.integers(0)?, c.input(1)?, c.input(2)?);
+    let axes = window_axes(c, starts, shape.len())?;
+    let (dims, zero) = (c.table([axes.len()], |at| shape[axes[at]])?, c.scalar(0i64));
+    let mut clamp = |bounds: Value| {
+        let ty = c.ty(bounds);
+        ensure!(
+            ty.dtype().is_integer() && ty.elements() == axes.len(),
+            "{ty} are no bounds for {} axes",
+            axes.len()
+        );
+        let bounds = c.cast(bounds, DType::I64).and_then(|bounds| c.reshape(bounds, [axes.len()]))?;
+        let (is_negative, from_end) =
+            (c.binary(Binary::Less, bounds, zero)?, c.binary(Binary::Add, bounds, dims)?);
+        let places = c.select(is_negative, from_end, bounds)?;
+        c.binary(Binary::Max, places, zero).and_then(|places| c.binary(Binary::Min, places, dims))
+    };
+    let (firsts, ends) = (clamp(starts)?, clamp(ends)?);
+    let lengths =
+        c.binary(Binary::Sub, ends, firsts).and_then(|lengths| c.binary(Binary::Max, lengths, zero))?;
+    c.node.further_outputs.push(lengths);
+    Ok(firsts)
+}
+
+fn window(c: &mut Call<'_>) -> Result<Value> {
+    let (mut x, firsts, lengths) = (c.input(0)?, c.input(1)?, counts("a length", &c.integers(2)?, 0)?);
+    for (at, (axis, len)) in window_axes(c, firsts, c.rank(x))?.into_iter().zip(lengths).enumerate() {
+        let first = c.slice(firsts, 0, at..at + 1)?;
+        x = match c.program.known(first).map(|first| first.integers()).transpose()? {
+            _ if len == c.shape(x)[axis] => x,
+            Some(first) => c.slice(x, axis, first[0] as usize..first[0] as usize + len)?,
+            None => {
+                let indices = c.iota(len).and_then(|offsets| c.binary(Binary::Add, offsets, first))?;
+                c.apply(Op::Gather { axis }, &[x, indices])?
+            }
+        };
+    }
+    Ok(x)
 }

@@ -5,6 +5,7 @@ mod appending;
 mod containers;
 mod scan;
 mod sequence_map;
+mod windows;
 mod writer;
 
 use std::collections::HashSet;
@@ -28,6 +29,7 @@ pub(crate) fn normalize(model: &mut Model) -> Result<()> {
     })?;
     appending::to_scan_outputs(model, &mut names)?;
     containers::to_tensors(model, &mut names)?;
+    windows::from_slices_in_loops(model, &mut names)?;
     let roots: Vec<_> = model.roots().into_iter().map(str::to_owned).collect();
     drop_unread_containers(&mut model.nodes, roots);
     debug_assert!(nested_nodes(&model.nodes).all(|node| !matches!(builtin(node), "Scan" | "SequenceMap")));

@@ -1,0 +1,52 @@
+//! Rewrites a slice that moves from iteration to iteration, such as `x[i:i + 1]`, so that only its length is a setting.
+//! Otherwise each place would cost a plan.
+
+use std::collections::HashMap;
+
+use super::writer::{Writer, call};
+use super::{builtin, rewrite};
+use crate::error::Result;
+use crate::frontend::operators::internal;
+use crate::frontend::{Model, Names, Node};
+use crate::ir::Constant;
+
+pub(super) fn from_slices_in_loops(model: &mut Model, names: &mut Names) -> Result<()> {
+    let weights: HashMap<_, _> = model.weights.iter().map(|(name, weight)| (name.as_str(), weight)).collect();
+    let mut replace = |node: Node, writer: &mut Writer<'_>| {
+        if is_moving_slice(&node, &weights) { write_window(&node, writer) } else { writer.keep(node) }
+    };
+    let mut graphs = vec![&mut model.nodes];
+    while let Some(nodes) = graphs.pop() {
+        for node in nodes {
+            if builtin(node) == "Loop" {
+                node.subgraphs_mut().try_for_each(|body| rewrite(&mut body.nodes, names, &mut replace))?;
+            } else {
+                graphs.extend(node.subgraphs_mut().map(|branch| &mut branch.nodes));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether it is a Slice whose starts are computed, and whose steps are all 1.
+fn is_moving_slice(node: &Node, weights: &HashMap<&str, &Constant>) -> bool {
+    let is_ones =
+        |steps: &Constant| steps.as_literal().is_some_and(|steps| steps.iter_f64().all(|step| step == 1.0));
+    let steps = node.inputs.get(4).filter(|steps| !steps.is_empty());
+    builtin(node) == "Slice"
+        && (3..=5).contains(&node.inputs.len())
+        && (node.attributes.is_empty() && node.outputs.len() == 1)
+        && !weights.contains_key(node.inputs[1].as_str())
+        && steps.is_none_or(|steps| weights.get(steps.as_str()).is_some_and(|steps| is_ones(steps)))
+}
+
+fn write_window(slice: &Node, writer: &mut Writer<'_>) -> Result<()> {
+    let [x, starts, ends, axes] =
+        [0, 1, 2, 3].map(|input| slice.inputs.get(input).map_or("", String::as_str));
+    let shape = writer.value(slice, call("Shape", &[x]));
+    let [firsts, lengths] = ["firsts", "lengths"].map(|role| writer.name(slice, role));
+    let bounds = Node::new(internal::WINDOW_BOUNDS, &[&shape, starts, ends, axes], &[&firsts, &lengths]);
+    writer.keep(bounds.named(slice.label()))?;
+    writer.define(slice, &slice.outputs[0], call(internal::WINDOW, &[x, &firsts, &lengths, axes]));
+    Ok(())
+}
