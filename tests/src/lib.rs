@@ -16,6 +16,7 @@ use anabranch::{ErrorKind, Model, Result, Tensor, Tensors};
 #[doc = include_str!("../../docs/export.md")]
 #[doc = include_str!("../../docs/gradients.md")]
 #[doc = include_str!("../../docs/library.md")]
+#[doc = include_str!("../../docs/segments.md")]
 #[doc = include_str!("../../docs/simulator.md")]
 #[doc = include_str!("../../docs/streams.md")]
 #[doc = include_str!("../../docs/training.md")]

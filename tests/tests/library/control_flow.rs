@@ -123,7 +123,7 @@ fn the_flag_stops_a_loop_that_never_ends_whether_or_not_it_is_sunk() -> Result<(
     for is_sunk in [true, false] {
         let (stop, calls) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU32::new(0)));
         let (flag, counted) = (Arc::clone(&stop), Arc::clone(&calls));
-        let tick = CustomOperator::new("Tick", move |node| {
+        let tick = CustomOperator::new("", "Tick", move |node| {
             let (flag, counted) = (Arc::clone(&flag), Arc::clone(&counted));
             Ok(CustomKernel::new([node.inputs()[0].clone()], move |[_], [_]| {
                 flag.fetch_or(counted.fetch_add(1, Ordering::Relaxed) == 9, Ordering::Relaxed);

@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 
 use super::SequenceOp;
-use crate::error::{Context, Result, ensure, invalid};
+use crate::error::{Context, Error, Result, ensure, invalid};
 use crate::frontend::operators::Attribute;
 use crate::frontend::{Model, Node, Subgraph};
 use crate::ir::Constant;
@@ -180,7 +180,7 @@ impl<'a> Analysis<'a> {
             for (kind, output) in kinds.iter_mut().zip(&graph.outputs) {
                 *kind = self.kind(&output.name).max(*kind);
             }
-            Ok::<_, crate::Error>(Nested { block, graph })
+            Ok::<_, Error>(Nested { block, graph })
         };
         let branches = [add_branch("then_branch")?, add_branch("else_branch")?];
 
