@@ -272,6 +272,14 @@ typedef struct anb_shape {
     size_t rank;
 } anb_shape;
 
+// Room for an output's elements, aligned for their type.
+typedef struct anb_output {
+    // The first element.
+    void *data;
+    // The size of all of them.
+    size_t bytes;
+} anb_output;
+
 // An executable's input or output. Its name is valid until the executable is freed, and its shape until that or
 // `anb_executable_prepare`.
 typedef struct anb_port {
@@ -286,14 +294,6 @@ typedef struct anb_port {
     // The size of all its elements.
     size_t bytes;
 } anb_port;
-
-// Room for an output's elements, aligned for their type.
-typedef struct anb_output {
-    // The first element.
-    void *data;
-    // The size of all of them.
-    size_t bytes;
-} anb_output;
 
 // A queue of work that runs in order. After a failure it skips its work until `anb_stream_recover`.
 typedef uint64_t anb_stream;
@@ -485,6 +485,21 @@ anb_status anb_executable_prepare(anb_executable executable,
                                   const struct anb_shape *shapes,
                                   size_t input_count);
 
+// Runs the model on inputs of these shapes, and keeps the outputs. The ports then tell their sizes, and
+// `anb_executable_result` copies them out. This suits outputs whose sizes depend on the inputs' values.
+anb_status anb_executable_evaluate(anb_executable executable,
+                                   const struct anb_input *inputs,
+                                   const struct anb_shape *shapes,
+                                   size_t input_count);
+
+// Copies an output of the latest `anb_executable_evaluate` to `output`, which has just its size.
+anb_status anb_executable_result(anb_executable executable, size_t index, struct anb_output output);
+
+// While `is_stopped`, a loop of the model ends its run with `ANB_ENDED`, in this executable and in all that share its
+// weights through forks. Any thread may call this during a run.
+anb_status anb_executable_stop(anb_executable executable,
+                               bool is_stopped);
+
 // The numbers of the executable's inputs and outputs.
 anb_status anb_executable_ports(anb_executable executable, size_t *inputs, size_t *outputs);
 
@@ -524,8 +539,9 @@ anb_status anb_model_load(const char *path, anb_model *model);
 // Reads a copy of an ONNX model that has no external data.
 anb_status anb_model_from_bytes(const void *data, size_t bytes, anb_model *model);
 
-// Plans, proves and loads the model for the shapes that `dims` give. If they leave a dimension open, call
-// `anb_executable_prepare` before running. It uses at most `streams` streams, or with 0, the device's default number.
+// Plans, proves and loads the model for the shapes that `dims` give. If they leave a dimension open, or the model has
+// segments, call `anb_executable_prepare` before `anb_executable_run`.
+// It uses at most `streams` streams, or with 0, the device's default number.
 anb_status anb_model_compile(anb_model model,
                              anb_device device,
                              size_t streams,
