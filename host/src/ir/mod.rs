@@ -3,6 +3,7 @@
 //! Only primitives have shape rules and a [`mod@reference`] evaluation, and only they reach a target.
 
 pub(crate) mod bad_value;
+mod blocks;
 mod constant;
 mod custom;
 mod derivatives;
@@ -25,6 +26,9 @@ mod shapes;
 mod update;
 mod window;
 
+pub(crate) use blocks::{
+    BlockGather, BlockOp, BlockWeights, PackedMatrix, activation_scales, peak, read_element,
+};
 pub(crate) use constant::Constant;
 pub use custom::CustomKernel;
 pub(crate) use emitter::Emitter;
@@ -37,7 +41,7 @@ pub(crate) use program::{Alias, Guard, Instruction, Operands, Program, Value};
 pub(crate) use quantized::{Affine, Granularity, IntegerProduct, ProductKind, QuantizedOp, levels};
 pub(crate) use random::{Distribution, Random};
 pub(crate) use real::Real;
-pub(crate) use recurrence::{Activation, Cell, Recurrence, RowLayout, Sequences, StepMath};
+pub(crate) use recurrence::{Activation, Cell, QuantizedWeights, Recurrence, RowLayout, Sequences, StepMath};
 pub(crate) use sample::{Border, Interpolation, RegionPooling, SampleOp, Units};
 pub(crate) use search::SearchOp;
 pub(crate) use shapes::{broadcast_shapes, joined};

@@ -1,7 +1,7 @@
 //! The primitive operators.
 
 use super::{
-    Binary, CustomKernel, QuantizedOp, Random, Recurrence, SampleOp, SearchOp, Unary, Update, Window,
+    Binary, BlockOp, CustomKernel, QuantizedOp, Random, Recurrence, SampleOp, SearchOp, Unary, Update, Window,
 };
 use crate::tensor::{DType, Layout, PerAxis, Shape, Span};
 
@@ -50,6 +50,7 @@ pub(crate) enum Op {
     Eliminate,
     Random(Random),
     Quantized(QuantizedOp),
+    Blocks(BlockOp),
     /// Two stacks of matrices, then the epilogue's inputs.
     MatMul {
         transposed_rhs: bool,
@@ -81,6 +82,13 @@ pub(crate) enum Op {
     CrossEntropy,
     /// From the same inputs, its gradient with respect to the logits behind the probabilities.
     CrossEntropyGradient,
+}
+
+impl Op {
+    /// Where a product's own inputs end, and those of its epilogue start.
+    pub fn epilogue_start(&self) -> usize {
+        if let Self::Blocks(BlockOp::MatMul { weights, .. }) = self { weights.input_count() } else { 2 }
+    }
 }
 
 /// Computes each element from the matching elements of its broadcast inputs.

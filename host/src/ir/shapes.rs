@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::{Binary, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
+use super::{Binary, BlockOp, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::{DType, Shape, TensorType};
 
@@ -139,6 +139,7 @@ impl Op {
             }
             Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
             Self::Quantized(op) => return op.output_type(inputs),
+            Self::Blocks(op) => return op.output_type(inputs),
             Self::Random(random) => return Ok(random.ty.clone()),
             Self::Row(RowOp::CumSum { .. } | RowOp::CumProd { .. }) => {
                 return Ok(x.with_dtype(numeric(x.dtype())?));
@@ -212,7 +213,9 @@ impl Op {
     /// Roughly how much arithmetic the reference evaluation does.
     pub fn operations(&self, inputs: &[&TensorType], output: &TensorType) -> u64 {
         let for_each_element = match self {
-            Self::MatMul { .. } => inputs[0].shape()[inputs[0].rank() - 1],
+            Self::MatMul { .. } | Self::Blocks(BlockOp::MatMul { .. }) => {
+                inputs[0].shape()[inputs[0].rank() - 1]
+            }
             Self::Conv { window, .. } => inputs[1].stride(0).max(window.taps()),
             Self::ConvTranspose { window, groups } => {
                 window.max_taps_per_input() * (inputs[1].shape()[0] / groups).max(1)

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::{
-    CrossEntropyGradient, Elementwise, FusedEpilogue, Gemm, OptimizerUpdate, OverlapAdd, Pad, PanelLayout,
-    PatchKernel, RecurrenceTile, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum, UnaryGrad, WindowTile,
-    Winograd,
+    BlockGemm, CrossEntropyGradient, Elementwise, FusedEpilogue, Gemm, OptimizerUpdate, OverlapAdd, Pad,
+    PanelLayout, PatchKernel, RecurrenceTile, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum, UnaryGrad,
+    WindowTile, Winograd,
 };
 use crate::error::Result;
 use crate::ir::reference::{Evaluator, typed};
 
 /// The most ranges that a kernel reads.
-pub(crate) const READ_LIMIT: usize = 5;
+pub(crate) const READ_LIMIT: usize = 8;
 
 /// One tile of an operator. It reads plain ranges, and writes one region of another buffer. Its positions count from
 /// the starts of those, and what the tiles of an operator have in common is behind an `Arc`.
@@ -19,6 +19,7 @@ pub(crate) const READ_LIMIT: usize = 5;
 pub(crate) enum Kernel {
     Gemm(Gemm),
     StridedGemm(StridedGemm),
+    BlockGemm(BlockGemm),
     Winograd(Winograd),
     /// Packs a right-hand side that changes from run to run.
     PackPanels {
@@ -48,6 +49,10 @@ pub(crate) enum Kernel {
     Row(RowKernel),
     Sum(Sum),
     Recurrence(RecurrenceTile),
+    QuantizedRecurrence {
+        tile: RecurrenceTile,
+        is_signed: bool,
+    },
     /// Im2col, col2im, or the gradient of a max pooling.
     Patch(PatchKernel),
     CrossEntropyGradient(CrossEntropyGradient),
@@ -67,6 +72,7 @@ impl Kernel {
         match self {
             Self::Gemm(gemm) => gemm.run(simd, reads, scratch, out),
             Self::StridedGemm(gemm) => gemm.run(simd, reads, out),
+            Self::BlockGemm(gemm) => gemm.run(simd, reads, scratch, out),
             Self::Winograd(winograd) => winograd.run(simd, reads, bytemuck::cast_slice_mut(scratch), out),
             Self::PackPanels { layout, first_panel } => {
                 layout.pack(simd, typed(reads[0]), out.into_slice(), *first_panel)
@@ -80,6 +86,9 @@ impl Kernel {
             Self::AveragePool { tile, scales } => tile.average_pool(simd, scales, reads, out),
             Self::Elementwise(kernel) => kernel.run(simd, reads, out)?,
             Self::Row(kernel) => kernel.run(simd, reads, out),
+            Self::QuantizedRecurrence { tile, is_signed } => {
+                tile.run_quantized(simd, *is_signed, reads, out.into_slice())?
+            }
             Self::Recurrence(tile) => tile.run(simd, reads, out.into_slice())?,
             Self::Sum(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
             Self::Patch(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
@@ -110,6 +119,7 @@ impl Kernel {
             }
             Self::StridedGemm(StridedGemm { rhs: StridedRhs::Im2Col { table, .. }, .. })
             | Self::Patch(PatchKernel { table, .. }) => share(table, table.heap_bytes()),
+            Self::BlockGemm(gemm) => share(&gemm.panels, gemm.panels.heap_bytes()) + gemm.method.heap_bytes(),
             Self::PackPanels { layout, .. } => share(layout, 0),
             Self::Pad { pad, .. } => share(pad, 0),
             Self::OverlapAdd { overlap_add, .. } => share(overlap_add, overlap_add.heap_bytes()),
@@ -118,6 +128,7 @@ impl Kernel {
             Self::StridedGemm(_)
             | Self::Row(_)
             | Self::Recurrence(_)
+            | Self::QuantizedRecurrence { .. }
             | Self::Sum(_)
             | Self::CrossEntropyGradient(_)
             | Self::UnaryGrad(_)

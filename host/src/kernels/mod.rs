@@ -2,6 +2,7 @@
 //! are channels-last.
 
 mod activation;
+mod blocks;
 mod elementwise;
 mod epilogue;
 mod erf;
@@ -24,6 +25,7 @@ mod winograd;
 
 #[cfg(test)]
 pub(crate) use activation::Activate;
+pub(crate) use blocks::{BlockGemm, BlockMethod, BlockPanels, SlotLayout};
 pub(crate) use elementwise::Elementwise;
 pub(crate) use epilogue::FusedEpilogue;
 pub(crate) use gemm::{Gemm, GemmBlock};

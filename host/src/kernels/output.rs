@@ -43,6 +43,11 @@ impl<'a> Rows<'a, u8> {
 }
 
 impl<T> Rows<'_, T> {
+    /// The same rows, for a shorter time.
+    pub fn reborrow(&mut self) -> Rows<'_, T> {
+        Rows { borrow: PhantomData, ..*self }
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }

@@ -1,7 +1,7 @@
 //! Moves biases, residuals and activations into the epilogue of the convolution or matrix product before them.
 
 use crate::error::Result;
-use crate::ir::{Binary, Emitter, Epilogue, Function, Op, Program, Value};
+use crate::ir::{Binary, BlockOp, Emitter, Epilogue, Function, Op, Program, Value};
 use crate::tensor::DType;
 
 pub(super) fn fuse(program: &mut Program) -> Result<()> {
@@ -9,7 +9,10 @@ pub(super) fn fuse(program: &mut Program) -> Result<()> {
     // The position of the product of floats that makes `value`, if it has one reader, and no activation yet.
     let open_product = |program: &Program, value: Value| {
         let at = program.producer(value)?;
-        let (Op::Conv { epilogue, .. } | Op::MatMul { epilogue, .. }) = &program.instructions[at].op else {
+        let (Op::Conv { epilogue, .. }
+        | Op::MatMul { epilogue, .. }
+        | Op::Blocks(BlockOp::MatMul { epilogue, .. })) = &program.instructions[at].op
+        else {
             return None;
         };
         let is_open = epilogue.activation.is_none() && use_counts[value.0] == 1;
@@ -46,7 +49,9 @@ pub(super) fn fuse(program: &mut Program) -> Result<()> {
 
 fn epilogue_of(product: &mut Op) -> &mut Epilogue {
     match product {
-        Op::Conv { epilogue, .. } | Op::MatMul { epilogue, .. } => epilogue,
+        Op::Conv { epilogue, .. }
+        | Op::MatMul { epilogue, .. }
+        | Op::Blocks(BlockOp::MatMul { epilogue, .. }) => epilogue,
         _ => unreachable!("only products absorb other instructions"),
     }
 }
@@ -58,7 +63,7 @@ fn absorb_addend(program: &mut Program, product: usize, addend: Value) -> Result
     if !has_bias && let Some(bias) = as_bias(program, product, addend)? {
         let product = &mut program.instructions[product];
         epilogue_of(&mut product.op).bias = true;
-        product.inputs.insert(2, bias);
+        product.inputs.insert(product.op.epilogue_start(), bias);
         return Ok(true);
     }
     if !has_residual && program.ty(addend) == program.ty(program.instructions[product].output) {

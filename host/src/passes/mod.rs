@@ -9,5 +9,6 @@ mod pattern;
 mod simplify;
 mod specialize;
 pub(crate) mod training;
+mod weight_only;
 
 pub(crate) use specialize::{SpecializeError, Specializer, SpecializerOptions};

@@ -10,7 +10,7 @@ mod tests;
 use indexed::IndexedModel;
 
 use super::partition::SegmentModel;
-use super::{epilogue, idioms, simplify};
+use super::{epilogue, idioms, simplify, weight_only};
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Program, Value};
@@ -174,6 +174,7 @@ impl Specializer {
         }
         if self.fuses {
             epilogue::fuse(program)?;
+            weight_only::fuse(program);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ mod arithmetic;
 mod attribute;
 mod batch_normalization;
 mod bitwise;
+mod blocks;
 mod call;
 mod cast;
 mod constants;
@@ -13,6 +14,7 @@ mod control;
 mod definition;
 mod einsum;
 mod indexing;
+mod integer_products;
 pub(crate) mod internal;
 mod logic;
 mod losses;
@@ -24,7 +26,9 @@ mod one_hot;
 mod pooling;
 mod product;
 mod promotion;
+mod qlinear;
 mod quantized;
+mod quantized_layers;
 mod random;
 mod recurrent;
 mod reduction;
@@ -56,12 +60,14 @@ const GROUPS: &[&[Definition]] = &[
     arithmetic::OPERATORS,
     batch_normalization::OPERATORS,
     bitwise::OPERATORS,
+    blocks::OPERATORS,
     cast::OPERATORS,
     constants::OPERATORS,
     contrib::OPERATORS,
     control::OPERATORS,
     einsum::OPERATORS,
     indexing::OPERATORS,
+    integer_products::OPERATORS,
     logic::OPERATORS,
     losses::OPERATORS,
     matrix::OPERATORS,
@@ -71,7 +77,9 @@ const GROUPS: &[&[Definition]] = &[
     one_hot::OPERATORS,
     pooling::OPERATORS,
     product::OPERATORS,
+    qlinear::OPERATORS,
     quantized::OPERATORS,
+    quantized_layers::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
     reduction::OPERATORS,

@@ -1,11 +1,13 @@
 //! One direction of a recurrent layer, as a single primitive that loops over time.
 
 mod activation;
+mod quantized;
 mod steps;
 
 use std::ops::Range;
 
 pub(crate) use activation::Activation;
+pub(crate) use quantized::QuantizedWeights;
 pub(crate) use steps::{Sequences, StepMath};
 
 use crate::error::{Result, ensure};
@@ -18,6 +20,8 @@ use crate::tensor::{DType, TensorType};
 /// 2. `[batch]` int64: the length of each sequence.
 /// 3. The cell's [vectors](Cell::vectors), one after another.
 /// 4. `[gates × hidden, hidden]`: the recurrent weights.
+///
+/// Weights of 8 bits are followed by a scale and a zero point for each of their rows. See [`QuantizedWeights`].
 ///
 /// Its output has a [row](RowLayout) for each sequence.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +80,11 @@ impl Recurrence {
     /// The position of the recurrent weights among the inputs.
     pub const WEIGHTS: usize = 4;
 
+    /// Whether the primitive with these inputs has 8-bit weights. Its sequences then share a scale, and cannot be parted.
+    pub fn is_quantized<T>(inputs: &[T]) -> bool {
+        inputs.len() > Self::WEIGHTS + 1
+    }
+
     pub fn row_layout(&self, steps: usize) -> RowLayout {
         let states = steps * self.hidden;
         let gates = states + self.cell.states() * self.hidden;
@@ -93,12 +102,18 @@ impl Recurrence {
         let (dtype, width) = (inputs[0].dtype(), cell.gates() * hidden);
         let (steps, batch) = (inputs[0].shape()[0], inputs[0].shape()[1]);
         ensure!(matches!(dtype, DType::F32 | DType::F64), "the input is {dtype}, where floats are needed");
-        let expected: [(&str, DType, &[usize]); 5] = [
+        let weights = if Self::is_quantized(inputs) { inputs[Self::WEIGHTS].dtype() } else { dtype };
+        let fits =
+            !Self::is_quantized(inputs) || (dtype == DType::F32 && matches!(weights, DType::I8 | DType::U8));
+        ensure!(fits, "the input is {dtype}, and the quantised weights {weights}");
+        let expected: [(&str, DType, &[usize]); 7] = [
             ("gates' inputs", dtype, &[steps, batch, width]),
             ("initial states", dtype, &[batch, cell.states() * hidden]),
             ("sequence lengths", DType::I64, &[batch]),
             ("peepholes or biases", dtype, &[cell.vectors() * hidden]),
-            ("recurrent weights", dtype, &[width, hidden]),
+            ("recurrent weights", weights, &[width, hidden]),
+            ("recurrent weights' scales", dtype, &[width]),
+            ("recurrent weights' zero points", weights, &[width]),
         ];
         for ((what, dtype, shape), &input) in expected.into_iter().zip(inputs) {
             let needed = TensorType::new(dtype, shape)?;

@@ -10,7 +10,7 @@ use crate::tensor::DType;
 
 /// Element `at` of the indices, as a place along an axis of length `dim`. Negative ones count from the end.
 #[inline(always)]
-fn index(task: Task<'_>, at: usize, dim: usize) -> Result<usize> {
+pub(super) fn index(task: Task<'_>, at: usize, dim: usize) -> Result<usize> {
     let index = if task.types[1].dtype() == DType::I64 {
         task.input::<i64>(1)[at]
     } else {

@@ -3,6 +3,7 @@
 //!
 //! An [`Evaluator`] can compute any range of its output, so that it can be tiled, and it never allocates.
 
+mod blocks;
 mod eliminate;
 mod index;
 mod loss;
@@ -23,7 +24,7 @@ use scalar::{with_bits, with_real, with_scalar};
 use smallvec::SmallVec;
 pub(crate) use walk::Walk;
 
-use super::{Function, Op, ViewOp};
+use super::{Function, Op, Recurrence, ViewOp};
 use crate::error::Result;
 use crate::tensor::{Layout, Tensor, TensorType, cast, mend_bools};
 pub(crate) use crate::tensor::{typed, typed_mut};
@@ -85,6 +86,7 @@ impl Evaluator {
     /// A range of the output starts and ends on a multiple of this many elements.
     pub fn granule(&self) -> usize {
         match self.op {
+            Op::Recurrence(_) if Recurrence::is_quantized(&self.inputs) => self.output.elements(),
             Op::Recurrence(_) | Op::Row(_) | Op::Sample(_) | Op::Search(_) => {
                 self.output.shape()[self.output.rank() - 1]
             }
@@ -133,6 +135,7 @@ impl Evaluator {
                 mend_bools(self.output.dtype(), out);
             }
             Op::Quantized(op) => quantized::run(task, op, out),
+            Op::Blocks(op) => blocks::run(task, op, out)?,
             Op::Random(random) => random.fill(task.input(0)[0], out),
             Op::Row(op) => reduce::rows(task, *op, out),
             Op::Sample(op) => sample::run(task, *op, out)?,
@@ -154,6 +157,9 @@ impl Evaluator {
             }
             Op::Patch { patch_op, window } => patch::run(task, *patch_op, window, typed_mut(out)),
             Op::ConvBackwardWeights(window) => product::conv_backward_weights(task, window, typed_mut(out)),
+            Op::Recurrence(op) if Recurrence::is_quantized(inputs) => {
+                recurrence::run_quantized(task, op, typed_mut(out))?
+            }
             Op::Recurrence(op) => with_real!(dtype, T => recurrence::run::<T>(task, op, typed_mut(out)))?,
             Op::CrossEntropy => loss::cross_entropy(task, typed_mut(out))?,
             Op::CrossEntropyGradient => loss::cross_entropy_gradient(task, typed_mut(out))?,

@@ -6,7 +6,8 @@ use super::Task;
 use super::reduce::sum;
 use super::scalar::Scalar;
 use crate::error::Result;
-use crate::ir::{Real, Recurrence, RowLayout, Sequences, StepMath, Unary};
+use crate::ir::{QuantizedWeights, Real, Recurrence, RowLayout, Sequences, StepMath, Unary};
+use crate::tensor::DType;
 
 struct PlainWeights<'a, T> {
     weights: &'a [T],
@@ -29,16 +30,30 @@ impl<T: Scalar + Real> StepMath<T> for PlainWeights<'_, T> {
     }
 }
 
-pub(super) fn run<T: Scalar + Real>(task: Task<'_>, recurrence: &Recurrence, out: &mut [T]) -> Result<()> {
+fn sequences<T: Real>(task: Task<'_>) -> Sequences<'_, T> {
     let (first, inputs) = (task.first / task.output.shape()[1], &task.types[0]);
-    let sequences = Sequences {
+    Sequences {
         gate_inputs: task.input(0).get(first * inputs.shape()[2]..).unwrap_or_default(),
         step_stride: inputs.stride(0),
         steps: inputs.shape()[0],
         initial_states: &task.input(1)[first * task.shape(1)[1]..],
         lengths: &task.input(2)[first..],
         vectors: task.input(3),
-    };
+    }
+}
+
+pub(super) fn run<T: Scalar + Real>(task: Task<'_>, recurrence: &Recurrence, out: &mut [T]) -> Result<()> {
     let mut weights = PlainWeights { weights: task.input(Recurrence::WEIGHTS), hidden: recurrence.hidden };
-    recurrence.run(&mut weights, &sequences, out)
+    recurrence.run(&mut weights, &sequences(task), out)
+}
+
+pub(super) fn run_quantized(task: Task<'_>, recurrence: &Recurrence, out: &mut [f32]) -> Result<()> {
+    let activate =
+        |unary: Unary, values: &mut [f32]| values.iter_mut().for_each(|value| *value = unary.apply(*value));
+    let is_signed = task.types[Recurrence::WEIGHTS].dtype() == DType::I8;
+    recurrence.run(
+        &mut QuantizedWeights::new(recurrence.hidden, is_signed, task.inputs, activate),
+        &sequences(task),
+        out,
+    )
 }

@@ -42,7 +42,7 @@ impl CpuLowering<'_> {
         epilogue: Epilogue,
         order: &[usize],
     ) -> Result<EpilogueOperands> {
-        let (bias, residual) = epilogue.split(&inst.inputs[2..]);
+        let (bias, residual) = epilogue.split(&inst.inputs[inst.op.epilogue_start()..]);
         let mut rows = |value, order| {
             let view = self.operand(value);
             self.rows_in(view, order)

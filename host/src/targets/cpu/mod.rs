@@ -4,6 +4,7 @@
 //! channels-last, other operators keep the order that they find, and a copy is made only when a kernel cannot read what
 //! is there.
 
+mod blocks;
 mod concat;
 mod conv;
 mod elementwise;
@@ -31,7 +32,7 @@ use tiles::Nanoseconds;
 use view::{BufferView, row_major};
 
 use crate::error::Result;
-use crate::ir::{Function, Instruction, Op, Pooling, Program, Reduction, RowOp};
+use crate::ir::{BlockOp, Function, Instruction, Op, Pooling, Program, Reduction, RowOp};
 pub(crate) use crate::kernels::{InstructionSet, Kernel};
 use crate::kernels::{PanelLayout, Patches};
 use crate::lower::{Builder, LoweredProgram, Lowering};
@@ -128,6 +129,7 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
             Op::Recurrence(recurrence) if recurrence::is_tuned(ir.ty(inst.inputs[0])) => {
                 self.recurrence(inst, *recurrence)
             }
+            Op::Blocks(BlockOp::MatMul { weights, epilogue }) => self.block_matmul(inst, weights, *epilogue),
             _ if types.any(|ty| ty.dtype() != DType::F32 || ty.elements() == 0) => self.reference(inst),
             Op::ConvBackwardWeights(window) => self.conv_backward_weights(inst, window),
             Op::Patch { patch_op, window } => self.patch_op(inst, *patch_op, window),

@@ -20,6 +20,15 @@ pub fn is_tuned(gate_inputs: &TensorType) -> bool {
 
 impl CpuLowering<'_> {
     pub fn recurrence(&mut self, inst: &Instruction, recurrence: Recurrence) -> Result<BufferView> {
+        if Recurrence::is_quantized(&inst.inputs) {
+            let weights = self.all_dense(&inst.inputs[Recurrence::WEIGHTS..])?;
+            let reads: Vec<_> = weights.iter().map(BufferView::read_all).collect();
+            let is_signed = weights[0].dtype == DType::I8;
+            return self.recurrence_tiles(inst, recurrence, &reads, |tile| Kernel::QuantizedRecurrence {
+                tile,
+                is_signed,
+            });
+        }
         let (weights, hidden) = (inst.inputs[Recurrence::WEIGHTS], recurrence.hidden);
         let (shape, width) = ([recurrence.cell.gates(), hidden, hidden], self.instruction_set.panel_width());
         let layout = PanelLayout::of_matrices(&Layout::dense(&shape), true, width);
@@ -34,7 +43,7 @@ impl CpuLowering<'_> {
     }
 
     /// Adds a `kernel` for each few sequences, which reads its part of the other inputs and then `weights`.
-    pub fn recurrence_tiles(
+    fn recurrence_tiles(
         &mut self,
         inst: &Instruction,
         recurrence: Recurrence,
@@ -51,7 +60,8 @@ impl CpuLowering<'_> {
         let cost = multiply_adds / (RATE_PER_LANE * self.instruction_set.lanes() as u64)
             + (steps * batch * width) as u64;
         let target = self.allocate_for(inst.output, row_major(2));
-        self.add_tiles(cost, batch, LEAST_SEQUENCES, |sequences| {
+        let granule = if Recurrence::is_quantized(&inst.inputs) { batch } else { LEAST_SEQUENCES };
+        self.add_tiles(cost, batch, granule, |sequences| {
             let gate_inputs = scaled(&sequences, width);
             let reads = [
                 inputs[0].read_dense(gate_inputs.start..gate_inputs.end + (steps - 1) * tile.step_stride),

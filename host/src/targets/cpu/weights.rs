@@ -90,7 +90,7 @@ fn prefault(bytes: &[u8]) {
 
 type Conversion<K> = fn(&K, &Tensor) -> Result<Tensor>;
 
-fn derive_lossless<K: Any + Clone + PartialEq + Send>(
+pub fn derive_lossless<K: Any + Clone + PartialEq + Send>(
     constant: &Constant,
     key: &K,
     pack: Conversion<K>,

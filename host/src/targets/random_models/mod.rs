@@ -1,5 +1,6 @@
 //! Random models with their reference evaluation, against which a target's tuned and fused kernels are tested.
 
+mod blocks;
 mod draft;
 
 use std::collections::HashMap;

@@ -1,5 +1,6 @@
 //! The CPU's lowering, and its kernels against the reference evaluation.
 
+mod blocks;
 mod extremes;
 mod lowering;
 mod random;

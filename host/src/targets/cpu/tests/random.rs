@@ -6,7 +6,7 @@ use crate::kernels::Simd;
 use crate::targets::random_models::Case;
 
 /// Runs each instruction set that the processor has, and gives the executables.
-fn assert_all_agree(case: &Case, seed: u64) -> impl Iterator<Item = Executable> {
+pub fn assert_all_agree(case: &Case, seed: u64) -> impl Iterator<Item = Executable> {
     let widest = Simd::available().take(1).map(|simd| (simd, 1));
     let settings = widest.chain(Simd::available().zip([2 + seed as usize % 6, 3, 2]));
     settings.map(|(simd, streams)| case.assert_agrees(Device::cpu_with(simd), streams))
