@@ -1,39 +1,39 @@
-"""Copy the onnx wheel's node tests to a folder, with a list of what each case needs."""
+"""Copy the onnx wheel's small test models to a folder, with a list that says which are plain."""
 
 import argparse
 import shutil
 from pathlib import Path
 
+import numpy as np
 import onnx
-from onnx import TensorProto
+from onnx import helper
 
-SUPPORTED_TYPES = {TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL}
-
-
-def element_types(graph: onnx.GraphProto) -> set[int]:
-    """Every type that the graph takes, gives, stores or casts to; 0 stands for a non-tensor."""
-    types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
-    types |= {weight.data_type for weight in graph.initializer}
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    types |= {attribute.t.data_type for attribute in attributes if attribute.HasField("t")}
-    return types | {attribute.i for attribute in attributes if attribute.name == "to"}
+SUITES = ["node", "pytorch-converted", "pytorch-operator", "simple"]
+INTEGERS = [f"{sign}int{bits}" for sign in ["", "u"] for bits in [8, 16, 32, 64]]
+PLAIN_TYPES = {
+    helper.np_dtype_to_tensor_dtype(np.dtype(name))
+    for name in ["bool", "float16", "float32", "float64", *INTEGERS]
+}
 
 
-def describe(case: Path) -> str:
+def is_plain(case: Path) -> bool:
+    """Whether it is all in the default domain, and takes and gives only tensors of NumPy's numbers."""
     graph = onnx.load(case / "model.onnx").graph
-    operators = {f"{node.domain}.{node.op_type}".lstrip(".") for node in graph.node}
-    types = "supported-types" if element_types(graph) <= SUPPORTED_TYPES else "other-types"
-    return " ".join([case.name, types, *sorted(operators)])
+    types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
+    return types <= PLAIN_TYPES and all(node.domain in ("", "ai.onnx") for node in graph.node)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    source = Path(onnx.__file__).parent / "backend/test/data/node"
-    shutil.copytree(source, folder, dirs_exist_ok=True)
-    lines = [describe(case) for case in sorted(source.iterdir())]
-    (folder / "cases.txt").write_text("\n".join(lines) + "\n")
+    lines = []
+    for suite in SUITES:
+        for case in sorted((Path(onnx.__file__).parent / "backend/test/data" / suite).iterdir()):
+            name = case.name if suite == "node" else f"{suite}.{case.name}"
+            shutil.copytree(case, folder / name, dirs_exist_ok=True)
+            lines.append(f"{name} {suite} {'plain' if is_plain(case) else 'other'}\n")
+    (folder / "cases.txt").write_text("".join(lines))
 
 
 if __name__ == "__main__":

@@ -163,7 +163,13 @@ pub fn elementwise() -> Vec<Case> {
     let row: &[&[usize]] = &[&[3, 7]];
     let anywhere = "Abs Cos Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Mish Neg Relu Selu Sigmoid Sin Softplus Tanh";
     let mut cases: Vec<_> = anywhere.split(' ').map(|name| op(name, row).within(-4.0, 4.0)).collect();
+    cases.extend(
+        "Asinh Atan Celu Cosh Shrink Sinh Softsign Swish ThresholdedRelu"
+            .split(' ')
+            .map(|name| op(name, row)),
+    );
     cases.extend(["Log", "Reciprocal", "Sqrt"].map(|name| op(name, row).within(0.5, 3.0)));
+    cases.extend(["Acos", "Asin", "Atanh", "Tan"].map(|name| op(name, row).within(-0.8, 0.8)));
     for shapes in [[&[2, 3, 4][..], &[2, 3, 4]], [&[2, 1, 4], &[3, 1]], [&[1], &[3, 4]]] {
         cases.extend(["Add", "Sub", "Mul", "Max", "Min"].map(|name| op(name, &shapes)));
         cases.extend(["Div", "Pow"].map(|name| op(name, &shapes).within(0.5, 2.0)));
@@ -171,6 +177,10 @@ pub fn elementwise() -> Vec<Case> {
     cases.extend([
         op("Gelu", row).set("approximate", "tanh"),
         op("LeakyRelu", row).set("alpha", -0.5),
+        op("Acosh", row).within(1.5, 4.0),
+        op("Celu", row).set("alpha", 0.7),
+        op("SwiGLU", &[&[3, 7], &[3, 7]]).set("alpha", 0.7),
+        op("Mean", &[&[3, 4], &[4]]),
         op("PRelu", &[&[2, 3, 4], &[3, 1]]),
         op("Sum", &[&[3, 4], &[4], &[3, 1]]),
         op("Mod", &[&[3, 2], &[2]]).set("fmod", 1).within(0.5, 4.0),
@@ -195,6 +205,10 @@ pub fn movements() -> Vec<Case> {
         op("Trilu", cube),
         op("Squeeze", &[&[3, 1, 2]]),
         op("DepthToSpace", &[&[1, 8, 2, 3]]).set("blocksize", 2),
+        op("SpaceToDepth", &[&[1, 2, 2, 4]]).set("blocksize", 2),
+        op("Einsum", &[&[3, 2, 3]]).set("equation", "iji->ji"),
+        with("CenterCropPad", cube, &[list([2, 7, 5])]),
+        with("ReverseSequence", cube, &[list([3, 1, 2, 0])]),
         op("Split", &[&[4, 3]])
             .wired([("Split", &["a"], &["low", "high"]), ("Mul", &["low", "high"], &["y"])]),
         with("Unsqueeze", cube, &[list([1])]),
@@ -233,6 +247,13 @@ pub fn reductions() -> Vec<Case> {
         ),
         with("CumSum", cube, &[Tensor::scalar(1i64)]).set("exclusive", 1),
         op("ReduceMean", cube).set("keepdims", 0),
+        with("ReduceLogSum", cube, &[list([1])]).within(0.5, 2.0),
+        with("ReduceLogSumExp", cube, &[list([0, 2])]),
+        with("ReduceSumSquare", cube, &[list([1])]),
+        op("LpNormalization", cube),
+        op("MeanVarianceNormalization", &[image]),
+        with("NegativeLogLikelihoodLoss", &[&[3, 4]], &[list([2, 0, 3])]).set("ignore_index", 0),
+        with("SoftmaxCrossEntropyLoss", &[&[3, 4]], &[list([2, 0, 3]), floats([0.5, 1.0, 2.0, 3.0])]),
     ];
     for name in ["Softmax", "LogSoftmax"] {
         cases.extend([op(name, cube), op(name, cube).set("axis", 0), op(name, &[&[2, 40]])]);
@@ -246,9 +267,17 @@ pub fn reductions() -> Vec<Case> {
     cases
 }
 
+/// One node, which may read the operands as the int32 `i` and `j`, and a OneHot's depth and values.
+fn of_integers(op_type: &str, inputs: &[&str]) -> Case {
+    let cast = |from, to| Node::new("Cast", &[from], &[to]).attribute("to", 6);
+    let case =
+        with(op_type, &[&[3, 4], &[4]], &[Tensor::scalar(5i64), floats([-1.0, 2.0])]).within(-9.0, 40.0);
+    Case { nodes: vec![cast("a", "i"), cast("b", "j"), Node::new(op_type, inputs, &["y"])], ..case }
+}
+
 pub fn others() -> Vec<Case> {
     let (cube, pair): (&[&[usize]], &[&[usize]]) = (&[&[3, 4, 5]], &[&[3, 4], &[4]]);
-    let mut cases: Vec<_> = "Ceil Floor Round Sign IsInf IsNaN Identity Shape Size"
+    let mut cases: Vec<_> = "Ceil Floor Round Sign Hardmax IsInf IsNaN Identity Shape Size"
         .split(' ')
         .map(|name| op(name, cube))
         .collect();
@@ -263,6 +292,9 @@ pub fn others() -> Vec<Case> {
         ];
         with(name, pair, &[floats([0.0])]).wired(compare)
     }));
+    cases.extend(["BitwiseAnd", "BitwiseOr", "BitwiseXor"].map(|name| of_integers(name, &["i", "j"])));
+    cases.extend(["LEFT", "RIGHT"].map(|side| of_integers("BitShift", &["i", "j"]).set("direction", side)));
+    cases.extend([of_integers("BitwiseNot", &["i"]), of_integers("OneHot", &["i", "k0", "k1"])]);
     for column_major in [0, 1] {
         let pool = op("MaxPool", &[&[2, 2, 4, 5]]).wired([("MaxPool", &["a"], &["maxima", "y"])]);
         cases.push(
@@ -276,6 +308,13 @@ pub fn others() -> Vec<Case> {
         op("ArgMin", cube).set("select_last_index", 1),
         op("Cast", cube).set("to", 7),
         with("CumSum", cube, &[Tensor::scalar(0i64)]).set("reverse", 1),
+        with("CumProd", cube, &[Tensor::scalar(1i64)]).set("exclusive", 1),
+        op("EyeLike", &[&[3, 4]]),
+        with("Scatter", &[&[3, 4], &[1, 2]], &[indices(&[1, 2], [2, 0])]).wired([(
+            "Scatter",
+            &["a", "k0", "b"],
+            &["y"],
+        )]),
         with("GatherND", cube, &[indices(&[3, 2, 1], [0, 1, 2, 3, -1, 1])]).set("batch_dims", 1),
         scatter.wired([("ScatterElements", &["a", "k0", "b"], &["y"])]).set("reduction", "max"),
         range.wired([("Range", &["k0", "k1", "k2"], &["steps"]), ("Mul", &["a", "steps"], &["y"])]),

@@ -1,24 +1,30 @@
-//! ONNX's own node tests. Each runs twice: with its inputs given at run time, and with them folded.
+//! The small test models of the onnx package. Each runs twice: with its inputs given at run time, and with them folded.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anabranch::{CompileOptions, DType, ErrorKind, Model, Result, Tensor, Tensors};
 use anabranch_tests::{difference, entries, folder_from};
 
 const DISPUTED: &str = "implementations disagree on align_corners when shrinking to a fractional length";
-const RANDOM: &str = "training mode drops elements at random";
 
-/// The cases within our operators and types that we refuse, with the reason that the error gives.
+/// The plain cases that we refuse, by the start of their names, with the reason that the error gives.
 const REFUSED: &[(&str, &str)] = &[
     ("test_maxunpool_export_with_output_shape", "implementations disagree on whether the indices count"),
+    ("test_image_decoder_", "ImageDecoder"),
     ("test_resize_downsample_scales_cubic_align_corners", DISPUTED),
     ("test_resize_downsample_scales_linear_align_corners", DISPUTED),
-    ("test_training_dropout", RANDOM),
-    ("test_training_dropout_default", RANDOM),
-    ("test_training_dropout_default_mask", RANDOM),
-    ("test_training_dropout_mask", RANDOM),
 ];
+
+/// These expect draws that nothing in their files settles, so only the types are compared.
+const UNREPEATABLE: &str = "test_bernoulli";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Verdict {
+    Passed,
+    Refused,
+    Unrepeatable,
+}
 
 fn read_tensors<'a>(folder: &Path, prefix: &str, names: impl Iterator<Item = &'a str>) -> Result<Tensors> {
     let read =
@@ -26,10 +32,20 @@ fn read_tensors<'a>(folder: &Path, prefix: &str, names: impl Iterator<Item = &'a
     names.enumerate().map(|(at, name)| Ok((name, read(at)?))).collect()
 }
 
+/// ONNX's own tolerance.
+fn tolerance(case: &str, dtype: DType, expected: f64) -> f64 {
+    match dtype {
+        _ if case.starts_with(UNREPEATABLE) => 1.0,
+        DType::BF16 => 1e-7 + expected.abs() / 64.0,
+        DType::F16 | DType::F32 | DType::F64 => 1e-7 + 1e-3 * expected.abs(),
+        _ => 0.0,
+    }
+}
+
 /// Returns the wrong answers.
-fn run_case(case: &Path) -> Result<Vec<String>> {
-    let (model, mut wrong) = (Model::load(case.join("model.onnx"))?, Vec::new());
-    for data in entries(case).iter().filter(|path| path.is_dir()) {
+fn run_case(folder: &Path, case: &str) -> Result<Vec<String>> {
+    let (model, mut wrong) = (Model::load(folder.join(case).join("model.onnx"))?, Vec::new());
+    for data in entries(&folder.join(case)).iter().filter(|path| path.is_dir()) {
         let inputs = read_tensors(data, "input", model.inputs().iter().map(|input| input.name()))?;
         let expected = read_tensors(data, "output", model.output_names())?;
         let folded = inputs
@@ -42,44 +58,45 @@ fn run_case(case: &Path) -> Result<Vec<String>> {
             for ((name, actual), (_, expected)) in
                 executable.run_shuffled(inputs, 0)?.iter().zip(expected.iter())
             {
-                // ONNX's own tolerance.
-                let tolerance =
-                    |value: f64| if expected.dtype() == DType::F32 { 1e-7 + 1e-3 * value.abs() } else { 0.0 };
-                wrong.extend(
-                    difference(actual, expected, tolerance).map(|how| format!("{mode}, {name}: {how}")),
-                );
+                let how = difference(actual, expected, |value| tolerance(case, expected.dtype(), value));
+                wrong.extend(how.map(|how| format!("{mode}, {name}: {how}")));
             }
         }
     }
     Ok(wrong)
 }
 
+/// A plain case must pass or be listed. Any other may also be refused as unsupported.
+fn judge(folder: &Path, case: &str, is_plain: bool) -> std::result::Result<Verdict, String> {
+    let reason = REFUSED.iter().find(|(start, _)| case.starts_with(start)).map(|(_, reason)| reason);
+    match run_case(folder, case) {
+        Ok(_) if reason.is_some() => Err("it is listed as refused, but runs".to_owned()),
+        Ok(wrong) if !wrong.is_empty() => Err(wrong.join("; ")),
+        Ok(_) if case.starts_with(UNREPEATABLE) => Ok(Verdict::Unrepeatable),
+        Ok(_) => Ok(Verdict::Passed),
+        Err(error) if reason.is_some_and(|reason| error.to_string().contains(reason)) => Ok(Verdict::Refused),
+        Err(error) if !is_plain && error.kind() == ErrorKind::Unsupported => Ok(Verdict::Refused),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
 #[test]
 #[ignore = "needs ANABRANCH_ONNX_NODE_TESTS, which .ci/run provides"]
-fn every_case_within_our_operators_and_types_passes_or_is_listed() {
+fn no_case_is_wrong_and_each_plain_one_passes_or_is_listed() {
     let folder = folder_from("ANABRANCH_ONNX_NODE_TESTS");
-    // The onnx package decides which cases are ours, so that a wrong refusal cannot excuse itself.
-    let summary = std::fs::read_to_string(folder.join("cases.txt")).unwrap();
-    let operators: BTreeSet<_> = anabranch::operators().collect();
-    let (mut failures, mut within, mut refused, mut outside) = (Vec::new(), 0, 0, 0);
-    for line in summary.lines() {
-        let mut words = line.split(' ');
-        let name = words.next().unwrap();
-        let has_our_types = words.next() == Some("supported-types");
-        let is_within = has_our_types && words.all(|operator| operators.contains(operator));
-        let reason = REFUSED.iter().find(|(case, _)| *case == name).map(|(_, reason)| reason);
-        *(if is_within { &mut within } else { &mut outside }) += 1;
-        match run_case(&folder.join(name)) {
-            Ok(_) if reason.is_some() => failures.push(format!("{name} is listed as refused, but runs")),
-            Ok(wrong) => failures.extend(wrong.iter().map(|how| format!("{name}, {how}"))),
-            Err(error) if reason.is_some_and(|reason| error.to_string().contains(reason)) => refused += 1,
-            Err(error) if !is_within && error.kind() == ErrorKind::Unsupported => (),
-            Err(error) => failures.push(format!("{name}: {error}")),
+    // The onnx package decides which cases are plain, so that a wrong refusal cannot excuse itself.
+    let list = std::fs::read_to_string(folder.join("cases.txt")).unwrap();
+    let (mut failures, mut counts) = (Vec::new(), BTreeMap::<_, BTreeMap<_, usize>>::new());
+    for line in list.lines() {
+        let (case, group) = line.split_once(' ').unwrap();
+        match judge(&folder, case, group.ends_with("plain")) {
+            Ok(verdict) => *counts.entry(group).or_default().entry(verdict).or_default() += 1,
+            Err(how) => failures.push(format!("{case}: {how}")),
         }
     }
-    println!(
-        "{within} cases are within our operators and types, of which {refused} are refused; {outside} are outside"
-    );
+    counts.iter().for_each(|(group, verdicts)| println!("{group}: {verdicts:?}"));
     assert!(failures.is_empty(), "{} failures:\n{}", failures.len(), failures.join("\n"));
-    assert!(within > 500 && refused == REFUSED.len() && refused * 20 <= within);
+    let plain = &counts["node plain"];
+    assert_eq!(plain.values().sum::<usize>(), 1516);
+    assert!(plain[&Verdict::Passed] >= 1465);
 }

@@ -1,5 +1,7 @@
 """Functions of each element."""
 
+from typing import Any
+
 import numpy as np
 
 from . import Array, Case, Iterator, Rng, constant, floats, integers, single
@@ -8,8 +10,8 @@ INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int6
 SPECIAL = np.array([0, 1e-30, -1e-6, 1e-3, 1, -1, 1.0001, 30, -80, 1e30, np.inf, -np.inf, np.nan], np.float32)
 
 
-def whole_range(rng: Rng, dtype: type[np.integer], *shape: int) -> Array:
-    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)  # type: ignore[call-overload,no-any-return]
+def whole_range(rng: Rng, dtype: Any, *shape: int) -> Array:
+    return np.asarray(rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
 
 
 def trigonometry(rng: Rng) -> Iterator[Case]:
@@ -32,7 +34,7 @@ def activations(rng: Rng) -> Iterator[Case]:
     for alpha in [2.0, -2.0]:
         yield single("Celu", tiny, alpha=alpha).expecting(tiny).within(1e-5)
     yield single("Celu", x, alpha=0.0).refused("alpha is zero")
-    yield single("SwiGLU", x, x[::-1], alpha=0.5, opset=28)
+    yield single("SwiGLU", x, x[::-1], alpha=0.5, opset=28).expecting(x / (1 + np.exp(-x / 2)) * x[::-1])
     yield single("Softsign", x)
     yield single("Shrink", x)
     yield single("Shrink", x, bias=0.7, lambd=1.5)
@@ -47,7 +49,7 @@ def arithmetic(rng: Rng) -> Iterator[Case]:
     x = floats(rng, 9)
     yield single("Clip", x, constant([], np.float32), constant(0.5)).expecting(np.minimum(x, 0.5))
     for dtype in [np.float16, np.float64, np.int8, np.uint8, np.uint64]:
-        values = (whole_range(rng, dtype, 9) if np.issubdtype(dtype, np.integer) else x).astype(dtype)  # type: ignore[arg-type]
+        values = (whole_range(rng, dtype, 9) if np.issubdtype(dtype, np.integer) else x).astype(dtype)
         yield single("Abs", values)
         yield single("Sign", values)
         yield single("Clip", values, np.sort(values)[2], constant(np.sort(values)[6]))

@@ -12,7 +12,7 @@ def shapes(rng: Rng) -> Iterator[Case]:
     yield single("SpaceToDepth", x, blocksize=2, mode="CRD", opset=28)
     yield single("SpaceToDepth", x, blocksize=3).refused("does not divide")
     yield single("CenterCropPad", x, constant([5, 2, 1, 10]))
-    yield single("CenterCropPad", x, constant([3, 8], np.int32), axes=[-1, 1])
+    yield single("CenterCropPad", x, constant([3, 8]), axes=[-1, 1])
     yield single("Squeeze", floats(rng, 1, 3, 1), constant([0, 0, -3]))
     yield single("Split", x, constant([], np.int64), axis=2, outputs=2, opset=13).expecting(
         *np.split(x, 2, 2)
@@ -22,7 +22,7 @@ def shapes(rng: Rng) -> Iterator[Case]:
     )
     yield single("Pad", x[0, 0].astype(np.float64), pads=[1, 0, 0, 2], value=1.5, opset=10)
     for old, new in [([0, 3, 4], [0, -1]), ([2, 0, 4], [-1, 0, 2]), ([0, 6], [-1, 2]), ([2, 0], [0, -1])]:
-        yield single("Reshape", floats(rng, *old), constant(new))
+        yield single("Reshape", floats(rng, *old), np.array(new))
     yield single("Reshape", floats(rng, 0, 3), constant([0, -1]), allowzero=1).refused("cannot reshape")
     for empty in [[0], [7, 0], [2, 0]]:
         yield single("Concat", floats(rng, *empty), x[:, 0, 0], axis=1).expecting(x[:, 0, 0])

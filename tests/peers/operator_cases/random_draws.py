@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from onnx import TensorProto
@@ -23,17 +24,19 @@ def has_frequencies(probabilities: list[float]) -> Callable[[Array], bool]:
 
 
 def seeded(rng: Rng) -> Iterator[Case]:
+    # onnxruntime has no kernels for the next opset.
+    draw = partial(single, opset=21)
     for seed in [0.0, 7.9, 3e9]:
         for dtype in [TensorProto.FLOAT, TensorProto.DOUBLE]:
-            yield single("RandomNormal", shape=[3, 667], seed=seed, dtype=dtype, mean=1.5, scale=0.3)
-            yield single("RandomUniform", shape=[5, 7], seed=seed, dtype=dtype, low=-0.3, high=2.1)
-        yield single("Multinomial", floats(rng, 3, 7, high=4), sample_size=50, seed=seed, opset=21)
+            yield draw("RandomNormal", shape=[3, 667], seed=seed, dtype=dtype, mean=1.5, scale=0.3)
+            yield draw("RandomUniform", shape=[5, 7], seed=seed, dtype=dtype, low=-0.3, high=2.1)
+        yield draw("Multinomial", floats(rng, 3, 7, high=4), sample_size=50, seed=seed)
     for operator in ["RandomNormalLike", "RandomUniformLike"]:
-        yield single(operator, floats(rng, 50_001), seed=1.0)
-        yield single(operator, constant([[1, 2, 3]]), seed=2.0, dtype=TensorProto.FLOAT)
-        yield single(operator, floats(rng, 2, 0), seed=1.0)
-        yield single(operator, np.array([1])).refused("floats are needed")
-    for ratio in [None, constant(0.2), np.float32(0.9)]:
+        yield draw(operator, floats(rng, 50_001), seed=1.0)
+        yield draw(operator, constant([[1, 2, 3]]), seed=2.0, dtype=TensorProto.FLOAT)
+        yield draw(operator, floats(rng, 2, 0), seed=1.0)
+        yield draw(operator, np.array([1])).refused("floats are needed")
+    for ratio in (constant(0.2), np.array(0.9, np.float32)):
         yield single("Dropout", floats(rng, 4, 50), ratio, constant(True), seed=3, outputs=2).by_reference()
     x = floats(rng, 9)
     yield single("Dropout", x, constant(0.5), np.array(False)).expecting(x)

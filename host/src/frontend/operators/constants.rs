@@ -4,7 +4,7 @@ use super::call::{Call, count, counts};
 use super::definition::{Definition, define};
 use crate::error::{Result, ensure, invalid};
 use crate::ir::{Binary, Value};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 
 pub(super) const OPERATORS: &[Definition] = &[
     define("Constant", constant),
@@ -76,9 +76,9 @@ fn range_len([start, limit, delta]: &[Tensor; 3]) -> Result<i64> {
     ensure!(start.dtype() == limit.dtype(), "the inputs mix {} and {}", start.dtype(), limit.dtype());
     ensure!(delta.to_f64()[0] != 0.0, "delta is zero");
     if start.dtype().is_float() {
-        let round = |value: f64| if start.dtype() == DType::F64 { value } else { f64::from(value as f32) };
+        // In float64, as NumPy and onnxruntime count.
         let [start, limit, delta] = [start, limit, delta].map(|bound| bound.to_f64()[0]);
-        return Ok(round(round(limit - start) / delta).ceil() as i64);
+        return Ok(((limit - start) / delta).ceil() as i64);
     }
     let wide = |bound: &Tensor| bound.integers().map(|only| i128::from(only[0]));
     let (distance, delta) = (wide(limit)? - wide(start)?, wide(delta)?);

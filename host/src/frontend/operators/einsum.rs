@@ -47,7 +47,7 @@ fn einsum(c: &mut Call<'_>) -> Result<Value> {
         let shape = c.shape(value);
         let labels = labels(text, |letters| shape.len().saturating_sub(letters))?;
         ensure!(labels.len() == shape.len(), "the term {text:?} does not fit {shape:?}");
-        terms.push(Term { value, labels }.diagonal(c)?);
+        terms.push(Term { value, labels });
     }
 
     let mut used: Vec<_> = terms.iter().flat_map(|term| term.labels.clone()).collect();
@@ -62,6 +62,7 @@ fn einsum(c: &mut Call<'_>) -> Result<Value> {
     ensure!(first_repeat(&output).is_none(), "the output of {equation:?} repeats a letter");
     ensure!(output.iter().all(|label| used.contains(label)), "the output of {equation:?} has a new letter");
 
+    let mut terms = terms.into_iter().map(|term| term.diagonal(c)).collect::<Result<Vec<_>>>()?;
     let mut result = terms.remove(0);
     for (at, term) in terms.iter().enumerate() {
         let later = terms[at + 1..].iter().flat_map(|term| &term.labels);

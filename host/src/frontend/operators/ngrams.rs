@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 
-use super::call::{Call, count};
+use super::call::{Call, count, counts};
 use super::definition::{Definition, define};
 use super::indexing::{count_at_most, element_tuples};
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::ir::{Binary, Op, Value};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Element, Tensor};
 
 pub(super) const OPERATORS: &[Definition] = &[define("TfIdfVectorizer", tf_idf)];
 
@@ -25,9 +25,8 @@ struct Trie {
     tokens: BTreeMap<i64, i64>,
     /// The child for each edge.
     children: BTreeMap<i64, i64>,
-    /// For each node, the column that counts it. A spare one after the last takes what is no n-gram.
-    columns: Vec<i64>,
-    width: usize,
+    /// For each node, the place among the pool's n-grams of the one that ends there.
+    grams: Vec<Option<usize>>,
     depth: usize,
 }
 
@@ -36,39 +35,45 @@ impl Trie {
         let pool = c.attribute::<Vec<i64>>("pool_int64s")?;
         let pool =
             pool.ok_or_else(|| unsupported!("only integer tokens are supported, in \"pool_int64s\""))?;
-        let (starts, columns): (Vec<i64>, Vec<i64>) =
-            (c.required("ngram_counts")?, c.required("ngram_indexes")?);
-        let mut width = 0;
-        for &column in &columns {
-            width = width.max(count("an n-gram's index", column, 0)? + 1);
-        }
+        let starts: Vec<i64> = c.required("ngram_counts")?;
         let tokens = pool.iter().copied().zip(1..).collect();
-        let mut trie =
-            Self { tokens, children: BTreeMap::new(), columns: vec![width as i64; 2], width, depth: 0 };
-        let mut columns = columns.into_iter();
-        for (at, &start) in starts.iter().enumerate() {
-            let end = starts.get(at + 1).map_or(pool.len(), |&end| end as usize);
-            let grams = pool.get(start as usize..end).filter(|grams| grams.len() % (at + 1) == 0);
-            for gram in
-                grams.ok_or_else(|| invalid!("\"ngram_counts\" does not fit the pool"))?.chunks(at + 1)
-            {
-                trie.insert(gram, columns.next().ok_or_else(|| invalid!("an n-gram has no index"))?);
-            }
+        let mut trie = Self { tokens, children: BTreeMap::new(), grams: vec![None; 2], depth: 0 };
+        let mut grams = Vec::new();
+        for (len, &start) in (1..).zip(&starts) {
+            let end = starts.get(len).map_or(pool.len(), |&end| end as usize);
+            let tokens = pool.get(start as usize..end).filter(|tokens| tokens.len() % len == 0);
+            grams.extend(
+                tokens.ok_or_else(|| invalid!("\"ngram_counts\" does not fit the pool"))?.chunks(len),
+            );
         }
-        ensure!(trie.depth > 0, "the pool has no n-grams");
+        ensure!(!grams.is_empty(), "the pool has no n-grams");
+        for (place, gram) in grams.into_iter().enumerate() {
+            trie.insert(gram, place);
+        }
         Ok(trie)
     }
 
-    fn insert(&mut self, gram: &[i64], column: i64) {
+    fn insert(&mut self, gram: &[i64], place: usize) {
         let mut node = ROOT;
         for token in gram {
             node = *self.children.entry(node * NODE_STRIDE + self.tokens[token]).or_insert_with(|| {
-                self.columns.push(self.width as i64);
-                self.columns.len() as i64 - 1
+                self.grams.push(None);
+                self.grams.len() as i64 - 1
             });
         }
-        self.columns[node as usize] = column;
+        self.grams[node as usize] = Some(place);
         self.depth = self.depth.max(gram.len());
+    }
+
+    /// For each of `nodes`, the entry of its n-gram in `list`, or `otherwise`.
+    fn entries<T: Element>(&self, c: &mut Call<'_>, nodes: Value, list: &[T], otherwise: T) -> Result<Value> {
+        ensure!(
+            self.grams.iter().flatten().all(|&place| place < list.len()),
+            "an n-gram has no index or no weight"
+        );
+        let table =
+            c.table([self.grams.len()], |node| self.grams[node].map_or(otherwise, |place| list[place]))?;
+        c.apply(Op::Gather { axis: 0 }, &[table, nodes])
     }
 }
 
@@ -101,38 +106,40 @@ impl Lookup {
 
 fn tf_idf(c: &mut Call<'_>) -> Result<Value> {
     let (x, trie) = (c.input(0)?, Trie::read(c)?);
-    let (shape, width) = (c.shape(x), trie.width);
+    let shape = c.shape(x);
     ensure!(c.dtype(x).is_integer() && shape.len() <= 2, "the input is {}, not rows of integers", c.ty(x));
     let rows = if let [rows, _] = shape[..] { rows } else { 1 };
     let tokens =
         c.cast(x, DType::I64).and_then(|x| c.reshape(x, [rows, shape.last().copied().unwrap_or(1)]))?;
-    let counts = count_grams(c, &trie, tokens)?;
-    let mut scores = c.reshape(counts, &[rows, width][usize::from(shape.len() < 2)..])?;
-    let (is_binary, is_weighted) =
-        c.choice("mode", &[("TF", (false, false)), ("IDF", (true, true)), ("TFIDF", (false, true))])?;
-    if is_binary {
-        scores = c.with_float(Binary::Min, scores, 1.0)?;
-    }
-    let weights = c.attribute_or("weights", Vec::<f32>::new())?;
-    if !is_weighted || weights.is_empty() {
-        return Ok(scores);
-    }
-    ensure!(weights.len() >= width, "there are {} weights for {width} columns", weights.len());
-    let weights = c.table([width], |column| weights[column])?;
-    c.binary(Binary::Mul, scores, weights)
+    let nodes = find_grams(c, &trie, tokens)?;
+
+    let columns: Vec<i64> = c.required("ngram_indexes")?;
+    let width = counts("an n-gram's index", &columns, 0)?.into_iter().max().map_or(0, |last| last + 1);
+    let sum = Some(Binary::Add);
+    let (merge, is_weighted) =
+        c.choice("mode", &[("TF", (sum, false)), ("IDF", (None, true)), ("TFIDF", (sum, true))])?;
+    let weights = c.attribute::<Vec<f32>>("weights")?.filter(|weights| is_weighted && !weights.is_empty());
+    let scores = trie.entries(c, nodes, &weights.unwrap_or_else(|| vec![1.0; columns.len()]), 0.0)?;
+    // A spare column takes what is no n-gram.
+    let tuples =
+        trie.entries(c, nodes, &columns, width as i64).and_then(|columns| element_tuples(c, columns, 1))?;
+    let zeros = c.zero(scores).and_then(|zero| c.expand(zero, [rows, width + 1]))?;
+    let totals = c
+        .apply(Op::ScatterNd(merge), &[zeros, tuples, scores])
+        .and_then(|totals| c.slice(totals, 1, 0..width))?;
+    if shape.len() == 2 { Ok(totals) } else { c.reshape(totals, [width]) }
 }
 
-/// For each row of `tokens`, how often the n-grams of each column occur.
-fn count_grams(c: &mut Call<'_>, trie: &Trie, tokens: Value) -> Result<Value> {
+/// For each row of `tokens`, the node that each of its n-grams leads to.
+fn find_grams(c: &mut Call<'_>, trie: &Trie, tokens: Value) -> Result<Value> {
     let shortest = count("min_gram_length", c.required("min_gram_length")?, 1)?;
     let longest = count("max_gram_length", c.required("max_gram_length")?, shortest)?.min(trie.depth);
     let longest_step = count("max_skip_count", c.required("max_skip_count")?, 0)? + 1;
     let (rows, len) = (c.shape(tokens)[0], c.shape(tokens)[1]);
     let tokens = Lookup::new(c, &trie.tokens)?.get(c, tokens)?;
-    let (children, columns) =
-        (Lookup::new(c, &trie.children)?, c.constant(Tensor::vector(trie.columns.clone())?));
+    let children = Lookup::new(c, &trie.children)?;
     let (root, stride) = (c.scalar(ROOT), c.scalar(NODE_STRIDE));
-    // The nodes of all the n-grams that count, after an empty start.
+    // There may be no others to join.
     let mut found = vec![c.slice(tokens, 1, 0..0)?];
     for step in 1..=longest_step.min(if rows == 0 { 0 } else { len }) {
         let mut nodes = c.expand(root, [rows, len])?;
@@ -148,11 +155,5 @@ fn count_grams(c: &mut Call<'_>, trie: &Trie, tokens: Value) -> Result<Value> {
             }
         }
     }
-    let found = c.apply(Op::Concat { axis: 1 }, &found)?;
-    let tuples =
-        c.apply(Op::Gather { axis: 0 }, &[columns, found]).and_then(|found| element_tuples(c, found, 1))?;
-    let (zero, one) = (c.scalar(0f32), c.scalar(1f32));
-    let inputs = [c.expand(zero, [rows, trie.width + 1])?, tuples, c.expand(one, c.shape(found))?];
-    let counts = c.apply(Op::ScatterNd(Some(Binary::Add)), &inputs)?;
-    c.slice(counts, 1, 0..trie.width)
+    c.apply(Op::Concat { axis: 1 }, &found)
 }

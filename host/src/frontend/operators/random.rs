@@ -30,11 +30,7 @@ fn input_type(c: &mut Call<'_>) -> Result<TensorType> {
 
 /// A node with no `seed` gets one from its name and its place, so that no two draw alike.
 fn draw(c: &mut Call<'_>, distribution: Distribution, seed: Option<i64>, ty: TensorType) -> Result<Value> {
-    let own_seed = || {
-        let mut hasher = crc32fast::Hasher::new_with_initial(c.program.value_count() as u32);
-        hasher.update(c.name.as_bytes());
-        hasher.finalize()
-    };
+    let own_seed = || crc32fast::hash(&[c.name.as_bytes(), &c.program.value_count().to_le_bytes()].concat());
     let seed = seed.map_or_else(own_seed, |seed| seed as u32);
     let counter = c.program.draw_counter();
     c.apply(Op::Random(Random { distribution, seed, ty }), &[counter])
