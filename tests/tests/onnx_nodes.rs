@@ -36,6 +36,8 @@ fn read_tensors<'a>(folder: &Path, prefix: &str, names: impl Iterator<Item = &'a
 fn tolerance(case: &str, dtype: DType, expected: f64) -> f64 {
     match dtype {
         _ if case.starts_with(UNREPEATABLE) => 1.0,
+        // The reference's own rounding left 2e-7 where the answer is 0.
+        _ if case.starts_with("test_dft_inverse") && expected.abs() < 1e-6 => 1e-6,
         DType::BF16 => 1e-7 + expected.abs() / 64.0,
         DType::F16 | DType::F32 | DType::F64 => 1e-7 + 1e-3 * expected.abs(),
         _ => 0.0,

@@ -13,7 +13,7 @@ use super::partition::SegmentModel;
 use super::{epilogue, idioms, simplify, weight_only};
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
-use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Program, Value};
+use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Function, Op, Program, Value};
 use crate::limits;
 use crate::tensor::{Tensor, TensorType, Tensors};
 
@@ -144,8 +144,7 @@ impl Specializer {
             };
             // If a shape depends on the values of an input, fix those to its example and start again. Only a training
             // step, which cannot be cut into segments, folds anything on the way from the one to the other.
-            let can_pin =
-                |&value: &Value| self.model.objective.is_some() || program.producer(value).is_none();
+            let can_pin = |&value: &Value| self.model.objective.is_some() || is_input_or_cast(program, value);
             let Some(missing) = program.missing.filter(can_pin) else { return Err(error.into()) };
             let pinned = pin_inputs(program, missing, bindings, &error)?;
             *program = self.empty_program(cache, pinned);
@@ -189,6 +188,13 @@ impl Specializer {
         }
         Ok(())
     }
+}
+
+/// A half-precision input is cast before any definition sees it.
+fn is_input_or_cast(program: &Program, value: Value) -> bool {
+    program.producer(value).map(|at| &program.instructions[at]).is_none_or(|inst| {
+        matches!(inst.op, Op::Map(Function::Cast(_))) && program.producer(inst.inputs[0]).is_none()
+    })
 }
 
 /// The program's pinned inputs, and those that `missing` depends on with the values of their examples. `error` says

@@ -35,7 +35,7 @@ def activations(rng: Rng) -> Iterator[Case]:
         yield single("Celu", tiny, alpha=alpha).expecting(tiny).within(1e-5)
     yield single("Celu", x, alpha=0.0).refused("alpha is zero")
     yield single("SwiGLU", x, x[::-1], alpha=0.5, opset=28).expecting(x / (1 + np.exp(-x / 2)) * x[::-1])
-    yield single("Softsign", x)
+    yield single("Softsign", x, __note="for another tool")
     yield single("Shrink", x)
     yield single("Shrink", x, bias=0.7, lambd=1.5)
     yield single("Shrink", integers(rng, 20, dtype=np.int8), bias=1.5, lambd=2.5)

@@ -21,9 +21,9 @@ def shapes(rng: Rng) -> Iterator[Case]:
         np.pad(x[0, 0], [(1, 0), (0, 2)])
     )
     yield single("Pad", x[0, 0].astype(np.float64), pads=[1, 0, 0, 2], value=1.5, opset=10)
-    for old, new in [([0, 3, 4], [0, -1]), ([2, 0, 4], [-1, 0, 2]), ([0, 6], [-1, 2]), ([2, 0], [0, -1])]:
+    for old, new in [([0, 6], [-1, 2]), ([2, 0], [0, -1])]:
         yield single("Reshape", floats(rng, *old), np.array(new))
-    yield single("Reshape", floats(rng, 0, 3), constant([0, -1]), allowzero=1).refused("cannot reshape")
+    yield single("Reshape", floats(rng, 0, 3), constant([0, -1])).refused("cannot reshape")
     for empty in [[0], [7, 0], [2, 0]]:
         yield single("Concat", floats(rng, *empty), x[:, 0, 0], axis=1).expecting(x[:, 0, 0])
     yield single("Concat", floats(rng, 0, 2), floats(rng, 0, 3), axis=1)

@@ -84,10 +84,11 @@ impl<'a> AttributeReader<'a> {
         value.map(Some).ok_or_else(|| invalid!("attribute {name:?} must be {}", T::NAME))
     }
 
-    /// The name of the first attribute that has not been read.
+    /// The name of the first attribute that has not been read. ONNX leaves those that start with `__` to tools.
     #[inline]
     pub fn first_unread(&self) -> Option<&str> {
-        let at = (0..self.attributes.len()).find(|at| !self.read.contains(at))?;
+        let at = (0..self.attributes.len())
+            .find(|at| !self.read.contains(at) && !self.attributes[*at].0.starts_with("__"))?;
         Some(&self.attributes[at].0)
     }
 }

@@ -33,14 +33,8 @@ fn reshape(c: &mut Call<'_>) -> Result<Value> {
         };
     }
     if let Some(free) = wanted.iter().position(|&dim| dim == -1) {
-        // Where an empty axis is kept, any length would fit. It is the one that fits the other axes, as in onnxruntime.
-        let skips_empty = shape.contains(&0) && !allow_zero;
-        let product = |dims: &[usize]| {
-            dims.iter()
-                .filter(|&&dim| dim > 0 || !skips_empty)
-                .fold(1usize, |all, &dim| all.saturating_mul(dim))
-        };
-        let (elements, others) = (product(&old), product(&shape));
+        let elements = old.iter().product::<usize>();
+        let others = shape.iter().fold(1usize, |all, &dim| all.saturating_mul(dim));
         if others == 0 || elements % others != 0 || wanted[free + 1..].contains(&-1) {
             return Err(mismatch());
         }
