@@ -74,7 +74,7 @@ def activations(rng: Rng) -> Iterator[Case]:
 
 def products(rng: Rng) -> Iterator[Case]:
     x, weights, bias = floats(rng, 1, 4, 5, 6), floats(rng, 6, 2, 3, 3), floats(rng, 6)
-    window = {"group": 2, "pads": [1, 0, 1, 2], "strides": [1, 2]}
+    window: dict[str, Any] = {"group": 2, "pads": [1, 0, 1, 2], "strides": [1, 2]}
     listed = {"Relu": None, "Tanh": None, "LeakyRelu": [0.2], "Clip": [-0.5, 1.0], "HardSigmoid": [0.3, 0.4]}
     for activation, parameters in listed.items():
         inputs = x, constant(weights), constant(bias), floats(rng, 1, 6, 5, 3)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from . import Array, Case, Iterator, Rng, constant, floats, graph, integers, node, single
+from . import Array, Case, Iterator, Operand, Rng, constant, floats, graph, integers, node, single
 
 ATTENTION = "com.microsoft.Attention"
 MULTI_HEAD = "com.microsoft.MultiHeadAttention"
@@ -27,7 +27,11 @@ def with_projection(rng: Rng) -> Iterator[Case]:
     x, weights, bias = floats(rng, 2, 4, 5), constant(floats(rng, 5, 36)), constant(floats(rng, 36))
     masks = [None, int32(3, 0), int32(4, 3, 1, 2), int32(2, 4, 0, 4, 8, 0, 4, 8), flags(rng, 2, 4)]
     for mask, causal in product([*masks, flags(rng, 2, 4, 4), flags(rng, 2, 1)], (0, 1)):
-        options = {"num_heads": 3, "unidirectional": causal, "mask_filter_value": LOWEST if causal else -3.0}
+        options: dict[str, Any] = {
+            "num_heads": 3,
+            "unidirectional": causal,
+            "mask_filter_value": LOWEST if causal else -3.0,
+        }
         yield single(ATTENTION, x, weights, bias, mask, **options)
     yield single(
         ATTENTION, x, weights, bias, int32(3, 1), num_heads=2, qkv_hidden_sizes=[8, 8, 20], scale=0.2
@@ -159,7 +163,7 @@ def sliding_cache(rng: Rng) -> Iterator[Case]:
         stride = capacity - window + 1
         resident = [total - stride * math.ceil(max(total - capacity, 0) / stride) for total in totals]
         is_defined = np.arange(capacity)[:, None] < np.reshape(resident, (-1, 1, 1, 1))
-        operands = {**case.inputs, "defined": constant(is_defined), "zero": constant(0.0)}
+        operands: dict[str, Operand] = {**case.inputs, "defined": constant(is_defined), "zero": constant(0.0)}
         nodes = [node("Where", f"defined y{at} zero", f"kept{at}") for at in (1, 2)]
         yield graph(case.name, [*case.model.graph.node, *nodes], operands, "y0 kept1 kept2")
     yield group_query_case(rng, 1, 2, [2], {}, **options | {"do_rotary": 0}).refused("does not fit")
@@ -167,7 +171,7 @@ def sliding_cache(rng: Rng) -> Iterator[Case]:
 
 def first_rows(case: Case, count: int) -> Case:
     """The case with only the first tokens of its first output."""
-    operands = {**case.inputs, "rows": constant(np.arange(count))}
+    operands: dict[str, Operand] = {**case.inputs, "rows": constant(np.arange(count))}
     nodes = [*case.model.graph.node, node("Gather", "y0 rows", "first", axis=1)]
     return graph(case.name, nodes, operands, "first")
 
@@ -181,7 +185,7 @@ def rotary(rng: Rng) -> Iterator[Case]:
     yield single(name, x.reshape(2, 5, 24), ids, *tables[..., :2], num_heads=3, rotary_embedding_dim=4)
     x, ids, tables = floats(rng, 2, 5, 48), integers(rng, 3, 2, 5, low=0, high=8), floats(rng, 2, 9, 8)
     for layout in (0, 1):
-        options = {"mrope_section": [5, 2, 1], "mrope_layout": layout, "scale": 1.5}
+        options: dict[str, Any] = {"mrope_section": [5, 2, 1], "mrope_layout": layout, "scale": 1.5}
         yield single("com.microsoft.MRotaryEmbedding", x, ids, *tables, num_heads=3, **options)
 
 
