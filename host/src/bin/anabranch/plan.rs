@@ -1,8 +1,11 @@
 //! `anabranch plan` and `anabranch verify`
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use anabranch::{Device, ErrorKind, KernelGraph, Model, Plan};
+use anabranch::{Device, ErrorKind, Executable, KernelGraph, Model, Plan, Tensors};
 
 use crate::paths::{self, has_extension};
 use crate::report::{ANSWER_IS_NO, Failure, Report, counted, usage};
@@ -23,19 +26,34 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     let model = Model::load(source)?;
     paths::check_distinct(outputs, &inputs::files(source, &model, &compile_args.inputs))?;
     let given = inputs::read(&model, &compile_args.inputs)?;
-    let mut executable = model.compile(&options.inputs(&given))?;
-    // Only a run finds the shapes of later segments.
+    let stop = Arc::new(AtomicBool::new(false));
+    let mut executable = model.compile(&options.inputs(&given).stop_when(Arc::clone(&stop)))?;
+    report.describe_device(executable.device());
     if executable.plan().kernels() == 0 && executable.inputs().len() == model.inputs().len() {
         let inputs = if given.is_empty() { inputs::seeded(&executable, 0)? } else { given };
-        executable.run(&inputs)?;
+        if !plan_segments(&mut executable, &inputs, stop)? {
+            report.line("note", "a loop did not end soon, so the segments after it are not planned");
+        }
     }
-    report.describe_device(executable.device());
     report.describe_segments(&executable);
     for path in outputs.iter().filter(|path| has_extension(path, "onnx")) {
         let dims: Vec<_> = compile_args.dims.iter().map(|(name, len)| (name.as_str(), *len)).collect();
         model.with_dims(&dims)?.simplified()?.save(path)?;
     }
     finish(report, executable.plan(), "ns, roughly estimated", outputs)
+}
+
+/// Only a run finds the shapes of later segments. Returns whether it came to its end.
+fn plan_segments(executable: &mut Executable, inputs: &Tensors, stop: Arc<AtomicBool>) -> Result<bool, Failure> {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    std::thread::spawn(move || {
+        std::thread::sleep(PATIENCE);
+        stop.store(true, Ordering::Relaxed);
+    });
+    match executable.run(inputs) {
+        Err(error) if error.kind() == ErrorKind::Stopped => Ok(false),
+        outcome => Ok(outcome.map(|_| true)?),
+    }
 }
 
 fn plan_graph(path: &Path, arguments: &args::CompileArgs) -> Result<Plan, Failure> {
