@@ -180,22 +180,37 @@ impl InputBinder {
         TensorType::new(input.dtype, dims.iter().map(length).collect::<Shape>())
     }
 
+    /// Fails if two inputs give one symbol different lengths, which explains why a model's shapes do not match.
+    pub fn check_consistent(&self, bindings: &Bindings<'_>) -> Result<()> {
+        self.bind_all(bindings, true).map(drop)
+    }
+
     fn lengths<'a>(&'a self, bindings: &Bindings<'a>) -> Result<Lengths<'a>> {
+        self.bind_all(bindings, false)
+    }
+
+    fn bind_all<'a>(&'a self, bindings: &Bindings<'a>, is_strict: bool) -> Result<Lengths<'a>> {
         let mut lengths = Lengths::new();
         for (name, len) in bindings.dims {
             ensure!(self.symbols().any(|symbol| symbol == name), "no input has a dimension named {name:?}");
             lengths.insert(name, (*len, Source::Options));
         }
         for example in &bindings.examples {
-            self.bind(self.find(example.name)?, &example.ty, &mut lengths)?;
+            self.bind(self.find(example.name)?, &example.ty, &mut lengths, is_strict)?;
         }
         for (&position, ty) in &self.constants {
-            self.bind(&self.inputs[position], ty, &mut lengths)?;
+            self.bind(&self.inputs[position], ty, &mut lengths, is_strict)?;
         }
         Ok(lengths)
     }
 
-    fn bind<'a>(&self, input: &'a ModelInput, ty: &TensorType, lengths: &mut Lengths<'a>) -> Result<()> {
+    fn bind<'a>(
+        &self,
+        input: &'a ModelInput,
+        ty: &TensorType,
+        lengths: &mut Lengths<'a>,
+        is_strict: bool,
+    ) -> Result<()> {
         let name = input.name();
         let is_soft_label = self.is_label(input) && ty.dtype() == DType::F32;
         ensure!(
@@ -205,7 +220,12 @@ impl InputBinder {
         for (dim, &len) in input.dims().unwrap_or_default().iter().zip(ty.shape()) {
             let Dim::Symbol(symbol) = dim else { continue };
             let (bound, source) = *lengths.entry(symbol).or_insert((len, Source::Input(name)));
-            ensure!(bound == len, "dimension {symbol:?} is {len} in input {name:?}, but {bound} in {source}");
+            // Exporters give unrelated axes one name. A 1 is still refused, since it would broadcast unnoticed.
+            let may_differ = !is_strict && matches!(source, Source::Input(_)) && bound != 1 && len != 1;
+            ensure!(
+                bound == len || may_differ,
+                "dimension {symbol:?} is {len} in input {name:?}, but {bound} in {source}"
+            );
         }
         Ok(())
     }

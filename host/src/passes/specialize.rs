@@ -120,6 +120,9 @@ impl Specializer {
         let result = self.build(&mut program, &cache, &types, bindings);
         // Even a program that failed has folded something.
         cache.finish(&program);
+        if let Err(SpecializeError::Failed(_)) = result {
+            self.binder.check_consistent(bindings)?;
+        }
         result.map(|()| program)
     }
 

@@ -292,3 +292,43 @@ fn a_file_with_a_custom_operator_loads_once_that_is_defined() {
         .unwrap();
     assert_eq!(y, [2., 1.]);
 }
+
+/// A Loop with no trip count, whose condition stays true.
+fn endless() -> proto::Graph {
+    let ports = |names: &[&str]| {
+        names.iter().map(|&name| proto::ValueInfo { name: Some(name.into()), ..Default::default() }).collect()
+    };
+    let body = proto::Graph {
+        node: vec![node("Neg", &["v"], "next")],
+        input: ports(&["i", "condition", "v"]),
+        output: ports(&["condition", "next"]),
+        ..Default::default()
+    };
+    let body = proto::Attribute {
+        name: Some("body".into()),
+        r#type: Some(5),
+        g: Some(body.into()),
+        ..Default::default()
+    };
+    graph(
+        &["2"],
+        vec![proto::Node { attribute: vec![body], ..node("Loop", &["", "", "x"], "y") }],
+        Vec::new(),
+    )
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupt_ends_an_endless_loop_and_plan_gives_up_on_it() {
+    use std::os::unix::process::ExitStatusExt;
+
+    let folder = Folder::new();
+    folder.write_model("m.onnx", endless());
+    let mut child = folder.command("run m.onnx --output y.npz").spawn().unwrap();
+    let planned = folder.run("plan m.onnx");
+    assert!(planned.status == 0 && planned.stdout.contains("a loop did not end"), "{}", planned.stderr);
+    let interrupt = format!("kill -INT {0}; sleep 1; kill -KILL {0}", child.id());
+    std::process::Command::new("sh").args(["-c", &interrupt]).status().unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(2));
+    assert_eq!(folder.names(), ["m.onnx"]);
+}

@@ -130,17 +130,20 @@ fn what_we_do_not_honour_is_an_error() {
 }
 
 #[test]
-fn a_shape_that_a_custom_operator_computes_is_refused() {
+fn a_custom_operator_can_compute_a_shape() {
     let list = CustomOperator::new("", "List", |node| {
-        Ok(CustomKernel::new([node.input(0)?.clone()], |[_], [_]| Ok(())))
+        Ok(CustomKernel::new([node.input(0)?.clone()], |[x], [y]| {
+            y.values::<i64>()?[0] = x.values::<i64>()?[0] + 2;
+            Ok(())
+        }))
     });
     let model = ModelBuilder::new(20)
         .input("x", DType::I64, [1])
         .operator(list)
         .node(Node::new("List", &["x"], &["shape"]))
-        .node(Node::new("Reshape", &["x", "shape"], &["y"]));
+        .node(Node::new("Expand", &["x", "shape"], &["y"]));
     let inputs = [("x", Tensor::new([1], vec![1i64]).unwrap())].into();
-    assert_refused(run(model, &inputs), ErrorKind::Invalid, &["Reshape", "custom operator"]);
+    assert_eq!(run(model, &inputs).unwrap().values::<i64>().unwrap(), [1; 3]);
 }
 
 #[test]

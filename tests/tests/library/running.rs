@@ -142,3 +142,19 @@ fn sizes_that_would_wrap_are_errors() {
         assert_refused(model.compile(&CompileOptions::new()), ErrorKind::Invalid, &["overflow", "\"x\""]);
     }
 }
+
+#[test]
+fn a_symbol_may_have_two_lengths_where_that_cannot_hide_a_mistake() {
+    let outcome = |node: Node, b: Tensor| {
+        let model = ModelBuilder::new(20).input("a", DType::F32, ["n"]).input("b", DType::F32, ["n"]);
+        run(model.node(node), &[("a", floats([1., 2.])), ("b", b)].into())
+    };
+    let [concat, add] = ["Concat", "Add"].map(|operator| Node::new(operator, &["a", "b"], &["y"]));
+    assert_eq!(
+        outcome(concat.attribute("axis", 0), floats([3., 4., 5.])).unwrap(),
+        floats([1., 2., 3., 4., 5.])
+    );
+    for b in [floats([3.]), floats([3., 4., 5.])] {
+        assert_refused(outcome(add.clone(), b), ErrorKind::Invalid, &["dimension \"n\"", "2 in input \"a\""]);
+    }
+}

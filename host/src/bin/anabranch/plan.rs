@@ -44,7 +44,11 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
 }
 
 /// Only a run finds the shapes of later segments. Returns whether it came to its end.
-fn plan_segments(executable: &mut Executable, inputs: &Tensors, stop: Arc<AtomicBool>) -> Result<bool, Failure> {
+fn plan_segments(
+    executable: &mut Executable,
+    inputs: &Tensors,
+    stop: Arc<AtomicBool>,
+) -> Result<bool, Failure> {
     const PATIENCE: Duration = Duration::from_secs(5);
     std::thread::spawn(move || {
         std::thread::sleep(PATIENCE);
