@@ -38,7 +38,10 @@ pub(crate) use functions::{Binary, Bitwise, ROOT_2_OVER_PI, Unary};
 pub(crate) use liveness::mark_live;
 pub(crate) use op::{Epilogue, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
 pub(crate) use program::{Alias, Guard, Instruction, Operands, Program, Value};
-pub(crate) use quantized::{Affine, Granularity, IntegerProduct, ProductKind, QuantizedOp, levels};
+pub(crate) use quantized::{
+    Affine, AveragePool, Granularity, IntegerProduct, LevelMap, ProductInputs, ProductKind, ProductOutput,
+    QuantizedOp, is_8_bit, levels,
+};
 pub(crate) use random::{Distribution, Random};
 pub(crate) use real::Real;
 pub(crate) use recurrence::{Activation, Cell, QuantizedWeights, Recurrence, RowLayout, Sequences, StepMath};

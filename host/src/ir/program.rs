@@ -53,8 +53,9 @@ struct ValueInfo {
     elements: OnceCell<Box<Tensor>>,
 }
 
-/// The instructions are in the order of their outputs, which is one that they can run in. None has an empty output.
-/// Only a custom one, the draw counter, or one that the folder leaves to the run, has nothing but constants for inputs.
+/// The instructions are in an order that they can run in: that of their outputs, until quantisation is fused. None has an
+/// empty output. Only a custom one, the draw counter, or one that the folder leaves to the run, has nothing but constants
+/// for inputs.
 #[derive(Debug)]
 pub(crate) struct Program {
     pub folder: ConstantFolder,
@@ -233,6 +234,12 @@ impl Program {
         self.values[output.0].producer = Some(self.instructions.len() as u32);
         self.instructions.push(Instruction { op, inputs: Operands::from_slice(inputs), output });
         output
+    }
+
+    /// Puts an instruction that a pass has taken out back in, after all the others.
+    pub fn append(&mut self, inst: Instruction) {
+        self.values[inst.output.0].producer = Some(self.instructions.len() as u32);
+        self.instructions.push(inst);
     }
 
     /// Adds a call of a user's kernel, and returns its outputs.

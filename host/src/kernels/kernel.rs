@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{
     BlockGemm, CrossEntropyGradient, Elementwise, FusedEpilogue, Gemm, OptimizerUpdate, OverlapAdd, Pad,
-    PanelLayout, PatchKernel, RecurrenceTile, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum, UnaryGrad,
-    WindowTile, Winograd,
+    PanelLayout, PatchKernel, QuantizedKernel, RecurrenceTile, RowKernel, Rows, Simd, StridedGemm,
+    StridedRhs, Sum, UnaryGrad, WindowTile, Winograd,
 };
 use crate::error::Result;
 use crate::ir::reference::{Evaluator, typed};
@@ -53,6 +53,7 @@ pub(crate) enum Kernel {
         tile: RecurrenceTile,
         is_signed: bool,
     },
+    Quantized(Box<QuantizedKernel>),
     /// Im2col, col2im, or the gradient of a max pooling.
     Patch(PatchKernel),
     CrossEntropyGradient(CrossEntropyGradient),
@@ -90,6 +91,7 @@ impl Kernel {
                 tile.run_quantized(simd, *is_signed, reads, out.into_slice())?
             }
             Self::Recurrence(tile) => tile.run(simd, reads, out.into_slice())?,
+            Self::Quantized(kernel) => kernel.run(simd, reads, scratch, out),
             Self::Sum(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
             Self::Patch(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
             Self::CrossEntropyGradient(kernel) => kernel.run(simd, reads, out.into_slice())?,
@@ -124,6 +126,7 @@ impl Kernel {
             Self::Pad { pad, .. } => share(pad, 0),
             Self::OverlapAdd { overlap_add, .. } => share(overlap_add, overlap_add.heap_bytes()),
             Self::Reference { evaluator, .. } => share(evaluator, SHORT_LIST_BYTES),
+            Self::Quantized(kernel) => kernel.heap_bytes(),
             Self::Elementwise(_) => SHORT_LIST_BYTES,
             Self::StridedGemm(_)
             | Self::Row(_)
@@ -138,6 +141,6 @@ impl Kernel {
 }
 
 /// One holder's share of a table that itself holds `heap_bytes`.
-fn share<T>(table: &Arc<T>, heap_bytes: usize) -> usize {
+pub(super) fn share<T>(table: &Arc<T>, heap_bytes: usize) -> usize {
     (size_of::<T>() + heap_bytes) / Arc::strong_count(table)
 }

@@ -1,5 +1,5 @@
-//! The CPU's kernels, each written once over a portable SIMD interface. The tuned ones work on `f32`, and their images
-//! are channels-last.
+//! The CPU's kernels, each written once over a portable SIMD interface. The tuned ones work on `f32` or on quantised
+//! integers, and their images are channels-last.
 
 mod activation;
 mod blocks;
@@ -15,6 +15,7 @@ mod overlap_add;
 mod pack;
 mod pad;
 mod patches;
+mod quantized;
 mod recurrence;
 mod reduction;
 mod simd;
@@ -37,6 +38,10 @@ pub(crate) use overlap_add::OverlapAdd;
 pub(crate) use pack::PanelLayout;
 pub(crate) use pad::Pad;
 pub(crate) use patches::Patches;
+pub(crate) use quantized::{
+    Conversion, DEPTHWISE_TAP_LIMIT, DotProduct, IntegerEpilogue, IntegerGemm, IntegerPanels, LANES,
+    QuantizedKernel,
+};
 pub(crate) use recurrence::RecurrenceTile;
 pub(crate) use reduction::{RowKernel, Sum};
 pub(crate) use simd::{InstructionSet, Simd};

@@ -155,6 +155,12 @@ impl Simd {
         }
     }
 
+    /// Calls a function of plain loops, which the compiler may vectorise with these instructions if it is inlined.
+    #[inline]
+    pub fn vectorize<T>(self, function: impl FnOnce() -> T) -> T {
+        self.run(PlainLoops(function))
+    }
+
     #[inline]
     pub fn run_kernel(self, kernel: &impl SimdKernel, reads: &[&[u8]], out: &mut [f32]) {
         self.run(KernelCall { kernel, reads, out });
@@ -164,6 +170,17 @@ impl Simd {
 /// A kernel that is a single vectorised function of its reads, and writes floats with no gaps.
 pub trait SimdKernel {
     fn eval<I: Isa>(&self, isa: I, reads: &[&[u8]], out: &mut [f32]);
+}
+
+struct PlainLoops<F>(F);
+
+impl<T, F: FnOnce() -> T> SimdOp for PlainLoops<F> {
+    type Output = T;
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, _: I) -> T {
+        self.0()
+    }
 }
 
 struct KernelCall<'a, K> {

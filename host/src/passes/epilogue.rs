@@ -1,7 +1,9 @@
 //! Moves biases, residuals and activations into the epilogue of the convolution or matrix product before them.
 
 use crate::error::Result;
-use crate::ir::{Binary, BlockOp, Emitter, Epilogue, Function, Op, Program, Value};
+use crate::ir::{
+    Binary, BlockOp, Emitter, Epilogue, Function, IntegerProduct, Op, Program, QuantizedOp, Value,
+};
 use crate::tensor::DType;
 
 pub(super) fn fuse(program: &mut Program) -> Result<()> {
@@ -11,7 +13,9 @@ pub(super) fn fuse(program: &mut Program) -> Result<()> {
         let at = program.producer(value)?;
         let (Op::Conv { epilogue, .. }
         | Op::MatMul { epilogue, .. }
-        | Op::Blocks(BlockOp::MatMul { epilogue, .. })) = &program.instructions[at].op
+        | Op::Blocks(BlockOp::MatMul { epilogue, .. })
+        | Op::Quantized(QuantizedOp::Product(IntegerProduct { epilogue, .. }))) =
+            &program.instructions[at].op
         else {
             return None;
         };
@@ -52,6 +56,7 @@ fn epilogue_of(product: &mut Op) -> &mut Epilogue {
         Op::Conv { epilogue, .. }
         | Op::MatMul { epilogue, .. }
         | Op::Blocks(BlockOp::MatMul { epilogue, .. }) => epilogue,
+        Op::Quantized(QuantizedOp::Product(product)) => &mut product.epilogue,
         _ => unreachable!("only products absorb other instructions"),
     }
 }
@@ -63,7 +68,7 @@ fn absorb_addend(program: &mut Program, product: usize, addend: Value) -> Result
     if !has_bias && let Some(bias) = as_bias(program, product, addend)? {
         let product = &mut program.instructions[product];
         epilogue_of(&mut product.op).bias = true;
-        product.inputs.insert(product.op.epilogue_start(), bias);
+        product.inputs.insert(product.inputs.len() - usize::from(has_residual), bias);
         return Ok(true);
     }
     if !has_residual && program.ty(addend) == program.ty(program.instructions[product].output) {
@@ -80,7 +85,11 @@ fn absorb_addend(program: &mut Program, product: usize, addend: Value) -> Result
 fn as_bias(program: &mut Program, product: usize, addend: Value) -> Result<Option<Value>> {
     let product = &program.instructions[product];
     let shape = program.ty(product.output).shape();
-    let channel_axis = if matches!(product.op, Op::Conv { .. }) { 1 } else { shape.len() - 1 };
+    let channel_axis = match &product.op {
+        Op::Conv { .. } => 1,
+        Op::Quantized(QuantizedOp::Product(product)) => product.kind.channel_axis(shape.len()),
+        _ => shape.len() - 1,
+    };
     let channels = shape[channel_axis];
     let addend_shape = program.ty(addend).shape();
     let mut axes = addend_shape.iter().rev().zip((0..shape.len()).rev());

@@ -6,6 +6,7 @@ pub(crate) mod gradient;
 mod idioms;
 pub(crate) mod partition;
 mod pattern;
+mod quantized;
 mod simplify;
 mod specialize;
 pub(crate) mod training;

@@ -10,7 +10,7 @@ mod tests;
 use indexed::IndexedModel;
 
 use super::partition::SegmentModel;
-use super::{epilogue, idioms, simplify, weight_only};
+use super::{epilogue, idioms, quantized, simplify, weight_only};
 use crate::error::{Error, Result, ensure, invalid, unsupported};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Function, Op, Program, Value};
@@ -175,7 +175,7 @@ impl Specializer {
             program.prune();
         }
         if self.fuses {
-            epilogue::fuse(program)?;
+            quantized::fuse_around(program, epilogue::fuse)?;
             weight_only::fuse(program);
         }
         Ok(())

@@ -134,7 +134,7 @@ fn the_cpu_has_tuned_kernels_whatever_the_host_can_run() {
         "state: Copy",
     ];
     for instruction_set in cpu::InstructionSet::ALL {
-        assert_lowers_to(Target::Cpu(cpu::Target { instruction_set }), &expected);
+        assert_lowers_to(Target::Cpu(cpu::Target::new(instruction_set)), &expected);
     }
 }
 

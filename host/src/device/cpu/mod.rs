@@ -86,7 +86,7 @@ impl Backend for Cpu {
 
     fn target(&self, _: BackendOptions) -> Result<Target> {
         Simd::requested()?;
-        Ok(Target::Cpu(targets::cpu::Target { instruction_set: self.simd.instruction_set() }))
+        Ok(Target::Cpu(targets::cpu::Target::new(self.simd.instruction_set())))
     }
 
     fn load(

@@ -6,7 +6,7 @@ use super::reduction::over;
 use super::spatial::{read_axes, window};
 use crate::error::{Result, ensure, unsupported};
 use crate::ir::{Binary, Op, Pooling, Reduction, Unary, Value, Window};
-use crate::tensor::{DType, Shape, TensorType};
+use crate::tensor::{Shape, TensorType};
 
 pub(super) const OPERATORS: &[Definition] = &[
     define("AveragePool", average_pool),
@@ -29,15 +29,11 @@ fn average_pool(c: &mut Call<'_>) -> Result<Value> {
 
 fn max_pool(c: &mut Call<'_>) -> Result<Value> {
     let ((x, window), column_major) = (pool_window(c)?, c.flag("storage_order", false)?);
-    let dtype = c.dtype(x);
-    // float32 holds every narrow integer.
-    let x = if dtype.is_integer() && dtype.bytes() <= 2 { c.cast(x, DType::F32)? } else { x };
     if c.node.output_count > 1 {
         let indices = Op::Pool { pooling: Pooling::MaxIndex { column_major }, window: window.clone() };
         c.node.further_outputs = vec![c.apply(indices, &[x])?];
     }
-    let maxima = c.apply(Op::Pool { pooling: Pooling::Max, window }, &[x])?;
-    c.cast(maxima, dtype)
+    c.apply(Op::Pool { pooling: Pooling::Max, window }, &[x])
 }
 
 fn lp_pool(c: &mut Call<'_>) -> Result<Value> {

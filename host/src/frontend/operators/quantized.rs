@@ -212,8 +212,6 @@ pub fn qlinear_conv(c: &mut Call<'_>, x: Value) -> Result<Value> {
 /// Takes sums to the scale and zero point that are inputs 6 and 7, by one multiplier, as onnxruntime does.
 fn requantize(c: &mut Call<'_>, sums: Value, [lhs_scale, rhs_scale]: [Value; 2]) -> Result<Value> {
     let (output_scale, zero_point) = (c.input(6)?, c.input(7)?);
-    let (lhs_scale, rhs_scale) = (c.cast(lhs_scale, DType::F32)?, c.cast(rhs_scale, DType::F32)?);
-    let output_scale = c.cast(output_scale, DType::F32)?;
     let (sum_scale, output_scale) =
         (c.binary(Binary::Mul, lhs_scale, rhs_scale)?, c.reshape(output_scale, [])?);
     let (floats, multiplier) = (c.cast(sums, DType::F32)?, c.binary(Binary::Div, sum_scale, output_scale)?);

@@ -27,6 +27,7 @@ impl Affine {
         level.max(lowest.into()).min(highest.into()) as i32
     }
 
+    #[inline(always)]
     pub fn dequantize(self, level: i32) -> f32 {
         level.wrapping_sub(self.zero_point) as f32 * self.scale
     }

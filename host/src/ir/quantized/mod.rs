@@ -1,13 +1,15 @@
 //! The primitives of linear quantisation, in which an integer `q` stands for `(q - zero_point) * scale`.
 
 mod affine;
+mod fused;
 mod product;
 
 pub(crate) use affine::{Affine, Granularity, levels};
-pub(crate) use product::{IntegerProduct, ProductKind};
+pub(crate) use fused::{AveragePool, LevelMap};
+pub(crate) use product::{IntegerProduct, ProductInputs, ProductKind, ProductOutput};
 use smallvec::smallvec;
 
-use super::Op;
+use super::{Op, joined};
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, Shape, TensorType};
 
@@ -27,6 +29,8 @@ pub(crate) enum QuantizedOp {
     /// The zero point that goes with that scale.
     DynamicZeroPoint,
     Product(IntegerProduct),
+    Map(LevelMap),
+    AveragePool(AveragePool),
 }
 
 impl From<QuantizedOp> for Op {
@@ -54,6 +58,11 @@ impl QuantizedOp {
             Self::DynamicScale => (DType::F32, Shape::new()),
             Self::DynamicZeroPoint => (DType::U8, Shape::new()),
             Self::Product(product) => return product.output_type(inputs),
+            Self::Map(map) => return Ok(x.with_dtype(map.dtype)),
+            Self::AveragePool(pool) => {
+                let spatial: Shape = pool.window.0.iter().map(|axis| axis.output).collect();
+                (pool.dtype, joined([&x.shape()[..2], &spatial]))
+            }
         };
         TensorType::new(dtype, shape)
     }
@@ -61,6 +70,7 @@ impl QuantizedOp {
     pub(super) fn operations(&self, inputs: &[&TensorType], output: &TensorType) -> u64 {
         match self {
             Self::Product(product) => output.elements() as u64 * product.kind.depth(inputs).max(1) as u64,
+            Self::AveragePool(pool) => output.elements() as u64 * pool.window.taps() as u64,
             _ => output.elements().max(inputs[0].elements()) as u64,
         }
     }

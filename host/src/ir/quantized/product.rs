@@ -27,14 +27,13 @@ pub(crate) enum ProductOutput {
     /// The int32 sums.
     Sums,
     /// Those times a scale, and through the epilogue, as floats.
-    #[expect(dead_code)]
     Scaled,
     /// Those floats rounded, plus a zero point, and saturated to its type.
     Requantized,
 }
 
 /// The inputs of a product, in their order. A channel is a column of a matrix product, or a filter of a convolution.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct ProductInputs<T> {
     pub lhs: T,
     pub rhs: T,

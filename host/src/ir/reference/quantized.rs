@@ -1,8 +1,10 @@
-//! Quantising, dequantising and products of integers, one output element at a time.
+//! The primitives of quantisation, one output element at a time.
 
 use super::product::stack_index;
 use super::{Task, typed_mut};
-use crate::ir::{Affine, Granularity, IntegerProduct, ProductKind, QuantizedOp, Window};
+use crate::ir::{
+    Affine, AveragePool, Binary, Granularity, IntegerProduct, LevelMap, ProductKind, QuantizedOp, Window,
+};
 use crate::tensor::{DType, TensorType};
 
 /// An input of integers of any type.
@@ -56,7 +58,30 @@ pub(super) fn run(task: Task<'_>, op: &QuantizedOp, out: &mut [u8]) {
             task.fill_levels(out, |_| Affine::spanning(range(task.input(0))).zero_point)
         }
         QuantizedOp::Product(product) => integer_product(task, product, out),
+        QuantizedOp::Map(map) => task.fill_levels(out, |number| mapped(task, map, number)),
+        QuantizedOp::AveragePool(pool) => task.fill_levels(out, |number| average(task, pool, number)),
     }
+}
+
+fn mapped(task: Task<'_>, map: &LevelMap, number: usize) -> i32 {
+    let first = map.input.dequantize(task.levels(0).get(number));
+    let result =
+        match map.binary.map(|(binary, affine)| (binary, affine.dequantize(task.levels(1).get(number)))) {
+            None => first,
+            Some((Binary::Add, second)) => first + second,
+            Some((Binary::Sub, second)) => first - second,
+            Some((_, second)) => first * second,
+        };
+    map.output.quantize(map.activation.map_or(result, |activation| activation.apply(result)), map.dtype)
+}
+
+fn average(task: Task<'_>, pool: &AveragePool, number: usize) -> i32 {
+    let window = &pool.window;
+    let (plane, place) = (number / window.outputs(), number % window.outputs());
+    let sources = (0..window.taps()).filter_map(|tap| window.source(place, tap));
+    let floats =
+        sources.map(|source| pool.input.dequantize(task.levels(0).get(plane * window.inputs() + source)));
+    pool.output.quantize(floats.sum::<f32>() / window.divisor(place, pool.count_padding) as f32, pool.dtype)
 }
 
 fn range(values: &[f32]) -> [f32; 2] {

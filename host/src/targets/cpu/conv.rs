@@ -36,13 +36,7 @@ impl CpuLowering<'_> {
         };
         let order = channels_last(image.rank());
         let shape @ [_, _, depth, _] = self.grouped_weight_shape(inst, groups);
-        let is_pointwise = |axis: &WindowAxis| {
-            (axis.kernel, axis.stride, axis.pad_before, axis.output) == (1, 1, 0, axis.input)
-        };
-        let lhs = match image.as_rows(&order) {
-            Some(pixels) if window.0.iter().all(is_pointwise) => self.matrix_lhs(pixels, depth),
-            _ => Lhs::of_image(&image, window, depth),
-        };
+        let lhs = self.conv_lhs(&image, window, depth);
         let panel_width = self.instruction_set.panel_width();
         let panels = |weights: &Layout| PanelLayout::new(&weights.transposed(&[0, 3, 2, 1]), panel_width);
         let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
@@ -55,6 +49,17 @@ impl CpuLowering<'_> {
         let (target, out) = self.output_rows(inst, &order);
         self.gemm(&GemmProblem { lhs, rhs, groups, epilogue, out });
         Ok(target)
+    }
+
+    /// The patches of a channels-last image, with `depth` channels for each group.
+    pub fn conv_lhs(&mut self, image: &BufferView, window: &Window, depth: usize) -> Lhs {
+        let is_pointwise = |axis: &WindowAxis| {
+            (axis.kernel, axis.stride, axis.pad_before, axis.output) == (1, 1, 0, axis.input)
+        };
+        match image.as_rows(&channels_last(image.rank())) {
+            Some(pixels) if window.0.iter().all(is_pointwise) => self.matrix_lhs(pixels, depth),
+            _ => Lhs::of_image(image, window, depth),
+        }
     }
 
     /// Where it pays, a channels-last copy of the image that includes its padding, and the window over that.
@@ -137,7 +142,7 @@ impl CpuLowering<'_> {
     }
 
     /// The weights' shape, with its first axis split into groups, and its spatial axes merged into taps.
-    fn grouped_weight_shape(&self, inst: &Instruction, groups: usize) -> [usize; 4] {
+    pub fn grouped_weight_shape(&self, inst: &Instruction, groups: usize) -> [usize; 4] {
         let shape = self.ir.ty(inst.inputs[1]).shape();
         [groups, shape[0] / groups, shape[1], shape[2..].iter().product()]
     }

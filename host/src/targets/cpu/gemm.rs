@@ -7,7 +7,7 @@ use anabranch_core::{Access, BufferId, Region};
 use smallvec::{SmallVec, smallvec};
 
 use super::epilogue::EpilogueOperands;
-use super::tiles::{Tile, scaled};
+use super::tiles::{Nanoseconds, Tile, scaled};
 use super::view::{BufferView, Matrix, ending_in, read_floats, region, row_major};
 use super::{CpuLowering, weights};
 use crate::allocate::tabulated;
@@ -30,10 +30,10 @@ pub struct GemmProblem {
 }
 
 pub struct Lhs {
-    buffer: BufferId,
-    patches: Arc<Patches>,
+    pub buffer: BufferId,
+    pub patches: Arc<Patches>,
     /// Set if the patches are just the rows of a matrix.
-    row_stride: Option<usize>,
+    pub row_stride: Option<usize>,
     /// For each product of the batch, where its patches start and the number of its first packed matrix.
     batch: SmallVec<[(usize, usize); 1]>,
 }
@@ -57,10 +57,10 @@ impl Lhs {
 /// A packed right-hand side.
 pub struct Panels {
     pub buffer: BufferId,
-    dtype: DType,
-    width: usize,
-    panel_len: usize,
-    per_matrix: usize,
+    pub dtype: DType,
+    pub width: usize,
+    pub panel_len: usize,
+    pub per_matrix: usize,
 }
 
 impl Panels {
@@ -82,7 +82,7 @@ impl CpuLowering<'_> {
         transposed_rhs: bool,
         epilogue: Epilogue,
     ) -> Result<BufferView> {
-        let (a, b_shape) = (self.operand(inst.inputs[0]), self.ir.ty(inst.inputs[1]).shape());
+        let b_shape = self.ir.ty(inst.inputs[1]).shape();
         let b_batch = &b_shape[..b_shape.len() - 2];
         let has_one_rhs = b_batch.iter().all(|&len| len == 1);
         let width = self.instruction_set.panel_width();
@@ -97,24 +97,30 @@ impl CpuLowering<'_> {
                 if transposed_rhs {
                     b = b.transposed(&ending_in(b_batch.len(), row_major(b_shape.len())));
                 }
+                let a = self.operand(inst.inputs[0]);
                 return self.strided_matmul(inst, a, b, epilogue);
             }
             self.pack(&b, PanelLayout::of_matrices(&b.layout, transposed_rhs, width))
         };
 
-        let shape = self.ir.ty(inst.output).shape();
-        let lhs = if has_one_rhs {
-            // Against a single matrix, a batch is only more rows.
-            let order = row_major(a.rank());
-            let rows = self.rows_in(a, order)?;
-            self.matrix_lhs(rows, rows.columns)
-        } else {
-            self.batched_lhs(a, b_batch, &shape[..shape.len() - 2])?
-        };
+        let (lhs, shape) = (self.matmul_lhs(inst)?, self.ir.ty(inst.output).shape());
         let epilogue = self.epilogue(inst, epilogue, row_major(shape.len()))?;
         let (target, out) = self.output_rows(inst, row_major(shape.len()));
         self.gemm(&GemmProblem { lhs, rhs, groups: 1, epilogue, out });
         Ok(target)
+    }
+
+    /// The first input of a matrix product.
+    pub fn matmul_lhs(&mut self, inst: &Instruction) -> Result<Lhs> {
+        let (a, b_shape) = (self.operand(inst.inputs[0]), self.ir.ty(inst.inputs[1]).shape());
+        let (b_batch, shape) = (&b_shape[..b_shape.len() - 2], self.ir.ty(inst.output).shape());
+        if b_batch.iter().any(|&len| len != 1) {
+            return self.batched_lhs(a, b_batch, &shape[..shape.len() - 2]);
+        }
+        // Against a single matrix, a batch is only more rows.
+        let order = row_major(a.rank());
+        let rows = self.rows_in(a, order)?;
+        Ok(self.matrix_lhs(rows, rows.columns))
     }
 
     /// The rows of a matrix, with `depth` columns for each group.
@@ -160,30 +166,37 @@ impl CpuLowering<'_> {
         Panels::new(target.buffer, DType::F32, &layout)
     }
 
-    /// Cuts the problem into tiles of rows, or of panels.
     pub fn gemm(&mut self, problem: &GemmProblem) {
+        let cost = problem.multiply_adds() / (RATE_PER_LANE * self.instruction_set.lanes() as u64);
+        // Each tile widens half-precision panels into scratch of its own.
+        let scratch_bytes = problem.rhs.dtype.is_half().then(|| problem.rhs.panel_len * size_of::<f32>());
+        self.add_gemm_tiles(problem, cost, scratch_bytes, |rows, panels, scratch| {
+            problem.tile(rows, panels, scratch)
+        });
+    }
+
+    /// Cuts the problem into tiles of rows, or of panels. `make` is given the rows, the panels and any scratch of each.
+    pub fn add_gemm_tiles(
+        &mut self,
+        problem: &GemmProblem,
+        cost: Nanoseconds,
+        scratch_bytes: Option<usize>,
+        mut make: impl FnMut(Range<usize>, Range<usize>, Option<Access>) -> Tile,
+    ) {
         let GemmProblem { lhs, rhs, groups, out: Matrix { rows, columns, .. }, .. } = problem;
         let (rows, panels, products) = (*rows, groups * rhs.per_matrix, lhs.batch.len());
-        // With few rows, the time goes into fetching the panels.
-        let multiply_adds = rows.max(TILE_ROWS) as u64 * (panels * rhs.panel_len) as u64;
-        let cost = multiply_adds / (RATE_PER_LANE * self.instruction_set.lanes() as u64);
         let tiles = self.tile_count(cost);
         // A tile of rows reads every panel, and a tile of panels every row. Repeat the smaller.
         let has_few_rows = rows < columns / groups && products == 1;
-        // Each tile widens half-precision panels into scratch of its own.
-        let scratch_bytes = rhs.panel_len * size_of::<f32>();
-        let scratch = (0..tiles).filter(|_| rhs.dtype.is_half()).map(|_| {
-            Access::write(
-                self.builder.add_feature(" scratch", scratch_bytes),
-                Region::new(0, scratch_bytes as u64),
-            )
+        let scratch = (0..tiles).filter_map(|_| scratch_bytes).map(|bytes| {
+            Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64))
         });
         let mut scratch = Vec::from_iter(scratch);
         if has_few_rows && (panels >= 8 * tiles || panels.is_multiple_of(tiles) || rows < 2 * rhs.width) {
-            return self.add_tiles(cost, panels, 1, |panels| problem.tile(0..rows, panels, scratch.pop()));
+            return self.add_tiles(cost, panels, 1, |panels| make(0..rows, panels, scratch.pop()));
         }
         let granule = if products.is_multiple_of(tiles) { rows / products } else { 1 };
-        self.add_tiles(cost, rows, granule, |rows| problem.tile(rows, 0..panels, scratch.pop()));
+        self.add_tiles(cost, rows, granule, |rows| make(rows, 0..panels, scratch.pop()));
     }
 }
 
@@ -198,9 +211,22 @@ fn hull(a: Range<usize>, b: Range<usize>) -> Range<usize> {
     a.start.min(b.start)..a.end.max(b.end)
 }
 
+/// What a tile computes, and the positions that it reads of each operand, from which its blocks count.
+pub struct GemmPart {
+    pub blocks: SmallVec<[GemmBlock; 1]>,
+    pub columns: Range<usize>,
+    pub lhs_read: Range<usize>,
+    pub rhs_read: Range<usize>,
+}
+
 impl GemmProblem {
-    fn tile(&self, rows: Range<usize>, panels: Range<usize>, scratch: Option<Access>) -> Tile {
-        let Self { lhs, rhs, groups, epilogue, out } = self;
+    /// With few rows, the time goes into fetching the panels, so they count as a whole register tile.
+    pub fn multiply_adds(&self) -> u64 {
+        self.out.rows.max(TILE_ROWS) as u64 * (self.groups * self.rhs.per_matrix * self.rhs.panel_len) as u64
+    }
+
+    pub fn part(&self, rows: Range<usize>, panels: Range<usize>) -> GemmPart {
+        let Self { lhs, rhs, groups, out, .. } = self;
         let (height, group_width) = (out.rows / lhs.batch.len(), out.columns / groups);
         let column = |group: usize, panel: usize| group * group_width + group_width.min(panel * rhs.width);
         let columns = column(panels.start / rhs.per_matrix, panels.start % rhs.per_matrix)
@@ -231,6 +257,12 @@ impl GemmProblem {
             block.lhs_offset = block.lhs_offset.wrapping_sub(lhs_read.start);
             block.rhs_offset -= rhs_read.start;
         }
+        GemmPart { blocks, columns, lhs_read, rhs_read }
+    }
+
+    fn tile(&self, rows: Range<usize>, panels: Range<usize>, scratch: Option<Access>) -> Tile {
+        let Self { lhs, rhs, epilogue, out, .. } = self;
+        let GemmPart { blocks, columns, lhs_read, rhs_read } = self.part(rows.clone(), panels);
         let kernel = Gemm {
             patches: Arc::clone(&lhs.patches),
             blocks,

@@ -11,6 +11,7 @@ mod elementwise;
 mod epilogue;
 mod gemm;
 mod layouts;
+mod quantized;
 mod recurrence;
 mod reduction;
 mod reference;
@@ -32,8 +33,8 @@ use tiles::Nanoseconds;
 use view::{BufferView, row_major};
 
 use crate::error::Result;
-use crate::ir::{BlockOp, Function, Instruction, Op, Pooling, Program, Reduction, RowOp};
-pub(crate) use crate::kernels::{InstructionSet, Kernel};
+use crate::ir::{BlockOp, Function, Instruction, Op, Pooling, Program, Reduction, RowOp, is_8_bit};
+pub(crate) use crate::kernels::{DotProduct, InstructionSet, Kernel};
 use crate::kernels::{PanelLayout, Patches};
 use crate::lower::{Builder, LoweredProgram, Lowering};
 use crate::targets::{Lowered, TargetKernel};
@@ -48,9 +49,15 @@ const LEAST_STREAM_COST: Nanoseconds = 12_000;
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub instruction_set: InstructionSet,
+    pub dot_product: DotProduct,
 }
 
 impl Target {
+    /// With the fastest products of bytes that go with these instructions on this processor.
+    pub fn new(instruction_set: InstructionSet) -> Self {
+        Self { instruction_set, dot_product: DotProduct::best(instruction_set) }
+    }
+
     pub fn lower(self, ir: &Program, streams: usize) -> Result<Lowered> {
         // Growing these tables would cost more than filling them. Most instructions have a tile or two, and a weight or two.
         let mut program = LoweredProgram::new(ALIGNMENT as u64, WAIT_COST);
@@ -60,6 +67,7 @@ impl Target {
             ir,
             builder: Builder::new(ir, program, 0),
             instruction_set: self.instruction_set,
+            dot_product: self.dot_product,
             streams,
             concats: concat::Concats::of(ir),
             copies: HashMap::new(),
@@ -79,6 +87,7 @@ struct CpuLowering<'a> {
     ir: &'a Program,
     builder: Builder<'a, TargetKernel, BufferView>,
     instruction_set: InstructionSet,
+    dot_product: DotProduct,
     streams: usize,
     concats: concat::Concats<'a>,
     /// The copies that kernels make, by source and by order of axes.
@@ -125,6 +134,14 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
             }
             Op::Map(function) => Ok(self.map(inst, *function)),
             Op::Concat { axis } => Ok(self.concat(inst, *axis)),
+            Op::Quantized(op) => self.quantized(inst, op),
+            Op::Pool { pooling: Pooling::Max, window }
+                if ir.ty(inst.inputs[0]).elements() > 0
+                    && is_8_bit(ir.ty(inst.output).dtype())
+                    && Patches::supports(window) =>
+            {
+                self.integer_max_pool(inst, window)
+            }
             Op::CrossEntropyGradient => self.cross_entropy_gradient(inst),
             Op::Recurrence(recurrence) if recurrence::is_tuned(ir.ty(inst.inputs[0])) => {
                 self.recurrence(inst, *recurrence)

@@ -6,7 +6,7 @@ use anabranch_core::{Access, Region, StreamId};
 
 use super::CpuLowering;
 use super::view::BufferView;
-use crate::kernels::{Kernel, READ_LIMIT};
+use crate::kernels::Kernel;
 use crate::lower::KernelOp;
 use crate::targets::TargetKernel;
 
@@ -22,6 +22,9 @@ const LEAST_TRAINING_TILE_COST: Nanoseconds = 8_000;
 /// Tiles of elements start at multiples of this many, so that two seldom share a cache line.
 pub const ELEMENT_GRANULE: usize = 64;
 
+/// Enough for a product of floats with a whole epilogue.
+const USUAL_ACCESSES: usize = 5;
+
 pub struct Tile {
     kernel: Kernel,
     accesses: Vec<Access>,
@@ -31,7 +34,7 @@ impl Tile {
     /// Any scratch is the last of `inputs`.
     #[inline(always)]
     pub fn new(kernel: Kernel, inputs: impl IntoIterator<Item = Access>, write: Access) -> Self {
-        let mut accesses = Vec::with_capacity(READ_LIMIT);
+        let mut accesses = Vec::with_capacity(USUAL_ACCESSES);
         accesses.extend(inputs);
         accesses.push(write);
         Self { kernel, accesses }

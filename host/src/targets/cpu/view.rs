@@ -140,7 +140,7 @@ impl BufferView {
     }
 }
 
-/// A view of floats with two axes, neither of which is empty or runs backwards.
+/// A view with two axes, neither of which is empty or runs backwards. Its accesses are of floats.
 #[derive(Clone, Copy)]
 pub struct Matrix {
     pub buffer: BufferId,
@@ -168,8 +168,13 @@ impl Matrix {
 
     /// A write of exactly its rows, whose elements are adjacent.
     pub fn write(self) -> Access {
+        self.write_as(DType::F32)
+    }
+
+    /// The same, where its elements are of another type.
+    pub fn write_as(self, dtype: DType) -> Access {
         let [start, len, stride] =
-            [self.offset, self.columns, self.strides[0]].map(|floats| (floats * size_of::<f32>()) as u64);
+            [self.offset, self.columns, self.strides[0]].map(|elements| (elements * dtype.bytes()) as u64);
         Access::write(self.buffer, Region::strided(start, len, stride, self.rows as u64))
     }
 }

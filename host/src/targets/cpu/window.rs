@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use anabranch_core::Access;
+use anabranch_core::{Access, Region};
 
 use super::epilogue::EpilogueOperands;
 use super::tiles::Tile;
-use super::view::{BufferView, channels_last, ending_in, read_floats, row_major};
+use super::view::{BufferView, channels_last, ending_in, row_major};
 use super::{CpuLowering, weights};
 use crate::allocate::tabulated;
 use crate::error::Result;
-use crate::ir::{Epilogue, Instruction, Pooling, Window};
+use crate::ir::{Epilogue, Instruction, Pooling, Value, Window};
 use crate::kernels::{Kernel, Patches, WindowTile};
 use crate::lower::Lowering;
 use crate::tensor::Layout;
@@ -33,18 +33,22 @@ impl CpuLowering<'_> {
         window: &Window,
         epilogue: Epilogue,
     ) -> Result<BufferView> {
-        let ty = self.ir.ty(inst.inputs[1]);
-        let filters_last = ending_in(0, row_major(ty.rank()));
-        let weights = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
-            let weight = weights::permuted(weight, &Layout::dense(ty.shape()).transposed(&filters_last))?;
-            read_floats(self.add_weight(weight), 0..ty.elements())
-        } else {
-            let weights = self.operand(inst.inputs[1]);
-            self.dense_in(weights, &filters_last)?.read_all()
-        };
-        let epilogue = self.epilogue(inst, epilogue, &channels_last(ty.rank()))?;
+        let weights = self.depthwise_weights(inst.inputs[1])?;
+        let epilogue = self.epilogue(inst, epilogue, &channels_last(self.ir.ty(inst.output).rank()))?;
         let kernel = |tile| Kernel::DepthwiseConv { tile, epilogue: epilogue.fused() };
         self.add_window_tiles(inst, window, Some(weights), &epilogue, kernel)
+    }
+
+    /// A read of the weights as `[taps, channels]`.
+    pub fn depthwise_weights(&mut self, weights: Value) -> Result<Access> {
+        let ty = self.ir.ty(weights);
+        let filters_last = ending_in(0, row_major(ty.rank()));
+        if let Some(weight) = self.ir.constant(weights) {
+            let weight = weights::permuted(weight, &Layout::dense(ty.shape()).transposed(&filters_last))?;
+            return Ok(Access::read(self.add_weight(weight), Region::new(0, ty.bytes() as u64)));
+        }
+        let weights = self.operand(weights);
+        Ok(self.dense_in(weights, &filters_last)?.read_all())
     }
 
     fn add_window_tiles(

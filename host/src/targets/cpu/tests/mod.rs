@@ -3,6 +3,7 @@
 mod blocks;
 mod extremes;
 mod lowering;
+mod quantized;
 mod random;
 mod weights;
 
@@ -37,5 +38,5 @@ fn lower(model: &Model, shape: &[usize], instruction_set: InstructionSet) -> Low
     let options = SpecializerOptions { fuses: true, ..SpecializerOptions::default() };
     let inputs: Tensors = [("x", random(shape, 0, |_| 1.0))].into();
     let program = Specializer::new(model.clone(), options).unwrap().specialize(&(&inputs).into()).unwrap();
-    Target { instruction_set }.lower(&program, 2).unwrap()
+    Target::new(instruction_set).lower(&program, 2).unwrap()
 }
