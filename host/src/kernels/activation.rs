@@ -6,6 +6,7 @@ use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath as math;
 
 use super::erf::{Erf, Gelu};
+use super::sine::sines;
 use crate::ir::{ROOT_2_OVER_PI, Unary};
 
 pub struct Activate<'a>(pub Unary, pub &'a mut [f32]);
@@ -54,6 +55,8 @@ impl SimdOp for Activate<'_> {
             Unary::Sigmoid => vectors(isa, values, math::Sigmoid {}),
             Unary::Silu => vectors(isa, values, math::Silu {}),
             Unary::Tanh => vectors(isa, values, math::Tanh {}),
+            Unary::Cos => sines::<I, true>(isa, values),
+            Unary::Sin => sines::<I, false>(isa, values),
             Unary::Abs => elements(values, Unary::Abs),
             Unary::Ceil => elements(values, Unary::Ceil),
             Unary::Clip { min, max, .. } => elements(values, Unary::clip(min, max)),

@@ -11,7 +11,7 @@ use rten_simd::{Isa, Simd, SimdUnaryOp};
 use super::simd::at_least;
 
 #[inline(always)]
-fn polynomial<I: Isa, const TERMS: usize>(isa: I, coefficients: [f32; TERMS], x: I::F32) -> I::F32 {
+pub fn polynomial<I: Isa, const TERMS: usize>(isa: I, coefficients: [f32; TERMS], x: I::F32) -> I::F32 {
     let (ops, mut sum) = (isa.f32(), isa.f32().splat(coefficients[TERMS - 1]));
     for power in (0..TERMS - 1).rev() {
         sum = ops.mul_add(sum, x, ops.splat(coefficients[power]));
@@ -21,7 +21,7 @@ fn polynomial<I: Isa, const TERMS: usize>(isa: I, coefficients: [f32; TERMS], x:
 
 /// Two to the power of `x`, which is not positive. It is 0 where it would be subnormal.
 #[inline(always)]
-fn exp2<I: Isa>(isa: I, x: I::F32) -> I::F32 {
+pub fn exp2<I: Isa>(isa: I, x: I::F32) -> I::F32 {
     // Adding this rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
     const POWER: [f32; 6] = [1.0, LN_2, 0.240_223_51, 0.055_505_004, 0.009_666_274, 0.001_333_358];

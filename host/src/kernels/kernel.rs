@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    BlockGemm, CrossEntropyGradient, Elementwise, FusedEpilogue, Gemm, OptimizerUpdate, OverlapAdd, Pad,
-    PanelLayout, PatchKernel, QuantizedKernel, RecurrenceTile, RowKernel, Rows, Simd, StridedGemm,
-    StridedRhs, Sum, UnaryGrad, WindowTile, Winograd,
+    AttentionTile, BlockGemm, ColumnKernel, CrossEntropyGradient, DotConv, Elementwise, Extremum,
+    FormulaTile, FusedEpilogue, Gemm, OptimizerUpdate, OverlapAdd, Pad, PanelLayout, PatchKernel,
+    QuantizedKernel, RecurrenceTile, ResampleTile, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum,
+    Transpose, UnaryGrad, WindowTile, Winograd,
 };
 use crate::error::Result;
 use crate::ir::reference::{Evaluator, typed};
@@ -20,6 +21,8 @@ pub(crate) enum Kernel {
     Gemm(Gemm),
     StridedGemm(StridedGemm),
     BlockGemm(BlockGemm),
+    Attention(AttentionTile),
+    DotConv(DotConv),
     Winograd(Winograd),
     /// Packs a right-hand side that changes from run to run.
     PackPanels {
@@ -45,6 +48,11 @@ pub(crate) enum Kernel {
         scales: Arc<Vec<f32>>,
     },
     Elementwise(Elementwise),
+    Formula(FormulaTile),
+    Transpose(Transpose),
+    Column(ColumnKernel),
+    Extremum(Extremum),
+    Resample(ResampleTile),
     /// Softmax or layer normalisation.
     Row(RowKernel),
     Sum(Sum),
@@ -74,18 +82,25 @@ impl Kernel {
             Self::Gemm(gemm) => gemm.run(simd, reads, scratch, out),
             Self::StridedGemm(gemm) => gemm.run(simd, reads, out),
             Self::BlockGemm(gemm) => gemm.run(simd, reads, scratch, out),
+            Self::Attention(tile) => {
+                tile.run(simd, reads, bytemuck::cast_slice_mut(scratch), out.into_slice())
+            }
+            Self::DotConv(kernel) => kernel.run(simd, reads, out),
             Self::Winograd(winograd) => winograd.run(simd, reads, bytemuck::cast_slice_mut(scratch), out),
             Self::PackPanels { layout, first_panel } => {
                 layout.pack(simd, typed(reads[0]), out.into_slice(), *first_panel)
             }
             Self::Pad { pad, first_line } => pad.run(typed(reads[0]), out.into_slice(), *first_line),
-            Self::OverlapAdd { overlap_add, first_pixel } => {
-                overlap_add.run(typed(reads[0]), out, *first_pixel)
-            }
+            Self::OverlapAdd { overlap_add, first_pixel } => overlap_add.run(reads, out, *first_pixel),
             Self::DepthwiseConv { tile, epilogue } => tile.depthwise_conv(simd, epilogue, reads, out),
             Self::MaxPool(tile) => tile.max_pool(simd, reads, out),
             Self::AveragePool { tile, scales } => tile.average_pool(simd, scales, reads, out),
             Self::Elementwise(kernel) => kernel.run(simd, reads, out)?,
+            Self::Formula(tile) => tile.run(simd, reads, out),
+            Self::Transpose(kernel) => kernel.run(simd, reads[0], out),
+            Self::Column(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
+            Self::Extremum(kernel) => kernel.run(simd, reads[0], out.into_slice()),
+            Self::Resample(tile) => simd.run_kernel(tile, reads, out.into_slice()),
             Self::Row(kernel) => kernel.run(simd, reads, out),
             Self::QuantizedRecurrence { tile, is_signed } => {
                 tile.run_quantized(simd, *is_signed, reads, out.into_slice())?
@@ -114,6 +129,7 @@ impl Kernel {
                     + if blocks.spilled() { size_of_val(&blocks[..]) } else { 0 }
             }
             Self::Winograd(Winograd { patches, .. })
+            | Self::DotConv(DotConv { patches, .. })
             | Self::DepthwiseConv { tile: WindowTile { patches, .. }, .. }
             | Self::MaxPool(WindowTile { patches, .. }) => share(patches, patches.heap_bytes()),
             Self::AveragePool { tile, scales } => {
@@ -127,8 +143,15 @@ impl Kernel {
             Self::OverlapAdd { overlap_add, .. } => share(overlap_add, overlap_add.heap_bytes()),
             Self::Reference { evaluator, .. } => share(evaluator, SHORT_LIST_BYTES),
             Self::Quantized(kernel) => kernel.heap_bytes(),
-            Self::Elementwise(_) => SHORT_LIST_BYTES,
+            Self::Attention(tile) => share(&tile.attention, 0),
+            Self::Resample(ResampleTile { resampling, .. }) => {
+                share(resampling, size_of_val(&resampling.indices[..]) + size_of_val(&resampling.weights[..]))
+            }
+            Self::Formula(tile) => share(&tile.formula, tile.formula.heap_bytes()),
+            Self::Elementwise(_) | Self::Transpose(_) => SHORT_LIST_BYTES,
             Self::StridedGemm(_)
+            | Self::Column(_)
+            | Self::Extremum(_)
             | Self::Row(_)
             | Self::Recurrence(_)
             | Self::QuantizedRecurrence { .. }

@@ -2,10 +2,15 @@
 //! integers, and their images are channels-last.
 
 mod activation;
+mod attention;
 mod blocks;
+mod columns;
+mod dot_conv;
 mod elementwise;
 mod epilogue;
 mod erf;
+mod extremum;
+mod formula;
 mod gemm;
 mod im2col;
 mod kernel;
@@ -18,17 +23,25 @@ mod patches;
 mod quantized;
 mod recurrence;
 mod reduction;
+mod resample;
 mod simd;
+mod sine;
 mod strided_gemm;
 mod training;
+mod transpose;
 mod window;
 mod winograd;
 
 #[cfg(test)]
 pub(crate) use activation::Activate;
+pub(crate) use attention::{Attention, AttentionTile};
 pub(crate) use blocks::{BlockGemm, BlockMethod, BlockPanels, SlotLayout};
+pub(crate) use columns::{ColumnKernel, ColumnOp, MOMENT_ROWS};
+pub(crate) use dot_conv::{DOT_PATCHES, DotConv, FILTER_LIMIT};
 pub(crate) use elementwise::Elementwise;
 pub(crate) use epilogue::FusedEpilogue;
+pub(crate) use extremum::Extremum;
+pub(crate) use formula::{Formula, FormulaTile, Register, STEP_LIMIT, Step};
 pub(crate) use gemm::{Gemm, GemmBlock};
 pub(crate) use im2col::{Im2ColTable, PatchKernel};
 pub(crate) use kernel::{Kernel, READ_LIMIT};
@@ -44,8 +57,10 @@ pub(crate) use quantized::{
 };
 pub(crate) use recurrence::RecurrenceTile;
 pub(crate) use reduction::{RowKernel, Sum};
+pub(crate) use resample::{ResampleTile, Resampling};
 pub(crate) use simd::{InstructionSet, Simd};
 pub(crate) use strided_gemm::{StridedGemm, StridedRhs};
 pub(crate) use training::{CrossEntropyGradient, OptimizerUpdate, UnaryGrad};
+pub(crate) use transpose::Transpose;
 pub(crate) use window::WindowTile;
 pub(crate) use winograd::{Algorithm, FilterTransform, GRID_LIMIT, Guard, Winograd};

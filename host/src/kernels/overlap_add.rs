@@ -2,6 +2,7 @@
 
 use crate::allocate::tabulated;
 use crate::error::Result;
+use crate::ir::reference::typed;
 use crate::ir::{InputTaps, Window, WindowAxis};
 use crate::kernels::Rows;
 use crate::tensor::RANK_LIMIT;
@@ -15,7 +16,8 @@ struct Axis {
     spacing: (usize, usize),
 }
 
-/// The products are `[pixels, groups, taps, width]`.
+/// Reads the products, as `[pixels, groups, taps, width]`. A depthwise one reads their factors instead: the image as
+/// `[pixels, groups]`, and the weights as `[taps, groups]`.
 #[derive(Debug)]
 pub struct OverlapAdd {
     axes: Vec<Axis>,
@@ -44,7 +46,7 @@ impl OverlapAdd {
 
     /// Fills `out` with the output pixels from number `first` on.
     #[inline(never)]
-    pub fn run(&self, products: &[f32], out: Rows<'_, u8>, first: usize) {
+    pub fn run(&self, reads: &[&[u8]], out: Rows<'_, u8>, first: usize) {
         let mut out = out.of(self.groups * self.width);
         let (mut position, mut image) = ([0; RANK_LIMIT], first);
         let position = &mut position[..self.axes.len()];
@@ -54,7 +56,7 @@ impl OverlapAdd {
         for row in 0..out.count() {
             let sums = out.row(row);
             sums.fill(0.0);
-            self.add(products, position, image, 0, sums);
+            self.add(reads, position, image, 0, sums);
             image += usize::from(self.advance(position));
         }
     }
@@ -68,18 +70,25 @@ impl OverlapAdd {
     }
 
     /// Adds what lands on `position` along the last axes. `pixel` and `tap` count along the axes before those.
-    fn add(&self, products: &[f32], position: &[usize], pixel: usize, tap: usize, sums: &mut [f32]) {
+    fn add(&self, reads: &[&[u8]], position: &[usize], pixel: usize, tap: usize, sums: &mut [f32]) {
         let axis = &self.axes[self.axes.len() - position.len()];
         let first = axis.taps[position[0]];
         for number in 0..first.count {
             let pixel = pixel * axis.window.output + first.output - number * axis.spacing.1;
             let tap = tap * axis.window.kernel + first.tap + number * axis.spacing.0;
             if position.len() > 1 {
-                self.add(products, &position[1..], pixel, tap, sums);
+                self.add(reads, &position[1..], pixel, tap, sums);
+                continue;
+            }
+            if let [image, weights] = reads {
+                let factors = typed::<f32>(image)[pixel * self.groups..]
+                    .iter()
+                    .zip(&typed::<f32>(weights)[tap * self.groups..]);
+                sums.iter_mut().zip(factors).for_each(|(sum, (x, weight))| *sum += x * weight);
                 continue;
             }
             for (sums, group) in sums.chunks_mut(self.width).zip(pixel * self.groups..) {
-                let products = &products[(group * self.taps + tap) * self.width..];
+                let products = &typed::<f32>(reads[0])[(group * self.taps + tap) * self.width..];
                 sums.iter_mut().zip(products).for_each(|(sum, product)| *sum += product);
             }
         }

@@ -189,7 +189,7 @@ pub fn pack_panel<I: Isa>(
 /// The portable interface has no shuffles of floats.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn transposed<I: Isa>(isa: I, block: [[f32; 4]; 8]) -> [[f32; 8]; 4] {
+pub fn transposed<I: Isa>(isa: I, block: [[f32; 4]; 8]) -> [[f32; 8]; 4] {
     #[cfg(target_arch = "x86_64")]
     if isa.f32().len() >= 8 {
         use std::arch::x86_64::*;

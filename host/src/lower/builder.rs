@@ -24,6 +24,11 @@ pub(crate) trait Lowering<'a>: Sized {
     /// Adds the kernels of an instruction that is not a custom one, and returns its result.
     fn instruction(&mut self, inst: &'a Instruction) -> Result<Self::Operand>;
 
+    /// Whether the instruction is left for a later one's kernels to compute. Its result then has no operand.
+    fn defers(&self, _inst: &Instruction) -> bool {
+        false
+    }
+
     /// Where the operand's elements lie in row-major order with no gaps. It is copied or computed if need be.
     fn materialize(&mut self, operand: &Self::Operand) -> Result<(BufferId, Region)>;
 
@@ -72,6 +77,9 @@ pub(crate) trait Lowering<'a>: Sized {
         }
         let mut results = Vec::new();
         for inst in &ir.instructions {
+            if self.defers(inst) {
+                continue;
+            }
             let name = ir.name(inst.output).clone();
             let ends_backward = ir.backward_end.is_some_and(|end| *ir.name(end) == name);
             self.builder().node = SourceNode { name, ends_backward };

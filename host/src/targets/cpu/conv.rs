@@ -1,15 +1,14 @@
-//! Convolutions and their transposes, each put as a GEMM.
+//! Convolutions, most of which are put as a GEMM.
 
 use std::sync::Arc;
 
-use super::epilogue::EpilogueOperands;
+use super::CpuLowering;
 use super::gemm::{GemmProblem, Lhs};
 use super::tiles::{Tile, scaled};
 use super::view::{BufferView, channels_last};
-use super::{CpuLowering, weights};
 use crate::error::Result;
 use crate::ir::{Epilogue, Instruction, Window, WindowAxis};
-use crate::kernels::{Kernel, OverlapAdd, Pad, PanelLayout};
+use crate::kernels::{DOT_PATCHES, DotConv, FILTER_LIMIT, Kernel, Pad, PanelLayout, Patches};
 use crate::lower::Lowering;
 use crate::tensor::{DType, Layout, Shape, TensorType};
 
@@ -24,6 +23,16 @@ impl CpuLowering<'_> {
         groups: usize,
         epilogue: Epilogue,
     ) -> Result<BufferView> {
+        let (shape @ [_, filters, depth, _], lanes) =
+            (self.grouped_weight_shape(inst, groups), self.instruction_set.lanes());
+        let last = window.0[window.0.len() - 1];
+        let adjacent = depth * if last.dilation == 1 { last.kernel } else { 1 };
+        if groups == 1 && filters <= FILTER_LIMIT.min(lanes / 2) && adjacent >= lanes {
+            return self.dot_conv(inst, window, epilogue);
+        }
+        if (filters, depth) == (1, 1) {
+            return self.depthwise_conv(inst, window, epilogue);
+        }
         if groups == 1
             && let Some(target) = self.try_winograd(inst, window, epilogue)?
         {
@@ -35,7 +44,6 @@ impl CpuLowering<'_> {
             None => (self.image(inst)?, window),
         };
         let order = channels_last(image.rank());
-        let shape @ [_, _, depth, _] = self.grouped_weight_shape(inst, groups);
         let lhs = self.conv_lhs(&image, window, depth);
         let panel_width = self.instruction_set.panel_width();
         let panels = |weights: &Layout| PanelLayout::new(&weights.transposed(&[0, 3, 2, 1]), panel_width);
@@ -94,49 +102,28 @@ impl CpuLowering<'_> {
         Some((target, inner))
     }
 
-    /// Multiplies each pixel by every tap's weights, then adds up what lands on each output.
-    pub fn conv_transpose(
-        &mut self,
-        inst: &Instruction,
-        window: &Window,
-        groups: usize,
-    ) -> Result<BufferView> {
-        let x = self.operand(inst.inputs[0]);
-        let shape @ [_, depth, width, taps] = self.grouped_weight_shape(inst, groups);
-        let Ok(products) =
-            TensorType::new(DType::F32, [x.shape()[0] * window.outputs(), groups * taps * width])
-        else {
-            return self.reference(inst);
-        };
-        let order = channels_last(x.rank());
-        let pixels = self.rows_in(x, &order)?;
-        let lhs = self.matrix_lhs(pixels, depth);
-        let (filters_last, matrices) = ([0, 1, 3, 2], [groups, depth, taps * width]);
-        let panel_width = self.instruction_set.panel_width();
-        let rhs = if let Some(weight) = self.ir.constant(inst.inputs[1]) {
-            let weight =
-                weights::permuted(weight.as_stored(), &Layout::dense(&shape).transposed(&filters_last))?;
-            self.pack_weight(
-                &weight,
-                &PanelLayout::of_matrices(&Layout::dense(&matrices), false, panel_width),
-            )?
-        } else {
-            let weights = self.dense(inst.inputs[1])?;
-            let weights =
-                self.dense_in(weights.reinterpreted(&shape), &filters_last)?.reinterpreted(&matrices);
-            self.pack(&weights, PanelLayout::of_matrices(&weights.layout, false, panel_width))
-        };
-        let products = self.allocate(DType::F32, Layout::dense(products.shape()));
-        let out = products.as_rows(&[0, 1]).expect("what has no gaps is rows");
-        self.gemm(&GemmProblem { lhs, rhs, groups, epilogue: EpilogueOperands::default(), out });
-
+    /// For so few filters that a GEMM would leave most of each vector empty.
+    fn dot_conv(&mut self, inst: &Instruction, window: &Window, epilogue: Epilogue) -> Result<BufferView> {
+        let (image, weights) = (self.image(inst)?, self.operand(inst.inputs[1]));
+        let order = channels_last(image.rank());
+        let weights = self.dense_in(weights, &order)?;
+        let patches = Arc::new(Patches::of_image(&window.0, &image.layout.strides, image.shape()[1]));
+        let epilogue = self.epilogue(inst, epilogue, &order)?;
         let (target, out) = self.output_rows(inst, &order);
-        let cost = (products.elements() / 4 + out.rows * (window.max_taps_per_input() + 1) * 20) as u64;
-        let overlap_add = Arc::new(OverlapAdd::new(window, groups, width)?);
-        self.add_tiles(cost, out.rows, 1, |pixels| {
-            let kernel =
-                Kernel::OverlapAdd { overlap_add: Arc::clone(&overlap_add), first_pixel: pixels.start };
-            Tile::new(kernel, [products.read_all()], out.block(pixels, 0..out.columns).write())
+        let cost = out.rows as u64
+            * (weights.elements() / self.instruction_set.lanes() / 3 + 4 * out.columns) as u64;
+        self.add_tiles(cost, out.rows, DOT_PATCHES, |pixels| {
+            let extent = patches.extent(pixels.clone());
+            let kernel = DotConv {
+                patches: Arc::clone(&patches),
+                first_patch: pixels.start,
+                offset: extent.start.wrapping_neg(),
+                filters: out.columns,
+                epilogue: epilogue.fused(),
+            };
+            let reads = [image.read_dense(extent), weights.read_all()];
+            let reads = reads.into_iter().chain(epilogue.reads(pixels.clone(), 0..out.columns));
+            Tile::new(Kernel::DotConv(kernel), reads, out.block(pixels, 0..out.columns).write())
         });
         Ok(target)
     }

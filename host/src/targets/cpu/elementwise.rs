@@ -8,9 +8,12 @@ use super::tiles::{ELEMENT_GRANULE, Nanoseconds, Tile};
 use super::view::BufferView;
 use crate::ir::reference::Map;
 use crate::ir::{Binary, Function, Instruction, Unary};
-use crate::kernels::{Elementwise, Kernel};
+use crate::kernels::{Elementwise, Kernel, Transpose};
 use crate::lower::Lowering;
 use crate::tensor::{DType, Layout};
+
+/// Fewer elements than this are copied as fast one by one.
+const LEAST_TRANSPOSED: usize = 1 << 10;
 
 impl CpuLowering<'_> {
     pub fn map(&mut self, inst: &Instruction, function: Function) -> BufferView {
@@ -28,9 +31,40 @@ impl CpuLowering<'_> {
     }
 
     pub fn copy(&mut self, source: BufferView, target: &BufferView) {
-        if source.elements() > 0 {
+        if source.elements() > 0 && !self.try_transpose(&source, target) {
             self.elementwise(Function::Cast(source.dtype), &[source], target);
         }
+    }
+
+    /// Copies in blocks, if the source's adjacent elements go down the columns of the target's matrices.
+    fn try_transpose(&mut self, source: &BufferView, target: &BufferView) -> bool {
+        if source.elements() < LEAST_TRANSPOSED || source.dtype != DType::F32 {
+            return false;
+        }
+        let order = target.order();
+        let (runs, target) = (source.layout.transposed(&order).runs(), target.clone().transposed(&order));
+        let &[(columns, column_stride @ 2..), (rows @ 4.., 1), ref outer @ ..] = &runs[..] else {
+            return false;
+        };
+        if !target.layout.is_dense() && target.layout.runs()[0] != (columns, 1) {
+            return false;
+        }
+        let (shape, strides) = outer.iter().rev().copied().unzip();
+        let matrices = Layout { offset: source.layout.offset, shape, strides };
+        let matrix_extent = rows + (columns - 1) * column_stride as usize;
+        self.add_tiles_of(source.elements() as u64 / 2, &target, columns, |part, write| {
+            let first_row = part.start / columns;
+            let starts = matrices.extent_of(first_row / rows..part.end.div_ceil(rows * columns));
+            let matrices = Box::new(matrices.rebased(starts.start));
+            let kernel =
+                Transpose { matrices, rows, columns, column_stride: column_stride as usize, first_row };
+            Tile::new(
+                Kernel::Transpose(kernel),
+                [source.read(starts.start..starts.end - 1 + matrix_extent)],
+                write,
+            )
+        });
+        true
     }
 
     fn elementwise(&mut self, function: Function, operands: &[BufferView], target: &BufferView) {
@@ -60,18 +94,24 @@ impl CpuLowering<'_> {
     }
 }
 
-fn cost(function: Function, operands: &[(DType, Layout)], elements: usize) -> Nanoseconds {
+/// Whether the elements of its innermost runs are apart.
+pub fn is_scattered(layout: &Layout) -> bool {
+    let innermost = layout.shape.iter().zip(&layout.strides).rfind(|&(&len, _)| len > 1);
+    innermost.is_some_and(|(_, stride)| stride.abs() > 1)
+}
+
+/// What computing one element costs, in eighths of a nanosecond.
+pub fn eighths_each(function: Function) -> u64 {
     use Unary::*;
-    let is_scattered = |(_, layout): &(DType, Layout)| {
-        let innermost = layout.shape.iter().zip(&layout.strides).rfind(|&(&len, _)| len > 1);
-        innermost.is_some_and(|(_, stride)| stride.abs() > 1)
-    };
-    let eighths_each = match function {
-        Function::Unary(Cos | Elu { .. } | Log | Sin | Softplus) | Function::Binary(Binary::Pow) => 40,
-        Function::Unary(Acos | Acosh | Asin | Asinh | Atan | Atanh | Cosh | Sinh | Tan) => 80,
-        _ if operands.iter().any(is_scattered) => 8,
-        Function::Unary(Erf | Exp | Gelu | GeluTanh | Sigmoid | Silu | Tanh) => 5,
-        _ => 1 + operands.len() as u64 / 2,
-    };
-    elements as u64 * eighths_each / 8
+    match function {
+        Function::Unary(Elu { .. } | Log | Softplus) | Function::Binary(Binary::Pow) => 40,
+        Function::Unary(Cos | Erf | Exp | Gelu | GeluTanh | Sigmoid | Silu | Sin | Tanh) => 5,
+        _ => 1,
+    }
+}
+
+fn cost(function: Function, operands: &[(DType, Layout)], elements: usize) -> Nanoseconds {
+    let has_scattered = operands.iter().any(|(_, layout)| is_scattered(layout));
+    let reading = if has_scattered { 8 } else { 1 + operands.len() as u64 / 2 };
+    elements as u64 * eighths_each(function).max(reading) / 8
 }

@@ -4,17 +4,22 @@
 //! channels-last, other operators keep the order that they find, and a copy is made only when a kernel cannot read what
 //! is there.
 
+mod attention;
 mod blocks;
 mod concat;
 mod conv;
+mod conv_transpose;
 mod elementwise;
 mod epilogue;
+mod formula;
+mod fusion;
 mod gemm;
 mod layouts;
 mod quantized;
 mod recurrence;
 mod reduction;
 mod reference;
+mod resample;
 mod strided_gemm;
 #[cfg(test)]
 mod tests;
@@ -70,6 +75,7 @@ impl Target {
             dot_product: self.dot_product,
             streams,
             concats: concat::Concats::of(ir),
+            fusions: fusion::Fusions::of(ir),
             copies: HashMap::new(),
             packed: HashMap::new(),
             weights: HashMap::with_capacity(ir.instructions.len() / 2),
@@ -83,6 +89,10 @@ pub(super) fn useful_streams(cost: Nanoseconds) -> usize {
     usize::try_from(cost / LEAST_STREAM_COST).map_or(usize::MAX, |streams| streams.max(1))
 }
 
+fn has_floats(ty: &TensorType) -> bool {
+    ty.dtype() == DType::F32 && ty.elements() > 0
+}
+
 struct CpuLowering<'a> {
     ir: &'a Program,
     builder: Builder<'a, TargetKernel, BufferView>,
@@ -90,6 +100,7 @@ struct CpuLowering<'a> {
     dot_product: DotProduct,
     streams: usize,
     concats: concat::Concats<'a>,
+    fusions: fusion::Fusions,
     /// The copies that kernels make, by source and by order of axes.
     copies: HashMap<(BufferView, PerAxis<usize>), BufferId>,
     /// The panels that kernels have packed, by the buffer and the position that they are packed from.
@@ -122,6 +133,10 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
         self.packed.clear();
     }
 
+    fn defers(&self, inst: &Instruction) -> bool {
+        self.fusions.is_deferred(inst.output)
+    }
+
     fn instruction(&mut self, inst: &Instruction) -> Result<BufferView> {
         let ir = self.ir;
         let mut types = inst.inputs.iter().map(|&input| ir.ty(input));
@@ -132,6 +147,7 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
             Op::Map(Function::Cast(to)) if to.is_packed() || types.any(|ty| ty.dtype().is_packed()) => {
                 self.reference(inst)
             }
+            Op::Map(_) | Op::Row(_) if fusion::is_formula_step(ir, inst) => self.formula(inst),
             Op::Map(function) => Ok(self.map(inst, *function)),
             Op::Concat { axis } => Ok(self.concat(inst, *axis)),
             Op::Quantized(op) => self.quantized(inst, op),
@@ -143,11 +159,14 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
                 self.integer_max_pool(inst, window)
             }
             Op::CrossEntropyGradient => self.cross_entropy_gradient(inst),
-            Op::Recurrence(recurrence) if recurrence::is_tuned(ir.ty(inst.inputs[0])) => {
+            Op::Recurrence(recurrence) if has_floats(ir.ty(inst.inputs[0])) => {
                 self.recurrence(inst, *recurrence)
             }
             Op::Blocks(BlockOp::MatMul { weights, epilogue }) => self.block_matmul(inst, weights, *epilogue),
-            _ if types.any(|ty| ty.dtype() != DType::F32 || ty.elements() == 0) => self.reference(inst),
+            Op::Gather { axis } | Op::Interpolate { axis } if has_floats(ir.ty(inst.inputs[0])) => {
+                self.resample(inst, *axis)
+            }
+            _ if !types.all(has_floats) => self.reference(inst),
             Op::ConvBackwardWeights(window) => self.conv_backward_weights(inst, window),
             Op::Patch { patch_op, window } => self.patch_op(inst, *patch_op, window),
             Op::Row(op @ (RowOp::Softmax | RowOp::LogSoftmax | RowOp::Normalize { .. })) => {
@@ -156,13 +175,18 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
             Op::Reduce { reduction: reduction @ (Reduction::Sum | Reduction::Mean), axis } => {
                 self.sum(inst, *reduction, *axis)
             }
-            Op::MatMul { transposed_rhs, epilogue } => self.matmul(inst, *transposed_rhs, *epilogue),
+            Op::Reduce {
+                reduction: reduction @ (Reduction::Max | Reduction::Min | Reduction::Index { .. }),
+                axis,
+            } => self.extremum(inst, *reduction, *axis),
+            Op::Row(RowOp::CumSum { exclusive, reverse }) => self.cumulative_sum(inst, *exclusive, *reverse),
+            Op::MatMul { transposed_rhs, epilogue } => match self.fusions.take_attention(inst.output) {
+                Some(found) => self.attention(inst, &found),
+                None => self.matmul(inst, *transposed_rhs, *epilogue),
+            },
             Op::ConvTranspose { window, groups } => self.conv_transpose(inst, window, *groups),
             Op::Conv { window, .. } | Op::Pool { window, .. } if !Patches::supports(window) => {
                 self.reference(inst)
-            }
-            Op::Conv { window, groups, epilogue } if ir.ty(inst.inputs[1]).shape()[..2] == [*groups, 1] => {
-                self.depthwise_conv(inst, window, *epilogue)
             }
             Op::Conv { window, groups, epilogue } => self.conv(inst, window, *groups, *epilogue),
             Op::Pool { pooling: pooling @ (Pooling::Max | Pooling::Average { .. }), window } => {

@@ -9,14 +9,10 @@ use super::view::{BufferView, read_floats, row_major};
 use crate::error::Result;
 use crate::ir::{Instruction, Recurrence};
 use crate::kernels::{Kernel, PanelLayout, RecurrenceTile};
-use crate::tensor::{DType, Layout, TensorType};
+use crate::tensor::{DType, Layout};
 
 /// With fewer sequences than this, a step's time goes into fetching the weights, which each tile does.
 const LEAST_SEQUENCES: usize = 4;
-
-pub fn is_tuned(gate_inputs: &TensorType) -> bool {
-    gate_inputs.dtype() == DType::F32 && gate_inputs.elements() > 0
-}
 
 impl CpuLowering<'_> {
     pub fn recurrence(&mut self, inst: &Instruction, recurrence: Recurrence) -> Result<BufferView> {

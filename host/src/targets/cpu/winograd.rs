@@ -65,7 +65,7 @@ impl Scheme {
             ..self.axes[axis]
         });
         let spatial_axes = image.rank() - 2;
-        Patches::of_image(&window[2 - spatial_axes..], &image.layout.strides, self.channels)
+        Patches::of_image(&window[..spatial_axes], &image.layout.strides, self.channels)
     }
 
     fn multiply_cost(&self, rows: usize, depth: usize, vectors: usize) -> Nanoseconds {
@@ -130,7 +130,8 @@ impl CpuLowering<'_> {
     /// `None` if no scheme pays. The choice does not depend on the streams, so neither do the results.
     fn cheapest_scheme(&self, inst: &Instruction, window: &Window) -> Option<Scheme> {
         let axes = match window.0[..] {
-            [across] => [WindowAxis::UNIT, across],
+            // Tiles are cut between lines, so a single axis runs down.
+            [down] => [down, WindowAxis::UNIT],
             [down, across] => [down, across],
             _ => return None,
         };

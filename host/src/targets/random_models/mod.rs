@@ -38,13 +38,15 @@ impl Case {
     }
 
     fn evaluated(seed: u64, (draft, outputs): (Draft, [String; 2])) -> Self {
-        let model = draft.builder.output(&outputs[0]).output(&outputs[1]).build().unwrap();
+        Self::of(seed, draft.builder.output(&outputs[0]).output(&outputs[1]).build().unwrap(), draft.inputs)
+    }
+
+    pub fn of(seed: u64, model: Model, inputs: Tensors) -> Self {
         // Folding is the reference evaluation.
         let options = CompileOptions::new().device(Device::cpu());
-        let folded =
-            draft.inputs.iter().fold(options, |options, (name, x)| options.constant(name, x.clone()));
+        let folded = inputs.iter().fold(options, |options, (name, x)| options.constant(name, x.clone()));
         let expected = model.compile(&folded).unwrap().run(&Tensors::new()).unwrap().clone();
-        Self { seed, model, inputs: draft.inputs, expected }
+        Self { seed, model, inputs, expected }
     }
 
     /// A training step; `None` if the model has nothing to train.

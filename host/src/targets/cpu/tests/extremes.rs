@@ -1,6 +1,6 @@
 //! Tiny, huge and non-finite values, on each instruction set.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, FRAC_PI_2};
 use std::sync::Arc;
 
 use super::{model, random};
@@ -58,6 +58,31 @@ fn activations_keep_their_digits_near_zero_and_in_the_tails() {
         for (x, tuned) in arguments().into_iter().zip(outputs) {
             assert_precise(&format!("{unary:?} on {}", simd.name()), x, tuned, exact(unary, x.into()));
             assert_precise(&format!("reference {unary:?}"), x, unary.apply(x), exact(unary, x.into()));
+        }
+    }
+}
+
+#[test]
+fn sines_keep_their_digits_for_any_argument() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let sizes = (0..4000).map(|_| 2f32.powf(rng.f32() * 40.0 - 14.0));
+    let near_zeros = (1..400_000).step_by(97).map(|quarters| (f64::from(quarters) * FRAC_PI_2) as f32);
+    let inputs: Vec<_> =
+        sizes.chain(near_zeros).chain([0.0, 1e-40, f32::MAX]).flat_map(|size| [size, -size]).collect();
+    for (unary, exact) in [(Unary::Sin, f64::sin as fn(f64) -> f64), (Unary::Cos, f64::cos)] {
+        for simd in Simd::available() {
+            let mut outputs = [&inputs[..], &[f32::INFINITY, f32::NAN]].concat();
+            simd.run(Activate(unary, &mut outputs));
+            for (&x, &actual) in inputs.iter().zip(&outputs) {
+                let expected = exact(x.into());
+                let is_close = (f64::from(actual) - expected).abs() <= 2.5e-7 * expected.abs();
+                assert!(
+                    is_close && actual.abs() <= 1.0,
+                    "{unary:?}({x}) on {} is {actual}, not {expected}",
+                    simd.name()
+                );
+            }
+            assert!(outputs[inputs.len()..].iter().all(|output| output.is_nan()));
         }
     }
 }

@@ -34,7 +34,7 @@ fn a_model_lowers_to_readable_kernels_for_every_instruction_set() {
                     );
                     winograd_cells += tile.cells.len() * tile.columns;
                 }
-                ("pooled", Kernel::MaxPool(_)) | ("image" | "row", Kernel::Elementwise(_)) => (),
+                ("pooled", Kernel::MaxPool(_)) | ("image" | "row", Kernel::Transpose(_)) => (),
                 ("y", Kernel::Gemm(tile)) => gemm_columns.push(tile.columns),
                 other => panic!("{other:?}"),
             }

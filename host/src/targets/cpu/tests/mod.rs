@@ -2,6 +2,7 @@
 
 mod blocks;
 mod extremes;
+mod kernels;
 mod lowering;
 mod quantized;
 mod random;

@@ -1,0 +1,118 @@
+//! Finds the instructions whose results need never be stored, because the kernel of their one reader can compute them.
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::attention::AttentionMatch;
+use crate::ir::{Function, Instruction, Op, Program, RowOp, Value};
+use crate::kernels::{Formula, READ_LIMIT, STEP_LIMIT};
+use crate::tensor::DType;
+
+/// Smaller values stay in the first-level cache, so storing them costs next to nothing.
+const LEAST_FUSED_ELEMENTS: usize = 1 << 12;
+
+#[derive(Default)]
+pub struct Fusions {
+    /// By value; empty if nothing is fused.
+    is_deferred: Vec<bool>,
+    /// By their outputs.
+    attentions: HashMap<Value, AttentionMatch>,
+}
+
+/// Which instructions read a value.
+#[derive(Clone, Copy, PartialEq)]
+enum Readers {
+    None,
+    /// Only those of the formula with this number.
+    Formula(usize),
+    Others,
+}
+
+/// What a formula needs so far.
+#[derive(Clone, Default)]
+struct Needs {
+    reads: SmallVec<[Value; READ_LIMIT]>,
+    /// Further reads, of a normalisation's moments.
+    moments: usize,
+    steps: usize,
+}
+
+impl Fusions {
+    pub fn of(ir: &Program) -> Self {
+        // A training step's kernels mark the end of its backward pass, and update state in place.
+        if !ir.is_fused || ir.backward_end.is_some() {
+            return Self::default();
+        }
+        let mut fusions =
+            Self { is_deferred: vec![false; ir.value_count()], attentions: AttentionMatch::all(ir) };
+        for value in fusions.attentions.values().flat_map(|found| &found.inner_values) {
+            fusions.is_deferred[value.0] = true;
+        }
+        fusions.grow_formulas(ir);
+        fusions
+    }
+
+    pub fn is_deferred(&self, value: Value) -> bool {
+        self.is_deferred.get(value.0) == Some(&true)
+    }
+
+    /// The attention whose result is `value`, if there is one.
+    pub fn take_attention(&mut self, value: Value) -> Option<AttentionMatch> {
+        self.attentions.remove(&value)
+    }
+
+    /// Goes backwards, so that an instruction's readers have been placed before it is.
+    fn grow_formulas(&mut self, ir: &Program) {
+        let (mut readers, mut formulas) =
+            (vec![Readers::None; ir.value_count()], Vec::<(Value, Needs)>::new());
+        ir.outputs.iter().for_each(|(_, value)| readers[value.0] = Readers::Others);
+        for inst in ir.instructions.iter().rev() {
+            let place = if !is_formula_step(ir, inst) || self.is_deferred(inst.output) {
+                Readers::Others
+            } else if let Readers::Formula(number) = readers[inst.output.0]
+                && ir.ty(inst.output).elements() >= LEAST_FUSED_ELEMENTS
+                && let (root, needs) = &mut formulas[number]
+                && ir.ty(*root) == ir.ty(inst.output)
+                && let Some(grown) = needs.clone().with(ir, inst)
+            {
+                (*needs, self.is_deferred[inst.output.0]) = (grown, true);
+                Readers::Formula(number)
+            } else {
+                formulas.push((inst.output, Needs::default().with(ir, inst).expect("one instruction fits")));
+                Readers::Formula(formulas.len() - 1)
+            };
+            // A normalisation's input is stored, since its moments are taken first.
+            let place = if matches!(inst.op, Op::Row(_)) { Readers::Others } else { place };
+            for input in &inst.inputs {
+                let readers = &mut readers[input.0];
+                *readers = if [Readers::None, place].contains(readers) { place } else { Readers::Others };
+            }
+        }
+    }
+}
+
+impl Needs {
+    /// `None` if a kernel has no room for that.
+    fn with(mut self, ir: &Program, inst: &Instruction) -> Option<Self> {
+        self.reads.retain(|read| *read != inst.output);
+        for &input in &inst.inputs {
+            if !self.reads.contains(&input) && ir.known_scalar(input).is_none() {
+                self.reads.push(input);
+            }
+        }
+        let is_normalization = matches!(inst.op, Op::Row(_));
+        self.moments += if is_normalization { 2 } else { 0 };
+        self.steps += if is_normalization { 2 } else { 1 };
+        (self.reads.len() + self.moments <= READ_LIMIT && self.steps <= STEP_LIMIT).then_some(self)
+    }
+}
+
+pub fn is_formula_step(ir: &Program, inst: &Instruction) -> bool {
+    let is_supported = match inst.op {
+        Op::Map(Function::Unary(_)) => true,
+        Op::Map(Function::Binary(binary)) => Formula::supports(binary),
+        Op::Row(RowOp::Normalize { .. }) => inst.inputs.len() == 1,
+        _ => false,
+    };
+    is_supported && inst.inputs.iter().all(|&input| ir.ty(input).dtype() == DType::F32)
+}
