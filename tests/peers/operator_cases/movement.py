@@ -13,6 +13,7 @@ def shapes(rng: Rng) -> Iterator[Case]:
     yield single("SpaceToDepth", x, blocksize=3).refused("does not divide")
     yield single("CenterCropPad", x, constant([5, 2, 1, 10]))
     yield single("CenterCropPad", x, constant([3, 8]), axes=[-1, 1])
+    yield single("Split", x, outputs="first _", opset=13).expecting(x[:1])
     yield single("Squeeze", floats(rng, 1, 3, 1), constant([0, 0, -3]))
     yield single("Split", x, constant([], np.int64), axis=2, outputs=2, opset=13).expecting(
         *np.split(x, 2, 2)

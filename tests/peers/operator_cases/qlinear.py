@@ -114,7 +114,9 @@ def transformers(rng: Rng, dtype: DTypeLike) -> Iterator[Case]:
     x, x_scale, x_zero = operand(rng, 2, 5, 8, dtype=np.uint8)
     projection = [x, weights(rng, 8, 24, dtype=dtype), constant(floats(rng, 24)), x_scale]
     scale, zero_point = affine(rng, dtype, 0.001, 24)
-    yield contrib("QAttention", *projection, scale, np.array([5, 3], np.int32), x_zero, zero_point, num_heads=2)
+    yield contrib(
+        "QAttention", *projection, scale, np.array([5, 3], np.int32), x_zero, zero_point, num_heads=2
+    )
     inputs = [*projection, constant(0.001), None, x_zero, None, floats(rng, 2, 2, 2, 3, 4)]
     yield contrib("QAttention", *inputs, num_heads=2, unidirectional=1, outputs=2)
 

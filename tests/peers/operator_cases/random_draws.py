@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from . import Array, Case, Iterator, Rng, constant, floats, graph, node, single
+from .functions import parsed
 
 SAMPLES = 20_000
 # A sample from the right distribution is further from it than this once in a million.
@@ -65,6 +66,14 @@ def distributions(rng: Rng) -> Iterator[Case]:
     )
 
 
+def iterations() -> Case:
+    nodes = "going = Identity (go) draw = RandomUniform <shape = [4], seed = 1.0> ()"
+    body = f"step (int64 i, bool go) => (bool going, float[4] draw) {{ {nodes} }}"
+    loop = parsed("each iteration draws afresh", f'y = Loop <body = {body}> (n, "")', "y", n=np.array(5))
+    return loop.satisfying(lambda y: len(np.unique(y)) == 20)
+
+
 def cases(rng: Rng) -> Iterator[Case]:
     yield from seeded(rng)
     yield from distributions(rng)
+    yield iterations()

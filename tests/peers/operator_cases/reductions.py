@@ -15,6 +15,7 @@ def reductions(rng: Rng) -> Iterator[Case]:
         yield single(operator, floats(rng, 2, 0), constant([1]))
         yield single(operator, integers(rng, 3, 4, low=1, dtype=np.int32), constant([1]))
     yield single("ReduceSum", x, constant([1, -2, 1]))
+    yield single("ReduceMean", floats(rng, 2, 0), constant([1]))
     yield single("ReduceL2", x.astype(np.float64), constant([1]))
     extremes = np.array(
         [[1e4, 1e4], [-1e4, -1e4], [-np.inf, 3], [-np.inf, -np.inf], [np.inf, 1], [np.nan, 1]]

@@ -2,6 +2,7 @@
 
 mod control_flow;
 mod coverage;
+mod draws;
 mod element_types;
 mod fusion;
 mod layering;

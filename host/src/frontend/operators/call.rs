@@ -39,6 +39,8 @@ pub(crate) struct NodeReader<'a> {
     attributes: AttributeReader<'a>,
     /// How many outputs the node names.
     pub output_count: usize,
+    /// The same, with those at the end that it leaves unnamed.
+    pub listed_outputs: usize,
     /// The outputs after the first.
     pub further_outputs: Vec<Value>,
 }
@@ -110,6 +112,7 @@ impl Operator {
             settings: definition.settings,
             attributes,
             output_count,
+            listed_outputs: node.outputs.len(),
             further_outputs: Vec::new(),
         };
         let mut call = Call { program, name: Arc::clone(&self.label), node };

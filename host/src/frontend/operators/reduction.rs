@@ -76,6 +76,9 @@ fn stated_axes(c: &mut Call<'_>, x: Value, since: i64) -> Result<PerAxis<usize>>
 /// Reduces `x` as the node says.
 fn as_stated(c: &mut Call<'_>, reduction: Reduction, x: Value, since: i64) -> Result<Value> {
     let axes = stated_axes(c, x, since)?;
+    // ONNX leaves the mean of nothing undefined, and onnxruntime gives 0.
+    let reduction =
+        if reduction == Reduction::Mean && c.ty(x).elements() == 0 { Reduction::Sum } else { reduction };
     let reduced = over(c, reduction, x, &axes)?;
     keep_or_drop(c, reduced, &axes)
 }

@@ -48,7 +48,7 @@ fn span(dim: i64, start: i64, end: i64, step: i64) -> Span {
 
 fn split(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
-    let (axis, parts) = (c.axis(x, 0)?, c.node.output_count.max(1));
+    let (axis, parts) = (c.axis(x, 0)?, c.node.listed_outputs.max(1));
     let dim = c.shape(x)[axis];
     let stated = c.attribute_or("num_outputs", parts as i64)?;
     ensure!(stated == parts as i64, "num_outputs is {stated}, but there are {parts} outputs");
