@@ -116,9 +116,9 @@ fn what_we_do_not_honour_is_an_error() {
         &["alpha", "float"],
     );
     assert_refused(
-        run_node(Node::new("Cast", &["a"], &["y"]).attribute("to", 10), &x),
+        run_node(Node::new("Cast", &["a"], &["y"]).attribute("to", 17), &x),
         ErrorKind::Unsupported,
-        &["fp16"],
+        &["float8e4m3fn"],
     );
     for opset in [0, 30] {
         assert_refused(

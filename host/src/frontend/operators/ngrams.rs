@@ -141,7 +141,7 @@ fn find_grams(c: &mut Call<'_>, trie: &Trie, tokens: Value) -> Result<Value> {
     let (root, stride) = (c.scalar(ROOT), c.scalar(NODE_STRIDE));
     // There may be no others to join.
     let mut found = vec![c.slice(tokens, 1, 0..0)?];
-    for step in 1..=longest_step.min(if rows == 0 { 0 } else { len }) {
+    for step in 1..=if rows == 0 || longest == 1 { 1 } else { longest_step.min(len) } {
         let mut nodes = c.expand(root, [rows, len])?;
         for gram_len in (1..=longest).take_while(|gram_len| (gram_len - 1) * step < len) {
             let offset = (gram_len - 1) * step;
