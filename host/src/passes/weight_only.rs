@@ -1,17 +1,18 @@
-//! Turns a product of floats and a dequantised weight into one that reads the weight as it is stored.
+//! Makes a product of floats and a dequantised weight, or a gather from one, read the weight as it is stored.
 
 use std::sync::Arc;
 
 use crate::ir::{
-    BlockOp, BlockWeights, Function, Granularity, Instruction, Op, Operands, PackedMatrix, Program,
-    QuantizedOp, Value, ViewOp,
+    BlockGather, BlockOp, BlockWeights, Function, Granularity, Instruction, Op, Operands, PackedMatrix,
+    Program, QuantizedOp, Value, ViewOp,
 };
 use crate::tensor::DType;
 
 pub(super) fn fuse(program: &mut Program) {
     let mut has_fused = false;
     for at in 0..program.instructions.len() {
-        if let Some(fused) = fused(program, &program.instructions[at]) {
+        let instruction = &program.instructions[at];
+        if let Some(fused) = product(program, instruction).or_else(|| gather(program, instruction)) {
             program.instructions[at] = fused;
             has_fused = true;
         }
@@ -21,7 +22,7 @@ pub(super) fn fuse(program: &mut Program) {
     }
 }
 
-fn fused(program: &Program, product: &Instruction) -> Option<Instruction> {
+fn product(program: &Program, product: &Instruction) -> Option<Instruction> {
     let Op::MatMul { mut transposed_rhs, epilogue } = product.op else { return None };
     let mut rhs = producer(program, product.inputs[1])?;
     while program.ty(rhs.output).rank() == 2 {
@@ -45,6 +46,31 @@ fn fused(program: &Program, product: &Instruction) -> Option<Instruction> {
     None
 }
 
+fn gather(program: &Program, gather: &Instruction) -> Option<Instruction> {
+    let Op::Gather { axis: gather_axis } = gather.op else { return None };
+    let Instruction { op, inputs, output } = producer(program, gather.inputs[0])?;
+    let &Op::Quantized(QuantizedOp::Dequantize(Granularity::Block { axis, len })) = op else { return None };
+    let dtype = program.ty(inputs[0]).dtype();
+    let table = BlockGather {
+        element: dtype.element(),
+        shape: program.ty(*output).shape().into(),
+        gather_axis,
+        block_axis: axis,
+        block: len,
+        shares_zero_point: program.ty(inputs[2]).elements() == 1,
+    };
+    let inputs = Operands::from_slice(&[inputs[0], gather.inputs[1], inputs[1], inputs[2]]);
+    is_narrow(dtype).then(|| Instruction {
+        op: BlockOp::Gather(Arc::new(table)).into(),
+        inputs,
+        output: gather.output,
+    })
+}
+
+fn is_narrow(dtype: DType) -> bool {
+    matches!(dtype, DType::I4 | DType::U4 | DType::I8 | DType::U8)
+}
+
 fn producer(program: &Program, value: Value) -> Option<&Instruction> {
     program.producer(value).map(|at| &program.instructions[at])
 }
@@ -66,8 +92,7 @@ fn weights(
         Granularity::Block { axis, len } if axis == depth_axis => len,
         _ => return None,
     };
-    let is_narrow = matches!(codes.dtype(), DType::I4 | DType::U4 | DType::I8 | DType::U8);
-    if !is_narrow || !stored.iter().all(|&value| program.is_constant(value)) {
+    if !is_narrow(codes.dtype()) || !stored.iter().all(|&value| program.is_constant(value)) {
         return None;
     }
     let [scales, zero_points] = [scales, zero_points].map(|ty| {

@@ -58,6 +58,7 @@ def nbits_cases(rng: Rng) -> Iterator[Case]:
             yield nbits(rng, (5, 70), 20, bits, 32, "packed bias", level, np.float16)
         yield nbits(rng, (3, 50), 9, bits, 16, "packed variable", 4)
     yield nbits(rng, (64,), 8)
+    yield nbits(rng, (1, 256), 300, block=16, extras="packed", dtype=np.float16)
     yield nbits(rng, (0, 64), 8)
     yield nbits(rng, (9, 300), 24, block=256, level=4)
     for rows in (1, 7):
@@ -108,6 +109,11 @@ def gather_cases(rng: Rng) -> Iterator[Case]:
             axes: dict[str, Any] = {"gather_axis": gather_axis, "quantize_axis": axis}
             yield gather(data, indices, floats(rng, *shape), codes(rng, *shape, dtype=dtype), **axes)
         yield gather(data, np.array(3, np.int32), floats(rng, 19, 1, 35))
+        table = {"q": data, "s": floats(rng, 19, 5, 4), "z": codes(rng, 19, 5, 4, dtype=dtype)}
+        for reads in ("q s", "q s z"):
+            nodes = [node("DequantizeLinear", reads, "t", axis=2, block_size=9), node("Gather", "t i", "y")]
+            stored = {name: constant(array) for name, array in table.items()}
+            yield graph(f"dequantized table of {dtype}", nodes, {"i": indices, **stored}, "y")
     yield gather(codes(rng, 5, 8), np.array([5]), floats(rng, 5, 1)).refused("out of range")
     yield gather(codes(rng, 5, 8), indices, floats(rng, 5, 2)).refused("the scales are")
 

@@ -139,22 +139,7 @@ impl<const BITS: i32, const ROWS: usize> DotOp for RegisterTiles<'_, '_, BITS, R
                     ((run, steps), (run_codes, codes)) =
                         (steps.split_at(run_steps), codes.split_at(run_words));
                     let sums = multiply_run::<I, D, BITS, ROWS>(isa, dot, run, run_codes);
-                    let (scales, zero_points) =
-                        (panel.scales.load(isa, block), panel.zero_points.load(isa, block));
-                    for half in 0..2 {
-                        let zero_point = if BITS == 8 {
-                            ops.sub(zero_points[half], ops.splat(D::BYTE_OFFSET))
-                        } else {
-                            zero_points[half]
-                        };
-                        for ((totals, sums), &[scale, sum]) in totals.iter_mut().zip(&sums).zip(factors) {
-                            // These integers are all below 2²⁴, so their difference is exact.
-                            let product = isa.i32().to_float(dot.finish::<BITS>(sums[half]));
-                            let product = ops.mul_sub_from(zero_point, ops.splat(sum), product);
-                            totals[half] =
-                                ops.mul_add(product, ops.mul(scales[half], ops.splat(scale)), totals[half]);
-                        }
-                    }
+                    add_scaled::<I, D, BITS, ROWS>(isa, &mut totals, sums, factors, panel, block);
                 }
             }
             for (totals, row) in totals.into_iter().zip(source.rows.start + first_row..) {
@@ -164,7 +149,7 @@ impl<const BITS: i32, const ROWS: usize> DotOp for RegisterTiles<'_, '_, BITS, R
     }
 }
 
-/// The unfinished sums of one run.
+/// The integer sums of one run.
 #[inline(always)]
 fn multiply_run<I: Isa, D: CodeDot<I>, const BITS: i32, const ROWS: usize>(
     isa: I,
@@ -190,5 +175,30 @@ fn multiply_run<I: Isa, D: CodeDot<I>, const BITS: i32, const ROWS: usize>(
             }
         }
     }
+    for sums in &mut sums {
+        *sums = [dot.finish::<BITS>(sums[0]), dot.finish::<BITS>(sums[1])];
+    }
     sums
+}
+
+/// Adds the floats that a run's `sums` stand for to `totals`.
+#[inline(always)]
+fn add_scaled<I: Isa, D: CodeDot<I>, const BITS: i32, const ROWS: usize>(
+    isa: I,
+    totals: &mut [[I::F32; 2]; ROWS],
+    sums: [[I::I32; 2]; ROWS],
+    factors: &[Factors; ROWS],
+    panel: &Panel<'_>,
+    block: usize,
+) {
+    let (ops, offset) = (isa.f32(), if BITS == 8 { D::BYTE_OFFSET } else { 0.0 });
+    let (scales, zero_points) = (panel.scales.load(isa, block), panel.zero_points.load(isa, block));
+    for half in 0..2 {
+        let zero_point = ops.sub(zero_points[half], ops.splat(offset));
+        for ((totals, sums), &[scale, sum]) in totals.iter_mut().zip(&sums).zip(factors) {
+            // These integers are all below 2²⁴, so their difference is exact.
+            let product = ops.mul_sub_from(zero_point, ops.splat(sum), isa.i32().to_float(sums[half]));
+            totals[half] = ops.mul_add(product, ops.mul(scales[half], ops.splat(scale)), totals[half]);
+        }
+    }
 }

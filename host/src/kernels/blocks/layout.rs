@@ -14,6 +14,7 @@ pub struct SlotLayout {
     pub matrix: PackedMatrix,
     pub(super) width: usize,
     rows_per_slot: usize,
+    pub panel_bytes: usize,
 }
 
 /// Where a slot has one of its rows. Each four rows are in the same bits of the four bytes, so that one mask readies
@@ -36,29 +37,27 @@ pub(super) fn field(word: u32, shift: usize, bits: usize) -> u32 {
 
 impl SlotLayout {
     pub fn of_codes(matrix: PackedMatrix, width: usize) -> Self {
-        Self { matrix, width, rows_per_slot: 32 / matrix.element.bits }
+        Self::new(matrix, width, 32 / matrix.element.bits)
     }
 
     /// For scales or zero points.
     pub fn of_parameters(matrix: PackedMatrix, width: usize) -> Self {
-        Self { matrix, width, rows_per_slot: 1 }
+        Self::new(matrix, width, 1)
+    }
+
+    fn new(matrix: PackedMatrix, width: usize, rows_per_slot: usize) -> Self {
+        let panel_bytes =
+            matrix.rows.div_ceil(rows_per_slot) * width * matrix.element.bytes_for(rows_per_slot);
+        Self { matrix, width, rows_per_slot, panel_bytes }
     }
 
     fn slot_bytes(&self) -> usize {
         self.matrix.element.bytes_for(self.rows_per_slot)
     }
 
-    fn line_bytes(&self) -> usize {
-        self.width * self.slot_bytes()
-    }
-
     /// The rows that a panel has room for.
     pub(super) fn padded_rows(&self) -> usize {
         self.matrix.rows.next_multiple_of(self.rows_per_slot)
-    }
-
-    pub fn panel_bytes(&self) -> usize {
-        self.matrix.rows.div_ceil(self.rows_per_slot) * self.line_bytes()
     }
 
     pub fn panels(&self) -> usize {
@@ -67,8 +66,8 @@ impl SlotLayout {
 
     /// The bytes of these panels. A matrix of one column has a single panel, which serves for all.
     pub fn bytes_of(&self, panels: Range<usize>) -> Range<usize> {
-        let panels = if self.panels() == 1 { 0..1 } else { panels };
-        panels.start * self.panel_bytes()..panels.end * self.panel_bytes()
+        let panels = if self.matrix.columns == 1 { 0..1 } else { panels };
+        panels.start * self.panel_bytes..panels.end * self.panel_bytes
     }
 
     /// What offsets each element of a slot, by an exclusive or.

@@ -207,17 +207,16 @@ impl BlockGemm {
     fn panels<'a>(&'a self, reads: &'a [&[u8]], columns: Range<usize>) -> impl Iterator<Item = Panel<'a>> {
         let BlockPanels { weights, layouts, .. } = &*self.panels;
         let block_lines = (weights.block * weights.codes.element.bits).div_ceil(32);
-        let [codes, scales, zero_points] = [0, 1, 2].map(|at| {
-            reads[1 + at].chunks_exact(layouts[at].panel_bytes()).cycle().skip(columns.start / self.width())
-        });
-        columns.step_by(self.width()).zip(codes).zip(scales.zip(zero_points)).map(
-            move |((column, codes), (scales, zero_points))| Panel {
-                codes: typed(codes),
+        columns.step_by(self.width()).map(move |column| {
+            let number = column / self.width();
+            let part = |at: usize| &reads[1 + at][layouts[at].bytes_of(number..number + 1)];
+            Panel {
+                codes: typed(part(0)),
                 block_lines,
-                scales: Parameters::new(&layouts[1], scales),
-                zero_points: Parameters::new(&layouts[2], zero_points),
+                scales: Parameters::new(&layouts[1], part(1)),
+                zero_points: Parameters::new(&layouts[2], part(2)),
                 column,
-            },
-        )
+            }
+        })
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use anabranch_core::{Access, BufferId, Region};
 
+use super::epilogue::EpilogueOperands;
 use super::gemm::RATE_PER_LANE;
 use super::tiles::{Tile, even_part};
-use super::view::{BufferView, row_major};
+use super::view::{BufferView, Matrix, row_major};
 use super::{CpuLowering, weights};
 use crate::error::Result;
 use crate::ir::{BlockWeights, Constant, Epilogue, Instruction, PackedMatrix};
@@ -20,6 +21,15 @@ const STREAMED_ROWS: usize = 2;
 
 /// A tile of rows dequantises or reads every weight, which pays from this many rows on.
 const LEAST_TILE_ROWS: usize = 48;
+
+struct BlockProblem {
+    x: Matrix,
+    panels: Arc<BlockPanels>,
+    /// Of the codes, the scales and the zero points.
+    buffers: [BufferId; 3],
+    epilogue: EpilogueOperands,
+    out: Matrix,
+}
 
 impl CpuLowering<'_> {
     pub fn block_matmul(
@@ -38,67 +48,65 @@ impl CpuLowering<'_> {
             SlotLayout::of_parameters(as_stored(weights.scales, constants[1]), width),
             SlotLayout::of_parameters(as_stored(weights.zero_points, constants[2]), width),
         ];
-        let mut packed = Vec::new();
-        for (constant, layout) in constants.iter().zip(layouts) {
-            packed.push((self.add_weight(slots(constant.as_stored(), layout)?), layout));
-        }
+        let mut add =
+            |at: usize| slots(constants[at].as_stored(), layouts[at]).map(|slots| self.add_weight(slots));
+        let buffers = [add(0)?, add(1)?, add(2)?];
         let row_blocks = row_blocks(weights, constants.get(3).copied())?;
         let panels = Arc::new(BlockPanels { weights: Arc::clone(weights), layouts, row_blocks });
 
         let (x, order) = (self.operand(inst.inputs[0]), row_major(self.ir.ty(inst.output).rank()));
-        let x = self.rows_in(x, order)?;
-        let epilogue = self.epilogue(inst, epilogue, order)?;
+        let (x, epilogue) = (self.rows_in(x, order)?, self.epilogue(inst, epilogue, order)?);
         let (target, out) = self.output_rows(inst, order);
-
-        // Dequantising a weight takes about as long as three rows take to multiply by it.
-        let multiply_adds = (out.rows as u64 + 3) * (weights.depth * out.columns) as u64;
-        let rate = RATE_PER_LANE * self.instruction_set.lanes() as u64;
-        let cost = multiply_adds / if weights.quantizes_activations { 2 * rate } else { rate };
-        let (panel_count, tiles) = (layouts[0].panels(), self.tile_count(cost));
-        let cuts_rows =
-            out.rows >= tiles * LEAST_TILE_ROWS || (panel_count < tiles && out.rows > panel_count);
-        let count = tiles.min(if cuts_rows { out.rows } else { panel_count });
-        for number in 0..count {
-            let part = |len, is_cut| if is_cut { even_part(len, number, count) } else { 0..len };
-            let (rows, numbers) = (part(out.rows, cuts_rows), part(panel_count, !cuts_rows));
-            let columns = numbers.start * width..out.columns.min(numbers.end * width);
-            let kernel = BlockGemm {
-                panels: Arc::clone(&panels),
-                method: method(&panels, out.rows, || {
-                    Patches::of_matrix(rows.len(), weights.depth, x.strides[0])
-                }),
-                rows: rows.len(),
-                row_stride: x.strides[0],
-                columns: columns.len(),
-                epilogue: epilogue.fused(),
-            };
-            let bytes = kernel.scratch_bytes();
-            let scratch =
-                Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64));
-            let reads = [x.block(rows.clone(), 0..weights.depth).read()]
-                .into_iter()
-                .chain(
-                    packed
-                        .iter()
-                        .map(|(buffer, layout)| read_bytes(*buffer, layout.bytes_of(numbers.clone()))),
-                )
-                .chain(epilogue.reads(rows.clone(), columns.clone()))
-                .chain([scratch]);
-            let tile = Tile::new(Kernel::BlockGemm(kernel), reads, out.block(rows, columns).write());
-            self.add_tile([number, count], cost / count as u64 + 1, tile);
-        }
+        self.block_gemm(&BlockProblem { x, panels, buffers, epilogue, out });
         Ok(target)
     }
-}
 
-/// It depends on the `rows` of the whole product, so that results are the same bits on any number of streams.
-fn method(panels: &BlockPanels, rows: usize, patches: impl FnOnce() -> Patches) -> BlockMethod {
-    if panels.weights.quantizes_activations {
-        BlockMethod::Integers
-    } else if rows <= STREAMED_ROWS && panels.row_blocks.is_none() {
-        BlockMethod::Rows
-    } else {
-        BlockMethod::Panels(Arc::new(patches()))
+    /// Cuts the problem into tiles of rows, or of panels.
+    fn block_gemm(&mut self, problem: &BlockProblem) {
+        let (BlockPanels { weights, layouts, .. }, Matrix { rows, columns, .. }) =
+            (&*problem.panels, problem.out);
+        // Dequantising a weight takes about as long as three rows take to multiply by it.
+        let multiply_adds = (rows as u64 + 3) * (weights.depth * columns) as u64;
+        let rate = RATE_PER_LANE * self.instruction_set.lanes() as u64;
+        let cost = multiply_adds / if weights.quantizes_activations { 2 * rate } else { rate };
+        let (panels, tiles) = (layouts[0].panels(), self.tile_count(cost));
+        let cuts_rows = rows >= tiles * LEAST_TILE_ROWS || (panels < tiles && rows > panels);
+        let count = tiles.min(if cuts_rows { rows } else { panels });
+        for number in 0..count {
+            let part = |len, is_cut| if is_cut { even_part(len, number, count) } else { 0..len };
+            let tile = self.block_tile(problem, part(rows, cuts_rows), part(panels, !cuts_rows));
+            self.add_tile([number, count], cost / count as u64 + 1, tile);
+        }
+    }
+
+    fn block_tile(&mut self, problem: &BlockProblem, rows: Range<usize>, numbers: Range<usize>) -> Tile {
+        let BlockProblem { x, panels, buffers, epilogue, out } = problem;
+        let width = self.instruction_set.panel_width();
+        let columns = numbers.start * width..out.columns.min(numbers.end * width);
+        // The method depends on all the rows, so that results are the same bits on any number of streams.
+        let method = if panels.weights.quantizes_activations {
+            BlockMethod::Integers
+        } else if out.rows <= STREAMED_ROWS && panels.row_blocks.is_none() {
+            BlockMethod::Rows
+        } else {
+            BlockMethod::Panels(Arc::new(Patches::of_matrix(rows.len(), x.columns, x.strides[0])))
+        };
+        let kernel = BlockGemm {
+            panels: Arc::clone(panels),
+            method,
+            rows: rows.len(),
+            row_stride: x.strides[0],
+            columns: columns.len(),
+            epilogue: epilogue.fused(),
+        };
+        let bytes = kernel.scratch_bytes();
+        let scratch =
+            Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64));
+        let weights =
+            [0, 1, 2].map(|at| read_bytes(buffers[at], panels.layouts[at].bytes_of(numbers.clone())));
+        let reads = [x.block(rows.clone(), 0..x.columns).read()].into_iter().chain(weights);
+        let reads = reads.chain(epilogue.reads(rows.clone(), columns.clone())).chain([scratch]);
+        Tile::new(Kernel::BlockGemm(kernel), reads, out.block(rows, columns).write())
     }
 }
 
@@ -136,8 +144,7 @@ fn slots(constant: &Constant, layout: SlotLayout) -> Result<Constant> {
 }
 
 fn pack((layout, _): &(SlotLayout, TensorType), source: &Tensor) -> Result<Tensor> {
-    let mut panels =
-        Tensor::zeros(&TensorType::new(DType::U32, [layout.panels(), layout.panel_bytes() / 4])?)?;
+    let mut panels = Tensor::zeros(&TensorType::new(DType::U32, [layout.panels(), layout.panel_bytes / 4])?)?;
     layout.pack(source.bytes(), panels.bytes_mut());
     Ok(panels)
 }
