@@ -44,7 +44,7 @@ pub(crate) use quantized::{
 };
 pub(crate) use random::{Distribution, Random};
 pub(crate) use real::Real;
-pub(crate) use recurrence::{Activation, Cell, QuantizedWeights, Recurrence, RowLayout, Sequences, StepMath};
+pub(crate) use recurrence::{Activation, Cell, Recurrence, RowLayout, Sequences, StepMath};
 pub(crate) use sample::{Border, Interpolation, RegionPooling, SampleOp, Units};
 pub(crate) use search::SearchOp;
 pub(crate) use shapes::{broadcast_shapes, joined};

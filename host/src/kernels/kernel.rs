@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::{
     AttentionTile, BlockGemm, ColumnKernel, CrossEntropyGradient, DotConv, Elementwise, Extremum,
-    FormulaTile, FusedEpilogue, Gemm, OptimizerUpdate, OverlapAdd, Pad, PanelLayout, PatchKernel,
-    QuantizedKernel, RecurrenceTile, ResampleTile, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum,
-    Transpose, UnaryGrad, WindowTile, Winograd,
+    FormulaTile, FusedEpilogue, Gemm, IntegerRecurrence, OptimizerUpdate, OverlapAdd, Pad, PanelLayout,
+    PatchKernel, QuantizedKernel, RecurrenceTile, ResampleTile, RowKernel, Rows, Simd, StridedGemm,
+    StridedRhs, Sum, Transpose, UnaryGrad, WindowTile, Winograd,
 };
 use crate::error::Result;
 use crate::ir::reference::{Evaluator, typed};
@@ -57,10 +57,7 @@ pub(crate) enum Kernel {
     Row(RowKernel),
     Sum(Sum),
     Recurrence(RecurrenceTile),
-    QuantizedRecurrence {
-        tile: RecurrenceTile,
-        is_signed: bool,
-    },
+    IntegerRecurrence(IntegerRecurrence),
     Quantized(Box<QuantizedKernel>),
     /// Im2col, col2im, or the gradient of a max pooling.
     Patch(PatchKernel),
@@ -102,9 +99,7 @@ impl Kernel {
             Self::Extremum(kernel) => kernel.run(simd, reads[0], out.into_slice()),
             Self::Resample(tile) => simd.run_kernel(tile, reads, out.into_slice()),
             Self::Row(kernel) => kernel.run(simd, reads, out),
-            Self::QuantizedRecurrence { tile, is_signed } => {
-                tile.run_quantized(simd, *is_signed, reads, out.into_slice())?
-            }
+            Self::IntegerRecurrence(kernel) => kernel.run(simd, reads, scratch, out.into_slice())?,
             Self::Recurrence(tile) => tile.run(simd, reads, out.into_slice())?,
             Self::Quantized(kernel) => kernel.run(simd, reads, scratch, out),
             Self::Sum(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
@@ -154,7 +149,7 @@ impl Kernel {
             | Self::Extremum(_)
             | Self::Row(_)
             | Self::Recurrence(_)
-            | Self::QuantizedRecurrence { .. }
+            | Self::IntegerRecurrence(_)
             | Self::Sum(_)
             | Self::CrossEntropyGradient(_)
             | Self::UnaryGrad(_)

@@ -10,7 +10,7 @@ use super::microkernel::TILE_ROWS;
 use super::simd::{Simd, store};
 use crate::error::Result;
 use crate::ir::reference::typed;
-use crate::ir::{QuantizedWeights, Recurrence, RowLayout, Sequences, StepMath, Unary};
+use crate::ir::{Recurrence, RowLayout, Sequences, StepMath, Unary};
 
 /// Reads the primitive's inputs from its first sequence on. The weights are panels, with a matrix for each gate.
 #[derive(Clone, Copy, Debug)]
@@ -27,19 +27,14 @@ impl RecurrenceTile {
         self.run_with(simd, PackedWeights { simd, panels, hidden, runs_backwards: false }, reads, out)
     }
 
-    /// The same, for 8-bit weights, which are as the primitive has them.
-    #[inline(never)]
-    pub fn run_quantized(&self, simd: Simd, is_signed: bool, reads: &[&[u8]], out: &mut [f32]) -> Result<()> {
-        let activate = |unary, values: &mut [f32]| simd.run(Activate(unary, values));
-        self.run_with(
-            simd,
-            QuantizedWeights::new(self.recurrence.hidden, is_signed, reads, activate),
-            reads,
-            out,
-        )
-    }
-
-    fn run_with(&self, simd: Simd, math: impl StepMath<f32>, reads: &[&[u8]], out: &mut [f32]) -> Result<()> {
+    /// The same, with any form of the weights.
+    pub(super) fn run_with(
+        &self,
+        simd: Simd,
+        math: impl StepMath<f32>,
+        reads: &[&[u8]],
+        out: &mut [f32],
+    ) -> Result<()> {
         let sequences = Sequences {
             gate_inputs: typed(reads[0]),
             step_stride: self.step_stride,

@@ -99,9 +99,10 @@ def products(rng: Rng, dtype: DTypeLike) -> Iterator[Case]:
 
 
 def lstms(rng: Rng, dtype: DTypeLike) -> Iterator[Case]:
-    for direction, batch, columns in [("forward", 1, []), ("reverse", 6, [36]), ("bidirectional", 2, [])]:
+    for direction, batch, columns in [("forward", 1, []), ("reverse", 9, [36]), ("bidirectional", 2, [])]:
         count = 2 if direction == "bidirectional" else 1
-        matrices = [weights(rng, count, rows, 36, dtype=dtype) for rows in (7, 9)]
+        stored = [weights(rng, count, rows, 36, dtype=dtype) for rows in (7, 9)]
+        matrices = stored if batch > 1 else [matrix.array for matrix in stored]
         states = [floats(rng, count, batch, 9) for _ in "hc"]
         scales = [constant(floats(rng, count, *columns, low=0.002, high=0.01)) for _ in "WR"]
         zero_point = constant(np.full((count, *columns), 60 if dtype == np.uint8 else 0, dtype))

@@ -10,7 +10,7 @@ use super::reduction::over;
 use super::spatial::window;
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Granularity, Op, Operands, Pooling, Reduction, RowOp, Unary, Value};
-use crate::tensor::{DType, PerAxis, inverse};
+use crate::tensor::{PerAxis, inverse};
 
 pub(super) const OPERATORS: &[Definition] = &[
     define("com.microsoft.DequantizeLinear", dequantize_linear),
@@ -143,9 +143,8 @@ fn average_pool(c: &mut Call<'_>) -> Result<Value> {
 fn nhwc_max_pool(c: &mut Call<'_>) -> Result<Value> {
     let x = c.input(0)?;
     on_channels_last(c, x, |c, image| {
-        let (x, round_up) = (c.cast(image, DType::F32)?, c.flag("ceil_mode", false)?);
-        let window = window(c, x, None, round_up)?;
-        let maxima = c.apply(Op::Pool { pooling: Pooling::Max, window }, &[x])?;
-        c.cast(maxima, c.dtype(image))
+        let round_up = c.flag("ceil_mode", false)?;
+        let window = window(c, image, None, round_up)?;
+        c.apply(Op::Pool { pooling: Pooling::Max, window }, &[image])
     })
 }

@@ -1,13 +1,11 @@
 //! One direction of a recurrent layer, as a single primitive that loops over time.
 
 mod activation;
-mod quantized;
 mod steps;
 
 use std::ops::Range;
 
 pub(crate) use activation::Activation;
-pub(crate) use quantized::QuantizedWeights;
 pub(crate) use steps::{Sequences, StepMath};
 
 use crate::error::{Result, ensure};
@@ -21,7 +19,8 @@ use crate::tensor::{DType, TensorType};
 /// 3. The cell's [vectors](Cell::vectors), one after another.
 /// 4. `[gates × hidden, hidden]`: the recurrent weights.
 ///
-/// Weights of 8 bits are followed by a scale and a zero point for each of their rows. See [`QuantizedWeights`].
+/// An LSTM's weights may be 8-bit, and are then followed by a scale and a zero point for each of their rows. At each step,
+/// the hidden states of the whole batch are quantised to uint8 to multiply them.
 ///
 /// Its output has a [row](RowLayout) for each sequence.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,8 +102,9 @@ impl Recurrence {
         let (steps, batch) = (inputs[0].shape()[0], inputs[0].shape()[1]);
         ensure!(matches!(dtype, DType::F32 | DType::F64), "the input is {dtype}, where floats are needed");
         let weights = if Self::is_quantized(inputs) { inputs[Self::WEIGHTS].dtype() } else { dtype };
-        let fits =
-            !Self::is_quantized(inputs) || (dtype == DType::F32 && matches!(weights, DType::I8 | DType::U8));
+        let is_8_bit_lstm =
+            matches!((cell, dtype, weights), (Cell::Lstm { .. }, DType::F32, DType::I8 | DType::U8));
+        let fits = is_8_bit_lstm || !Self::is_quantized(inputs);
         ensure!(fits, "the input is {dtype}, and the quantised weights {weights}");
         let expected: [(&str, DType, &[usize]); 7] = [
             ("gates' inputs", dtype, &[steps, batch, width]),

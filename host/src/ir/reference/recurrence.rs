@@ -6,7 +6,7 @@ use super::Task;
 use super::reduce::sum;
 use super::scalar::Scalar;
 use crate::error::Result;
-use crate::ir::{QuantizedWeights, Real, Recurrence, RowLayout, Sequences, StepMath, Unary};
+use crate::ir::{Affine, Real, Recurrence, RowLayout, Sequences, StepMath, Unary};
 use crate::tensor::DType;
 
 struct PlainWeights<'a, T> {
@@ -30,6 +30,35 @@ impl<T: Scalar + Real> StepMath<T> for PlainWeights<'_, T> {
     }
 }
 
+struct QuantizedWeights<'a> {
+    task: Task<'a>,
+    hidden: usize,
+}
+
+impl StepMath<f32> for QuantizedWeights<'_> {
+    fn multiply(&mut self, rows: &mut [f32], layout: RowLayout, source: usize, gates: Range<usize>) {
+        let (&Self { task, hidden }, first) = (&*self, Recurrence::WEIGHTS);
+        let level = |input: usize, at: usize| task.types[input].dtype().get(task.inputs[input], at).to_i32();
+        let states = rows.chunks(layout.len).flat_map(|row| &row[source..][..hidden]);
+        let affine =
+            Affine::spanning(states.fold([0.0; 2], |[min, max], state| [state.min(min), state.max(max)]));
+        for row in rows.chunks_mut(layout.len) {
+            for unit in gates.start * hidden..gates.end * hidden {
+                let products = row[source..][..hidden].iter().zip(unit * hidden..).map(|(&state, at)| {
+                    (affine.quantize(state, DType::U8) - affine.zero_point)
+                        * (level(first, at) - level(first + 2, unit))
+                });
+                row[layout.gates + unit] =
+                    sum(products) as f32 * (affine.scale * task.input::<f32>(first + 1)[unit]);
+            }
+        }
+    }
+
+    fn activate(&self, unary: Unary, values: &mut [f32]) {
+        values.iter_mut().for_each(|value| *value = unary.apply(*value));
+    }
+}
+
 fn sequences<T: Real>(task: Task<'_>) -> Sequences<'_, T> {
     let (first, inputs) = (task.first / task.output.shape()[1], &task.types[0]);
     Sequences {
@@ -48,12 +77,5 @@ pub(super) fn run<T: Scalar + Real>(task: Task<'_>, recurrence: &Recurrence, out
 }
 
 pub(super) fn run_quantized(task: Task<'_>, recurrence: &Recurrence, out: &mut [f32]) -> Result<()> {
-    let activate =
-        |unary: Unary, values: &mut [f32]| values.iter_mut().for_each(|value| *value = unary.apply(*value));
-    let is_signed = task.types[Recurrence::WEIGHTS].dtype() == DType::I8;
-    recurrence.run(
-        &mut QuantizedWeights::new(recurrence.hidden, is_signed, task.inputs, activate),
-        &sequences(task),
-        out,
-    )
+    recurrence.run(&mut QuantizedWeights { task, hidden: recurrence.hidden }, &sequences(task), out)
 }

@@ -204,7 +204,7 @@ impl Pass<'_> {
 }
 
 /// The [sign](sign_of) of the bytes in a step.
-fn sign_of_steps(step: Step) -> u8 {
+pub fn sign_of_steps(step: Step) -> u8 {
     if step == Step::SignedQuad { SIGN } else { 0 }
 }
 

@@ -9,6 +9,7 @@ mod levels;
 mod microkernel;
 mod panels;
 mod pool;
+mod recurrence;
 
 use std::sync::Arc;
 
@@ -16,8 +17,11 @@ pub use convert::Conversion;
 pub use depthwise::DEPTHWISE_TAP_LIMIT;
 pub use epilogue::IntegerEpilogue;
 pub use gemm::IntegerGemm;
+#[cfg(target_arch = "aarch64")]
+pub(super) use microkernel::sdot;
 pub use microkernel::{DotProduct, LANES};
 pub use panels::IntegerPanels;
+pub use recurrence::IntegerRecurrence;
 
 use super::kernel::share;
 use super::{InstructionSet, Rows, Simd, WindowTile};

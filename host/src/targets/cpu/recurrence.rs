@@ -1,6 +1,6 @@
 //! Recurrent layers, cut into tiles of whole sequences.
 
-use anabranch_core::Access;
+use anabranch_core::{Access, Region};
 
 use super::CpuLowering;
 use super::gemm::RATE_PER_LANE;
@@ -8,7 +8,7 @@ use super::tiles::{Tile, scaled};
 use super::view::{BufferView, read_floats, row_major};
 use crate::error::Result;
 use crate::ir::{Instruction, Recurrence};
-use crate::kernels::{Kernel, PanelLayout, RecurrenceTile};
+use crate::kernels::{IntegerRecurrence, Kernel, PanelLayout, RecurrenceTile};
 use crate::tensor::{DType, Layout};
 
 /// With fewer sequences than this, a step's time goes into fetching the weights, which each tile does.
@@ -17,13 +17,7 @@ const LEAST_SEQUENCES: usize = 4;
 impl CpuLowering<'_> {
     pub fn recurrence(&mut self, inst: &Instruction, recurrence: Recurrence) -> Result<BufferView> {
         if Recurrence::is_quantized(&inst.inputs) {
-            let weights = self.all_dense(&inst.inputs[Recurrence::WEIGHTS..])?;
-            let reads: Vec<_> = weights.iter().map(BufferView::read_all).collect();
-            let is_signed = weights[0].dtype == DType::I8;
-            return self.recurrence_tiles(inst, recurrence, &reads, |tile| Kernel::QuantizedRecurrence {
-                tile,
-                is_signed,
-            });
+            return self.integer_recurrence(inst, recurrence);
         }
         let (weights, hidden) = (inst.inputs[Recurrence::WEIGHTS], recurrence.hidden);
         let (shape, width) = ([recurrence.cell.gates(), hidden, hidden], self.instruction_set.panel_width());
@@ -36,6 +30,27 @@ impl CpuLowering<'_> {
         };
         let panels = read_floats(panels.buffer, 0..layout.panels() * layout.panel_len());
         self.recurrence_tiles(inst, recurrence, &[panels], Kernel::Recurrence)
+    }
+
+    fn integer_recurrence(&mut self, inst: &Instruction, recurrence: Recurrence) -> Result<BufferView> {
+        let (weights, hidden) = (inst.inputs[Recurrence::WEIGHTS], recurrence.hidden);
+        let view = (!self.ir.is_constant(weights)).then(|| self.dense(weights)).transpose()?;
+        let offset = view.as_ref().map_or(0, |view| view.layout.offset);
+        let (width, dtype, dot_product) =
+            (recurrence.cell.gates() * hidden, self.ir.ty(weights).dtype(), self.dot_product);
+        let matrix = Layout { offset, ..Layout::dense(&[1, width, hidden]) }.transposed(&[0, 2, 1]);
+        let panels = self.integer_panels(weights, view, matrix)?;
+        let parameters = self.all_dense(&inst.inputs[Recurrence::WEIGHTS + 1..])?;
+        let bytes = IntegerRecurrence::scratch_bytes(dot_product, hidden);
+        let accesses = [
+            Access::read(panels.buffer, Region::new(0, (panels.per_matrix * panels.panel_len) as u64)),
+            parameters[0].read_all(),
+            parameters[1].read_all(),
+            Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64)),
+        ];
+        self.recurrence_tiles(inst, recurrence, &accesses, |tile| {
+            Kernel::IntegerRecurrence(IntegerRecurrence { tile, dot_product, dtype })
+        })
     }
 
     /// Adds a `kernel` for each few sequences, which reads its part of the other inputs and then `weights`.

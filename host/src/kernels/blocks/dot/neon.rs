@@ -1,11 +1,11 @@
 //! NEON multiplies signed bytes, which codes of under 8 bits already are.
 
 use std::arch::aarch64::*;
-use std::arch::asm;
 
 use rten_simd::isa::ArmNeonIsa;
 
 use super::{CodeDot, DotOp};
+use crate::kernels::quantized::sdot;
 
 /// It is made only where the processor has the instructions.
 #[derive(Clone, Copy)]
@@ -39,15 +39,4 @@ pub fn run(isa: ArmNeonIsa, op: impl DotOp) {
 #[target_feature(enable = "dotprod")]
 pub fn run_with_dot_product(isa: ArmNeonIsa, op: impl DotOp) {
     op.eval(isa, Neon::<true>);
-}
-
-/// Its intrinsic is not yet stable.
-#[inline]
-#[target_feature(enable = "dotprod")]
-fn sdot(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
-    // SAFETY: the instruction touches only these registers.
-    unsafe {
-        asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.16b", inout(vreg) sums, in(vreg) a, in(vreg) b, options(pure, nomem, nostack));
-    }
-    sums
 }

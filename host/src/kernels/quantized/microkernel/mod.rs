@@ -12,6 +12,9 @@ mod x86;
 
 use std::mem::{transmute_copy, zeroed};
 
+#[cfg(target_arch = "aarch64")]
+pub use neon::sdot;
+
 /// The columns of a panel, on every instruction set.
 pub const LANES: usize = 16;
 

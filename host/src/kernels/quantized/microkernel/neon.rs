@@ -41,7 +41,7 @@ unsafe impl<const HAS_DOT_PRODUCT: bool> Dot for Quads<HAS_DOT_PRODUCT> {
 /// Its intrinsic is not yet stable.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn sdot(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+pub fn sdot(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     // SAFETY: the instruction touches only these registers.
     unsafe {
         asm!(

@@ -123,7 +123,7 @@ impl CpuLowering<'_> {
     }
 
     /// Packs a constant when compiling. Any other `rhs` has a `view`, and is packed by kernels of its own.
-    fn integer_panels(&mut self, rhs: Value, view: Option<BufferView>, source: Layout) -> Result<Panels> {
+    pub fn integer_panels(&mut self, rhs: Value, view: Option<BufferView>, source: Layout) -> Result<Panels> {
         let (dtype, step_depth) = (self.ir.ty(rhs).dtype(), self.dot_product.step().depth());
         let extent = source.extent();
         let layout = Arc::new(IntegerPanels { source: source.rebased(extent.start), dtype, step_depth });
