@@ -245,10 +245,14 @@ impl Executable {
     }
 
     fn plan_for(&mut self, given: RunInputs<'_>) -> Result<()> {
+        // Segments need an arena even if the executable is not on loan.
+        let has_features = self.features.is_some();
+        self.features.get_or_insert_with(Features::new);
         self.prelude.iter_mut().flat_map(|prelude| prelude.draws()).for_each(Draws::mark);
         let outcome =
             self.after_prelude(given, None, |this, given| this.plans.select(&mut this.streams, given, false));
         self.prelude.iter_mut().flat_map(|prelude| prelude.draws()).for_each(Draws::rewind);
+        self.features.take_if(|_| !has_features);
         outcome
     }
 

@@ -44,6 +44,7 @@ fn one_sunk_plan_serves_every_trip_count_and_stops_on_its_condition() -> Result<
         let outputs =
             executable.run(&[("x", floats([x])), ("count", Tensor::scalar(count as i64))].into())?;
         assert_eq!(outputs.get("y"), Some(&floats([y])));
+        assert_eq!(outputs.get("numbers").unwrap().dtype(), DType::I64);
         assert_eq!(outputs.get("numbers").unwrap().to_f64(), Vec::from_iter((0..iterations).map(f64::from)));
     }
     assert_eq!(sunk_loops(&executable), 1);
@@ -54,7 +55,7 @@ fn one_sunk_plan_serves_every_trip_count_and_stops_on_its_condition() -> Result<
 
 #[test]
 fn a_loop_whose_shapes_grow_is_stepped_by_the_host() -> Result<()> {
-    let nodes = [Node::new("Concat", &["v", "x"], &["next"]).attribute("axis", 0)];
+    let nodes = [Node::new("Concat", &["x", "v"], &["next"]).attribute("axis", 0)];
     let model = ModelBuilder::new(20)
         .input("x", DType::F32, [2])
         .weight("count", Tensor::scalar(2i64))
@@ -233,5 +234,62 @@ fn a_slice_that_moves_needs_a_plan_for_each_length_and_not_for_each_place() -> R
     let sums = [0.].into_iter().chain((0..99).map(|at| f64::from(2 * at + 1))).chain([99., 0.]);
     assert_eq!(outputs.get("y").unwrap().to_f64(), Vec::from_iter(sums));
     assert_eq!(executable.plans_made(), 1 + 1 + 3 + 1);
+    Ok(())
+}
+
+#[test]
+fn what_a_loop_only_passes_on_or_concatenates_to_needs_no_plan_for_each_iteration() -> Result<()> {
+    let nodes = [
+        Node::new("Reshape", &["i", "shape"], &["part"]),
+        Node::new("Concat", &["all", "part"], &["more"]).attribute("axis", 0),
+        Node::new("Identity", &["shape"], &["same"]),
+    ];
+    let body = Subgraph::new(&["i", "c", "shape", "all"], nodes, &["c", "same", "more"]);
+    let model = ModelBuilder::new(20)
+        .input("count", DType::I64, [0; 0])
+        .weight("first_shape", Tensor::new([2], vec![1i64, 1])?)
+        .weight("none", Tensor::new([0], Vec::<i64>::new())?)
+        .node(looping(&["count", "", "first_shape", "none"], &["last_shape", "y"], body))
+        .output("last_shape")
+        .output("y");
+    let mut executable = model.build()?.compile(&CompileOptions::new())?;
+    let outputs = executable.run(&[("count", Tensor::scalar(2000i64))].into())?;
+    assert_eq!(outputs.get("y"), Some(&Tensor::from_fn([2000, 1], |at| at as i64)?));
+    assert_eq!(outputs.get("last_shape").unwrap().values::<i64>()?, [1, 1]);
+    assert_eq!(executable.plans_made(), 3);
+    Ok(())
+}
+
+#[test]
+fn a_bad_constant_in_a_branch_is_an_error_only_if_that_is_taken() -> Result<()> {
+    let (good, bad) = (Node::new("Neg", &["w"], &["yes"]), Node::new("Gather", &["w", "nine"], &["no"]));
+    let model = ModelBuilder::new(20)
+        .input("c", DType::Bool, [0; 0])
+        .weight("w", floats([1.]))
+        .weight("nine", Tensor::scalar(9i64))
+        .node(branching("c", "y", good, bad))
+        .output("y");
+    let mut executable = model.build()?.compile(&CompileOptions::new())?;
+    assert_eq!(executable.run(&[("c", Tensor::scalar(true))].into())?.get("y"), Some(&floats([-1.])));
+    assert_refused(executable.run(&[("c", Tensor::scalar(false))].into()), ErrorKind::Invalid, &["index 9"]);
+    Ok(())
+}
+
+#[test]
+fn parts_of_length_one_lose_their_axis_unless_it_is_kept() -> Result<()> {
+    // A position that is an input leaves the sequence to the host.
+    for options in [CompileOptions::new(), CompileOptions::new().constant("at", Tensor::scalar(1i64))] {
+        let model = ModelBuilder::new(20)
+            .input("x", DType::F32, [2, 2])
+            .input("at", DType::I64, [0; 0])
+            .weight("one", Tensor::scalar(1i64))
+            .node(Node::new("SplitToSequence", &["x", "one"], &["rows"]).attribute("keepdims", 0))
+            .node(Node::new("SequenceAt", &["rows", "at"], &["y"]))
+            .node(Node::new("SequenceAt", &["rows", "one"], &["z"]));
+        let mut executable = model.output("y").output("z").build()?.compile(&options)?;
+        let given = [("x", Tensor::new([2, 2], vec![1f32, 2., 3., 4.])?), ("at", Tensor::scalar(1i64))];
+        let inputs = given.into_iter().take(executable.inputs().len()).collect();
+        assert!(executable.run(&inputs)?.iter().all(|(_, row)| *row == floats([3., 4.])));
+    }
     Ok(())
 }

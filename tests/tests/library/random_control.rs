@@ -221,7 +221,7 @@ impl Writer {
         let [last_a, last_b, scanned] = [(); 3].map(|()| self.name());
         let node = Node::new("Loop", &[&trip_count, "", &a, &b], &[&last_a, &last_b, &scanned]);
         self.nodes.push(node.attribute("body", graph));
-        // The body declares no types, so a scan of no iterations is of floats.
+        // The body declares no types, so a scan of no iterations may be of floats.
         let scanned = self.cast(&scanned, INT64);
         let both = self.node("Add", &[&last_a, &last_b]);
         self.plus_sum(&both, &scanned)

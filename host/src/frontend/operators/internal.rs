@@ -89,7 +89,6 @@ enum Parts {
 
 impl Parts {
     fn read(c: &mut Call<'_>, axis_len: usize) -> Result<Self> {
-        c.flag("keepdims", true)?;
         let Some(split) = c.optional(1) else { return Ok(Self::Even { part_len: 1, axis_len }) };
         let lengths = c.integers(1)?;
         if c.rank(split) == 0 {
@@ -118,6 +117,7 @@ impl Parts {
 fn part_count(c: &mut Call<'_>) -> Result<Value> {
     let shape = c.integers(0)?;
     let axis = axis_in(c.attribute_or("axis", 0)?, shape.len())?;
+    c.flag("keepdims", true)?;
     let parts = Parts::read(c, shape[axis] as usize)?;
     Ok(c.scalar(parts.count() as i64))
 }
@@ -128,7 +128,12 @@ fn part_at(c: &mut Call<'_>) -> Result<Value> {
     let parts = Parts::read(c, c.shape(x)[axis])?;
     let (at, len) = (c.integers(2)?[0], parts.count() as i64);
     ensure!((-len..len).contains(&at), "position {at} is out of range for a sequence of {len}");
-    c.slice(x, axis, parts.range(at.rem_euclid(len) as usize))
+    let part = c.slice(x, axis, parts.range(at.rem_euclid(len) as usize))?;
+    let mut shape = c.shape(part);
+    if !c.flag("keepdims", true)? && matches!(parts, Parts::Even { part_len: 1, .. }) {
+        shape.remove(axis);
+    }
+    c.reshape(part, shape)
 }
 
 fn slice_at(c: &mut Call<'_>) -> Result<Value> {

@@ -70,6 +70,8 @@ impl<'a> Promotion<'a> {
             && halves().all(|half| e.unrounded(half).is_some() || e.program.is_constant(half));
         let declared = inputs.iter().map(|input| input.map(|input| e.dtype(input))).collect();
         let mut widen = |position: usize, x: Value| match (role, e.dtype(x)) {
+            // A result that overflows only when it is rounded is infinite too.
+            (Role::Computes, dtype) if dtype.is_half() && node.op_type == "IsInf" => e.cast(x, DType::F32),
             (Role::Casts, _) if position == 0 => Ok(e.unrounded(x).unwrap_or(x)),
             (Role::Moves, DType::I4) => e.cast(x, DType::I8),
             (Role::Moves, DType::U4) => e.cast(x, DType::U8),

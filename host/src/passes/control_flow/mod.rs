@@ -2,6 +2,7 @@
 //! are held by the host, between segments.
 
 mod appending;
+mod carried;
 mod containers;
 mod scan;
 mod sequence_map;
@@ -29,9 +30,10 @@ pub(crate) fn normalize(model: &mut Model) -> Result<()> {
     })?;
     appending::to_scan_outputs(model, &mut names)?;
     containers::to_tensors(model, &mut names)?;
-    windows::from_slices_in_loops(model, &mut names)?;
     let roots: Vec<_> = model.roots().into_iter().map(str::to_owned).collect();
     drop_unread_containers(&mut model.nodes, roots);
+    carried::spare_copies(model, &mut names)?;
+    windows::from_slices_in_loops(model, &mut names)?;
     debug_assert!(nested_nodes(&model.nodes).all(|node| !matches!(builtin(node), "Scan" | "SequenceMap")));
     model.link(&[])
 }

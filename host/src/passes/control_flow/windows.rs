@@ -6,14 +6,14 @@ use std::collections::HashMap;
 use super::writer::{Writer, call};
 use super::{builtin, rewrite};
 use crate::error::Result;
-use crate::frontend::operators::internal;
-use crate::frontend::{Model, Names, Node};
-use crate::ir::Constant;
+use crate::frontend::operators::{Attribute, internal};
+use crate::frontend::{Model, Names, Node, nested_nodes};
+use crate::tensor::Tensor;
 
 pub(super) fn from_slices_in_loops(model: &mut Model, names: &mut Names) -> Result<()> {
-    let weights: HashMap<_, _> = model.weights.iter().map(|(name, weight)| (name.as_str(), weight)).collect();
+    let constants = find_constants(model);
     let mut replace = |node: Node, writer: &mut Writer<'_>| {
-        if is_moving_slice(&node, &weights) { write_window(&node, writer) } else { writer.keep(node) }
+        if is_moving_slice(&node, &constants) { write_window(&node, writer) } else { writer.keep(node) }
     };
     let mut graphs = vec![&mut model.nodes];
     while let Some(nodes) = graphs.pop() {
@@ -28,16 +28,34 @@ pub(super) fn from_slices_in_loops(model: &mut Model, names: &mut Names) -> Resu
     Ok(())
 }
 
+/// The values that are plainly constant, each with whether all its elements are 1.
+fn find_constants(model: &Model) -> HashMap<String, bool> {
+    let is_ones = |tensor: &Tensor| tensor.iter_f64().all(|element| element == 1.0);
+    let weights =
+        model.weights.iter().map(|(name, weight)| (name.clone(), weight.as_literal().is_some_and(is_ones)));
+    let mut constants: HashMap<_, _> = weights.collect();
+    for node in nested_nodes(&model.nodes) {
+        let is_ones = match (builtin(node), &node.attributes[..]) {
+            ("Constant", [(_, Attribute::Tensor(tensor))]) => Some(is_ones(tensor)),
+            ("Constant", [(_, Attribute::Ints(list))]) => Some(list.iter().all(|&element| element == 1)),
+            ("Cast" | "Identity" | "Reshape" | "Unsqueeze", _) => {
+                node.inputs.first().and_then(|input| constants.get(input)).copied()
+            }
+            _ => None,
+        };
+        constants.extend(node.outputs.first().cloned().zip(is_ones));
+    }
+    constants
+}
+
 /// Whether it is a Slice whose starts are computed, and whose steps are all 1.
-fn is_moving_slice(node: &Node, weights: &HashMap<&str, &Constant>) -> bool {
-    let is_ones =
-        |steps: &Constant| steps.as_literal().is_some_and(|steps| steps.iter_f64().all(|step| step == 1.0));
+fn is_moving_slice(node: &Node, constants: &HashMap<String, bool>) -> bool {
     let steps = node.inputs.get(4).filter(|steps| !steps.is_empty());
     builtin(node) == "Slice"
         && (3..=5).contains(&node.inputs.len())
         && (node.attributes.is_empty() && node.outputs.len() == 1)
-        && !weights.contains_key(node.inputs[1].as_str())
-        && steps.is_none_or(|steps| weights.get(steps.as_str()).is_some_and(|steps| is_ones(steps)))
+        && !constants.contains_key(&node.inputs[1])
+        && steps.is_none_or(|steps| constants.get(steps) == Some(&true))
 }
 
 fn write_window(slice: &Node, writer: &mut Writer<'_>) -> Result<()> {

@@ -14,8 +14,6 @@ use crate::passes::Specializer;
 use crate::passes::partition::{Partition, SegmentModel};
 use crate::runtime::compile::Setup;
 use crate::runtime::draws::Draws;
-use crate::runtime::features::Features;
-use crate::runtime::inputs::RunInputs;
 use crate::runtime::plans::Plans;
 use crate::runtime::shared::Shared;
 use crate::runtime::shrink::ShrinkPolicy;
@@ -53,11 +51,13 @@ impl Setup {
         let (sink_size, is_fed) = sink.as_ref().map_or((1, false), |sink| (sink.size, sink.feed.is_some()));
         let mut segments = Vec::new();
         for segment in partition.segments {
-            segments.push(Plans::new(self.earlier_segment(segment, Vec::new())?, Draws::default()));
+            segments.push(
+                self.earlier_segment(segment, Vec::new()).map(|shared| Plans::new(shared, Draws::default())),
+            );
         }
         let mut loops = Vec::new();
         for body in partition.bodies {
-            let shared = body.map(|body| self.earlier_segment(body.step, body.aliases)).transpose()?;
+            let shared = body.and_then(|body| self.earlier_segment(body.step, body.aliases).ok());
             loops.push(LoopRunner::new(shared.map(|shared| SunkLoop::new(shared, Draws::default()))));
         }
         // A loop may never end, and a feed's examples are made up.
@@ -86,7 +86,7 @@ impl Setup {
         let mut executable = self.executable(first, Some(source), start)?;
         (executable.prelude, executable.sink_size) = (Some(prelude.into()), sink_size);
         if can_run {
-            executable.plan_segments(&given)?;
+            executable.prepare_named(&given)?;
         }
         Ok(executable)
     }
@@ -108,17 +108,6 @@ impl Setup {
             state: Vec::new(),
             sink_ports: None,
         }))
-    }
-}
-
-impl Executable {
-    /// Plans every segment for these inputs, in an arena of its own if it has none.
-    fn plan_segments(&mut self, inputs: &Tensors) -> Result<()> {
-        let has_features = self.features.is_some();
-        self.features.get_or_insert_with(Features::new);
-        self.plan_for(RunInputs::Named(inputs))?;
-        self.features.take_if(|_| !has_features);
-        Ok(())
     }
 }
 

@@ -84,11 +84,18 @@ impl StageRunner<'_, '_> {
         values.slots[stage.body_inputs[0]].set(stage.counter_ranks[0], 0i64)?;
 
         let iterations = if begins && limit > 0 { self.iterate(stage, limit)? } else { 0 };
-        let scans = &mut self.loops[stage.number].scans;
+        let LoopRunner { sunk, scans } = &mut self.loops[stage.number];
+        // With no iteration, the body's plan tells the types of its scans better than the file does.
+        let has_arrays = match sunk {
+            Some(sunk) if iterations == 0 && !stage.scans.is_empty() => {
+                sunk.select(stage, self.values, scans, &mut self.resources)?
+            }
+            _ => iterations > 0,
+        };
         (scans.latest, scans.most) = (iterations, scans.most.max(iterations));
         for (number, scan) in stage.scans.iter().enumerate() {
             let stacked = self.values.slots[scan.stacked].reuse_for(&scan.empty)?;
-            if iterations > 0 {
+            if has_arrays {
                 scans.arrays[number].stack_into(stacked)?;
             }
         }

@@ -46,7 +46,8 @@ pub(super) struct Prelude {
     pub inputs: Arc<[(String, TensorType)]>,
     /// Whether a run or the options gave those.
     has_real_inputs: bool,
-    segments: Vec<Plans>,
+    /// A segment whose constants cannot be folded keeps that error until it is to run, which it may never be.
+    segments: Vec<Result<Plans>>,
     loops: Vec<LoopRunner>,
     slots: Vec<Datum>,
     /// Holds a segment's outputs while it writes them.
@@ -56,11 +57,15 @@ pub(super) struct Prelude {
 
 impl Prelude {
     pub fn fork(&self, streams: &mut Reservation) -> Result<Self> {
+        let fork = |segment: &Result<Plans>| match segment {
+            Ok(plans) => plans.fork(streams).map(Ok),
+            Err(error) => Ok(Err(error.clone())),
+        };
         Ok(Self {
             outline: Arc::clone(&self.outline),
             inputs: Arc::clone(&self.inputs),
             has_real_inputs: self.has_real_inputs,
-            segments: self.segments.iter().map(|plans| plans.fork(streams)).collect::<Result<_>>()?,
+            segments: self.segments.iter().map(fork).collect::<Result<_>>()?,
             loops: self.loops.iter().map(LoopRunner::fork).collect(),
             slots: Vec::new(),
             outputs: Vec::new(),
@@ -71,19 +76,19 @@ impl Prelude {
     /// What forks share of each segment and sunk loop.
     pub fn shared(&self) -> impl Iterator<Item = &Shared> {
         let loops = self.loops.iter().filter_map(|runner| Some(&*runner.sunk.as_ref()?.shared));
-        self.segments.iter().map(|plans| &*plans.shared).chain(loops)
+        self.segments.iter().flatten().map(|plans| &*plans.shared).chain(loops)
     }
 
     /// The latest plan of each that has had one.
     pub fn used(&self) -> impl Iterator<Item = &CompiledPlan> {
         let loops = self.loops.iter().filter_map(|runner| runner.sunk.as_ref()?.latest());
-        self.segments.iter().rev().filter_map(Plans::used).chain(loops)
+        self.segments.iter().flatten().rev().filter_map(Plans::used).chain(loops)
     }
 
     pub fn held(&self) -> impl Iterator<Item = Arc<CachedPlan>> {
         let loops =
             self.loops.iter().flat_map(|runner| &runner.sunk).flat_map(|sunk| sunk.shared.cache.plans());
-        self.segments.iter().flat_map(Plans::held).chain(loops)
+        self.segments.iter().flatten().flat_map(Plans::held).chain(loops)
     }
 
     /// The bytes of the values between segments.
@@ -93,12 +98,12 @@ impl Prelude {
     }
 
     pub fn staging_bytes(&self) -> u64 {
-        self.segments.iter().map(Plans::staging_bytes).sum()
+        self.segments.iter().flatten().map(Plans::staging_bytes).sum()
     }
 
     pub fn draws(&mut self) -> impl Iterator<Item = &mut Draws> {
         let loops = self.loops.iter_mut().filter_map(|runner| Some(&mut runner.sunk.as_mut()?.draws));
-        self.segments.iter_mut().map(|plans| &mut plans.draws).chain(loops)
+        self.segments.iter_mut().flatten().map(|plans| &mut plans.draws).chain(loops)
     }
 
     /// Checks a run's inputs against the model's declarations, and notes their types.

@@ -140,12 +140,13 @@ pub(super) fn apply(op: SequenceOp, values: &Values<'_>, places: &[Place]) -> Re
 /// `lengths` is a list of the parts' lengths, or one length for all but the last. With none, each part has one entry.
 fn split(x: &Tensor, lengths: Option<Tensor>, axis: i64, keeps_axis: bool) -> Result<Vec<Tensor>> {
     let axis = axis_in(axis, x.ty().rank())?;
-    let (total, drops_axis) = (x.shape()[axis] as i64, lengths.is_none() && !keeps_axis);
+    let (total, mut drops_axis) = (x.shape()[axis] as i64, false);
     let lengths = match lengths {
         Some(list) if list.ty().rank() > 0 => list.integers()?,
         each => {
             let each = each.map_or(Ok(vec![1]), |each| each.integers())?[0];
             ensure!(each > 0, "parts cannot have a length of {each}");
+            drops_axis = each == 1 && !keeps_axis;
             check_length(x.shape()[axis].div_ceil(each as usize))?;
             (0..total).step_by(each as usize).map(|start| each.min(total - start)).collect()
         }
@@ -170,8 +171,13 @@ fn split(x: &Tensor, lengths: Option<Tensor>, axis: i64, keeps_axis: bool) -> Re
 }
 
 fn concat(mut parts: Vec<Tensor>, axis: i64, adds_axis: bool) -> Result<Tensor> {
-    let rank = parts.first().ok_or_else(|| invalid!("the sequence is empty"))?.ty().rank();
+    let filled = parts.iter().find(|part| part.ty().elements() > 0);
+    let rank = filled.or(parts.first()).ok_or_else(|| invalid!("the sequence is empty"))?.ty().rank();
     let axis = axis_in(axis, rank + usize::from(adds_axis))?;
+    if filled.is_some() && !adds_axis {
+        // As in Concat, a part that adds nothing need not fit the others.
+        parts.retain(|part| part.shape() != [0] && part.shape().get(axis) != Some(&0));
+    }
     for part in &mut parts {
         ensure!(
             part.ty().rank() == rank,

@@ -55,7 +55,7 @@ impl Resources<'_> {
 
 pub(super) struct StageRunner<'a, 'v> {
     pub values: &'a mut Values<'v>,
-    pub segments: &'a mut [Plans],
+    pub segments: &'a mut [Result<Plans>],
     pub loops: &'a mut [LoopRunner],
     pub outputs: &'a mut Vec<Datum>,
     pub resources: Resources<'a>,
@@ -85,7 +85,8 @@ impl StageRunner<'_, '_> {
     fn segment(&mut self, segment: &Segment) -> Result<()> {
         self.outputs.clear();
         self.outputs.extend(segment.outputs.iter().map(|&slot| std::mem::take(&mut self.values.slots[slot])));
-        let (plans, given) = (&mut self.segments[segment.number], self.values.as_inputs(&segment.inputs)?);
+        let plans = self.segments[segment.number].as_mut().map_err(|error| error.clone())?;
+        let given = self.values.as_inputs(&segment.inputs)?;
         plans.select(self.resources.streams, given, false)?;
         self.resources.replay(plans.latest_mut().parts(), 1, given, self.outputs, &mut [])?;
         plans.note_run(1);
