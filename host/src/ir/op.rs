@@ -48,6 +48,8 @@ pub(crate) enum Op {
     /// Row operations that keep the determinant, on each of `[batch, rows, columns]`. They make a square matrix
     /// triangular, and the leading square of a wider one diagonal.
     Eliminate,
+    /// From `[batch, channels, taps, outputs]` to the image in which each pixel is the sum of the taps that fall on it.
+    Fold(Window),
     Random(Random),
     Quantized(QuantizedOp),
     Blocks(BlockOp),

@@ -147,7 +147,10 @@ impl Op {
             Self::Row(_) => return Ok(x.with_dtype(same_float(inputs)?)),
             Self::Search(op) => return op.output_type(inputs),
             Self::Sample(op) => return op.output_type(inputs),
-            Self::Eliminate => return Ok(x.with_dtype(all_float32(inputs)?)),
+            Self::Fold(window) => {
+                (numeric(x.dtype())?, image(x.shape()[1], window.0.iter().map(|axis| axis.input).collect()))
+            }
+            Self::Eliminate => return Ok(x.with_dtype(same_float(inputs)?)),
             Self::MatMul { transposed_rhs, .. } => {
                 (numeric(same_dtype(inputs)?)?, product_shape(x.shape(), inputs[1].shape(), *transposed_rhs)?)
             }
@@ -220,7 +223,9 @@ impl Op {
             Self::ConvTranspose { window, groups } => {
                 window.max_taps_per_input() * (inputs[1].shape()[0] / groups).max(1)
             }
-            Self::Patch { patch_op: PatchOp::Col2Im, window } => window.max_taps_per_input(),
+            Self::Patch { patch_op: PatchOp::Col2Im, window } | Self::Fold(window) => {
+                window.max_taps_per_input()
+            }
             Self::Pool { window, .. } | Self::Patch { patch_op: PatchOp::MaxPoolGrad, window } => {
                 window.taps()
             }

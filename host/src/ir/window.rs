@@ -24,6 +24,20 @@ impl WindowAxis {
         (output * self.stride + tap * self.dilation) as isize - self.pad_before
     }
 
+    /// [`Window::source`] for a window of these axes.
+    #[inline]
+    pub fn source(axes: &[Self], mut output: usize, mut tap: usize) -> Option<usize> {
+        let (mut input, mut stride) = (0, 1);
+        for axis in axes.iter().rev() {
+            let reach = usize::try_from(axis.reach(output % axis.output, tap % axis.kernel)).ok();
+            input += stride * reach.filter(|&reach| reach < axis.input)?;
+            output /= axis.output;
+            tap /= axis.kernel;
+            stride *= axis.input;
+        }
+        Some(input)
+    }
+
     /// The inputs from a window's first tap to its last.
     pub fn extent(&self) -> isize {
         ((self.kernel - 1) * self.dilation + 1) as isize
@@ -110,16 +124,8 @@ impl Window {
     }
 
     /// The input that `tap` of `output` falls on, unless that is padding.
-    pub fn source(&self, mut output: usize, mut tap: usize) -> Option<usize> {
-        let (mut input, mut stride) = (0, 1);
-        for axis in self.0.iter().rev() {
-            let reach = usize::try_from(axis.reach(output % axis.output, tap % axis.kernel)).ok();
-            input += stride * reach.filter(|&reach| reach < axis.input)?;
-            output /= axis.output;
-            tap /= axis.kernel;
-            stride *= axis.input;
-        }
-        Some(input)
+    pub fn source(&self, output: usize, tap: usize) -> Option<usize> {
+        WindowAxis::source(&self.0, output, tap)
     }
 
     /// The inverse of [`source`](Self::source): each tap that falls on `input`, in order, with its output.

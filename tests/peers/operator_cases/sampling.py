@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from . import Array, Case, Iterator, Rng, constant, floats, integers, single
+from . import Array, Case, Iterator, Rng, constant, floats, graph, integers, node, single
 
 MODES = ["linear", "nearest", "cubic"]
 PADDINGS = ["zeros", "border", "reflection"]
@@ -27,9 +27,14 @@ def grid_sample(rng: Rng) -> Iterator[Case]:
             points = floats(rng, 1, *[2] * len(sizes), len(sizes))
             case = single("GridSample", floats(rng, 1, 2, *sizes), points, mode=mode, padding_mode=padding)
             yield case.by_reference()
+    for channels in [1, 3]:
+        yield single("GridSample", x[:, :channels], grid / 3)
     yield single("GridSample", x, grid, mode="bicubic", opset=16)
     yield single("com.microsoft.GridSample", x, grid, mode="bilinear")
     yield single("GridSample", x.astype(np.float64), grid.astype(np.float64))
+    halves = x.astype(np.float16)
+    (expected,) = single("GridSample", halves.astype(np.float32), grid).expected_outputs()
+    yield single("GridSample", halves, grid).expecting(expected.astype(np.float16))
     yield single("GridSample", x[..., :1], grid, padding_mode="reflection", align_corners=1)
     yield single("GridSample", x, grid[:, :0])
     yield single("GridSample", x[..., :0], grid).refused("no pixels")
@@ -97,6 +102,26 @@ def regions(rng: Rng) -> Iterator[Case]:
         yield single("com.microsoft.CropAndResize", *operands, mode=mode, extrapolation_value=7.0)
 
 
+def merged_levels(rng: Rng) -> Iterator[Case]:
+    """How torchvision's detectors put pooled regions back in order, and forms that only resemble that."""
+    for axis, narrow, wide in [
+        (0, (2, 1, 1), (2, 3, 4)),
+        (1, (2, 1), (5, 2, 4)),
+        (0, (2, 1, 1), (2, 3, 2)),
+        (0, (2, 3, 1), (2, 3, 4)),
+    ]:
+        nodes = [
+            node("Expand", "narrow shape", "indices"),
+            node("ScatterElements", "x indices updates", "y", axis=axis, reduction="add"),
+        ]
+        given = {
+            "x": floats(rng, 5, 3, 4),
+            "narrow": integers(rng, *narrow, low=-3, high=2),
+            "updates": floats(rng, *wide),
+        }
+        yield graph(f"scatter by {narrow} as {wide}", nodes, {**given, "shape": constant(wide)}, "y")
+
+
 def matrices(rng: Rng) -> Iterator[Case]:
     for shape in [(1, 1), (7, 7), (3, 2, 4, 4)]:
         x = floats(rng, *shape)
@@ -105,10 +130,12 @@ def matrices(rng: Rng) -> Iterator[Case]:
     yield single("Det", np.array([[[0, 1], [1, 0]], [[0, 1], [0, 2]]], np.float32)).expecting(
         np.array([-1, 0], np.float32)
     )
+    x = floats(rng, 5, 5, dtype=np.float64)
+    yield single("Det", x).expecting(np.linalg.det(x))
     yield single("Det", floats(rng, 2, 0, 0)).expecting(np.ones(2, np.float32))
     yield single("Det", floats(rng, 2, 3)).refused("not square")
 
 
 def cases(rng: Rng) -> Iterator[Case]:
-    for group in [grid_sample, affine_grid, deform_conv, regions, matrices]:
+    for group in [grid_sample, affine_grid, deform_conv, regions, merged_levels, matrices]:
         yield from group(rng)

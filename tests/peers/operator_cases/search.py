@@ -66,6 +66,16 @@ def suppression(rng: Rng) -> Iterator[Case]:
     yield single("NonMaxSuppression", boxes[:1], scores).refused("do not fit")
 
 
+def other_types(rng: Rng) -> Iterator[Case]:
+    for dtype in [np.float16, np.float64, np.int8, np.uint16, np.uint64]:
+        x = integers(rng, 40).astype(dtype)
+        order = np.argsort(x, kind="stable")[:9]
+        yield single("TopK", x, constant([9]), largest=0, outputs=2).expecting(x[order], order)
+        yield single("NonZero", x).expecting(np.stack(x.nonzero()))
+        yield single("Compress", x, x > 3).expecting(x[x > 3])
+        yield single("Unique", x, outputs=4).expecting(*np.unique(x, True, True, True))
+
+
 def cases(rng: Rng) -> Iterator[Case]:
-    for group in [top_k, non_zero_and_compress, unique, suppression]:
+    for group in [top_k, non_zero_and_compress, unique, suppression, other_types]:
         yield from group(rng)

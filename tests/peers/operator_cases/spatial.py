@@ -51,6 +51,11 @@ def col2im(rng: Rng) -> Iterator[Case]:
     yield single(
         "Col2Im", floats(rng, 1, 12, 15), image, block, strides=[2, 1], dilations=[1, 2], pads=[1, 0, 0, 2]
     )
+    yield single(
+        "Col2Im", floats(rng, 1, 10, 8), constant([2, 3]), constant([1, 5]), strides=[1, 2], pads=[0, 6, 0, 3]
+    )
+    ones = np.ones((1, 2, 2), np.int32)
+    yield single("Col2Im", ones, constant([3]), constant([2])).expecting(np.array([[[1, 2, 1]]], np.int32))
     yield single("Col2Im", floats(rng, 1, 8, 8), constant([3, 2, 3]), constant([2, 1, 2]))
     yield single("Col2Im", floats(rng, 1, 18, 15), image, block).refused("does not hold 16 blocks")
 

@@ -3,7 +3,7 @@
 use super::call::{Call, count};
 use super::definition::{Definition, define};
 use crate::error::{Result, ensure, invalid};
-use crate::ir::{Binary, Emitter, Op, Value};
+use crate::ir::{Binary, Emitter, Op, Value, ViewOp};
 use crate::tensor::DType;
 
 pub(super) const OPERATORS: &[Definition] = &[
@@ -60,8 +60,28 @@ fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
     let (x, indices) = (c.input(0)?, c.input(1)?);
     let axis = c.axis(x, 0)?;
     Op::GatherElements { axis }.output_type(&[c.ty(x), c.ty(indices)])?;
+    let indices = index_per_block(c, x, indices, axis)?.unwrap_or(indices);
     let tuples = element_tuples(c, indices, axis)?;
     scatter(c, tuples)
+}
+
+/// If `indices` only repeat themselves over all of `x`'s axes after `axis`, one for each such block. Detectors merge their
+/// features so, and a tuple for each element would take eight times the features' memory.
+fn index_per_block(c: &mut Call<'_>, x: Value, indices: Value, axis: usize) -> Result<Option<Value>> {
+    let maker = c.program.producer(indices).map(|at| &c.program.instructions[at]);
+    let Some(source) =
+        maker.filter(|inst| matches!(inst.op, Op::View(ViewOp::Expand(_)))).map(|inst| inst.inputs[0])
+    else {
+        return Ok(None);
+    };
+    let shape = c.shape(indices);
+    let (outer, block) = shape.split_at(axis + 1);
+    let is_repeated = c.shape(source).iter().rev().take(block.len()).all(|&dim| dim == 1);
+    if !is_repeated || *block != c.shape(x)[axis + 1..] {
+        return Ok(None);
+    }
+    let firsts = (axis + 1..shape.len()).try_fold(indices, |firsts, inner| c.slice(firsts, inner, 0..1))?;
+    c.reshape(firsts, outer).map(Some)
 }
 
 /// Each index along `axis` becomes a whole tuple, whose other entries are the index's own place.

@@ -8,7 +8,7 @@ use crate::ir::{
     Binary, Border, Epilogue, Interpolation, Op, RegionPooling, SampleOp, Units, Value, Window, WindowAxis,
     joined,
 };
-use crate::tensor::{DType, PerAxis, Span};
+use crate::tensor::{DType, PerAxis, Span, TensorType};
 
 pub(super) const OPERATORS: &[Definition] = &[
     define("AffineGrid", affine_grid).settings(&[1]),
@@ -71,20 +71,32 @@ fn affine_grid(c: &mut Call<'_>) -> Result<Value> {
         rank > 0 && *shape == [size[0], rank, rank + 1],
         "theta {shape:?} does not fit a size of {size:?}"
     );
-    let spatial = &size[2..];
-    // Each pixel's coordinates, innermost first, and then a 1 for the translation.
-    let places = c.table(joined([spatial, &[rank + 1]]), |number| {
-        let Some(axis) = (rank - 1).checked_sub(number % (rank + 1)) else { return 1.0 };
-        let pixel = number / (rank + 1) / spatial[axis + 1..].iter().product::<usize>() % spatial[axis];
-        let len = spatial[axis] as f64;
-        let span = if is_aligned { len - 1.0 } else { len };
+    let (spatial, width) = (&size[2..], size[rank + 1]);
+    let coordinate = |pixel: usize, len: usize| {
+        let span = len as f64 - f64::from(is_aligned);
         // A lone pixel is both corners, and onnxruntime takes it for the last.
-        if span == 0.0 { 1.0 } else { (2.0 * pixel as f64 + 1.0 - len) / span }
+        if span == 0.0 { 1.0 } else { (2.0 * pixel as f64 + 1.0 - len as f64) / span }
+    };
+    // A row of the grid is a sum of `rank` rows: the one that is at 0 on the outer axes, and a step along each of those.
+    let basis = c.table([rank, width, rank + 1], |number| {
+        match (number / (rank + 1) / width, number % (rank + 1)) {
+            (0, 0) => coordinate(number / (rank + 1), width),
+            (0, term) => f64::from(term == rank),
+            (step, term) => f64::from(term == step),
+        }
     })?;
-    let places = c.cast(places, c.dtype(theta))?;
-    let places = c.reshape(places, [1, spatial.iter().product(), rank + 1])?;
-    let grid =
-        c.apply(Op::MatMul { transposed_rhs: true, epilogue: Epilogue::default() }, &[places, theta])?;
+    let factors = c.table(joined([&spatial[..rank - 1], &[rank]]), |number| {
+        let axis = rank - 1 - number % rank;
+        let inner: usize = spatial[axis + 1..].iter().rev().skip(1).product();
+        if axis == rank - 1 { 1.0 } else { coordinate(number / rank / inner % spatial[axis], spatial[axis]) }
+    })?;
+    let product = |transposed_rhs| Op::MatMul { transposed_rhs, epilogue: Epilogue::default() };
+    let (basis, factors) = (c.cast(basis, c.dtype(theta))?, c.cast(factors, c.dtype(theta))?);
+    let basis = c.reshape(basis, [1, rank * width, rank + 1])?;
+    let rows = c.apply(product(true), &[basis, theta])?;
+    let rows = c.reshape(rows, [size[0], rank, width * rank])?;
+    let factors = c.reshape(factors, [1, spatial[..rank - 1].iter().product(), rank])?;
+    let grid = c.apply(product(false), &[factors, rows])?;
     c.reshape(grid, joined([&size[..1], spatial, &[rank]]))
 }
 
@@ -93,6 +105,7 @@ fn deform_conv(c: &mut Call<'_>) -> Result<Value> {
     let (x, weights) = (c.input(0)?, c.input(1)?);
     let window = window(c, x, Some(weights), false)?;
     let groups = count("group", c.attribute_or("group", 1)?, 1)?;
+    TensorType::new(c.dtype(x), window.output_shape())?;
     let (shape, filters, outputs, taps) = (c.shape(x), c.shape(weights), window.outputs(), window.taps());
     let patches = deformed_patches(c, x, &window)?;
     let mut inputs = vec![patches, c.reshape(weights, [filters[0], filters[1], 1, taps])?];

@@ -3,7 +3,7 @@
 use super::call::{Call, count, counts};
 use super::definition::{Definition, define};
 use crate::error::{Result, ensure, invalid};
-use crate::ir::{Binary, Epilogue, Op, PatchOp, Value, Window, WindowAxis, joined};
+use crate::ir::{Binary, Epilogue, Op, Value, Window, WindowAxis, joined};
 use crate::tensor::{DType, PerAxis, TensorType};
 
 pub(super) const OPERATORS: &[Definition] = &[
@@ -192,9 +192,6 @@ fn col2im(c: &mut Call<'_>) -> Result<Value> {
     TensorType::new(c.dtype(x), window.output_shape())?;
     let fits = rows.is_multiple_of(taps) && columns == window.outputs();
     ensure!(fits, "the input {:?} does not hold {} blocks of {block:?}", c.shape(x), window.outputs());
-    let floats = if c.dtype(x).is_float() { x } else { c.cast(x, DType::F64)? };
-    let patches = c.reshape(floats, [batch, rows / taps, taps, columns])?;
-    let patches = c.transpose(patches, [0, 3, 2, 1])?;
-    let y = c.apply(Op::Patch { patch_op: PatchOp::Col2Im, window }, &[patches])?;
-    c.cast(y, c.dtype(x))
+    let blocks = c.reshape(x, [batch, rows / taps, taps, columns])?;
+    c.apply(Op::Fold(window), &[blocks])
 }

@@ -3,18 +3,9 @@
 use bytemuck::Pod;
 use num_traits::Float;
 
-use super::{Task, typed_mut};
-use crate::tensor::DType;
+use super::Task;
 
-pub(super) fn run(task: Task<'_>, out: &mut [u8]) {
-    if task.output.dtype() == DType::F32 {
-        run_as::<f32>(task, typed_mut(out));
-    } else {
-        run_as::<f64>(task, typed_mut(out));
-    }
-}
-
-fn run_as<T: Float + Pod>(task: Task<'_>, out: &mut [T]) {
+pub(super) fn run<T: Float + Pod>(task: Task<'_>, out: &mut [T]) {
     out.copy_from_slice(&task.input(0)[task.first..][..out.len()]);
     out.chunks_exact_mut(task.output.stride(0)).for_each(|matrix| eliminate(matrix, task.shape(0)[2]));
 }

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod eliminate;
+mod fold;
 mod index;
 mod loss;
 mod map;
@@ -91,6 +92,7 @@ impl Evaluator {
                 self.output.shape()[self.output.rank() - 1]
             }
             Op::Eliminate => self.output.stride(0),
+            Op::Fold(_) => self.output.stride(1),
             Op::ScatterNd(_) | Op::Random(_) => self.output.elements(),
             _ if self.output.dtype().is_packed() => 2,
             _ => 1,
@@ -138,8 +140,9 @@ impl Evaluator {
             Op::Blocks(op) => blocks::run(task, op, out)?,
             Op::Random(random) => random.fill(task.input(0)[0], out),
             Op::Row(op) => reduce::rows(task, *op, out),
-            Op::Sample(op) => sample::run(task, *op, out)?,
-            Op::Eliminate => eliminate::run(task, out),
+            Op::Sample(op) => with_real!(dtype, T => sample::run::<T>(task, *op, typed_mut(out)))?,
+            Op::Eliminate => with_real!(dtype, T => eliminate::run::<T>(task, typed_mut(out))),
+            Op::Fold(window) => with_scalar!(dtype, T => fold::run::<T>(task, window, typed_mut(out))),
             Op::Search(op) => search::run(task, *op, typed_mut(out))?,
             Op::MatMul { transposed_rhs, epilogue } => {
                 with_scalar!(dtype, T => product::matmul::<T>(task, *transposed_rhs, typed_mut(out)))?;

@@ -13,7 +13,7 @@ use crate::ir::{Binary, Op, Reduction, Value};
 use crate::tensor::{DType, TensorType};
 
 pub(super) const OPERATORS: &[Definition] =
-    &[define("Resize", resize).settings(&[1, 2, 3]), define("Upsample", resize).settings(&[1])];
+    &[define("Resize", resize).settings(&[1, 2, 3]), define("Upsample", resize).settings(&[1, 2, 3])];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {

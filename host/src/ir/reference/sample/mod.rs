@@ -6,20 +6,11 @@ mod regions;
 use bytemuck::Pod;
 use num_traits::Float;
 
-use super::{Task, typed_mut};
+use super::Task;
 use crate::error::Result;
 use crate::ir::SampleOp;
-use crate::tensor::DType;
 
-pub(super) fn run(task: Task<'_>, op: SampleOp, out: &mut [u8]) -> Result<()> {
-    if task.output.dtype() == DType::F32 {
-        run_as::<f32>(task, op, typed_mut(out))
-    } else {
-        run_as::<f64>(task, op, typed_mut(out))
-    }
-}
-
-fn run_as<T: Float + Pod>(task: Task<'_>, op: SampleOp, out: &mut [T]) -> Result<()> {
+pub(super) fn run<T: Float + Pod>(task: Task<'_>, op: SampleOp, out: &mut [T]) -> Result<()> {
     match op {
         SampleOp::Points { interpolation, border, units } => {
             points::Sampler { interpolation, border, units }.run(task, out);

@@ -47,26 +47,71 @@ impl Sampler {
             let samples;
             (samples, out) = out.split_at_mut(count * channels);
             samples.fill(T::zero());
-            let places = task.input::<T>(1)[first * rank..].chunks_exact(rank);
-            for (sample, place) in samples.chunks_exact_mut(channels).zip(places) {
-                axes.iter_mut().zip(place).for_each(|(axis, &coordinate)| self.find_taps(axis, coordinate));
-                match axes {
-                    [columns, rows] => add_plane(image, rows, columns, unit, sample),
-                    _ => add_taps(image, axes, unit, sample),
+            let places = &task.input::<T>(1)[first * rank..];
+            // With their count known, the loops over few channels are unrolled.
+            match (self.interpolation, rank, channels) {
+                (Interpolation::Linear, 2, 1) => self.bilinear(image, axes, places, samples, 1),
+                (Interpolation::Linear, 2, 3) => self.bilinear(image, axes, places, samples, 3),
+                (Interpolation::Linear, 2, _) => self.bilinear(image, axes, places, samples, channels),
+                _ => {
+                    for (sample, place) in samples.chunks_exact_mut(channels).zip(places.chunks_exact(rank)) {
+                        self.add_sample(image, axes, place, sample);
+                    }
                 }
             }
             first += count;
         }
     }
 
+    /// The usual kind of sample, which needs no list of taps where all four pixels are inside the image.
     #[inline(always)]
-    fn find_taps<T: Float>(self, axis: &mut Axis<T>, coordinate: T) {
-        let (one, half, len) = (T::one(), float::<T>(0.5), float::<T>(axis.len));
-        let (whole, rest) = split(match self.units {
+    fn bilinear<T: Float>(
+        self,
+        image: &[T],
+        axes: &mut [Axis<T>],
+        places: &[T],
+        out: &mut [T],
+        channels: usize,
+    ) {
+        let (width, height) = (axes[0].len, axes[1].len);
+        let inner_taps = |coordinate: T, len: i64, stride: usize| {
+            let place = self.in_pixels(coordinate, len);
+            let whole = place.to_i32().filter(|&whole| place >= T::zero() && i64::from(whole) + 1 < len)?;
+            let (offset, rest) = (whole as usize * stride, place - float(whole));
+            Some([Tap { offset, weight: T::one() - rest }, Tap { offset: offset + stride, weight: rest }])
+        };
+        for (sample, place @ &[x, y]) in out.chunks_exact_mut(channels).zip(places.as_chunks().0) {
+            match (inner_taps(y, height, width as usize * channels), inner_taps(x, width, channels)) {
+                (Some(rows), Some(columns)) => add_bilinear(image, rows, columns, sample),
+                _ => self.add_sample(image, axes, place, sample),
+            }
+        }
+    }
+
+    fn add_sample<T: Float>(self, image: &[T], axes: &mut [Axis<T>], place: &[T], out: &mut [T]) {
+        for (axis, &coordinate) in axes.iter_mut().zip(place) {
+            self.find_taps(axis, coordinate);
+            if axis.tap_count == 0 {
+                return;
+            }
+        }
+        add_taps(image, axes, Tap { offset: 0, weight: T::one() }, out);
+    }
+
+    #[inline(always)]
+    fn in_pixels<T: Float>(self, coordinate: T, len: i64) -> T {
+        let (one, half, len) = (T::one(), float::<T>(0.5), float::<T>(len));
+        match self.units {
             Units::Pixels => coordinate,
             Units::Centres => (coordinate + one) * half * (len - one),
             Units::Edges => ((coordinate + one) * len - one) * half,
-        });
+        }
+    }
+
+    #[inline(always)]
+    fn find_taps<T: Float>(self, axis: &mut Axis<T>, coordinate: T) {
+        let (one, half) = (T::one(), float::<T>(0.5));
+        let (whole, rest) = split(self.in_pixels(coordinate, axis.len));
         axis.tap_count = 0;
         let mut add = |index: i64, weight: T| {
             let index =

@@ -36,15 +36,23 @@ fn non_zero(flags: &[u8], positions: &mut [u64]) -> usize {
 
 fn unique(task: Task<'_>, out: &mut [u64]) -> usize {
     let (rows, columns, keys) = (task.shape(0)[0], task.shape(0)[1], Keys::of(task));
-    let row = |number: u64| (0..columns).map(move |column| keys.at(number as usize * columns + column));
     let (order, rest) = out.split_at_mut(rows);
     let (counts, inverse) = rest.split_at_mut(rows);
-    order.iter_mut().zip(0..).for_each(|(slot, number)| *slot = number);
-    order.sort_unstable_by(|&a, &b| row(a).cmp(row(b)));
+    // Until a row's turn comes, its entry of the inverse holds its first key, which decides most comparisons.
+    for number in 0..rows {
+        order[number] = number as u64;
+        inverse[number] = if columns > 0 { keys.at(number * columns) } else { 0 };
+    }
+    let compare = |first_keys: &[u64], a: u64, b: u64| {
+        let rest = |number: u64| (1..columns).map(move |column| keys.at(number as usize * columns + column));
+        first_keys[a as usize].cmp(&first_keys[b as usize]).then_with(|| rest(a).cmp(rest(b)))
+    };
+    order.sort_unstable_by(|&a, &b| compare(inverse, a, b));
 
     let (mut distinct, mut start) = (0, 0);
     while start < rows {
-        let len = order[start..].iter().take_while(|&&other| row(other).eq(row(order[start]))).count();
+        let len =
+            order[start..].iter().take_while(|&&other| compare(inverse, other, order[start]).is_eq()).count();
         let equals = &order[start..start + len];
         equals.iter().for_each(|&number| inverse[number as usize] = distinct as u64);
         // The part of the order that has been read makes room for the first occurrences.

@@ -16,7 +16,13 @@ pub(super) fn run(task: Task<'_>, k: usize, largest: bool, out: &mut [u64]) {
             let (keys, flip) = (Keys::of(task), if largest { u64::MAX } else { 0 });
             let rank = |position: u64| (keys.at(row * len + position as usize) ^ flip, position);
             let mut heap = Heap::new(best, 0.., rank, len);
-            (k..len).for_each(|position| heap.offer(position as u64));
+            let mut worst = rank(heap.entries[0]);
+            for position in k as u64..len as u64 {
+                if rank(position) < worst {
+                    heap.sift_down(0, position);
+                    worst = rank(heap.entries[0]);
+                }
+            }
             best.sort_unstable_by_key(|&position| rank(position));
         }
     }
@@ -28,8 +34,14 @@ fn of_floats(row: &[f32], largest: bool, best: &mut [u64]) {
     let mut heap = Heap::new(best, (0..k).map(entry), |entry| entry, row.len());
     for (block, start) in row[k..].chunks(BLOCK).zip((k..).step_by(BLOCK)) {
         let worst = sign * row[position_of(heap.entries[0])];
-        if !block.iter().fold(true, |all, value| all & (sign * value <= worst)) {
-            (start..start + block.len()).for_each(|position| heap.offer(entry(position)));
+        let is_beaten = |value: &f32| sign * value <= worst;
+        if block.iter().fold(true, |all, value| all & is_beaten(value)) {
+            continue;
+        }
+        for (_, position) in block.iter().zip(start..).filter(|(value, _)| !is_beaten(value)) {
+            if entry(position) < heap.entries[0] {
+                heap.sift_down(0, entry(position));
+            }
         }
     }
     best.sort_unstable();
@@ -52,14 +64,7 @@ impl<'a, R: Ord, F: Fn(u64) -> R> Heap<'a, F> {
         heap
     }
 
-    /// Takes `entry` in place of the top, if it ranks lower.
-    #[inline(always)]
-    fn offer(&mut self, entry: u64) {
-        if (self.rank)(entry) < (self.rank)(self.entries[0]) {
-            self.sift_down(0, entry);
-        }
-    }
-
+    /// Puts `entry` in place of the one that is `at`.
     fn sift_down(&mut self, mut at: usize, entry: u64) {
         let Self { entries, rank } = self;
         while 2 * at + 1 < entries.len() {
