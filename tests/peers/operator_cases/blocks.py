@@ -95,7 +95,7 @@ def bnb4_cases(rng: Rng) -> Iterator[Case]:
 
 def gather_cases(rng: Rng) -> Iterator[Case]:
     def gather(data: Array, indices: Array, *parameters: Array, **attributes: Any) -> Case:
-        operands = constant(data), indices, *map(constant, parameters)
+        operands: list[Operand] = [constant(data), indices, *map(constant, parameters)]
         return single("com.microsoft.GatherBlockQuantized", *operands, block_size=16, **attributes)
 
     indices = integers(rng, 2, 3, low=-5, high=4)

@@ -10,7 +10,7 @@ from . import Array, Case, Constant, Iterator, Operand, Rng, constant, floats, i
 
 
 def levels(rng: Rng, *shape: int, dtype: DTypeLike, shrink: int = 1) -> Array:
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return integers(rng, *shape, low=limits.min // shrink, high=limits.max // shrink, dtype=dtype)
 
 
@@ -49,7 +49,7 @@ def elementwise(rng: Rng, dtype: DTypeLike) -> Iterator[Case]:
     yield contrib("QLinearWhere", floats(rng, 37) > 0, *x, *y, *out)
     yield contrib("QLinearConcat", *out, *x, levels(rng, 2, 2, 37, dtype=dtype), *out, axis=-2)
     yield contrib("QLinearConcat", *out, *x, x[0], axis=0).refused("three for each part")
-    lowest = constant(np.iinfo(np.dtype(dtype)).min, dtype)
+    lowest = constant(np.iinfo(np.dtype(dtype).name).min, dtype)
     for opset, axis, scale in [(13, None, 1 / 256), (13, 0, 1 / 255), (11, 1, 0.002), (11, None, 1 / 256)]:
         case = rounded("QLinearSoftmax", *x, constant(scale), lowest, axis=axis)
         case.model.graph.node[0].attribute.append(helper.make_attribute("opset", opset))

@@ -9,7 +9,7 @@ use super::view::{BufferView, read_floats, row_major};
 use crate::error::Result;
 use crate::ir::{Instruction, Recurrence};
 use crate::kernels::{IntegerRecurrence, Kernel, PanelLayout, RecurrenceTile};
-use crate::tensor::{DType, Layout};
+use crate::tensor::Layout;
 
 /// With fewer sequences than this, a step's time goes into fetching the weights, which each tile does.
 const LEAST_SEQUENCES: usize = 4;
