@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::inlining::inline;
-use super::{Dim, Function, Model, ModelInput, Node, Refusals, nested_nodes};
+use super::{Dim, Function, Model, ModelInput, Node, Provenance, Refusals, nested_nodes};
 use crate::error::{Result, ensure, unsupported};
 use crate::frontend::CustomOperator;
 use crate::frontend::operators::{Dialect, OPSETS};
@@ -37,11 +37,18 @@ pub struct ModelBuilder {
 impl ModelBuilder {
     /// An empty model whose operators mean what they do in this version of ONNX's operator set.
     pub fn new(opset: i64) -> Self {
-        Self::in_dialect(Dialect { opset, is_from_pytorch: false, has_exporter: false })
+        Self::in_dialect(
+            Dialect { opset, is_from_pytorch: false, has_exporter: false },
+            Provenance::default(),
+        )
     }
 
-    pub(crate) fn in_dialect(dialect: Dialect) -> Self {
-        Self { model: Model::empty(dialect), operators: Vec::new(), functions: HashMap::new() }
+    pub(crate) fn in_dialect(dialect: Dialect, provenance: Provenance) -> Self {
+        Self {
+            model: Model { provenance, ..Model::empty(dialect) },
+            operators: Vec::new(),
+            functions: HashMap::new(),
+        }
     }
 
     /// Adds an input.

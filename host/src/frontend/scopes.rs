@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::operators::Dialect;
 use super::order::sort;
-use super::{CustomOperator, Model, Names, Node, Subgraph};
+use super::{CustomOperator, Kind, Model, Names, Node, Subgraph};
 use crate::error::{Context, Result, ensure, invalid};
 use crate::ir::{Constant, ConstantFolder, Program};
 use crate::limits::SUBGRAPH_DEPTH;
@@ -21,11 +21,16 @@ impl Model {
         let defined = given.map(String::as_str).chain(self.nodes.iter().flat_map(Node::output_names));
         let mut names = Names::default();
         let scope = scope_of(defined.filter(|name| !name.is_empty()), &mut names)?;
-        for name in self.output_names() {
+        for name in self.roots() {
             ensure!(scope.contains_key(name), "nothing produces the output {name:?}");
         }
-        let Self { dialect, weights, nodes, .. } = self;
-        Linker { dialect: *dialect, operators, names, scopes: vec![scope], weights }.link_nodes(nodes)
+        let mut linker =
+            Linker { dialect: self.dialect, operators, names, scopes: vec![scope], constants: Vec::new() };
+        linker.link_nodes(&mut self.nodes)?;
+        // Like the Constant nodes that they were, they do not train unless a recipe names them.
+        linker.constants.iter().for_each(|(name, _)| self.annotations_mut().set_kind(name, Kind::Buffer));
+        self.weights.extend(linker.constants);
+        Ok(())
     }
 }
 
@@ -44,7 +49,8 @@ struct Linker<'a> {
     names: Names,
     /// From the outermost to the current one.
     scopes: Vec<Scope>,
-    weights: &'a mut Vec<(String, Constant)>,
+    /// What has been taken out of subgraphs.
+    constants: Vec<(String, Constant)>,
 }
 
 impl Linker<'_> {
@@ -108,7 +114,7 @@ impl Linker<'_> {
     fn hoist(&mut self, constant: &Node) -> Result<()> {
         let mut program = Program::new(ConstantFolder::new(u64::MAX));
         for (name, value) in constant.outputs.iter().zip(constant.expand(&mut program, self.dialect, &[])?) {
-            self.weights.push((name.clone(), program.constant(value).expect("it has no inputs").clone()));
+            self.constants.push((name.clone(), program.constant(value).expect("it has no inputs").clone()));
         }
         Ok(())
     }

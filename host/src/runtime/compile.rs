@@ -15,7 +15,7 @@ use crate::frontend::{Bindings, Model};
 use crate::passes::partition::{Partition, split_counting_nodes};
 use crate::passes::{SpecializeError, Specializer, control_flow};
 use crate::plan::first_that_fits;
-use crate::targets::{Lowered, Target};
+use crate::targets::{Lowered, Target, name_operators};
 use crate::tensor::{Tensor, Tensors};
 
 /// An executable's first plan.
@@ -38,6 +38,10 @@ impl Model {
     /// Folds and fuses, packs the weights, cuts the operators into kernels, then plans and verifies those. It
     /// needs no example: inputs of any shape get their plan when they are first run.
     pub fn compile(&self, options: &CompileOptions) -> Result<Executable> {
+        self.executable(options).map_err(|error| name_operators(error, self))
+    }
+
+    fn executable(&self, options: &CompileOptions) -> Result<Executable> {
         let (mut setup, mut model) = (Setup::new(options, 1)?, self.clone());
         let options = &mut setup.options;
         let examples = &mut options.examples;
@@ -74,7 +78,7 @@ impl Model {
         {
             return Ok(executable);
         }
-        setup.segmented(&model, partition)
+        setup.target.clone().check_model(&model, setup.segmented(&model, partition))
     }
 }
 

@@ -3,16 +3,18 @@
 pub(crate) mod acl;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+mod lacks;
 #[cfg(test)]
 pub(crate) mod random_models;
 pub(crate) mod reference;
 #[cfg(test)]
 mod tests;
 
-use crate::error::{Result, unsupported};
+pub(crate) use lacks::{ACCELERATOR_TYPES, name_operators};
+
+use crate::error::Result;
 use crate::ir::Program;
 use crate::lower::LoweredProgram;
-use crate::tensor::DType;
 
 #[derive(Clone)]
 pub(crate) enum Target {
@@ -49,30 +51,9 @@ impl TargetKernel {
 
 pub(crate) type Lowered = LoweredProgram<TargetKernel>;
 
-fn check_accelerator_types(program: &Program) -> Result<()> {
-    let ports = program.inputs.iter().chain(&program.outputs).map(|(_, value)| value);
-    let operands = program.instructions.iter().flat_map(|inst| inst.inputs.iter().chain([&inst.output]));
-    for &value in ports.chain(operands) {
-        let dtype = program.ty(value).dtype();
-        if !matches!(dtype, DType::F32 | DType::I64 | DType::I32 | DType::Bool) {
-            return Err(unsupported!(
-                "{:?} is {dtype}, which this device does not have",
-                program.name(value)
-            ));
-        }
-    }
-    Ok(())
-}
-
 impl Target {
     /// Cuts the program into kernels, in the target's own layout, for at most `streams` streams.
     pub fn lower(&self, program: &Program, streams: usize) -> Result<Lowered> {
-        if self.has_own_memory() {
-            check_accelerator_types(program)?;
-        }
-        if self.has_own_memory() && !program.guards.is_empty() {
-            return Err(crate::error::unsupported!("an accelerator has no predicated kernels"));
-        }
         match self {
             Self::Cpu(target) => target.lower(program, streams),
             Self::Cuda(target) => target.lower(program),

@@ -83,7 +83,8 @@ impl Facts {
             if inputs.iter().flatten().all(|input| input.shape().is_some()) {
                 let folder = ConstantFolder::new(u64::MAX).leaving_large(growth_limit(inputs));
                 if let Some(outputs) = expand(&mut Program::new(folder), model.dialect, node, inputs)? {
-                    return Ok(Some(outputs));
+                    let unless_widened = |output| unless_widened(output, node, inputs);
+                    return Ok(Some(outputs.into_iter().map(unless_widened).collect()));
                 }
             }
             Ok(trials::outputs(model.dialect, node, inputs))
@@ -121,6 +122,23 @@ impl Facts {
             self.0.extend(node.outputs.iter().cloned().zip(outputs.into_iter().flatten()));
         }
         Ok(self)
+    }
+}
+
+/// Forgets the elements of a weight that has been dequantised, or cast to a wider type, so that it stays as it is stored.
+fn unless_widened(output: Fact, node: &Node, inputs: &[Option<Fact>]) -> Fact {
+    let (Some(made), Some(Some(Fact::Constant(stored)))) =
+        (output.constant().map(Constant::ty), inputs.first())
+    else {
+        return output;
+    };
+    let is_large_cast = node.op_type.starts_with("Cast")
+        && made.elements() > GROWTH_LIMIT
+        && made.bytes() > stored.ty().bytes();
+    if is_large_cast || node.op_type.ends_with("DequantizeLinear") {
+        Fact::Fixed(made.clone())
+    } else {
+        output
     }
 }
 

@@ -89,7 +89,7 @@ pub(super) fn import(
     let mut description = metadata::description(&model, &graph);
     let provenance = metadata::provenance(&model, &graph)?;
 
-    let mut builder = ModelBuilder::in_dialect(metadata::dialect(&model, opset));
+    let mut builder = ModelBuilder::in_dialect(metadata::dialect(&model, opset), provenance);
     for input in graph.inputs() {
         builder =
             builder.declared_input(import_input(input).context(|| format!("input {:?}", input.name()))?);
@@ -107,7 +107,7 @@ pub(super) fn import(
     }
     description.data_files = external.files();
     let model = operators.iter().cloned().fold(builder, ModelBuilder::operator).build()?;
-    Ok(Model { provenance, description: Arc::new(description), ..model })
+    Ok(Model { description: Arc::new(description), ..model })
 }
 
 /// For a model that imports no version of ONNX's own operator set. One that does has its functions follow that,

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::sharing::{is_repeated_call, is_uniform};
 use super::{Doubt, Kind};
-use crate::frontend::{Model, Node};
+use crate::frontend::{Model, Node, nested_nodes};
 use crate::tensor::Tensor;
 
 /// Operators that hand their first input on to its real user.
@@ -47,7 +47,7 @@ pub(super) fn kinds_by_use(model: &Model) -> HashMap<&str, Kind> {
     let weights = || model.weights.iter().map(|(name, _)| &name[..]).zip(&values);
     let roots = weights().map(|(name, tensor)| (name, (name, tensor))).collect();
     let mut uses = Uses { roots, stages: HashMap::new(), users: HashMap::new(), parameters: HashSet::new() };
-    model.nodes.iter().for_each(|node| uses.visit(node));
+    nested_nodes(&model.nodes).for_each(|node| uses.visit(node));
 
     let is_shared = |name: &str| uses.users.get(name).is_some_and(|users| users.len() > 1);
     let repeats_a_layer = weights().any(|(name, tensor)| is_shared(name) && !is_uniform(tensor));

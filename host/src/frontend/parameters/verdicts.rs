@@ -60,7 +60,7 @@ fn reached<'a>(model: &'a Model, prediction: &'a str) -> HashSet<&'a str> {
         let operands = node.operands_and_settings().0.iter().enumerate();
         let attached =
             operands.filter(move |&(position, _)| !model.provenance.annotations.detaches(node, position));
-        attached.map(|(_, name)| name.as_str())
+        attached.map(|(_, name)| name).chain(&node.captures).map(String::as_str)
     };
     mark_live(&mut reached, model.nodes.iter().map(|node| (node.output_names(), attached_inputs(node))));
     reached

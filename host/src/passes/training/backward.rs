@@ -28,6 +28,12 @@ pub fn gradients(
     for inst in program.instructions.clone().iter().rev() {
         let Instruction { op, inputs, output } = inst;
         let Some(accumulator) = accumulators.remove(output) else { continue };
+        if program.guards.iter().any(|guard| guard.values.contains(output)) && varying.contains(output) {
+            let origin = describe(*output);
+            return Err(unsupported!(
+                "{origin} branches on data, and so has no gradient; freeze the weights in and before it"
+            ));
+        }
         let is_norm = is_root_of_norm(program, inst);
         let subject = || format!("the gradient of {}", describe(*output));
         let mut e = gradient_emitter(program, *output);
@@ -105,12 +111,17 @@ fn is_root_of_norm(program: &Program, inst: &Instruction) -> bool {
 }
 
 /// The floats that depend on `weights` through floats alone, and through none of `detached`. No gradient passes a cast
-/// from floats of another type, so a weight before those is refused.
+/// from floats of another type, or quantisation, so those count too, and a weight before them is refused.
 fn varying_with(program: &Program, weights: &[Value], detached: &[Value]) -> HashSet<Value> {
     let detached: HashSet<_> = detached.iter().collect();
     let mut varying: HashSet<_> = weights.iter().copied().collect();
-    for inst in program.instructions.iter().filter(|inst| program.ty(inst.output).dtype().is_float()) {
-        if !detached.contains(&inst.output) && inst.inputs.iter().any(|input| varying.contains(input)) {
+    for inst in &program.instructions {
+        let dtype = program.ty(inst.output).dtype();
+        let passes_on = |input: &Value| {
+            let is_quantized = matches!(inst.op, Op::Quantized(_)) || program.ty(*input).dtype().is_integer();
+            varying.contains(input) && (dtype.is_float() || (dtype.is_integer() && is_quantized))
+        };
+        if !detached.contains(&inst.output) && inst.inputs.iter().any(passes_on) {
             varying.insert(inst.output);
         }
     }

@@ -2,16 +2,16 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use anabranch_core::{Access, Region};
 
 use super::call::{ALLOW_DOWN_PRECISION, KEEP_DTYPE};
 use super::{ALIGNMENT, Call, Check, DataType, Kernel, Target, TensorDesc, Var};
-use crate::error::{Error, ErrorKind, Result, unsupported};
+use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Constant, Program};
 use crate::lower::{BufferSource, Builder, KernelOp, LoweredProgram};
 use crate::targets::TargetKernel;
+use crate::targets::lacks::Lacks;
 use crate::tensor::{Element, Tensor};
 
 /// Costs are rough guesses in nanoseconds, which only steer the choice of streams.
@@ -19,9 +19,6 @@ const LAUNCH_COST: u64 = 4_000;
 const WAIT_COST: u64 = 2_000;
 const BYTES_PER_NANOSECOND: u64 = 500;
 const PRODUCTS_PER_NANOSECOND: u64 = 20_000;
-
-/// An error names so many nodes for each thing that is lacking.
-const NAMED_NODES: usize = 3;
 
 pub(super) type AclBuilder<'a> = Builder<'a, TargetKernel, Var<'a>>;
 
@@ -34,25 +31,9 @@ pub(super) struct Emitter<'a> {
     descs: RefCell<Vec<TensorDesc>>,
     /// The single values so far, by type and bytes.
     literals: RefCell<HashMap<(DataType, Vec<u8>), Var<'a>>>,
-    refusals: RefCell<Vec<Refusal>>,
+    lacks: RefCell<Lacks>,
     /// The first failure of a workspace query that is not about its one call.
     failure: OnceCell<Error>,
-}
-
-/// Something that is lacking, and the nodes that need it.
-struct Refusal {
-    lack: String,
-    nodes: Vec<Arc<str>>,
-}
-
-impl Refusal {
-    fn describe(&self) -> String {
-        let named: Vec<_> = self.nodes.iter().take(NAMED_NODES).map(|node| format!("{node:?}")).collect();
-        match self.nodes.len() - named.len() {
-            0 => format!("{} (for {})", self.lack, named.join(", ")),
-            more => format!("{} (for {} and {more} more)", self.lack, named.join(", ")),
-        }
-    }
 }
 
 impl<'a> Emitter<'a> {
@@ -63,30 +44,19 @@ impl<'a> Emitter<'a> {
             builder: Builder::new(ir, LoweredProgram::new(ALIGNMENT, WAIT_COST), LAUNCH_COST).into(),
             descs: RefCell::default(),
             literals: RefCell::default(),
-            refusals: RefCell::default(),
+            lacks: Lacks::of_program(&target.name, ir).into(),
             failure: OnceCell::new(),
         }
     }
 
     /// Notes that the current node needs what Ascend lacks.
     pub fn refuse(&self, lack: String) {
-        let node = self.builder.borrow().node.name.clone();
-        let mut refusals = self.refusals.borrow_mut();
-        match refusals.iter_mut().find(|refusal| refusal.lack == lack) {
-            Some(refusal) if refusal.nodes.last() == Some(&node) => (),
-            Some(refusal) => refusal.nodes.push(node),
-            None => refusals.push(Refusal { lack, nodes: vec![node] }),
-        }
+        self.lacks.borrow_mut().add(lack, self.builder.borrow().node.name.clone());
     }
 
     /// Fails with all that was refused, if anything was.
     pub fn check_support(&self) -> Result<()> {
-        let lacks: Vec<_> = self.refusals.borrow().iter().map(Refusal::describe).collect();
-        match self.failure.get() {
-            Some(failure) => Err(failure.clone()),
-            None if lacks.is_empty() => Ok(()),
-            None => Err(unsupported!("not supported on {}: {}", self.target.name, lacks.join("; "))),
-        }
+        self.failure.get().map_or_else(|| self.lacks.borrow().clone().check(), |failure| Err(failure.clone()))
     }
 
     /// The `cubeMathType` of a product or a convolution.

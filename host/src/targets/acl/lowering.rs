@@ -6,12 +6,13 @@ use anabranch_core::{BufferId, Region};
 
 use super::elementwise::{self, BiasCorrections};
 use super::emit::{AclBuilder, Emitter};
-use super::{Supported, Target, TensorDesc, Var, indexing, products, rows, saturation};
+use super::{DataType, Supported, Target, TensorDesc, Var, indexing, products, rows, saturation};
 use crate::error::Result;
 use crate::ir::{Function, Instruction, Op, Program};
 use crate::lower::Lowering;
-use crate::targets::{Lowered, TargetKernel};
-use crate::tensor::TensorType;
+use crate::targets::lacks::is_portable;
+use crate::targets::{ACCELERATOR_TYPES, Lowered, TargetKernel};
+use crate::tensor::{DType, TensorType};
 
 struct AclLowering<'a> {
     ir: &'a Program,
@@ -29,6 +30,11 @@ pub(super) fn lower(target: &Target, ir: &Program) -> Result<Lowered> {
     emitter.check_support().and(lowered)
 }
 
+/// A value of a type that is lacking has been refused, and no call reads it, so any type can stand for that.
+fn stand_in(dtype: DType) -> DataType {
+    if ACCELERATOR_TYPES.contains(&dtype) { dtype.into() } else { DataType::Bool }
+}
+
 impl<'a> Lowering<'a> for AclLowering<'a> {
     type Kernel = TargetKernel;
     type Operand = Var<'a>;
@@ -38,18 +44,17 @@ impl<'a> Lowering<'a> for AclLowering<'a> {
     }
 
     fn whole(&mut self, buffer: BufferId, ty: &TensorType) -> Var<'a> {
-        self.emitter.var(TensorDesc::whole(buffer.index(), ty.dtype().into(), ty.shape()))
+        self.emitter.var(TensorDesc::whole(buffer.index(), stand_in(ty.dtype()), ty.shape()))
     }
 
     fn instruction(&mut self, inst: &Instruction) -> Result<Var<'a>> {
         let inputs: Vec<_> = inst.inputs.iter().map(|&input| self.operand(input)).collect();
         self.borrowed = None;
-        Ok(self.formula(inst, &inputs).unwrap_or_else(|lack| {
-            // The rest is lowered all the same, so that one error can list everything.
-            let ty = self.ir.ty(inst.output);
-            self.emitter.refuse(lack);
-            self.emitter.feature(ty.dtype().into(), ty.shape())
-        }))
+        let formula = is_portable(self.ir, inst).then(|| self.formula(inst, &inputs));
+        let result = formula.and_then(|formula| formula.map_err(|lack| self.emitter.refuse(lack)).ok());
+        // The rest is lowered all the same, so that one error can list everything.
+        let ty = self.ir.ty(inst.output);
+        Ok(result.unwrap_or_else(|| self.emitter.feature(stand_in(ty.dtype()), ty.shape())))
     }
 
     fn materialize(&mut self, operand: &Var<'a>) -> Result<(BufferId, Region)> {
@@ -106,8 +111,7 @@ impl<'a> AclLowering<'a> {
                 Err("the gradient of a convolution or a pooling".into())
             }
             Op::Custom(_) | Op::CustomResult(_) => unreachable!("the builder lowers custom operators"),
-            #[allow(unreachable_patterns)]
-            _ => Err("a primitive that only the CPU has".into()),
+            op => unreachable!("{op:?} is not portable"),
         }
     }
 

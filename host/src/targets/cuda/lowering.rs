@@ -8,7 +8,7 @@ use super::UserKernel;
 use super::emit::Emitter;
 use super::lazy::{BufferView, Expr, LazyTensor};
 use super::source::divides;
-use crate::error::{Result, unsupported};
+use crate::error::Result;
 use crate::ir::{Constant, CustomKernel, Epilogue, Instruction, Op, ViewOp};
 use crate::lower::{Builder, Closure, Lowering};
 use crate::plan::Label;
@@ -50,12 +50,12 @@ impl<'a> Lowering<'a> for Emitter<'a> {
             Op::View(ViewOp::Expand(shape)) => self.broadcast(&inputs[0], shape),
             Op::View(view) => self.view(&inputs[0], view),
             Op::MatMul { epilogue, .. } | Op::Conv { epilogue, .. } if *epilogue != Epilogue::default() => {
-                let sums = self.compute(&inst.op, &inputs, ty)?;
+                let sums = self.compute(&inst.op, &inputs, ty);
                 let channel_axis = if let Op::Conv { .. } = inst.op { 1 } else { ty.rank() - 1 };
                 let expr = self.epilogue(sums, *epilogue, channel_axis, &inputs[2..]);
                 self.deferred(ty, expr)
             }
-            op => self.compute(op, &inputs, ty)?.into(),
+            op => self.compute(op, &inputs, ty).into(),
         };
         Ok(if self.must_store(inst, &result) { self.dense(&result).into() } else { result })
     }
@@ -79,7 +79,7 @@ impl Emitter<'_> {
     }
 
     /// Adds the kernels of an operator that cannot be lazy, and returns its result.
-    fn compute(&mut self, op: &Op, inputs: &[LazyTensor], ty: &TensorType) -> Result<BufferView> {
+    fn compute(&mut self, op: &Op, inputs: &[LazyTensor], ty: &TensorType) -> BufferView {
         let out = self.feature("", ty.dtype(), ty.shape());
         match op {
             Op::MatMul { transposed_rhs: true, .. } => {
@@ -103,10 +103,9 @@ impl Emitter<'_> {
             Op::Interpolate { axis } => self.interpolate(*axis, inputs, &out),
             Op::Map(_) | Op::View(_) => unreachable!("maps and views are lazy"),
             Op::Custom(_) | Op::CustomResult(_) => unreachable!("the builder lowers custom operators"),
-            #[allow(unreachable_patterns)]
-            _ => return Err(unsupported!("a primitive that only the CPU has")),
+            _ => unreachable!("{op:?} is refused before lowering"),
         }
-        Ok(out)
+        out
     }
 
     fn must_store(&self, inst: &Instruction, result: &LazyTensor) -> bool {

@@ -17,10 +17,14 @@ use anabranch_core::Capability;
 pub(crate) use gemm::{Gemm, MatrixStack};
 pub(crate) use source::{LAUNCH_SOURCE, ModuleSource};
 
+use super::lacks::Lacks;
 use super::{Lowered, TargetKernel};
 use crate::error::Result;
 use crate::ir::Program;
 use crate::lower::{Closure, KernelOp, Lowering};
+
+/// What errors call it.
+pub(super) const NAME: &str = "CUDA";
 
 /// The threads in a block of a generated kernel, as in `kernels/launch.cu`.
 pub(crate) const BLOCK_THREADS: u32 = 256;
@@ -39,6 +43,7 @@ pub(crate) struct Target {
 
 impl Target {
     pub fn lower(&self, program: &Program) -> Result<Lowered> {
+        Lacks::of_program(NAME, program).check()?;
         emit::Emitter::new(self, program).lower()
     }
 }

@@ -14,8 +14,9 @@ use crate::device::backend::Raw;
 use crate::error::{Context, Error, Result, invalid, unsupported};
 use crate::signal::poll_until;
 use crate::sync::{Mutex, lock};
+use crate::targets::ACCELERATOR_TYPES;
 use crate::targets::acl::{DataType, padded};
-use crate::tensor::{DType, TensorType};
+use crate::tensor::TensorType;
 
 pub(in crate::device) struct OfflinePort {
     pub name: String,
@@ -58,10 +59,11 @@ struct PortQueries {
 }
 
 fn port_type(dtype: aclDataType, dims: &[i64], bytes: usize) -> Result<TensorType> {
-    let known = [DType::F32, DType::I64, DType::I32, DType::Bool];
-    let dtype = known.into_iter().find(|&own| dtype == DataType::from(own).into()).ok_or_else(|| {
-        unsupported!("its type is number {} of ACL's, and not float32, int64, int32 or bool", dtype.0)
-    })?;
+    let dtype =
+        ACCELERATOR_TYPES.into_iter().find(|&own| dtype == DataType::from(own).into()).ok_or_else(|| {
+            let known = ACCELERATOR_TYPES.map(|own| own.to_string()).join(", ");
+            unsupported!("its type is number {} of ACL's, and none of {known}", dtype.0)
+        })?;
     let shape: Result<Vec<_>, _> = dims.iter().map(|&dim| usize::try_from(dim)).collect();
     let ty = TensorType::new(
         dtype,
