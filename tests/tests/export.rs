@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anabranch::{CompileOptions, DType, Dim, ErrorKind, Model, ModelBuilder, Node, Tensor, Tensors};
-use anabranch_tests::{difference_beyond, digits, folder_from, model_files, random};
+use anabranch_tests::{difference_beyond, digits, folder_from, model_files, nested_models, random};
+use prost::Message;
 
 /// The contents of the fields at the end of a path of field numbers; a number is given in decimal.
 fn fields(message: &[u8], path: &[usize]) -> Vec<Vec<u8>> {
@@ -491,4 +492,45 @@ fn simplified_models_pass_the_checker_and_match_in_onnxruntime() {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// Noise, and com.microsoft's Gelu of a product with weights that are stored in 8 bits.
+fn noisy_quantized_layer() -> Model {
+    let weights = Tensor::from_fn([3, 4], |at| at as i8 - 5).unwrap();
+    let model = ModelBuilder::new(20).input("x", DType::F32, [2, 3]).weight("q", weights);
+    let model = model
+        .weight("bias", Tensor::from_fn([4], |at| at as i32).unwrap())
+        .weight("scale", Tensor::scalar(0.1f32))
+        .node(node("DequantizeLinear", &["q", "scale"], "w"))
+        .node(node("DequantizeLinear", &["bias", "scale"], "b"))
+        .node(node("Gemm", &["x", "w", "b"], "h"))
+        .node(node("com.microsoft.Gelu", &["h"], "g"))
+        .node(node("RandomUniform", &[], "noise").attribute("shape", [4]).attribute("seed", 1.0))
+        .node(node("Add", &["g", "noise"], "y"));
+    model.output("y").build().unwrap()
+}
+
+#[test]
+fn neither_quantised_weights_nor_random_numbers_are_folded() {
+    let simple = noisy_quantized_layer().simplified().unwrap();
+    assert_eq!(operators(&simple), "DequantizeLinear DequantizeLinear Gemm Gelu RandomUniform Add");
+    assert_eq!(weights(&simple), "q bias scale");
+}
+
+#[test]
+#[ignore = "needs ANABRANCH_PYTHON, which .ci/run provides"]
+fn subgraphs_and_other_domains_pass_the_checker_and_match_in_onnxruntime() {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("peers/check_export.py");
+    let (folder, inputs) = (tempfile::tempdir().unwrap(), nested_models::inputs());
+    let file = folder.path().join("m.onnx");
+    inputs.save(file.with_extension("inputs.npz")).unwrap();
+    let nested = |seed| nested_models::generate(&mut fastrand::Rng::with_seed(seed)).encode_to_vec();
+    for model in (0..6).map(|seed| Model::from_onnx(nested(seed)).unwrap()).chain([noisy_quantized_layer()]) {
+        let mut executable = model.compile(&CompileOptions::new()).unwrap();
+        executable.run(&inputs).unwrap().save(file.with_extension("expected.npz")).unwrap();
+        model.simplified().unwrap().save(&file).unwrap();
+        let check =
+            Command::new(folder_from("ANABRANCH_PYTHON")).args([&script, &file, &file]).output().unwrap();
+        assert!(check.status.success(), "{}", String::from_utf8_lossy(&check.stderr));
+    }
 }

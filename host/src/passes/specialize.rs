@@ -11,7 +11,7 @@ use indexed::IndexedModel;
 
 use super::partition::SegmentModel;
 use super::{epilogue, idioms, quantized, simplify, weight_only};
-use crate::error::{Error, Result, ensure, invalid, unsupported};
+use crate::error::{Error, Result, ensure, invalid};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Function, Op, Program, Value};
 use crate::limits;
@@ -163,9 +163,6 @@ impl Specializer {
         }
         // An idiom has a cheaper gradient than its parts, but a fused product would hide what gradients need.
         if let Some(objective) = &self.model.objective {
-            if !program.guards.is_empty() {
-                return Err(unsupported!("a branch that depends on the data cannot be trained").into());
-            }
             let describe = |value| match self.model.nodes.get(origins.node_of(value)) {
                 Some(node) => node.describe(),
                 None => "the loss".to_owned(),

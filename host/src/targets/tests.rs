@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anabranch_core::Capability;
 
-use super::{Lowered, Target, TargetKernel, acl, cpu, cuda};
+use super::{Lowered, Target, TargetKernel, acl, cpu, cuda, name_operators};
 use crate::compile::Planning;
 use crate::error::unsupported;
 use crate::frontend::Bindings;
@@ -13,7 +13,7 @@ use crate::ir::{Alias, Constant, Program};
 use crate::lower::{BufferSource, KernelOp};
 use crate::passes::{Specializer, SpecializerOptions};
 use crate::plan::Effort;
-use crate::{CustomKernel, CustomOperator, DType, Dim, Model, ModelBuilder, Node, Tensor};
+use crate::{CustomKernel, CustomOperator, DType, Dim, Model, ModelBuilder, Node, Subgraph, Tensor};
 
 const WORKSPACE_BYTES: u64 = 4096;
 
@@ -186,6 +186,34 @@ fn ascend_lists_the_calls_that_its_description_refuses() {
     assert_eq!(
         target.lower(&program()).err().unwrap().to_string(),
         r#"not supported on Ascend: no aclnnConvolution (for "conv"); no aclnnErf (for "erf")"#
+    );
+}
+
+#[test]
+fn an_accelerator_lists_the_operators_and_types_that_it_lacks_in_every_segment() {
+    let first = ModelBuilder::new(20)
+        .input("x", DType::F32, [4])
+        .weight("k", Tensor::new([1], vec![2i64]).unwrap())
+        .node(Node::new("TopK", &["x", "k"], &["top", "at"]))
+        .node(Node::new("Cast", &["top"], &["wide"]).attribute("to", 11))
+        .node(Node::new("Sin", &["top"], &["wave"]))
+        .output("wide")
+        .output("wave");
+    let program = specializer(first.clone().build().unwrap()).specialize(&Bindings::default()).unwrap();
+    let branch = |op_type| Subgraph::new(&[], [Node::new(op_type, &["x"], &["y"]).named("later")], &["y"]);
+    let later = Node::new("If", &["c"], &["z"]).attribute("then_branch", branch("Unique"));
+    let later = later.attribute("else_branch", branch("Relu"));
+    let model = first.input("c", DType::Bool, [1]).node(later).output("z").build().unwrap();
+    let error = |target: Target| {
+        name_operators(target.check_model(&model, target.lower(&program, 1)).err().unwrap(), &model)
+            .to_string()
+    };
+    let both = r#"float64 (for "wide"); TopK (for "top")"#;
+    let cuda = cuda::Target { multiprocessors: 1, capability: Capability::AMPERE, max_blocks: 1 };
+    assert_eq!(error(Target::Cuda(cuda)), format!(r#"not supported on CUDA: {both}; Unique (for "later")"#));
+    assert_eq!(
+        error(Target::Acl(ascend(false))),
+        format!(r#"not supported on Ascend: {both}; Sin (for "wave"); Unique (for "later")"#)
     );
 }
 

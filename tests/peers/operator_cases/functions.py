@@ -9,7 +9,7 @@ from . import OPSET, Array, Case, Iterator, Rng, floats, graph, node
 
 
 def parsed(name: str, body: str, outputs: str, *functions: str, opset: int = OPSET, **inputs: Any) -> Case:
-    """A model in ONNX's text. Each of `functions` is in the domain `own`, and may start with further headers."""
+    """A model in ONNX's text. Each of `functions` is in the domain `own`, and may start with more headers."""
     imports = f'opset_import: ["": {opset}, "own": 1]'
     definitions = [
         f'<domain: "own", {imports}{text if text.startswith(",") else "> " + text}' for text in functions

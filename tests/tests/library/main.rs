@@ -16,6 +16,7 @@ mod running;
 mod segments;
 mod simulation;
 mod soundness;
+mod subgraphs;
 mod support;
 mod training;
 mod values;

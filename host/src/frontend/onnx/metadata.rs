@@ -30,7 +30,7 @@ pub(super) fn dialect(model: &proto::Model, opset: i64) -> Dialect {
     Dialect {
         opset,
         is_from_pytorch: producer == PYTORCH,
-        has_exporter: !["", ONNX_REFERENCE].contains(&producer),
+        has_exporter: !["", ONNX_REFERENCE, env!("CARGO_PKG_NAME")].contains(&producer),
     }
 }
 
@@ -83,8 +83,9 @@ fn exported_program(graph: &proto::Graph) -> Option<ExportedProgram> {
 /// The `metadata_props` of an export.
 pub(super) fn entries(model: &Model) -> Vec<proto::Entry> {
     let mut entries = model.description.properties.clone();
-    if model.dialect.is_from_pytorch {
-        entries.push((FIRST_PRODUCER.into(), PYTORCH.into()));
+    if model.dialect.has_exporter {
+        let producer = if model.dialect.is_from_pytorch { PYTORCH } else { "other" };
+        entries.push((FIRST_PRODUCER.into(), producer.into()));
     }
     let weights: std::collections::HashSet<_> = model.weights.iter().map(|(name, _)| name).collect();
     let mut annotations = Annotations::clone(&model.provenance.annotations);

@@ -18,7 +18,7 @@ pub(crate) const JOIN: &str = "anabranch.Join";
 pub(crate) const PART_COUNT: &str = "anabranch.PartCount";
 /// The part that SplitToSequence makes at the position that is the third input.
 pub(crate) const PART_AT: &str = "anabranch.PartAt";
-/// The same with no `split`: every part has one shape, so the position, here the second input, need not be known.
+/// The same for parts of length 1: every part has one shape, so the position, here the second input, need not be known.
 pub(crate) const SLICE_AT: &str = "anabranch.SliceAt";
 /// The first indices and the lengths that Slice takes with steps of 1, given a shape in the place of its data.
 pub(crate) const WINDOW_BOUNDS: &str = "anabranch.WindowBounds";

@@ -14,7 +14,7 @@ use crate::tensor::Tensor;
 #[derive(Clone)]
 enum Known {
     /// A tensor of one integer.
-    Position(i64),
+    Integer(Tensor),
     /// The tensors of a sequence.
     Elements(Rc<[Rc<str>]>),
     /// The sequence that this SplitToSequence makes.
@@ -25,7 +25,7 @@ enum Known {
 pub(super) fn to_tensors(model: &mut Model, names: &mut Names) -> Result<()> {
     let weights = model.weights.iter().filter(|(_, weight)| weight.ty().elements() == 1);
     let known =
-        weights.filter_map(|(name, weight)| Some((name.clone(), position(&weight.values())?))).collect();
+        weights.filter_map(|(name, weight)| Some((name.clone(), integer(weight.values())?))).collect();
     let mut tracker = Tracker { known, budget: ONNX_PARTS };
     rewrite(&mut model.nodes, names, &mut |mut node, writer| {
         if let [output] = &node.outputs[..] {
@@ -41,8 +41,12 @@ pub(super) fn to_tensors(model: &mut Model, names: &mut Names) -> Result<()> {
     })
 }
 
-fn position(tensor: &Tensor) -> Option<Known> {
-    (tensor.ty().elements() == 1).then(|| Some(Known::Position(tensor.integers().ok()?[0])))?
+fn integer(tensor: Tensor) -> Option<Known> {
+    (tensor.ty().elements() == 1 && tensor.dtype().is_integer()).then_some(Known::Integer(tensor))
+}
+
+fn is_scalar_one(tensor: &Tensor) -> bool {
+    tensor.ty().rank() == 0 && tensor.iter_f64().eq([1.0])
 }
 
 /// A node that is malformed, or whose position is out of range, is left to fail if it ever runs.
@@ -58,8 +62,8 @@ impl Tracker {
         let elements = match (builtin(node), &inputs[..]) {
             ("Constant", []) => {
                 return match &node.attributes[..] {
-                    [(_, Attribute::Tensor(tensor))] => position(tensor),
-                    [(_, Attribute::Int(value))] => Some(Known::Position(*value)),
+                    [(_, Attribute::Tensor(tensor))] => integer(tensor.clone()),
+                    [(_, Attribute::Int(value))] => integer(Tensor::scalar(*value)),
                     _ => None,
                 };
             }
@@ -119,14 +123,15 @@ impl Tracker {
 
     /// The part at the position `at`, unless its shape would depend on the run.
     fn part(&self, split: &Node, at: &str) -> Option<Node> {
-        let (op_type, inputs) =
-            match (split.inputs.get(1).filter(|name| !name.is_empty()), self.known.get(at)) {
-                (None, _) => (internal::SLICE_AT, vec![&split.inputs[0], at]),
-                (Some(lengths), Some(Known::Position(_))) => {
-                    (internal::PART_AT, vec![&split.inputs[0], lengths, at])
-                }
-                _ => return None,
-            };
+        let constant =
+            |name: &str| if let Known::Integer(value) = self.known.get(name)? { Some(value) } else { None };
+        let is_unit = |lengths: &&String| lengths.is_empty() || constant(lengths).is_some_and(is_scalar_one);
+        let (op_type, inputs) = match split.inputs.get(1).filter(|lengths| !is_unit(lengths)) {
+            None => (internal::SLICE_AT, vec![&split.inputs[0], at]),
+            Some(lengths) => {
+                constant(at).map(|_| (internal::PART_AT, vec![&split.inputs[0], lengths, at]))?
+            }
+        };
         Some(Node { attributes: split.attributes.clone(), ..call(op_type, &inputs) })
     }
 
@@ -140,11 +145,11 @@ impl Tracker {
     fn index(&self, position: &[&str], len: usize, default: usize) -> Option<usize> {
         match *position {
             [] | [""] => Some(default),
-            [name] => match *self.known.get(name)? {
-                Known::Position(at @ ..0) => len.checked_add_signed(at.try_into().ok()?),
-                Known::Position(at) => at.try_into().ok(),
-                _ => None,
-            },
+            [name] => {
+                let Known::Integer(at) = self.known.get(name)? else { return None };
+                let at = isize::try_from(at.integers().ok()?[0]).ok()?;
+                usize::checked_add_signed(if at < 0 { len } else { 0 }, at)
+            }
             _ => None,
         }
     }

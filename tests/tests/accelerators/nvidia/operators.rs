@@ -21,11 +21,28 @@ fn assert_cases_agree(device: &Device, differentiable: &[Case], others: &[Case])
     Ok(())
 }
 
+/// Whether the operator runs on a GPU, and is not just spelt out in the primitives of others that have cases.
+fn needs_case(name: &&str) -> bool {
+    const LACKING: &str = "Bernoulli BitCast Compress ConvInteger DeformConv DequantizeLinear Det DynamicQuantizeLinear GRU \
+        GridSample LSTM MatMulInteger MaxRoiPool Multinomial NonMaxSuppression NonZero QLinearConv QLinearMatMul QuantizeLinear \
+        RNN RoiAlign TopK Unique";
+    const SPELT_OUT: &str = "Affine AffineGrid Attention BlackmanWindow CausalConvWithState Col2Im Crop DFT DynamicSlice \
+        GlobalLpPool HammingWindow HannWindow ImageScaler LinearAttention LpPool MaxUnpool MelWeightMatrix ParametricSoftplus \
+        RotaryEmbedding STFT Scale ScaledTanh SimplifiedLayerNormalization TensorScatter TfIdfVectorizer";
+    let is_in_family =
+        ["com.microsoft.", "Random", "Optional", "Sequence"].iter().any(|part| name.contains(part));
+    let mut listed = LACKING.split(' ').chain(SPELT_OUT.split(' ')).chain(["If", "Loop", "Scan"]);
+    !is_in_family && !listed.any(|other| other == *name)
+}
+
 fn every_operator_and_gradient_agrees_with_the_reference(device: &Device) -> Result<()> {
     let (differentiable, others) = (differentiable_cases(), cases::others());
     let nodes: String =
         differentiable.iter().chain(&others).map(|case| format!("{:?}", case.nodes)).collect();
-    let missing: Vec<_> = operators().filter(|name| !nodes.contains(&format!("op_type: {name:?}"))).collect();
+    let missing: Vec<_> = operators()
+        .filter(needs_case)
+        .filter(|name| !nodes.contains(&format!("op_type: {name:?}")))
+        .collect();
     assert!(missing.is_empty(), "there is no case of {missing:?}");
     assert_cases_agree(device, &differentiable, &others)
 }
