@@ -94,8 +94,10 @@ def cases(rng: Rng) -> Iterator[Case]:
         yield no_steps.expecting(floats(rng, 0, 1, 2, 6), np.zeros((1, 2, 6), np.float32))
 
         for length in (-1, 5):
-            yield layer(operator, [*given[:4], np.int32([1, length, 2])]).refused(f"length is {length}")
-        yield layer(operator, [*given[:4], np.int32([1])]).refused("sequence lengths are")
+            yield layer(operator, [*given[:4], np.array([1, length, 2], np.int32)]).refused(
+                f"length is {length}"
+            )
+        yield layer(operator, [*given[:4], np.array([1], np.int32)]).refused("sequence lengths are")
         yield layer(operator, given, hidden_size=5).refused("W is")
         yield layer(operator, given, direction="bidirectional").refused("W is")
         yield layer(operator, given, activations=["Affine"] * each).refused("default alpha")

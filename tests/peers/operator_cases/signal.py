@@ -9,7 +9,7 @@ from . import Array, Case, Iterator, Rng, constant, floats, single
 
 
 def as_complex(x: Array) -> Array:
-    return x.astype(np.float64) @ np.array([1, 1j])[: x.shape[-1]]
+    return np.asarray(x.astype(np.float64) @ np.array([1, 1j])[: x.shape[-1]])
 
 
 def as_parts(x: Array, like: Array) -> Array:

@@ -58,9 +58,9 @@ def formulas(rng: Rng) -> Iterator[Case]:
             names.append(f"v{at}")
         yield from in_both_layouts(graph(f"chain {shape}", nodes, operands, "v39 v20").within(1e-4, 1e-5))
 
-    x = np.resize(np.float32([0, -0.0, -1, 4, 0.3, np.inf, -np.inf, np.nan]), 1 << 14)
+    x = np.resize(np.array([0, -0.0, -1, 4, 0.3, np.inf, -np.inf, np.nan], np.float32), 1 << 14)
     with np.errstate(invalid="ignore"):
-        roots = np.float32([math.inf if each == -math.inf else np.sqrt(each) for each in x])
+        roots = np.array([math.inf if each == -math.inf else np.sqrt(each) for each in x], np.float32)
     yield single("Pow", x, constant(0.5)).expecting(roots)
     for width in [1, 80]:
         nodes = [node("Neg", "x", "n"), node("Exp", "n", "e"), node("Concat", "e x", "y", axis=1)]
@@ -103,9 +103,15 @@ def convolutions(rng: Rng) -> Iterator[Case]:
         ([5, 6, 7], [2, 2, 3], [2, 2, 3], [0] * 6, [0] * 3),
     ]:
         for filters in [1, 19]:
-            x, w = floats(rng, 2, 5, *size), constant(floats(rng, 5, filters, *kernel))
+            x, w = floats(rng, 2, 5, *size), floats(rng, 5, filters, *kernel)
             case = single(
-                "ConvTranspose", x, w, floats(rng, filters), strides=strides, pads=pads, output_padding=extra
+                "ConvTranspose",
+                x,
+                constant(w),
+                floats(rng, filters),
+                strides=strides,
+                pads=pads,
+                output_padding=extra,
             )
             yield case.within(0, 1e-5)
     for kernel in [[3], [4, 3]]:

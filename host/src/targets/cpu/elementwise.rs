@@ -52,7 +52,7 @@ impl CpuLowering<'_> {
         let (shape, strides) = outer.iter().rev().copied().unzip();
         let matrices = Layout { offset: source.layout.offset, shape, strides };
         let matrix_extent = rows + (columns - 1) * column_stride as usize;
-        self.add_tiles_of(source.elements() as u64 / 2, &target, columns, |part, write| {
+        self.add_tiles_of(source.elements() as u64, &target, columns, |part, write| {
             let first_row = part.start / columns;
             let starts = matrices.extent_of(first_row / rows..part.end.div_ceil(rows * columns));
             let matrices = Box::new(matrices.rebased(starts.start));

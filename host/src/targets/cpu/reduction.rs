@@ -71,7 +71,9 @@ impl CpuLowering<'_> {
         }
         let AlongAxis { x, order, len, inner } = self.along_axis(x, axis)?;
         let target = self.allocate_for(inst.output, &order);
-        self.add_tiles(x.elements() as u64 / 4, target.elements(), inner.min(ELEMENT_GRANULE), |part| {
+        let cost =
+            if inner == 1 { x.elements() / 2 + 4 * target.elements() } else { 3 * x.elements() / 2 } as u64;
+        self.add_tiles(cost, target.elements(), inner.min(ELEMENT_GRANULE), |part| {
             let kernel = Extremum { reduction, len, inner, first_column: part.start % inner };
             let blocks = part.start / inner..part.end.div_ceil(inner);
             Tile::new(
