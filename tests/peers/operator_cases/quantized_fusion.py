@@ -1,4 +1,4 @@
-"""Float operators between dequantisations and quantisations, which are fused, against onnxruntime's unfused results.
+"""Float operators between dequantisations and quantisations, fused, against onnxruntime unfused.
 
 Scales are powers of two wherever a product sums floats, so that both are exact.
 """
@@ -132,6 +132,32 @@ def others(rng: Rng) -> Iterator[Case]:
         )
 
 
+def networks(rng: Rng) -> Iterator[Case]:
+    """Large enough for several tiles, which write into a concatenation and read slices of it."""
+    draft = Draft(rng).source("a", np.uint8, 1, 24, 40, 37).given(split=constant([19, 53]))
+    for name, shape, group in [("wide", (48, 24, 3, 3), 1), ("thin", (24, 1, 3, 3), 24)]:
+        draft.source(f"{name}_w", np.int8, *shape, axis=0, is_weight=True)
+        draft.then("Conv", f"a {name}_w", name, group=group, pads=[1] * 4)
+    draft.then("Concat", "wide thin", "joined", axis=1).given(s=constant(1.0), z=constant(-3, np.int8))
+    draft.then("QuantizeLinear", "joined s z", "levels").then("DequantizeLinear", "levels s z", "floats")
+    draft.then("Split", "floats split", "left right", axis=1).source(
+        "w", np.int8, 19, 53, 1, 1, is_weight=True
+    )
+    draft.then("Conv", "right w", "p").then("Add", "p left")
+    yield from draft.cases("concatenated and split", np.int8, 64.0)
+
+    def branch(operator: str, inputs: str) -> onnx.GraphProto:
+        output = onnx.helper.make_tensor_value_info(operator, onnx.TensorProto.FLOAT, None)
+        return onnx.helper.make_graph([node(operator, inputs, operator)], operator, [], [output])
+
+    # The branch that is not taken would fail.
+    draft = Draft(rng).source("a", np.uint8, 4, 9).source("b", np.int8, 9, 9, is_weight=True)
+    draft.given(condition=np.array(True), rows=np.array([0, 1, 2, 99]))
+    draft.then("If", "condition", then_branch=branch("MatMul", "a b"), else_branch=branch("Gather", "b rows"))
+    yield graph("in branches", draft.nodes, draft.operands, "y")
+
+
 def cases(rng: Rng) -> Iterator[Case]:
+    yield from networks(rng)
     yield from products(rng)
     yield from others(rng)

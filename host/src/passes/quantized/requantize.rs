@@ -12,6 +12,9 @@ use crate::tensor::DType;
 /// How many views and concatenations a quantisation is moved through.
 const NESTING_LIMIT: usize = 8;
 
+/// A longer mean stays in floats, since a pooling keeps a table of its taps.
+const MEAN_LIMIT: usize = 1 << 14;
+
 /// The parameters of a quantisation of a whole tensor.
 #[derive(Clone, Copy)]
 struct Output {
@@ -49,7 +52,9 @@ fn fused(r: &mut Rewriter<'_>, x: Value, output: Output, nesting: usize) -> Resu
         Op::Pool { pooling: Pooling::Average { count_padding }, window } => {
             average(r, inputs[0], window, count_padding, output)
         }
-        Op::Reduce { reduction: Reduction::Mean, axis: axis @ 2.. } => {
+        Op::Reduce { reduction: Reduction::Mean, axis: axis @ 2.. }
+            if r.shape(inputs[0])[axis] <= MEAN_LIMIT =>
+        {
             let own = |(at, &len): (usize, &usize)| match at == axis {
                 true => WindowAxis { input: len, kernel: len, ..WindowAxis::UNIT },
                 false => WindowAxis { input: len, output: len, ..WindowAxis::UNIT },
