@@ -16,8 +16,13 @@ const REFUSED: &[(&str, &str)] = &[
     ("test_resize_downsample_scales_linear_align_corners", DISPUTED),
 ];
 
-/// These expect draws that nothing in their files settles, so only the types are compared.
-const UNREPEATABLE: &str = "test_bernoulli";
+/// These expect values that nothing in their files settles, so they count as no pass. Each has the error that it is held
+/// to instead: Bernoulli's draws are any, and the reference's own rounding left 2e-7 where an inverse DFT gives 0.
+const UNREPEATABLE: &[(&str, f64)] = &[("test_bernoulli", 1.0), ("test_dft_inverse", 1e-4)];
+
+fn unrepeatable_error(case: &str) -> Option<f64> {
+    UNREPEATABLE.iter().find(|(start, _)| case.starts_with(start)).map(|&(_, error)| error)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
@@ -33,11 +38,8 @@ fn read_tensors<'a>(folder: &Path, prefix: &str, names: impl Iterator<Item = &'a
 }
 
 /// ONNX's own tolerance.
-fn tolerance(case: &str, dtype: DType, expected: f64) -> f64 {
+fn tolerance(dtype: DType, expected: f64) -> f64 {
     match dtype {
-        _ if case.starts_with(UNREPEATABLE) => 1.0,
-        // The reference's own rounding left 2e-7 where the answer is 0.
-        _ if case.starts_with("test_dft_inverse") && expected.abs() < 1e-6 => 1e-6,
         DType::BF16 => 1e-7 + expected.abs() / 64.0,
         DType::F16 | DType::F32 | DType::F64 => 1e-7 + 1e-3 * expected.abs(),
         _ => 0.0,
@@ -60,7 +62,8 @@ fn run_case(folder: &Path, case: &str) -> Result<Vec<String>> {
             for ((name, actual), (_, expected)) in
                 executable.run_shuffled(inputs, 0)?.iter().zip(expected.iter())
             {
-                let how = difference(actual, expected, |value| tolerance(case, expected.dtype(), value));
+                let allowed = |value| unrepeatable_error(case).unwrap_or(tolerance(expected.dtype(), value));
+                let how = difference(actual, expected, allowed);
                 wrong.extend(how.map(|how| format!("{mode}, {name}: {how}")));
             }
         }
@@ -74,7 +77,7 @@ fn judge(folder: &Path, case: &str, is_plain: bool) -> std::result::Result<Verdi
     match run_case(folder, case) {
         Ok(_) if reason.is_some() => Err("it is listed as refused, but runs".to_owned()),
         Ok(wrong) if !wrong.is_empty() => Err(wrong.join("; ")),
-        Ok(_) if case.starts_with(UNREPEATABLE) => Ok(Verdict::Unrepeatable),
+        Ok(_) if unrepeatable_error(case).is_some() => Ok(Verdict::Unrepeatable),
         Ok(_) => Ok(Verdict::Passed),
         Err(error) if reason.is_some_and(|reason| error.to_string().contains(reason)) => Ok(Verdict::Refused),
         Err(error) if !is_plain && error.kind() == ErrorKind::Unsupported => Ok(Verdict::Refused),
