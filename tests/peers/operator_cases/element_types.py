@@ -68,6 +68,7 @@ def doubles(rng: Rng) -> Iterator[Case]:
         single("Gemm", values(3, 5), values(4, 5), values(4), transB=1),
         single("Conv", x, w, values(4), group=2, pads=[1, 0, 1, 2]),
         single("ConvTranspose", x, w, strides=[2, 1]),
+        single("Det", values(2, 3, 3)),
         single("AveragePool", x, kernel_shape=[3, 2]),
         single("Resize", x, None, None, constant([2, 4, 15, 6]), mode="linear"),
     ]:
@@ -91,6 +92,8 @@ def halves(rng: Rng) -> Iterator[Case]:
         "y",
     )
     yield case.expecting(x + large.array - large.array)
+    moves = [node("Transpose", "sum", "once"), node("Transpose", "once", "moved")]
+    yield graph("two moves round", [add, *moves, subtract], {"x": x, "large": large}, "y").within(0)
     yield single("LayerNormalization", x, values(4), outputs=3)
     yield single("Pow", floats(rng, 3, 4, low=0), x)
     yield single("Concat", x, x, axis=1).within(0)

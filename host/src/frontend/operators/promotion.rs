@@ -7,7 +7,7 @@
 use super::Attribute;
 use crate::error::Result;
 use crate::frontend::Node;
-use crate::ir::{Emitter, Program, Value};
+use crate::ir::{Emitter, Op, Program, Value};
 use crate::tensor::DType;
 
 /// What an operator does with the elements of its inputs.
@@ -45,6 +45,18 @@ fn short_name(node: &Node) -> &str {
     node.op_type.trim_start_matches("com.microsoft.")
 }
 
+/// Whether an operator moves float32 values, which spares two casts between two computations. Like onnxruntime, a chain
+/// of such operators moves halves, so that the two round in the same places.
+fn moves_floats(e: &Emitter<'_>, inputs: &[Option<Value>]) -> bool {
+    let is_moved = |x| {
+        let producer = e.program.producer(x).map(|at| &e.program.instructions[at].op);
+        matches!(producer, Some(Op::View(_) | Op::Concat { .. }))
+    };
+    let is_computed = |half| e.unrounded(half).is_some_and(|x| !is_moved(x));
+    let halves = || inputs.iter().flatten().copied().filter(|&input| e.dtype(input).is_half());
+    halves().any(is_computed) && halves().all(|half| is_computed(half) || e.program.is_constant(half))
+}
+
 /// A node of which some inputs are of half precision or of 4 bits.
 pub(super) struct Promotion<'a> {
     node: &'a Node,
@@ -64,10 +76,7 @@ impl<'a> Promotion<'a> {
 
     pub fn widen_inputs(e: &mut Emitter<'_>, node: &'a Node, inputs: &[Option<Value>]) -> Result<Self> {
         let role = Role::of(node);
-        let halves = || inputs.iter().flatten().copied().filter(|&input| e.dtype(input).is_half());
-        // Moving is cheaper in half precision, unless that would round the values between two computations.
-        let moves_floats = halves().any(|half| e.unrounded(half).is_some())
-            && halves().all(|half| e.unrounded(half).is_some() || e.program.is_constant(half));
+        let widens_halves = role == Role::Computes || (role == Role::Moves && moves_floats(e, inputs));
         let declared = inputs.iter().map(|input| input.map(|input| e.dtype(input))).collect();
         let mut widen = |position: usize, x: Value| match (role, e.dtype(x)) {
             // A result that overflows only when it is rounded is infinite too.
@@ -75,9 +84,7 @@ impl<'a> Promotion<'a> {
             (Role::Casts, _) if position == 0 => Ok(e.unrounded(x).unwrap_or(x)),
             (Role::Moves, DType::I4) => e.cast(x, DType::I8),
             (Role::Moves, DType::U4) => e.cast(x, DType::U8),
-            (Role::Computes | Role::Moves, dtype)
-                if dtype.is_half() && (role == Role::Computes || moves_floats) =>
-            {
+            (_, dtype) if dtype.is_half() && widens_halves => {
                 e.unrounded(x).map_or_else(|| e.cast(x, DType::F32), Ok)
             }
             _ => Ok(x),
