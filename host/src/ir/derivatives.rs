@@ -10,6 +10,12 @@ fn only_if(passes: bool, gradient: f32) -> f32 {
     if passes { gradient } else { 0.0 }
 }
 
+#[inline(always)]
+fn gelu_slope(at: f32) -> f32 {
+    let bell = ROOT_2_OVER_PI * (-0.5 * at * at).exp();
+    normal_cdf(at) + 0.5 * at * bell
+}
+
 impl Unary {
     /// Whether [`backward`](Self::backward) takes the function's result, and not its argument. The argument can
     /// then be fused away.
@@ -43,10 +49,7 @@ impl Unary {
             Self::LeakyRelu { alpha } => gradient * alpha,
             Self::Erf => gradient * FRAC_2_SQRT_PI * (-at * at).exp(),
             Self::Exp => gradient * at,
-            Self::Gelu => {
-                let bell = ROOT_2_OVER_PI * (-0.5 * at * at).exp();
-                gradient * (normal_cdf(at) + 0.5 * at * bell)
-            }
+            Self::Gelu => gradient * gelu_slope(at),
             Self::GeluTanh => {
                 let gate = Self::Sigmoid.apply(gelu_logit(at));
                 let inner = 2.0 * ROOT_2_OVER_PI * (1.0 + 3.0 * 0.044715 * at * at);
@@ -58,6 +61,7 @@ impl Unary {
             Self::Log => gradient / at,
             Self::Neg => -gradient,
             Self::Reciprocal => -gradient * at * at,
+            Self::ScaledGelu { scale } => gradient * gelu_slope(scale * at),
             Self::Sigmoid => gradient * at * (1.0 - at),
             Self::Silu => {
                 let gate = Self::Sigmoid.apply(at);

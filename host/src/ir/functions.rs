@@ -35,6 +35,8 @@ pub(crate) enum Unary {
     Neg,
     Reciprocal,
     Round,
+    // `x · Φ(scale · x)`, which is GELU with a rounded constant.
+    ScaledGelu { scale: f32 },
     Sigmoid,
     Silu,
     Sin,
@@ -105,6 +107,7 @@ impl Unary {
             Self::Neg => -x,
             Self::Reciprocal => one / x,
             Self::Round => x.round_ties_even(),
+            Self::ScaledGelu { scale } => x * normal_cdf(x * scale.into()),
             Self::Sigmoid => one / (one + (-x).exp()),
             Self::Silu => x / (one + (-x).exp()),
             Self::Sin => x.sin(),

@@ -5,7 +5,7 @@ use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath as math;
 
-use super::erf::{Erf, Gelu};
+use super::erf::{Erf, Gelu, ScaledGelu};
 use super::sine::sines;
 use crate::ir::{ROOT_2_OVER_PI, Unary};
 
@@ -52,6 +52,7 @@ impl SimdOp for Activate<'_> {
             Unary::Exp => vectors(isa, values, math::Exp {}),
             Unary::Gelu => vectors(isa, values, Gelu),
             Unary::GeluTanh => vectors(isa, values, GeluTanh),
+            Unary::ScaledGelu { scale } => vectors(isa, values, ScaledGelu(scale)),
             Unary::Sigmoid => vectors(isa, values, math::Sigmoid {}),
             Unary::Silu => vectors(isa, values, math::Silu {}),
             Unary::Tanh => vectors(isa, values, math::Tanh {}),

@@ -72,6 +72,16 @@ impl SimdUnaryOp<f32> for Gelu {
     }
 }
 
+pub struct ScaledGelu(pub f32);
+
+impl SimdUnaryOp<f32> for ScaledGelu {
+    #[inline(always)]
+    fn eval<I: Isa>(&self, isa: I, x: I::F32) -> I::F32 {
+        let ops = isa.f32();
+        ops.mul(x, NormalCdf.eval(isa, ops.mul(x, ops.splat(self.0))))
+    }
+}
+
 pub struct Erf;
 
 impl SimdUnaryOp<f32> for Erf {

@@ -1,10 +1,10 @@
 //! Fuses the functions that exporters spell out: GELU, SiLU, hard swish and layer normalisation.
 
-use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
+use std::f32::consts::SQRT_2;
 use std::sync::LazyLock;
 
 use super::pattern::{Match, Pattern, Symbol};
-use crate::ir::{Function, Op, Operands, Program, Reduction, RowOp, Unary};
+use crate::ir::{Binary, Function, Op, Operands, Program, Reduction, RowOp, Unary};
 
 /// A formula, and the one instruction that computes it.
 struct Idiom {
@@ -18,15 +18,13 @@ const EPSILON: Symbol = Symbol(1);
 const NORMALIZED: Symbol = Symbol(2);
 const SCALE: Symbol = Symbol(3);
 const PARAMETER: Symbol = Symbol(4);
+const ARGUMENT: Symbol = Symbol(5);
 
 /// In the order that they are looked for.
 static IDIOMS: LazyLock<[Idiom; 6]> = LazyLock::new(|| {
     let centred = || X - row_mean(X);
     [
-        Idiom {
-            formula: X * (erf((X / SQRT_2) | (X * FRAC_1_SQRT_2)) + 1.0) * 0.5,
-            fused: |found| Some(activation(Unary::Gelu, found)),
-        },
+        Idiom { formula: X * (erf(ARGUMENT.is((X / PARAMETER) | (X * PARAMETER))) + 1.0) * 0.5, fused: gelu },
         Idiom { formula: X * sigmoid(X), fused: |found| Some(activation(Unary::Silu, found)) },
         Idiom { formula: X * hard_sigmoid(X), fused: |found| Some(activation(Unary::HardSwish, found)) },
         Idiom { formula: centred() / sqrt(row_mean(centred() * centred()) + EPSILON), fused: normalization },
@@ -80,6 +78,18 @@ fn normalize(inputs: &[Symbol]) -> Pattern {
 
 fn activation(function: Unary, found: &Match<'_>) -> (Op, Operands) {
     (Op::Map(Function::Unary(function)), Operands::from_slice(&[found[X]]))
+}
+
+/// A model in half precision has √2 rounded, and its results show that.
+fn gelu(found: &Match<'_>) -> Option<(Op, Operands)> {
+    let constant = found.program.known_scalar(found[PARAMETER])?;
+    let divides = found.producer(found[ARGUMENT])?.op == Op::Map(Function::Binary(Binary::Div));
+    let scale = if divides { SQRT_2 / constant } else { SQRT_2 * constant };
+    match (scale - 1.0).abs() {
+        ..2e-6 => Some(activation(Unary::Gelu, found)),
+        ..2e-4 => Some(activation(Unary::ScaledGelu { scale }, found)),
+        _ => None,
+    }
 }
 
 fn normalization(found: &Match<'_>) -> Option<(Op, Operands)> {

@@ -69,11 +69,6 @@ impl Pattern {
     }
 }
 
-/// A model that was converted to half precision has each number rounded to that.
-fn stands_for(constant: f32, number: f32) -> bool {
-    (constant - number).abs() <= TOLERANCE || constant == half::f16::from_f32(number).to_f32()
-}
-
 fn is_binary(op: &Op, function: Binary) -> bool {
     matches!(op, Op::Map(Function::Binary(other)) if *other == function)
 }
@@ -90,7 +85,7 @@ impl<'a> Match<'a> {
         match pattern {
             Pattern::Symbol(symbol) => self.bound[symbol.0].is_none_or(|bound| bound == value),
             Pattern::Scalar(wanted) => {
-                self.program.known_scalar(value).is_some_and(|scalar| stands_for(scalar, *wanted))
+                self.program.known_scalar(value).is_some_and(|scalar| (scalar - wanted).abs() <= TOLERANCE)
             }
             Pattern::Either(_) => true,
             _ => self.producer(value).is_some_and(|producer| pattern.admits(self.program, producer)),

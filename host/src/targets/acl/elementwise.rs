@@ -79,6 +79,7 @@ pub(super) fn unary(function: Unary, x: Var<'_>) -> Supported<'_> {
         Unary::Erf => x.map(Call::Erf),
         Unary::Exp => x.exp().checked_finite(),
         Unary::Gelu => x.map(|x, out| Call::GeluV2(x, 0, out)),
+        Unary::ScaledGelu { scale } => unary(Unary::Gelu, x * scale)? * (1.0 / scale),
         Unary::GeluTanh => x.map(|x, out| Call::GeluV2(x, 1, out)),
         Unary::HardSigmoid { alpha, beta } => (x * alpha + beta).clip(0.0, 1.0),
         Unary::HardSwish => x * (x * (1.0 / 6.0) + 0.5).clip(0.0, 1.0),
@@ -146,6 +147,7 @@ fn unary_grad<'a>(function: Unary, gradient: Var<'a>, at: Var<'a>) -> Supported<
             let bell = (at * at * -0.5).exp() * ROOT_2_OVER_PI;
             gradient * 0.5 * ((at * FRAC_1_SQRT_2).map(Call::Erf) + 1.0 + at * bell)
         }
+        Unary::ScaledGelu { scale } => unary_grad(Unary::Gelu, gradient, at * scale)?,
         Unary::GeluTanh => {
             let square = at * at;
             let gate = (at.plus_times(0.044715, square * at) * (2.0 * ROOT_2_OVER_PI)).map(Call::Sigmoid);

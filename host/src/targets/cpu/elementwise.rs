@@ -105,7 +105,9 @@ pub fn eighths_each(function: Function) -> u64 {
     use Unary::*;
     match function {
         Function::Unary(Elu { .. } | Log | Softplus) | Function::Binary(Binary::Pow) => 40,
-        Function::Unary(Cos | Erf | Exp | Gelu | GeluTanh | Sigmoid | Silu | Sin | Tanh) => 5,
+        Function::Unary(
+            Cos | Erf | Exp | Gelu | GeluTanh | ScaledGelu { .. } | Sigmoid | Silu | Sin | Tanh,
+        ) => 5,
         _ => 1,
     }
 }

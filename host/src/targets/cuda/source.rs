@@ -162,6 +162,7 @@ fn unary_name(unary: Unary) -> (&'static str, Vec<f32>) {
         Unary::Elu { alpha } => return ("elu", vec![alpha]),
         Unary::HardSigmoid { alpha, beta } => return ("hard_sigmoid", vec![alpha, beta]),
         Unary::LeakyRelu { alpha } => return ("leaky_relu", vec![alpha]),
+        Unary::ScaledGelu { scale } => return ("scaled_gelu", vec![scale]),
         Unary::Abs => "fabsf",
         Unary::Acos => "acosf",
         Unary::Acosh => "acoshf",

@@ -130,6 +130,7 @@ FUNCTION float softplus(float x) { return larger(x, 0.0f) + log1pf(expf(-fabsf(x
 FUNCTION float gelu_gate(float x) { return 0.5f * erfcf(-x * ROOT_HALF); }
 FUNCTION float gelu_tanh_gate(float x) { return sigmoid(2.0f * ROOT_TWO_OVER_PI * (x + 0.044715f * x * x * x)); }
 FUNCTION float gelu(float x) { return x * gelu_gate(x); }
+FUNCTION float scaled_gelu(float x, float scale) { return x * gelu_gate(scale * x); }
 FUNCTION float gelu_tanh(float x) { return x * gelu_tanh_gate(x); }
 
 // Fills the output from an input of the same shape, into which any elementwise chain has been fused.

@@ -22,6 +22,7 @@ FUNCTION float grad_expf(float g, float y) { return g * y; }
 FUNCTION float grad_gelu(float g, float x) {
     return g * (gelu_gate(x) + 0.5f * x * ROOT_TWO_OVER_PI * expf(-0.5f * x * x));
 }
+FUNCTION float grad_scaled_gelu(float g, float x, float scale) { return grad_gelu(g, scale * x); }
 FUNCTION float grad_gelu_tanh(float g, float x) {
     const float gate = gelu_tanh_gate(x), inner = ROOT_TWO_OVER_PI * (1.0f + 3.0f * 0.044715f * x * x);
     return g * (gate + 2.0f * gate * (1.0f - gate) * x * inner);
