@@ -67,6 +67,53 @@ fn softmax<I: Isa>(isa: I, row: &[f32], out: &mut [f32], is_logarithm: bool) {
     }
 }
 
+/// Rounds where onnxruntime does, so that a quantiser after it picks the same levels: a model amplifies any tie that falls
+/// the other way. The mean is exact, and the squares are summed in eight lanes.
+#[inline(always)]
+fn normalize(
+    row: &[f32],
+    epsilon: f32,
+    parameters: &[&[u8]],
+    out: &mut [f32],
+    mul_add: impl Fn(f32, f32, f32) -> f32,
+) {
+    let (chunks, rest) = row.as_chunks::<16>();
+    let mut sums = [0f64; 16];
+    for chunk in chunks {
+        for lane in 0..16 {
+            sums[lane] += f64::from(chunk[lane]);
+        }
+    }
+    let total: f64 = sums.into_iter().chain(rest.iter().map(|&x| f64::from(x))).sum();
+    let mean = (total / row.len() as f64) as f32;
+
+    let mut squares = 0f64;
+    for batch in row.chunks(BATCH * 8) {
+        let ((chunks, rest), mut sums) = (batch.as_chunks::<8>(), [0f32; 8]);
+        for chunk in chunks {
+            for lane in 0..8 {
+                sums[lane] = mul_add(chunk[lane] - mean, chunk[lane] - mean, sums[lane]);
+            }
+        }
+        let sum = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+        squares += f64::from(rest.iter().fold(sum, |sum, x| mul_add(x - mean, x - mean, sum)));
+    }
+    let factor = 1.0 / (squares as f32 / row.len() as f32 + epsilon).sqrt();
+
+    let normalized = out.iter_mut().zip(row).map(|(out, x)| (out, (x - mean) * factor));
+    match *parameters {
+        [] => normalized.for_each(|(out, x)| *out = x),
+        [scale] => normalized.zip(typed::<f32>(scale)).for_each(|((out, x), scale)| *out = x * scale),
+        [scale, bias, ..] => {
+            for ((out, x), (&scale, &bias)) in
+                normalized.zip(typed::<f32>(scale).iter().zip(typed::<f32>(bias)))
+            {
+                *out = mul_add(x, scale, bias);
+            }
+        }
+    }
+}
+
 /// Rows too short to fill vectors go side by side, one in each lane.
 #[inline(always)]
 fn short_softmaxes<I: Isa>(isa: I, len: usize, rows: &[f32], out: &mut [f32], is_logarithm: bool) {
@@ -136,16 +183,11 @@ impl SimdOp for AdjacentRows<'_> {
                 softmax(isa, row, out, self.op == RowOp::LogSoftmax);
                 continue;
             };
-            let mean = sum(row, |x| x) / row.len() as f32;
-            let factor = 1.0 / (sum(row, |x| (x - mean) * (x - mean)) / row.len() as f32 + epsilon).sqrt();
-            let normalized = out.iter_mut().zip(row).map(|(out, x)| (out, (x - mean) * factor));
-            match *self.parameters {
-                [] => normalized.for_each(|(out, x)| *out = x),
-                [scale] => normalized.zip(typed::<f32>(scale)).for_each(|((out, x), scale)| *out = x * scale),
-                [scale, bias, ..] => {
-                    let parameters = typed::<f32>(scale).iter().zip(typed::<f32>(bias));
-                    normalized.zip(parameters).for_each(|((out, x), (scale, bias))| *out = x * scale + bias);
-                }
+            // Four lanes on x86 mean a processor with no fused multiply-add.
+            if isa.f32().len() > 4 || cfg!(target_arch = "aarch64") {
+                normalize(row, epsilon, self.parameters, out, f32::mul_add);
+            } else {
+                normalize(row, epsilon, self.parameters, out, |a, b, c| a * b + c);
             }
         }
     }

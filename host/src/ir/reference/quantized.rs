@@ -64,6 +64,10 @@ pub(super) fn run(task: Task<'_>, op: &QuantizedOp, out: &mut [u8]) {
 }
 
 fn mapped(task: Task<'_>, map: &LevelMap, number: usize) -> i32 {
+    if let Some([a, b, c]) = map.linear_sum() {
+        let [x, y] = [0, 1].map(|input| task.levels(input).get(number) as f32);
+        return Affine { scale: 1.0, zero_point: 0 }.quantize(x.mul_add(a, y.mul_add(b, c)), map.dtype);
+    }
     let first = map.input.dequantize(task.levels(0).get(number));
     let result =
         match map.binary.map(|(binary, affine)| (binary, affine.dequantize(task.levels(1).get(number)))) {

@@ -124,6 +124,19 @@ pub fn map(simd: Simd, map: &LevelMap, dtypes: [DType; 2], reads: &[&[u8]], out:
     let (mut values, mut operands, size) = ([0.0; CHUNK_LEN], [0.0; CHUNK_LEN], map.dtype.bytes());
     for (out, first) in out.chunks_mut(CHUNK_LEN * size).zip((0..).step_by(CHUNK_LEN)) {
         let (values, operands) = (&mut values[..out.len() / size], &mut operands[..out.len() / size]);
+        if let Some([a, b, c]) = map.linear_sum() {
+            levels::dequantize(simd, reads[0], first, UNSCALED, dtypes[0], values);
+            levels::dequantize(simd, reads[1], first, UNSCALED, dtypes[1], operands);
+            update(
+                simd,
+                values,
+                operands,
+                #[inline(always)]
+                move |x, y| x.mul_add(a, y.mul_add(b, c)),
+            );
+            levels::quantize(simd, values, UNSCALED, map.dtype, out);
+            continue;
+        }
         levels::dequantize(simd, reads[0], first, map.input, dtypes[0], values);
         if let Some((binary, affine)) = map.binary {
             levels::dequantize(simd, reads[1], first, affine, dtypes[1], operands);
