@@ -16,7 +16,7 @@ def code(dtype: DTypeLike) -> int:
 
 
 def any_integers(rng: Rng, dtype: DTypeLike, *shape: int) -> Array:
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return np.asarray(rng.integers(limits.min, limits.max, shape, np.dtype(dtype), endpoint=True))
 
 
