@@ -45,6 +45,10 @@ impl TracePoints {
         self
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
+        [&self.forward_start, &self.backward_end, &self.step_end].into_iter().flatten().chain(&self.spans)
+    }
+
     pub(crate) fn locate<'a, K>(
         &self,
         graph: &KernelGraph,

@@ -77,6 +77,8 @@ pub(crate) struct Program {
     draw_counter: Option<Value>,
     /// Whether fusion was asked for, so that a target may fuse further.
     pub is_fused: bool,
+    /// The nodes that trace points name, whose kernels a target must therefore keep.
+    pub traced: Vec<String>,
     /// For each half-precision value that was [stored](Emitter::store_as) from a float32 one, that one.
     pub(super) unrounded: HashMap<Value, Value>,
 }
@@ -96,6 +98,7 @@ impl Program {
             guards: Vec::new(),
             draw_counter: None,
             is_fused: false,
+            traced: Vec::new(),
             unrounded: HashMap::default(),
         }
     }
@@ -113,6 +116,10 @@ impl Program {
 
     pub fn name(&self, value: Value) -> &Arc<str> {
         &self.values[value.0].name
+    }
+
+    pub fn is_traced(&self, value: Value) -> bool {
+        self.traced.iter().any(|name| **name == **self.name(value))
     }
 
     pub fn ty(&self, value: Value) -> &TensorType {

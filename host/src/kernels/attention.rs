@@ -86,18 +86,24 @@ impl AttentionTile {
                     self.attention.mask_rows.as_ref().map(|rows| &typed(reads[3])[rows.position(number)..]);
                 *total = simd.run(Exponentiate { row, keys, scale, mask });
             }
-            simd.run(Product {
-                lhs: (scores, stride),
-                panels: v,
-                shape: [rows, keys, value_len],
-                out: (block, value_len),
-            });
-            for (row, total) in block.chunks_mut(value_len).zip(totals) {
-                let factor = 1.0 / total;
-                row.iter_mut().for_each(|value| *value *= factor);
+            let shape = [rows, keys, value_len];
+            simd.run(Product { lhs: (scores, stride), panels: v, shape, out: (block, value_len) });
+            divide_rows(block, value_len, &totals[..rows]);
+            // Dividing last is faster, but lets sums of huge values overflow where their means would not.
+            if !block.iter().fold(true, |are_finite, value| are_finite & value.is_finite()) {
+                divide_rows(scores, stride, &totals[..rows]);
+                simd.run(Product { lhs: (scores, stride), panels: v, shape, out: (block, value_len) });
             }
             first += rows;
         }
+    }
+}
+
+#[inline(always)]
+fn divide_rows(matrix: &mut [f32], stride: usize, divisors: &[f32]) {
+    for (row, divisor) in matrix.chunks_mut(stride).zip(divisors) {
+        let factor = 1.0 / divisor;
+        row.iter_mut().for_each(|value| *value *= factor);
     }
 }
 

@@ -25,6 +25,8 @@ pub(crate) struct SpecializerOptions {
     /// The bytes that folding may make for one program.
     pub folding_limit: Option<u64>,
     pub fuses: bool,
+    /// As [`Program::traced`].
+    pub traced: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -57,13 +59,14 @@ pub(crate) struct Specializer {
     /// Each program starts with a clone, so that what was folded once counts towards its folding limit.
     folder: ConstantFolder,
     fuses: bool,
+    traced: Vec<String>,
     /// The positions of the inputs that are sure to be pinned.
     settings: Vec<usize>,
 }
 
 impl Specializer {
     pub fn new(mut model: Model, options: SpecializerOptions) -> Result<Self> {
-        let SpecializerOptions { constants, folding_limit, fuses } = options;
+        let SpecializerOptions { constants, folding_limit, fuses, traced } = options;
         let binder = InputBinder::new(&model, &constants)?;
         model.inputs.retain(|input| constants.get(&input.name).is_none());
         model.weights.extend(constants.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone().into())));
@@ -71,7 +74,16 @@ impl Specializer {
         let folding_limit = folding_limit.unwrap_or_else(|| limits::folded_bytes(weight_bytes));
         let folder = simplify::for_compiling(&mut model, ConstantFolder::new(folding_limit), fuses)?;
         let indexed = IndexedModel::new(&model);
-        Ok(Self { model, binder, indexed, folds: FoldCache::default(), folder, fuses, settings: Vec::new() })
+        Ok(Self {
+            model,
+            binder,
+            indexed,
+            folds: FoldCache::default(),
+            folder,
+            fuses,
+            traced,
+            settings: Vec::new(),
+        })
     }
 
     /// For one segment of a model. The `options` have no constants, as those are among its weights by now.
@@ -130,6 +142,7 @@ impl Specializer {
         let mut program = Program::new(self.folder.clone().with_cache(cache.clone()));
         program.pinned = pinned;
         program.is_fused = self.fuses;
+        program.traced.clone_from(&self.traced);
         program
     }
 

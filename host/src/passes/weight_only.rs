@@ -24,7 +24,8 @@ pub(super) fn fuse(program: &mut Program) {
 
 fn product(program: &Program, product: &Instruction) -> Option<Instruction> {
     let Op::MatMul { mut transposed_rhs, epilogue } = product.op else { return None };
-    let mut rhs = producer(program, product.inputs[1])?;
+    let mut rhs =
+        producer(program, product.inputs[1]).filter(|rhs| program.ty(rhs.output).dtype() == DType::F32)?;
     while program.ty(rhs.output).rank() == 2 {
         match &rhs.op {
             Op::View(ViewOp::Transpose(_)) => transposed_rhs = !transposed_rhs,

@@ -139,7 +139,8 @@ impl CompileOptions {
     }
 
     /// Puts trace points in the plan, for a [`Trace`](crate::Trace) to show.
-    pub fn trace_points(self, points: TracePoints) -> Self {
+    pub fn trace_points(mut self, points: TracePoints) -> Self {
+        self.specializer.traced = points.names().cloned().collect();
         Self { trace_points: Some(points), ..self }
     }
 

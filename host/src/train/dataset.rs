@@ -13,9 +13,13 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// There must be at least one array and one sample.
+    /// There must be at least one array and one sample. Batches have the types that [`load_where`](Self::load_where) gives.
     pub fn new(arrays: Tensors) -> Result<Self> {
-        Self::of(arrays.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone().into())).collect())
+        let array = |(name, tensor): (&str, &Tensor)| {
+            let dtype = if tensor.dtype().is_packed() { tensor.dtype() } else { batch_dtype(tensor.dtype()) };
+            Ok((name.to_owned(), Array::from(tensor.clone()).convert(dtype).context(|| format!("{name:?}"))?))
+        };
+        Self::of(arrays.iter().map(array).collect::<Result<_>>()?)
     }
 
     /// The arrays of an `.npz` file whose names are wanted. In its batches floats are `float32`, and integers `int32`

@@ -146,6 +146,21 @@ def dequantized_cases(rng: Rng) -> Iterator[Case]:
             yield graph(f"dequantized {np.dtype(dtype)} {number}", nodes, operands, "y")
 
 
+def cast_and_table_cases(rng: Rng) -> Iterator[Case]:
+    dequantize = node("DequantizeLinear", "w s", "d", axis=0)
+    weight = {"w": constant(codes(rng, 32, 16, dtype=np.int8)), "s": constant(np.float32(0.01))}
+    doubles = [dequantize, node("Cast", "d", "e", to=TensorProto.DOUBLE), node("MatMul", "x e", "y")]
+    yield graph("dequantised to float64", doubles, {"x": floats(rng, 3, 32, dtype=np.float64), **weight}, "y")
+    rows = integers(rng, 2, 3, low=0, high=31)
+    halves = [dequantize, node("Cast", "d", "e", to=TensorProto.FLOAT16), node("Gather", "e x", "y")]
+    yield graph("a table of halves", halves, {"x": rows, **weight}, "y")
+    for shape in [(), (32,)]:
+        table = {"w": constant(codes(rng, 32, 16, dtype=INT4)), "s": constant(scales(rng, *shape))}
+        lookup = [dequantize, node("Gather", "d x", "y")]
+        yield graph(f"a 4-bit table, scales {shape}", lookup, {"x": rows, **table}, "y", opset=21)
+        yield graph(f"a known row, scales {shape}", lookup, {"x": constant([3]), **table}, "y", opset=21)
+
+
 def cases(rng: Rng) -> Iterator[Case]:
-    for family in (nbits_cases, bnb4_cases, gather_cases, dequantized_cases):
+    for family in (nbits_cases, bnb4_cases, gather_cases, dequantized_cases, cast_and_table_cases):
         yield from family(rng)

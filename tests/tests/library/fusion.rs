@@ -200,3 +200,53 @@ fn hard_swish_fuses_only_with_its_own_slope() {
     };
     assert_eq!([kernels(1.0 / 6.0), kernels(0.2)], [1, 3]);
 }
+
+#[test]
+fn a_running_sum_keeps_only_its_latest_term_alive() -> Result<()> {
+    let mut builder = ModelBuilder::new(20).input("x", DType::F32, [512, 16]);
+    for term in 0..8 {
+        let [w, product, branch, sum] = ["w", "product", "branch", "sum"].map(|name| format!("{name}{term}"));
+        let before = format!("sum{}", term.max(1) - 1);
+        let add = match term {
+            0 => Node::new("Neg", &[&branch], &[&sum]),
+            _ => Node::new("Add", &[&before, &branch], &[&sum]),
+        };
+        builder = builder
+            .weight(&w, random(&[16, 128], term))
+            .node(Node::new("MatMul", &["x", &w], &[&product]))
+            .node(Node::new("Softmax", &[&product], &[&branch]))
+            .node(add);
+    }
+    let executable = builder.output("sum7").build()?.compile(&CompileOptions::new().streams(1))?;
+    assert!(executable.plan().arena_bytes() <= 4 * 512 * 128 * 4, "{:?}", executable.plan());
+    Ok(())
+}
+
+#[test]
+fn a_trace_point_keeps_its_node_out_of_a_fused_chain() -> Result<()> {
+    let model = ModelBuilder::new(20)
+        .input("x", DType::F32, [5000])
+        .node(Node::new("Sin", &["x"], &["sine"]))
+        .node(Node::new("Tanh", &["sine"], &["y"]))
+        .output("y")
+        .build()?;
+    let options = CompileOptions::new().streams(1);
+    assert_eq!(model.compile(&options)?.plan().kernels(), 1);
+    assert_eq!(model.compile(&options.trace_points(TracePoints::new().around("sine")))?.plan().kernels(), 2);
+    Ok(())
+}
+
+#[test]
+fn fused_attention_averages_huge_values_without_overflow() -> Result<()> {
+    let builder = ModelBuilder::new(20)
+        .input("q", DType::F32, [256, 8])
+        .input("k", DType::F32, [8, 256])
+        .input("v", DType::F32, [256, 8])
+        .node(Node::new("MatMul", &["q", "k"], &["scores"]))
+        .node(Node::new("Softmax", &["scores"], &["weights"]))
+        .node(Node::new("MatMul", &["weights", "v"], &["y"]));
+    let [zeros, huge] = [0.0, 3e36f32].map(|value| Tensor::from_fn([256, 8], |_| value).unwrap());
+    let y = run(builder, &[("q", zeros), ("k", random(&[8, 256], 1)), ("v", huge.clone())].into())?;
+    assert_eq!(difference_beyond(1e-5, &y, &huge), None);
+    Ok(())
+}

@@ -25,8 +25,14 @@ fn gather(c: &mut Call<'_>) -> Result<Value> {
 
 pub(super) fn gather_along(c: &mut Call<'_>, x: Value, indices: Value, axis: usize) -> Result<Value> {
     let gather = Op::Gather { axis };
-    // Picking one known index from a variable is a slice, which costs nothing.
-    if !c.program.is_constant(x) && c.ty(indices).elements() == 1 && c.program.is_constant(indices) {
+    // Picking one known index from a variable is a slice, which costs nothing. A quantised table would be expanded for it.
+    let is_quantized =
+        c.program.producer(x).is_some_and(|at| matches!(c.program.instructions[at].op, Op::Quantized(_)));
+    if !c.program.is_constant(x)
+        && !is_quantized
+        && c.ty(indices).elements() == 1
+        && c.program.is_constant(indices)
+    {
         let result = gather.output_type(&[c.ty(x), c.ty(indices)])?;
         let dim = c.shape(x)[axis] as i64;
         let index = c.program.require(indices)?.integers()?[0];

@@ -2,11 +2,16 @@
 
 use super::rewriter::{Quantized, Rewriter};
 use crate::error::Result;
-use crate::ir::{Granularity, Instruction, Op, Pooling, Value, ViewOp, WindowAxis, is_8_bit};
+use crate::ir::{
+    Function, Granularity, Instruction, Op, Operands, Pooling, QuantizedOp, Value, ViewOp, WindowAxis,
+    is_8_bit,
+};
 use crate::tensor::inverse;
 
 pub fn of_integers(r: &mut Rewriter<'_>, inst: &Instruction) -> Result<Option<Value>> {
-    let Some(source) = inst.inputs.first().and_then(|&input| r.quantized(input)) else { return Ok(None) };
+    let Some(source) = inst.inputs.first().and_then(|&input| r.quantized(input)) else {
+        return of_table(r, inst);
+    };
     let moved = match &inst.op {
         Op::View(view) => viewed(r, source, view)?,
         Op::Gather { axis } => gathered(r, source, *axis, inst.inputs[1])?,
@@ -17,11 +22,41 @@ pub fn of_integers(r: &mut Rewriter<'_>, inst: &Instruction) -> Result<Option<Va
                 && window.0.iter().all(always_sees_input) =>
         {
             let levels = r.apply(inst.op.clone(), &[source.levels])?;
-            Some(Quantized { levels, ..source })
+            Some(Quantized { levels, granularity: Granularity::Tensor, ..source })
         }
         _ => None,
     };
     moved.map(|moved| r.dequantize(moved)).transpose()
+}
+
+/// Moves a lookup before a cast of its table, and restates a 4-bit table as blocks, which `weight_only` reads in place.
+fn of_table(r: &mut Rewriter<'_>, inst: &Instruction) -> Result<Option<Value>> {
+    let (Op::Gather { .. }, &[table, indices]) = (&inst.op, &inst.inputs[..]) else { return Ok(None) };
+    let Some(Instruction { op, inputs, .. }) = r.producer(table).cloned() else { return Ok(None) };
+    let dequantizes = |inst: &Instruction| matches!(inst.op, Op::Quantized(QuantizedOp::Dequantize(_)));
+    match op {
+        Op::Map(Function::Cast(to)) if to.is_float() && r.producer(inputs[0]).is_some_and(dequantizes) => {
+            let gather = Instruction { inputs: Operands::from_slice(&[inputs[0], indices]), ..inst.clone() };
+            let rows = match of_integers(r, &gather)? {
+                Some(rows) => rows,
+                None => r.apply(gather.op, &gather.inputs)?,
+            };
+            r.cast(rows, to).map(Some)
+        }
+        Op::Quantized(QuantizedOp::Dequantize(Granularity::Tensor | Granularity::Axis(0))) => {
+            let &[rows, len] = r.ty(table).shape() else { return Ok(None) };
+            let granularity = Granularity::Block { axis: 1, len };
+            let source =
+                Quantized { levels: inputs[0], scale: inputs[1], zero_point: inputs[2], granularity };
+            let source = with_parameters(r, source, |r, parameter| {
+                let elements = r.ty(parameter).elements();
+                r.reshape(parameter, [elements, 1]).and_then(|column| r.expand(column, [rows, 1]))
+            })?;
+            let table = r.dequantize(source)?;
+            r.apply(inst.op.clone(), &[table, indices]).map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 /// The maximum of padding alone is no integer's float.

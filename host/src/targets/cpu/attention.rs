@@ -110,7 +110,7 @@ impl AttentionMatch {
             if let Some(softmax) =
                 chain.follow(inst.inputs[0]).filter(|inst| inst.op == Op::Row(RowOp::Softmax))
                 && let Some(found) = chain.scores(softmax.inputs[0], None)
-                && !found.inner_values.iter().any(|value| all.contains_key(value))
+                && !found.inner_values.iter().any(|value| all.contains_key(value) || ir.is_traced(*value))
             {
                 all.insert(inst.output, found);
             }

@@ -66,13 +66,18 @@ impl Fusions {
         let (mut readers, mut formulas) =
             (vec![Readers::None; ir.value_count()], Vec::<(Value, Needs)>::new());
         ir.outputs.iter().for_each(|(_, value)| readers[value.0] = Readers::Others);
+        // The next large value, in the program's order, that is stored.
+        let mut next_stored = None;
         for inst in ir.instructions.iter().rev() {
+            let is_large = ir.ty(inst.output).elements() >= LEAST_FUSED_ELEMENTS;
             let place = if !is_formula_step(ir, inst) || self.is_deferred(inst.output) {
                 Readers::Others
             } else if let Readers::Formula(number) = readers[inst.output.0]
-                && ir.ty(inst.output).elements() >= LEAST_FUSED_ELEMENTS
+                && is_large
+                && !ir.is_traced(inst.output)
                 && let (root, needs) = &mut formulas[number]
                 && ir.ty(*root) == ir.ty(inst.output)
+                && (next_stored == Some(*root) || !joins_two(ir, inst))
                 && let Some(grown) = needs.clone().with(ir, inst)
             {
                 (*needs, self.is_deferred[inst.output.0]) = (grown, true);
@@ -81,6 +86,9 @@ impl Fusions {
                 formulas.push((inst.output, Needs::default().with(ir, inst).expect("one instruction fits")));
                 Readers::Formula(formulas.len() - 1)
             };
+            if is_large && !self.is_deferred(inst.output) && !matches!(inst.op, Op::View(_)) {
+                next_stored = Some(inst.output);
+            }
             // A normalisation's input is stored, since its moments are taken first.
             let place = if matches!(inst.op, Op::Row(_)) { Readers::Others } else { place };
             for input in &inst.inputs {
@@ -105,6 +113,12 @@ impl Needs {
         self.steps += if is_normalization { 2 } else { 1 };
         (self.reads.len() + self.moments <= READ_LIMIT && self.steps <= STEP_LIMIT).then_some(self)
     }
+}
+
+/// Whether putting it off would keep two computed tensors alive in place of one, as with each term of a running sum.
+fn joins_two(ir: &Program, inst: &Instruction) -> bool {
+    let is_whole = |value: Value| ir.producer(value).is_some() && ir.ty(value) == ir.ty(inst.output);
+    matches!(inst.inputs[..], [a, b] if a != b && is_whole(a) && is_whole(b))
 }
 
 pub fn is_formula_step(ir: &Program, inst: &Instruction) -> bool {
