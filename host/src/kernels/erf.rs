@@ -1,7 +1,8 @@
 //! The error function and GELU, with a small relative error everywhere. rten-vecmath's bound only the absolute
 //! error, and so lose all their digits near 0 and in GELU's lower tail.
 //!
-//! The coefficients, lowest first, are minimax fits of the relative error, which is below 7e-7.
+//! The coefficients, lowest first, are minimax fits of the relative error. GELU's is below that of rounding, since a
+//! quantiser often follows it, and any more would move its levels.
 
 use std::f32::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E, SQRT_2};
 
@@ -24,7 +25,8 @@ pub fn polynomial<I: Isa, const TERMS: usize>(isa: I, coefficients: [f32; TERMS]
 pub fn exp2<I: Isa>(isa: I, x: I::F32) -> I::F32 {
     // Adding this rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
     const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
-    const POWER: [f32; 6] = [1.0, LN_2, 0.240_223_51, 0.055_505_004, 0.009_666_274, 0.001_333_358];
+    const POWER: [f32; 7] =
+        [1.0, LN_2, 0.240_226_48, 0.055_503_6, 0.009_618_507, 0.001_339_080_9, 0.000_153_260_07];
     let ops = isa.f32();
     let x = at_least(isa, ops.splat(-127.0), x);
     let rounded = ops.add(x, ops.splat(ROUNDER));
@@ -36,14 +38,16 @@ pub fn exp2<I: Isa>(isa: I, x: I::F32) -> I::F32 {
 /// The chance that a standard normal variable exceeds `x`, which is not negative.
 #[inline(always)]
 fn upper_tail<I: Isa>(isa: I, x: I::F32) -> I::F32 {
-    const RATIO: [f32; 7] = [
-        0.105_863_89,
-        0.107_873_41,
-        0.084_374_845,
-        0.138_921_78,
-        -0.060_527_533,
-        0.190_381_81,
-        -0.066_888_54,
+    const RATIO: [f32; 9] = [
+        0.105_988_7,
+        0.105_537_04,
+        0.102_573_28,
+        0.061_820_526,
+        0.134_188_89,
+        -0.110_621_83,
+        0.212_153_27,
+        -0.142_309_46,
+        0.030_669_58,
     ];
     let ops = isa.f32();
     let t = ops.reciprocal(ops.mul_add(x, ops.splat(0.265_625), ops.one()));

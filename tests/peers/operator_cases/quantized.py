@@ -1,6 +1,7 @@
 """ONNX's quantised operators, one at a time."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,7 +14,7 @@ BYTES = [np.uint8, np.int8]
 
 def levels(rng: Rng, dtype: DTypeLike, *shape: int) -> Array:
     """Integers from the whole range of the type."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return integers(rng, *shape, low=limits.min, high=limits.max, dtype=dtype)
 
 
@@ -85,13 +86,14 @@ def matrix_products(rng: Rng) -> Iterator[Case]:
 def convolutions(rng: Rng) -> Iterator[Case]:
     """All is unsigned, since onnxruntime saturates uint8 times int8 on some processors."""
     u8 = np.uint8
-    for x_shape, w_shape, attributes in [
+    forms: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
         ((2, 5, 9, 8), (19, 5, 3, 3), {"pads": [1, 2, 0, 1], "strides": [2, 1]}),
         ((1, 6, 20), (4, 3, 4), {"group": 2, "dilations": [2], "pads": [3, 3]}),
         ((1, 21, 7, 7), (21, 1, 3, 3), {"group": 21, "auto_pad": "SAME_UPPER"}),
         ((1, 3, 4, 5, 6), (2, 3, 2, 3, 2), {"pads": [1] * 6}),
         ((1, 2, 3, 3, 3, 3), (2, 2, 2, 2, 2, 2), {}),
-    ]:
+    ]
+    for x_shape, w_shape, attributes in forms:
         x, w, filters = levels(rng, u8, *x_shape), levels(rng, u8, *w_shape), w_shape[0]
         x_zero, w_zero = levels(rng, u8), levels(rng, u8)
         yield single("ConvInteger", x, w, x_zero, w_zero, **attributes)

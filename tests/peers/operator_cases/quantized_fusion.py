@@ -114,16 +114,14 @@ def others(rng: Rng) -> Iterator[Case]:
         draft = Draft(rng).source("a", dtype, 2, 19, 8, 8).source("b", np.uint8, 2, 19, 8, 8)
         draft.source("row", dtype, 8).then(operator, inputs, **attributes)
         yield from draft.cases(f"{operator}({inputs}) {dtype.__name__}", np.uint8, 0.0371)
-    for axis, (operator, operands, attributes) in product(
-        [None, 0, 1],
-        [
-            ("Gather", [integers(rng, 2, 3, low=-9, high=8)], {}),
-            ("Gather", [np.array(3)], {"axis": 1}),
-            ("Reshape", [constant([9, 1, 4, 5])], {}),
-            ("Slice", [constant([7]), constant([1]), constant([0]), constant([-2])], {}),
-            ("Transpose", [], {}),
-        ],
-    ):
+    moves: list[tuple[str, list[Any], dict[str, Any]]] = [
+        ("Gather", [integers(rng, 2, 3, low=-9, high=8)], {}),
+        ("Gather", [np.array(3)], {"axis": 1}),
+        ("Reshape", [constant([9, 1, 4, 5])], {}),
+        ("Slice", [constant([7]), constant([1]), constant([0]), constant([-2])], {}),
+        ("Transpose", [], {}),
+    ]
+    for axis, (operator, operands, attributes) in product([None, 0, 1], moves):
         named = {f"x{at}": operand for at, operand in enumerate(operands)}
         draft = Draft(rng).source("a", np.int8, 9, 20, axis=axis, is_weight=True).given(**named)
         draft.then(operator, " ".join(["a", *named]), **attributes)
