@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Context, Result, ensure, invalid};
-use crate::tensor::{Array, DType, Tensors, read_archive};
+use crate::tensor::{Array, DType, Tensor, Tensors, read_archive};
 
 /// Arrays whose first axis runs over the same samples.
 #[derive(Clone, Debug)]
