@@ -320,15 +320,13 @@ fn endless() -> proto::Graph {
 #[cfg(unix)]
 #[test]
 fn an_interrupt_ends_an_endless_loop_and_plan_gives_up_on_it() {
-    use std::os::unix::process::ExitStatusExt;
-
     let folder = Folder::new();
     folder.write_model("m.onnx", endless());
     let mut child = folder.command("run m.onnx --output y.npz").spawn().unwrap();
     let planned = folder.run("plan m.onnx");
     assert!(planned.status == 0 && planned.stdout.contains("a loop did not end"), "{}", planned.stderr);
-    let interrupt = format!("kill -INT {0}; sleep 1; kill -KILL {0}", child.id());
+    let interrupt = format!("kill -INT {}", child.id());
     std::process::Command::new("sh").args(["-c", &interrupt]).status().unwrap();
-    assert_eq!(child.wait().unwrap().signal(), Some(2));
+    assert_eq!(child.wait().unwrap().code(), Some(130));
     assert_eq!(folder.names(), ["m.onnx"]);
 }

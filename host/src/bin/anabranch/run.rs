@@ -1,12 +1,15 @@
 //! `anabranch run`
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use anabranch::{
     CompileOptions, Device, Executable, LoopForm, Model, ModelBuilder, OfflineModel, Tensor, Trace,
 };
 use cpu_time::ProcessTime;
+use signal_hook::consts::SIGINT;
 
 use crate::report::{Failure, Report, counted};
 use crate::{args, inputs, paths, summary};
@@ -53,6 +56,9 @@ pub fn save_trace(report: &mut Report, trace: &Trace, path: &Path) -> Result<(),
 }
 
 pub fn run(arguments: &args::Run) -> Result<Report, Failure> {
+    // A model's loop may never end, and a run has nothing to save.
+    let always = Arc::new(AtomicBool::new(true));
+    _ = signal_hook::flag::register_conditional_shutdown(SIGINT, 128 + SIGINT, always);
     paths::check_output(arguments.output.as_deref(), "outputs are", "npz")?;
     paths::check_output(arguments.trace.trace.as_deref(), "a trace is", "json")?;
     let mut options = arguments.compile_args.options(arguments.seed)?;
