@@ -180,8 +180,9 @@ MODELS = {
 def store_reference(path: Path, request: Request) -> None:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    # On processors without VNNI, its integer products would otherwise saturate.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    # By default its integer products saturate without VNNI, and some of a QDQ model's stay in floats.
+    exact = "session.qdqisint8allowed" if path.stem.endswith("_qdq") else "session.x64quantprecision"
+    options.add_session_config_entry(exact, "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     np.savez(path.with_suffix(".inputs.npz"), **request)
