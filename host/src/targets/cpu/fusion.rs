@@ -19,13 +19,14 @@ pub struct Fusions {
     attentions: HashMap<Value, AttentionMatch>,
 }
 
-/// Which instructions read a value.
+/// The number of the one formula that reads a value, or else one of the constants. As an enum, its comparison would branch
+/// on uninitialised bytes, which valgrind reports to C programs.
 #[derive(Clone, Copy, PartialEq)]
-enum Readers {
-    None,
-    /// Only those of the formula with this number.
-    Formula(usize),
-    Others,
+struct Readers(usize);
+
+impl Readers {
+    const NONE: Self = Self(usize::MAX);
+    const OTHERS: Self = Self(usize::MAX - 1);
 }
 
 /// What a formula needs so far.
@@ -64,36 +65,36 @@ impl Fusions {
     /// Goes backwards, so that an instruction's readers have been placed before it is.
     fn grow_formulas(&mut self, ir: &Program) {
         let (mut readers, mut formulas) =
-            (vec![Readers::None; ir.value_count()], Vec::<(Value, Needs)>::new());
-        ir.outputs.iter().for_each(|(_, value)| readers[value.0] = Readers::Others);
+            (vec![Readers::NONE; ir.value_count()], Vec::<(Value, Needs)>::new());
+        ir.outputs.iter().for_each(|(_, value)| readers[value.0] = Readers::OTHERS);
         // The next large value, in the program's order, that is stored.
-        let mut next_stored = None;
+        let mut next_stored = Value(ir.value_count());
         for inst in ir.instructions.iter().rev() {
             let is_large = ir.ty(inst.output).elements() >= LEAST_FUSED_ELEMENTS;
             let place = if !is_formula_step(ir, inst) || self.is_deferred(inst.output) {
-                Readers::Others
-            } else if let Readers::Formula(number) = readers[inst.output.0]
+                Readers::OTHERS
+            } else if let Readers(number) = readers[inst.output.0]
                 && is_large
                 && !ir.is_traced(inst.output)
-                && let (root, needs) = &mut formulas[number]
+                && let Some((root, needs)) = formulas.get_mut(number)
                 && ir.ty(*root) == ir.ty(inst.output)
-                && (next_stored == Some(*root) || !joins_two(ir, inst))
+                && (next_stored == *root || !joins_two(ir, inst))
                 && let Some(grown) = needs.clone().with(ir, inst)
             {
                 (*needs, self.is_deferred[inst.output.0]) = (grown, true);
-                Readers::Formula(number)
+                Readers(number)
             } else {
                 formulas.push((inst.output, Needs::default().with(ir, inst).expect("one instruction fits")));
-                Readers::Formula(formulas.len() - 1)
+                Readers(formulas.len() - 1)
             };
             if is_large && !self.is_deferred(inst.output) && !matches!(inst.op, Op::View(_)) {
-                next_stored = Some(inst.output);
+                next_stored = inst.output;
             }
             // A normalisation's input is stored, since its moments are taken first.
-            let place = if matches!(inst.op, Op::Row(_)) { Readers::Others } else { place };
+            let place = if matches!(inst.op, Op::Row(_)) { Readers::OTHERS } else { place };
             for input in &inst.inputs {
                 let readers = &mut readers[input.0];
-                *readers = if [Readers::None, place].contains(readers) { place } else { Readers::Others };
+                *readers = if [Readers::NONE, place].contains(readers) { place } else { Readers::OTHERS };
             }
         }
     }
