@@ -150,7 +150,7 @@ static void bad_handles_and_values_get_a_status(void) {
     EXPECT(ANB_NULL, anb_device_open(NULL, &device));
     OK(anb_device_open("cpu", &device));
     OK(anb_stream_new(device, &stream));
-    EXPECT(ANB_INVALID, anb_tensor_new(device, 2, NULL, 0, &flags));
+    EXPECT(ANB_INVALID, anb_tensor_new(device, 8, NULL, 0, &flags));
     OK(anb_tensor_new(device, ANB_TYPE_BOOL, NULL, 0, &flags));
     EXPECT(ANB_INVALID, anb_stream_upload(stream, "\2", 1, flags));
     OK(anb_tensor_free(flags));
