@@ -3,6 +3,7 @@
 #![deny(clippy::indexing_slicing)]
 
 mod arena;
+mod compiled;
 mod controls;
 mod cursor;
 mod executor;
@@ -10,6 +11,7 @@ mod executor;
 use core::task::Poll;
 
 pub use arena::Arena;
+pub use compiled::CompiledCursor;
 pub use controls::Controls;
 pub use cursor::{Cursor, Flag, Step};
 pub use executor::Executor;

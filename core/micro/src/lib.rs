@@ -1,0 +1,14 @@
+//! All the `unsafe` that a microcontroller needs of Anabranch, with no heap and no panic: the kernels of the models
+//! that `anabranch compile` writes, and leases of a plan's buffers.
+//!
+//! Items that this reference does not show are for generated code and the other Anabranch crates, and may change.
+
+#![cfg_attr(not(test), no_std)]
+#![warn(missing_debug_implementations)]
+
+#[doc(hidden)]
+pub mod band;
+#[doc(hidden)]
+pub mod fixed_point;
+#[doc(hidden)]
+pub mod layers;
