@@ -20,6 +20,24 @@ pub struct Kernel<L> {
     pub cost: fn(&L, rows: usize) -> u64,
 }
 
+/// The [`Kernel`] of a function, as in `kernel!(portable::run_add, cost: ..)` or `kernel!(dsp::run_conv, scratch_bytes: ..,
+/// cost: ..)`. It does not compile unless the function is public by that path.
+macro_rules! kernel {
+    ($first:ident $(:: $rest:ident)+, cost: $cost:expr $(,)?) => {
+        $crate::kernel::kernel!($first $(:: $rest)+, scratch_bytes: |_, _| 0, cost: $cost)
+    };
+    ($first:ident $(:: $rest:ident)+, scratch_bytes: $scratch_bytes:expr, cost: $cost:expr $(,)?) => {{
+        pub use $crate::$first $(:: $rest)+ as public_function;
+        $crate::kernel::Kernel {
+            path: concat!(stringify!($first) $(, "::", stringify!($rest))+),
+            run: public_function,
+            scratch_bytes: $scratch_bytes,
+            cost: $cost,
+        }
+    }};
+}
+pub(crate) use kernel;
+
 /// Each method picks the best kernel for a layer, and packs its constants. All give the same bits.
 pub trait InstructionSet {
     fn conv(&self, layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> Kernel<Conv> {
