@@ -93,6 +93,6 @@ pub use resources::{
     Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, StaleHandle, StreamRole,
     StreamSelection, StreamTable, TableFull, TableSlot,
 };
-pub use run::{Arena, CompiledCursor, Controls, Cursor, Driver, Executor, Flag, Step};
+pub use run::{Arena, CompiledCursor, Controls, Cursor, Driver, Executor, Flag, PipelinedExecutor, Step};
 pub use storage::CapacityError;
 pub use verify::{Fault, Verified, Verifier, VerifyError};

@@ -131,6 +131,18 @@ impl<'a> Graph<'a> {
         self.alignment
     }
 
+    /// The bytes that `copies` copies of `buffer` span, each starting at the first aligned offset after the one before.
+    /// It is 0 if the graph has no such buffer, and `u64::MAX` if it overflows.
+    pub fn ring_bytes(&self, buffer: BufferId, copies: u32) -> u64 {
+        let Some(&entry) = self.buffers.get(buffer.index()) else { return 0 };
+        self.padded_bytes(entry).saturating_mul(copies.saturating_sub(1).into()).saturating_add(entry.bytes())
+    }
+
+    /// The size of one of its buffers, rounded up to the alignment.
+    pub(crate) fn padded_bytes(&self, entry: Buffer) -> u64 {
+        (entry.bytes() + (self.alignment - 1)) & !(self.alignment - 1)
+    }
+
     /// The cost of a wait, in the unit of the kernels' costs.
     pub fn wait_cost(&self) -> u64 {
         self.wait_cost

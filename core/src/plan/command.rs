@@ -13,7 +13,8 @@ use crate::ids::{EventId, KernelId};
 pub enum Action {
     /// Runs the kernel.
     Launch(KernelId),
-    /// Raises the event once everything before it on the stream has finished.
+    /// Raises the event once everything before it on the stream has finished. In a pipelined plan, an event has one
+    /// record, and counts the passes that have made it.
     Record(EventId),
     /// Holds the stream until the event is raised, and clears it.
     Wait(EventId),
@@ -30,6 +31,19 @@ pub enum Action {
     Activate,
     /// Tells the driver that the stream has got here.
     Trace(TracePoint),
+    /// In a pipelined plan, what follows belongs to the step that is this many passes behind: step `p - stage` in pass
+    /// `p`. If there is no such step, its launches, traces and ends of sequence are skipped.
+    Stage(u32),
+    /// In a pipelined plan, holds the stream until an earlier pass, or this one, has recorded the event.
+    WaitBack {
+        /// A number below 2²¹.
+        event: EventId,
+        /// How many passes before this one, up to 127. The first so many passes do not wait.
+        passes: u8,
+    },
+    /// Ends a pass of a pipelined plan that has this many steps in flight. The stream makes as many passes as the limit
+    /// and this number together.
+    Repeat(u32),
 }
 
 /// A place in a step that a profiler wants to see.
@@ -76,7 +90,9 @@ impl fmt::Display for Action {
         match self {
             Self::Launch(kernel) => write!(f, "{kernel}"),
             Self::Record(event) => write!(f, "the record of {event}"),
-            Self::Wait(event) | Self::WaitCarried(event) => write!(f, "the wait for {event}"),
+            Self::Wait(event) | Self::WaitCarried(event) | Self::WaitBack { event, .. } => {
+                write!(f, "the wait for {event}")
+            }
             other => write!(f, "{other:?}"),
         }
     }
@@ -89,8 +105,14 @@ pub struct Command([u8; 4]);
 
 const OPERAND_BITS: u32 = 28;
 const OPERAND_MASK: u32 = (1 << OPERAND_BITS) - 1;
+/// The low bits of a [`Action::WaitBack`]'s operand hold its event, and the rest its passes.
+const EVENT_BITS: u32 = 21;
 
 impl Command {
+    /// The [bits](Self::code_bit) of the commands that only a pipelined plan has, and of those that only a loop has.
+    pub(super) const PIPELINE_CODES: u32 = 0b111 << 9;
+    pub(super) const LOOP_CODES: u32 = 0b1_1111 << 3 | Self::PIPELINE_CODES;
+
     /// Kernel and event numbers are below this. [`Plan::new`](super::Plan::new) refuses any other.
     pub(crate) const NUMBER_LIMIT: u32 = OPERAND_MASK;
 
@@ -106,6 +128,12 @@ impl Command {
             Action::Increment => (6, 0),
             Action::Activate => (7, 0),
             Action::Trace(point) => (8, point.number()),
+            Action::Stage(stage) => (9, stage),
+            Action::WaitBack { event, passes } if event.0 >> EVENT_BITS == 0 => {
+                (10, (passes as u32) << EVENT_BITS | event.0)
+            }
+            Action::WaitBack { .. } => (10, OPERAND_MASK),
+            Action::Repeat(in_flight) => (11, in_flight),
         };
         Self((code << OPERAND_BITS | if number < OPERAND_MASK { number } else { OPERAND_MASK }).to_le_bytes())
     }
@@ -114,18 +142,18 @@ impl Command {
         u32::from_le_bytes(self.0)
     }
 
-    /// The event that it records or waits for.
+    /// The event that it raises or clears.
     pub(crate) const fn event(self) -> Option<EventId> {
         if let 1..=3 = self.bits() >> OPERAND_BITS { Some(EventId(self.bits() & OPERAND_MASK)) } else { None }
     }
 
-    /// Whether only a loop has it.
-    pub(super) const fn is_of_loop(self) -> bool {
-        matches!(self.bits() >> OPERAND_BITS, 3..=7)
+    /// Its code, as a member of a set.
+    pub(super) const fn code_bit(self) -> u32 {
+        1 << (self.bits() >> OPERAND_BITS)
     }
 
     pub(super) const fn is_valid(self) -> bool {
-        self.bits() >> OPERAND_BITS <= 8 && self.bits() & OPERAND_MASK < Self::NUMBER_LIMIT
+        self.bits() >> OPERAND_BITS <= 11 && self.bits() & OPERAND_MASK < Self::NUMBER_LIMIT
     }
 
     /// The kernel, if this is a launch. It needs no table of jumps.
@@ -137,6 +165,21 @@ impl Command {
     /// Unpacks a valid command.
     #[inline]
     pub(crate) const fn action(self) -> Action {
+        let number = self.bits() & OPERAND_MASK;
+        match self.bits() >> OPERAND_BITS {
+            9 => Action::Stage(number),
+            10 => Action::WaitBack {
+                event: EventId(number % (1 << EVENT_BITS)),
+                passes: (number >> EVENT_BITS) as u8,
+            },
+            11 => Action::Repeat(number),
+            _ => self.plain_action(),
+        }
+    }
+
+    /// The same in less flash, for a plan that is not pipelined.
+    #[inline]
+    pub(crate) const fn plain_action(self) -> Action {
         let number = self.bits() & OPERAND_MASK;
         match self.bits() >> OPERAND_BITS {
             0 => Action::Launch(KernelId(number)),

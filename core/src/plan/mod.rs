@@ -6,7 +6,7 @@ mod file;
 pub use command::{Action, Command, TracePoint};
 pub use file::{PlanFile, PlanFileError};
 
-use crate::ids::{StreamId, StreamSet};
+use crate::ids::{BufferId, StreamId, StreamSet};
 
 /// Why tables do not make a plan. Whether a plan is *safe* is the [`Verifier`](crate::Verifier)'s question.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,12 +30,17 @@ pub struct Plan<'a> {
     commands: &'a [Command],
     stream_ends: &'a [u32],
     offsets: &'a [u64],
+    copies: &'a [u8],
     arena_bytes: u64,
     events: u32,
-    loop_commands: u32,
+    /// The set of its commands' codes.
+    codes: u32,
 }
 
 impl<'a> Plan<'a> {
+    /// The most steps that a pipelined plan can have in flight, and the most copies of a buffer.
+    pub const IN_FLIGHT_LIMIT: u32 = 64;
+
     /// A plan from its tables. `commands` holds the streams' lists one after another, each ending where
     /// `stream_ends` says. `offsets` has an entry for every buffer; only those of feature buffers count.
     pub fn new(
@@ -63,17 +68,49 @@ impl<'a> Plan<'a> {
         offsets: &'a [u64],
         arena_bytes: u64,
     ) -> Self {
-        let (mut events, mut loop_commands) = (0, 0);
+        let (mut events, mut codes) = (0, 0);
         for command in commands {
             events = command.event().map_or(events, |event| events.max(event.0 + 1));
-            loop_commands += u32::from(command.is_of_loop());
+            codes |= command.code_bit();
         }
-        Self { commands, stream_ends, offsets, arena_bytes, events, loop_commands }
+        Self { commands, stream_ends, offsets, copies: &[], arena_bytes, events, codes }
+    }
+
+    /// The same plan with buffers that rotate, which makes it a pipelined one. `copies` has an entry for every buffer,
+    /// or is empty. Step `s` uses copy `s % copies` of a feature, and its copies lie in one
+    /// [ring](crate::Graph::ring_bytes) that starts at its offset.
+    #[must_use]
+    pub fn with_copies(self, copies: &'a [u8]) -> Self {
+        let codes = if copies.is_empty() { self.codes } else { self.codes | Command::PIPELINE_CODES };
+        Self { copies, codes, ..self }
+    }
+
+    /// How many copies of `buffer` the steps use in turn.
+    pub fn copies(&self, buffer: BufferId) -> u32 {
+        self.copies.get(buffer.index()).map_or(1, |&copies| copies.into())
+    }
+
+    /// The table that [`with_copies`](Self::with_copies) took.
+    pub fn all_copies(&self) -> &'a [u8] {
+        self.copies
     }
 
     /// Whether it has any of a loop's commands.
     pub fn is_loop(&self) -> bool {
-        self.loop_commands > 0
+        self.codes & Command::LOOP_CODES != 0
+    }
+
+    /// Whether it is a loop whose steps overlap, in stages.
+    pub fn is_pipelined(&self) -> bool {
+        self.codes & Command::PIPELINE_CODES != 0
+    }
+
+    /// The most steps that overlap: 1, unless the plan is pipelined.
+    pub fn steps_in_flight(&self) -> u32 {
+        match self.commands.last().map(|command| command.action()) {
+            Some(Action::Repeat(in_flight)) => in_flight,
+            _ => 1,
+        }
     }
 
     /// The number of streams.
@@ -105,7 +142,9 @@ impl<'a> Plan<'a> {
     pub fn waits(&self) -> usize {
         self.commands
             .iter()
-            .filter(|command| matches!(command.action(), Action::Wait(_) | Action::WaitCarried(_)))
+            .filter(|command| {
+                matches!(command.action(), Action::Wait(_) | Action::WaitCarried(_) | Action::WaitBack { .. })
+            })
             .count()
     }
 

@@ -34,23 +34,40 @@ impl<'a> Arena<'a> {
     }
 
     /// The bytes of several buffers at once; `None` unless they are feature buffers that do not overlap.
-    /// The different buffers that one kernel uses never do.
+    /// The different buffers that one kernel uses never do. A buffer that rotates is `None` too: ask for it
+    /// [in a step](Self::buffers_in_step).
     pub fn buffers<const N: usize>(&mut self, buffers: [BufferId; N]) -> Option<[&mut [u8]; N]> {
+        self.buffers_at(buffers, |verified, buffer| {
+            let plan = verified.plan();
+            plan.offsets().get(buffer.index()).copied().filter(|_| plan.copies(buffer) == 1)
+        })
+    }
+
+    /// The same, with the copies that `step` uses. [`Driver::begin_step`](super::Driver::begin_step) tells the step.
+    pub fn buffers_in_step<const N: usize>(
+        &mut self,
+        step: u32,
+        buffers: [BufferId; N],
+    ) -> Option<[&mut [u8]; N]> {
+        self.buffers_at(buffers, |verified, buffer| verified.offset(buffer, step))
+    }
+
+    fn buffers_at<const N: usize>(
+        &mut self,
+        buffers: [BufferId; N],
+        offset: impl Fn(&Verified<'a>, BufferId) -> Option<u64>,
+    ) -> Option<[&mut [u8]; N]> {
         let mut ranges = [const { 0..0 }; N];
         for (range, buffer) in ranges.iter_mut().zip(buffers) {
-            *range = self.range(buffer)?;
+            *range = self.range(buffer, offset(&self.verified, buffer)?)?;
         }
         self.bytes.get_disjoint_mut(ranges).ok()
     }
 
-    fn range(&self, buffer: BufferId) -> Option<Range<usize>> {
+    fn range(&self, buffer: BufferId, offset: u64) -> Option<Range<usize>> {
         let entry = self.verified.graph().buffers().get(buffer.index()).filter(|entry| entry.is_feature())?;
         // An empty buffer may lie inside another, where it would count as overlapping.
-        let offset = if entry.bytes() == 0 {
-            0
-        } else {
-            *self.verified.plan().offsets().get(buffer.index())? as usize
-        };
+        let offset = if entry.bytes() == 0 { 0 } else { offset as usize };
         Some(offset..offset + entry.bytes() as usize)
     }
 }

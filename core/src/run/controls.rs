@@ -10,7 +10,7 @@ use crate::verify::Verified;
 /// reads a counter that another writes.
 #[derive(Debug, Default)]
 pub struct Controls {
-    /// A stream may read this while the next step's fetch lowers it. Either value lets the stream go on.
+    /// A stream may read this while a later step's fetch lowers it. Either value lets the stream go on.
     limit: AtomicU32,
     launches: AtomicU32,
 }
@@ -29,7 +29,7 @@ impl Controls {
         self.launches.store(self.launches.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed);
         flags.iter().for_each(Flag::lower);
         for command in if plan.is_loop() { plan.all_commands() } else { &[] } {
-            if let Action::WaitCarried(event) = command.action()
+            if let Action::WaitCarried(event) = command.plain_action()
                 && let Some(flag) = flags.get(event.index())
             {
                 flag.raise();

@@ -1,6 +1,6 @@
 //! One stream's progress through its commands.
 
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicU32, Ordering};
 use core::task::Poll;
 
 use super::{Controls, Driver};
@@ -11,27 +11,37 @@ use crate::verify::Verified;
 
 /// The state of one event. What a stream wrote before raising it is visible to the one that takes it.
 #[derive(Debug, Default)]
-pub struct Flag(AtomicBool);
+pub struct Flag(AtomicU32);
 
 impl Flag {
     /// A lowered flag.
     pub const fn new() -> Self {
-        Self(AtomicBool::new(false))
+        Self(AtomicU32::new(0))
     }
 
     /// Whether the event has been recorded and not yet waited for.
     pub fn is_raised(&self) -> bool {
-        self.0.load(Ordering::Acquire)
+        self.count() != 0
     }
 
     /// Raises the flag. This takes no lock, so an interrupt handler can report a completion with it.
     pub fn raise(&self) {
-        self.0.store(true, Ordering::Release);
+        self.set_count(1);
     }
 
     /// Lowers the flag.
     pub fn lower(&self) {
-        self.0.store(false, Ordering::Relaxed);
+        self.0.store(0, Ordering::Relaxed);
+    }
+
+    /// In a pipelined plan, the number of records so far.
+    pub(super) fn count(&self) -> u32 {
+        self.0.load(Ordering::Acquire)
+    }
+
+    /// Only one stream records an event of a pipelined plan, so counting needs no compare-and-swap.
+    pub(super) fn set_count(&self, count: u32) {
+        self.0.store(count, Ordering::Release);
     }
 }
 
@@ -52,9 +62,13 @@ pub enum Step {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Position {
-    next: u32,
-    count: u32,
-    has_left: bool,
+    pub next: u32,
+    pub count: u32,
+    /// Whether launches are skipped: for good, or in a pipelined plan until the next stage.
+    pub has_left: bool,
+    /// In a pipelined plan, the passes that have filled the pipeline, and the latest stage.
+    pub filled: u8,
+    pub stage: u8,
 }
 
 /// Steps through one stream. Give each thread its own cursor and driver, and all of them the same flags and
@@ -63,6 +77,7 @@ pub(super) struct Position {
 pub struct Cursor<'a> {
     lane: Lane<'a>,
     at: Position,
+    is_pipelined: bool,
 }
 
 /// All of a cursor that does not change.
@@ -84,12 +99,23 @@ impl<'a> Cursor<'a> {
     ) -> Result<Self, CapacityError> {
         check_flags(verified, flags)?;
         let lane = Lane { stream, commands: verified.plan().commands(stream), flags, controls };
-        Ok(Self { lane, at: Position::default() })
+        Ok(Self { lane, at: Position::default(), is_pipelined: verified.plan().is_pipelined() })
     }
 
     /// How many steps of a loop the stream has finished.
     pub fn count(&self) -> u32 {
         self.at.count
+    }
+
+    /// Whether the next command is a wait that cannot go yet. A thread that has slept asks this.
+    pub fn is_blocked(&self) -> bool {
+        match self.lane.commands.get(self.at.next as usize).map(|command| command.action()) {
+            Some(Action::Wait(event) | Action::WaitCarried(event)) => {
+                !self.lane.flags.get(event.index()).is_some_and(Flag::is_raised)
+            }
+            Some(Action::WaitBack { event, passes }) => !self.lane.is_recorded(&self.at, event, passes),
+            _ => false,
+        }
     }
 
     /// Passes the launches that come next, for the caller to run in place of a driver. Each must have ended before
@@ -104,7 +130,11 @@ impl<'a> Cursor<'a> {
     /// Issues the next command, if it can go now. After an error the run is over.
     #[inline]
     pub fn step<D: Driver>(&mut self, driver: &mut D) -> Result<Step, D::Error> {
-        self.lane.step(&mut self.at, driver)
+        if self.is_pipelined {
+            self.lane.step_pipelined(&mut self.at, driver)
+        } else {
+            self.lane.step(&mut self.at, driver)
+        }
     }
 }
 
@@ -116,7 +146,7 @@ impl Lane<'_> {
             return Ok(Step::Busy);
         }
         let Some(command) = self.commands.get(at.next as usize) else { return Ok(Step::Finished) };
-        match command.action() {
+        match command.plain_action() {
             Action::Record(event) => {
                 if let Some(flag) = self.flags.get(event.index()) {
                     flag.raise();
@@ -149,6 +179,7 @@ impl Lane<'_> {
                 at.next = 0;
                 return Ok(Step::Advanced);
             }
+            Action::Stage(_) | Action::WaitBack { .. } | Action::Repeat(_) => (),
         }
         at.next += 1;
         Ok(Step::Advanced)

@@ -11,8 +11,9 @@ use crate::verify::Verified;
 /// Replays a plan without ever blocking: call [`poll`](Self::poll) whenever a kernel may have finished.
 ///
 /// It holds twelve bytes for each of `STREAMS` streams. Where the stack is small, make it [`sized`](Self::sized).
+/// It refuses a pipelined plan, which takes a [`PipelinedExecutor`].
 #[derive(Debug)]
-pub struct Executor<'a, const STREAMS: usize = { StreamSet::LIMIT }> {
+pub struct Executor<'a, const STREAMS: usize = { StreamSet::LIMIT }, const PIPELINED: bool = false> {
     verified: Verified<'a>,
     flags: &'a [Flag],
     controls: Controls,
@@ -21,6 +22,10 @@ pub struct Executor<'a, const STREAMS: usize = { StreamSet::LIMIT }> {
     is_running: bool,
 }
 
+/// An [`Executor`] that also runs [pipelined](crate::Plan::is_pipelined) plans, for more flash. Make it
+/// [`sized`](Executor::sized).
+pub type PipelinedExecutor<'a, const STREAMS: usize = { StreamSet::LIMIT }> = Executor<'a, STREAMS, true>;
+
 impl<'a> Executor<'a> {
     /// An executor before its first launch. `flags` has one for each of the plan's events.
     pub fn new(verified: Verified<'a>, flags: &'a mut [Flag]) -> Result<Self, CapacityError> {
@@ -28,13 +33,19 @@ impl<'a> Executor<'a> {
     }
 }
 
-impl<'a, const STREAMS: usize> Executor<'a, STREAMS> {
+impl<'a, const STREAMS: usize, const PIPELINED: bool> Executor<'a, STREAMS, PIPELINED> {
     /// As [`new`](Executor::new), for a plan of at most `STREAMS` streams: `Executor::<2>::sized(verified, flags)`.
     pub fn sized(verified: Verified<'a>, flags: &'a mut [Flag]) -> Result<Self, CapacityError> {
         CapacityError::check("the executor's streams", verified.plan().streams() as u64, STREAMS)?;
+        CapacityError::check("pipelines", verified.plan().is_pipelined().into(), PIPELINED.into())?;
         check_flags(&verified, flags)?;
         let positions = [Position::default(); STREAMS];
         Ok(Self { verified, flags, controls: Controls::new(), positions, steps: 1, is_running: false })
+    }
+
+    /// The plan that it runs.
+    pub fn verified(&self) -> Verified<'a> {
+        self.verified
     }
 
     /// Sets how many steps each later launch of a loop runs; at first, one.
@@ -71,7 +82,12 @@ impl<'a, const STREAMS: usize> Executor<'a, STREAMS> {
                 let commands = self.verified.plan().commands(stream);
                 let lane = Lane { stream, commands, flags: self.flags, controls: &self.controls };
                 let stop = loop {
-                    match lane.step(at, driver)? {
+                    let step = if PIPELINED && self.verified.plan().is_pipelined() {
+                        lane.step_pipelined(at, driver)?
+                    } else {
+                        lane.step(at, driver)?
+                    };
+                    match step {
                         Step::Advanced => has_advanced = true,
                         stop => break stop,
                     }

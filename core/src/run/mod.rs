@@ -7,6 +7,7 @@ mod compiled;
 mod controls;
 mod cursor;
 mod executor;
+mod pipeline;
 
 use core::task::Poll;
 
@@ -14,7 +15,7 @@ pub use arena::Arena;
 pub use compiled::CompiledCursor;
 pub use controls::Controls;
 pub use cursor::{Cursor, Flag, Step};
-pub use executor::Executor;
+pub use executor::{Executor, PipelinedExecutor};
 
 use crate::ids::{EventId, KernelId, StreamId};
 use crate::plan::TracePoint;
@@ -24,7 +25,8 @@ use crate::plan::TracePoint;
 /// - A driver that runs each kernel to its end needs only [`launch`](Self::launch).
 /// - One whose engines work in the background adds [`poll`](Self::poll).
 /// - One with queues and events of its own leaves `poll` ready, and queues [`record`](Self::record) and
-///   [`wait`](Self::wait). An [`Executor`] issues each record before its wait.
+///   [`wait`](Self::wait). An [`Executor`] issues each record before its wait. In a pipelined plan an event can be
+///   several records ahead, and have several waits: waiting for its latest record is safe, but a wait must not clear it.
 pub trait Driver {
     /// Why a call failed.
     type Error;
@@ -44,13 +46,15 @@ pub trait Driver {
         Ok(())
     }
 
-    /// Called when `stream` has taken a record of `event`, and so not for a carried event in the first step.
+    /// Called when `stream` has taken a record of `event`, and so not if that would be from before the first step.
     fn wait(&mut self, stream: StreamId, event: EventId) -> Result<(), Self::Error> {
         let _ = (stream, event);
         Ok(())
     }
 
-    /// Called in a loop when `stream` enters the step with this number, counting from 0 in each launch.
+    /// Called in a loop when `stream` enters the step with this number, counting from 0 in each launch. The
+    /// stream's launches belong to that step until the next call. In a pipelined plan, a stream can go back and forth
+    /// between steps.
     fn begin_step(&mut self, stream: StreamId, step: u32) -> Result<(), Self::Error> {
         let _ = (stream, step);
         Ok(())

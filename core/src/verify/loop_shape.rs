@@ -45,7 +45,7 @@ pub(super) fn check(graph: &Graph<'_>, plan: &Plan<'_>, report: Report<'_>) -> b
     };
     for stream in plan.stream_ids() {
         let (mut part, mut has_computed, mut unchecked_fetch) = (Part::BeforeSwitch, false, None);
-        for action in plan.actions(stream) {
+        for action in plan.commands(stream).iter().map(|command| command.plain_action()) {
             part = part.after(action);
             match (action, unchecked_fetch.take()) {
                 (Action::Trace(_), fetch) => unchecked_fetch = fetch,

@@ -41,6 +41,9 @@ pub enum VerifyError {
     /// The verifier found its own tables inconsistent. That is a bug in it, and nothing is known about the plan.
     #[error("the verifier's own tables are inconsistent")]
     Internal,
+    /// The plan is [pipelined](Plan::is_pipelined), and this check has no proof for that.
+    #[error("the plan is pipelined, and only verify_pipelined and verify_indexed can prove that")]
+    Pipelined,
 }
 
 /// A plan that can run. Only the [`Verifier`] makes one.
@@ -75,6 +78,13 @@ impl<'a> Verified<'a> {
     /// The commands and offsets.
     pub fn plan(&self) -> Plan<'a> {
         self.plan
+    }
+
+    /// Where in the arena the copy of `buffer` starts that `step` uses; `None` unless it is a feature.
+    pub fn offset(&self, buffer: BufferId, step: u32) -> Option<u64> {
+        let entry = self.graph.buffers().get(buffer.index()).filter(|entry| entry.is_feature())?;
+        let copy = step.checked_rem(self.plan.copies(buffer))?;
+        Some(self.plan.offsets().get(buffer.index())? + u64::from(copy) * self.graph.padded_bytes(*entry))
     }
 }
 
@@ -154,6 +164,9 @@ impl<'a> Verifier<'a> {
         scratch: &mut [u8],
         report: Report<'_>,
     ) -> Result<(), VerifyError> {
+        if self.plan.is_pipelined() {
+            return Err(VerifyError::Pipelined);
+        }
         let mut carver = Carver::new(scratch);
         let (mut order, room) = self.carve::<IS_INDEXED>(&mut carver);
         carver.check(SCRATCH)?;

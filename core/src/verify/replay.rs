@@ -73,7 +73,7 @@ impl<'a> Replay<'a> {
         fill(bytemuck::must_cast_slice_mut(self.events), 0u32);
         self.event_clocks.fill(0);
         for command in self.plan.all_commands() {
-            if let Action::WaitCarried(event) = command.action() {
+            if let Action::WaitCarried(event) = command.plain_action() {
                 let state = self.events.get_mut(self.slot(event))?;
                 (state.is_raised, state.is_carried) = (1, 1);
             }
@@ -93,7 +93,7 @@ impl<'a> Replay<'a> {
         while core::mem::take(&mut has_advanced) {
             for stream in self.plan.stream_ids() {
                 for command in self.commands_left(stream)? {
-                    if !self.execute(stream, command.action(), order, report)? {
+                    if !self.execute(stream, command.plain_action(), order, report)? {
                         break;
                     }
                     has_advanced = true;
@@ -200,7 +200,7 @@ impl<'a> Replay<'a> {
     fn check_switch(&self, stream: StreamId, report: Report<'_>) -> Found {
         for fetcher in self.plan.stream_ids().filter(|&fetcher| fetcher != stream) {
             let unknown = self.plan.commands(fetcher).get(self.known(stream, fetcher)?..)?;
-            if unknown.iter().any(|command| matches!(command.action(), Action::EndOfSequence)) {
+            if unknown.iter().any(|command| matches!(command.plain_action(), Action::EndOfSequence)) {
                 report(Fault::EarlySwitch { stream });
             }
         }
