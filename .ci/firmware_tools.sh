@@ -1,13 +1,21 @@
-# Installs what .ci/firmware needs, with no root. Source it after tools.sh.
+# Installs what .ci/firmware and .ci/chips need, with no root. Source it after tools.sh.
 
-chips=(thumbv6m-none-eabi thumbv7em-none-eabihf riscv32imac-unknown-none-elf)
-debian_packages=(qemu-system-arm gcc-arm-none-eabi cmake make pkg-config)
+declare -gA target_of=(
+    [cortex-m0]=thumbv6m-none-eabi
+    [cortex-m4]=thumbv7em-none-eabihf
+    [cortex-m55]=thumbv8m.main-none-eabihf
+    [rv32]=riscv32imac-unknown-none-elf
+)
+# The core has no code of its own for the Cortex-M55.
+chips=("${target_of[cortex-m0]}" "${target_of[cortex-m4]}" "${target_of[rv32]}")
+targets=("${chips[@]}" "${target_of[cortex-m55]}")
+debian_packages=(qemu-system-arm qemu-system-misc gcc-arm-none-eabi cmake make pkg-config)
 crates=(cbindgen@0.29.4 defmt-print@1.2.0)
 
 rust_version=$(rustc --version | cut -d' ' -f2)
 debian=$(folder_for debian <(echo "${debian_packages[@]}"))
 cargo_tools=$(folder_for cargo-tools <(echo "${crates[@]}"))
-sysroot=$(folder_for sysroot <(rustc --version; echo "${chips[@]}"))
+sysroot=$(folder_for sysroot <(rustc --version; echo "${targets[@]}"))
 rust_source=$cache/rust-src-$rust_version
 rust_library=$rust_source/lib/rustlib/src/rust/library
 
@@ -31,8 +39,8 @@ build_sysroot() {
     echo '#![no_std]' >"$package/src/lib.rs"
     RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$rust_library \
         RUSTFLAGS="-Cembed-bitcode=yes -Zforce-unstable-if-unmarked" cargo build -q --release -Zbuild-std=core,alloc \
-        --manifest-path "$package/Cargo.toml" --target-dir "$package/target" "${chips[@]/#/--target=}"
-    for chip in "${chips[@]}"; do
+        --manifest-path "$package/Cargo.toml" --target-dir "$package/target" "${targets[@]/#/--target=}"
+    for chip in "${targets[@]}"; do
         install -D -t "$sysroot/lib/rustlib/$chip/lib" \
             "$package/target/$chip"/release/deps/lib{core,alloc,compiler_builtins}-*.rlib
     done
@@ -43,10 +51,10 @@ install_firmware_tools() {
     once "$debian" unpack_debian "$debian" "${debian_packages[@]}"
     once "$cargo_tools" build_cargo_tools
     local chip libraries
-    for chip in "${chips[@]}"; do
+    for chip in "${targets[@]}"; do
         if [[ ! -d $(rustc --print target-libdir --target "$chip") ]]; then
             once "$sysroot" build_sysroot
-            export "CARGO_TARGET_$(tr a-z- A-Z_ <<<"$chip")_RUSTFLAGS=--sysroot=$sysroot"
+            export "CARGO_TARGET_$(tr a-z.- A-Z__ <<<"$chip")_RUSTFLAGS=--sysroot=$sysroot"
         fi
     done
     libraries=lib/$(gcc -print-multiarch)

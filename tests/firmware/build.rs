@@ -1,4 +1,4 @@
-//! Links `measure` for the board of the example firmware, and tells it what plans the host makes.
+//! Links the emulated programs for their board, and tells `measure` what plans the host makes.
 
 #[path = "src/bin/measure/lattice.rs"]
 mod lattice;
@@ -17,8 +17,9 @@ fn checksum(is_loop: bool) -> Outcome<u32> {
 }
 
 fn main() -> Outcome<()> {
-    println!("cargo::rustc-link-search={}/../../examples/firmware", env!("CARGO_MANIFEST_DIR"));
-    println!("cargo::rustc-link-arg-bin=measure=-Tlink.x");
+    for program in ["board", "measure"] {
+        println!("cargo::rustc-link-arg-bin={program}=-Tboard.x");
+    }
     let checksums = [checksum(false)?, checksum(true)?];
     Ok(std::fs::write(std::env::var("OUT_DIR")? + "/host_checksums.rs", format!("{checksums:?}"))?)
 }

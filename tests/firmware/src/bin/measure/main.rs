@@ -4,33 +4,31 @@
 #![no_main]
 
 mod lattice;
-mod stack;
 
+use anabranch_board::{entry, measure_callees_stack, println};
 use anabranch_core::{
     Action, Command, Fault, Flag, Graph, Plan, PlanFile, Planner, StreamId, Verifier, VerifyError,
 };
 use anabranch_footprint::{Memory, STREAMS, Slots, adjust, plan, replay};
-use cortex_m as _;
-use cortex_m_semihosting::{debug, hprintln};
 use lattice::{EMPTY, KERNELS, lattice};
-use stack::with_stack_measured;
 
 const STEPS: u32 = 3;
 const STACK_LIMIT: usize = 1 << 10;
 const LENT_LIMIT: usize = 8 << 10;
 const HOST_CHECKSUMS: [u32; 2] = include!(concat!(env!("OUT_DIR"), "/host_checksums.rs"));
 
-#[cortex_m_rt::entry]
-fn main() -> ! {
+entry!(main);
+
+fn main() -> bool {
     for (name, is_loop) in [("once", false), ("loop", true)] {
         let (mut built, mut adjusted) = (EMPTY, EMPTY);
         let graph = lattice(&mut built, is_loop);
         let slots = Slots(&mut adjusted.0, &mut adjusted.1, &mut adjusted.2);
-        let (graph, stack) = with_stack_measured(|| adjust(&graph, slots));
+        let (graph, stack) = measure_callees_stack(|| adjust(&graph, slots));
         report(name, "stack to adjust", stack, STACK_LIMIT);
         measure(name, graph.unwrap(), if is_loop { STEPS } else { 1 }, HOST_CHECKSUMS[usize::from(is_loop)]);
     }
-    exit(debug::EXIT_SUCCESS)
+    true
 }
 
 fn measure(name: &str, graph: Graph<'_>, steps: u32, host_checksum: u32) {
@@ -43,7 +41,7 @@ fn measure(name: &str, graph: Graph<'_>, steps: u32, host_checksum: u32) {
     assert_eq!(refusal.needed, storage_bytes as u64);
     let refusal = planner.plan(storage, &mut scratch[1..planner_bytes]).unwrap_err();
     assert_eq!(refusal.needed, planner_bytes as u64);
-    let (planned, stack) = with_stack_measured(|| plan(&graph, storage, &mut scratch[..planner_bytes]));
+    let (planned, stack) = measure_callees_stack(|| plan(&graph, storage, &mut scratch[..planner_bytes]));
     let planned = planned.unwrap();
     assert_eq!((graph.kernels().len(), planned.streams()), (KERNELS, STREAMS));
     report(name, "stack to plan", stack, STACK_LIMIT);
@@ -73,7 +71,7 @@ fn measure(name: &str, graph: Graph<'_>, steps: u32, host_checksum: u32) {
         arena: &mut [0; 4096],
         flags: &mut [const { Flag::new() }; KERNELS],
     };
-    let (launches, stack) = with_stack_measured(|| replay(file, &mut memory, steps));
+    let (launches, stack) = measure_callees_stack(|| replay(file, &mut memory, steps));
     assert_eq!(launches, Some(KERNELS as u32 * steps));
     report(name, "stack to load, verify and run", stack, STACK_LIMIT);
     report(name, "lent to load and verify", storage_bytes + verifier_bytes, LENT_LIMIT);
@@ -96,18 +94,6 @@ fn check_refusal(graph: Graph<'_>, plan: Plan<'_>, scratch: &mut [u8]) {
 }
 
 fn report(name: &str, what: &str, bytes: usize, limit: usize) {
-    hprintln!("{}: {}: {} bytes of {}", name, what, bytes, limit);
+    println!("{name}: {what}: {bytes} bytes of {limit}");
     assert!((1..=limit).contains(&bytes));
-}
-
-fn exit(status: debug::ExitStatus) -> ! {
-    loop {
-        debug::exit(status);
-    }
-}
-
-#[panic_handler]
-fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-    hprintln!("{}", info);
-    exit(debug::EXIT_FAILURE)
 }
