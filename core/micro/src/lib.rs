@@ -11,6 +11,8 @@ pub mod band;
 #[doc(hidden)]
 pub mod fixed_point;
 #[doc(hidden)]
+pub mod helium;
+#[doc(hidden)]
 pub mod kernel;
 #[doc(hidden)]
 pub mod layers;
