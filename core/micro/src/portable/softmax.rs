@@ -31,17 +31,7 @@ pub fn softmax(_: &Softmax, _: Packer<'_>) -> Kernel<Softmax> {
 }
 
 pub unsafe fn run_softmax(layer: &Softmax, band: &Band) {
-    let pixel = |input: &[i8], output: &mut [i8]| {
-        let greatest = input.iter().fold(i8::MIN, |greatest, &level| greatest.max(level));
-        let power = |level: i8| power(layer, i32::from(level) - i32::from(greatest));
-        let sum = input.iter().fold(0, |sum: i32, &level| sum.wrapping_add(rounding_shift(power(level), 12)));
-        let (reciprocal, shift) =
-            (reciprocal(sum.wrapping_shl(sum.leading_zeros())), 35 - sum.leading_zeros());
-        for (output, &level) in output.iter_mut().zip(input) {
-            let share = if shift < 32 { rounding_shift(product(reciprocal, power(level)), shift) } else { 0 };
-            *output = Levels::all(-128).apply(share);
-        }
-    };
+    let pixel = |input: &_, output: &mut _| softmax_of_pixel(layer, input, output);
     // SAFETY: The band is valid.
     unsafe { for_each_pixel(layer.pixels, layer.channels, band, pixel) }
 }
@@ -100,4 +90,15 @@ fn reciprocal(x: i32) -> i32 {
         guess += product(guess, (1 << 29) - product(half, guess)).saturating_mul(4);
     }
     guess.saturating_mul(2)
+}
+
+pub fn softmax_of_pixel(layer: &Softmax, input: &[i8], output: &mut [i8]) {
+    let greatest = input.iter().fold(i8::MIN, |greatest, &level| greatest.max(level));
+    let power = |level: i8| power(layer, i32::from(level) - i32::from(greatest));
+    let sum = input.iter().fold(0, |sum: i32, &level| sum.wrapping_add(rounding_shift(power(level), 12)));
+    let (reciprocal, shift) = (reciprocal(sum.wrapping_shl(sum.leading_zeros())), 35 - sum.leading_zeros());
+    for (output, &level) in output.iter_mut().zip(input) {
+        let share = if shift < 32 { rounding_shift(product(reciprocal, power(level)), shift) } else { 0 };
+        *output = Levels::all(-128).apply(share);
+    }
 }
