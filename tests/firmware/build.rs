@@ -17,9 +17,10 @@ fn checksum(is_loop: bool) -> Outcome<u32> {
 }
 
 fn main() -> Outcome<()> {
-    for program in ["board", "measure"] {
+    for program in ["board", "layers", "measure"] {
         println!("cargo::rustc-link-arg-bin={program}=-Tboard.x");
     }
+    println!("cargo::rustc-env=TARGET={}", std::env::var("TARGET")?);
     let checksums = [checksum(false)?, checksum(true)?];
     Ok(std::fs::write(std::env::var("OUT_DIR")? + "/host_checksums.rs", format!("{checksums:?}"))?)
 }

@@ -9,6 +9,8 @@
 #[doc(hidden)]
 pub mod band;
 #[doc(hidden)]
+pub mod dsp;
+#[doc(hidden)]
 pub mod fixed_point;
 #[doc(hidden)]
 pub mod helium;
