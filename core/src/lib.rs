@@ -85,7 +85,9 @@ pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Ker
 pub use ids::{BufferId, EventId, KernelId, Names, StreamId, StreamSet};
 pub use list::{Fixed, List, Storage};
 pub use pack::{Interval, PackError, Packer, Packing};
-pub use plan::{Action, Command, MalformedPlan, Plan, PlanFile, PlanFileError, TracePoint};
+pub use plan::{
+    Action, Command, MalformedPlan, Plan, PlanFile, PlanFileError, TracePoint, Unrolled, Unroller,
+};
 pub use planner::{PlanError, Planned, Planner, QuickPlanner, TuneError, Tuner};
 #[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
 pub use resources::{Busy, SpinLock};

@@ -130,6 +130,10 @@ impl Grid<'_> {
     pub fn fill(&mut self, value: u32) {
         fill(self.cells, value);
     }
+
+    pub fn sum(&self) -> u64 {
+        self.cells.iter().map(|&cell| u64::from(cell)).sum()
+    }
 }
 
 /// Sets every entry. Inlined, this would bring several variants of `memset` into flash.

@@ -128,7 +128,7 @@ impl Assembler<'_, '_> {
     /// The stream's own commands but for the fetches, with a record of `taken` after the last take.
     fn body(&mut self, step: &Plan<'_>, stream: StreamId, taken: Option<EventId>) {
         let mut takes_left = self.graph.with_role(KernelRole::Take).count();
-        for action in step.actions(stream) {
+        for action in step.commands(stream).iter().map(|command| command.plain_action()) {
             let Action::Launch(kernel) = action else {
                 self.push([action]);
                 continue;

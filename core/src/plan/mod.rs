@@ -2,9 +2,11 @@
 
 mod command;
 mod file;
+mod unroll;
 
 pub use command::{Action, Command, TracePoint};
 pub use file::{PlanFile, PlanFileError};
+pub use unroll::{Unrolled, Unroller};
 
 use crate::ids::{BufferId, StreamId, StreamSet};
 

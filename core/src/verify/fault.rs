@@ -3,6 +3,7 @@
 use core::fmt;
 
 use crate::ids::{BufferId, EventId, KernelId, Names, Numbered, StreamId};
+use crate::plan::Plan;
 
 /// One reason why a plan is unsafe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,6 +51,34 @@ pub enum Fault {
     /// Two buffers share bytes, but `second` can use `second_buffer` before `first` is done with
     /// `first_buffer`.
     SharedWhileLive { first: KernelId, first_buffer: BufferId, second: KernelId, second_buffer: BufferId },
+    /// The commands of `stream` do not have the form of a pipelined plan's.
+    PipelineForm { stream: StreamId },
+    /// In a pipelined plan, the fetch `kernel` lacks its end of sequence, or follows another kind of kernel in its stage.
+    FetchInStage { kernel: KernelId },
+    /// A pipelined plan has two records of `event`.
+    RecordedTwice { event: EventId },
+    /// `stream` can enter a stage, or go on to another pass, before it is known whether the data has ended.
+    EarlyStage { stream: StreamId },
+    /// `second` can start before `first` has finished in the step that is `steps` earlier, the most in flight.
+    TooManyInFlight { first: KernelId, second: KernelId, steps: u32 },
+    /// The table of copies has `entries` entries for a graph of `buffers` buffers.
+    CopyCount { entries: usize, buffers: usize },
+    /// `buffer` cannot have so many `copies`.
+    WrongCopies { buffer: BufferId, copies: u32 },
+    /// `first` in one step, and `second` as many steps later as `buffer` has `copies`, use the same bytes of it, and
+    /// nothing orders them.
+    RaceInRing { first: KernelId, second: KernelId, buffer: BufferId, copies: u32 },
+    /// The copies of `ring` share bytes with an `other` buffer.
+    SharedRing { ring: BufferId, other: BufferId },
+    /// Two buffers of a pipelined plan share bytes, but `second`, in the step that is `steps` later, can use
+    /// `second_buffer` before `first` is done with `first_buffer`.
+    SharedAcrossSteps {
+        first: KernelId,
+        first_buffer: BufferId,
+        second: KernelId,
+        second_buffer: BufferId,
+        steps: i32,
+    },
 }
 
 impl Fault {
@@ -118,6 +147,57 @@ impl Fault {
                     f,
                     "{old} and {new} overlap in the arena, but {} can use {new} before {} is done with {old}",
                     k(second),
+                    k(first)
+                )
+            }
+            Self::PipelineForm { stream } => write!(
+                f,
+                "{stream} must be empty, or have a stage before any launch, an end of sequence only after a fetch, no command of an ordinary loop, and last the same repeat as the others, above every stage and at most {}",
+                Plan::IN_FLIGHT_LIMIT
+            ),
+            Self::FetchInStage { kernel } => write!(
+                f,
+                "{} is a fetch, so it must come before any other kernel of its stage, and be followed by an end of sequence",
+                k(kernel)
+            ),
+            Self::RecordedTwice { event } => {
+                write!(f, "{event} has two records, and a pipelined plan allows one")
+            }
+            Self::EarlyStage { stream } => {
+                write!(f, "{stream} can pass a stage or its repeat before an end of sequence that decides it")
+            }
+            Self::TooManyInFlight { first, second, steps } => write!(
+                f,
+                "more steps than {steps} can be in flight: {} in step s must finish before {} starts in step s + {steps}, and nothing ensures it",
+                k(first),
+                k(second)
+            ),
+            Self::CopyCount { entries, buffers } => {
+                write!(f, "there are {entries} numbers of copies for {buffers} buffers")
+            }
+            Self::WrongCopies { buffer, copies } => write!(
+                f,
+                "{} has {copies} copies, but a feature has 1 to {}, and any other buffer 1",
+                b(buffer),
+                Plan::IN_FLIGHT_LIMIT
+            ),
+            Self::RaceInRing { first, second, buffer, copies } => write!(
+                f,
+                "race on {}: {} in step s must finish before {} uses the same copy in step s + {copies}, and nothing ensures it",
+                b(buffer),
+                k(first),
+                k(second)
+            ),
+            Self::SharedRing { ring, other } => {
+                write!(f, "{} rotates, so it may not overlap {} in the arena", b(ring), b(other))
+            }
+            Self::SharedAcrossSteps { first, first_buffer, second, second_buffer, steps } => {
+                let (old, new, sign) = (b(first_buffer), b(second_buffer), if steps < 0 { '-' } else { '+' });
+                write!(
+                    f,
+                    "{old} and {new} overlap in the arena, but {} in step s {sign} {} can use {new} before {} in step s is done with {old}",
+                    k(second),
+                    steps.unsigned_abs(),
                     k(first)
                 )
             }

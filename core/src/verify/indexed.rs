@@ -11,9 +11,11 @@ use bytemuck::{Pod, Zeroable};
 
 use super::order::Order;
 use super::pairwise::WRITE_LIMIT;
+use super::pipeline::PASS;
 use super::{Fault, Found, Report};
 use crate::graph::{Access, Graph, Region};
 use crate::ids::{BufferId, KernelId};
+use crate::plan::Plan;
 use crate::sort::sort_by;
 use crate::storage::{Carver, fill};
 
@@ -53,6 +55,7 @@ struct Query<'q> {
 
 pub(super) struct IndexedChecker<'a> {
     graph: &'a Graph<'a>,
+    plan: &'a Plan<'a>,
     /// For each buffer, how many writes have bytes of it.
     writes: &'a mut [u32],
     /// The accesses that have bytes of a buffer with many writes, tree by tree.
@@ -67,10 +70,11 @@ pub(super) struct IndexedChecker<'a> {
 }
 
 impl<'a> IndexedChecker<'a> {
-    pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>) -> Self {
+    pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>, plan: &'a Plan<'a>) -> Self {
         let (buffers, accesses) = (graph.buffers().len(), graph.all_accesses().len());
         Self {
             graph,
+            plan,
             writes: carver.table(buffers),
             nodes: carver.table(accesses),
             hulls: carver.table(accesses),
@@ -180,11 +184,13 @@ impl<'a> IndexedChecker<'a> {
         report: Report<'_>,
     ) -> Found {
         for access in self.graph.accesses(kernel) {
+            // A ring's copy is not used again in the next step, but only after the others.
+            let rest = if is_next_step { (self.plan.copies(access.buffer()) - 1) * PASS } else { 0 };
             let mut next = *self.first_nodes.get(access.buffer().index())? as usize;
             while let Some((first, tree)) = self.tree_at(next, access.buffer()) {
                 next = tree.end;
                 if access.is_write() || first.is_write == 1 {
-                    let done = *clock.get(first.stream as usize)?;
+                    let done = clock.get(first.stream as usize)? + rest;
                     self.search(tree, done, &Query { kernel, access, is_next_step }, report)?;
                 }
             }

@@ -11,6 +11,7 @@ mod indexed;
 mod loop_shape;
 mod order;
 mod pairwise;
+mod pipeline;
 mod replay;
 mod sharing;
 
@@ -24,6 +25,7 @@ use accesses::AccessChecker;
 use indexed::IndexedChecker;
 use order::Order;
 use pairwise::PairwiseChecker;
+use pipeline::SteadyState;
 use replay::Replay;
 use sharing::SharingChecker;
 
@@ -60,6 +62,9 @@ pub enum VerifyError {
 ///
 /// For a loop, all this holds for any number of steps and wherever the data ends, as if the graph were repeated
 /// that many times. Every stream ends after the same step, and every event ends as it began.
+///
+/// In a pipelined plan, events count their records instead. No more steps overlap than it says, and a buffer that
+/// rotates lies in the arena with all its copies, which overlap no other buffer.
 ///
 /// It proves nothing about bytes that a kernel uses without declaring them, nor that writes cover every
 /// byte that is later read; the host checks that when it plans a graph.
@@ -110,30 +115,40 @@ impl<'a> Verifier<'a> {
 
     /// The size of the scratch that verifying works in, at any address.
     pub fn scratch_bytes(&self) -> usize {
-        Carver::measure(|carver| self.carve::<false>(carver))
+        Carver::measure(|carver| self.carve::<false, false>(carver))
+    }
+
+    /// The same for [`verify_pipelined`](Self::verify_pipelined).
+    pub fn pipelined_scratch_bytes(&self) -> usize {
+        Carver::measure(|carver| self.carve::<false, true>(carver))
     }
 
     /// The same for [`verify_indexed`](Self::verify_indexed).
     pub fn indexed_scratch_bytes(&self) -> usize {
-        Carver::measure(|carver| self.carve::<true>(carver))
+        Carver::measure(|carver| self.carve::<true, true>(carver))
     }
 
-    /// Checks the plan.
+    /// Checks the plan, unless it is [pipelined](Plan::is_pipelined).
     pub fn verify(&self, scratch: &mut [u8]) -> Result<Verified<'a>, VerifyError> {
         self.verify_reporting(scratch, |_| ())
     }
 
-    /// Checks the plan, and passes every fault found to `on_fault`, perhaps more than once. Races are
+    /// Checks the plan, whether it is pipelined or not. This takes more flash than [`verify`](Self::verify).
+    pub fn verify_pipelined(&self, scratch: &mut [u8]) -> Result<Verified<'a>, VerifyError> {
+        self.verify_with::<false, true>(scratch, |_| ())
+    }
+
+    /// As [`verify`](Self::verify), and passes every fault found to `on_fault`, perhaps more than once. Races are
     /// looked for only if every kernel runs exactly once.
     pub fn verify_reporting(
         &self,
         scratch: &mut [u8],
         on_fault: impl FnMut(Fault),
     ) -> Result<Verified<'a>, VerifyError> {
-        self.verify_with::<false>(scratch, on_fault)
+        self.verify_with::<false, false>(scratch, on_fault)
     }
 
-    /// Gives the same verdict as [`verify_reporting`](Self::verify_reporting), which looks at each pair of accesses
+    /// Gives the same verdict as [`verify_pipelined`](Self::verify_pipelined), which looks at each pair of accesses
     /// whose spans overlap. With more code and scratch, this is faster, and stays so when thousands of kernels use one
     /// buffer. It stops listing the races on such buffers after a thousand.
     pub fn verify_indexed(
@@ -141,17 +156,17 @@ impl<'a> Verifier<'a> {
         scratch: &mut [u8],
         on_fault: impl FnMut(Fault),
     ) -> Result<Verified<'a>, VerifyError> {
-        self.verify_with::<true>(scratch, on_fault)
+        self.verify_with::<true, true>(scratch, on_fault)
     }
 
-    /// `IS_INDEXED` is a constant so that firmware links only the check that it names.
-    fn verify_with<const IS_INDEXED: bool>(
+    /// The choices are constants so that firmware links only the checks that it names.
+    fn verify_with<const IS_INDEXED: bool, const PIPELINES: bool>(
         &self,
         scratch: &mut [u8],
         mut on_fault: impl FnMut(Fault),
     ) -> Result<Verified<'a>, VerifyError> {
         let mut first = None;
-        let outcome = self.check::<IS_INDEXED>(scratch, &mut |fault| {
+        let outcome = self.check::<IS_INDEXED, PIPELINES>(scratch, &mut |fault| {
             first.get_or_insert(fault);
             on_fault(fault);
         });
@@ -159,18 +174,23 @@ impl<'a> Verifier<'a> {
         Ok(Verified { graph: self.graph, plan: self.plan })
     }
 
-    fn check<const IS_INDEXED: bool>(
+    fn check<const IS_INDEXED: bool, const PIPELINES: bool>(
         &self,
         scratch: &mut [u8],
         report: Report<'_>,
     ) -> Result<(), VerifyError> {
-        if self.plan.is_pipelined() {
+        if !PIPELINES && self.plan.is_pipelined() {
             return Err(VerifyError::Pipelined);
         }
         let mut carver = Carver::new(scratch);
-        let (mut order, room) = self.carve::<IS_INDEXED>(&mut carver);
+        let (mut order, room) = self.carve::<IS_INDEXED, PIPELINES>(&mut carver);
         carver.check(SCRATCH)?;
-        self.run_checks::<IS_INDEXED>(&mut order, room, report).ok_or(VerifyError::Internal)
+        let outcome = if PIPELINES && self.plan.is_pipelined() {
+            self.check_pipeline::<IS_INDEXED>(&mut order, room, report)
+        } else {
+            self.run_checks::<IS_INDEXED>(&mut order, room, report)
+        };
+        outcome.ok_or(VerifyError::Internal)
     }
 
     fn run_checks<const IS_INDEXED: bool>(
@@ -185,16 +205,56 @@ impl<'a> Verifier<'a> {
         if (is_plain || loop_shape::check(&self.graph, &self.plan, report))
             && self.replay(order, room, report)?
         {
-            if IS_INDEXED {
-                self.check_indexed(order, room, report)?;
-            } else {
-                self.check_accesses(order, room, report)?;
-            }
+            self.check_races::<IS_INDEXED>(order, room, report)?;
             if has_offsets {
-                self.check_sharing(order, room, report)?;
+                self.check_sharing::<false>(order, room, report)?;
             }
         }
         Some(())
+    }
+
+    fn check_pipeline<const IS_INDEXED: bool>(
+        &self,
+        order: &mut Order<'_>,
+        room: &mut [u8],
+        report: Report<'_>,
+    ) -> Found {
+        let Self { graph, plan } = self;
+        let has_offsets = self.check_offsets(report);
+        if pipeline::check_rings(graph, plan, report)
+            && pipeline::check_shape(graph, plan, report)
+            && self.find_steady_state(order, room, report)?
+        {
+            self.check_races::<IS_INDEXED>(order, room, &mut |fault| {
+                if let Some(fault) = pipeline::allow_for_rings(fault, plan, order) {
+                    report(fault);
+                }
+            })?;
+            if has_offsets {
+                self.check_sharing::<true>(order, room, report)?;
+            }
+        }
+        Some(())
+    }
+
+    fn find_steady_state(&self, order: &mut Order<'_>, room: &mut [u8], report: Report<'_>) -> Found<bool> {
+        let mut carver = Carver::new(room);
+        let mut steady_state = SteadyState::carve(&mut carver, &self.graph, &self.plan);
+        carver.check(SCRATCH).ok()?;
+        steady_state.run(order, report)
+    }
+
+    fn check_races<const IS_INDEXED: bool>(
+        &self,
+        order: &Order<'_>,
+        room: &mut [u8],
+        report: Report<'_>,
+    ) -> Found {
+        if IS_INDEXED {
+            self.check_indexed(order, room, report)
+        } else {
+            self.check_accesses(order, room, report)
+        }
     }
 
     fn replay(&self, order: &mut Order<'_>, room: &mut [u8], report: Report<'_>) -> Found<bool> {
@@ -221,36 +281,49 @@ impl<'a> Verifier<'a> {
             return Some(());
         }
         let mut carver = Carver::new(room);
-        let mut checker = IndexedChecker::carve(&mut carver, &self.graph);
+        let mut checker = IndexedChecker::carve(&mut carver, &self.graph, &self.plan);
         carver.check(SCRATCH).ok()?;
         checker.check(order, report)
     }
 
-    fn check_sharing(&self, order: &Order<'_>, room: &mut [u8], report: Report<'_>) -> Found {
+    fn check_sharing<const PIPELINED: bool>(
+        &self,
+        order: &Order<'_>,
+        room: &mut [u8],
+        report: Report<'_>,
+    ) -> Found {
         let mut carver = Carver::new(room);
         let mut checker = SharingChecker::carve(&mut carver, &self.graph, &self.plan);
         carver.check(SCRATCH).ok()?;
-        checker.check(order, report)
+        checker.check::<PIPELINED>(order, report)
     }
 
     /// The order, and room that serves each check in turn.
-    fn carve<'s, const IS_INDEXED: bool>(&self, carver: &mut Carver<'s>) -> (Order<'s>, &'s mut [u8]) {
+    fn carve<'s, const IS_INDEXED: bool, const PIPELINES: bool>(
+        &self,
+        carver: &mut Carver<'s>,
+    ) -> (Order<'s>, &'s mut [u8]) {
         let Self { graph, plan } = self;
-        let room = Carver::measure(|carver| Replay::carve(carver, graph, plan))
+        let replay = match PIPELINES && plan.is_pipelined() {
+            true => Carver::measure(|carver| SteadyState::carve(carver, graph, plan)),
+            false => Carver::measure(|carver| Replay::carve(carver, graph, plan)),
+        };
+        let room = replay
             .max(match IS_INDEXED {
-                true => Self::indexed_room(graph),
+                true => self.indexed_room(),
                 false => Carver::measure(|carver| AccessChecker::carve(carver, graph)),
             })
             .max(Carver::measure(|carver| SharingChecker::carve(carver, graph, plan)));
         (Order::carve(carver, graph.kernels().len(), plan), carver.table(room))
     }
 
-    fn indexed_room(graph: &Graph<'_>) -> usize {
+    fn indexed_room(&self) -> usize {
+        let Self { graph, plan } = self;
         let pairwise = Carver::measure(|carver| PairwiseChecker::carve(carver, graph));
         if pairwise::surely_suffices(graph) {
             return pairwise;
         }
-        pairwise.max(Carver::measure(|carver| IndexedChecker::carve(carver, graph)))
+        pairwise.max(Carver::measure(|carver| IndexedChecker::carve(carver, graph, plan)))
     }
 
     /// Returns whether there is an offset for every buffer.

@@ -6,7 +6,8 @@ use crate::ids::KernelId;
 use crate::plan::Plan;
 use crate::storage::{Carver, Grid};
 
-/// A command: its stream, and its place in that stream's list, counting from 1. Ordinal 0 is "none".
+/// A command: its stream, and its place in that stream's list, counting from 1. Ordinal 0 is "none". In a pipelined
+/// plan, ordinals and clocks are [times](super::pipeline).
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Point {
@@ -26,7 +27,7 @@ pub(super) struct Order<'a> {
     pub clocks: Grid<'a>,
     /// In a loop, the same for its launch in the second step.
     pub next_clocks: Option<Grid<'a>>,
-    /// The kernels in the order of one legal run.
+    /// The kernels in the order of one legal run; in a pipelined plan, only in each stream's own order.
     pub sequence: &'a mut [u32],
 }
 

@@ -62,7 +62,7 @@ impl<'a> Replay<'a> {
     /// Fills `order`, and returns whether every kernel ran exactly once.
     #[inline(never)]
     pub fn run(&mut self, order: &mut Order<'_>, report: Report<'_>) -> Found<bool> {
-        if !self.locate_launches(order, report)? {
+        if !locate_launches(self.graph, self.plan, order, report)? {
             return Some(false);
         }
         for (slot, number) in self.sparse_numbers.iter_mut().zip(event_numbers(self.plan)) {
@@ -118,36 +118,6 @@ impl<'a> Replay<'a> {
             is_sound = false;
         }
         Some(is_sound)
-    }
-
-    /// Returns whether the launches are exactly the graph's kernels.
-    fn locate_launches(&self, order: &mut Order<'_>, report: Report<'_>) -> Found<bool> {
-        let mut is_exact = true;
-        fill(bytemuck::must_cast_slice_mut(order.launches), 0u32);
-        for stream in self.plan.stream_ids() {
-            for (command, ordinal) in self.plan.commands(stream).iter().zip(1..) {
-                let Some(kernel) = command.launched() else { continue };
-                match order.launches.get_mut(kernel.index()) {
-                    Some(launch) if launch.ordinal == 0 => {
-                        *launch = Point { stream: stream.0, ordinal };
-                        if !self.graph.kernels().get(kernel.index())?.streams().contains(stream) {
-                            report(Fault::WrongStream { kernel, stream });
-                        }
-                        continue;
-                    }
-                    Some(_) => report(Fault::LaunchedTwice { kernel }),
-                    None => report(Fault::UnknownKernel { kernel }),
-                }
-                is_exact = false;
-            }
-        }
-        for kernel in self.graph.kernel_ids() {
-            if order.launches.get(kernel.index())?.ordinal == 0 {
-                is_exact = false;
-                report(Fault::NeverLaunched { kernel });
-            }
-        }
-        Some(is_exact)
     }
 
     /// How many commands of `other` are certainly done before the next of `stream`.
@@ -243,4 +213,39 @@ impl<'a> Replay<'a> {
         }
         Some(())
     }
+}
+
+/// Returns whether the launches are exactly the graph's kernels.
+pub(super) fn locate_launches(
+    graph: &Graph<'_>,
+    plan: &Plan<'_>,
+    order: &mut Order<'_>,
+    report: Report<'_>,
+) -> Found<bool> {
+    let mut is_exact = true;
+    fill(bytemuck::must_cast_slice_mut(order.launches), 0u32);
+    for stream in plan.stream_ids() {
+        for (command, ordinal) in plan.commands(stream).iter().zip(1..) {
+            let Some(kernel) = command.launched() else { continue };
+            match order.launches.get_mut(kernel.index()) {
+                Some(launch) if launch.ordinal == 0 => {
+                    *launch = Point { stream: stream.0, ordinal };
+                    if !graph.kernels().get(kernel.index())?.streams().contains(stream) {
+                        report(Fault::WrongStream { kernel, stream });
+                    }
+                    continue;
+                }
+                Some(_) => report(Fault::LaunchedTwice { kernel }),
+                None => report(Fault::UnknownKernel { kernel }),
+            }
+            is_exact = false;
+        }
+    }
+    for kernel in graph.kernel_ids() {
+        if order.launches.get(kernel.index())?.ordinal == 0 {
+            is_exact = false;
+            report(Fault::NeverLaunched { kernel });
+        }
+    }
+    Some(is_exact)
 }
