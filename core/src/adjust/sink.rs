@@ -73,7 +73,10 @@ impl Assembler<'_, '_> {
                 _ if Some(stream) == fetch_stream => self.fetcher(handshake(stream)),
                 _ => self.follower(step, stream, handshake(stream)),
             }
-            self.push([Action::Increment, Action::Activate].into_iter().filter(|_| mode != LoopMode::Once));
+            if mode != LoopMode::Once {
+                self.push(Action::Increment);
+                self.push(Action::Activate);
+            }
             self.stream_ends[stream.index()] = self.len as u32;
         }
         streams
@@ -86,9 +89,10 @@ impl Assembler<'_, '_> {
     }
 
     fn fetcher(&mut self, Handshake { forward: ready, back: taken }: Handshake) {
-        self.push([Action::WaitCarried(taken), Action::Switch]);
+        self.push(Action::WaitCarried(taken));
+        self.push(Action::Switch);
         self.fetches();
-        self.push([Action::Record(ready)]);
+        self.push(Action::Record(ready));
     }
 
     fn leader<I: Iterator<Item = Handshake>>(
@@ -97,13 +101,15 @@ impl Assembler<'_, '_> {
         fetcher: Option<Handshake>,
         followers: impl Fn() -> I,
     ) {
-        self.push(fetcher.map(|batch| Action::Wait(batch.forward)));
-        self.push(followers().map(|follower| Action::WaitCarried(follower.back)));
-        self.push([Action::Switch]);
+        if let Some(batch) = fetcher {
+            self.push(Action::Wait(batch.forward));
+        }
+        followers().for_each(|follower| self.push(Action::WaitCarried(follower.back)));
+        self.push(Action::Switch);
         if fetcher.is_none() {
             self.fetches();
         }
-        self.push(followers().map(|follower| Action::Record(follower.forward)));
+        followers().for_each(|follower| self.push(Action::Record(follower.forward)));
         self.body(step, StreamId(0), fetcher.map(|batch| batch.back));
     }
 
@@ -113,24 +119,25 @@ impl Assembler<'_, '_> {
         stream: StreamId,
         Handshake { forward: go, back: done }: Handshake,
     ) {
-        self.push([Action::Wait(go), Action::Switch]);
+        self.push(Action::Wait(go));
+        self.push(Action::Switch);
         self.body(step, stream, None);
-        self.push([Action::Record(done)]);
+        self.push(Action::Record(done));
     }
 
     fn fetches(&mut self) {
         for fetch in self.graph.with_role(KernelRole::Fetch) {
             self.launch(fetch);
-            self.push([Action::EndOfSequence]);
+            self.push(Action::EndOfSequence);
         }
     }
 
     /// The stream's own commands but for the fetches, with a record of `taken` after the last take.
     fn body(&mut self, step: &Plan<'_>, stream: StreamId, taken: Option<EventId>) {
         let mut takes_left = self.graph.with_role(KernelRole::Take).count();
-        for action in step.commands(stream).iter().map(|command| command.plain_action()) {
-            let Action::Launch(kernel) = action else {
-                self.push([action]);
+        for &command in step.commands(stream) {
+            let Some(kernel) = command.launched() else {
+                self.push_packed(command);
                 continue;
             };
             match self.graph.kernels()[kernel.index()].role() {
@@ -139,7 +146,9 @@ impl Assembler<'_, '_> {
                 KernelRole::Take => {
                     self.launch(kernel);
                     takes_left -= 1;
-                    self.push(taken.filter(|_| takes_left == 0).map(Action::Record));
+                    if let Some(taken) = taken.filter(|_| takes_left == 0) {
+                        self.push(Action::Record(taken));
+                    }
                 }
             }
         }
@@ -147,15 +156,19 @@ impl Assembler<'_, '_> {
 
     fn launch(&mut self, kernel: KernelId) {
         let points = self.points;
-        self.push(points.before(kernel).map(Action::Trace));
-        self.push([Action::Launch(kernel)]);
-        self.push(points.after(kernel).map(Action::Trace));
+        points.before(kernel).for_each(|point| self.push(Action::Trace(point)));
+        self.push(Action::Launch(kernel));
+        points.after(kernel).for_each(|point| self.push(Action::Trace(point)));
     }
 
-    fn push(&mut self, actions: impl IntoIterator<Item = Action>) {
-        for action in actions {
-            self.commands[self.len] = Command::new(action);
-            self.len += 1;
-        }
+    /// Inlined, so that each action is packed where its kind is known.
+    #[inline(always)]
+    fn push(&mut self, action: Action) {
+        self.push_packed(Command::new(action));
+    }
+
+    fn push_packed(&mut self, command: Command) {
+        self.commands[self.len] = command;
+        self.len += 1;
     }
 }

@@ -117,6 +117,8 @@ impl Command {
     pub(crate) const NUMBER_LIMIT: u32 = OPERAND_MASK;
 
     /// Packs `action`.
+    // Inlining this and `plain_action` leaves only the arms that a caller needs, which saves flash.
+    #[inline(always)]
     pub const fn new(action: Action) -> Self {
         let (code, number) = match action {
             Action::Launch(kernel) => (0, kernel.0),
@@ -178,7 +180,7 @@ impl Command {
     }
 
     /// The same in less flash, for a plan that is not pipelined.
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn plain_action(self) -> Action {
         let number = self.bits() & OPERAND_MASK;
         match self.bits() >> OPERAND_BITS {

@@ -39,9 +39,9 @@ impl<'a> Emitter<'a> {
     ) {
         self.find_waits(timeline, clocks);
         self.lay_out(timeline, stream_ends);
-        let mut push = |position: u32, action| {
+        let mut push = |position: u32, command| {
             let slot = &mut self.slots[position as usize];
-            commands[*slot as usize] = Command::new(action);
+            commands[*slot as usize] = command;
             *slot += 1;
         };
         let mut waits = self.events.waits();
@@ -49,11 +49,11 @@ impl<'a> Emitter<'a> {
             while let [wait, rest @ ..] = waits
                 && wait.to == position
             {
-                push(wait.from, Action::Record(EventId(wait.event)));
-                push(position, Action::Wait(EventId(wait.event)));
+                push(wait.from, Command::new(Action::Record(EventId(wait.event))));
+                push(position, Command::new(Action::Wait(EventId(wait.event))));
                 waits = rest;
             }
-            push(position, Action::Launch(placed.kernel()));
+            push(position, Command::new(Action::Launch(placed.kernel())));
         }
     }
 
