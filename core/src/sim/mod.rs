@@ -2,7 +2,8 @@
 //! and deadlocks, and fails on request.
 //!
 //! The simulator holds no data and no code. Each operation is queued under a label, and when its turn comes,
-//! the call that is waiting hands that label back.
+//! the call that is waiting hands that label back. To test a [`Driver`](crate::Driver) on a plan, see
+//! [`Simulator::drive`].
 //!
 //! ```
 //! use anabranch_core::sim::{Interleaving, SimError, Simulator, Use};
@@ -21,12 +22,14 @@
 
 mod choices;
 mod clock;
+mod drive;
+mod loaded;
 mod queues;
 mod races;
-mod replay;
 mod simulator;
 mod terms;
 
 pub use choices::{Interleaving, TooManyPaths};
+pub use drive::{DriveError, KernelRun};
 pub use simulator::Simulator;
 pub use terms::{Buffer, Census, Event, Goal, SimError, Stream, Turn, Use};

@@ -11,7 +11,7 @@ use crate::list::Storage;
 use crate::resources::Handle;
 
 /// A host that asks this many times in a row, while nothing can run, is taken to be polling for ever.
-const FRUITLESS_QUERY_LIMIT: u32 = 100_000;
+pub(super) const FRUITLESS_QUERY_LIMIT: u32 = 100_000;
 
 /// A device with up to 64 streams, whose operations are labelled with an `L`. `S` is the room for each of its
 /// tables: streams, events, buffers, queued operations and uses of buffers. An entry of each comes to about
@@ -25,7 +25,7 @@ const FRUITLESS_QUERY_LIMIT: u32 = 100_000;
 pub struct Simulator<L, S: Storage> {
     queues: Queues<L, S>,
     races: Races<L, S>,
-    chooser: Chooser,
+    pub(super) chooser: Chooser,
     host: Clock,
     last_stream: Option<Handle<Stream>>,
     calls: u64,
@@ -290,7 +290,7 @@ impl<L: Clone, S: Storage> Simulator<L, S> {
         Ok(())
     }
 
-    fn give_turn(
+    pub(super) fn give_turn(
         &mut self,
         stream: Handle<Stream>,
         run: &mut impl FnMut(Turn<L>),

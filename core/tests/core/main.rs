@@ -3,6 +3,7 @@
 mod brute_force;
 mod containers;
 mod crowds;
+mod driving;
 mod executor;
 mod file;
 mod fixtures;
