@@ -66,6 +66,7 @@ mod containers;
 mod divide;
 mod graph;
 mod ids;
+mod lend;
 mod list;
 mod max_tree;
 mod pack;
@@ -83,6 +84,7 @@ pub use adjust::{AdjustError, Adjuster, Origin, TracePoints};
 pub use containers::{ArrayError, ArraySlot, QueueError, TensorArray, TensorQueue};
 pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelRole, Region};
 pub use ids::{BufferId, EventId, KernelId, Names, StreamId, StreamSet};
+pub use lend::Lend;
 pub use list::{Fixed, List, Storage};
 pub use pack::{Interval, PackError, Packer, Packing};
 pub use plan::{

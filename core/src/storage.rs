@@ -17,7 +17,8 @@ pub struct CapacityError {
 }
 
 impl CapacityError {
-    pub(crate) fn check(what: &'static str, needed: u64, available: usize) -> Result<(), Self> {
+    #[doc(hidden)]
+    pub fn check(what: &'static str, needed: u64, available: usize) -> Result<(), Self> {
         let available = available as u64;
         if needed <= available { Ok(()) } else { Err(Self { what, needed, available }) }
     }

@@ -18,5 +18,6 @@ pub mod helium;
 pub mod kernel;
 #[doc(hidden)]
 pub mod layers;
+pub mod lease;
 #[doc(hidden)]
 pub mod portable;

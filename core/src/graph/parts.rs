@@ -128,13 +128,15 @@ impl Access {
         self.region().inner_end()
     }
 
+    #[doc(hidden)]
     #[inline(never)]
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+    pub fn overlaps(&self, other: &Self) -> bool {
         self.region().overlaps(other.region())
     }
 
+    #[doc(hidden)]
     #[inline(never)]
-    pub(crate) fn covers(&self, other: &Self) -> bool {
+    pub fn covers(&self, other: &Self) -> bool {
         self.region().covers(other.region())
     }
 
@@ -218,8 +220,9 @@ impl Kernel {
         StreamSet(u64::from_le(self.streams))
     }
 
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn accesses(self) -> Range<usize> {
+    pub fn accesses(self) -> Range<usize> {
         u32::from_le(self.first_access) as usize..u32::from_le(self.end_access) as usize
     }
 

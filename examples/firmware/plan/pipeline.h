@@ -12,7 +12,7 @@
 #define PIPELINE_ARENA_BYTES 192u
 #define PIPELINE_SCRATCH_BYTES 279u
 
-#define PIPELINE_BUFFER_SAMPLES 0u // "samples"
+#define PIPELINE_BUFFER_SAMPLES 0u // "samples"; its fetch must write BUFFER_SAMPLES_STAGING instead
 #define PIPELINE_BUFFER_SMOOTH 1u // "smooth"
 #define PIPELINE_BUFFER_HISTORY 2u // "history"
 #define PIPELINE_BUFFER_TOTALS 3u // "totals"

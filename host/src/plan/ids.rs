@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use anabranch_core::{PlanFile, Verifier};
+use anabranch_core::{BufferId, Graph, KernelId, KernelRole, PlanFile, Verifier};
 
-use super::Plan;
 use super::binary::refusal;
+use super::{Plan, accessors};
 use crate::error::Result;
 
 const NOTICE: &str = "// The ids and sizes of a plan. Written by `anabranch plan`; do not edit.\n";
@@ -19,11 +19,11 @@ pub fn plan_file(bytes: &[u8]) -> ::core::result::Result<anabranch_core::PlanFil
 ";
 
 /// A buffer's or kernel's number, and what to call it.
-struct Id {
-    identifier: String,
-    number: usize,
-    /// The user's name, quoted and in printable ASCII, so that it cannot leave a comment.
-    quoted: String,
+pub(super) struct Id {
+    pub identifier: String,
+    pub number: usize,
+    /// Starts with the user's name, quoted and in printable ASCII, so that it cannot leave a comment.
+    pub comment: String,
 }
 
 /// Every macro starts with the file's `stem`, so that a program can have several plans.
@@ -36,10 +36,10 @@ pub(super) fn c_header(plan: &Plan, stem: &str) -> Result<String> {
     let mut text = format!("{NOTICE}\n#ifndef {prefix}_PLAN_IDS\n#define {prefix}_PLAN_IDS\n\n");
     text += &format!("#define {prefix}_CHECKSUM {checksum:#010x}u\n");
     text.extend(sizes(plan).map(|(name, size)| format!("#define {prefix}_{name} {size}u\n")));
-    for ids in [ids("BUFFER", plan.graph().buffer_names()), ids("KERNEL", plan.graph().kernel_names())] {
+    for ids in [buffer_ids(plan), ids("KERNEL", plan.graph().kernel_names())] {
         text.push('\n');
-        for Id { identifier, number, quoted } in ids {
-            text += &format!("#define {prefix}_{identifier} {number}u // {quoted}\n");
+        for Id { identifier, number, comment } in ids {
+            text += &format!("#define {prefix}_{identifier} {number}u // {comment}\n");
         }
     }
     text += "\n// Loads the .plan file that these ids were made for; any other is ANB_WRONG_PLAN.\n";
@@ -52,17 +52,20 @@ pub(super) fn rust_module(plan: &Plan) -> Result<String> {
     let bytes = plan.to_binary()?;
     let file = PlanFile::new(&bytes).map_err(refusal)?;
     let mut text = format!("{NOTICE}\npub const CHECKSUM: u32 = {:#010x};\n", file.checksum());
-    let sizes = sizes(plan).into_iter().chain([("STORAGE_BYTES", file.storage_bytes() as u64)]);
+    let sizes = sizes(plan)
+        .into_iter()
+        .chain([("STORAGE_BYTES", file.storage_bytes() as u64)])
+        .chain(accessors::sizes(plan));
     text.extend(sizes.map(|(name, size)| format!("pub const {name}: usize = {size};\n")));
-    let buffers = ids("BUFFER", plan.graph().buffer_names());
+    let buffers = buffer_ids(plan);
     let kernels = ids("KERNEL", plan.graph().kernel_names());
     for (ids, ty) in [(buffers, "anabranch_core::BufferId"), (kernels, "anabranch_core::KernelId")] {
         text.push('\n');
-        for Id { identifier, number, quoted } in ids {
-            text += &format!("pub const {identifier}: {ty} = {ty}::new({number}); // {quoted}\n");
+        for Id { identifier, number, comment } in ids {
+            text += &format!("pub const {identifier}: {ty} = {ty}::new({number}); // {comment}\n");
         }
     }
-    Ok(text + RUST_LOADER)
+    Ok(text + RUST_LOADER + &accessors::rust_module(plan))
 }
 
 fn sizes(plan: &Plan) -> [(&'static str, u64); 7] {
@@ -79,21 +82,48 @@ fn sizes(plan: &Plan) -> [(&'static str, u64); 7] {
 }
 
 /// The runs of ASCII letters and digits in `name`, in capitals and joined by underscores.
-fn capitals(name: &str) -> String {
+pub(super) fn capitals(name: &str) -> String {
     let words = name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join("_").to_ascii_uppercase()
 }
 
-/// Where names come out alike, none gets the plain identifier, which could bind a function to the wrong one. Each
-/// gets its number and a last underscore, which no plain identifier has.
-fn ids(noun: &str, names: &[String]) -> Vec<Id> {
-    let plain: Vec<_> = names.iter().map(|name| capitals(&format!("{noun} {name}"))).collect();
-    let mut claims = HashMap::from([(noun, 1)]);
-    plain.iter().for_each(|identifier| *claims.entry(identifier).or_default() += 1);
-    let id = |(number, (name, plain)): (usize, (&String, &String))| Id {
-        identifier: if claims[plain.as_str()] == 1 { plain.clone() } else { format!("{plain}_{number}_") },
-        number,
-        quoted: format!("\"{}\"", name.escape_default()),
+/// Where identifiers come out alike, none stays plain, which could bind a function to the wrong one. Each gets its
+/// position and a last underscore, which no plain identifier has. So does one of the words in `reserved`.
+pub(super) fn distinct(plain: Vec<String>, reserved: &str) -> Vec<String> {
+    let mut claims = HashMap::<_, usize>::new();
+    for identifier in plain.iter().map(String::as_str).chain(reserved.split_whitespace()) {
+        *claims.entry(identifier).or_default() += 1;
+    }
+    let identifier = |(number, plain): (usize, &String)| {
+        if claims[plain.as_str()] == 1 { plain.clone() } else { format!("{plain}_{number}_") }
     };
-    names.iter().zip(&plain).enumerate().map(id).collect()
+    plain.iter().enumerate().map(identifier).collect()
+}
+
+pub(super) fn ids(noun: &str, names: &[String]) -> Vec<Id> {
+    let plain = names.iter().map(|name| capitals(&format!("{noun} {name}"))).collect();
+    let id = |(number, (name, identifier)): (usize, (&String, String))| Id {
+        identifier,
+        number,
+        comment: format!("\"{}\"", name.escape_default()),
+    };
+    names.iter().zip(distinct(plain, noun)).enumerate().map(id).collect()
+}
+
+fn buffer_ids(plan: &Plan) -> Vec<Id> {
+    let mut ids = ids("BUFFER", plan.graph().buffer_names());
+    for (buffer, staging) in staged_buffers(plan.verified().graph()) {
+        let warning = format!("; its fetch must write {} instead", ids[staging.index()].identifier);
+        ids[buffer.index()].comment += &warning;
+    }
+    ids
+}
+
+/// Each buffer that a take fills, with the staging buffer that it copies.
+pub(super) fn staged_buffers(graph: Graph<'_>) -> impl Iterator<Item = (BufferId, BufferId)> {
+    let takes = graph.kernels().iter().zip(0..).filter(|(kernel, _)| kernel.role() == KernelRole::Take);
+    takes.filter_map(move |(_, take)| match graph.accesses(KernelId::new(take)) {
+        [staging, batch] => Some((batch.buffer(), staging.buffer())),
+        _ => None,
+    })
 }

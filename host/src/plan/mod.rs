@@ -1,5 +1,6 @@
 //! The core's graphs and plans, owned and with names.
 
+mod accessors;
 mod binary;
 mod buffer_list;
 mod coverage;

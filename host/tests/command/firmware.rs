@@ -154,7 +154,7 @@ fn names_stay_in_comments_and_identifiers_never_collide() {
     let (header, module) = (text(&folder, "3-way.h"), text(&folder, "ids.rs"));
     let ids = header.lines().filter(|line| line.contains(" // "));
     assert_eq!(ids.collect::<Vec<_>>(), expected.map(|line| format!("#define PLAN_3_WAY_{line}")));
-    let ids = module.lines().filter(|line| line.contains(" // "));
+    let ids = module.lines().filter(|line| line.starts_with("pub const") && line.contains(" // "));
     assert_eq!(ids.clone().count(), expected.len());
     for (line, expected) in ids.zip(expected) {
         let (identifier, comment) =
