@@ -533,10 +533,10 @@ anb_status anb_executable_free(anb_executable executable);
 // valid until the next.
 const char *anb_last_error(void);
 
-// Reads an ONNX file. External data must lie in its folder or below it.
+// Reads an ONNX or a TFLite file. External data must lie in its folder or below it.
 anb_status anb_model_load(const char *path, anb_model *model);
 
-// Reads a copy of an ONNX model that has no external data.
+// Reads a copy of a TFLite model, or of an ONNX one that has no external data.
 anb_status anb_model_from_bytes(const void *data, size_t bytes, anb_model *model);
 
 // Plans, proves and loads the model for the shapes that `dims` give. If they leave a dimension open, or the model has

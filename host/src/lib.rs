@@ -75,6 +75,6 @@ pub use train::{Batches, Dataset, Progress, TrainOptions, Trained};
 #[doc(hidden)]
 pub mod command {
     pub use crate::files::{check_writable, is_same_file};
-    pub use crate::frontend::onnx::{Inspection, ValueSummary};
+    pub use crate::frontend::{Inspection, ValueSummary};
     pub use crate::train::{LabelKind, convert_for_training, is_checkpoint, mismatched_loss};
 }

@@ -14,6 +14,8 @@ pub(crate) struct SizeLimit {
 
 /// The longest message that protobuf's readers take.
 pub(crate) const ONNX: SizeLimit = SizeLimit { what: "an ONNX file", bytes: 2 * GIB - 1 };
+/// The most that a FlatBuffer's offsets reach.
+pub(crate) const TFLITE: SizeLimit = SizeLimit { what: "a TFLite file", bytes: 2 * GIB - 1 };
 pub(crate) const PLAN: SizeLimit = SizeLimit { what: "a graph or a plan", bytes: GIB };
 pub(crate) const BUFFER_LIST: SizeLimit = SizeLimit { what: "a buffer list", bytes: 256 * MIB };
 pub(crate) const ARRAYS: SizeLimit = SizeLimit { what: "a NumPy file", bytes: 64 * GIB };
@@ -31,6 +33,11 @@ impl SizeLimit {
 /// What the arrays of an `.npz` file of this size may unpack to.
 pub(crate) fn unpacked_bytes(file_bytes: u64) -> u64 {
     GIB + 200 * file_bytes
+}
+
+/// What the tables, names, lists and weights of a TFLite file of this size may take, counted at each use.
+pub(crate) fn unpacked_tflite_bytes(file_bytes: u64) -> u64 {
+    256 * MIB + 4 * file_bytes
 }
 
 /// The nodes, weights, attributes, names and other parts of an ONNX file. Two bytes make one, which takes a hundred

@@ -27,7 +27,7 @@ pub struct anb_dim {
     pub len: usize,
 }
 
-/// Reads an ONNX file. External data must lie in its folder or below it.
+/// Reads an ONNX or a TFLite file. External data must lie in its folder or below it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anb_model_load(path: *const c_char, model: *mut anb_model) -> anb_status {
     guard(|| {
@@ -37,7 +37,7 @@ pub unsafe extern "C" fn anb_model_load(path: *const c_char, model: *mut anb_mod
     })
 }
 
-/// Reads a copy of an ONNX model that has no external data.
+/// Reads a copy of a TFLite model, or of an ONNX one that has no external data.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anb_model_from_bytes(
     data: *const c_void,
@@ -47,7 +47,7 @@ pub unsafe extern "C" fn anb_model_from_bytes(
     guard(|| {
         // SAFETY: the caller keeps the conventions.
         let (data, out) = unsafe { (bytes_in(data, bytes)?, Out::new(model)?) };
-        out.give(anb_model(insert(Model::from_onnx(data)?)))
+        out.give(anb_model(insert(Model::from_bytes(data)?)))
     })
 }
 

@@ -9,7 +9,7 @@ use crate::error::{Context, Result};
 use crate::ir::{Constant, mark_live};
 use crate::tensor::{DType, Tensor, Tensors};
 
-/// A graph of ONNX operators with its weights. It is tied to no device and, where it has symbolic
+/// A graph of ONNX or TFLite operators with its weights. It is tied to no device and, where it has symbolic
 /// dimensions, to no shape.
 #[derive(Clone, Debug)]
 pub struct Model {

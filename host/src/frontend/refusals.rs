@@ -20,15 +20,23 @@ impl Refusals {
     /// Notes the operator, unless it is supported or among `custom`.
     pub fn add_operator(&mut self, op_type: &str, custom: &[CustomOperator]) {
         if !operators::is_supported(op_type) && custom.iter().all(|own| own.name() != op_type) {
-            self.operators.insert(op_type.to_owned());
+            self.add_unsupported_operator(op_type.to_owned());
         }
+    }
+
+    pub fn add_unsupported_operator(&mut self, name: String) {
+        self.operators.insert(name);
     }
 
     /// Notes the element type with this number in ONNX, unless a tensor may have it.
     pub fn add_element_type(&mut self, code: i64, holder: impl FnOnce() -> String) {
         if let Some(element) = ElementType::from_onnx(code).filter(|element| element.dtype().is_none()) {
-            self.element_types.entry(element.name).or_insert_with(holder);
+            self.add_unsupported_type(element.name, holder);
         }
+    }
+
+    pub fn add_unsupported_type(&mut self, name: &'static str, holder: impl FnOnce() -> String) {
+        self.element_types.entry(name).or_insert_with(holder);
     }
 
     pub fn add_value(&mut self, value: &str, kind: &str) {

@@ -8,6 +8,7 @@ mod constant;
 mod custom;
 mod derivatives;
 mod emitter;
+mod fixed_point;
 mod fold_cache;
 mod folding;
 mod functions;
@@ -32,6 +33,7 @@ pub(crate) use blocks::{
 pub(crate) use constant::Constant;
 pub use custom::CustomKernel;
 pub(crate) use emitter::Emitter;
+pub(crate) use fixed_point::{FixedPointOp, Rescale};
 pub(crate) use fold_cache::{CacheUser, FoldCache};
 pub(crate) use folding::ConstantFolder;
 pub(crate) use functions::{Binary, Bitwise, ROOT_2_OVER_PI, Unary};

@@ -1,7 +1,8 @@
 //! The primitive operators.
 
 use super::{
-    Binary, BlockOp, CustomKernel, QuantizedOp, Random, Recurrence, SampleOp, SearchOp, Unary, Update, Window,
+    Binary, BlockOp, CustomKernel, FixedPointOp, QuantizedOp, Random, Recurrence, SampleOp, SearchOp, Unary,
+    Update, Window,
 };
 use crate::tensor::{DType, Layout, PerAxis, Shape, Span};
 
@@ -52,6 +53,7 @@ pub(crate) enum Op {
     Fold(Window),
     Random(Random),
     Quantized(QuantizedOp),
+    FixedPoint(FixedPointOp),
     Blocks(BlockOp),
     /// Two stacks of matrices, then the epilogue's inputs.
     MatMul {

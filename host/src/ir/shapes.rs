@@ -139,6 +139,7 @@ impl Op {
             }
             Self::Reduce { axis, .. } => (numeric(x.dtype())?, with_dim(x, *axis, 1)),
             Self::Quantized(op) => return op.output_type(inputs),
+            Self::FixedPoint(op) => return op.output_type(inputs),
             Self::Blocks(op) => return op.output_type(inputs),
             Self::Random(random) => return Ok(random.ty.clone()),
             Self::Row(RowOp::CumSum { .. } | RowOp::CumProd { .. }) => {
@@ -235,6 +236,7 @@ impl Op {
             Self::Search(op) => return op.operations(inputs),
             Self::Sample(op) => op.taps(inputs[0]),
             Self::Eliminate => output.shape()[1],
+            Self::FixedPoint(op) => op.taps(),
             Self::Quantized(op) => return op.operations(inputs, output),
             _ => 1,
         };

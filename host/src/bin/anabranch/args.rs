@@ -26,12 +26,12 @@ pub enum Command {
     Devices,
     /// List a model's inputs, outputs, operators and weights, and which of those train
     Inspect {
-        /// An ONNX file
+        /// An ONNX or a TFLite file
         model: PathBuf,
     },
     /// Run a model
     Run(Run),
-    /// Plan an ONNX model or a kernel graph without running it
+    /// Plan a model or a kernel graph without running it
     Plan(Plan),
     /// Pack a list of buffers with lifetimes into one arena
     Pack(Pack),
@@ -77,7 +77,7 @@ pub struct DeviceArgs {
 
 #[derive(Args)]
 pub struct Run {
-    /// An ONNX file, or for Ascend one that atc has compiled, whose name ends in .om
+    /// An ONNX or a TFLite file, or for Ascend one that atc has compiled, whose name ends in .om
     pub model: PathBuf,
     #[command(flatten)]
     pub compile_args: CompileArgs,
@@ -198,7 +198,7 @@ pub struct Train {
 
 #[derive(Args)]
 pub struct Plan {
-    /// An ONNX file, or a kernel graph whose name ends in .json
+    /// An ONNX or a TFLite file, or a kernel graph whose name ends in .json
     #[arg(value_name = "MODEL|GRAPH.json")]
     pub source: PathBuf,
     #[command(flatten)]

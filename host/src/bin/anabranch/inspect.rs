@@ -10,9 +10,13 @@ use crate::report::{Failure, Report, counted};
 pub fn inspect(path: &Path) -> Result<Report, Failure> {
     let inspection = Inspection::of(path)?;
     let mut report = Report::default();
-    let opset = inspection.opset.map_or("no opset".to_owned(), |opset| format!("opset {opset}"));
+    let format = match (inspection.format, inspection.opset) {
+        (_, Some(opset)) => format!("opset {opset}"),
+        ("ONNX", None) => "no opset".to_owned(),
+        (format, None) => format.to_owned(),
+    };
     let producer = if inspection.producer.is_empty() { "an unnamed producer" } else { &inspection.producer };
-    report.line("model", format_args!("{opset}, from {}", producer.escape_debug()));
+    report.line("model", format_args!("{format}, from {}", producer.escape_debug()));
     inspection.inputs.iter().for_each(|input| report.line("input", describe(input)));
     inspection.outputs.iter().for_each(|output| report.line("output", describe(output)));
     let operators =

@@ -44,6 +44,7 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
         compile = compile.device_loop(arguments.device_loop);
     }
     let model = Model::load(&arguments.model)?;
+    model.check_trainable()?;
     if is_root {
         check_files_distinct(arguments, &model)?;
     }

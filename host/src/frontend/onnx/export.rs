@@ -56,6 +56,9 @@ impl Model {
                 "a training step has no form in ONNX; export the model with its trained weights"
             ));
         }
+        if self.is_tflite() {
+            return Err(unsupported!("a TFLite model cannot be exported to ONNX"));
+        }
         match nested_nodes(&self.nodes).find(|node| node.custom.is_some()) {
             Some(node) => Err(unsupported!(
                 "{} is a custom operator, and only ONNX's own can be exported",

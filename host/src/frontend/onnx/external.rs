@@ -12,7 +12,7 @@ use crate::error::{Result, ensure, invalid};
 
 /// The folder of a model's file. The default is for a model that has no file, and so can have no external data.
 #[derive(Default)]
-pub(super) struct ExternalDataDir<'a> {
+pub(crate) struct ExternalDataDir<'a> {
     model: Option<&'a Path>,
     files: HashMap<PathBuf, DataFile>,
 }

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io::{Cursor, Read, Seek};
-use std::path::Path;
 use std::sync::Arc;
 
 use prost::Message;
@@ -16,20 +15,10 @@ use crate::error::{Context, Error, Result, invalid};
 use crate::frontend::custom::is_default_domain;
 use crate::frontend::operators::OPSETS;
 use crate::frontend::{CustomOperator, Dim, Model, ModelBuilder, ModelInput, ValueType};
+use crate::limits;
 use crate::tensor::Tensor;
-use crate::{files, limits};
 
 impl Model {
-    /// Reads an ONNX file. External data must lie in the file's folder or below it.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_with(path, &[])
-    }
-
-    /// As [`load`](Self::load), for a model that uses operators of one's own.
-    pub fn load_with(path: impl AsRef<Path>, operators: &[CustomOperator]) -> Result<Self> {
-        read(path.as_ref(), |model, external| import(model, external, operators))
-    }
-
     /// Reads an ONNX model that has no external data.
     pub fn from_onnx(bytes: impl Into<Vec<u8>>) -> Result<Self> {
         Self::from_onnx_with(bytes, &[])
@@ -53,18 +42,8 @@ impl Tensor {
     }
 }
 
-/// Decodes the file, and passes it to `take` with the folder of its external data.
-pub(super) fn read<T>(
-    path: &Path,
-    take: impl FnOnce(proto::Model, &mut ExternalDataDir<'_>) -> Result<T>,
-) -> Result<T> {
-    files::open(path, limits::ONNX, |file, len| {
-        take(decode(file, len as usize)?, &mut ExternalDataDir::of(path))
-    })
-}
-
 /// Reads the file twice: to count its parts, skipping their contents, and then to decode them.
-fn decode(mut file: impl Read + Seek, len: usize) -> Result<proto::Model> {
+pub(crate) fn decode(mut file: impl Read + Seek, len: usize) -> Result<proto::Model> {
     let mut stream = Stream::new(&mut file, len);
     let checked = parts::check(&mut stream);
     stream.finish().and(checked)?;
@@ -75,7 +54,7 @@ fn decode(mut file: impl Read + Seek, len: usize) -> Result<proto::Model> {
     model.map_err(parts::malformed)
 }
 
-pub(super) fn import(
+pub(crate) fn import(
     mut model: proto::Model,
     external: &mut ExternalDataDir<'_>,
     operators: &[CustomOperator],

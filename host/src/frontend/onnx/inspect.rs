@@ -1,89 +1,34 @@
 //! Lists what an ONNX file holds, whether or not it can be run.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
-use serde::Serialize;
 use serde_json::Value;
 
-use super::{import, parts, proto};
-use crate::error::{ErrorKind, Result};
+use super::{ExternalDataDir, import, parts, proto};
+use crate::error::Result;
+use crate::frontend::Model;
 use crate::frontend::custom::qualified;
+use crate::frontend::inspection::{Inspection, ValueSummary, WeightSummary};
 use crate::frontend::parameters::{Verdict, default_verdicts};
-use crate::frontend::{Model, Refusals};
 use crate::tensor::ElementType;
 
-/// What `anabranch inspect` prints.
-#[derive(Debug, Default, Serialize)]
-pub struct Inspection {
-    /// The program that wrote the file, and its version.
-    pub producer: String,
-    /// The version of ONNX's own operator set.
-    pub opset: Option<i64>,
-    /// What a run must be given.
-    pub inputs: Vec<ValueSummary>,
-    /// What it gives.
-    pub outputs: Vec<ValueSummary>,
-    /// How many nodes have each operator, those of subgraphs and functions included.
-    pub operators: BTreeMap<String, usize>,
-    /// The weights as training names them.
-    pub weights: Vec<WeightSummary>,
-    /// How many numbers train by default.
-    pub parameters: u64,
-    /// The operators, element types, inputs and outputs that are refused, or else why the model does not load.
-    pub unsupported: Vec<String>,
-}
-
-/// A value as the file declares it.
-#[derive(Debug, Serialize)]
-pub struct ValueSummary {
-    /// Its name.
-    pub name: String,
-    /// NumPy's name for its elements' type.
-    pub dtype: String,
-    /// Each length is a number, a symbol or null.
-    pub shape: Option<Vec<Value>>,
-}
-
-/// A weight, and whether it trains by default.
-#[derive(Debug, Serialize)]
-pub struct WeightSummary {
-    /// Its name, type and shape.
-    #[serde(flatten)]
-    pub value: ValueSummary,
-    /// PyTorch's names for it, where they are not its own.
-    pub aliases: Vec<String>,
-    /// `None` if the file does not tell.
-    pub trains: Option<bool>,
-    /// The same in words.
-    pub reason: String,
+pub(crate) fn inspect(file: proto::Model, external: &mut ExternalDataDir<'_>) -> Result<Inspection> {
+    let graph = file.graph.as_ref().ok_or_else(|| parts::malformed("it has no graph"))?;
+    let mut inspection = Inspection {
+        format: "ONNX",
+        producer: format!("{} {}", file.producer_name(), file.producer_version()).trim().to_owned(),
+        opset: file.opset(),
+        inputs: graph.inputs().map(declared).collect(),
+        outputs: graph.output.iter().map(declared).collect(),
+        ..Inspection::default()
+    };
+    inspection.walk(&file, graph);
+    match import::import(file, external, &[]) {
+        Ok(model) => inspection.judge_weights(&model.restored()),
+        Err(error) => inspection.add_refusals(error)?,
+    }
+    Ok(inspection)
 }
 
 impl Inspection {
-    /// Only a file that is malformed is an error.
-    pub fn of(path: &Path) -> Result<Self> {
-        import::read(path, |file, external| {
-            let graph = file.graph.as_ref().ok_or_else(|| parts::malformed("it has no graph"))?;
-            let mut inspection = Self {
-                producer: format!("{} {}", file.producer_name(), file.producer_version()).trim().to_owned(),
-                opset: file.opset(),
-                inputs: graph.inputs().map(declared).collect(),
-                outputs: graph.output.iter().map(declared).collect(),
-                ..Self::default()
-            };
-            inspection.walk(&file, graph);
-            match import::import(file, external, &[]) {
-                Ok(model) => inspection.judge_weights(&model.restored()),
-                Err(error) if error.kind() != ErrorKind::Unsupported => return Err(error),
-                Err(error) => {
-                    inspection.unsupported =
-                        error.payload().map_or_else(|| vec![error.to_string()], Refusals::list);
-                }
-            }
-            Ok(inspection)
-        })
-    }
-
     /// Counts the operators and lists the stored weights, in every graph and function.
     fn walk(&mut self, file: &proto::Model, graph: &proto::Graph) {
         self.add(&graph.node, &graph.initializer);
@@ -91,16 +36,14 @@ impl Inspection {
     }
 
     fn add(&mut self, nodes: &[proto::Node], weights: &[proto::Tensor]) {
-        self.weights.extend(weights.iter().map(|weight| WeightSummary {
-            value: ValueSummary {
+        for weight in weights {
+            let value = ValueSummary {
                 name: weight.name().to_owned(),
                 dtype: type_name(weight.data_type()),
                 shape: Some(weight.dims.iter().map(|&len| len.into()).collect()),
-            },
-            aliases: Vec::new(),
-            trains: Some(false),
-            reason: "is in a model that cannot be run".to_owned(),
-        }));
+            };
+            self.weights.push(WeightSummary::frozen(value, "is in a model that cannot be run"));
+        }
         for node in nodes {
             *self.operators.entry(qualified(node.domain(), node.op_type())).or_default() += 1;
             let graphs = node.attribute.iter().flat_map(proto::Attribute::subgraphs);

@@ -19,4 +19,7 @@ mod trials;
 mod value_types;
 mod versions;
 
-pub use inspect::{Inspection, ValueSummary};
+pub(super) use external::ExternalDataDir;
+pub(super) use import::{decode, import};
+pub(super) use inspect::inspect;
+pub(super) use proto::Model as File;

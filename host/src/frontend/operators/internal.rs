@@ -63,14 +63,16 @@ fn arrange_stack(c: &mut Call<'_>) -> Result<Value> {
 fn join(c: &mut Call<'_>) -> Result<Value> {
     let (inputs, is_new) = (c.variadic()?, c.flag("new_axis", false)?);
     let axis = axis_in(c.required("axis")?, c.rank(inputs[0]) + usize::from(is_new))?;
-    if !is_new {
-        return c.apply(Op::Concat { axis }, &inputs);
-    }
+    if is_new { stack(c, &inputs, axis) } else { c.apply(Op::Concat { axis }, &inputs) }
+}
+
+/// Joins tensors of one shape along a new axis.
+pub(super) fn stack(c: &mut Call<'_>, inputs: &[Value], axis: usize) -> Result<Value> {
     let first = c.shape(inputs[0]);
     let mut layer = first.clone();
     layer.insert(axis, 1);
     let mut layers = Operands::new();
-    for input in inputs {
+    for &input in inputs {
         ensure!(c.shape(input) == first, "the tensors differ in shape: {first:?} and {:?}", c.shape(input));
         layers.push(c.reshape(input, &layer)?);
     }

@@ -39,6 +39,7 @@ mod signal;
 mod slicing;
 mod softmax;
 mod spatial;
+pub(crate) mod tflite;
 mod transformer;
 mod trigonometry;
 
@@ -99,7 +100,8 @@ static BY_NAME: LazyLock<BTreeMap<&str, &Definition>> = LazyLock::new(|| {
 });
 
 pub(crate) fn find(op_type: &str) -> Option<&'static Definition> {
-    BY_NAME.get(op_type).copied().or_else(|| internal::OPERATORS.iter().find(|own| own.name == op_type))
+    let internal = || internal::OPERATORS.iter().find(|own| own.name == op_type);
+    BY_NAME.get(op_type).copied().or_else(internal).or_else(|| tflite::find(op_type))
 }
 
 /// Whether a model may name the operator.

@@ -32,7 +32,7 @@ fn slice(c: &mut Call<'_>) -> Result<Value> {
     Ok(x)
 }
 
-fn span(dim: i64, start: i64, end: i64, step: i64) -> Span {
+pub(super) fn span(dim: i64, start: i64, end: i64, step: i64) -> Span {
     let place =
         |index: i64, least: i64, most: i64| if index < 0 { index + dim } else { index }.max(least).min(most);
     let (start, end) = if step > 0 {
@@ -109,7 +109,7 @@ fn pad(c: &mut Call<'_>) -> Result<Value> {
 }
 
 /// Adds to both `sides` of an axis, or takes from one that is negative. With no `border`, it adds `fill`.
-fn pad_axis(
+pub(super) fn pad_axis(
     c: &mut Call<'_>,
     x: Value,
     axis: usize,

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod eliminate;
+mod fixed_point;
 mod fold;
 mod index;
 mod loss;
@@ -25,7 +26,7 @@ use scalar::{with_bits, with_real, with_scalar};
 use smallvec::SmallVec;
 pub(crate) use walk::Walk;
 
-use super::{Function, Op, Recurrence, ViewOp};
+use super::{FixedPointOp, Function, Op, Recurrence, ViewOp};
 use crate::error::Result;
 use crate::tensor::{Layout, Tensor, TensorType, cast, mend_bools};
 pub(crate) use crate::tensor::{typed, typed_mut};
@@ -88,9 +89,11 @@ impl Evaluator {
     pub fn granule(&self) -> usize {
         match self.op {
             Op::Recurrence(_) if Recurrence::is_quantized(&self.inputs) => self.output.elements(),
-            Op::Recurrence(_) | Op::Row(_) | Op::Sample(_) | Op::Search(_) => {
-                self.output.shape()[self.output.rank() - 1]
-            }
+            Op::Recurrence(_)
+            | Op::Row(_)
+            | Op::Sample(_)
+            | Op::Search(_)
+            | Op::FixedPoint(FixedPointOp::Softmax { .. }) => self.output.shape()[self.output.rank() - 1],
             Op::Eliminate => self.output.stride(0),
             Op::Fold(_) => self.output.stride(1),
             Op::ScatterNd(_) | Op::Random(_) => self.output.elements(),
@@ -137,6 +140,7 @@ impl Evaluator {
                 mend_bools(self.output.dtype(), out);
             }
             Op::Quantized(op) => quantized::run(task, op, out),
+            Op::FixedPoint(op) => fixed_point::run(task, op, out),
             Op::Blocks(op) => blocks::run(task, op, out)?,
             Op::Random(random) => random.fill(task.input(0)[0], out),
             Op::Row(op) => reduce::rows(task, *op, out),

@@ -25,7 +25,7 @@ pub use optimizer::Optimizer;
 pub use recipe::Recipe;
 pub(crate) use targets::{RowKind, Targets, row_kinds, rows};
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, unsupported};
 use crate::frontend::{Kind, Model, ModelInput};
 use crate::ranks::Communicator;
 use crate::tensor::{DType, Tensor, Tensors};
@@ -174,12 +174,19 @@ impl Model {
         Ok(model)
     }
 
+    /// Fails if no recipe could train it.
+    #[doc(hidden)]
+    pub fn check_trainable(&self) -> Result<()> {
+        if self.is_tflite() { Err(unsupported!("a TFLite model cannot be trained")) } else { Ok(()) }
+    }
+
     /// The part of the model that the loss depends on, and the trainable weights, which are taken out of it.
     fn prepare(&self, recipe: &Recipe) -> Result<(Self, TrainingObjective, Weights)> {
         ensure!(
             self.objective.is_none(),
             "the model already computes gradients, and cannot itself be trained"
         );
+        self.check_trainable()?;
         let prediction = recipe.prediction_of(self)?;
         let mut model = self.restored();
         let names = parameters::trainable(&model, prediction, recipe)?;

@@ -7,10 +7,18 @@ use super::tiles::Tile;
 use super::view::{BufferView, row_major};
 use crate::error::Result;
 use crate::ir::reference::Evaluator;
-use crate::ir::{Instruction, Op};
+use crate::ir::{FixedPointOp, Instruction, Op};
 use crate::kernels::Kernel;
 use crate::lower::Lowering;
 use crate::tensor::{PerAxis, TensorType, inverse};
+
+fn working_axis(op: &mut Op) -> Option<&mut usize> {
+    match op {
+        Op::Gather { axis } | Op::Interpolate { axis } | Op::Reduce { axis, .. } => Some(axis),
+        Op::FixedPoint(FixedPointOp::Rescale(rescale)) => Some(&mut Arc::make_mut(rescale).axis),
+        _ => None,
+    }
+}
 
 impl CpuLowering<'_> {
     pub fn reference(&mut self, inst: &Instruction) -> Result<BufferView> {
@@ -19,9 +27,7 @@ impl CpuLowering<'_> {
         let mut x_order = PerAxis::from_slice(row_major(x.rank()));
         let mut output_order = row_major(output.rank());
         // What works along one axis and keeps the others can take them in the order that they lie in.
-        if output.rank() == x.rank()
-            && let Op::Gather { axis } | Op::Interpolate { axis } | Op::Reduce { axis, .. } = &mut op
-        {
+        if let Some(axis) = working_axis(&mut op).filter(|_| output.rank() == x.rank()) {
             x_order = x.order();
             output_order = &x_order;
             *axis = inverse(&x_order)[*axis];
