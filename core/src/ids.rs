@@ -51,6 +51,10 @@ id!(
     /// A flag that one record raises and one wait clears.
     EventId, "event"
 );
+id!(
+    /// A memory region's position in its [`MemoryMap`](crate::MemoryMap).
+    MemoryId, "region"
+);
 
 /// The streams that a kernel may run on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,6 +119,11 @@ pub trait Names {
     /// What to call `buffer`.
     fn buffer(&self, buffer: BufferId) -> impl fmt::Display {
         buffer
+    }
+
+    /// What to call `memory`.
+    fn memory(&self, memory: MemoryId) -> impl fmt::Display {
+        memory
     }
 }
 

@@ -43,7 +43,7 @@
 //! the executor the [number of steps](Executor::set_steps).
 //!
 //! A [`Tuner`] makes better plans than the planner, also within a memory limit, and a [`QuickPlanner`] makes them sooner.
-//! A [`Packer`] packs buffers that have no graph.
+//! A [`Packer`] packs buffers that have no graph. With a [`MemoryMap`], the buffers lie in several memory regions.
 //!
 //! A plan can also be made beforehand and kept in flash, as a [`PlanFile`]. Loading, verifying and running it cannot
 //! panic.
@@ -69,6 +69,7 @@ mod ids;
 mod lend;
 mod list;
 mod max_tree;
+mod memory_map;
 mod pack;
 mod plan;
 mod planner;
@@ -83,12 +84,14 @@ mod verify;
 pub use adjust::{AdjustError, Adjuster, Origin, TracePoints};
 pub use containers::{ArrayError, ArraySlot, QueueError, TensorArray, TensorQueue};
 pub use graph::{Access, Buffer, BufferKind, Graph, GraphBuilder, GraphError, Kernel, KernelRole, Region};
-pub use ids::{BufferId, EventId, KernelId, Names, StreamId, StreamSet};
+pub use ids::{BufferId, EventId, KernelId, MemoryId, Names, StreamId, StreamSet};
 pub use lend::Lend;
 pub use list::{Fixed, List, Storage};
+pub use memory_map::{MemoryMap, MemoryMapBuilder, MemoryMapError, Partition, Preference};
 pub use pack::{Interval, PackError, Packer, Packing};
 pub use plan::{
-    Action, Command, MalformedPlan, Plan, PlanFile, PlanFileError, TracePoint, Unrolled, Unroller,
+    Action, Command, ExtendedPlanFile, MalformedPlan, Plan, PlanFile, PlanFileError, PlanWriter, TracePoint,
+    Unrolled, Unroller,
 };
 pub use planner::{PlanError, Planned, Planner, QuickPlanner, TuneError, Tuner};
 #[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
@@ -97,6 +100,9 @@ pub use resources::{
     Capability, Counter, Counters, DeviceInfo, Handle, HandleTable, InfoCache, StaleHandle, StreamRole,
     StreamSelection, StreamTable, TableFull, TableSlot,
 };
-pub use run::{Arena, CompiledCursor, Controls, Cursor, Driver, Executor, Flag, PipelinedExecutor, Step};
+pub use run::{
+    Arena, Arenas, ArenasError, CompiledCursor, Controls, Cursor, Driver, Executor, Flag, PipelinedExecutor,
+    Step,
+};
 pub use storage::CapacityError;
-pub use verify::{Fault, Verified, Verifier, VerifyError};
+pub use verify::{Fault, Mapped, PlacementFault, Verified, Verifier, VerifyError};

@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use crate::storage::Carver;
+use crate::storage::{Carver, zero};
 
 /// The slots that share a leaf.
 const BLOCK: usize = u16::BITS as usize;
@@ -23,8 +23,8 @@ impl<'a> MaxTree<'a> {
     }
 
     pub fn clear(&mut self) {
-        self.members.fill(0);
-        self.nodes.fill(0);
+        zero(self.members);
+        zero(self.nodes);
     }
 
     pub fn insert(&mut self, slot: usize, value: u64) {

@@ -142,3 +142,12 @@ impl Grid<'_> {
 pub(crate) fn fill(table: &mut [u32], value: u32) {
     table.fill(value);
 }
+
+/// Zeroes every entry, through one variant of `memset` for tables of every alignment.
+pub(crate) fn zero<T: Pod>(table: &mut [T]) {
+    #[inline(never)]
+    fn zero_bytes(bytes: &mut [u8]) {
+        bytes.fill(0);
+    }
+    zero_bytes(bytemuck::must_cast_slice_mut(table));
+}

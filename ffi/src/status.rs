@@ -130,7 +130,7 @@ impl From<PlanFileError> for anb_status {
     fn from(error: PlanFileError) -> Self {
         match error {
             PlanFileError::NotAPlan => ANB_NOT_A_PLAN,
-            PlanFileError::Version(_) => ANB_UNSUPPORTED,
+            PlanFileError::Version(_) | PlanFileError::Extended => ANB_UNSUPPORTED,
             PlanFileError::WrongPlan => ANB_WRONG_PLAN,
             _ => ANB_DAMAGED,
         }

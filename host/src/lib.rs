@@ -46,7 +46,7 @@ mod tensor;
 mod train;
 
 pub use anabranch_core::sim::Census;
-pub use anabranch_core::{self, BufferId, Capability, DeviceInfo, Handle, KernelId, Packing};
+pub use anabranch_core::{self, BufferId, Capability, DeviceInfo, Handle, KernelId, MemoryId, Packing};
 pub use compile::TracePoints;
 pub use device::containers::{TensorArray, TensorQueue};
 pub use device::{
@@ -59,7 +59,7 @@ pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelIn
 pub use half;
 pub use ir::CustomKernel;
 pub use passes::training::{Loss, Optimizer, Recipe, TrainingStep};
-pub use plan::{BufferList, KernelGraph, PackedList, Plan};
+pub use plan::{BufferList, KernelGraph, PackedList, Plan, RegionUse};
 pub use ranks::Communicator;
 #[cfg(feature = "mpi")]
 pub use ranks::Mpi;

@@ -15,6 +15,7 @@ use super::TracePoints;
 use crate::graph::{Graph, KernelRole};
 use crate::ids::{EventId, KernelId, StreamId, StreamSet};
 use crate::plan::{Action, Command, Plan};
+use crate::resources::Counters;
 
 /// Whether a plan repeats its step, and where it fetches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,19 +46,24 @@ pub(crate) struct Assembler<'a, 'g> {
     pub commands: &'a mut [Command],
     pub stream_ends: &'a mut [u32],
     pub len: usize,
+    /// They have numbered the step's streams and events.
+    pub counters: &'a mut Counters,
 }
 
 impl Assembler<'_, '_> {
-    /// Fills the tables with the commands of `step` in `mode`, and returns the number of streams.
-    pub fn assemble(&mut self, step: &Plan<'_>, mode: LoopMode) -> usize {
+    /// Fills the tables with the commands of `step` in `mode`.
+    pub fn assemble(&mut self, step: &Plan<'_>, mode: LoopMode) {
         let fetch_stream = if let LoopMode::Prefetch(reserved) = mode {
             Some(self.lowest_free(step, reserved))
         } else {
             None
         };
         let streams = fetch_stream.map_or(0, |stream| stream.index() + 1).max(step.streams());
+        self.counters.streams.take((streams - step.streams()) as u32);
+        let handshakes = if mode == LoopMode::Once { 0 } else { streams as u32 - 1 };
+        let EventId(first) = self.counters.events.take(2 * handshakes);
         let handshake = |stream: StreamId| {
-            let forward = step.events() as u32 + 2 * (stream.0 - 1);
+            let forward = first + 2 * (stream.0 - 1);
             Handshake { forward: EventId(forward), back: EventId(forward + 1) }
         };
 
@@ -79,7 +85,6 @@ impl Assembler<'_, '_> {
             }
             self.stream_ends[stream.index()] = self.len as u32;
         }
-        streams
     }
 
     fn lowest_free(&self, step: &Plan<'_>, reserved: StreamId) -> StreamId {

@@ -61,6 +61,17 @@ impl<'a> Lifetimes<'a> {
         clocks.find_settled(timeline, self.settled);
     }
 
+    /// Has the fetched features packed after all, as buffers that are in use from the first kernel to the last.
+    pub fn hold_fetched(&mut self) {
+        let (graph, last_mark) = (self.graph, self.graph.kernels().len() as u32);
+        each_fetched(graph, &mut |buffer| {
+            let bytes = padded(graph, graph.buffers()[buffer].bytes());
+            self.lives[buffer] = Life { bytes, birth: 0, release: last_mark };
+            self.last_use.row_mut(buffer).fill(last_mark);
+            self.preceded_by.row_mut(buffer).fill(0);
+        });
+    }
+
     /// Recomputes the releases. With `u64::MAX`, only the existing order counts.
     pub fn set_slack(&mut self, timeline: &Timeline<'_>, slack: u64) {
         self.slack = slack;

@@ -3,6 +3,7 @@
 
 mod handover;
 mod lifetimes;
+mod memories;
 mod quick;
 mod sweeper;
 mod thorough;

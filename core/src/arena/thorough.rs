@@ -20,10 +20,10 @@ pub(crate) enum ArenaGoal {
 }
 
 pub(crate) struct ThoroughArena<'a> {
-    arena: ArenaPlanner<'a, Sweeper<'a>>,
-    solver: Solver<'a>,
-    effort: u64,
-    adjacent: &'a [&'a [BufferId]],
+    pub(super) arena: ArenaPlanner<'a, Sweeper<'a>>,
+    pub(super) solver: Solver<'a>,
+    pub(super) effort: u64,
+    pub(super) adjacent: &'a [&'a [BufferId]],
     /// For each buffer, the first of those that it lies beside, as which they are all packed.
     leaders: &'a mut [u32],
     /// The most packed bytes alive at once in the latest timeline.
@@ -142,6 +142,20 @@ impl<'a> ThoroughArena<'a> {
         if needs_waits || !self.adjacent.is_empty() {
             packing.lower_bound_bytes = lower_bound_bytes;
         }
+        self.settle(timeline, clocks, needs_waits, offsets);
+        add_fetched(self.arena.graph, &mut packing, offsets);
+        packing
+    }
+
+    /// Tightens `clocks` as the packing demands if it `needs_waits`, and lays each group out behind its leader.
+    pub(super) fn settle(
+        &mut self,
+        timeline: &Timeline<'_>,
+        clocks: &mut Clocks<'_>,
+        needs_waits: bool,
+        offsets: &mut [u64],
+    ) {
+        let arena = &mut self.arena;
         if needs_waits {
             let (graph, needs) =
                 (arena.graph, handover::needs(&mut arena.lifetimes, &mut arena.first_fit.index, offsets));
@@ -155,12 +169,10 @@ impl<'a> ThoroughArena<'a> {
             offsets[pair[1].index()] = offsets[pair[0].index()]
                 + padded(arena.graph, arena.graph.buffers()[pair[0].index()].bytes());
         }
-        add_fetched(arena.graph, &mut packing, offsets);
-        packing
     }
 
     /// Gives each leader the bytes and the accesses of its whole group. Returns the most bytes that are then alive at once.
-    fn merge_groups(&mut self, timeline: &Timeline<'_>) -> u64 {
+    pub(super) fn merge_groups(&mut self, timeline: &Timeline<'_>) -> u64 {
         let lifetimes = &mut self.arena.lifetimes;
         for group in self.adjacent {
             for (leader, member) in group.iter().skip(1).map(|member| (group[0].index(), member.index())) {

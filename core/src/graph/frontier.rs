@@ -6,7 +6,7 @@ use super::{Access, Graph};
 use crate::ids::KernelId;
 use crate::max_tree::MaxTree;
 use crate::sort::sort_indices;
-use crate::storage::Carver;
+use crate::storage::{Carver, zero};
 
 /// Visit the kernels in any order that is equivalent to the graph's, and [`visit`](Self::visit) reports
 /// predecessors; visit them in the reverse of one, and it reports successors.
@@ -48,7 +48,7 @@ impl Dependencies for Frontier<'_> {
         sort_indices(self.access_at, |access| {
             (section(&accesses[access]), accesses[access].region().start())
         });
-        self.sections.fill(0);
+        zero(self.sections);
         for (&access, slot) in self.access_at.iter().zip(0..) {
             self.slot_of[access as usize] = slot;
             self.sections[section(&accesses[access as usize]) + 1] = slot + 1;

@@ -5,16 +5,16 @@ use core::cmp::Reverse;
 use super::{Conflicts, Life};
 use crate::max_tree::MaxTree;
 use crate::sort::{sort_by_key, sort_indices};
-use crate::storage::Carver;
+use crate::storage::{Carver, zero};
 
 /// With more buffers than this, only the first order is tried.
 const MANY_BUFFERS: usize = 4096;
 
 /// The buffer with the greatest key is placed first.
-type Order = fn(&Life) -> (u64, u64);
+pub(super) type Order = fn(&Life) -> (u64, u64);
 
 /// Largest first, largest area first, and earliest first. Ties go by birth, which keeps a pass within the caches.
-const ORDERS: [Order; 3] = [
+pub(super) const ORDERS: [Order; 3] = [
     |life| (life.bytes, u64::from(!life.birth)),
     |life| (life.bytes.saturating_mul(span(life)), life.bytes),
     |life| (u64::from(!life.birth), life.bytes),
@@ -98,7 +98,7 @@ impl<'a> FirstFit<'a> {
     /// Starts a pass. The slots must be sorted by birth.
     pub fn begin(&mut self, offsets: &mut [u64]) {
         self.index.ends.clear();
-        offsets.fill(0);
+        zero(offsets);
     }
 
     /// Takes the top of the arena, and returns the new one.
@@ -107,13 +107,23 @@ impl<'a> FirstFit<'a> {
         if life.is_used() {
             offsets[buffer] =
                 self.lowest_gap(buffer, conflicts, offsets).unwrap_or(conflicts.aligned(buffer, top));
-            self.index.ends.insert(self.index.slot_of[buffer] as usize, life.release.into());
+            self.occupy(buffer, life);
         }
         top.max(offsets[buffer] + life.bytes)
     }
 
+    /// Makes a buffer that has its offset an obstacle to later ones.
+    pub(super) fn occupy(&mut self, buffer: usize, life: &Life) {
+        self.index.ends.insert(self.index.slot_of[buffer] as usize, life.release.into());
+    }
+
     /// The lowest offset clear of placed buffers that conflict, unless there are too many to examine.
-    fn lowest_gap(&mut self, buffer: usize, conflicts: &impl Conflicts, offsets: &[u64]) -> Option<u64> {
+    pub(super) fn lowest_gap(
+        &mut self,
+        buffer: usize,
+        conflicts: &impl Conflicts,
+        offsets: &[u64],
+    ) -> Option<u64> {
         let (lives, index) = (conflicts.lives(), &self.index);
         let life = &lives[buffer];
         let mut slots = 0..index.slots.partition_point(|&other| lives[other as usize].birth < life.release);

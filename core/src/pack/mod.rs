@@ -4,8 +4,10 @@ mod bound;
 mod first_fit;
 mod items;
 mod list;
+mod memories;
 mod search;
 mod solver;
+mod subsets;
 mod sweep;
 mod trail;
 
@@ -14,6 +16,7 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) use bound::peak_bytes;
 pub(crate) use first_fit::{BufferIndex, FirstFit};
 pub use list::{Interval, PackError, Packer};
+pub(crate) use memories::{Job, MemoryPacker, Overflow};
 pub(crate) use solver::{Goal, Solver};
 pub(crate) use sweep::Sweep;
 

@@ -5,7 +5,7 @@ mod file;
 mod unroll;
 
 pub use command::{Action, Command, TracePoint};
-pub use file::{PlanFile, PlanFileError};
+pub use file::{ExtendedPlanFile, PlanFile, PlanFileError, PlanWriter};
 pub use unroll::{Unrolled, Unroller};
 
 use crate::ids::{BufferId, StreamId, StreamSet};

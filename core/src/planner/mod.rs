@@ -1,5 +1,6 @@
 //! Turns a graph into a plan.
 
+mod memories;
 mod passes;
 mod quick;
 mod tuner;

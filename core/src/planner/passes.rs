@@ -10,6 +10,7 @@ use crate::arena::ArenaPlanner;
 use crate::graph::Frontier;
 use crate::pack::Packing;
 use crate::plan::{Command, Plan};
+use crate::resources::Counters;
 use crate::schedule::{Clocks, Constraints, Emitter, Scheduler, Timeline};
 use crate::storage::Carver;
 
@@ -84,8 +85,9 @@ impl<'a> Scratch<'a> {
 
     /// Writes out the commands of the timeline and the clocks.
     pub fn finish<'t>(&mut self, tables: &mut Tables<'t>, packing: Packing) -> Planned<'t> {
-        self.emit(tables);
-        self.wrap(tables);
+        let mut counters = Counters::new();
+        self.emit(tables, &mut counters);
+        self.wrap(tables, &mut counters);
         Planned {
             plan: tables.take_plan(packing.arena_bytes),
             makespan: self.timeline.makespan(),
@@ -94,26 +96,26 @@ impl<'a> Scratch<'a> {
     }
 
     #[inline(never)]
-    fn emit(&mut self, tables: &mut Tables<'_>) {
+    fn emit(&mut self, tables: &mut Tables<'_>, counters: &mut Counters) {
         let stream_ends = &mut tables.stream_ends[..self.timeline.streams()];
         let mut emitter = self.planner.emitter(&mut Carver::new(self.room));
-        emitter.emit(&self.timeline, &mut self.clocks, tables.commands, stream_ends);
+        emitter.emit(&self.timeline, &mut self.clocks, tables.commands, stream_ends, counters);
     }
 
     /// Adds the loop's commands and the trace points around a copy of the step.
     #[inline(never)]
-    fn wrap(&mut self, tables: &mut Tables<'_>) {
-        let (Planner { graph, points, mode, .. }, mut streams) = (self.planner, self.timeline.streams());
+    fn wrap(&mut self, tables: &mut Tables<'_>, counters: &mut Counters) {
+        let Planner { graph, points, mode, .. } = self.planner;
         if self.planner.added_commands() > 0 {
             let mut step = self.planner.step(&mut Carver::new(self.room));
             let Tables { commands, stream_ends, .. } = tables;
             step.commands.iter_mut().zip(&**commands).for_each(|(copy, &command)| *copy = command);
             step.stream_ends.iter_mut().zip(&**stream_ends).for_each(|(copy, &end)| *copy = end);
-            step.keep_streams(streams);
-            streams = Assembler { graph, points, commands, stream_ends, len: 0 }
+            step.keep_streams(counters.streams.count());
+            Assembler { graph, points, commands, stream_ends, len: 0, counters }
                 .assemble(&step.take_plan(0), *mode);
         }
-        tables.keep_streams(streams);
+        tables.keep_streams(counters.streams.count());
     }
 }
 

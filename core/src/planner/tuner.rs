@@ -5,7 +5,8 @@ use core::fmt;
 use super::passes::{Scratch, Tables};
 use super::{Planned, Planner};
 use crate::arena::{ArenaGoal, ThoroughArena};
-use crate::ids::{BufferId, Names, Numbered};
+use crate::ids::{BufferId, MemoryId, Names, Numbered};
+use crate::memory_map::MemoryMapError;
 use crate::pack::Packing;
 use crate::schedule::{Clocks, ThoroughScheduler, Timeline};
 use crate::storage::{CapacityError, Carver};
@@ -29,10 +30,16 @@ pub enum TuneError {
     DoesNotFit { limit_bytes: u64, smallest_bytes: u64 },
     /// `buffer` is to lie beside others, but is no feature, is fetched, or is listed twice.
     NotAdjacent { buffer: BufferId },
+    /// The memory map is not that of the graph.
+    MemoryMap(MemoryMapError),
+    /// No packing was found within the `capacity_bytes` of `memory`, and the closest has `needed_bytes` there.
+    MemoryFull { memory: MemoryId, needed_bytes: u64, capacity_bytes: u64 },
+    /// `buffer` is to lie beside others, but allows no memory that they all do.
+    NoCommonMemory { buffer: BufferId },
 }
 
 impl TuneError {
-    /// The message, with buffers called by `names`.
+    /// The message, with buffers and memories called by `names`.
     pub fn named(self, names: &impl Names) -> impl fmt::Display {
         fmt::from_fn(move |f| match self {
             Self::Capacity(error) => write!(f, "{error}"),
@@ -48,6 +55,15 @@ impl TuneError {
                     "{} cannot be adjacent to others, as it is no feature, is fetched, or is listed twice",
                     names.buffer(buffer)
                 )
+            }
+            Self::MemoryMap(error) => write!(f, "{}", error.named(names)),
+            Self::MemoryFull { memory, needed_bytes, capacity_bytes } => write!(
+                f,
+                "{} needs {needed_bytes} bytes in the closest plan that was found, and its capacity is {capacity_bytes}",
+                names.memory(memory)
+            ),
+            Self::NoCommonMemory { buffer } => {
+                write!(f, "{} shares no memory region with the buffers adjacent to it", names.buffer(buffer))
             }
         })
     }
@@ -65,8 +81,8 @@ impl core::error::Error for TuneError {}
 /// arena. The same request always gives the same plan. Firmware that never names it links none of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuner<'g> {
-    planner: Planner<'g>,
-    limit: u64,
+    pub(super) planner: Planner<'g>,
+    pub(super) limit: u64,
     effort: u64,
     adjacent: &'g [&'g [BufferId]],
 }
@@ -124,11 +140,21 @@ impl<'g> Tuner<'g> {
         carver.check("the tuner's scratch bytes").map_err(TuneError::Capacity)?;
         arena.find_leaders().map_err(|buffer| TuneError::NotAdjacent { buffer })?;
 
-        let packing = self.fit(&mut scratch, &mut scheduler, &mut arena, tables.offsets)?;
+        let room = self.limit.saturating_sub(arena.fetched_bytes(tables.offsets));
+        let packing = self.fit(&mut scratch, &mut scheduler, room, &mut |timeline, clocks, arena_goal| {
+            let packing = arena.plan(timeline, clocks, arena_goal, tables.offsets);
+            let excess_bytes = packing.arena_bytes.saturating_sub(self.limit);
+            Attempt { packing, peak_bytes: arena.peak_bytes, excess_bytes }
+        });
+        let packing = packing.map_err(|closest| self.past_limit(closest))?;
         Ok(scratch.finish(&mut tables, packing))
     }
 
-    fn carve<'a>(
+    pub(super) fn past_limit(&self, closest: Packing) -> TuneError {
+        TuneError::DoesNotFit { limit_bytes: self.limit, smallest_bytes: closest.arena_bytes }
+    }
+
+    pub(super) fn carve<'a>(
         &'a self,
         carver: &mut Carver<'a>,
     ) -> (Scratch<'a>, ThoroughScheduler<'a>, ThoroughArena<'a>) {
@@ -141,34 +167,34 @@ impl<'g> Tuner<'g> {
         )
     }
 
-    /// Tries the fastest schedule, then the fastest within ever smaller budgets, and last the leanest.
-    fn fit(
+    /// Tries the fastest schedule, then the fastest within ever smaller budgets from `room` down, and last the leanest.
+    /// The packing that fits is the last that `pack` made. The error is the one that came closest.
+    pub(super) fn fit(
         &self,
         Scratch { timeline, clocks, .. }: &mut Scratch<'_>,
         scheduler: &mut ThoroughScheduler<'_>,
-        arena: &mut ThoroughArena<'_>,
-        offsets: &mut [u64],
-    ) -> Result<Packing, TuneError> {
-        let fetched = arena.fetched_bytes(offsets);
+        room: u64,
+        pack: &mut dyn FnMut(&Timeline<'_>, &mut Clocks<'_>, ArenaGoal) -> Attempt,
+    ) -> Result<Packing, Packing> {
         // Waits that only hand bytes over may stall, so the times are worked out again once they are known.
         let mut place = |timeline: &mut Timeline<'_>, clocks: &mut Clocks<'_>, arena_goal| {
-            let packing = arena.plan(timeline, clocks, arena_goal, offsets);
+            let attempt = pack(timeline, clocks, arena_goal);
             timeline.follow(clocks, self.planner.graph.wait_cost());
-            (packing, arena.peak_bytes)
+            attempt
         };
         scheduler.fastest(timeline, clocks);
-        let (mut packing, mut peak) =
+        let mut attempt =
             place(timeline, clocks, ArenaGoal::Small { min_saving_bytes: self.planner.min_saving_bytes });
-        if packing.arena_bytes <= self.limit {
-            return Ok(packing);
+        if attempt.fits() {
+            return Ok(attempt.packing);
         }
-        let (room, is_serial) = (self.limit.saturating_sub(fetched), timeline.streams() == 1);
-        let (mut budget, mut smallest, mut fitting) = (room, packing.arena_bytes, None);
+        let is_serial = timeline.streams() == 1;
+        let (mut budget, mut closest, mut fitting) = (room, attempt, None);
         for retry in 0..RETRIES {
             if budget < scheduler.lean_bytes || is_serial {
                 break;
             }
-            let keeps_pace = retry == 0 && peak <= room;
+            let keeps_pace = retry == 0 && attempt.peak_bytes <= room;
             let schedule = move |scheduler: &mut ThoroughScheduler<'_>,
                                  timeline: &mut Timeline<'_>,
                                  clocks: &mut Clocks<'_>| {
@@ -179,30 +205,47 @@ impl<'g> Tuner<'g> {
                 }
             };
             schedule(scheduler, timeline, clocks);
-            (packing, peak) = place(timeline, clocks, ArenaGoal::Within(room));
-            if packing.arena_bytes <= self.limit {
+            attempt = place(timeline, clocks, ArenaGoal::Within(room));
+            if attempt.fits() {
                 if scheduler.beats_one_stream(timeline) {
-                    return Ok(packing);
+                    return Ok(attempt.packing);
                 }
                 fitting = Some(schedule);
                 break;
             }
-            smallest = smallest.min(packing.arena_bytes);
+            closest = closest.closer(attempt);
             let step = (budget - scheduler.lean_bytes).div_ceil((RETRIES - retry) as u64).max(1);
-            budget = budget.min(peak).saturating_sub(step.min(packing.arena_bytes - self.limit));
+            budget = budget.min(attempt.peak_bytes).saturating_sub(step.min(attempt.excess_bytes));
         }
         scheduler.leanest(timeline, clocks);
-        packing = place(timeline, clocks, ArenaGoal::Smallest).0;
+        attempt = place(timeline, clocks, ArenaGoal::Smallest);
         match fitting {
-            _ if packing.arena_bytes <= self.limit => Ok(packing),
+            _ if attempt.fits() => Ok(attempt.packing),
             Some(schedule) => {
                 schedule(scheduler, timeline, clocks);
-                Ok(place(timeline, clocks, ArenaGoal::Within(room)).0)
+                Ok(place(timeline, clocks, ArenaGoal::Within(room)).packing)
             }
-            None => Err(TuneError::DoesNotFit {
-                limit_bytes: self.limit,
-                smallest_bytes: smallest.min(packing.arena_bytes),
-            }),
+            None => Err(closest.closer(attempt).packing),
         }
+    }
+}
+
+/// The packing of one schedule.
+#[derive(Clone, Copy)]
+pub(super) struct Attempt {
+    pub packing: Packing,
+    /// The most packed bytes that are alive at once.
+    pub peak_bytes: u64,
+    /// By how much it is past the limits.
+    pub excess_bytes: u64,
+}
+
+impl Attempt {
+    fn fits(&self) -> bool {
+        self.excess_bytes == 0
+    }
+
+    fn closer(self, other: Self) -> Self {
+        if other.excess_bytes < self.excess_bytes { other } else { self }
     }
 }

@@ -6,26 +6,47 @@ use crate::ids::{EventId, StreamId, StreamSet};
 use crate::plan::{Command, Plan};
 use crate::storage::CapacityError;
 
+/// An id that a [`Counter`] hands out.
+pub trait Counted: From<u32> {
+    const PLURAL: &str;
+    const LIMIT: u32;
+}
+
+impl Counted for StreamId {
+    const PLURAL: &str = "stream numbers";
+    const LIMIT: u32 = StreamSet::LIMIT as u32;
+}
+
+impl Counted for EventId {
+    const PLURAL: &str = "event numbers";
+    const LIMIT: u32 = Command::NUMBER_LIMIT;
+}
+
 /// Hands out numbers from 0, with no gaps, up to a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Counter<Id> {
-    what: &'static str,
     count: u32,
-    limit: u32,
     id: PhantomData<Id>,
 }
 
-impl<Id: From<u32>> Counter<Id> {
-    const fn new(what: &'static str, limit: u32) -> Self {
-        Self { what, count: 0, limit, id: PhantomData }
-    }
-
+impl<Id: Counted> Counter<Id> {
     /// Takes the next number.
     pub fn apply(&mut self) -> Result<Id, CapacityError> {
-        CapacityError::check(self.what, u64::from(self.count) + 1, self.limit as usize)?;
-        self.count += 1;
-        Ok(Id::from(self.count - 1))
+        CapacityError::check(Id::PLURAL, u64::from(self.count) + 1, Id::LIMIT as usize)?;
+        Ok(self.take(1))
     }
+
+    /// Takes so many numbers in a row, and returns the first. It is for the planners, which a graph's own limits keep
+    /// within this one.
+    pub(crate) fn take(&mut self, numbers: u32) -> Id {
+        self.count += numbers;
+        debug_assert!(self.count <= Id::LIMIT);
+        Id::from(self.count - numbers)
+    }
+}
+
+impl<Id: From<u32>> Counter<Id> {
+    const ZERO: Self = Self { count: 0, id: PhantomData };
 
     /// Gives the newest number back, and returns it; `None` if none is taken.
     pub fn delete(&mut self) -> Option<Id> {
@@ -57,13 +78,10 @@ pub struct Counters {
 impl Counters {
     /// Both at zero.
     pub const fn new() -> Self {
-        Self {
-            streams: Counter::new("stream numbers", StreamSet::LIMIT as u32),
-            events: Counter::new("event numbers", Command::NUMBER_LIMIT),
-        }
+        Self { streams: Counter::ZERO, events: Counter::ZERO }
     }
 
-    /// With the numbers taken that `plan` uses.
+    /// As they stood once they had numbered `plan`. Keeping them beside it would cost firmware stack.
     pub(crate) fn of(plan: &Plan<'_>) -> Self {
         let mut counters = Self::new();
         (counters.streams.count, counters.events.count) = (plan.streams() as u32, plan.events() as u32);

@@ -3,6 +3,7 @@
 #![deny(clippy::indexing_slicing)]
 
 mod arena;
+mod arenas;
 mod compiled;
 mod controls;
 mod cursor;
@@ -12,6 +13,7 @@ mod pipeline;
 use core::task::Poll;
 
 pub use arena::Arena;
+pub use arenas::{Arenas, ArenasError};
 pub use compiled::CompiledCursor;
 pub use controls::Controls;
 pub use cursor::{Cursor, Flag, Step};

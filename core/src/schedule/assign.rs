@@ -11,7 +11,7 @@ use crate::divide::divide;
 use crate::graph::Dependencies;
 use crate::ids::KernelId;
 use crate::sort::sort_indices;
-use crate::storage::Carver;
+use crate::storage::{Carver, zero};
 
 /// The idle spans that a stream remembers. Keeping all of them would take quadratic time.
 const GAPS: usize = 8;
@@ -140,7 +140,7 @@ impl<'a> Assigner<'a> {
 
     pub fn begin(&mut self, frontier: &mut impl Dependencies) {
         frontier.restart();
-        self.calendars.fill(Calendar::zeroed());
+        zero(self.calendars);
     }
 
     /// Places a kernel whose predecessors are placed. Given the kernels backwards, this plans a run that ends at time 0.

@@ -2,8 +2,9 @@
 
 use super::events::Events;
 use super::{Clocks, Timeline};
-use crate::ids::EventId;
+use crate::ids::{EventId, StreamId};
 use crate::plan::{Action, Command};
+use crate::resources::{Counter, Counters};
 use crate::storage::{Carver, fill};
 
 /// No kernel waits twice for one stream.
@@ -29,16 +30,17 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Fills `stream_ends` and the front of `commands`.
+    /// Fills `stream_ends` and the front of `commands`, with numbers from `counters`.
     pub fn emit(
         &mut self,
         timeline: &Timeline<'_>,
         clocks: &mut Clocks<'_>,
         commands: &mut [Command],
         stream_ends: &mut [u32],
+        counters: &mut Counters,
     ) {
-        self.find_waits(timeline, clocks);
-        self.lay_out(timeline, stream_ends);
+        self.find_waits(timeline, clocks, &mut counters.events);
+        self.lay_out(timeline, stream_ends, &mut counters.streams);
         let mut push = |position: u32, command| {
             let slot = &mut self.slots[position as usize];
             commands[*slot as usize] = command;
@@ -58,20 +60,26 @@ impl<'a> Emitter<'a> {
     }
 
     /// Leaves in `slots` how many commands each kernel owns.
-    fn find_waits(&mut self, timeline: &Timeline<'_>, clocks: &mut Clocks<'_>) {
+    fn find_waits(
+        &mut self,
+        timeline: &Timeline<'_>,
+        clocks: &mut Clocks<'_>,
+        numbers: &mut Counter<EventId>,
+    ) {
         fill(self.slots, 1);
         if timeline.streams() > 1 {
             clocks.each_wait(timeline, &mut |wait| {
-                self.events.add(&wait, timeline);
+                self.events.add(&wait, timeline, numbers);
                 self.slots[wait.from] += 1;
                 self.slots[wait.to] += 1;
             });
         }
     }
 
-    fn lay_out(&mut self, timeline: &Timeline<'_>, stream_ends: &mut [u32]) {
+    fn lay_out(&mut self, timeline: &Timeline<'_>, stream_ends: &mut [u32], numbers: &mut Counter<StreamId>) {
         let mut end = 0;
-        for (stream, stream_end) in stream_ends.iter_mut().enumerate() {
+        for stream_end in stream_ends {
+            let stream = numbers.take(1).index();
             for (placed, slot) in timeline.placements.iter().zip(&mut *self.slots) {
                 if placed.stream() == stream {
                     end += core::mem::replace(slot, end);

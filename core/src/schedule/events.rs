@@ -4,6 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Timeline;
 use super::clocks::Wait;
+use crate::ids::EventId;
+use crate::resources::Counter;
 use crate::storage::{Carver, fill};
 
 /// A record after the kernel at position `from`, and its wait before the one at `to`.
@@ -20,14 +22,13 @@ pub(super) struct Events<'a> {
     len: usize,
     /// For each stream, a place in `waits` before which all its events have been used again.
     reused: &'a mut [u32],
-    count: u32,
 }
 
 impl<'a> Events<'a> {
     pub fn carve(carver: &mut Carver<'a>, waits: usize, streams: usize) -> Self {
         let reused = carver.table(streams);
         fill(reused, 0);
-        Self { waits: carver.table(waits), len: 0, reused, count: 0 }
+        Self { waits: carver.table(waits), len: 0, reused }
     }
 
     /// In the order in which they were added.
@@ -35,9 +36,8 @@ impl<'a> Events<'a> {
         &self.waits[..self.len]
     }
 
-    pub fn add(&mut self, wait: &Wait<'_>, timeline: &Timeline<'_>) {
-        let event = self.reuse(wait, timeline).unwrap_or(self.count);
-        self.count = self.count.max(event + 1);
+    pub fn add(&mut self, wait: &Wait<'_>, timeline: &Timeline<'_>, numbers: &mut Counter<EventId>) {
+        let event = self.reuse(wait, timeline).unwrap_or_else(|| numbers.take(1).0);
         self.waits[self.len] = NumberedWait { from: wait.from as u32, to: wait.to as u32, event };
         self.len += 1;
     }

@@ -117,7 +117,8 @@ fn compare_accesses(graph: &Graph<'_>, first: &Use, second: &Use) -> Ordering {
     let access = |entry: &Use| graph.all_accesses().get(entry.access as usize);
     let Some((a, b)) = access(first).zip(access(second)) else { return first.access.cmp(&second.access) };
     let place = |access: &Access| (access.buffer(), access.region().start());
-    place(a).cmp(&place(b)).then_with(|| bytemuck::bytes_of(a).cmp(bytemuck::bytes_of(b)))
+    // Comparing the slices themselves would bring `memcmp` into flash.
+    place(a).cmp(&place(b)).then_with(|| bytemuck::bytes_of(a).iter().cmp(bytemuck::bytes_of(b)))
 }
 
 /// Requires each of `uses` to be in order with the nearest of `writes` on either side of it.

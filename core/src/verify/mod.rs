@@ -12,10 +12,12 @@ mod loop_shape;
 mod order;
 mod pairwise;
 mod pipeline;
+mod placement;
 mod replay;
 mod sharing;
 
 pub use fault::Fault;
+pub use placement::{Mapped, PlacementFault};
 
 use crate::graph::Graph;
 use crate::ids::BufferId;

@@ -90,7 +90,8 @@ fn every_cut_and_every_flipped_bit_is_refused() {
         let mut bytes = VERSION_1.to_vec();
         bytes[bit / 8] ^= 1 << (bit % 8);
         match (bit / 8, PlanFile::new(&bytes).unwrap_err()) {
-            (0..8, PlanFileError::NotAPlan) | (8..12, PlanFileError::Version(_)) => (),
+            (0..8, PlanFileError::NotAPlan)
+            | (8..12, PlanFileError::Version(_) | PlanFileError::Extended) => (),
             (12.., PlanFileError::Checksum) | (40..64, PlanFileError::Truncated) => (),
             other => panic!("{other:?}"),
         }

@@ -220,7 +220,7 @@ impl OwnedPlan {
         }
     }
 
-    fn of(planned: Planned<'_>) -> Self {
+    pub fn of(planned: Planned<'_>) -> Self {
         let plan = planned.plan();
         Self {
             streams: (0..plan.streams() as u32)

@@ -8,6 +8,7 @@ mod executor;
 mod file;
 mod fixtures;
 mod loops;
+mod memories;
 mod memory;
 mod packing;
 mod planner;

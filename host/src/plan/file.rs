@@ -25,13 +25,21 @@ impl Plan {
     /// Writes a file, whole or not at all. Its extension chooses what: `.plan` is the binary form for firmware, `.h`
     /// and `.rs` are that form's ids and sizes as C and Rust constants, `.svg` is a picture, and any other is JSON.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
+        self.save_as(path.as_ref(), Self::to_binary)
+    }
+
+    /// The same, but a `.plan` file has [no names](Self::to_binary_without_names), and the ids are for such a file.
+    pub fn save_without_names(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.save_as(path.as_ref(), Self::to_binary_without_names)
+    }
+
+    fn save_as(&self, path: &Path, to_binary: fn(&Self) -> Result<Vec<u8>>) -> Result<()> {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let bytes = match extension(path).as_str() {
-            "plan" => self.to_binary()?,
-            "h" => ids::c_header(self, &stem)?.into(),
+            "plan" => to_binary(self)?,
+            "h" => ids::c_header(self, &to_binary(self)?, &stem)?.into(),
             "svg" => self.to_svg().into(),
-            "rs" => ids::rust_module(self)?.into(),
+            "rs" => ids::rust_module(self, &to_binary(self)?)?.into(),
             _ => (self.to_json() + "\n").into(),
         };
         files::write(path, |file| file.write_all(&bytes))

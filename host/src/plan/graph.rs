@@ -3,13 +3,14 @@
 use std::fmt::Display;
 
 use anabranch_core::{
-    Access, Adjuster, Buffer, BufferId, BufferKind, Graph, GraphBuilder, Kernel, KernelId, KernelRole, Names,
-    Origin, StreamId, StreamSet,
+    Access, Adjuster, Buffer, BufferId, BufferKind, Graph, GraphBuilder, Kernel, KernelId, KernelRole,
+    MemoryId, Names, Origin, Preference, StreamId, StreamSet,
 };
 
 use super::Label;
 use super::names::NameTable;
-use crate::error::{Result, invalid};
+use super::regions::Regions;
+use crate::error::{Result, ensure, invalid};
 
 /// Named kernels and the buffers that they use: what a device makes of a model, or one's own work.
 #[derive(Clone, Debug)]
@@ -24,6 +25,10 @@ pub struct KernelGraph {
     /// For each kernel, or for none, a stream that is better for reasons that the costs do not show. Unlike a pin, it may
     /// be ignored, and is not saved.
     pub(crate) favourites: Vec<Option<StreamId>>,
+    pub(super) regions: Regions,
+    steps_in_flight: Option<u32>,
+    /// Whether its names are only numbers, as they are for a `.plan` file that has none.
+    pub(super) is_nameless: bool,
     /// Whether a user declared the accesses, in a file or to a builder.
     pub(super) is_handwritten: bool,
     alignment: u64,
@@ -40,6 +45,9 @@ impl KernelGraph {
             accesses: Vec::new(),
             adjacent: Vec::new(),
             favourites: Vec::new(),
+            regions: Regions::default(),
+            steps_in_flight: None,
+            is_nameless: false,
             is_handwritten: false,
             alignment,
             wait_cost,
@@ -69,6 +77,22 @@ impl KernelGraph {
         self.buffer_names.names()
     }
 
+    pub(super) fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    /// Lets up to `steps` steps of the graph's loop overlap, from 1 to 64.
+    pub fn with_steps_in_flight(self, steps: u32) -> Result<Self> {
+        let limit = anabranch_core::Plan::IN_FLIGHT_LIMIT;
+        ensure!((1..=limit).contains(&steps), "from 1 to {limit} steps can be in flight, not {steps}");
+        Ok(Self { steps_in_flight: Some(steps), ..self })
+    }
+
+    /// The most steps that may overlap, if that was set.
+    pub fn steps_in_flight(&self) -> Option<u32> {
+        self.steps_in_flight
+    }
+
     /// The fewest streams that honour every kernel's pins.
     pub fn streams_needed(&self) -> usize {
         self.kernels
@@ -91,6 +115,9 @@ impl KernelGraph {
     pub(crate) fn add_buffer(&mut self, label: impl Into<Label>, buffer: Buffer) -> BufferId {
         self.buffers.push(buffer);
         self.buffer_names.push(label.into());
+        if !self.regions.is_empty() {
+            self.regions.preferences.push(Preference::ANY);
+        }
         BufferId::new(self.buffers.len() as u32 - 1)
     }
 
@@ -142,6 +169,7 @@ impl KernelGraph {
             accesses: vec![Access::EMPTY; accesses],
             adjacent: self.adjacent.clone(),
             favourites: Vec::new(),
+            regions: self.regions.clone(),
             ..*self
         };
         let builder = GraphBuilder::new(&mut new.buffers, &mut new.kernels, &mut new.accesses);
@@ -149,6 +177,7 @@ impl KernelGraph {
         let buffer_name = |buffer: BufferId| &self.buffer_names()[buffer.index()];
         for &buffer in adjuster.staged() {
             new.buffer_names.push(Label::new(buffer_name(buffer).as_str(), " staging"));
+            new.regions.preferences.extend(self.regions.preferences.get(buffer.index()));
         }
         // Hoisting a fetch changes the order, on which the number after a repeated name depends.
         let has_fetches = graph.needs_loop(1);
@@ -169,6 +198,11 @@ impl KernelGraph {
             .map_err(|error| invalid!("{}", error.named(self)))
     }
 
+    /// How a message refers to something: by its name, or else by its number.
+    fn mention(&self, noun: &str, name: Option<&str>, id: impl Display) -> String {
+        name.filter(|_| !self.is_nameless).map_or_else(|| id.to_string(), |name| format!("{noun} {name:?}"))
+    }
+
     pub(super) fn shrink_to_fit(&mut self) {
         self.buffer_names.shrink_to_fit();
         self.kernel_names.shrink_to_fit();
@@ -176,6 +210,7 @@ impl KernelGraph {
         self.kernels.shrink_to_fit();
         self.accesses.shrink_to_fit();
         self.favourites.shrink_to_fit();
+        self.regions.preferences.shrink_to_fit();
     }
 
     /// The memory that it holds once it is shrunk to fit.
@@ -184,16 +219,20 @@ impl KernelGraph {
         let groups: usize =
             self.adjacent.iter().map(|group| size_of_val(group) + size_of_val(&**group)).sum();
         let names = self.buffer_names.heap_bytes() + self.kernel_names.heap_bytes();
-        tables + groups + names + size_of_val(&*self.favourites)
+        tables + groups + names + size_of_val(&*self.favourites) + self.regions.heap_bytes()
     }
 }
 
 impl Names for KernelGraph {
     fn kernel(&self, kernel: KernelId) -> impl Display {
-        self.kernel_name(kernel).map_or_else(|| kernel.to_string(), |name| format!("kernel {name:?}"))
+        self.mention("kernel", self.kernel_name(kernel), kernel)
     }
 
     fn buffer(&self, buffer: BufferId) -> impl Display {
-        self.buffer_name(buffer).map_or_else(|| buffer.to_string(), |name| format!("buffer {name:?}"))
+        self.mention("buffer", self.buffer_name(buffer), buffer)
+    }
+
+    fn memory(&self, memory: MemoryId) -> impl Display {
+        self.mention("region", self.region_name(memory), memory)
     }
 }

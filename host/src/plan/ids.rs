@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anabranch_core::{BufferId, Graph, KernelId, KernelRole, PlanFile, Verifier};
+use anabranch_core::{BufferId, ExtendedPlanFile, Graph, KernelId, KernelRole, Verifier};
 
 use super::binary::refusal;
 use super::{Plan, accessors};
@@ -10,15 +10,7 @@ use crate::error::Result;
 
 const NOTICE: &str = "// The ids and sizes of a plan. Written by `anabranch plan`; do not edit.\n";
 
-const RUST_LOADER: &str = "
-/// Reads the `.plan` file that these ids were made for, and refuses any other.
-#[allow(dead_code)]
-pub fn plan_file(bytes: &[u8]) -> ::core::result::Result<anabranch_core::PlanFile<'_>, anabranch_core::PlanFileError> {
-    anabranch_core::PlanFile::matching(bytes, CHECKSUM)
-}
-";
-
-/// A buffer's or kernel's number, and what to call it.
+/// A buffer's, kernel's or region's number, and what to call it.
 pub(super) struct Id {
     pub identifier: String,
     pub number: usize,
@@ -27,16 +19,16 @@ pub(super) struct Id {
 }
 
 /// Every macro starts with the file's `stem`, so that a program can have several plans.
-pub(super) fn c_header(plan: &Plan, stem: &str) -> Result<String> {
-    let checksum = PlanFile::new(&plan.to_binary()?).map_err(refusal)?.checksum();
+pub(super) fn c_header(plan: &Plan, binary: &[u8], stem: &str) -> Result<String> {
+    let checksum = ExtendedPlanFile::new(binary).map_err(refusal)?.checksum();
     let prefix = match capitals(stem) {
         stem if stem.starts_with(char::is_alphabetic) => stem,
         stem => capitals(&format!("plan {stem}")),
     };
     let mut text = format!("{NOTICE}\n#ifndef {prefix}_PLAN_IDS\n#define {prefix}_PLAN_IDS\n\n");
     text += &format!("#define {prefix}_CHECKSUM {checksum:#010x}u\n");
-    text.extend(sizes(plan).map(|(name, size)| format!("#define {prefix}_{name} {size}u\n")));
-    for ids in [buffer_ids(plan), ids("KERNEL", plan.graph().kernel_names())] {
+    text.extend(sizes(plan).iter().map(|(name, size)| format!("#define {prefix}_{name} {size}u\n")));
+    for (ids, _) in all_ids(plan) {
         text.push('\n');
         for Id { identifier, number, comment } in ids {
             text += &format!("#define {prefix}_{identifier} {number}u // {comment}\n");
@@ -44,41 +36,83 @@ pub(super) fn c_header(plan: &Plan, stem: &str) -> Result<String> {
     }
     text += "\n// Loads the .plan file that these ids were made for; any other is ANB_WRONG_PLAN.\n";
     text += &format!("#define {prefix}_PLAN_LOAD(file, bytes, memory, plan) \\\n");
-    text += &format!("    anb_plan_load_matching(file, bytes, {prefix}_CHECKSUM, memory, plan)\n");
+    let load = if is_extended(plan) { "anb_plan_load_extended_matching" } else { "anb_plan_load_matching" };
+    text += &format!("    {load}(file, bytes, {prefix}_CHECKSUM, memory, plan)\n");
     Ok(text + "\n#endif\n")
 }
 
-pub(super) fn rust_module(plan: &Plan) -> Result<String> {
-    let bytes = plan.to_binary()?;
-    let file = PlanFile::new(&bytes).map_err(refusal)?;
+pub(super) fn rust_module(plan: &Plan, binary: &[u8]) -> Result<String> {
+    let file = ExtendedPlanFile::new(binary).map_err(refusal)?;
     let mut text = format!("{NOTICE}\npub const CHECKSUM: u32 = {:#010x};\n", file.checksum());
-    let sizes = sizes(plan)
-        .into_iter()
-        .chain([("STORAGE_BYTES", file.storage_bytes() as u64)])
-        .chain(accessors::sizes(plan));
+    let rust_only =
+        [("STORAGE_BYTES", file.storage_bytes() as u64)].into_iter().chain(accessors::sizes(plan));
+    let sizes = sizes(plan).into_iter().chain(rust_only.map(|(name, size)| (name.to_owned(), size)));
     text.extend(sizes.map(|(name, size)| format!("pub const {name}: usize = {size};\n")));
-    let buffers = buffer_ids(plan);
-    let kernels = ids("KERNEL", plan.graph().kernel_names());
-    for (ids, ty) in [(buffers, "anabranch_core::BufferId"), (kernels, "anabranch_core::KernelId")] {
+    for (ids, ty) in all_ids(plan) {
         text.push('\n');
         for Id { identifier, number, comment } in ids {
             text += &format!("pub const {identifier}: {ty} = {ty}::new({number}); // {comment}\n");
         }
     }
-    Ok(text + RUST_LOADER + &accessors::rust_module(plan))
+    Ok(text + &rust_loader(plan) + &accessors::rust_module(plan))
 }
 
-fn sizes(plan: &Plan) -> [(&'static str, u64); 7] {
+fn rust_loader(plan: &Plan) -> String {
+    let file =
+        if is_extended(plan) { "anabranch_core::ExtendedPlanFile" } else { "anabranch_core::PlanFile" };
+    format!(
+        "
+/// Reads the `.plan` file that these ids were made for, and refuses any other.
+#[allow(dead_code)]
+pub fn plan_file(bytes: &[u8]) -> ::core::result::Result<{file}<'_>, anabranch_core::PlanFileError> {{
+    {file}::matching(bytes, CHECKSUM)
+}}
+"
+    )
+}
+
+/// Whether its `.plan` file needs the larger reader.
+fn is_extended(plan: &Plan) -> bool {
+    plan.verified().plan().is_pipelined() || plan.mapped().is_some()
+}
+
+/// The buffers, the kernels and any regions, each with the type of their ids in Rust.
+fn all_ids(plan: &Plan) -> Vec<(Vec<Id>, &'static str)> {
+    let graph = plan.graph();
+    let mut all = vec![
+        (buffer_ids(plan), "anabranch_core::BufferId"),
+        (ids("KERNEL", graph.kernel_names()), "anabranch_core::KernelId"),
+    ];
+    if !graph.regions.is_empty() {
+        all.push((ids("REGION", &graph.regions.names), "anabranch_core::MemoryId"));
+    }
+    all
+}
+
+fn sizes(plan: &Plan) -> Vec<(String, u64)> {
     let graph = plan.verified().graph();
-    [
+    let verifier = Verifier::new(graph, plan.verified().plan());
+    let is_pipelined = plan.verified().plan().is_pipelined();
+    let scratch_bytes =
+        if is_pipelined { verifier.pipelined_scratch_bytes() } else { verifier.scratch_bytes() };
+    let mut sizes = vec![
         ("BUFFERS", graph.buffers().len() as u64),
         ("KERNELS", plan.kernels() as u64),
         ("STREAMS", plan.streams() as u64),
         ("EVENTS", plan.events() as u64),
         ("ALIGNMENT", graph.alignment()),
         ("ARENA_BYTES", plan.arena_bytes()),
-        ("SCRATCH_BYTES", Verifier::new(graph, plan.verified().plan()).scratch_bytes() as u64),
-    ]
+        ("SCRATCH_BYTES", scratch_bytes as u64),
+    ];
+    if is_pipelined {
+        sizes.push(("STEPS_IN_FLIGHT", plan.verified().plan().steps_in_flight().into()));
+    }
+    if plan.mapped().is_some() {
+        sizes.push(("REGIONS", plan.regions().len() as u64));
+    }
+    let arenas = ids("ARENA_BYTES", &plan.graph().regions.names).into_iter().zip(plan.regions());
+    let arenas = arenas.map(|(id, region)| (id.identifier, region.arena_bytes));
+    sizes.into_iter().map(|(name, size)| (name.to_owned(), size)).chain(arenas).collect()
 }
 
 /// The runs of ASCII letters and digits in `name`, in capitals and joined by underscores.

@@ -13,6 +13,7 @@ mod names;
 mod picture;
 mod planning;
 mod proof;
+mod regions;
 mod step_commands;
 
 use anabranch_core::{Action, BufferKind, KernelId, StreamId, Verified};
@@ -21,7 +22,8 @@ pub use graph::KernelGraph;
 pub(crate) use label::Label;
 use planning::Estimates;
 pub(crate) use planning::{Effort, PlanOptions, first_that_fits};
-use proof::{Owner, Proof, Tables};
+use proof::{Owner, Proof, Proved, Tables};
+pub use regions::RegionUse;
 
 use crate::error::{Error, Result};
 
@@ -44,7 +46,7 @@ impl Plan {
     /// The proof, with the commands and offsets, for [`anabranch_core`]'s executor.
     #[inline]
     pub fn verified(&self) -> Verified<'_> {
-        *self.proof.borrow_dependent()
+        self.proof.borrow_dependent().verified
     }
 
     /// The graph that was planned.
@@ -84,7 +86,7 @@ impl Plan {
         self.verified().plan().waits()
     }
 
-    /// The size of the arena.
+    /// The size of the arena, or of those of all the [regions](Self::regions).
     pub fn arena_bytes(&self) -> u64 {
         self.verified().plan().arena_bytes()
     }
@@ -109,7 +111,7 @@ impl Plan {
         let plan = self.verified().plan();
         let tables =
             size_of_val(plan.all_commands()) + size_of_val(plan.stream_ends()) + size_of_val(plan.offsets());
-        size_of::<(Owner, Verified<'_>)>() + self.graph().heap_bytes() + tables
+        size_of::<(Owner, Proved<'_>)>() + self.graph().heap_bytes() + tables
     }
 
     /// Says in `error` which step of a loop it ended.

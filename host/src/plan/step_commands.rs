@@ -28,8 +28,8 @@ impl Plan {
         let mut events = IndexSet::new();
         let mut dense = |event| EventId::new(events.insert_full(event).0 as u32);
         let commands = actions.map(|action| Command::new(renumbered(action, &mut dense))).collect();
-        let dense_plan =
-            Self::from_tables(self.graph().clone(), Tables { commands, ..Tables::copy_of(plan) });
+        let tables = Tables { commands, ..Tables::copy_of(plan) }.with_partition(self.partition().copied());
+        let dense_plan = Self::from_tables(self.graph().clone(), tables);
         let commands = dense_plan.expect("only the events' numbers differ").replayed().into_iter();
         commands.map(|(stream, action)| (stream, renumbered(action, |event| events[event.index()]))).collect()
     }

@@ -111,7 +111,7 @@ fn bad_graphs_and_plans_name_the_cause() {
         ("/buffers/1/bytes", json!(u64::MAX), "overflow"),
         ("/kernels/0/cost", json!(0.5), "0.5 is not a whole number"),
         ("/alignment", json!(0), "power of two"),
-        ("/version", json!(2), "version 2"),
+        ("/version", json!(3), "version 3"),
     ];
     graph_cases
         .into_iter()

@@ -206,6 +206,9 @@ pub struct Plan {
     /// Write the plan (.json, .plan), its ids (.h, .rs), a picture (.svg), or the folded and fused model (.onnx); may be repeated
     #[arg(long = "output", value_name = "FILE")]
     pub outputs: Vec<PathBuf>,
+    /// Leave the names out of a .plan file, to save flash; the ids are then for that file
+    #[arg(long)]
+    pub no_names: bool,
 }
 
 #[derive(Args)]

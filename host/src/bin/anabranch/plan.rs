@@ -1,6 +1,6 @@
 //! `anabranch plan` and `anabranch verify`
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::report::{ANSWER_IS_NO, Failure, Report, counted, usage};
 use crate::{args, inputs};
 
 pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
-    let args::Plan { source, compile_args, outputs } = arguments;
+    let args::Plan { source, compile_args, outputs, .. } = arguments;
     let is_model = !has_extension(source, "json") && !has_extension(source, "plan");
     for path in outputs {
         check_output(path, is_model)?;
@@ -20,7 +20,7 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     paths::check_distinct(outputs, &[source])?;
     let mut report = Report::default();
     if !is_model {
-        return finish(report, &plan_graph(source, compile_args)?, "in the graph's units of cost", outputs);
+        return finish(report, &plan_graph(source, compile_args)?, "in the graph's units of cost", arguments);
     }
     let options = compile_args.options(0)?;
     let model = Model::load(source)?;
@@ -40,7 +40,7 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
         let dims: Vec<_> = compile_args.dims.iter().map(|(name, len)| (name.as_str(), *len)).collect();
         model.with_dims(&dims)?.simplified()?.save(path)?;
     }
-    finish(report, executable.plan(), "ns, roughly estimated", outputs)
+    finish(report, executable.plan(), "ns, roughly estimated", arguments)
 }
 
 /// Only a run finds the shapes of later segments. Returns whether it came to its end.
@@ -82,13 +82,13 @@ fn check_output(path: &Path, is_model: bool) -> Result<(), Failure> {
     Ok(anabranch::command::check_writable(path, 0)?)
 }
 
-fn finish(mut report: Report, plan: &Plan, unit: &str, outputs: &[PathBuf]) -> Result<Report, Failure> {
+fn finish(mut report: Report, plan: &Plan, unit: &str, arguments: &args::Plan) -> Result<Report, Failure> {
     report.describe_plan(plan);
     report.line("makespan", format_args!("{} {unit}", plan.makespan().unwrap_or(0)));
     report.field("makespan", plan.makespan());
-    for path in outputs {
+    for path in &arguments.outputs {
         if !has_extension(path, "onnx") {
-            plan.save(path)?;
+            if arguments.no_names { plan.save_without_names(path) } else { plan.save(path) }?;
         }
         report.line("wrote", path.display());
     }

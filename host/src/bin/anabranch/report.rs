@@ -6,10 +6,10 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anabranch::{Device, Error, ErrorKind, Executable, Plan};
+use anabranch::{Device, Error, ErrorKind, Executable, Plan, RegionUse};
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 pub const ANSWER_IS_NO: u8 = 1;
 pub const BAD_INPUT: u8 = 2;
@@ -68,6 +68,7 @@ impl Report {
             None => String::new(),
         };
         self.line("arena", format_args!("{}{against_bound}", ByteSize(plan.arena_bytes())));
+        self.describe_regions(plan);
         self.field("kernels", plan.kernels());
         self.field("streams", plan.streams());
         self.field("events", plan.events());
@@ -76,6 +77,20 @@ impl Report {
         if let Some(bound) = plan.lower_bound_bytes() {
             self.field("lower_bound_bytes", bound);
             self.field("optimal", plan.is_optimal());
+        }
+    }
+
+    fn describe_regions(&mut self, plan: &Plan) {
+        let mut regions = Vec::new();
+        for RegionUse { name, capacity_bytes, arena_bytes, .. } in plan.regions() {
+            self.line(
+                "region",
+                format_args!("{name:?}: {} of {}", ByteSize(arena_bytes), ByteSize(capacity_bytes)),
+            );
+            regions.push(json!({"name": name, "capacity": capacity_bytes, "arena_bytes": arena_bytes}));
+        }
+        if !regions.is_empty() {
+            self.field("regions", regions);
         }
     }
 

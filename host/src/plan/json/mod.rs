@@ -2,12 +2,14 @@
 
 mod list;
 mod read;
+mod regions;
 mod schema;
 mod write;
 
 use anabranch_core::{BufferKind, KernelRole};
 
-const VERSION: u64 = 1;
+/// The latest version. It adds steps in flight and memory regions, and only a plan that has one of those is of it.
+const VERSION: u64 = 2;
 
 /// The first is the default.
 const KINDS: [(&str, BufferKind); 5] = [

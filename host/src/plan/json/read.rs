@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 
 use anabranch_core::{
-    Access, Action, Buffer, BufferId, BufferKind, Command, EventId, Graph, KernelId, Region, StreamId,
-    StreamSet,
+    Access, Action, Buffer, BufferId, BufferKind, Command, EventId, Graph, KernelId, Partition, Region,
+    StreamId, StreamSet,
 };
 
 use super::schema::{self, Whole};
-use super::{KINDS, ROLES, VERSION};
+use super::{KINDS, ROLES, VERSION, regions};
 use crate::error::{Context, Result, ensure, invalid, unsupported};
 use crate::limits;
 use crate::plan::{KernelGraph, Plan, Tables};
+
+/// What a command can hold.
+const MOST_PASSES: u64 = 127;
 
 impl KernelGraph {
     /// Reads a kernel graph from JSON.
@@ -29,35 +32,52 @@ impl Plan {
             .streams
             .as_ref()
             .ok_or_else(|| invalid!("\"streams\" is missing, so this is a kernel graph and not a plan"))?;
-        let Whole(arena_bytes) = file.arena_bytes.ok_or_else(|| invalid!("\"arena_bytes\" is missing"))?;
-        let offsets = file.buffers.iter().map(offset).collect::<Result<_>>()?;
+        let partition = regions::read_partition(&graph, &file)?;
+        let arena_bytes = (partition.as_ref().map(Partition::total_bytes))
+            .or(file.arena_bytes.map(|bytes| bytes.0))
+            .ok_or_else(|| invalid!("\"arena_bytes\" is missing"))?;
+        let mut offsets: Box<[_]> = file.buffers.iter().map(offset).collect::<Result<_>>()?;
+        let rotates = file.buffers.iter().any(|buffer| buffer.copies.is_some_and(|copies| copies.0 != 1));
+        let copies = file.buffers.iter().filter(|_| rotates).map(copies).collect::<Result<_>>()?;
+        regions::join_offsets(&graph, &file, partition.as_ref(), &mut offsets)?;
         let kernels = numbers("kernels", file.kernels.iter().map(|kernel| &kernel.name))?;
         let (mut commands, mut stream_ends) = (Vec::new(), Vec::new());
         for (number, stream) in streams.iter().enumerate() {
             for command in stream.iter() {
-                commands.push(Command::new(match *command {
-                    schema::Command::Launch(ref name) => {
-                        let unknown =
-                            || invalid!("stream {number} launches {name:?}, which is not among the kernels");
-                        Action::Launch(KernelId::new(*kernels.get(name.as_str()).ok_or_else(unknown)?))
-                    }
-                    schema::Command::Record(event) => Action::Record(EventId::new(event.id())),
-                    schema::Command::Wait(event) => Action::Wait(EventId::new(event.id())),
-                    schema::Command::WaitCarried(event) => Action::WaitCarried(EventId::new(event.id())),
-                    schema::Command::Switch => Action::Switch,
-                    schema::Command::EndOfSequence => Action::EndOfSequence,
-                    schema::Command::Increment => Action::Increment,
-                    schema::Command::Activate => Action::Activate,
-                    schema::Command::Trace(point) => Action::Trace(point),
-                }));
+                commands.push(Command::new(action(command, number, &kernels)?));
             }
             stream_ends.push(commands.len() as u32);
         }
-        Self::from_tables(
-            graph,
-            Tables { commands: commands.into(), stream_ends: stream_ends.into(), offsets, arena_bytes },
-        )
+        let (commands, stream_ends) = (commands.into(), stream_ends.into());
+        let tables = Tables { commands, stream_ends, offsets, copies, arena_bytes, partition: None };
+        Self::from_tables(graph, tables.with_partition(partition))
     }
+}
+
+fn action(command: &schema::Command, stream: usize, kernels: &Numbers<'_>) -> Result<Action> {
+    Ok(match *command {
+        schema::Command::Launch(ref name) => {
+            let unknown = || invalid!("stream {stream} launches {name:?}, which is not among the kernels");
+            Action::Launch(KernelId::new(*kernels.get(name.as_str()).ok_or_else(unknown)?))
+        }
+        schema::Command::Record(event) => Action::Record(EventId::new(event.id())),
+        schema::Command::Wait(event) => Action::Wait(EventId::new(event.id())),
+        schema::Command::WaitCarried(event) => Action::WaitCarried(EventId::new(event.id())),
+        schema::Command::Switch => Action::Switch,
+        schema::Command::EndOfSequence => Action::EndOfSequence,
+        schema::Command::Increment => Action::Increment,
+        schema::Command::Activate => Action::Activate,
+        schema::Command::Trace(point) => Action::Trace(point),
+        schema::Command::Stage(stage) => Action::Stage(stage.id()),
+        schema::Command::WaitBack(schema::WaitBack { event, passes: Whole(passes) }) => {
+            ensure!(
+                passes <= MOST_PASSES,
+                "stream {stream} waits {passes} passes back, and the limit is {MOST_PASSES}"
+            );
+            Action::WaitBack { event: EventId::new(event.id()), passes: passes as u8 }
+        }
+        schema::Command::Repeat(in_flight) => Action::Repeat(in_flight.id()),
+    })
 }
 
 fn parse(json: &str) -> Result<schema::File> {
@@ -67,9 +87,11 @@ fn parse(json: &str) -> Result<schema::File> {
     }
     limits::PLAN.check(json.len() as u64)?;
     // A later version may have fields that we would only call unknown.
-    if let Ok(Versioned { version: Whole(version @ (0 | 2..)) }) = serde_json::from_str(json) {
+    if let Ok(Versioned { version: Whole(version) }) = serde_json::from_str(json)
+        && !(1..=VERSION).contains(&version)
+    {
         return Err(unsupported!(
-            "the file is of version {version}, and this release reads version {VERSION}"
+            "the file is of version {version}, and this release reads versions 1 to {VERSION}"
         ));
     }
     serde_json::from_str(json).map_err(|cause| invalid!("not a valid kernel graph or plan: {cause}"))
@@ -100,6 +122,16 @@ fn offset(buffer: &schema::Buffer) -> Result<u64> {
     }
 }
 
+fn copies(buffer: &schema::Buffer) -> Result<u8> {
+    let (name, limit) = (&buffer.name, anabranch_core::Plan::IN_FLIGHT_LIMIT);
+    let Whole(copies) = buffer.copies.unwrap_or(Whole(1));
+    ensure!(
+        (1..=limit.into()).contains(&copies),
+        "buffer {name:?} can have from 1 to {limit} copies, not {copies}"
+    );
+    Ok(copies as u8)
+}
+
 /// The number of each buffer, or of each kernel, by its name.
 type Numbers<'a> = HashMap<&'a str, u32>;
 
@@ -119,6 +151,7 @@ fn graph(file: &schema::File) -> Result<KernelGraph> {
     for buffer in file.buffers.iter() {
         graph.add_buffer(&buffer.name, Buffer::new(kind(buffer)?, buffer.bytes.0));
     }
+    regions::read(&mut graph, file)?;
     for kernel in file.kernels.iter() {
         add_kernel(&mut graph, file, &buffers, kernel).context(|| format!("kernel {:?}", kernel.name))?;
     }
@@ -126,7 +159,10 @@ fn graph(file: &schema::File) -> Result<KernelGraph> {
     graph.adjacent =
         file.adjacent.iter().map(|group| group.iter().map(find).collect()).collect::<Result<_>>()?;
     graph.core()?;
-    Ok(graph)
+    match file.steps_in_flight {
+        Some(steps) => graph.with_steps_in_flight(steps.id()).context(|| "\"steps_in_flight\""),
+        None => Ok(graph),
+    }
 }
 
 fn find_buffer(buffers: &Numbers<'_>, name: &str) -> Result<BufferId> {

@@ -15,12 +15,25 @@ pub struct File {
     pub version: Option<Whole>,
     pub alignment: Option<Whole>,
     pub wait_cost: Option<Whole>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps_in_flight: Option<Whole>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub arena_bytes: Option<Whole>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub regions: List<Region>,
     pub buffers: List<Buffer>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub adjacent: List<List<String>>,
     pub kernels: List<Kernel>,
     pub streams: Option<List<List<Command>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a memory region, with a name and a capacity")]
+pub struct Region {
+    pub name: String,
+    pub capacity: Whole,
+    pub arena_bytes: Option<Whole>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -31,7 +44,13 @@ pub struct Buffer {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub regions: Option<List<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub offset: Option<Whole>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copies: Option<Whole>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,6 +100,16 @@ pub enum Command {
     Increment,
     Activate,
     Trace(#[serde(with = "Point")] TracePoint),
+    Stage(Whole),
+    WaitBack(WaitBack),
+    Repeat(Whole),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an event and a number of passes")]
+pub struct WaitBack {
+    pub event: Whole,
+    pub passes: Whole,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,8 +127,16 @@ fn id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     Whole::deserialize(deserializer).map(Whole::id)
 }
 
+impl Entry for Region {
+    const PLURAL: &str = "regions";
+}
+
 impl Entry for Buffer {
     const PLURAL: &str = "buffers";
+
+    fn inner_entries(&self) -> usize {
+        self.regions.as_deref().map_or(0, <[_]>::len)
+    }
 }
 
 impl Entry for Kernel {

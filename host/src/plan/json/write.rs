@@ -3,7 +3,7 @@
 use anabranch_core::{Access, Action, BufferId, BufferKind, KernelId, Region, StreamId, StreamSet};
 
 use super::schema::{self, Whole};
-use super::{KINDS, ROLES, VERSION};
+use super::{KINDS, ROLES, VERSION, regions};
 use crate::plan::Plan;
 
 /// The name of `choice`, unless it is the default.
@@ -21,11 +21,14 @@ impl Plan {
         let (graph, plan) = (self.verified().graph(), self.verified().plan());
         let commands = |stream| plan.actions(stream).map(|action| self.command(action)).collect();
         let names = |group: &Vec<BufferId>| group.iter().map(|&id| self.buffer(id).name).collect();
+        let has_regions = self.partition().is_some();
         schema::File {
-            version: Some(Whole(VERSION)),
+            version: Some(Whole(if plan.is_pipelined() || has_regions { VERSION } else { 1 })),
             alignment: Some(Whole(graph.alignment())),
             wait_cost: Some(Whole(graph.wait_cost())),
-            arena_bytes: Some(Whole(plan.arena_bytes())),
+            steps_in_flight: plan.is_pipelined().then(|| Whole(plan.steps_in_flight().into())),
+            arena_bytes: (!has_regions).then(|| Whole(plan.arena_bytes())),
+            regions: regions::write(self),
             buffers: (0..graph.buffers().len() as u32).map(|id| self.buffer(BufferId::new(id))).collect(),
             adjacent: self.graph().adjacent.iter().map(names).collect(),
             kernels: (0..graph.kernels().len() as u32).map(|id| self.kernel(KernelId::new(id))).collect(),
@@ -36,12 +39,18 @@ impl Plan {
     fn buffer(&self, id: BufferId) -> schema::Buffer {
         let buffer = self.verified().graph().buffers()[id.index()];
         let offset = Whole(self.verified().plan().offsets()[id.index()]);
-        schema::Buffer {
+        let copies = self.verified().plan().copies(id);
+        let mut entry = schema::Buffer {
             name: self.graph().buffer_names()[id.index()].clone(),
             bytes: Whole(buffer.bytes()),
             kind: name_of(&KINDS, buffer.kind()),
+            regions: None,
+            region: None,
             offset: (buffer.kind() == BufferKind::Feature).then_some(offset),
-        }
+            copies: (copies != 1).then(|| Whole(copies.into())),
+        };
+        regions::write_place(self, id, &mut entry);
+        entry
     }
 
     fn kernel(&self, id: KernelId) -> schema::Kernel {
@@ -63,7 +72,8 @@ impl Plan {
     }
 
     fn access(&self, access: &Access) -> schema::Access {
-        let schema::Buffer { name, bytes: Whole(size), .. } = self.buffer(access.buffer());
+        let name = self.graph().buffer_names()[access.buffer().index()].clone();
+        let size = self.verified().graph().buffers()[access.buffer().index()].bytes();
         let region = access.region();
         if region == Region::new(0, size) {
             return schema::Access::All(name);
@@ -85,6 +95,12 @@ impl Plan {
             Action::Increment => schema::Command::Increment,
             Action::Activate => schema::Command::Activate,
             Action::Trace(point) => schema::Command::Trace(point),
+            Action::Stage(stage) => schema::Command::Stage(Whole(stage.into())),
+            Action::WaitBack { event, passes } => schema::Command::WaitBack(schema::WaitBack {
+                event: Whole(event.index() as u64),
+                passes: Whole(passes.into()),
+            }),
+            Action::Repeat(in_flight) => schema::Command::Repeat(Whole(in_flight.into())),
             _ => unreachable!("the planner and the reader make no other command"),
         }
     }

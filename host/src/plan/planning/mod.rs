@@ -1,7 +1,8 @@
 //! Plans an owned graph with the core's planners.
 
 use anabranch_core::{
-    Graph, Kernel, PlanError, Planned, Planner, QuickPlanner, StreamSet, TracePoints, TuneError, Tuner,
+    Graph, Kernel, Partition, PlanError, Planned, Planner, QuickPlanner, StreamSet, TracePoints, TuneError,
+    Tuner,
 };
 
 use super::proof::{Proof, Tables};
@@ -68,12 +69,12 @@ impl KernelGraph {
     pub(crate) fn plan_with(self, options: PlanOptions<'_>) -> Result<Plan> {
         let mut estimates = None;
         let proof = Proof::of(self, |owned, graph| {
-            let mut keep = |planned: Planned<'_>| {
+            let mut keep = |(planned, partition): (Planned<'_>, _)| {
                 estimates = Some(Estimates {
                     makespan: planned.makespan(),
                     lower_bound_bytes: planned.lower_bound_bytes(),
                 });
-                Tables::copy_of(planned.plan())
+                Tables::copy_of(planned.plan()).with_partition(partition)
             };
             let mut pinned_kernels = Vec::new();
             let favoured = owned.with_favourites(graph, options.streams, &mut pinned_kernels)?;
@@ -85,15 +86,16 @@ impl KernelGraph {
             let mut storage = zeroed(planner.storage_bytes())?;
             if options.effort == Effort::Quick
                 && owned.adjacent.is_empty()
+                && owned.regions.is_empty()
                 && let Some(planned) = plan_quickly(planner, &mut storage)?
                 && planned.plan().arena_bytes() <= options.memory_limit
             {
-                return Ok(keep(planned));
+                return Ok(keep((planned, None)));
             }
             // Pins would keep the search from giving up streams for memory.
-            let planner =
-                if options.memory_limit == u64::MAX { planner } else { owned.planner(graph, options)? };
-            owned.search(planner, options.memory_limit, &mut storage).map(keep)
+            let is_unlimited = options.memory_limit == u64::MAX && owned.regions.is_empty();
+            let planner = if is_unlimited { planner } else { owned.planner(graph, options)? };
+            owned.search(&graph, planner, options.memory_limit, &mut storage).map(keep)
         })?;
         Ok(Plan { proof, estimates })
     }
@@ -127,16 +129,30 @@ impl KernelGraph {
 
     fn search<'a>(
         &self,
+        graph: &Graph<'_>,
         planner: Planner<'_>,
         memory_limit: u64,
         storage: &'a mut [u8],
-    ) -> Result<Planned<'a>> {
+    ) -> Result<(Planned<'a>, Option<Partition>)> {
         let groups: Vec<_> = self.adjacent.iter().map(Vec::as_slice).collect();
         let tuner = Tuner::new(planner).memory_limit(memory_limit).adjacent(&groups);
-        tuner.plan(storage, &mut zeroed(tuner.scratch_bytes())?).map_err(|error| match error {
-            TuneError::DoesNotFit { smallest_bytes, .. } => Error::does_not_fit(error, smallest_bytes),
+        let outcome = match self.memory_map(graph)? {
+            Some(map) => tuner
+                .plan_in(&map, storage, &mut zeroed(tuner.scratch_bytes_in(&map))?)
+                .map(|(planned, partition)| (planned, Some(partition))),
+            None => tuner.plan(storage, &mut zeroed(tuner.scratch_bytes())?).map(|planned| (planned, None)),
+        };
+        outcome.map_err(|error| self.tuning_failure(error))
+    }
+
+    fn tuning_failure(&self, error: TuneError) -> Error {
+        match error {
+            TuneError::DoesNotFit { smallest_bytes: bytes, .. }
+            | TuneError::MemoryFull { needed_bytes: bytes, .. } => {
+                Error::does_not_fit(error.named(self), bytes)
+            }
             _ => invalid!("{}", error.named(self)),
-        })
+        }
     }
 }
 

@@ -1,17 +1,26 @@
 //! The `.plan` format: a header, and then the tables of a graph and its plan just as they lie in memory.
 
+mod extended;
+mod writer;
+
 use bytemuck::{Pod, Zeroable};
 use crc::{CRC_32_ISO_HDLC, Crc, NoTable};
+pub use extended::ExtendedPlanFile;
+pub use writer::PlanWriter;
 
 use super::{Command, MalformedPlan, Plan};
 use crate::graph::{Graph, GraphError};
+use crate::memory_map::MemoryMapError;
 use crate::storage::{CapacityError, Carver};
 
 /// With no table, since flash is dearer than the time that it takes to load a plan.
 static CRC_32: Crc<u32, NoTable> = Crc::<u32, NoTable>::new(&CRC_32_ISO_HDLC);
 
-/// The latest version. It adds a table of adjacent buffers to version 1, and only a file that has some is of it.
-const VERSION: u32 = 2;
+/// Adds a table of adjacent buffers to version 1.
+const ADJACENT_VERSION: u32 = 2;
+
+/// The latest version. It adds pipelined plans and memory regions.
+const EXTENDED_VERSION: u32 = 3;
 
 /// What every version starts with. Numbers are little-endian.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -46,8 +55,14 @@ pub enum PlanFileError {
     #[error("it does not start as a .plan file does")]
     NotAPlan,
     /// The file is of this version, which is unknown.
-    #[error("the file is of version {0}, and this release reads versions 1 to {VERSION}")]
+    #[error("the file is of version {0}, and this release reads versions 1 to {EXTENDED_VERSION}")]
     Version(u32),
+    /// The file is one that only an [`ExtendedPlanFile`] reads.
+    #[error("the plan is pipelined or has memory regions, so it must be read as an ExtendedPlanFile")]
+    Extended,
+    /// The file has memory regions, so its plan comes from [`ExtendedPlanFile::plan_in`].
+    #[error("the plan has memory regions, so it must be loaded with them, by plan_in")]
+    HasMemories,
     /// They end before the tables that the header announces do.
     #[error("the file is cut short, or its header is damaged")]
     Truncated,
@@ -63,6 +78,9 @@ pub enum PlanFileError {
     /// The plan's tables are wrong.
     #[error(transparent)]
     Plan(#[from] MalformedPlan),
+    /// The tables of the memory regions are wrong, or there are none.
+    #[error(transparent)]
+    MemoryMap(#[from] MemoryMapError),
     /// The lent storage is too small.
     #[error(transparent)]
     Storage(#[from] CapacityError),
@@ -71,10 +89,12 @@ pub enum PlanFileError {
 /// A `.plan` file, read in place at any address. Holding one proves that it is intact, not that its plan is safe:
 /// like any other, that runs only after the [`Verifier`](crate::Verifier) has passed it.
 ///
+/// A plan that is pipelined or has memory regions takes an [`ExtendedPlanFile`], and more flash.
+///
 /// ```
 /// use anabranch_core::{PlanFile, Verifier};
 ///
-/// let file = PlanFile::new(include_bytes!("../../tests/version-1.plan"))?;
+/// let file = PlanFile::new(include_bytes!("../../../tests/version-1.plan"))?;
 /// let (mut storage, mut scratch) = ([0; 128], [0; 1024]);
 /// let verified = Verifier::new(file.graph(), file.plan(&mut storage)?).verify(&mut scratch)?;
 /// assert!(verified.plan().is_loop());
@@ -98,14 +118,23 @@ impl<'a> PlanFile<'a> {
 
     /// Checks the file at the start of `bytes`. Whatever follows it, such as erased flash, is ignored.
     pub fn new(bytes: &'a [u8]) -> Result<Self, PlanFileError> {
+        Self::read::<ADJACENT_VERSION>(bytes, |_, _| ())
+    }
+
+    /// Reads the versions up to `NEWEST`. `read_extension` takes the tables that version 3 adds.
+    fn read<const NEWEST: u32>(
+        bytes: &'a [u8],
+        read_extension: impl FnOnce(&mut Reader<'a>, &Header),
+    ) -> Result<Self, PlanFileError> {
         if bytes.first_chunk() != Some(&Self::MAGIC) {
             return Err(PlanFileError::NotAPlan);
         }
         let mut reader = Reader { rest: bytes, is_short: false };
         let preamble: &Preamble = reader.table::<_, 16>(1).first().ok_or(PlanFileError::Truncated)?;
         let version = u32::from_le(preamble.version);
-        if !(1..=VERSION).contains(&version) {
-            return Err(PlanFileError::Version(version));
+        if !(1..=NEWEST).contains(&version) {
+            let is_known = version == EXTENDED_VERSION;
+            return Err(if is_known { PlanFileError::Extended } else { PlanFileError::Version(version) });
         }
         let body = reader.rest;
         let header: &Header = reader.table::<_, 48>(1).first().ok_or(PlanFileError::Truncated)?;
@@ -116,8 +145,11 @@ impl<'a> PlanFile<'a> {
         let stream_ends = reader.table::<_, 4>(u32::from_le(header.streams));
         let commands = reader.table::<_, 4>(u32::from_le(header.commands));
         let names = reader.table::<_, 1>(u32::from_le(header.name_bytes));
-        let adjacent_bytes = reader.table::<[u8; 4], 4>(version - 1).first();
+        let adjacent_bytes = reader.table::<[u8; 4], 4>(u32::from(version >= ADJACENT_VERSION)).first();
         let adjacent = reader.table::<_, 1>(adjacent_bytes.map_or(0, |&bytes| u32::from_le_bytes(bytes)));
+        if version == EXTENDED_VERSION {
+            read_extension(&mut reader, header);
+        }
         let body = body.get(..body.len() - reader.rest.len()).filter(|_| !reader.is_short);
         let checksum = CRC_32.checksum(body.ok_or(PlanFileError::Truncated)?);
         if checksum != u32::from_le(preamble.checksum) {
@@ -164,85 +196,24 @@ impl<'a> PlanFile<'a> {
         self.names
     }
 
-    /// The table of adjacent buffers, which only planning the graph again needs, and the core does not read.
-    #[doc(hidden)]
-    pub fn adjacent(&self) -> &'a [u8] {
-        self.adjacent
-    }
-
     /// The file's CRC-32, which [`matching`](Self::matching) compares.
     pub fn checksum(&self) -> u32 {
         self.checksum
     }
 
     /// Passes the file for `graph` and `plan` to `output` piece by piece, and returns its checksum. `names` may be
-    /// empty. A buffer for which the plan has no offset gets one that no arena holds.
+    /// empty. A [`PlanWriter`] can add memory regions.
     pub fn write(
         graph: Graph<'_>,
         plan: Plan<'_>,
         names: &[u8],
         output: impl FnMut(&[u8]),
     ) -> Result<u32, CapacityError> {
-        Self::write_with_adjacent(graph, plan, names, &[], output)
-    }
-
-    /// The same, with a table of [`adjacent`](Self::adjacent) buffers.
-    #[doc(hidden)]
-    pub fn write_with_adjacent(
-        graph: Graph<'_>,
-        plan: Plan<'_>,
-        names: &[u8],
-        adjacent: &[u8],
-        mut output: impl FnMut(&[u8]),
-    ) -> Result<u32, CapacityError> {
-        CapacityError::check("the adjacent buffers' bytes", adjacent.len() as u64, u32::MAX as usize)?;
-        CapacityError::check("the names' bytes", names.len() as u64, u32::MAX as usize)?;
-        let mut digest = CRC_32.digest();
-        write_body(&graph, &plan, names, adjacent, &mut |bytes| digest.update(bytes));
-        let checksum = digest.finalize();
-        let version = if adjacent.is_empty() { 1 } else { VERSION };
-        let preamble = Preamble { magic: Self::MAGIC, version: version.to_le(), checksum: checksum.to_le() };
-        output(bytemuck::bytes_of(&preamble));
-        write_body(&graph, &plan, names, adjacent, &mut output);
-        Ok(checksum)
+        PlanWriter::new(graph, plan).names(names).write(output)
     }
 
     fn carve(&self, carver: &mut Carver<'a>) -> (&'a mut [u64], &'a mut [u32]) {
         (carver.table(self.offsets.len()), carver.table(self.stream_ends.len()))
-    }
-}
-
-fn write_body(
-    graph: &Graph<'_>,
-    plan: &Plan<'_>,
-    names: &[u8],
-    adjacent: &[u8],
-    output: &mut dyn FnMut(&[u8]),
-) {
-    let count = |len: usize| (len as u32).to_le();
-    output(bytemuck::bytes_of(&Header {
-        alignment: graph.alignment().to_le(),
-        wait_cost: graph.wait_cost().to_le(),
-        arena_bytes: plan.arena_bytes.to_le(),
-        buffers: count(graph.buffers().len()),
-        kernels: count(graph.kernels().len()),
-        accesses: count(graph.all_accesses().len()),
-        streams: count(plan.streams()),
-        commands: count(plan.commands.len()),
-        name_bytes: count(names.len()),
-    }));
-    output(bytemuck::cast_slice(graph.buffers()));
-    output(bytemuck::cast_slice(graph.kernels()));
-    output(bytemuck::cast_slice(graph.all_accesses()));
-    for buffer in 0..graph.buffers().len() {
-        output(&plan.offsets.get(buffer).unwrap_or(&u64::MAX).to_le_bytes());
-    }
-    plan.stream_ends.iter().for_each(|end| output(&end.to_le_bytes()));
-    output(bytemuck::cast_slice(plan.commands));
-    output(names);
-    if !adjacent.is_empty() {
-        output(&(adjacent.len() as u32).to_le_bytes());
-        output(adjacent);
     }
 }
 
