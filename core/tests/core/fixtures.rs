@@ -165,6 +165,7 @@ impl OwnedGraph {
 pub struct OwnedPlan {
     pub streams: Vec<Vec<Action>>,
     pub offsets: Vec<u64>,
+    pub copies: Vec<u8>,
     pub arena_bytes: u64,
     pub makespan: u64,
     pub lower_bound_bytes: u64,
@@ -227,6 +228,7 @@ impl OwnedPlan {
                 .map(|stream| plan.actions(StreamId::new(stream)).collect())
                 .collect(),
             offsets: plan.offsets().to_vec(),
+            copies: plan.all_copies().to_vec(),
             arena_bytes: plan.arena_bytes(),
             makespan: planned.makespan(),
             lower_bound_bytes: planned.lower_bound_bytes(),
@@ -238,29 +240,55 @@ impl OwnedPlan {
         let ends: Vec<_> = (1..=self.streams.len())
             .map(|n| self.streams[..n].iter().map(|s| s.len() as u32).sum())
             .collect();
-        use_plan(Plan::new(&commands, &ends, &self.offsets, self.arena_bytes).unwrap())
+        use_plan(
+            Plan::new(&commands, &ends, &self.offsets, self.arena_bytes).unwrap().with_copies(&self.copies),
+        )
     }
 
     pub fn with_verified<T>(&self, graph: &OwnedGraph, use_plan: impl FnOnce(Verified<'_>) -> T) -> T {
         self.with_plan(|plan| {
             let verifier = Verifier::new(graph.graph(), plan);
-            use_plan(verifier.verify(&mut dirty(verifier.scratch_bytes())).unwrap())
+            use_plan(verifier.verify_pipelined(&mut dirty(verifier.pipelined_scratch_bytes())).unwrap())
         })
     }
 
     /// Also holds the indexed check to the same verdict.
     pub fn faults(&self, graph: &OwnedGraph) -> Vec<Fault> {
         self.with_plan(|plan| {
-            let (verifier, mut faults) = (Verifier::new(graph.graph(), plan), Vec::new());
-            let outcome =
-                verifier.verify_reporting(&mut dirty(verifier.scratch_bytes()), |fault| faults.push(fault));
-            assert_eq!(outcome.err(), faults.first().map(|&fault| VerifyError::Unsafe(fault)));
-
-            let mut indexed = Vec::new();
+            let (verifier, mut indexed) = (Verifier::new(graph.graph(), plan), Vec::new());
             let mut scratch = dirty(verifier.indexed_scratch_bytes());
             let outcome = verifier.verify_indexed(&mut scratch, |fault| indexed.push(fault));
             assert_eq!(outcome.err(), indexed.first().map(|&fault| VerifyError::Unsafe(fault)));
+            if plan.is_pipelined() {
+                let refusal = verifier.verify_pipelined(&mut dirty(verifier.pipelined_scratch_bytes())).err();
+                assert_eq!(
+                    matches!(refusal, Some(VerifyError::Unsafe(_))),
+                    !indexed.is_empty(),
+                    "{refusal:?}"
+                );
+                return indexed;
+            }
+
+            let mut faults = Vec::new();
+            let outcome =
+                verifier.verify_reporting(&mut dirty(verifier.scratch_bytes()), |fault| faults.push(fault));
+            assert_eq!(outcome.err(), faults.first().map(|&fault| VerifyError::Unsafe(fault)));
             assert_eq!(indexed.is_empty(), faults.is_empty(), "{indexed:?} {faults:?}");
+            faults
+        })
+    }
+
+    /// The faults of `steps` steps of this loop, which is sound, written out.
+    pub fn unrolled_faults(&self, graph: &OwnedGraph, steps: u32) -> Vec<Fault> {
+        self.with_verified(graph, |verified| {
+            let unroller = Unroller::new(verified, steps).unwrap();
+            let mut storage = dirty(unroller.storage_bytes());
+            let unrolled = unroller.unroll(&mut storage).unwrap();
+            assert!(!unrolled.plan().is_loop());
+            let (verifier, mut faults) = (Verifier::new(unrolled.graph(), unrolled.plan()), Vec::new());
+            let outcome =
+                verifier.verify_reporting(&mut dirty(verifier.scratch_bytes()), |fault| faults.push(fault));
+            assert_eq!(outcome.is_ok(), faults.is_empty());
             faults
         })
     }

@@ -126,12 +126,19 @@ fn a_pinned_fetch_keeps_its_engine() {
     );
 }
 
-struct Engines<'a> {
-    memory: Memory<'a>,
+/// They finish their kernels at random times.
+pub struct Engines<'a> {
+    pub memory: Memory<'a>,
     running: [Option<KernelId>; 4],
     steps: [u32; 4],
     batches: u32,
     rng: Rng,
+}
+
+impl<'a> Engines<'a> {
+    pub fn new(memory: Memory<'a>, batches: u32, rng: Rng) -> Self {
+        Self { memory, running: [None; 4], steps: [0; 4], batches, rng }
+    }
 }
 
 impl Driver for Engines<'_> {
@@ -170,12 +177,8 @@ fn any_timing_any_length_and_any_end_of_data_give_the_graphs_results() {
         prefetching += usize::from(
             plan.streams.last().unwrap()[0] != Action::Switch && origins.len() > graph.kernels.len(),
         );
-        let engines = |batches| Engines {
-            memory: Memory::new(adjusted.graph(), &origins, Some(&plan)),
-            running: [None; 4],
-            steps: [0; 4],
-            batches,
-            rng: Rng::with_seed(seed),
+        let engines = |batches| {
+            Engines::new(Memory::new(adjusted.graph(), &origins, Some(&plan)), batches, Rng::with_seed(seed))
         };
         plan.with_verified(&adjusted, |verified| {
             let mut flags: Vec<_> = (0..plan.events()).map(|_| Flag::new()).collect();
@@ -273,6 +276,7 @@ fn a_loop_is_accepted_only_if_its_unrolling_is() {
         let faults = plan.faults(&graph);
         if faults.is_empty() {
             assert_eq!(unrolled_faults, [], "seed {seed}");
+            assert_eq!(plan.unrolled_faults(&graph, seed as u32 % 5), [], "seed {seed}");
             accepted += 1;
         } else if faults.iter().all(|fault| matches!(fault, Fault::RaceAcrossSteps { .. })) {
             assert_ne!(unrolled_faults, [], "seed {seed}: {faults:?}");

@@ -11,6 +11,7 @@ mod loops;
 mod memories;
 mod memory;
 mod packing;
+mod pipelined;
 mod planner;
 mod quick;
 mod replays;

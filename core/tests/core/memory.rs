@@ -9,8 +9,10 @@ pub struct Memory<'a> {
     origins: &'a [Origin],
     /// Every buffer's place in `bytes`.
     offsets: Vec<usize>,
+    /// How many copies of each lie there, if any has several.
+    copies: Vec<u8>,
     bytes: Vec<u8>,
-    /// For each buffer and byte, the step that last wrote it, plus one.
+    /// For each buffer and each byte of its copies, the step that last wrote it, plus one.
     written: Vec<Vec<u32>>,
     hashes: Vec<(u32, KernelId, u64)>,
 }
@@ -39,8 +41,12 @@ impl<'a> Memory<'a> {
             }
         };
         let offsets = graph.buffers().iter().enumerate().map(place).collect();
-        let written = graph.buffers().iter().map(|buffer| vec![0; buffer.bytes() as usize]).collect();
-        Self { graph, origins, offsets, bytes: vec![0; end], written, hashes: Vec::new() }
+        let copies = plan.map_or(Vec::new(), |plan| plan.copies.clone());
+        let ring_bytes = |buffer: usize| {
+            graph.ring_bytes(BufferId::new(buffer as u32), copies.get(buffer).map_or(1, |&n| n.into()))
+        };
+        let written = (0..graph.buffers().len()).map(|buffer| vec![0; ring_bytes(buffer) as usize]).collect();
+        Self { graph, origins, offsets, copies, bytes: vec![0; end], written, hashes: Vec::new() }
     }
 
     /// What a graph means: how many steps it runs on `batches` batches, and their results.
@@ -70,13 +76,16 @@ impl<'a> Memory<'a> {
         for access in accesses {
             let (buffer, region) = (access.buffer().index(), access.region());
             let is_feature = self.graph.buffers()[buffer].kind() == BufferKind::Feature;
+            let copy = self.copies.get(buffer).map_or(0, |&copies| step % u32::from(copies));
+            let stride = self.graph.buffers()[buffer].bytes().next_multiple_of(self.graph.alignment());
             let rows = (0..region.count()).map(|row| region.start() + row * region.stride());
-            for byte in rows.flat_map(|start| start..start + region.bytes()).map(|byte| byte as usize) {
-                let value = &mut self.bytes[self.offsets[buffer] + byte];
+            for byte in rows.flat_map(|start| start..start + region.bytes()) {
+                let at = (u64::from(copy) * stride + byte) as usize;
+                let value = &mut self.bytes[self.offsets[buffer] + at];
                 // A feature's bytes that this step has not written may hold anything.
                 if access.is_write() {
-                    (*value, self.written[buffer][byte]) = (mix(hash, byte as u64) as u8, step + 1);
-                } else if !is_feature || self.written[buffer][byte] == step + 1 {
+                    (*value, self.written[buffer][at]) = (mix(hash, byte) as u8, step + 1);
+                } else if !is_feature || self.written[buffer][at] == step + 1 {
                     hash = mix(hash, u64::from(*value));
                 }
             }
