@@ -11,7 +11,7 @@ mod float_conv;
 mod moves;
 mod pool;
 mod softmax;
-mod window;
+pub(crate) mod window;
 
 pub use conv::*;
 pub use elementwise::*;

@@ -4,7 +4,7 @@ use crate::layers::Axis;
 
 /// The taps of one output that fall on the input, along one axis. They follow one another.
 #[derive(Clone, Copy)]
-pub(super) struct Taps {
+pub(crate) struct Taps {
     pub first: usize,
     pub len: usize,
     /// The input that the first falls on.
