@@ -4,6 +4,7 @@
 
 mod cases;
 
+use anabranch_micro::helium::Helium;
 use anabranch_micro::kernel::InstructionSet;
 use anabranch_micro::portable::Portable;
 use cases::{Bench, Kind, Slots};
@@ -37,6 +38,11 @@ fn check(set: &dyn InstructionSet, kinds: &[Kind]) {
 #[test]
 fn portable_int8_kernels_give_the_reference_bits() {
     check(&Portable, &Kind::INT8);
+}
+
+#[test]
+fn helium_twins_give_the_reference_bits() {
+    check(&Helium, &Kind::INT8);
 }
 
 #[test]
