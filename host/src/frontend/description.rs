@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use crate::ir::Affine;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Description {
     /// The model's `metadata_props`, but for Anabranch's own.
@@ -14,6 +16,8 @@ pub(crate) struct Description {
     pub graph_doc_string: Option<String>,
     /// For the outputs that are declared with one.
     pub output_ranks: HashMap<String, usize>,
+    /// For the inputs and outputs that are declared with a scale and a zero point.
+    pub quantization: HashMap<String, Affine>,
     /// The files that hold its external data.
     pub data_files: Vec<PathBuf>,
 }

@@ -32,7 +32,7 @@ pub struct Inspection {
 }
 
 /// A value as the file declares it.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct ValueSummary {
     /// Its name.
     pub name: String,
@@ -40,6 +40,12 @@ pub struct ValueSummary {
     pub dtype: String,
     /// Each length is a number, a symbol or null.
     pub shape: Option<Vec<Value>>,
+    /// What one level stands for, if a TFLite file states that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scale: Option<f32>,
+    /// The level that stands for zero.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zero_point: Option<i32>,
 }
 
 /// A weight, and whether it trains by default.

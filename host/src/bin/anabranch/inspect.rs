@@ -62,5 +62,9 @@ fn describe(value: &ValueSummary) -> String {
         Some(shape) => format!("[{}]", shape.iter().map(length).collect::<Vec<_>>().join(", ")),
         None => "of unknown shape".to_owned(),
     };
-    format!("{}, {} {shape}", value.name.escape_debug(), value.dtype)
+    let quantization = match value.scale.zip(value.zero_point) {
+        Some((scale, zero_point)) => format!(", scale {scale}, zero point {zero_point}"),
+        None => String::new(),
+    };
+    format!("{}, {} {shape}{quantization}", value.name.escape_debug(), value.dtype)
 }

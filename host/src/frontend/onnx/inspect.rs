@@ -41,6 +41,7 @@ impl Inspection {
                 name: weight.name().to_owned(),
                 dtype: type_name(weight.data_type()),
                 shape: Some(weight.dims.iter().map(|&len| len.into()).collect()),
+                ..ValueSummary::default()
             };
             self.weights.push(WeightSummary::frozen(value, "is in a model that cannot be run"));
         }
@@ -65,6 +66,7 @@ impl Inspection {
                     name: name.to_owned(),
                     dtype: ty.map_or("unknown".to_owned(), |ty| ty.dtype().to_string()),
                     shape: ty.map(|ty| ty.shape().iter().map(|&len| len.into()).collect()),
+                    ..ValueSummary::default()
                 },
                 aliases: role.map_or(Vec::new(), |role| role.aliases.clone()),
                 trains: (!matches!(verdict, Verdict::Unsettled(_))).then_some(verdict == Verdict::Trains),
@@ -86,5 +88,6 @@ fn declared(value: &proto::ValueInfo) -> ValueSummary {
         name: value.name().to_owned(),
         dtype: type_name(ty.map_or(0, |ty| ty.elem_type())),
         shape: ty.and_then(|ty| ty.shape.as_ref()).map(|shape| shape.dim.iter().map(length).collect()),
+        ..ValueSummary::default()
     }
 }

@@ -48,7 +48,7 @@ pub(super) fn description(model: &proto::Model, graph: &proto::Graph) -> Descrip
         graph_name: graph.name.clone().filter(|name| !name.is_empty()),
         graph_doc_string: graph.doc_string.clone(),
         output_ranks: graph.output.iter().filter_map(rank).collect(),
-        data_files: Vec::new(),
+        ..Description::default()
     }
 }
 

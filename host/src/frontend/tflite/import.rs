@@ -1,6 +1,7 @@
 //! Makes a model of a TFLite file.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 
@@ -9,7 +10,8 @@ use super::schema::{Graph, Operator, Quantization, TensorInfo};
 use super::survey;
 use crate::error::{Context, Result, ensure, invalid};
 use crate::frontend::operators::{Dialect, OPSETS, tflite};
-use crate::frontend::{Model, ModelInput, Node};
+use crate::frontend::{Description, Model, ModelInput, Node};
+use crate::ir::{Affine, is_8_bit, levels};
 use crate::limits;
 use crate::tensor::{DType, Shape, Tensor, TensorType};
 
@@ -43,6 +45,10 @@ pub(super) fn import(file: &FlatBuffer<'_>, graph: &Graph<'_>) -> Result<Model> 
     let outputs = IndexSet::<_>::from_iter(&graph.outputs).into_iter().map(|&output| &graph.tensors[output]);
     model.outputs = outputs.map(|output| (output.name.clone(), output.dtype())).collect();
     ensure!(!model.outputs.is_empty(), "the model has no outputs");
+    let ports = IndexSet::<_>::from_iter(graph.inputs.iter().chain(&graph.outputs));
+    let ports = ports.into_iter().map(|&port| &graph.tensors[port]);
+    let quantization = ports.filter_map(|port| Some((port.name.clone(), port.affine()?))).collect();
+    model.description = Arc::new(Description { quantization, ..Description::default() });
     model.link(&[])?;
     Ok(model)
 }
@@ -108,6 +114,14 @@ impl TensorInfo<'_> {
         let (name, ty, len) = (&self.name, self.ty()?, self.data.len());
         ensure!(len == ty.bytes(), "tensor {name:?} is {ty} and no operator's output, but has {len} bytes");
         Tensor::from_bytes(&ty, self.data)
+    }
+
+    /// What its levels stand for, if it has 8 bits and a scale and zero point that are valid.
+    pub(super) fn affine(&self) -> Option<Affine> {
+        let (dtype, (scale, zero_point)) =
+            (self.dtype().filter(|&dtype| is_8_bit(dtype))?, self.quantization.whole()?);
+        let zero_point = i32::try_from(zero_point).ok().filter(|level| levels(dtype).contains(level))?;
+        (scale > 0.0 && scale.is_finite()).then_some(Affine { scale, zero_point })
     }
 
     /// At most what a node copies of it.

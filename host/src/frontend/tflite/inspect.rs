@@ -17,6 +17,8 @@ pub fn inspect(bytes: &[u8]) -> Result<Inspection> {
             name: tensor.name.clone(),
             dtype: tensor.element_type.to_owned(),
             shape: Some(shape),
+            scale: tensor.affine().map(|affine| affine.scale),
+            zero_point: tensor.affine().map(|affine| affine.zero_point),
         })
     };
     let mut inspection = Inspection {

@@ -18,9 +18,8 @@ pub fn softmax(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
         let x = if beta == 1.0 { x } else { c.with_float(Binary::Mul, x, beta)? };
         return c.apply(Op::Row(RowOp::Softmax), &[x]);
     }
-    let Affine { scale, zero_point } = layer.output()?;
-    // Some converters round the scale.
-    if zero_point != PROBABILITIES.zero_point || (scale / PROBABILITIES.scale - 1.0).abs() > 1e-3 {
+    let output @ Affine { scale, zero_point } = layer.output()?;
+    if output != PROBABILITIES {
         return Err(unsupported!(
             "the output has the scale {scale} and zero point {zero_point}, not 1/256 and -128"
         ));
@@ -101,10 +100,10 @@ pub fn hard_swish(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
             let fine = centred << 7;
             let gate = match to_gate.shift {
                 shift @ 1.. => saturating_shift(short_product(saturating_shift(fine, shift - 1), to_gate), 1),
-                shift => rounding_shift(short_product(fine, to_gate), shift.unsigned_abs()),
+                shift => short_shift(short_product(fine, to_gate), -shift),
             };
             let gated = ((gate + (1 << 15)) >> 1) * short_product(fine, to_output) / (1 << 15);
-            rounding_shift(gated, to_output.shift.unsigned_abs()) + output.zero_point
+            short_shift(gated, -to_output.shift) + output.zero_point
         })
     })
 }
@@ -113,6 +112,11 @@ pub fn hard_swish(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
 fn short_product(x: i32, multiplier: Multiplier) -> i32 {
     let fraction = multiplier.fraction.saturating_add(1 << 15) >> 16;
     (x * fraction + (1 << 14)) >> 15
+}
+
+/// A rounding shift of 16 bits. Where it shifts them all out, TFLite Micro's leaves -1 or 1.
+fn short_shift(x: i32, bits: i32) -> i32 {
+    if bits < 16 { rounding_shift(x, bits as u32) } else { x >> 31 | 1 }
 }
 
 fn saturating_shift(x: i32, bits: i32) -> i32 {

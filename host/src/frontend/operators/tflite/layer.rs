@@ -6,7 +6,7 @@ use anabranch_micro::fixed_point::{Levels, Multiplier, quantize};
 
 use crate::error::{Result, ensure, invalid, unsupported};
 use crate::frontend::operators::call::{Call, counts};
-use crate::ir::{Affine, Binary, FixedPointOp, Unary, Value, is_8_bit, levels};
+use crate::ir::{Affine, FixedPointOp, Unary, Value, is_8_bit, levels};
 use crate::tensor::{DType, PerAxis, RANK_LIMIT, Shape, TensorType};
 
 /// The least and the greatest number that an activation lets through.
@@ -106,17 +106,13 @@ impl Layer {
         if is_8_bit(self.dtype) { self.zero_points[self.zero_points.len() - 1] } else { 0 }
     }
 
-    /// Fails unless a level of each of the first `inputs` means the same number in the output. TFLite Micro copies them.
-    pub fn check_same_levels(&self, inputs: usize) -> Result<()> {
-        let operand = |at: usize| (self.scales[at], self.zero_points[at]);
-        let output = operand(self.scales.len() - 1);
-        match (0..inputs).find(|&input| is_8_bit(self.dtype) && operand(input) != output) {
-            None => Ok(()),
-            Some(input) => Err(unsupported!(
-                "input {input} has the scale and zero point {:?}, which must be the output's, {output:?}",
-                operand(input)
-            )),
+    /// Fails unless the levels of an input, which are copied, mean the same numbers in the output.
+    pub fn check_same_levels(&self, input: usize, scale_tolerance: f32) -> Result<()> {
+        let [own, output] = [input, self.scales.len() - 1].map(|at| (self.scales[at], self.zero_points[at]));
+        if !is_8_bit(self.dtype) || ((own.0 - output.0).abs() <= scale_tolerance && own.1 == output.1) {
+            return Ok(());
         }
+        Err(unsupported!("input {input} has the scale and zero point {own:?}, and the output {output:?}"))
     }
 
     /// The output's zero point, with the levels that the fused activation lets through.
@@ -131,11 +127,7 @@ impl Layer {
             _ if self.bounds == UNBOUNDED => Ok(y),
             DType::F32 => c.unary(Unary::clip(min, max), y),
             DType::I8 => clamp(c, y, self.levels()?),
-            DType::U8 => Err(unsupported!("a fused activation of uint8 is not supported")),
-            _ => {
-                let (min, max) = (c.scalar_like(y, min)?, c.scalar_like(y, max)?);
-                c.binary(Binary::Max, y, min).and_then(|y| c.binary(Binary::Min, y, max))
-            }
+            other => Err(unsupported!("a fused activation of {other} is not supported")),
         }
     }
 }

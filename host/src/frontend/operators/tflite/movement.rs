@@ -23,7 +23,7 @@ pub fn transpose(c: &mut Call<'_>, _: &Layer) -> Result<Value> {
 
 pub fn concatenation(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
     let inputs = c.variadic()?;
-    layer.check_same_levels(inputs.len())?;
+    (0..inputs.len()).try_for_each(|input| layer.check_same_levels(input, 0.0))?;
     let axis = c.axis(inputs[0], 0)?;
     c.apply(Op::Concat { axis }, &inputs).and_then(|y| layer.activate(c, y))
 }
@@ -39,7 +39,7 @@ pub fn pad(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
     let (mut x, pads) = (c.input(0)?, c.integers(1)?);
     ensure!(pads.len() == 2 * c.rank(x), "there are {} pads for {} axes", pads.len(), c.rank(x));
     let fill = match c.optional(2) {
-        Some(fill) => c.reshape(fill, [])?,
+        Some(fill) => layer.check_same_levels(2, 0.0).and_then(|()| c.reshape(fill, []))?,
         None => c.scalar_like(x, layer.zero_point() as f64)?,
     };
     for (axis, &sides) in pads.as_chunks().0.iter().enumerate() {

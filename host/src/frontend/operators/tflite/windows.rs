@@ -6,6 +6,9 @@ use crate::frontend::operators::call::{Call, axis_set, count};
 use crate::ir::{FixedPointOp, Op, Pooling, Value, Window, WindowAxis};
 use crate::tensor::{DType, PerAxis, TensorType};
 
+/// How far TFLite Micro lets the scales of a pooling's input and output differ.
+const POOL_SCALE_TOLERANCE: f32 = 1e-6;
+
 const AVERAGE: Pooling = Pooling::Average { count_padding: false };
 
 /// Of an image, or of a convolution's weights.
@@ -49,20 +52,21 @@ pub fn window(c: &mut Call<'_>, image: Value, kernel: [usize; 2]) -> Result<Wind
     Ok(Window(axes))
 }
 
-fn pool_window(c: &mut Call<'_>) -> Result<(Value, Window)> {
+fn pool_window(c: &mut Call<'_>, layer: &Layer) -> Result<(Value, Window)> {
     let image = c.input(0).and_then(|x| channels_first(c, x))?;
+    layer.check_same_levels(0, POOL_SCALE_TOLERANCE)?;
     let [height, width] = ["filter_height", "filter_width"].map(|name| count(name, c.required(name)?, 1));
     Ok((image, window(c, image, [height?, width?])?))
 }
 
 pub fn max_pool(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
-    let (image, window) = pool_window(c)?;
+    let (image, window) = pool_window(c, layer)?;
     let maxima = c.apply(Op::Pool { pooling: Pooling::Max, window }, &[image])?;
     channels_last(c, maxima).and_then(|y| layer.activate(c, y))
 }
 
 pub fn average_pool(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
-    let (image, window) = pool_window(c)?;
+    let (image, window) = pool_window(c, layer)?;
     let means = if layer.is_quantized() {
         let levels = layer.levels()?;
         c.apply(FixedPointOp::AveragePool { window, low: levels.low, high: levels.high }.into(), &[image])
