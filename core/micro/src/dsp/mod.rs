@@ -1,9 +1,92 @@
 //! Kernels for the DSP instructions of the Cortex-M4, M7 and M33.
+//!
+//! Each inner loop is a routine in assembly, beside a twin in plain Rust that other targets run. Costs are in
+//! instructions, and were fitted to the counts that the `layers` firmware prints.
 
-use crate::kernel::InstructionSet;
+#![allow(clippy::missing_safety_doc, reason = "every kernel asks the same: a valid band")]
+
+mod add;
+mod assembly;
+mod conv;
+mod dense;
+mod depthwise;
+mod filter;
+mod gemm;
+mod im2col;
+mod pool;
+mod scale;
+mod simd;
+mod square;
+mod strips;
+mod tiles;
+
+pub use add::run_add;
+pub use conv::run_conv;
+pub use dense::run_dense;
+pub use depthwise::run_depthwise;
+pub use pool::{run_average_pool, run_max_pool, run_mean};
+pub use tiles::run_square_depthwise;
+
+use crate::kernel::{InstructionSet, Kernel, Packer};
+use crate::layers::{Add, Conv, Filters, Mean, Pool};
+use crate::portable;
 
 /// Armv7E-M, or Armv8-M with the DSP extension.
 #[derive(Clone, Copy, Debug)]
 pub struct Dsp;
 
-impl InstructionSet for Dsp {}
+// These are inline so that a chip's build of this crate assembles only the kernels that its model names.
+impl InstructionSet for Dsp {
+    #[inline]
+    fn conv(&self, layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> Kernel<Conv> {
+        if dense::suits(layer) {
+            dense::select(layer, filters, packer)
+        } else if layer.groups == 1 {
+            conv::select(layer, filters, packer)
+        } else if square::suits(layer) {
+            square::select(layer, filters, packer)
+        } else if depthwise::suits(layer) {
+            depthwise::select(layer, filters, packer)
+        } else {
+            portable::conv(layer, filters, packer)
+        }
+    }
+
+    fn add(&self, layer: &Add, packer: Packer<'_>) -> Kernel<Add> {
+        add::select(layer, packer).unwrap_or_else(|| portable::add(layer, packer))
+    }
+
+    fn max_pool(&self, layer: &Pool) -> Kernel<Pool> {
+        pool::max_pool(layer).unwrap_or_else(|| portable::max_pool(layer))
+    }
+
+    fn average_pool(&self, layer: &Pool) -> Kernel<Pool> {
+        pool::average_pool(layer).unwrap_or_else(|| portable::average_pool(layer))
+    }
+
+    fn mean(&self, layer: &Mean) -> Kernel<Mean> {
+        pool::mean(layer).unwrap_or_else(|| portable::mean(layer))
+    }
+}
+
+/// The kernel of a function with const arguments, as in `variant!(run_conv::<true>, scratch_bytes, cost)`.
+macro_rules! variant {
+    ($run:ident::<$first:literal $(, $rest:literal)*>, $scratch_bytes:expr, $cost:expr) => {
+        $crate::kernel::Kernel {
+            path: concat!("dsp::", stringify!($run), "::<", $first $(, ", ", $rest)*, ">"),
+            run: $crate::dsp::$run::<$first $(, $rest)*>,
+            scratch_bytes: $scratch_bytes,
+            cost: $cost,
+        }
+    };
+}
+use variant;
+
+fn pack_words(words: impl IntoIterator<Item = i32>, packer: Packer<'_>) {
+    words.into_iter().for_each(|word| packer(&word.to_le_bytes()));
+}
+
+/// A table of so many pointers, in scratch.
+const fn table_bytes(entries: usize) -> usize {
+    entries * size_of::<*const u8>()
+}

@@ -4,6 +4,7 @@
 
 mod cases;
 
+use anabranch_micro::dsp::Dsp;
 use anabranch_micro::helium::Helium;
 use anabranch_micro::kernel::InstructionSet;
 use anabranch_micro::portable::Portable;
@@ -38,6 +39,11 @@ fn check(set: &dyn InstructionSet, kinds: &[Kind]) {
 #[test]
 fn portable_int8_kernels_give_the_reference_bits() {
     check(&Portable, &Kind::INT8);
+}
+
+#[test]
+fn dsp_twins_give_the_reference_bits() {
+    check(&Dsp, &Kind::INT8);
 }
 
 #[test]

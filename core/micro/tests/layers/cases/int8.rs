@@ -63,6 +63,9 @@ pub fn conv(trial: &mut Trial<'_>, set: &dyn InstructionSet) {
     let sum_bits = input_bits + weight_bits - 2 + shape.depth().ilog2() as i32 / 2;
     let input = levels_around(trial, shape.inputs(), input_zero_point, input_bits);
     let weights = levels_around(trial, shape.weights(), 0, weight_bits);
+    // TFLite's converter leaves out -128, and kernels may be faster without it.
+    let least = pick(&mut trial.rng, [-127, -127, -128]);
+    weights.iter_mut().for_each(|weight| *weight = least.max(*weight));
     let biases = trial.random(output_channels, |rng| rng.i32(-2 << sum_bits.max(0)..2 << sum_bits.max(0)));
     let multipliers = trial.random(output_channels, |rng| multiplier(rng, 5 - sum_bits));
     match trial.rng.u8(..8) {

@@ -43,7 +43,22 @@ fn axis(rng: &mut Rng, kernel: usize, output: usize) -> Axis {
     Axis { input, output, kernel, stride, dilation, padding }
 }
 
+/// The usual kind of window: square, with one stride, and padded as TFLite's SAME or VALID, or as PyTorch pads.
+fn square_window(rng: &mut Rng) -> Window {
+    let (kernel, stride) = (pick(rng, [3, 3, 5, 7]), between(rng, 1..=2));
+    let [y, x] = [10, 14].map(|most| {
+        let output = between(rng, 1..=most);
+        let [padding, after] = [0; 2].map(|_| pick(rng, [kernel / 2, kernel / 2, kernel / 2 - 1, 0]));
+        let input = ((output - 1) * stride + kernel).saturating_sub(padding + after).max(1);
+        Axis { input, output, kernel, stride, dilation: 1, padding }
+    });
+    Window { y, x }
+}
+
 fn window(rng: &mut Rng) -> Window {
+    if rng.u8(..3) == 0 {
+        return square_window(rng);
+    }
     let odd = [between(rng, 1..=5), between(rng, 1..=5)];
     let long = between(rng, 2..=12);
     let [down, across] = pick(
