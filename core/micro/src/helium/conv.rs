@@ -77,7 +77,7 @@ fn cost_of_rows(layer: &Conv, rows: usize) -> u64 {
     } else {
         0
     };
-    50 + rows * (25 + matmul::cost(layer, width & !1)) + joins
+    80 + rows * (25 + matmul::cost(layer, width & !1)) + joins
 }
 
 /// The pixels whose patches make one strip.
@@ -120,7 +120,7 @@ fn cost_of_strips(layer: &Conv, rows: usize) -> u64 {
         0 => 0,
         _ => unfold::cost(layer, columns(layer, pixels)) + matmul::cost(layer, pixels),
     };
-    110 + rows as u64 * (40 + (width / most) as u64 * strip(most) + strip(width % most))
+    180 + rows as u64 * (40 + (width / most) as u64 * strip(most) + strip(width % most))
 }
 
 /// Each patch is unfolded by itself, because the window is dilated or a row has one pixel.
@@ -147,5 +147,5 @@ pub unsafe fn run_conv_of_patches(layer: &Conv, band: &Band) {
 fn cost_of_patches(layer: &Conv, rows: usize) -> u64 {
     let pixels = rows as u64 * layer.window.x.output as u64;
     let products = pixels / 2 * matmul::cost(layer, 2) + pixels % 2 * matmul::cost(layer, 1);
-    100 + 40 * rows as u64 + pixels * unfold::cost(layer, layer.window.x.kernel) + products
+    160 + 40 * rows as u64 + pixels * unfold::cost(layer, layer.window.x.kernel) + products
 }

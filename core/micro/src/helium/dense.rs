@@ -32,7 +32,7 @@ pub(super) fn dense(layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> 
     packer(bytemuck::cast_slice(filters.weights));
     kernel!(helium::run_dense, cost: |layer: &Conv, _| {
         let row = 15 + 10 * (layer.window.x.kernel * layer.input_channels).div_ceil(VECTOR) as u64;
-        80 + layer.output_channels.div_ceil(LANES) as u64 * (27 + layer.window.y.kernel as u64 * row)
+        90 + layer.output_channels.div_ceil(LANES) as u64 * (27 + layer.window.y.kernel as u64 * row)
     })
 }
 

@@ -10,7 +10,7 @@ pub(super) fn lookup(layer: &Lookup, table: &[i8; 256], packer: Packer<'_>) -> K
     // That kernel's table, too, is indexed by the input's bits.
     portable::lookup(layer, table, packer);
     kernel!(helium::run_lookup, cost: |layer: &Lookup, rows| {
-        15 + rows as u64 * (30 + 4 * layer.elements.div_ceil(VECTOR) as u64)
+        25 + rows as u64 * (36 + 4 * layer.elements.div_ceil(VECTOR) as u64)
     })
 }
 

@@ -12,7 +12,7 @@ const HALF: Multiplier = Multiplier { fraction: 1 << 30, shift: 0 };
 
 pub(super) fn add(layer: &Add) -> Option<Kernel<Add>> {
     let suits = fills_lanes(layer.pairing) && layer.addends.iter().any(|addend| addend.multiplier == HALF);
-    suits.then_some(kernel!(helium::run_add, cost: |layer: &Add, rows| 90 + cost(layer.pairing, rows, 16)))
+    suits.then_some(kernel!(helium::run_add, cost: |layer: &Add, rows| 115 + cost(layer.pairing, rows, 16)))
 }
 
 pub(super) fn mul(layer: &Mul) -> Option<Kernel<Mul>> {

@@ -2,11 +2,11 @@
 
 use super::VECTOR;
 use super::requantize::Scale;
-use super::runs::{edges, runs};
+use super::runs::{edges, less_padding, runs};
 use crate::band::{Band, Place};
 use crate::fixed_point::{Levels, Multiplier};
 use crate::kernel::{Kernel, kernel};
-use crate::layers::{Axis, Mean, Pool, Window};
+use crate::layers::{Mean, Pool, Window};
 use crate::portable::window::Taps;
 
 /// A row of the window is summed in 16 bits.
@@ -31,9 +31,9 @@ pub(super) fn mean(layer: &Mean) -> Option<Kernel<Mean>> {
 
 fn cost<const IS_MAX: bool>(window: &Window, channels: usize, rows: usize) -> u64 {
     let (lanes, block, row) = if IS_MAX { (VECTOR, 12, 10) } else { (VECTOR / 2, 30, 15) };
-    let taps = |axis: &Axis| (0..axis.output).map(|output| Taps::of(axis, output).len as u64).sum::<u64>();
     let (width, edges) = (window.x.output as u64, edges(&window.x) as u64);
-    let folds = (row * width + 5 * taps(&window.x)) * window.y.kernel as u64;
+    let row = row * width + less_padding(&window.x, 5 * width * window.x.kernel as u64);
+    let folds = less_padding(&window.y, row * window.y.kernel as u64);
     let runs = edges + u64::from(edges < width);
     50 + rows as u64
         * (60 + 110 * runs + 7 * width + channels.div_ceil(lanes) as u64 * (block * width + folds))

@@ -1,6 +1,7 @@
 //! Cuts a row of the output into runs of pixels whose windows meet the padding alike.
 
 use crate::layers::Axis;
+use crate::portable::window::Taps;
 
 #[derive(Clone, Copy)]
 pub(super) struct Run {
@@ -20,6 +21,14 @@ fn interior(axis: &Axis) -> Run {
 /// How many outputs' windows meet padding.
 pub(super) fn edges(axis: &Axis) -> usize {
     axis.output - interior(axis).pixels
+}
+
+/// Scales the `cost` of a whole window by the mean share of its taps along `axis` that are not padding.
+pub(super) fn less_padding(axis: &Axis, cost: u64) -> u64 {
+    let Run { first, pixels } = interior(axis);
+    let edges = (0..first.min(axis.output)).chain(first + pixels..axis.output);
+    let padded: usize = edges.map(|output| axis.kernel - Taps::of(axis, output).len).sum();
+    cost - cost * padded as u64 / (axis.output * axis.kernel) as u64
 }
 
 /// The interior is one run, and each other pixel is a run by itself.

@@ -4,6 +4,7 @@
 //! and neighbouring patches overlap rather than repeat.
 
 use super::VECTOR;
+use super::runs::less_padding;
 use crate::band::{Band, Place};
 use crate::kernel::Packer;
 use crate::layers::{Axis, Conv};
@@ -33,7 +34,7 @@ pub(super) fn pack(layer: &Conv, packer: Packer<'_>) {
     }
 }
 
-/// The instructions for a strip of so many columns, with no padding.
+/// The instructions for a strip of so many columns.
 pub(super) fn cost(layer: &Conv, columns: usize) -> u64 {
     let channels = layer.input_channels;
     let row = if scatters(layer) {
@@ -41,7 +42,7 @@ pub(super) fn cost(layer: &Conv, columns: usize) -> u64 {
     } else {
         columns * (7 + 3 * channels.div_ceil(VECTOR))
     };
-    110 + layer.window.y.kernel as u64 * (14 + row as u64)
+    135 + less_padding(&layer.window.y, layer.window.y.kernel as u64 * (14 + row as u64))
 }
 
 /// An end of the strip, which is first filled with the zero point.

@@ -5,9 +5,9 @@ use core::array::from_fn;
 use super::{BLOCK, finishing_cost};
 use crate::band::Band;
 use crate::fixed_point::Levels;
-use crate::helium::runs::{Run, edges, runs};
+use crate::helium::runs::{edges, runs};
 use crate::kernel::Packer;
-use crate::layers::Conv;
+use crate::layers::{Axis, Conv, Window};
 
 /// Where a tap lies for the first pixel of a run. It takes as much scratch on a PC as on the chip.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub(super) fn cost<const GATHERS: bool>(layer: &Conv, rows: usize) -> u64 {
     let pixel = 7 + layer.output_channels.div_ceil(BLOCK) as u64 * block;
     let (edges, run) = (edges(&window.x), 110 + 25 * window.y.kernel as u64 + 12 * taps);
     let runs = (edges + usize::from(edges < window.x.output)) as u64;
-    50 + rows as u64 * (15 + runs * run + window.x.output as u64 * pixel)
+    90 + rows as u64 * (15 + runs * run + window.x.output as u64 * pixel)
 }
 
 /// Packs the input channel of a block's first lane, and how far each lane's is from that.
@@ -68,13 +68,12 @@ pub unsafe fn run_depthwise_gathering(layer: &Conv, band: &Band) {
 unsafe fn for_each_run(layer: &Conv, band: &Band, convolve: unsafe fn(&Job)) {
     // SAFETY: The band is valid, so it holds what `depthwise` packed, and its scratch holds the table.
     unsafe {
-        let zero_points = band.packed.add(size_of::<u32>());
         let mut job = Job {
             table: band.scratch.cast(),
             taps: layer.window.taps(),
             is_general: *band.packed.cast(),
             channels: layer.output_channels,
-            packed: zero_points.add(BLOCK),
+            packed: band.packed.add(size_of::<u32>() + BLOCK),
             output: band.output.cast(),
             pixels: 0,
             pixel_step: layer.window.x.stride * layer.input_channels,
@@ -82,7 +81,7 @@ unsafe fn for_each_run(layer: &Conv, band: &Band, convolve: unsafe fn(&Job)) {
         };
         for y in band.first..band.first + band.rows {
             for run in runs(&layer.window.x) {
-                fill_table(layer, band, y, run, zero_points.cast());
+                fill_table(layer, band, y, run.first);
                 job.pixels = run.pixels;
                 convolve(&job);
                 job.output = job.output.add(run.pixels * job.channels);
@@ -91,24 +90,32 @@ unsafe fn for_each_run(layer: &Conv, band: &Band, convolve: unsafe fn(&Job)) {
     }
 }
 
-#[inline(always)]
-unsafe fn fill_table(layer: &Conv, band: &Band, y: usize, run: Run, zero_points: *const i8) {
-    let (window, mut entry) = (&layer.window, band.scratch.cast::<Tap>());
-    let tap = |start: Option<*const i8>| Tap {
-        start: start.unwrap_or(zero_points),
-        #[cfg(helium)]
-        is_moving: start.is_some().into(),
-    };
-    for i in 0..window.y.kernel {
-        // SAFETY: The band is valid, and only rows that taps fall on are looked up.
+/// A function of its own, so that its loops have the registers to themselves.
+#[inline(never)]
+unsafe fn fill_table(layer: &Conv, band: &Band, y: usize, x: usize) {
+    let (Window { y: down, x: across }, channels) = (layer.window, layer.input_channels);
+    let (mut entry, zero_points) = (band.scratch.cast::<Tap>(), band.packed.wrapping_add(size_of::<u32>()));
+    let first_tap = |axis: &Axis, output: usize| (output * axis.stride).wrapping_sub(axis.padding);
+    let (mut row, first_column) = (first_tap(&down, y), first_tap(&across, x));
+    for _ in 0..down.kernel {
+        // SAFETY: The band is valid, its scratch holds the table, and only rows that taps fall on are looked up.
         unsafe {
-            let row = window.y.source(y, i).map(|y| band.inputs[0].row::<i8>(y));
-            for j in 0..window.x.kernel {
-                let source = row.zip(window.x.source(run.first, j));
-                entry.write(tap(source.map(|(row, x)| row.add(x * layer.input_channels))));
-                entry = entry.add(1);
+            let (start, width) = if row < down.input {
+                (band.inputs[0].row::<u8>(row), across.input)
+            } else {
+                (zero_points, 0)
+            };
+            let (mut column, end) = (first_column, entry.add(across.kernel));
+            while entry != end {
+                entry.write(Tap {
+                    start: if column < width { start.add(column * channels) } else { zero_points }.cast(),
+                    #[cfg(helium)]
+                    is_moving: (column < width).into(),
+                });
+                (entry, column) = (entry.add(1), column.wrapping_add(across.dilation));
             }
         }
+        row = row.wrapping_add(down.dilation);
     }
 }
 

@@ -9,7 +9,7 @@ pub(super) fn cost(layer: &Conv, rows: usize) -> u64 {
     let x = &layer.window.x;
     let pixel = 19 + (layer.input_channels / BLOCK) as u64 * (51 + finishing_cost(layer));
     let edges = crate::helium::runs::edges(x) as u64;
-    50 + rows as u64 * (85 + x.output as u64 * pixel + 24 * edges)
+    100 + rows as u64 * (105 + x.output as u64 * pixel + 24 * edges)
 }
 
 /// A row of the window. For one that is padding, it is the zero points, and has no step.
