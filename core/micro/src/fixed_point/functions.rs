@@ -21,7 +21,7 @@ pub(super) fn exp(x: i32, integer_bits: u32) -> i32 {
     let rest = (x & ((1 << quarter_bit) - 1)) - (1 << quarter_bit);
     let mut quarters = rest.wrapping_sub(x) >> quarter_bit;
     let mut result = exp_of_last_quarter(rest << integer_bits);
-    for factor in EXP_OF_POWERS {
+    for &factor in &EXP_OF_POWERS {
         if quarters & 1 != 0 {
             result = high_product(result, factor);
         }

@@ -4,7 +4,7 @@ mod functions;
 mod softmax;
 
 pub use functions::{logistic, tanh};
-pub use softmax::{softmax, softmax_scaling};
+pub use softmax::{softmax, softmax_by, softmax_exponential, softmax_scaling};
 
 /// A real number of at least 0, as `fraction * 2^(shift - 31)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +31,10 @@ impl Multiplier {
     /// `x` times the number, rounded twice: the high half of a product with ties up, then a shift with ties away.
     #[inline(always)]
     pub fn apply(self, x: i32) -> i32 {
-        let (left, right) = (self.shift.max(0) as u32, (-self.shift).max(0) as u32);
-        rounding_shift(high_product(x.wrapping_shl(left), self.fraction), right)
+        let is_small = self.shift < 0;
+        let high = high_product(if is_small { x } else { x.wrapping_shl(self.shift as u32) }, self.fraction);
+        // This `rounding_shift` is cheaper, and holds since `high` is neither the least nor the greatest int32.
+        if is_small { ((high + (high >> 31)).wrapping_shr(!self.shift as u32) + 1) >> 1 } else { high }
     }
 
     /// Divided by `count`, which is at least 1, as a mean does it: the fraction is rounded down, and not normalised.
@@ -46,7 +48,19 @@ impl Multiplier {
 /// `a * b / 2^31`, with ties up. One of them is above `i32::MIN`.
 #[inline(always)]
 fn high_product(a: i32, b: i32) -> i32 {
+    if cfg!(thumb1) {
+        return high_product_by_halves(a, b);
+    }
     ((i64::from(a) * i64::from(b) + (1 << 30)) >> 31) as i32
+}
+
+/// For a Cortex-M0, whose products have only 32 bits.
+#[inline(always)]
+fn high_product_by_halves(a: i32, b: i32) -> i32 {
+    let (a_high, a_low, b_high, b_low) = (a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF);
+    let carried = a_high * b_low + ((a_low as u32 * b_low as u32) >> 16) as i32;
+    let middle = a_low * b_high + (carried & 0xFFFF) + (1 << 14);
+    ((a_high * b_high + (carried >> 16)) << 1).wrapping_add(middle >> 15)
 }
 
 /// `sum / count`, with ties away from zero. `count` is at least 1.
@@ -60,7 +74,10 @@ pub fn average(sum: i32, count: i32) -> i32 {
 /// The level nearest to `x`, with ties away from zero. It saturates, and NaN gives the zero point.
 #[inline(always)]
 pub fn quantize(x: f32, scale: f32, zero_point: i32) -> i8 {
-    (libm::roundf(x / scale) as i32).saturating_add(zero_point).clamp(i8::MIN.into(), i8::MAX.into()) as i8
+    let steps = x / scale;
+    // Adding a whole half would round up the float32 just below 0.5.
+    let rounded = (steps + 0.5f32.next_down().copysign(steps)) as i32;
+    rounded.saturating_add(zero_point).clamp(i8::MIN.into(), i8::MAX.into()) as i8
 }
 
 /// `x / 2^bits`, with ties away from zero. `bits` is below 32.
@@ -90,5 +107,15 @@ impl Levels {
     #[inline(always)]
     pub fn apply(self, x: i32) -> i8 {
         x.wrapping_add(self.zero_point).max(self.low).min(self.high) as i8
+    }
+}
+
+#[test]
+fn a_product_by_halves_is_that_of_64_bits() {
+    let mut rng = fastrand::Rng::with_seed(0);
+    let edges = [i32::MIN + 1, -0x7FFF_0001, -0x1_0000, -1, 0, 1, 0x8000, 0xFFFF, 1 << 30, i32::MAX];
+    let numbers: Vec<_> = (0..300).map(|_| rng.i32(..) >> rng.u8(..31)).chain(edges).collect();
+    for &a in numbers.iter().chain(&[i32::MIN]) {
+        numbers.iter().for_each(|&b| assert_eq!(high_product_by_halves(a, b), high_product(a, b), "{a} {b}"));
     }
 }

@@ -19,11 +19,19 @@ pub fn softmax_scaling(scale: f64) -> Option<(Multiplier, i32)> {
 
 /// Gives levels of 1/256 with a zero point of -128. The constants are those of [`softmax_scaling`].
 pub fn softmax(multiplier: Multiplier, radius: i32, input: &[i8], output: &mut [i8]) {
+    softmax_by(|distance| softmax_exponential(multiplier, radius, distance), input, output);
+}
+
+/// In Q0, of a level that is so far below the greatest.
+pub fn softmax_exponential(multiplier: Multiplier, radius: i32, distance: u8) -> i32 {
+    let distance = i32::from(distance);
+    if distance > radius { 0 } else { exp(multiplier.apply(-distance), DIFFERENCE_BITS) }
+}
+
+/// A [`softmax`], given its [`softmax_exponential`] of each distance.
+pub fn softmax_by(exponential: impl Fn(u8) -> i32, input: &[i8], output: &mut [i8]) {
     let greatest = input.iter().copied().fold(i8::MIN, i8::max);
-    let exponential = |level: i8| {
-        let difference = i32::from(level) - i32::from(greatest);
-        if -difference > radius { 0 } else { exp(multiplier.apply(difference), DIFFERENCE_BITS) }
-    };
+    let exponential = |level: i8| exponential(greatest.wrapping_sub(level) as u8);
     let terms = input.iter().map(|&level| rounding_shift(exponential(level), SUM_BITS));
     let sum = terms.fold(0, i32::saturating_add);
 

@@ -1,8 +1,8 @@
 //! Layers whose every output depends on one element of each input. Their output may be an input.
 
-use super::{clamp, instructions};
+use super::{clamp, instructions, repeat};
 use crate::band::Band;
-use crate::fixed_point::Levels;
+use crate::fixed_point::{self, Levels};
 use crate::kernel::{Kernel, Packer, kernel};
 use crate::layers::{Add, Bits, Clamp, FloatBinary, FloatMap, Lookup, Mul, Pairing, Quantize};
 
@@ -13,11 +13,15 @@ unsafe fn map<T: Copy, U>(elements: usize, band: &Band, function: impl Fn(T) -> 
     for y in band.first..band.first + band.rows {
         // SAFETY: The band is valid, so each row has so many elements.
         unsafe {
-            let (mut input, end) = (band.inputs[0].row::<T>(y), output.add(elements));
-            while output != end {
-                output.write(function(*input));
-                (input, output) = (input.add(1), output.add(1));
-            }
+            let mut input = band.inputs[0].row::<T>(y);
+            repeat(
+                elements,
+                #[inline(always)]
+                || {
+                    output.write(function(*input));
+                    (input, output) = (input.add(1), output.add(1));
+                },
+            );
         }
     }
 }
@@ -31,11 +35,15 @@ unsafe fn zip<T: Copy>(pairing: Pairing, band: &Band, function: impl Fn(T, T) ->
         unsafe {
             let (mut first, period) = (band.inputs[0].row::<T>(y), band.inputs[1].row::<T>(y));
             for _ in 0..pairing.repeats {
-                let (mut second, end) = (period, output.add(pairing.period));
-                while output != end {
-                    output.write(function(*first, *second));
-                    (first, second, output) = (first.add(1), second.add(1), output.add(1));
-                }
+                let mut second = period;
+                repeat(
+                    pairing.period,
+                    #[inline(always)]
+                    || {
+                        output.write(function(*first, *second));
+                        (first, second, output) = (first.add(1), second.add(1), output.add(1));
+                    },
+                );
             }
         }
     }
@@ -118,6 +126,8 @@ macro_rules! unary {
     )*};
 }
 
+/// A float32 near this has no bits for a fraction, so a sum with it is rounded to a whole number, with ties to even.
+const NO_FRACTION: f32 = (3 << 22) as f32;
 const RELU6: Clamp = Clamp { low: Bits::of(0.0), high: Bits::of(6.0) };
 
 unary! {
@@ -133,18 +143,13 @@ unary! {
     float_tanh, run_float_tanh, 110: |_: FloatMap, x: f32| libm::tanhf(x);
     float_hard_swish, run_float_hard_swish, 18: |_: FloatMap, x: f32| x * clamp(x + 3.0, RELU6) / 6.0;
     /// Rounds ties away from zero, as TFLite does.
-    quantize, run_quantize, 40: |layer: Quantize, x: f32| level(&layer, libm::roundf(x / layer.scale.get()));
+    quantize, run_quantize, 20: |layer: Quantize, x: f32| fixed_point::quantize(x, layer.scale.get(), layer.zero_point);
     /// Rounds ties to even, as ONNX does.
-    quantize_ties_even, run_quantize_ties_even, 40: |layer: Quantize, x: f32| {
-        level(&layer, libm::roundevenf(x / layer.scale.get()))
+    quantize_ties_even, run_quantize_ties_even, 20: |layer: Quantize, x: f32| {
+        let steps = x / layer.scale.get() + NO_FRACTION - NO_FRACTION;
+        Levels::all(layer.zero_point).apply((steps as i16).into())
     };
     dequantize, run_dequantize, 8: |layer: Quantize, x: i8| {
         (i32::from(x) - layer.zero_point) as f32 * layer.scale.get()
     };
-}
-
-/// The level that is so many whole `steps` from the zero point, or the nearest. NaN is the zero point.
-#[inline(always)]
-fn level(layer: &Quantize, steps: f32) -> i8 {
-    Levels::all(layer.zero_point).apply((steps as i16).into())
 }

@@ -5,21 +5,20 @@
 
 #![allow(clippy::missing_safety_doc, reason = "every kernel asks the same: a valid band")]
 
-mod conv;
+mod convolution;
 mod elementwise;
-mod float_conv;
 mod moves;
 mod pool;
 mod softmax;
 pub(crate) mod window;
 
-pub use conv::*;
+pub use convolution::*;
 pub use elementwise::*;
-pub use float_conv::*;
 pub use moves::*;
 pub use pool::*;
 pub use softmax::*;
 
+use crate::fixed_point::{Levels, Multiplier};
 use crate::kernel::InstructionSet;
 use crate::layers::Clamp;
 
@@ -28,6 +27,44 @@ use crate::layers::Clamp;
 pub struct Portable;
 
 impl InstructionSet for Portable {}
+
+/// How many channels a kernel keeps in registers. With their pointers, four fill those of a Cortex-M0.
+const LANES: usize = 4;
+
+/// An array with an element for each lane. Unlike a loop, it is unrolled at opt-level z too.
+macro_rules! lanes {
+    ($lane:ident => $element:expr) => {
+        lanes!($lane in 0 1 2 3 => $element)
+    };
+    ($lane:ident in $($number:literal)* => $element:expr) => {
+        [$({
+            let $lane: usize = $number;
+            $element
+        }),*]
+    };
+}
+use lanes;
+
+/// Runs `body` so many times, which are at least one. Unlike a `for`, it tests at its end at opt-level z too.
+#[inline(always)]
+fn repeat(mut times: usize, mut body: impl FnMut()) {
+    loop {
+        body();
+        times -= 1;
+        if times == 0 {
+            break;
+        }
+    }
+}
+
+/// Scales `sum` to a level. After a ReLU about half of all sums need no product, which is dear on a Cortex-M0.
+#[inline(always)]
+fn requantize(sum: i32, multiplier: Multiplier, levels: &Levels) -> i8 {
+    if sum < 0 && multiplier.shift < 0 && levels.low >= levels.zero_point {
+        return levels.low as i8;
+    }
+    levels.apply(multiplier.apply(sum))
+}
 
 /// Unlike `f32::clamp` it cannot panic, and unlike `f32::max` it keeps NaN.
 #[inline(always)]

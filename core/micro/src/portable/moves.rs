@@ -1,12 +1,12 @@
 //! Layers that only move bytes.
 
-use super::instructions;
+use super::{instructions, lanes, repeat};
 use crate::band::Band;
 use crate::kernel::{Kernel, kernel};
 use crate::layers::{Fill, Gather};
 
-/// From this length on, a run repays a call of `memcpy`, which copies words however the run is aligned.
-const LONG_RUN_BYTES: usize = 32;
+/// From so many words on, or bytes if it is not whole words, a run repays a call of [`copy`].
+const LONG_RUN: usize = 10;
 
 pub fn fill(layer: &Fill) -> Kernel<Fill> {
     let cost = |layer: &Fill, rows| instructions([rows, layer.row_bytes + 20]);
@@ -41,9 +41,11 @@ pub unsafe fn run_fill_words(layer: &Fill, band: &Band) {
 pub fn gather(layer: &Gather) -> Kernel<Gather> {
     let cost = |layer: &Gather, rows| {
         let [outer, middle, inner] = layer.axes.map(|axis| axis.len);
-        instructions([rows, outer, middle, inner, layer.run_bytes + 8])
+        let bytes = layer.run_bytes;
+        let run = if bytes.is_multiple_of(4) { 2 * bytes } else { (6 * bytes).min(3 * bytes + 30) };
+        30 + instructions([rows, outer, middle, 70 + inner * run])
     };
-    if layer.run_bytes >= LONG_RUN_BYTES {
+    if layer.run_bytes >= LONG_RUN * if layer.run_bytes.is_multiple_of(4) { 4 } else { 1 } {
         kernel!(portable::run_gather_long, cost: cost)
     } else {
         kernel!(portable::run_gather_short, cost: cost)
@@ -53,7 +55,7 @@ pub fn gather(layer: &Gather) -> Kernel<Gather> {
 /// Copies the runs along the innermost axis, given the first one's source and destination.
 type CopyRuns = unsafe fn(&Gather, *const u8, *mut u8);
 
-unsafe fn for_outer_axes(layer: &Gather, band: &Band, copy: CopyRuns) {
+unsafe fn for_outer_axes(layer: &Gather, band: &Band, copy_runs: CopyRuns) {
     let [outer, middle, _] = &layer.axes;
     for y in 0..band.rows {
         // SAFETY: The band is valid, so each run lies within the rows.
@@ -63,7 +65,7 @@ unsafe fn for_outer_axes(layer: &Gather, band: &Band, copy: CopyRuns) {
             for i in 0..outer.len {
                 for j in 0..middle.len {
                     let source = input.offset(i as isize * outer.input + j as isize * middle.input);
-                    copy(layer, source, output.add(i * outer.output + j * middle.output));
+                    copy_runs(layer, source, output.add(i * outer.output + j * middle.output));
                 }
             }
         }
@@ -79,8 +81,32 @@ unsafe fn copy_long_runs(layer: &Gather, mut source: *const u8, mut destination:
     let [.., axis] = layer.axes;
     for _ in 0..axis.len {
         // SAFETY: Each run lies within the rows, which do not overlap.
-        unsafe { destination.copy_from_nonoverlapping(source, layer.run_bytes) };
+        unsafe { copy(source, destination, layer.run_bytes) };
         (source, destination) = (source.wrapping_offset(axis.input), destination.wrapping_add(axis.output));
+    }
+}
+
+/// Copies four bytes at a time. For runs as short as a model's, it takes fewer instructions than `memcpy`.
+#[inline(never)]
+pub(super) unsafe fn copy(source: *const u8, destination: *mut u8, mut bytes: usize) {
+    // SAFETY: The caller vouches for the bytes, and words are copied only where they are aligned.
+    unsafe {
+        while !bytes.is_multiple_of(4) {
+            bytes -= 1;
+            destination.add(bytes).write(source.add(bytes).read());
+        }
+        if (source.addr() | destination.addr()).is_multiple_of(4) {
+            while bytes != 0 {
+                bytes -= 4;
+                destination.add(bytes).cast::<u32>().write(source.add(bytes).cast::<u32>().read());
+            }
+        }
+        while bytes != 0 {
+            bytes -= 4;
+            // Where unaligned words are allowed, LLVM makes one of these.
+            let word = lanes!(lane => source.add(bytes + lane).read());
+            lanes!(lane => destination.add(bytes + lane).write(word[lane]));
+        }
     }
 }
 
@@ -108,10 +134,14 @@ unsafe fn copy_elements<T>(layer: &Gather, source: *const T, destination: *mut T
     let [.., axis] = layer.axes;
     for element in 0..layer.run_bytes / size_of::<T>() {
         let (mut from, mut to) = (source.wrapping_add(element), destination.wrapping_add(element));
-        for _ in 0..axis.len {
-            // SAFETY: The caller vouches for each element of each run.
-            unsafe { to.write(from.read()) };
-            (from, to) = (from.wrapping_byte_offset(axis.input), to.wrapping_byte_add(axis.output));
-        }
+        repeat(
+            axis.len,
+            #[inline(always)]
+            || {
+                // SAFETY: The caller vouches for each element of each run.
+                unsafe { to.write(from.read()) };
+                (from, to) = (from.wrapping_byte_offset(axis.input), to.wrapping_byte_add(axis.output));
+            },
+        );
     }
 }

@@ -1,13 +1,17 @@
 //! Maxima and means over a window.
 
+use core::ops::{Add, Range};
+
 use super::window::Taps;
-use super::{clamp, instructions};
-use crate::band::Band;
+use super::{LANES, clamp, instructions, lanes};
+use crate::band::{Band, Rows};
+use crate::fixed_point::average;
 use crate::kernel::{Kernel, kernel};
 use crate::layers::{FloatMean, FloatPool, Mean, Pool, Window};
 
 fn cost(window: &Window, channels: usize, rows: usize) -> u64 {
-    instructions([rows, window.x.output, channels, 5 * window.taps() + 30])
+    let lanes = 16 * window.taps() + 16 * window.y.kernel + 100;
+    60 + instructions([rows, window.x.output, 60 + (channels / LANES + channels % LANES) * lanes])
 }
 
 /// For each channel of each output, folds the taps that are not padding. `finish` also gets their number.
@@ -17,30 +21,77 @@ unsafe fn reduce<T: Copy, A: Copy>(
     channels: usize,
     band: &Band,
     start: A,
-    fold: impl Fn(A, T) -> A,
-    finish: impl Fn(A, u32) -> T,
+    fold: impl Fn(A, T) -> A + Copy,
+    finish: impl Fn(A, i32) -> T,
 ) {
     let mut output = band.output.cast::<T>();
     for y in band.first..band.first + band.rows {
         let down = Taps::of(&window.y, y);
         for x in 0..window.x.output {
             let across = Taps::of(&window.x, x);
-            for channel in 0..channels {
-                let mut folded = start;
-                // SAFETY: The band is valid, and only taps that fall on the input are read.
+            let mut area = Area {
+                input: band.inputs[0],
+                rows: down.source..down.source + down.len * window.y.dilation,
+                row_step: window.y.dilation,
+                offset: across.source.wrapping_mul(channels),
+                step: window.x.dilation * channels,
+                span: across.len * window.x.dilation * channels,
+            };
+            let mut left = channels;
+            while left > 0 {
+                let (mut folded, lanes) = (lanes!(_lane => start), if left >= LANES { LANES } else { 1 });
+                // SAFETY: The band is valid, and the area has only taps that fall on the input.
                 unsafe {
-                    for i in 0..down.len {
-                        let row = band.inputs[0].row::<T>(down.source + i * window.y.dilation);
-                        for j in 0..across.len {
-                            let column = across.source + j * window.x.dilation;
-                            folded = fold(folded, *row.add(column * channels + channel));
-                        }
+                    if lanes == LANES {
+                        area.fold(
+                            &mut folded,
+                            #[inline(always)]
+                            |all, tap: *const T| lanes!(lane => fold(all[lane], *tap.add(lane))),
+                        );
+                    } else {
+                        area.fold(
+                            &mut folded[0],
+                            #[inline(always)]
+                            |one, tap: *const T| fold(one, *tap),
+                        );
                     }
-                    output.write(finish(folded, (down.len * across.len) as u32));
-                    output = output.add(1);
+                    for &folded in &folded[..lanes] {
+                        output.write(finish(folded, (down.len * across.len) as i32));
+                        output = output.add(1);
+                    }
                 }
+                (area.offset, left) = (area.offset.wrapping_add(lanes), left - lanes);
             }
         }
+    }
+}
+
+/// The taps of one window in one channel.
+struct Area {
+    input: Rows,
+    rows: Range<usize>,
+    row_step: usize,
+    /// In each row the taps start at `offset` and are `step` apart, for `span` elements.
+    offset: usize,
+    step: usize,
+    span: usize,
+}
+
+impl Area {
+    /// Gives `fold` a pointer to each tap. It is never inlined, so that its loop has every register.
+    #[inline(never)]
+    unsafe fn fold<T, A: Copy>(&self, result: &mut A, fold: impl Fn(A, *const T) -> A) {
+        let (mut folded, mut y) = (*result, self.rows.start);
+        while y != self.rows.end {
+            // SAFETY: The caller vouches for the rows.
+            let mut tap = unsafe { self.input.row::<T>(y) }.wrapping_add(self.offset);
+            let end = tap.wrapping_add(self.span);
+            while tap != end {
+                (folded, tap) = (fold(folded, tap), tap.wrapping_add(self.step));
+            }
+            y += self.row_step;
+        }
+        *result = folded;
     }
 }
 
@@ -65,10 +116,7 @@ pub fn average_pool(_: &Pool) -> Kernel<Pool> {
 }
 
 pub unsafe fn run_average_pool(layer: &Pool, band: &Band) {
-    let finish = |sum: i32, taps: u32| {
-        let size = (sum.unsigned_abs() + taps / 2).checked_div(taps).unwrap_or(0) as i32;
-        (if sum < 0 { -size } else { size }).max(layer.low).min(layer.high) as i8
-    };
+    let finish = |sum, taps| average(sum, taps).max(layer.low).min(layer.high) as i8;
     // SAFETY: The band is valid.
     unsafe { reduce(&layer.window, layer.channels, band, 0, add_level, finish) }
 }
@@ -78,8 +126,8 @@ pub fn mean(_: &Mean) -> Kernel<Mean> {
 }
 
 pub unsafe fn run_mean(layer: &Mean, band: &Band) {
-    let finish = |sum: i32, taps: u32| {
-        let sum = sum.wrapping_sub(layer.input_zero_point.wrapping_mul(taps as i32));
+    let finish = |sum: i32, taps: i32| {
+        let sum = sum.wrapping_sub(layer.input_zero_point.wrapping_mul(taps));
         layer.output.apply(layer.multiplier.apply(sum))
     };
     // SAFETY: The band is valid.
@@ -102,9 +150,9 @@ pub fn float_average_pool(_: &FloatPool) -> Kernel<FloatPool> {
 }
 
 pub unsafe fn run_float_average_pool(layer: &FloatPool, band: &Band) {
-    let finish = |sum: f32, taps: u32| clamp(sum / taps as f32, layer.output);
+    let finish = |sum: f32, taps: i32| clamp(sum / taps as f32, layer.output);
     // SAFETY: The band is valid.
-    unsafe { reduce(&layer.window, layer.channels, band, 0.0, |sum, x: f32| sum + x, finish) }
+    unsafe { reduce(&layer.window, layer.channels, band, 0.0, f32::add, finish) }
 }
 
 pub fn float_mean(_: &FloatMean) -> Kernel<FloatMean> {
@@ -114,5 +162,5 @@ pub fn float_mean(_: &FloatMean) -> Kernel<FloatMean> {
 pub unsafe fn run_float_mean(layer: &FloatMean, band: &Band) {
     let finish = |sum: f32, _| sum * layer.scale.get();
     // SAFETY: The band is valid.
-    unsafe { reduce(&layer.window, layer.channels, band, 0.0, |sum, x: f32| sum + x, finish) }
+    unsafe { reduce(&layer.window, layer.channels, band, 0.0, f32::add, finish) }
 }

@@ -4,7 +4,7 @@ use core::slice::{from_raw_parts, from_raw_parts_mut};
 
 use super::instructions;
 use crate::band::Band;
-use crate::fixed_point::{Levels, Multiplier, rounding_shift};
+use crate::fixed_point::{self, softmax_by, softmax_exponential};
 use crate::kernel::{Kernel, Packer, kernel};
 use crate::layers::{FloatSoftmax, Softmax};
 
@@ -24,14 +24,36 @@ unsafe fn for_each_pixel<T>(pixels: usize, channels: usize, band: &Band, functio
     }
 }
 
-pub fn softmax(_: &Softmax, _: Packer<'_>) -> Kernel<Softmax> {
-    kernel!(portable::run_softmax, cost: |layer: &Softmax, rows| {
-        instructions([rows, layer.pixels, 250 * layer.channels + 200])
-    })
+/// From so many elements in a row on, exponentials come from a table of 1 KiB.
+const TABLE_FROM: usize = 64;
+
+pub fn softmax(layer: &Softmax, packer: Packer<'_>) -> Kernel<Softmax> {
+    if layer.pixels * layer.channels < TABLE_FROM {
+        return kernel!(portable::run_softmax, cost: |layer, rows| cost(layer, rows, 250));
+    }
+    for distance in 0..=u8::MAX {
+        packer(&softmax_exponential(layer.multiplier, layer.radius, distance).to_le_bytes());
+    }
+    kernel!(portable::run_softmax_by_table, cost: |layer, rows| cost(layer, rows, 50))
+}
+
+fn cost(layer: &Softmax, rows: usize, each: usize) -> u64 {
+    instructions([rows, layer.pixels, each * layer.channels + 100])
+}
+
+pub unsafe fn run_softmax_by_table(layer: &Softmax, band: &Band) {
+    // SAFETY: The band is valid, so the table is packed.
+    unsafe {
+        let table = &*band.packed.cast::<[i32; 256]>();
+        let pixel =
+            |input: &_, output: &mut _| softmax_by(|distance| table[usize::from(distance)], input, output);
+        for_each_pixel(layer.pixels, layer.channels, band, pixel);
+    }
 }
 
 pub unsafe fn run_softmax(layer: &Softmax, band: &Band) {
-    let pixel = |input: &_, output: &mut _| softmax_of_pixel(layer, input, output);
+    let pixel =
+        |input: &_, output: &mut _| fixed_point::softmax(layer.multiplier, layer.radius, input, output);
     // SAFETY: The band is valid.
     unsafe { for_each_pixel(layer.pixels, layer.channels, band, pixel) }
 }
@@ -55,50 +77,4 @@ pub unsafe fn run_float_softmax(layer: &FloatSoftmax, band: &Band) {
     };
     // SAFETY: The band is valid.
     unsafe { for_each_pixel(layer.pixels, layer.channels, band, pixel) }
-}
-
-/// The product of two numbers, one of them with 31 fractional bits.
-fn product(a: i32, b: i32) -> i32 {
-    Multiplier { fraction: b, shift: 0 }.apply(a)
-}
-
-/// The exponential of a difference of levels, with 31 fractional bits.
-fn power(layer: &Softmax, difference: i32) -> i32 {
-    if difference < -layer.radius {
-        return 0;
-    }
-    let exponent = layer.multiplier.apply(difference);
-    let part = (exponent & ((1 << 24) - 1)) - (1 << 24);
-    let x = (part << 5) + (1 << 28);
-    let square = product(x, x);
-    let terms = product(rounding_shift(product(square, square), 2) + product(square, x), 715_827_883);
-    let mut power = 1_895_147_668 + product(1_895_147_668, x + rounding_shift(terms + square, 1));
-    let factors = [1_672_461_947, 1_302_514_674, 790_015_084, 290_630_308, 39_332_535, 720_401, 242];
-    for (bit, factor) in factors.into_iter().enumerate() {
-        if (part - exponent) >> (24 + bit) & 1 == 1 {
-            power = product(power, factor);
-        }
-    }
-    if exponent == 0 { i32::MAX } else { power }
-}
-
-/// `1 / x` by Newton's method, for an unsigned `x` from 1 to 2. Both have 31 fractional bits.
-fn reciprocal(x: i32) -> i32 {
-    let half = (x as u32 >> 1) as i32;
-    let mut guess = 1_515_870_810 + product(half, -1_010_580_540);
-    for _ in 0..3 {
-        guess += product(guess, (1 << 29) - product(half, guess)).saturating_mul(4);
-    }
-    guess.saturating_mul(2)
-}
-
-pub fn softmax_of_pixel(layer: &Softmax, input: &[i8], output: &mut [i8]) {
-    let greatest = input.iter().fold(i8::MIN, |greatest, &level| greatest.max(level));
-    let power = |level: i8| power(layer, i32::from(level) - i32::from(greatest));
-    let sum = input.iter().fold(0, |sum: i32, &level| sum.wrapping_add(rounding_shift(power(level), 12)));
-    let (reciprocal, shift) = (reciprocal(sum.wrapping_shl(sum.leading_zeros())), 35 - sum.leading_zeros());
-    for (output, &level) in output.iter_mut().zip(input) {
-        let share = if shift < 32 { rounding_shift(product(reciprocal, power(level)), shift) } else { 0 };
-        *output = Levels::all(-128).apply(share);
-    }
 }

@@ -1,6 +1,6 @@
 //! Random layers of int8. The references spell out TFLite's arithmetic, apart from the kernels'.
 
-use anabranch_micro::fixed_point::{Levels, Multiplier};
+use anabranch_micro::fixed_point::{self, Levels, Multiplier};
 use anabranch_micro::kernel::{InstructionSet, Kernel, Packer};
 use anabranch_micro::layers::{Add, Addend, Axis, Conv, Filters, Lookup, Mean, Mul, Pool, Softmax};
 use fastrand::Rng;
@@ -196,7 +196,7 @@ pub fn softmax(trial: &mut Trial<'_>, set: &dyn InstructionSet) {
     let input = any_levels(trial, height * pixels * channels);
     let expected = trial.slots.table(input.len(), |_| 0);
     for (input, output) in input.chunks(channels).zip(expected.chunks_mut(channels)) {
-        anabranch_micro::portable::softmax_of_pixel(&layer, input, output);
+        fixed_point::softmax(multiplier, layer.radius, input, output);
     }
     let tensors = Tensors { y: Axis::pointwise(height), inputs: &[input], expected, access: Access::Plain };
     trial.run(&layer, &tensors, |packer| set.softmax(&layer, packer));
