@@ -7,8 +7,8 @@ use core::hint::black_box;
 use core::task::Poll;
 
 use anabranch_core::{
-    Access, Adjuster, Arena, Buffer, Driver, Executor, Flag, Graph, GraphBuilder, Kernel, KernelId, Plan,
-    PlanFile, Planner, StreamId, Verified, Verifier,
+    Access, Adjuster, Arena, Buffer, Driver, Executor, ExtendedPlanFile, Flag, Graph, GraphBuilder, Kernel,
+    KernelId, Plan, PlanFile, Planner, StreamId, Verified, Verifier,
 };
 
 pub const STREAMS: usize = 4;
@@ -26,7 +26,14 @@ pub struct Slots<'a>(pub &'a mut [Buffer], pub &'a mut [Kernel], pub &'a mut [Ac
 #[inline(never)]
 pub fn replay(file: &[u8], memory: &mut Memory<'_>, steps: u32) -> Option<u32> {
     let mut verified = load(file, memory.storage).as_ref()?.verify(memory.scratch);
-    run(value(&mut verified)?, memory.arena, memory.flags, steps)
+    run::<false>(value(&mut verified)?, memory.arena, memory.flags, steps)
+}
+
+/// The same for a file whose plan may be pipelined.
+#[inline(never)]
+pub fn replay_pipelined(file: &[u8], memory: &mut Memory<'_>, steps: u32) -> Option<u32> {
+    let mut verified = load_extended(file, memory.storage).as_ref()?.verify_pipelined(memory.scratch);
+    run::<true>(value(&mut verified)?, memory.arena, memory.flags, steps)
 }
 
 /// Hoists a graph's fetches.
@@ -51,10 +58,22 @@ fn load<'a>(file: &'a [u8], storage: &'a mut [u8]) -> Option<Verifier<'a>> {
 }
 
 #[inline(never)]
-fn run(verified: &Verified<'_>, arena: &mut [u8], flags: &mut [Flag], steps: u32) -> Option<u32> {
+fn load_extended<'a>(file: &'a [u8], storage: &'a mut [u8]) -> Option<Verifier<'a>> {
+    let mut file = ExtendedPlanFile::new(file);
+    let file = value(&mut file)?;
+    Some(Verifier::new(file.graph(), *value(&mut file.plan(storage))?))
+}
+
+#[inline(never)]
+fn run<const PIPELINED: bool>(
+    verified: &Verified<'_>,
+    arena: &mut [u8],
+    flags: &mut [Flag],
+    steps: u32,
+) -> Option<u32> {
     let (mut arena, mut executor) =
-        (Arena::new(*verified, arena), Executor::<STREAMS>::sized(*verified, flags));
-    let mut driver = Engines { graph: verified.graph(), arena: value(&mut arena)?, launches: 0 };
+        (Arena::new(*verified, arena), Executor::<STREAMS, PIPELINED>::sized(*verified, flags));
+    let mut driver = Engines::<PIPELINED> { graph: verified.graph(), arena: value(&mut arena)?, launches: 0 };
     let executor = value(&mut executor)?;
     executor.set_steps(steps);
     loop {
@@ -71,18 +90,21 @@ fn value<T, E>(result: &mut Result<T, E>) -> Option<&mut T> {
 }
 
 /// A driver whose answers the compiler cannot foresee.
-struct Engines<'a, 'm> {
+struct Engines<'a, 'm, const PIPELINED: bool> {
     graph: Graph<'a>,
     arena: &'a mut Arena<'m>,
     launches: u32,
 }
 
-impl Driver for Engines<'_, '_> {
+impl<const PIPELINED: bool> Driver for Engines<'_, '_, PIPELINED> {
     type Error = ();
 
     fn launch(&mut self, _: StreamId, kernel: KernelId) -> Result<(), ()> {
         for access in self.graph.accesses(kernel) {
-            black_box(self.arena.buffers([access.buffer()]));
+            black_box(match PIPELINED {
+                true => self.arena.buffers_in_step(black_box(0), [access.buffer()]),
+                false => self.arena.buffers([access.buffer()]),
+            });
         }
         self.launches += 1;
         black_box(Ok(()))
