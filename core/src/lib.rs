@@ -40,7 +40,7 @@
 //! ```
 //!
 //! A graph with a [fetch](GraphBuilder::fetch) becomes a loop: pass it through the [`Adjuster`], plan it, and give
-//! the executor the [number of steps](Executor::set_steps).
+//! the executor the [number of steps](Executor::set_steps). A [`Pipeliner`] plans a loop whose steps overlap.
 //!
 //! A [`Tuner`] makes better plans than the planner, also within a memory limit, and a [`QuickPlanner`] makes them sooner.
 //! A [`Packer`] packs buffers that have no graph. With a [`MemoryMap`], the buffers lie in several memory regions.
@@ -93,7 +93,9 @@ pub use plan::{
     Action, Command, ExtendedPlanFile, MalformedPlan, Plan, PlanFile, PlanFileError, PlanWriter, TracePoint,
     Unrolled, Unroller,
 };
-pub use planner::{PlanError, Planned, Planner, QuickPlanner, TuneError, Tuner};
+pub use planner::{
+    PipelineError, Pipelined, Pipeliner, PlanError, Planned, Planner, QuickPlanner, TuneError, Tuner,
+};
 #[cfg(any(target_has_atomic = "8", feature = "portable-atomic"))]
 pub use resources::{Busy, SpinLock};
 pub use resources::{

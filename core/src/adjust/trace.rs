@@ -55,12 +55,12 @@ impl<'a> TracePoints<'a> {
             + 2 * self.custom.len()
     }
 
-    pub(super) fn before(&self, kernel: KernelId) -> impl Iterator<Item = TracePoint> {
+    pub(crate) fn before(&self, kernel: KernelId) -> impl Iterator<Item = TracePoint> {
         let start = (self.forward_start == Some(kernel)).then_some(TracePoint::ForwardStart);
         start.into_iter().chain(self.spans(0, kernel).map(TracePoint::Before))
     }
 
-    pub(super) fn after(&self, kernel: KernelId) -> impl Iterator<Item = TracePoint> {
+    pub(crate) fn after(&self, kernel: KernelId) -> impl Iterator<Item = TracePoint> {
         let backward_end = (self.backward_end == Some(kernel)).then_some(TracePoint::BackwardEnd);
         let step_end = (self.step_end == Some(kernel)).then_some(TracePoint::StepEnd);
         self.spans(1, kernel).map(TracePoint::After).chain(backward_end).chain(step_end)

@@ -1,23 +1,11 @@
 //! Packs the features of a schedule into several memories.
 
 use super::{ArenaGoal, ThoroughArena, UNORDERED, slacks};
-use crate::ids::BufferId;
 use crate::memory_map::Partition;
 use crate::pack::{Job, MemoryPacker, Packing};
 use crate::schedule::{Clocks, Timeline};
 
 impl ThoroughArena<'_> {
-    /// Leaves each group's leader the memories that all its members allow. Fails with a member that leaves none.
-    pub fn agree_on_memories(&self, packer: &mut MemoryPacker<'_>) -> Result<(), BufferId> {
-        for group in self.adjacent {
-            for &member in group.iter().skip(1) {
-                let [all, own] = [group[0], member].map(|buffer| packer.preferences[buffer.index()]);
-                packer.preferences[group[0].index()] = all.and(own, packer.memories()).ok_or(member)?;
-            }
-        }
-        Ok(())
-    }
-
     /// As [`plan`](Self::plan), but the goal counts the fetched bytes, and a limit also means the memories' capacities.
     pub fn plan_in(
         &mut self,

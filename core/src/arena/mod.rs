@@ -1,6 +1,8 @@
 //! Places feature buffers in one arena. Two share bytes only if every access to one happens before every
 //! access to the other.
 
+mod cyclic;
+mod groups;
 mod handover;
 mod lifetimes;
 mod memories;
@@ -10,6 +12,7 @@ mod thorough;
 
 use core::num::NonZeroU64;
 
+pub(crate) use cyclic::CyclicArena;
 use lifetimes::Lifetimes;
 pub(crate) use lifetimes::{each_fetched, padded};
 pub(crate) use quick::QuickArena;

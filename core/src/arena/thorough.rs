@@ -1,7 +1,8 @@
 //! Packs with search, within a limit, and with some buffers side by side.
 
+use super::groups::Groups;
 use super::sweeper::{Sweeper, TOLERATED_EXCESS};
-use super::{ArenaPlanner, UNORDERED, add_fetched, each_fetched, handover, padded, slacks};
+use super::{ArenaPlanner, UNORDERED, add_fetched, each_fetched, handover, slacks};
 use crate::graph::Graph;
 use crate::ids::BufferId;
 use crate::pack::{Goal, Life, Packing, Solver};
@@ -23,9 +24,7 @@ pub(crate) struct ThoroughArena<'a> {
     pub(super) arena: ArenaPlanner<'a, Sweeper<'a>>,
     pub(super) solver: Solver<'a>,
     pub(super) effort: u64,
-    pub(super) adjacent: &'a [&'a [BufferId]],
-    /// For each buffer, the first of those that it lies beside, as which they are all packed.
-    leaders: &'a mut [u32],
+    pub groups: Groups<'a>,
     /// The most packed bytes alive at once in the latest timeline.
     pub peak_bytes: u64,
 }
@@ -64,33 +63,14 @@ impl<'a> ThoroughArena<'a> {
             arena: ArenaPlanner::carve(carver, graph, streams, sweeper),
             solver: Solver::carve(carver, buffers, effort),
             effort,
-            adjacent,
-            leaders: carver.table(buffers),
+            groups: Groups::carve(carver, graph, adjacent),
             peak_bytes: 0,
         }
     }
 
     /// Fails with a buffer that cannot lie beside others.
     pub fn find_leaders(&mut self) -> Result<(), BufferId> {
-        const FREE: u32 = u32::MAX;
-        let (graph, leaders) = (self.arena.graph, &mut *self.leaders);
-        leaders
-            .iter_mut()
-            .zip(graph.buffers())
-            .zip(0..)
-            .for_each(|((leader, buffer), own)| *leader = if buffer.is_feature() { FREE } else { own });
-        each_fetched(graph, &mut |buffer| leaders[buffer] = buffer as u32);
-        for (group, &member) in
-            self.adjacent.iter().flat_map(|group| group.iter().map(move |member| (group, member)))
-        {
-            *leaders.get_mut(member.index()).filter(|leader| **leader == FREE).ok_or(member)? = group[0].0;
-        }
-        leaders
-            .iter_mut()
-            .zip(0..)
-            .filter(|(leader, _)| **leader == FREE)
-            .for_each(|(leader, own)| *leader = own);
-        Ok(())
+        self.groups.find_leaders(|bar| each_fetched(self.arena.graph, bar))
     }
 
     /// The bytes of the features that are not packed, which a limit must leave room for.
@@ -109,7 +89,8 @@ impl<'a> ThoroughArena<'a> {
         offsets: &mut [u64],
     ) -> Packing {
         let lower_bound_bytes = self.arena.measure(timeline, clocks);
-        let bound = if self.adjacent.is_empty() { lower_bound_bytes } else { self.merge_groups(timeline) };
+        let bound =
+            if self.groups.adjacent.is_empty() { lower_bound_bytes } else { self.merge_groups(timeline) };
         self.peak_bytes = bound;
         let arena = &mut self.arena;
         // A memory limit is worth first-fit's time.
@@ -139,7 +120,7 @@ impl<'a> ThoroughArena<'a> {
         );
         // What a search rules out holds only for the conflicts that it was given, and waits or merging change those.
         let needs_waits = slack != UNORDERED && timeline.streams() > 1;
-        if needs_waits || !self.adjacent.is_empty() {
+        if needs_waits || !self.groups.adjacent.is_empty() {
             packing.lower_bound_bytes = lower_bound_bytes;
         }
         self.settle(timeline, clocks, needs_waits, offsets);
@@ -162,19 +143,16 @@ impl<'a> ThoroughArena<'a> {
             clocks.tighten(timeline, &mut |kernel, marks| {
                 graph
                     .features_used(kernel)
-                    .for_each(|buffer| raise(marks, needs.row(self.leaders[buffer] as usize)));
+                    .for_each(|buffer| raise(marks, needs.row(self.groups.leader(buffer))));
             });
         }
-        for pair in self.adjacent.iter().flat_map(|group| group.windows(2)) {
-            offsets[pair[1].index()] = offsets[pair[0].index()]
-                + padded(arena.graph, arena.graph.buffers()[pair[0].index()].bytes());
-        }
+        self.groups.lay_out(offsets);
     }
 
     /// Gives each leader the bytes and the accesses of its whole group. Returns the most bytes that are then alive at once.
     pub(super) fn merge_groups(&mut self, timeline: &Timeline<'_>) -> u64 {
         let lifetimes = &mut self.arena.lifetimes;
-        for group in self.adjacent {
+        for group in self.groups.adjacent {
             for (leader, member) in group.iter().skip(1).map(|member| (group[0].index(), member.index())) {
                 let (own, all) = (
                     core::mem::replace(&mut lifetimes.lives[member], Life::UNUSED),

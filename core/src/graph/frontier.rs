@@ -1,5 +1,6 @@
 //! Finds each kernel's dependencies on demand. Storing them could take quadratic room.
 
+use core::cell::Cell;
 use core::ops::Range;
 
 use super::{Access, Graph};
@@ -120,6 +121,22 @@ impl<'a> Frontier<'a> {
                 self.ends.insert(slot, accesses[access].end());
             }
         }
+    }
+
+    /// Visits the accesses of `kernel` to `chosen` buffers, and reports each conflict as a kernel and a buffer.
+    pub fn visit_by_buffer(
+        &mut self,
+        kernel: KernelId,
+        chosen: impl Fn(usize) -> bool,
+        conflict: &mut dyn FnMut(usize, usize),
+    ) {
+        // An access is searched for straight after it is chosen.
+        let buffer = Cell::new(0);
+        let choose = |_: &Self, access: &Access| {
+            buffer.set(access.buffer().index());
+            chosen(buffer.get())
+        };
+        self.visit_some(kernel, choose, &mut |other| conflict(other, buffer.get()));
     }
 
     fn search(&mut self, section: usize, access: &Access, conflict: &mut dyn FnMut(usize)) {

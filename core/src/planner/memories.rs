@@ -32,7 +32,7 @@ impl Tuner<'_> {
         let mut packer = MemoryPacker::carve(&mut carver, &self.planner.graph, map);
         carver.check("the tuner's scratch bytes").map_err(TuneError::Capacity)?;
         arena.find_leaders().map_err(|buffer| TuneError::NotAdjacent { buffer })?;
-        arena.agree_on_memories(&mut packer).map_err(|buffer| TuneError::NoCommonMemory { buffer })?;
+        arena.groups.agree_on_memories(&mut packer).map_err(|buffer| TuneError::NoCommonMemory { buffer })?;
 
         // The scheduler's budgets leave out the fetched bytes.
         let fetched = arena.fetched_bytes(tables.offsets);

@@ -2,12 +2,14 @@
 
 mod memories;
 mod passes;
+mod pipeliner;
 mod quick;
 mod tuner;
 
 use core::fmt;
 
 use passes::{Scratch, Tables};
+pub use pipeliner::{PipelineError, Pipelined, Pipeliner};
 pub use quick::QuickPlanner;
 pub use tuner::{TuneError, Tuner};
 
@@ -114,15 +116,7 @@ impl<'g> Planner<'g> {
     /// A planner that uses at most `streams` streams. A graph with fetches is planned as a loop, in which they have
     /// one of those to themselves if the [`Adjuster`](crate::Adjuster) has staged their buffers.
     pub fn new(graph: Graph<'g>, streams: usize) -> Result<Self, PlanError> {
-        if !(1..=StreamSet::LIMIT).contains(&streams) {
-            return Err(PlanError::StreamLimit { streams });
-        }
-        for kernel in graph.kernel_ids() {
-            let lowest = graph.kernels()[kernel.index()].streams().iter().next();
-            if let Some(stream) = lowest.filter(|stream| stream.index() >= streams) {
-                return Err(PlanError::Pinned { kernel, needed: stream.index() + 1, limit: streams });
-            }
-        }
+        check_streams(&graph, streams)?;
         let mode = loop_mode(&graph, StreamSet::first(streams))?;
         Ok(Self { graph, streams, min_saving_bytes: 64 << 10, mode, points: TracePoints::new() })
     }
@@ -168,6 +162,19 @@ impl<'g> Planner<'g> {
         let packing = scratch.place(&mut tables);
         Ok(scratch.finish(&mut tables, packing))
     }
+}
+
+fn check_streams(graph: &Graph<'_>, streams: usize) -> Result<(), PlanError> {
+    if !(1..=StreamSet::LIMIT).contains(&streams) {
+        return Err(PlanError::StreamLimit { streams });
+    }
+    for kernel in graph.kernel_ids() {
+        let lowest = graph.kernels()[kernel.index()].streams().iter().next();
+        if let Some(stream) = lowest.filter(|stream| stream.index() >= streams) {
+            return Err(PlanError::Pinned { kernel, needed: stream.index() + 1, limit: streams });
+        }
+    }
+    Ok(())
 }
 
 fn loop_mode(graph: &Graph<'_>, offered: StreamSet) -> Result<LoopMode, PlanError> {

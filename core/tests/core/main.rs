@@ -12,6 +12,7 @@ mod memories;
 mod memory;
 mod packing;
 mod pipelined;
+mod pipeliner;
 mod planner;
 mod quick;
 mod replays;

@@ -26,7 +26,7 @@ pub struct KernelGraph {
     /// be ignored, and is not saved.
     pub(crate) favourites: Vec<Option<StreamId>>,
     pub(super) regions: Regions,
-    steps_in_flight: Option<u32>,
+    pub(super) steps_in_flight: Option<u32>,
     /// Whether its names are only numbers, as they are for a `.plan` file that has none.
     pub(super) is_nameless: bool,
     /// Whether a user declared the accesses, in a file or to a builder.

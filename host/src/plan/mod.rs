@@ -15,6 +15,7 @@ mod planning;
 mod proof;
 mod regions;
 mod step_commands;
+mod timing;
 
 use anabranch_core::{Action, BufferKind, KernelId, StreamId, Verified};
 pub use buffer_list::{BufferList, PackedList};
@@ -24,6 +25,7 @@ use planning::Estimates;
 pub(crate) use planning::{Effort, PlanOptions, first_that_fits};
 use proof::{Owner, Proof, Proved, Tables};
 pub use regions::RegionUse;
+use timing::Timing;
 
 use crate::error::{Error, Result};
 
@@ -104,6 +106,37 @@ impl Plan {
     /// The predicted length of a run or step, in the unit of the kernels' costs; `None` for a plan that was read.
     pub fn makespan(&self) -> Option<u64> {
         self.estimates.map(|estimates| estimates.makespan)
+    }
+
+    /// The predicted time from one step of a loop to the next, or from run to run of any other plan; `None` for a plan
+    /// that was read.
+    pub fn period(&self) -> Option<u64> {
+        let estimates = self.estimates?;
+        if !self.is_loop() {
+            return Some(estimates.makespan);
+        }
+        // Where steps follow each other whole, only the first ones differ.
+        estimates.period.or_else(|| {
+            let timing = Timing::of(self, 4);
+            Some(timing.end_of(3) - timing.end_of(2))
+        })
+    }
+
+    /// A period that no plan of the kernel graph beats on these streams, however many steps are in flight: the larger of
+    /// the busiest stream's load and the longest cycle through state. Only a loop that was just planned has one.
+    pub fn period_lower_bound(&self) -> Option<u64> {
+        self.estimates?.period_lower_bound
+    }
+
+    /// The predicted time from the start of a step, its fetches included, to its end, if one starts every period; `None`
+    /// for a plan that was read.
+    pub fn latency(&self) -> Option<u64> {
+        let estimates = self.estimates?;
+        Some(if self.is_loop() && estimates.period.is_none() {
+            Timing::of(self, 1).makespan()
+        } else {
+            estimates.makespan
+        })
     }
 
     /// The memory that it holds. That grows when a name is first asked for.

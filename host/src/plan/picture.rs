@@ -1,11 +1,12 @@
 //! Draws a plan as SVG: its streams against time with their waits, above its arena as offset against time.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use anabranch_core::{Action, BufferKind, KernelId};
+use anabranch_core::{BufferId, BufferKind};
 
 use super::Plan;
+use super::timing::{Launch, Moment, Timing, Wait};
 
 const WIDTH: f64 = 1400.0;
 const LEFT: f64 = 84.0;
@@ -27,28 +28,28 @@ const STYLE: &str = "text{font:11px sans-serif;fill:#222;pointer-events:none}.ti
 .box:hover{stroke:#000;stroke-width:1.5}.wait{stroke:#222;stroke-width:.8}.wait:hover{stroke:#c00;stroke-width:2.5;opacity:1}\
 .bound{stroke:#c00;stroke-dasharray:6 4}";
 
-/// A moment on a stream.
-#[derive(Clone, Copy)]
-struct Moment {
-    stream: usize,
-    time: u64,
-}
+/// A pipelined loop is drawn for fewer steps than show it in full flight, if they would have more launches than this.
+const MOST_LAUNCHES: usize = 20_000;
 
-/// From a moment until a later time.
+/// From a moment of a step until a later time.
 #[derive(Clone, Copy)]
-struct Span(Moment, u64);
+struct Span {
+    step: u32,
+    start: Moment,
+    end: u64,
+}
 
 struct Picture<'a> {
     plan: &'a Plan,
-    kernels: Vec<(KernelId, Span)>,
-    waits: Vec<(usize, [Moment; 2])>,
-    /// For each buffer, from its first use to the end of its last.
-    lives: Vec<Option<Span>>,
+    steps: u32,
+    timing: Timing,
+    /// For each buffer and step, from its first use to the end of its last.
+    lives: BTreeMap<(BufferId, u32), Span>,
     makespan: u64,
 }
 
 impl Plan {
-    /// A picture of the predicted run, or of one step of a loop, with names on hover.
+    /// A picture of the predicted run, with names on hover. It has one step of a loop, or several if they overlap.
     pub fn to_svg(&self) -> String {
         Picture::of(self).to_string()
     }
@@ -74,41 +75,21 @@ fn ticks(end: u64, base: u64) -> impl Iterator<Item = (u64, u64, usize)> {
 
 impl<'a> Picture<'a> {
     fn of(plan: &'a Plan) -> Self {
-        let graph = plan.verified().graph();
-        let mut picture = Self {
-            plan,
-            kernels: Vec::new(),
-            waits: Vec::new(),
-            lives: vec![None; graph.buffers().len()],
-            makespan: 0,
+        let steps = match plan.verified().plan().steps_in_flight() {
+            1 => 1,
+            in_flight => (2 * in_flight).min((MOST_LAUNCHES / plan.kernels().max(1)).max(2) as u32),
         };
-        let (mut clocks, mut records) = (vec![0u64; plan.streams()], HashMap::new());
-        for (stream, action) in plan.step_commands() {
-            let (clock, stream) = (&mut clocks[stream.index()], stream.index());
-            let now = Moment { stream, time: *clock };
-            match action {
-                Action::Launch(kernel) => {
-                    *clock = clock.saturating_add(graph.kernels()[kernel.index()].cost());
-                    picture.kernels.push((kernel, Span(now, *clock)));
-                    for access in graph.accesses(kernel) {
-                        let Span(first, end) =
-                            picture.lives[access.buffer().index()].get_or_insert(Span(now, *clock));
-                        if now.time < first.time {
-                            *first = now;
-                        }
-                        *end = *clock.max(end);
-                    }
+        let (timing, mut lives) = (Timing::of(plan, steps), BTreeMap::new());
+        for &Launch { kernel, step, start, end } in &timing.launches {
+            for access in plan.verified().graph().accesses(kernel) {
+                let life = lives.entry((access.buffer(), step)).or_insert(Span { step, start, end });
+                if start.time < life.start.time {
+                    life.start = start;
                 }
-                Action::Record(event) => _ = records.insert(event, now),
-                Action::Wait(event) => {
-                    let Some(record) = records.remove(&event) else { continue };
-                    *clock = record.time.saturating_add(graph.wait_cost()).max(*clock);
-                    picture.waits.push((event.index(), [record, Moment { stream, time: *clock }]));
-                }
-                _ => (),
+                life.end = end.max(life.end);
             }
         }
-        Self { makespan: clocks.into_iter().max().unwrap_or(0), ..picture }
+        Self { plan, steps, makespan: timing.makespan(), timing, lives }
     }
 
     fn x(&self, time: u64) -> f64 {
@@ -146,8 +127,12 @@ impl<'a> Picture<'a> {
             let y = self.row(stream) + 15.0;
             writeln!(f, r#"<text class="end" x="{label}" y="{y}">stream {stream}</text>"#)?;
         }
-        let caption =
-            "predicted time, in the kernels' costs; a buffer has the colour of the stream that first uses it";
+        let caption = match self.steps {
+            1 => {
+                "predicted time, in the kernels' costs; a buffer has the colour of the stream that first uses it"
+            }
+            _ => "predicted time, in the kernels' costs; each step has a colour",
+        };
         writeln!(f, r#"<text class="mid" x="{}" y="{}">{caption}</text>"#, LEFT.midpoint(RIGHT), floor + 36.0)
     }
 
@@ -155,18 +140,23 @@ impl<'a> Picture<'a> {
     fn labelled_box(
         &self,
         f: &mut Formatter<'_>,
-        Span(start, end): Span,
+        Span { step, start, end }: Span,
         [y, height]: [f64; 2],
         name: &str,
         facts: &str,
     ) -> fmt::Result {
-        let (x, colour) = (self.x(start.time), COLOURS[start.stream % COLOURS.len()]);
+        let (hue, step) = if self.steps > 1 {
+            (step as usize, format!("step {step}, "))
+        } else {
+            (start.stream, String::new())
+        };
+        let (x, colour) = (self.x(start.time), COLOURS[hue % COLOURS.len()]);
         let (width, height) = ((self.x(end) - x).max(1.0), height.max(1.0));
         write!(
             f,
             r#"<rect class="box" x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" fill="{colour}">"#
         )?;
-        writeln!(f, "<title>{}\n{facts}</title></rect>", escaped(name.chars()))?;
+        writeln!(f, "<title>{}\n{step}{facts}</title></rect>", escaped(name.chars()))?;
         // The end of a long name tells more than its start, which it shares with others.
         let (room, len) = (((width - 6.0) / CHARACTER_WIDTH) as usize, name.chars().count());
         if height >= 14.0 && room >= len.min(10) {
@@ -182,14 +172,14 @@ impl<'a> Picture<'a> {
     }
 
     fn streams(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for &(kernel, span @ Span(start, end)) in &self.kernels {
+        for &Launch { kernel, step, start, end } in &self.timing.launches {
             let name = self.plan.graph().kernel_name(kernel).unwrap_or_default();
             let facts = format!("from {} to {end}", start.time);
-            self.labelled_box(f, span, [self.row(start.stream), BAR], name, &facts)?;
+            self.labelled_box(f, Span { step, start, end }, [self.row(start.stream), BAR], name, &facts)?;
         }
         // Many waits would hide the kernels.
-        let opacity = (8.0 / (self.waits.len() as f64).sqrt()).clamp(0.15, 0.9);
-        for &(event, [from, to]) in &self.waits {
+        let opacity = (8.0 / (self.timing.waits.len() as f64).sqrt()).clamp(0.15, 0.9);
+        for &Wait { event, record: from, end: to } in &self.timing.waits {
             let edge = |own: Moment, other: Moment| {
                 (self.x(own.time), self.row(own.stream) + if other.stream > own.stream { BAR } else { 0.0 })
             };
@@ -200,7 +190,7 @@ impl<'a> Picture<'a> {
             )?;
             writeln!(
                 f,
-                "<title>stream {} waits for stream {}, by event {event}</title></path>",
+                "<title>stream {} waits for stream {}, by {event}</title></path>",
                 to.stream, from.stream
             )?;
         }
@@ -208,14 +198,14 @@ impl<'a> Picture<'a> {
     }
 
     fn arena(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (graph, offsets) = (self.plan.verified().graph(), self.plan.verified().plan().offsets());
-        for (number, buffer) in graph.buffers().iter().enumerate() {
-            if let (BufferKind::Feature, bytes @ 1.., Some(life)) =
-                (buffer.kind(), buffer.bytes(), self.lives[number])
+        let verified = self.plan.verified();
+        for (&(id, step), &life) in &self.lives {
+            let buffer = verified.graph().buffers()[id.index()];
+            if let (BufferKind::Feature, bytes @ 1.., Some(offset)) =
+                (buffer.kind(), buffer.bytes(), verified.offset(id, step))
             {
-                let offset = offsets[number];
                 let top = self.y(offset + bytes);
-                let name = &self.plan.graph().buffer_names()[number];
+                let name = &self.plan.graph().buffer_names()[id.index()];
                 let facts = format!("{bytes} bytes at {offset}");
                 self.labelled_box(f, life, [top, self.y(offset) - top], name, &facts)?;
             }
@@ -244,7 +234,12 @@ impl Display for Picture<'_> {
         let counts = [(plan.kernels(), "kernel"), (plan.streams(), "stream"), (plan.waits(), "wait")];
         let [kernels, streams, waits] =
             counts.map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
-        let step = if plan.is_loop() { "One step of a loop: " } else { "" };
+        let period = plan.period().map_or(String::new(), |period| format!(" with a period of {period}"));
+        let step = match self.steps {
+            _ if !plan.is_loop() => String::new(),
+            1 => format!("One step of a loop{period}: "),
+            steps => format!("{steps} steps of a loop{period}: "),
+        };
         writeln!(
             f,
             r#"<text class="title" x="{LEFT}" y="34">{step}{kernels} on {streams}, with {waits} and an arena of {} bytes</text>"#,

@@ -206,6 +206,12 @@ pub struct Plan {
     /// Write the plan (.json, .plan), its ids (.h, .rs), a picture (.svg), or the folded and fused model (.onnx); may be repeated
     #[arg(long = "output", value_name = "FILE")]
     pub outputs: Vec<PathBuf>,
+    /// Let up to N steps of a kernel graph's loop overlap, from 1 to 64 [default: as the graph says, or 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(anabranch_core::Plan::IN_FLIGHT_LIMIT)))]
+    pub steps_in_flight: Option<u32>,
+    /// Write N steps of the loop as a plan with no loop
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub unroll: Option<u32>,
     /// Leave the names out of a .plan file, to save flash; the ids are then for that file
     #[arg(long)]
     pub no_names: bool,

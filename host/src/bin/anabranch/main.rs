@@ -6,6 +6,7 @@ mod devices;
 mod inputs;
 mod inspect;
 mod job;
+mod loops;
 mod pack;
 mod paths;
 mod plan;

@@ -9,7 +9,7 @@ use anabranch::{Device, ErrorKind, Executable, KernelGraph, Model, Plan, Tensors
 
 use crate::paths::{self, has_extension};
 use crate::report::{ANSWER_IS_NO, Failure, Report, counted, usage};
-use crate::{args, inputs};
+use crate::{args, inputs, loops};
 
 pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     let args::Plan { source, compile_args, outputs, .. } = arguments;
@@ -20,7 +20,10 @@ pub fn plan(arguments: &args::Plan) -> Result<Report, Failure> {
     paths::check_distinct(outputs, &[source])?;
     let mut report = Report::default();
     if !is_model {
-        return finish(report, &plan_graph(source, compile_args)?, "in the graph's units of cost", arguments);
+        return finish(report, &plan_graph(arguments)?, "in the graph's units of cost", arguments);
+    }
+    if arguments.steps_in_flight.is_some() || arguments.unroll.is_some() {
+        return Err(usage!("--steps-in-flight and --unroll apply to kernel graphs, not to models"));
     }
     let options = compile_args.options(0)?;
     let model = Model::load(source)?;
@@ -60,13 +63,17 @@ fn plan_segments(
     }
 }
 
-fn plan_graph(path: &Path, arguments: &args::CompileArgs) -> Result<Plan, Failure> {
-    if !arguments.dims.is_empty() || !arguments.inputs.is_empty() {
+fn plan_graph(arguments: &args::Plan) -> Result<Plan, Failure> {
+    let args::Plan { source, compile_args, steps_in_flight, .. } = arguments;
+    if !compile_args.dims.is_empty() || !compile_args.inputs.is_empty() {
         return Err(usage!("--dim and --input apply to models, not to kernel graphs"));
     }
-    let args::DeviceArgs { device, streams, memory_limit, .. } = &arguments.device_args;
+    let args::DeviceArgs { device, streams, memory_limit, .. } = &compile_args.device_args;
     let device = Device::open(device)?;
-    let graph = KernelGraph::load(path)?;
+    let mut graph = KernelGraph::load(source)?;
+    if let Some(steps) = *steps_in_flight {
+        graph = graph.with_steps_in_flight(steps)?;
+    }
     let streams = streams.map_or(device.default_streams().max(graph.streams_needed()), usize::from);
     Ok(graph.plan_within(streams, memory_limit.unwrap_or(u64::MAX))?)
 }
@@ -83,8 +90,19 @@ fn check_output(path: &Path, is_model: bool) -> Result<(), Failure> {
 }
 
 fn finish(mut report: Report, plan: &Plan, unit: &str, arguments: &args::Plan) -> Result<Report, Failure> {
+    let unrolled = arguments.unroll.map(|steps| plan.unrolled(steps)).transpose()?;
+    let (looped, plan) = (plan, unrolled.as_ref().unwrap_or(plan));
     report.describe_plan(plan);
-    report.line("makespan", format_args!("{} {unit}", plan.makespan().unwrap_or(0)));
+    if looped.is_loop() || arguments.steps_in_flight.is_some() {
+        loops::describe(&mut report, looped, unit);
+    }
+    if let Some(steps) = arguments.unroll {
+        report.line("unrolled", counted(steps as usize, "step"));
+    }
+    // A loop's step has its latency instead.
+    if !plan.is_loop() {
+        report.line("makespan", format_args!("{} {unit}", plan.makespan().unwrap_or(0)));
+    }
     report.field("makespan", plan.makespan());
     for path in &arguments.outputs {
         if !has_extension(path, "onnx") {

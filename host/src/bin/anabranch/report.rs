@@ -55,7 +55,11 @@ impl Report {
         let waits = counted(plan.waits(), "wait");
         let events = counted(plan.events(), "event");
         self.line("plan", format_args!("{kernels} on {streams}, {waits} on {events}; proved safe"));
-        if plan.is_loop() {
+        let commands = plan.verified().plan();
+        if commands.is_pipelined() {
+            let steps = counted(commands.steps_in_flight() as usize, "step");
+            self.line("loop", format_args!("pipelined, with {steps} in flight"));
+        } else if plan.is_loop() {
             self.line("loop", if plan.prefetches() { "sunk with prefetch" } else { "sunk" });
         }
         let against_bound = match plan.lower_bound_bytes() {

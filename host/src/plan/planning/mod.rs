@@ -1,5 +1,8 @@
 //! Plans an owned graph with the core's planners.
 
+mod pipelining;
+mod unroll;
+
 use anabranch_core::{
     Graph, Kernel, Partition, PlanError, Planned, Planner, QuickPlanner, StreamSet, TracePoints, TuneError,
     Tuner,
@@ -44,11 +47,15 @@ impl PlanOptions<'_> {
 pub(super) struct Estimates {
     pub makespan: u64,
     pub lower_bound_bytes: u64,
+    /// Only for a pipelined plan. Other loops are timed on request.
+    pub period: Option<u64>,
+    pub period_lower_bound: Option<u64>,
 }
 
 impl KernelGraph {
     /// Plans the graph on at most `streams` streams, never over 64, and verifies the result and
     /// [the reads](Self::check_reads). A graph with fetches becomes a loop, in which they may take one of those streams.
+    /// With several [steps in flight](Self::with_steps_in_flight), any graph becomes a loop whose steps overlap.
     pub fn plan(self, streams: usize) -> Result<Plan> {
         self.plan_within(streams, u64::MAX)
     }
@@ -57,22 +64,31 @@ impl KernelGraph {
     /// one stream meets is met.
     pub fn plan_within(self, streams: usize, bytes: u64) -> Result<Plan> {
         let options = PlanOptions { memory_limit: bytes, ..PlanOptions::new(streams) };
+        if self.is_pipelined() {
+            return self.pipeline_or_serialise(options);
+        }
         if !self.core()?.needs_loop(1) {
             return self.plan_with(options);
         }
         // Fetching ahead takes a second buffer for the batch.
         let prefetches: &[bool] = if streams > 1 { &[true, false] } else { &[false] };
-        first_that_fits(prefetches, |&may_prefetch| self.adjusted(may_prefetch)?.0.plan_with(options))
+        first_that_fits(prefetches, |&may_prefetch| self.adjusted(may_prefetch)?.0.plan_with(options))?
+            .with_period_lower_bound(&self, streams)
     }
 
-    /// Plans a graph that is adjusted already.
+    /// Plans a graph that is adjusted already; with no prefetch, if it has several steps in flight.
     pub(crate) fn plan_with(self, options: PlanOptions<'_>) -> Result<Plan> {
+        if self.is_pipelined() {
+            return self.pipeline(options);
+        }
         let mut estimates = None;
         let proof = Proof::of(self, |owned, graph| {
             let mut keep = |(planned, partition): (Planned<'_>, _)| {
                 estimates = Some(Estimates {
                     makespan: planned.makespan(),
                     lower_bound_bytes: planned.lower_bound_bytes(),
+                    period: None,
+                    period_lower_bound: None,
                 });
                 Tables::copy_of(planned.plan()).with_partition(partition)
             };

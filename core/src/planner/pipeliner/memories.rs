@@ -1,0 +1,65 @@
+//! Pipelines within the capacities of several memories.
+
+use super::passes::{Passes, SCRATCH, Tables};
+use super::{Pipelined, Pipeliner};
+use crate::memory_map::{MemoryMap, Partition};
+use crate::pack::{Job, MemoryPacker, Overflow, Packing, Solver};
+use crate::planner::TuneError;
+use crate::schedule::Footprint;
+use crate::storage::Carver;
+
+/// Every schedule that is tried is packed, and so gets the effort of a search over this.
+const PACKING_SHARE: u64 = 64;
+
+impl Pipeliner<'_> {
+    /// The size of the scratch that [`plan_in`](Self::plan_in) works in, at any address.
+    pub fn scratch_bytes_in(&self, map: &MemoryMap<'_>) -> usize {
+        Carver::measure(|carver| self.carve_in(carver, map))
+    }
+
+    /// As [`plan`](Self::plan), with one arena for each memory of `map`. A buffer lies, with all its copies, in the first
+    /// of its memories that has room. The plan gives up period to fit the capacities, but not to meet a preference. A
+    /// [memory limit](Self::memory_limit) is on the sum of the arenas.
+    pub fn plan_in<'a>(
+        &self,
+        map: &MemoryMap<'_>,
+        storage: &'a mut [u8],
+        scratch: &mut [u8],
+    ) -> Result<(Pipelined<'a>, Partition), TuneError> {
+        map.check_preferences(&self.graph).map_err(TuneError::MemoryMap)?;
+        let tables = Tables::lent(storage, self)?;
+        let mut carver = Carver::new(scratch);
+        let (mut passes, mut packer, mut solver) = self.carve_in(&mut carver, map);
+        carver.check(SCRATCH).map_err(TuneError::Capacity)?;
+        let period_lower_bound = passes.schedule(self)?;
+        let Passes { scheduler, descent, arena, .. } = &mut passes;
+        arena.groups.agree_on_memories(&mut packer).map_err(|buffer| TuneError::NoCommonMemory { buffer })?;
+
+        let (footprint, (partition, lower_bound_bytes)) = descent.fit(scheduler, &mut |timetable| {
+            let lower_bound_bytes = arena.measure(timetable);
+            let (conflicts, first_fit) = (&arena.arcs, &mut arena.first_fit);
+            let mut job =
+                Job { conflicts, first_fit, solver: &mut solver, effort: self.effort / PACKING_SHARE };
+            let partition = packer.pack(&mut job, tables.offsets);
+            let arena_bytes = partition.total_bytes();
+            let excess_bytes =
+                packer.excess_bytes(partition.arena_bytes()) + arena_bytes.saturating_sub(self.limit);
+            (Footprint { arena_bytes, excess_bytes }, (partition, lower_bound_bytes))
+        });
+        if let Some(overflow) = packer.overflows(partition.arena_bytes()).max_by_key(Overflow::excess_bytes) {
+            return Err(overflow.into());
+        }
+        self.check_limit(footprint)?;
+        let packing = Packing { arena_bytes: footprint.arena_bytes, lower_bound_bytes };
+        Ok((passes.finish(tables, packing, period_lower_bound), partition))
+    }
+
+    fn carve_in<'a>(
+        &'a self,
+        carver: &mut Carver<'a>,
+        map: &'a MemoryMap<'_>,
+    ) -> (Passes<'a>, MemoryPacker<'a>, Solver<'a>) {
+        let solver = Solver::carve(carver, self.graph.buffers().len(), self.effort / PACKING_SHARE);
+        (Passes::carve(carver, self), MemoryPacker::carve(carver, &self.graph, map), solver)
+    }
+}

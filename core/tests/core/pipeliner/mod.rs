@@ -1,0 +1,232 @@
+//! The planner of loops whose steps overlap. Periods are measured by timing the plan's commands.
+
+mod oracle;
+mod periods;
+
+use anabranch_core::*;
+use fastrand::Rng;
+use oracle::simulated_period;
+
+use crate::fixtures::*;
+
+/// What a pipeliner made, once it is proved safe and found to keep the period that it claims.
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    period: f64,
+    period_lower_bound: u64,
+    latency: u64,
+    in_flight: u32,
+    copies: Vec<u32>,
+    offsets: Vec<u64>,
+    arena_bytes: u64,
+    streams: Vec<Vec<Action>>,
+}
+
+fn try_pipeline(graph: &OwnedGraph, pipeliner: Pipeliner<'_>) -> Result<Outcome, TuneError> {
+    let mut storage = dirty(pipeliner.storage_bytes());
+    let made = pipeliner.plan(&mut storage, &mut dirty(pipeliner.scratch_bytes()))?;
+    let (plan, verifier) = (made.plan(), Verifier::new(graph.graph(), made.plan()));
+    let mut scratch = dirty(verifier.indexed_scratch_bytes());
+    assert_eq!(verifier.verify_indexed(&mut scratch, |_| ()).err(), None, "{graph:?} {plan:?}");
+
+    let streams = (0..plan.streams() as u32).map(|stream| plan.actions(StreamId::new(stream)).collect());
+    let streams: Vec<_> = streams.collect();
+    let (period, claimed) = (simulated_period(graph, &streams), made.period() as f64);
+    assert!(
+        (period - claimed).abs() <= 1.0 + claimed / 200.0,
+        "{period} is not {claimed}: {graph:?} {plan:?}"
+    );
+    assert!(made.period_lower_bound() <= made.period() && made.lower_bound_bytes() <= plan.arena_bytes());
+    assert_eq!(made.counters().events.count(), plan.events());
+    Ok(Outcome {
+        period,
+        period_lower_bound: made.period_lower_bound(),
+        latency: made.latency(),
+        in_flight: made.steps_in_flight(),
+        copies: (0..graph.buffers.len() as u32).map(|buffer| plan.copies(BufferId::new(buffer))).collect(),
+        offsets: plan.offsets().to_vec(),
+        arena_bytes: plan.arena_bytes(),
+        streams,
+    })
+}
+
+fn pipeline(graph: &OwnedGraph, streams: usize, in_flight: u32) -> Outcome {
+    try_pipeline(graph, Pipeliner::new(graph.graph(), streams, in_flight).unwrap()).unwrap()
+}
+
+fn add_fetch(graph: &mut OwnedGraph, cost: u64, streams: StreamSet, frame: BufferId) {
+    let fetch = graph.kernel(cost, streams, &[], &[frame]).index();
+    graph.kernels[fetch] = graph.kernels[fetch].with_role(KernelRole::Fetch);
+}
+
+/// DMA in, two filters with state on engines of their own, a mix, and DMA out.
+fn audio() -> OwnedGraph {
+    let mut graph = OwnedGraph::default();
+    let [frame, low, high, mixed] = [(); 4].map(|()| graph.feature(256));
+    add_fetch(&mut graph, 1000, on(3), frame);
+    for (band, engine) in [(low, 1), (high, 2)] {
+        let history = graph.buffer(BufferKind::Parameter, 16);
+        graph.kernel(600, on(engine), &[frame, history], &[band, history]);
+    }
+    graph.kernel(200, on(0), &[low, high], &[mixed]);
+    graph.kernel(1000, on(4), &[mixed], &[]);
+    graph
+}
+
+/// A fetch and then kernels that each read the one before, with these costs and streams.
+fn chain(links: impl IntoIterator<Item = (u64, StreamSet)>) -> OwnedGraph {
+    let (mut graph, mut previous) = (OwnedGraph::default(), None);
+    for (cost, streams) in links {
+        let next = graph.feature(64);
+        match previous.replace(next) {
+            Some(previous) => _ = graph.kernel(cost, streams, &[previous], &[next]),
+            None => add_fetch(&mut graph, cost, streams, next),
+        }
+    }
+    graph
+}
+
+#[test]
+fn the_audio_pipeline_keeps_up_with_its_dma_and_rotates_only_its_input_and_output() {
+    for in_flight in [3, 4, 64] {
+        let made = pipeline(&audio(), 5, in_flight);
+        assert_eq!(
+            (made.period, made.period_lower_bound, made.latency, made.in_flight),
+            (1000.0, 1000, 2800, 3)
+        );
+        assert_eq!((made.copies, made.arena_bytes), (vec![2, 1, 1, 2, 1, 1], 6 * 256));
+    }
+    assert_eq!([1, 2].map(|in_flight| pipeline(&audio(), 5, in_flight).period), [2800.0, 1400.0]);
+}
+
+#[test]
+fn a_memory_limit_trades_period_for_bytes() {
+    let graph = audio();
+    let within = |frames: u64| {
+        let made =
+            try_pipeline(&graph, Pipeliner::new(graph.graph(), 5, 8).unwrap().memory_limit(256 * frames));
+        made.map(|made| (made.period, made.arena_bytes / 256))
+    };
+    assert_eq!([6, 5, 4, 3].map(within), [(1000.0, 6), (1200.0, 5), (1600.0, 4), (2800.0, 3)].map(Ok));
+    assert_eq!(within(2), Err(TuneError::DoesNotFit { limit_bytes: 512, smallest_bytes: 768 }));
+}
+
+#[test]
+fn an_engine_with_an_early_and_a_late_kernel_runs_them_for_different_steps() {
+    let made = pipeline(&chain([(5, on(0)), (10, on(1)), (5, on(0))]), 2, 4);
+    assert_eq!((made.period, made.in_flight), (10.0, 2));
+    assert!(made.streams[0].contains(&Action::Stage(1)));
+}
+
+#[test]
+fn state_keeps_steps_in_order_and_separate_slices_of_it_do_not() {
+    for (slices, period) in [([0, 0], 30), ([0, 8], 10)] {
+        let mut graph = OwnedGraph::default();
+        let ([a, b, c], state) =
+            ([(); 3].map(|()| graph.feature(8)), graph.buffer(BufferKind::Parameter, 16));
+        let (all, slices) = (Region::new(0, 8), slices.map(|start| Region::new(start, 8)));
+        add_fetch(&mut graph, 10, on(0), a);
+        let first = [Access::read(a, all), Access::read(state, slices[0]), Access::write(b, all)];
+        graph.kernel_with(10, on(1), &first);
+        graph.kernel(10, on(2), &[b], &[c]);
+        graph.kernel_with(10, on(3), &[Access::read(c, all), Access::write(state, slices[1])]);
+        let made = pipeline(&graph, 4, 8);
+        assert_eq!((made.period, made.period_lower_bound), (period as f64, period));
+    }
+}
+
+#[test]
+fn fetches_on_separate_engines_run_side_by_side() {
+    let mut graph = OwnedGraph::default();
+    let frames = [1, 2].map(|engine| {
+        let frame = graph.feature(64);
+        add_fetch(&mut graph, 100, on(engine), frame);
+        frame
+    });
+    graph.kernel(90, on(0), &frames, &[]);
+    assert_eq!(pipeline(&graph, 3, 2).period, 100.0);
+    for _ in 0..12 {
+        graph.fetch(StreamSet::ALL, &[], &[]);
+    }
+    assert_eq!(pipeline(&graph, 3, 2).period, 800.0, "so many fetches run in turn");
+}
+
+#[test]
+fn a_long_chain_fills_free_streams_and_shares_its_bytes() {
+    let made = pipeline(&chain([(10, StreamSet::ALL); 1000]), 4, 4);
+    assert_eq!(made.period, 2500.0);
+    assert!(made.arena_bytes <= 16 * 64, "{}", made.arena_bytes);
+}
+
+#[test]
+fn a_buffer_that_every_kernel_writes_and_then_reads_takes_linear_room() {
+    let scratch_bytes = [100, 200].map(|tiles| {
+        let mut graph = OwnedGraph::default();
+        let image = graph.feature(tiles);
+        for tile in 0..tiles {
+            graph.kernel_with(10, StreamSet::ALL, &[Access::write(image, Region::new(tile, 1))]);
+        }
+        (0..tiles).for_each(|_| _ = graph.kernel(10, StreamSet::ALL, &[image], &[]));
+        let pipeliner = Pipeliner::new(graph.graph(), 4, 3).unwrap().effort(1 << 20);
+        assert!(try_pipeline(&graph, pipeliner).unwrap().period <= 5.1 * tiles as f64);
+        pipeliner.scratch_bytes()
+    });
+    assert!(scratch_bytes[1] <= 2 * scratch_bytes[0]);
+}
+
+#[test]
+fn adjacent_buffers_stay_side_by_side_and_do_not_rotate() {
+    let (graph, group) = (audio(), [3, 1].map(BufferId::new));
+    let groups = [&group[..]];
+    let made = try_pipeline(&graph, Pipeliner::new(graph.graph(), 5, 8).unwrap().adjacent(&groups)).unwrap();
+    assert_eq!((made.offsets[1], made.copies[3], made.period), (made.offsets[3] + 256, 1, 1200.0));
+}
+
+#[test]
+fn costs_and_sizes_at_their_limits_neither_overflow_nor_stall() {
+    assert_eq!(pipeline(&chain([(0, on(0)), (0, on(1)), (0, on(0))]), 2, 4).period, 0.0);
+    assert_eq!(pipeline(&OwnedGraph::default(), 2, 4).period, 0.0);
+    let mut graph = chain([(1 << 61, on(0)), (1 << 61, on(1))]);
+    assert_eq!(pipeline(&graph, 2, 64).period_lower_bound, 1 << 61);
+    graph.buffers[0] = Buffer::new(BufferKind::Feature, 1 << 62);
+    assert_eq!(pipeline(&graph, 2, 64).copies, [1, 1]);
+}
+
+#[test]
+fn bad_requests_are_named() {
+    let graph = audio();
+    let refusal =
+        |graph: &OwnedGraph, streams, steps| Pipeliner::new(graph.graph(), streams, steps).unwrap_err();
+    for steps in [0, 65] {
+        assert_eq!(refusal(&graph, 5, steps), PipelineError::StepsInFlight { steps });
+    }
+    assert!(matches!(refusal(&graph, 4, 2), PipelineError::Plan(PlanError::Pinned { needed: 5, .. })));
+    assert_eq!(refusal(&graph.adjusted().0, 5, 2), PipelineError::Staged { kernel: KernelId::new(1) });
+    let pipeliner = Pipeliner::new(graph.graph(), 5, 2).unwrap();
+    let short = pipeliner.plan(&mut dirty(pipeliner.storage_bytes()), &mut dirty(64)).err();
+    assert!(
+        matches!(short, Some(TuneError::Capacity(error)) if error.needed == pipeliner.scratch_bytes() as u64)
+    );
+}
+
+/// The graphs have partial and strided accesses, updates in place, wait costs, zero costs, and up to two fetches.
+#[test]
+fn any_graph_gets_a_safe_plan_within_any_limit_that_it_was_told_would_fit() {
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let (kernels, streams, in_flight) = (rng.usize(..24), rng.usize(1..5), rng.u32(1..7));
+        let graph = OwnedGraph::random_loop(rng, kernels, streams);
+        let pipeliner = Pipeliner::new(graph.graph(), streams + 1, in_flight).unwrap().effort(1 << 14);
+        let pipeliner = pipeliner.traced(TracePoints::new()).unwrap();
+        let fastest = try_pipeline(&graph, pipeliner).unwrap();
+        assert!(fastest.in_flight <= in_flight, "seed {seed}");
+        let limit = rng.u64(..=fastest.arena_bytes);
+        let (limit, lean) = match try_pipeline(&graph, pipeliner.memory_limit(limit)) {
+            Err(TuneError::DoesNotFit { smallest_bytes, .. }) => {
+                (smallest_bytes, try_pipeline(&graph, pipeliner.memory_limit(smallest_bytes)))
+            }
+            lean => (limit, lean),
+        };
+        assert!(lean.unwrap().arena_bytes <= limit, "seed {seed}");
+    }
+}
