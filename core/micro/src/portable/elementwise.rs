@@ -14,14 +14,10 @@ unsafe fn map<T: Copy, U>(elements: usize, band: &Band, function: impl Fn(T) -> 
         // SAFETY: The band is valid, so each row has so many elements.
         unsafe {
             let mut input = band.inputs[0].row::<T>(y);
-            repeat(
-                elements,
-                #[inline(always)]
-                || {
-                    output.write(function(*input));
-                    (input, output) = (input.add(1), output.add(1));
-                },
-            );
+            repeat(elements, || {
+                output.write(function(*input));
+                (input, output) = (input.add(1), output.add(1));
+            });
         }
     }
 }
@@ -36,14 +32,10 @@ unsafe fn zip<T: Copy>(pairing: Pairing, band: &Band, function: impl Fn(T, T) ->
             let (mut first, period) = (band.inputs[0].row::<T>(y), band.inputs[1].row::<T>(y));
             for _ in 0..pairing.repeats {
                 let mut second = period;
-                repeat(
-                    pairing.period,
-                    #[inline(always)]
-                    || {
-                        output.write(function(*first, *second));
-                        (first, second, output) = (first.add(1), second.add(1), output.add(1));
-                    },
-                );
+                repeat(pairing.period, || {
+                    output.write(function(*first, *second));
+                    (first, second, output) = (first.add(1), second.add(1), output.add(1));
+                });
             }
         }
     }
@@ -110,7 +102,10 @@ float_binary! {
 /// Defines the compiler's function and the kernel of each function of one element, from the instructions that an
 /// element takes and its formula.
 macro_rules! unary {
-    ($($(#[$doc:meta])* $name:ident, $run:ident, $each:literal: |$layer:tt: $kind:ty, $x:ident: $element:ty| $formula:expr;)*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $name:ident, $run:ident, $each:literal: |$layer:tt: $kind:ty, $x:ident: $element:ty| $formula:expr;
+    )*) => {$(
         $(#[$doc])*
         pub fn $name(_: &$kind) -> Kernel<$kind> {
             kernel!(portable::$run, cost: |layer: &$kind, rows| instructions([rows, layer.elements, $each]))
@@ -143,7 +138,9 @@ unary! {
     float_tanh, run_float_tanh, 110: |_: FloatMap, x: f32| libm::tanhf(x);
     float_hard_swish, run_float_hard_swish, 18: |_: FloatMap, x: f32| x * clamp(x + 3.0, RELU6) / 6.0;
     /// Rounds ties away from zero, as TFLite does.
-    quantize, run_quantize, 20: |layer: Quantize, x: f32| fixed_point::quantize(x, layer.scale.get(), layer.zero_point);
+    quantize, run_quantize, 20: |layer: Quantize, x: f32| {
+        fixed_point::quantize(x, layer.scale.get(), layer.zero_point)
+    };
     /// Rounds ties to even, as ONNX does.
     quantize_ties_even, run_quantize_ties_even, 20: |layer: Quantize, x: f32| {
         let steps = x / layer.scale.get() + NO_FRACTION - NO_FRACTION;

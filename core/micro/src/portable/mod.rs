@@ -1,4 +1,4 @@
-//! Kernels in plain Rust, for every layer and any chip.
+//! Kernels for every layer and any chip. But for two inner loops on a Cortex-M0, they are plain Rust.
 //!
 //! A function named after a layer is for the compiler: it picks a [`Kernel`](crate::kernel::Kernel) and packs its
 //! constants. The `run_` functions are the kernels, which firmware calls.
@@ -18,7 +18,6 @@ pub use moves::*;
 pub use pool::*;
 pub use softmax::*;
 
-use crate::fixed_point::{Levels, Multiplier};
 use crate::kernel::InstructionSet;
 use crate::layers::Clamp;
 
@@ -55,15 +54,6 @@ fn repeat(mut times: usize, mut body: impl FnMut()) {
             break;
         }
     }
-}
-
-/// Scales `sum` to a level. After a ReLU about half of all sums need no product, which is dear on a Cortex-M0.
-#[inline(always)]
-fn requantize(sum: i32, multiplier: Multiplier, levels: &Levels) -> i8 {
-    if sum < 0 && multiplier.shift < 0 && levels.low >= levels.zero_point {
-        return levels.low as i8;
-    }
-    levels.apply(multiplier.apply(sum))
 }
 
 /// Unlike `f32::clamp` it cannot panic, and unlike `f32::max` it keeps NaN.

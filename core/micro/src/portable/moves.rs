@@ -134,14 +134,10 @@ unsafe fn copy_elements<T>(layer: &Gather, source: *const T, destination: *mut T
     let [.., axis] = layer.axes;
     for element in 0..layer.run_bytes / size_of::<T>() {
         let (mut from, mut to) = (source.wrapping_add(element), destination.wrapping_add(element));
-        repeat(
-            axis.len,
-            #[inline(always)]
-            || {
-                // SAFETY: The caller vouches for each element of each run.
-                unsafe { to.write(from.read()) };
-                (from, to) = (from.wrapping_byte_offset(axis.input), to.wrapping_byte_add(axis.output));
-            },
-        );
+        repeat(axis.len, || {
+            // SAFETY: The caller vouches for each element of each run.
+            unsafe { to.write(from.read()) };
+            (from, to) = (from.wrapping_byte_offset(axis.input), to.wrapping_byte_add(axis.output));
+        });
     }
 }

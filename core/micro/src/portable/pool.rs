@@ -45,15 +45,10 @@ unsafe fn reduce<T: Copy, A: Copy>(
                     if lanes == LANES {
                         area.fold(
                             &mut folded,
-                            #[inline(always)]
                             |all, tap: *const T| lanes!(lane => fold(all[lane], *tap.add(lane))),
                         );
                     } else {
-                        area.fold(
-                            &mut folded[0],
-                            #[inline(always)]
-                            |one, tap: *const T| fold(one, *tap),
-                        );
+                        area.fold(&mut folded[0], |one, tap: *const T| fold(one, *tap));
                     }
                     for &folded in &folded[..lanes] {
                         output.write(finish(folded, (down.len * across.len) as i32));

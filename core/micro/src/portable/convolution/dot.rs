@@ -48,15 +48,11 @@ pub(super) unsafe fn dot_pair<C: Convolution>(
     let [mut first_sums, mut second_sums] = *totals;
     // SAFETY: The caller vouches for so many inputs and weights.
     unsafe {
-        repeat(
-            depth,
-            #[inline(always)]
-            || {
-                accumulate::<C>(&mut first_sums, *first, &*weights);
-                accumulate::<C>(&mut second_sums, *second, &*weights);
-                (first, second, weights) = (first.add(1), second.add(1), weights.add(1));
-            },
-        );
+        repeat(depth, || {
+            accumulate::<C>(&mut first_sums, *first, &*weights);
+            accumulate::<C>(&mut second_sums, *second, &*weights);
+            (first, second, weights) = (first.add(1), second.add(1), weights.add(1));
+        });
     }
     *totals = [first_sums, second_sums];
 }

@@ -45,12 +45,8 @@ pub(super) fn cost<C: Convolution>(layer: &C, rows: usize) -> u64 {
     let shape = layer.shape();
     let tiles = (shape.output_channels / shape.groups).div_ceil(LANES);
     let patch = 80 + 3 * shape.depth() + im2col::cost(&shape);
-    100 + instructions([
-        rows,
-        shape.window.x.output,
-        shape.groups,
-        patch + tiles * (13 * shape.depth() + 130),
-    ])
+    let group = patch + tiles * (13 * shape.depth() + 130);
+    100 + instructions([rows, shape.window.x.output, shape.groups, group])
 }
 
 pub(super) fn dense_cost<C: Convolution>(layer: &C, _rows: usize) -> u64 {
@@ -150,14 +146,11 @@ unsafe fn multiply<C: Convolution>(layer: &C, pixel: Pixel<C::Element>, tiles: &
     // SAFETY: The caller vouches for the patch, the output and the tiles.
     unsafe {
         let start = C::correct(C::Sum::default(), from_raw_parts(pixel.patch, tiles.depth));
-        tiles.for_each::<C>(
-            #[inline(always)]
-            |weights, constants, filter, lanes| {
-                let mut sums = lanes!(_lane => start);
-                C::dot(&mut sums, pixel.patch, weights, tiles.depth);
-                layer.store(&sums, constants, pixel.output.add(filter), lanes);
-            },
-        );
+        tiles.for_each::<C>(|weights, constants, filter, lanes| {
+            let mut sums = lanes!(_lane => start);
+            C::dot(&mut sums, pixel.patch, weights, tiles.depth);
+            layer.store(&sums, constants, pixel.output.add(filter), lanes);
+        });
     }
 }
 
@@ -172,15 +165,12 @@ unsafe fn multiply_pair<C: Convolution>(
     unsafe {
         let first_start = C::correct(C::Sum::default(), from_raw_parts(first.patch, tiles.depth));
         let second_start = C::correct(C::Sum::default(), from_raw_parts(second.patch, tiles.depth));
-        tiles.for_each::<C>(
-            #[inline(always)]
-            |weights, constants, filter, lanes| {
-                let mut sums = [lanes!(_lane => first_start), lanes!(_lane => second_start)];
-                dot_pair::<C>(&mut sums, first.patch, second.patch, weights, tiles.depth);
-                layer.store(&sums[0], constants, first.output.add(filter), lanes);
-                layer.store(&sums[1], constants, second.output.add(filter), lanes);
-            },
-        );
+        tiles.for_each::<C>(|weights, constants, filter, lanes| {
+            let mut sums = [lanes!(_lane => first_start), lanes!(_lane => second_start)];
+            dot_pair::<C>(&mut sums, first.patch, second.patch, weights, tiles.depth);
+            layer.store(&sums[0], constants, first.output.add(filter), lanes);
+            layer.store(&sums[1], constants, second.output.add(filter), lanes);
+        });
     }
 }
 
@@ -196,15 +186,12 @@ pub(super) unsafe fn run_dense<C: Convolution>(layer: &C, band: &Band) {
         for y in 0..height {
             start = C::correct(start, from_raw_parts(band.inputs[0].row(y), width));
         }
-        tiles.for_each::<C>(
-            #[inline(always)]
-            |weights, constants, filter, lanes| {
-                let mut sums = lanes!(_lane => start);
-                for y in 0..height {
-                    C::dot(&mut sums, band.inputs[0].row(y), weights.add(y * width), width);
-                }
-                layer.store(&sums, constants, band.output.cast::<C::Element>().add(filter), lanes);
-            },
-        );
+        tiles.for_each::<C>(|weights, constants, filter, lanes| {
+            let mut sums = lanes!(_lane => start);
+            for y in 0..height {
+                C::dot(&mut sums, band.inputs[0].row(y), weights.add(y * width), width);
+            }
+            layer.store(&sums, constants, band.output.cast::<C::Element>().add(filter), lanes);
+        });
     }
 }

@@ -4,10 +4,10 @@
 
 use super::{Convolution, Form, Shape, depthwise, gemm};
 use crate::band::Band;
-use crate::fixed_point::Multiplier;
+use crate::fixed_point::{Levels, Multiplier};
 use crate::kernel::{Kernel, Packer, kernel};
 use crate::layers::{Conv, Filters};
-use crate::portable::{LANES, lanes, repeat, requantize};
+use crate::portable::{LANES, lanes, repeat};
 
 /// What is added to a weight to make it unsigned. A Cortex-M0 loads a signed byte in two instructions, and an
 /// unsigned one in one.
@@ -126,18 +126,20 @@ impl Convolution for Conv {
         let (mut sum, mut rescale) = (sums.as_ptr(), constants.as_ptr());
         // SAFETY: The caller vouches for the output, and there are no more lanes than sums.
         unsafe {
-            repeat(
-                lanes,
-                #[inline(always)]
-                || {
-                    output.write(requantize(
-                        (*sum).wrapping_add((*rescale).bias),
-                        (*rescale).multiplier,
-                        &self.output,
-                    ));
-                    (sum, rescale, output) = (sum.add(1), rescale.add(1), output.add(1));
-                },
-            );
+            repeat(lanes, || {
+                let Rescale { bias, multiplier } = *rescale;
+                output.write(requantize((*sum).wrapping_add(bias), multiplier, &self.output));
+                (sum, rescale, output) = (sum.add(1), rescale.add(1), output.add(1));
+            });
         }
     }
+}
+
+/// Scales `sum` to a level. After a ReLU about half of all sums need no product, which is dear on a Cortex-M0.
+#[inline(always)]
+fn requantize(sum: i32, multiplier: Multiplier, levels: &Levels) -> i8 {
+    if sum < 0 && multiplier.shift < 0 && levels.low >= levels.zero_point {
+        return levels.low as i8;
+    }
+    levels.apply(multiplier.apply(sum))
 }

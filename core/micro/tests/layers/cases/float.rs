@@ -123,7 +123,10 @@ pub fn quantize(trial: &mut Trial<'_>) {
         true => (portable::quantize(&layer), libm::roundf),
         false => (portable::quantize_ties_even(&layer), libm::rintf),
     };
-    let input = trial.random(height * layer.elements, any_number);
+    let input = trial.random(height * layer.elements, |rng| {
+        let x = any_number(rng);
+        pick(rng, [x, x, x.next_down(), x.next_up()])
+    });
     let expected = trial.slots.table(input.len(), |i| {
         (round(input[i] / layer.scale.get()) as i32).saturating_add(layer.zero_point).clamp(-128, 127) as i8
     });

@@ -137,8 +137,10 @@ impl Shape {
     }
 
     fn is_small(&self) -> bool {
-        self.inputs().max(self.outputs()).max(self.weights()) <= ELEMENTS
-            && self.outputs() * self.depth() <= WORK
+        // A kernel may round a group's filters up to four.
+        let packed = (self.output_channels / self.groups).next_multiple_of(4) * self.groups * self.depth();
+        let elements = self.inputs().max(self.outputs()).max(self.weights());
+        elements <= ELEMENTS && packed <= 3 * ELEMENTS / 2 && self.outputs() * self.depth() <= WORK
     }
 
     pub fn inputs(&self) -> usize {
