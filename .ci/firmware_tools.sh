@@ -47,9 +47,9 @@ build_sysroot() {
     rm -r "$package"
 }
 
-install_firmware_tools() {
+# QEMU, gcc for Arm, and Rust's libraries for the chips.
+install_emulators() {
     once "$debian" unpack_debian "$debian" "${debian_packages[@]}"
-    once "$cargo_tools" build_cargo_tools
     local chip libraries
     for chip in "${targets[@]}"; do
         if [[ ! -d $(rustc --print target-libdir --target "$chip") ]]; then
@@ -58,6 +58,12 @@ install_firmware_tools() {
         fi
     done
     libraries=lib/$(gcc -print-multiarch)
-    export PATH=$cargo_tools/bin:$debian/usr/bin:$PATH
+    export PATH=$debian/usr/bin:$PATH
     export LD_LIBRARY_PATH=$debian/usr/$libraries:$debian/$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
+install_firmware_tools() {
+    install_emulators
+    once "$cargo_tools" build_cargo_tools
+    export PATH=$cargo_tools/bin:$PATH
 }

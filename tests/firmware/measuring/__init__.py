@@ -1,0 +1,1 @@
+"""What tests/firmware/measure-model runs."""
