@@ -1,7 +1,7 @@
 //! Widens the windows of a tile's pixels to the columns that [`gemm`](super::gemm) reads.
 
 use super::gemm::TILE;
-use super::simd::{even, load, odd, splat};
+use super::simd::splat;
 use crate::layers::Conv;
 
 /// How a window is read: in runs of adjacent bytes, each rounded up to whole words. Zero weights meet the excess.
@@ -42,7 +42,7 @@ impl Runs {
     }
 }
 
-/// The input as one row of the output sees it. im2col.s reads the first six fields, in this order.
+/// The input as one row of the output sees it. The routines read its fields in this order.
 #[repr(C)]
 pub struct Source {
     pub columns: *mut u32,
@@ -82,53 +82,49 @@ impl Source {
 
     /// Widens any window, as one `pixel` of a tile of so many `pixels`. It starts `left` bytes into each row, which
     /// wraps if it starts in the padding.
+    #[inline(always)]
+    pub unsafe fn widen_pixel(&self, left: usize, pixel: usize, pixels: usize) {
+        // SAFETY: The caller vouches for the table, and the columns have room for the tile.
+        unsafe { self.widen(left, self.columns.add(pixel), 4 * pixels) }
+    }
+
+    #[cfg(dsp)]
     #[inline(never)]
-    pub unsafe fn widen_pixel(&self, mut left: usize, pixel: usize, pixels: usize) {
-        let (inside, run_bytes) = (self.row_bytes.saturating_sub(3), self.run_bytes);
-        // SAFETY: The columns have room for the tile. Only words that start below `inside` are read whole.
+    unsafe fn widen(&self, left: usize, column: *mut u32, half_step: usize) {
+        // SAFETY: Likewise, and it reads only bytes of the rows.
         unsafe {
-            let mut column = self.columns.add(pixel);
-            let mut put = |word| {
-                *column = even(word);
-                *column.add(pixels) = odd(word);
-                column = column.wrapping_add(2 * pixels);
-            };
-            for _ in 0..self.runs {
-                let (mut rows, end) = (self.rows, left.wrapping_add(run_bytes));
-                while rows != self.rows_end {
-                    let (row, mut at) = (rows.read_unaligned(), left);
-                    let inside = if row.is_null() { 0 } else { inside };
-                    loop {
-                        put(if at < inside { load(row.add(at)) } else { self.edge(row, at as isize) });
-                        at = at.wrapping_add(4);
-                        if at == end {
-                            break;
-                        }
-                    }
-                    rows = rows.add(1);
-                }
-                left = left.wrapping_add(self.run_step);
-            }
+            super::assembly::routine!(
+                "widen_pixel.s",
+                runs = const core::mem::offset_of!(Self, runs),
+                run_step = const core::mem::offset_of!(Self, run_step),
+                in("r0") self,
+                in("r1") left,
+                in("r2") column,
+                in("r3") half_step
+            )
         }
     }
 
-    /// A word that is partly or wholly padding: the row's nearest word, shifted.
-    #[inline(always)]
-    unsafe fn edge(&self, row: *const u8, at: isize) -> u32 {
-        if row.is_null() || at.wrapping_add(3) as usize >= self.row_bytes + 3 {
-            return self.padding;
-        }
-        // SAFETY: Only the row's bytes are read.
-        let differences = unsafe {
-            match self.row_bytes.checked_sub(4) {
-                Some(_) if at < 0 => (load(row) ^ self.padding) << (8 * -at),
-                Some(last) => (load(row.add(last)) ^ self.padding) >> (8 * (at as usize - last)),
-                None => (0..self.row_bytes as isize).fold(0, |word, i| {
-                    word | u32::from(*row.offset(i) ^ self.padding as u8).unbounded_shl((8 * (i - at)) as u32)
-                }),
+    #[cfg(not(dsp))]
+    unsafe fn widen(&self, left: usize, mut column: *mut u32, half_step: usize) {
+        use super::simd::{even, odd};
+        // SAFETY: Likewise, and it reads only bytes of the rows.
+        unsafe {
+            for run in 0..self.runs {
+                for row in 0..self.rows_end.offset_from_unsigned(self.rows) {
+                    let row = self.rows.add(row).read_unaligned();
+                    let level = |byte: usize| match left.wrapping_add(run * self.run_step + byte) {
+                        at if !row.is_null() && at < self.row_bytes => *row.add(at),
+                        _ => self.padding as u8,
+                    };
+                    for first in (0..self.run_bytes).step_by(4) {
+                        let word = u32::from_le_bytes([0, 1, 2, 3].map(|i| level(first + i)));
+                        (*column, *column.byte_add(half_step)) = (even(word), odd(word));
+                        column = column.wrapping_byte_add(2 * half_step);
+                    }
+                }
             }
-        };
-        differences ^ self.padding
+        }
     }
 
     /// Widens a whole tile of neighbours, whose windows are each one run that lies inside the row.
@@ -138,7 +134,7 @@ impl Source {
         #[cfg(dsp)]
         unsafe {
             const { assert!(TILE == 3) };
-            super::assembly::routine!("im2col.s", in("r0") self, in("r1") left)
+            super::assembly::routine!("widen_tile.s", in("r0") self, in("r1") left)
         }
         #[cfg(not(dsp))]
         for pixel in 0..TILE {
