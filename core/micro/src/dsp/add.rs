@@ -37,8 +37,8 @@ pub fn select(layer: &Add, packer: Packer<'_>) -> Option<Kernel<Add>> {
 
 fn cost(layer: &Add, rows: usize) -> u64 {
     let (period, repeats) = (layer.pairing.period as u64, layer.pairing.repeats as u64);
-    let row = 20 + repeats * (9 * period + 2 * (period / UNROLLED as u64) + 32);
-    25 + rows as u64 * row + clamp_cost(&layer.output, rows as u64 * repeats * period)
+    let row = 26 + repeats * (9 * period + 2 * (period / UNROLLED as u64) + 38);
+    45 + rows as u64 * row + clamp_cost(&layer.output, rows as u64 * repeats * period)
 }
 
 pub unsafe fn run_add(layer: &Add, band: &Band) {

@@ -6,10 +6,10 @@ use super::filter::{Filter, scales_are_fast};
 use super::gemm::{self, Gemm, TILE, multiply, pair_bytes};
 use super::im2col::{Runs, Source};
 use super::scale::{clamp, clamp_cost};
-use super::variant;
+use super::{share, table_bytes, taps_inside, variant};
 use crate::band::Band;
 use crate::kernel::{Kernel, Packer};
-use crate::layers::{Conv, Filters};
+use crate::layers::{Axis, Conv, Filters, Window};
 
 #[inline]
 pub fn select(layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> Kernel<Conv> {
@@ -28,7 +28,7 @@ pub fn select(layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> Kernel
 
 fn scratch_bytes(layer: &Conv, rows: usize) -> usize {
     let pixels = TILE.min(rows * layer.window.x.output);
-    super::table_bytes(layer.window.y.kernel) + 8 * pixels * Runs::of(layer).steps(layer)
+    table_bytes(layer.window.y.kernel) + 8 * pixels * Runs::of(layer).steps(layer)
 }
 
 /// Where each pixel's window starts in a row. The offsets wrap in the padding.
@@ -49,29 +49,54 @@ impl Lefts {
         let tiles_end = if source.runs == 1 { last + 1 - ((TILE - 1) * step) as isize } else { 0 };
         Self { first, end, tiles_end: tiles_end.max(0) as usize }
     }
+
+    /// How many tiles of a band are widened whole.
+    fn tiles(&self, source: &Source, width: usize, rows: usize) -> usize {
+        let [start, end] =
+            [0, self.tiles_end].map(|left| left.wrapping_sub(self.first).div_ceil(source.pixel_step));
+        let in_row = |row: usize| (row * width + end).div_ceil(TILE) - (row * width + start).div_ceil(TILE);
+        // Tiles start at the same places again after as many rows as a tile has pixels.
+        (0..TILE.min(rows)).map(|row| in_row(row) * (rows - row).div_ceil(TILE)).sum()
+    }
 }
 
 fn cost(layer: &Conv, rows: usize, is_general: bool) -> u64 {
-    let (source, window) = (Source::new(layer, ptr::null_mut()), &layer.window);
-    let (steps, channels, pixels) =
-        (Runs::of(layer).steps(layer), layer.output_channels, rows * window.x.output);
-    let product =
-        |pixels| gemm::cost(pixels, is_general, channels.div_ceil(2), steps) + 12 + channels as u64 % 2 * 70;
-    let products =
-        (pixels / TILE) as u64 * product(TILE) + if pixels % TILE > 0 { product(pixels % TILE) } else { 0 };
-
-    // Tiles start at the same places again after as many rows as a tile has pixels.
-    let lefts = Lefts::of(layer, &source);
-    let is_inside = |x: &usize| lefts.first.wrapping_add(x * source.pixel_step) < lefts.tiles_end;
-    let inside = |row: usize| {
-        ((TILE - row * window.x.output % TILE) % TILE..window.x.output).step_by(TILE).filter(is_inside)
+    let (steps, channels) = (Runs::of(layer).steps(layer), layer.output_channels);
+    let pixels = rows * layer.window.x.output;
+    let product = |tile: usize| {
+        let odd = if channels.is_multiple_of(2) { 0 } else { 55 + 8 * tile as u64 };
+        gemm::cost(tile, is_general, channels.div_ceil(2), steps) + 25 + odd
     };
-    let tiles: usize = (0..TILE.min(rows)).map(|row| inside(row).count() * (rows - row).div_ceil(TILE)).sum();
-    let runs = source.runs * window.y.kernel;
-    let whole = tiles as u64 * (20 + 6 * runs + 12 * steps) as u64;
-    let single = (pixels - TILE * tiles) as u64 * (45 + 10 * runs + 12 * steps) as u64;
-    let tables = rows as u64 * (12 + 14 * window.y.kernel as u64);
-    90 + products + whole + single + tables + clamp_cost(&layer.output, pixels as u64 * channels as u64)
+    let ragged = if pixels.is_multiple_of(TILE) { 0 } else { product(pixels % TILE) };
+    let products = (pixels / TILE) as u64 * product(TILE) + ragged;
+    110 + products + widening_cost(layer, rows) + clamp_cost(&layer.output, pixels as u64 * channels as u64)
+}
+
+fn widening_cost(layer: &Conv, rows: usize) -> u64 {
+    let (source, Window { y, x }) = (Source::new(layer, ptr::null_mut()), &layer.window);
+    let (runs, words) = (source.runs as u64, source.run_bytes as u64 / 4);
+    let tiles = Lefts::of(layer, &source).tiles(&source, x.output, rows) as u64;
+    let singles = rows as u64 * x.output as u64 - TILE as u64 * tiles;
+    let edge_words = rows as u64 * (x.output as u64 * runs * words - words_inside(layer, &source));
+
+    // For one row of each window of the band.
+    let edge = if source.row_bytes < 4 { 26 } else { 10 };
+    let real =
+        tiles * (6 + 12 * words) + singles * runs * (9 + 9 * words) + edge * edge_words + 14 * rows as u64;
+    let padding = tiles * (13 + 3 * words) + singles * runs * (7 + 6 * words) + 8 * rows as u64;
+    let (all, inside) = ((y.output * y.kernel) as u64, taps_inside(y));
+    let each_row = share(real * inside + padding * (all - inside), 1, y);
+    each_row + 28 * tiles + (28 + 13 * runs) * singles + 30 * rows as u64
+}
+
+/// How many words of the windows of one row lie wholly inside the input.
+fn words_inside(layer: &Conv, source: &Source) -> u64 {
+    let (x, words) = (layer.window.x, source.run_bytes / 4);
+    if source.runs > 1 {
+        return taps_inside(&x) * words as u64;
+    }
+    let (input, padding) = (source.row_bytes.saturating_sub(3), x.padding * layer.input_channels);
+    taps_inside(&Axis { input, kernel: words, stride: source.pixel_step, dilation: 4, padding, ..x })
 }
 
 pub unsafe fn run_conv<const GENERAL: bool>(layer: &Conv, band: &Band) {

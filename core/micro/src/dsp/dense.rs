@@ -79,7 +79,7 @@ fn cost(layer: &Conv, is_general: bool) -> u64 {
     let row = steps * if is_general { 21 } else { 16 } + 2 * steps.div_ceil(UNROLLED) + 12;
     let group = layer.window.y.kernel as u64 * row as u64 + 18 + 4 * scale_cost(is_general);
     let ragged = if channels.is_multiple_of(4) { 0 } else { 50 };
-    70 + channels.div_ceil(4) * group + ragged + clamp_cost(&layer.output, channels)
+    90 + channels.div_ceil(4) * group + ragged + clamp_cost(&layer.output, channels)
 }
 
 const SCALES_BYTES: usize = GROUP * size_of::<Scale>();

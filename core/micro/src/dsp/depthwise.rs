@@ -53,9 +53,9 @@ fn cost(layer: &Conv, rows: usize, is_general: bool) -> u64 {
     let (window, channels) = (&layer.window, layer.groups as u64);
     let group = 20 * window.taps().div_ceil(2) as u64 + 16 + 4 * scale_cost(is_general);
     let table = (9 * window.taps() + 20 * window.y.kernel) as u64;
-    let pixel = channels.div_ceil(4) * group + table + if channels.is_multiple_of(4) { 35 } else { 65 };
+    let pixel = channels.div_ceil(4) * group + table + if channels.is_multiple_of(4) { 50 } else { 85 };
     let pixels = rows as u64 * window.x.output as u64;
-    60 + channels + pixels * pixel + clamp_cost(&layer.output, pixels * channels)
+    90 + channels + pixels * pixel + clamp_cost(&layer.output, pixels * channels)
 }
 
 /// What depthwise.s reads, in its order.

@@ -28,7 +28,7 @@ pub use pool::{run_average_pool, run_max_pool, run_mean};
 pub use tiles::run_square_depthwise;
 
 use crate::kernel::{InstructionSet, Kernel, Packer};
-use crate::layers::{Add, Conv, Filters, Mean, Pool};
+use crate::layers::{Add, Axis, Conv, Filters, Mean, Pool};
 use crate::portable;
 
 /// Armv7E-M, or Armv8-M with the DSP extension.
@@ -89,4 +89,18 @@ fn pack_words(words: impl IntoIterator<Item = i32>, packer: Packer<'_>) {
 /// A table of so many pointers, in scratch.
 const fn table_bytes(entries: usize) -> usize {
     entries * size_of::<*const u8>()
+}
+
+/// How many taps fall on the input rather than on padding, over all the outputs of an axis.
+fn taps_inside(axis: &Axis) -> u64 {
+    let outputs_before = |tap: usize, end: usize| {
+        end.saturating_sub(tap * axis.dilation).div_ceil(axis.stride).min(axis.output) as u64
+    };
+    let inside = |tap| outputs_before(tap, axis.padding + axis.input) - outputs_before(tap, axis.padding);
+    (0..axis.kernel).map(inside).sum()
+}
+
+/// An `amount` for all the outputs of an axis, cut down to so many.
+fn share(amount: u64, outputs: usize, axis: &Axis) -> u64 {
+    amount.saturating_mul(outputs as u64) / axis.output as u64
 }

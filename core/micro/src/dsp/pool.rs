@@ -1,6 +1,7 @@
 //! Maxima and means over a window, four channels at a time.
 
 use super::simd::{add_even, add_odd, halves, load, max, min, splat, store};
+use super::{share, taps_inside};
 use crate::band::{Band, Rows};
 use crate::fixed_point::average;
 use crate::kernel::{Kernel, kernel};
@@ -14,26 +15,28 @@ fn suits(window: &Window, channels: usize) -> bool {
 }
 
 /// `each` is the instructions for one word: of a tap, of a row of the window, and of the output.
-fn cost(window: &Window, channels: usize, rows: usize, each: [usize; 3]) -> u64 {
-    let word = (each[0] * window.taps() + each[1] * window.y.kernel + each[2]) as u64;
-    40 + rows as u64 * (25 + window.x.output as u64 * (25 + channels.div_ceil(4) as u64 * word))
+fn cost(window: &Window, channels: usize, rows: usize, each: [u64; 3]) -> u64 {
+    let (down, across) = (taps_inside(&window.y), taps_inside(&window.x));
+    let (width, words) = (window.x.output as u64, channels.div_ceil(4) as u64);
+    let taps = share(words * down * (each[0] * across + each[1] * width), rows, &window.y);
+    75 + taps + rows as u64 * (32 + width * (43 + words * each[2]))
 }
 
 pub fn max_pool(layer: &Pool) -> Option<Kernel<Pool>> {
     suits(&layer.window, layer.channels).then_some(
-        kernel!(dsp::run_max_pool, cost: |layer: &Pool, rows| cost(&layer.window, layer.channels, rows, [7, 14, 20])),
+        kernel!(dsp::run_max_pool, cost: |layer: &Pool, rows| cost(&layer.window, layer.channels, rows, [8, 13, 16])),
     )
 }
 
 pub fn average_pool(layer: &Pool) -> Option<Kernel<Pool>> {
     suits(&layer.window, layer.channels).then_some(
-        kernel!(dsp::run_average_pool, cost: |layer: &Pool, rows| cost(&layer.window, layer.channels, rows, [7, 22, 110])),
+        kernel!(dsp::run_average_pool, cost: |layer: &Pool, rows| cost(&layer.window, layer.channels, rows, [9, 26, 105])),
     )
 }
 
 pub fn mean(layer: &Mean) -> Option<Kernel<Mean>> {
     suits(&layer.window, layer.channels).then_some(
-        kernel!(dsp::run_mean, cost: |layer: &Mean, rows| cost(&layer.window, layer.channels, rows, [7, 22, 190])),
+        kernel!(dsp::run_mean, cost: |layer: &Mean, rows| cost(&layer.window, layer.channels, rows, [9, 26, 145])),
     )
 }
 

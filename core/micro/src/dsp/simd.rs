@@ -27,9 +27,10 @@ instruction! {
     fn even(bytes) = "sxtb16 {result}, {bytes}" => add_even(0, bytes)
 }
 
-instruction! {
-    /// Widens bytes 1 and 3 to signed halves.
-    fn odd(bytes) = "sxtb16 {result}, {bytes}, ror #8" => add_odd(0, bytes)
+/// Widens bytes 1 and 3 to signed halves.
+#[cfg(not(dsp))]
+pub fn odd(bytes: u32) -> u32 {
+    add_odd(0, bytes)
 }
 
 instruction! {

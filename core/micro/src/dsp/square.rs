@@ -7,7 +7,7 @@
 use super::depthwise::{self, GROUP, groups};
 use super::filter::scales_are_fast;
 use super::scale::{Scale, clamp_cost, scale_cost};
-use super::{pack_words, table_bytes, variant};
+use super::{pack_words, share, table_bytes, variant};
 use crate::kernel::{Kernel, Packer};
 use crate::layers::{Axis, Conv, Filters};
 
@@ -77,12 +77,16 @@ impl Shape {
             (kernel * (products + loads) + width + 5) as u64 + width as u64 * scale_cost(is_general);
         let transposition = (6 * words + 9 * words.div_ceil(2) + 3 * kernel + 1) as u64;
         let blocks = rows.div_ceil(self.height());
-        let input_rows = ((rows - blocks) * self.stride + blocks * kernel) as u64;
+        let reach = ((rows - blocks) * self.stride + blocks * kernel) as u64;
+        // The rows of padding are filled rather than transposed, and only the first and last tiles see any.
+        let y = layer.window.y;
+        let overhang = self.reach(y.output).saturating_sub(y.input) as u64;
+        let input_rows = reach - share(overhang, rows, &y).min(reach);
         let tiles = layer.window.x.output.div_ceil(width) as u64;
         let group = rows as u64 * (4 * channel + 5) + input_rows * transposition + blocks as u64 * 16;
-        let setup = blocks as u64 * (70 + 45 * tiles) + 12 * input_rows;
+        let setup = blocks as u64 * (70 + 45 * tiles) + 14 * reach;
         let outputs = rows as u64 * (layer.window.x.output * layer.groups) as u64;
-        50 + setup + tiles * groups * group + clamp_cost(&layer.output, outputs)
+        90 + setup + tiles * groups * group + clamp_cost(&layer.output, outputs)
     }
 }
 
