@@ -63,6 +63,12 @@ def main() -> None:
                 if len(model) <= MOST_BYTES:
                     (corpus / "onnx" / f"{case.name}-{form}").write_bytes(model)
 
+    generator = [sys.executable, ROOT / "tests/peers/random_tflite.py", corpus / "tflite", "--count=540"]
+    subprocess.run([*map(str, generator)], check=True)
+    for path in list((corpus / "tflite").iterdir()):
+        if path.suffix != ".tflite" or path.stat().st_size > MOST_BYTES:
+            path.unlink()
+
     graphs = [*ROOT.glob("examples/*.json"), ROOT / "examples/firmware/plan/graph.json"]
     for number, text in enumerate([json.dumps(EVERY_FIELD), *map(Path.read_text, graphs)]):
         graph = corpus / f"graph_json/{number}.json"

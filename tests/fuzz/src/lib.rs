@@ -1,6 +1,7 @@
 //! What the fuzz targets share.
 
 pub mod json;
+pub mod models;
 pub mod onnx;
 pub mod plans;
 
@@ -14,6 +15,14 @@ fn edge(rng: &mut fastrand::Rng) -> i64 {
     }
     let power = 1i64 << rng.choice([6, 8, 16, 22, 28, 30, 31, 32, 53, 62, 63]).unwrap();
     power.wrapping_add(rng.i64(-1..=1)).wrapping_mul(if rng.u8(..4) == 0 { -1 } else { 1 })
+}
+
+/// Sets an aligned word of a FlatBuffer, which is most likely a length, an index or an option.
+pub fn change_word(bytes: &[u8], rng: &mut fastrand::Rng) -> Option<Vec<u8>> {
+    let mut bytes = bytes.to_vec();
+    let words = bytes.as_chunks_mut().0;
+    *words.get_mut(rng.usize(..=words.len()))? = (edge(rng) as i32).to_le_bytes();
+    Some(bytes)
 }
 
 /// Removes, repeats or moves one item.

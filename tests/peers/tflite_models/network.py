@@ -1,4 +1,4 @@
-"""A random model under construction. Each tensor holds a sample, from which the next layer's scales are chosen."""
+"""A random model under construction. Each tensor holds a sample, by which later scales are chosen."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -56,7 +56,7 @@ class Network:
     def spanning(
         self, x: Tensor, shape: Sequence[int], low: float, high: float, activation: int = NONE
     ) -> Tensor:
-        """An output of the type of `x`, quantised for about this range. Some saturate, and a few are coarse."""
+        """An output of the type of `x`, quantised for about this range. Some saturate, or are coarse."""
         if x.is_float:
             return self.like(x, shape)
         low, high = min(low, 0), max(high, 0)

@@ -77,7 +77,7 @@ def quantized_weights(
     if net.chance(0.5 if is_dense else 0.15):
         return Tensor(levels, [net.around(scale, 0.5)])
     scales = [net.around(scale, 1) for _ in range(shape[axis])]
-    # A filter that is dead, one whose multiplier is tiny or flushes to zero, and one whose multiplier is above 1.
+    # A dead filter, a multiplier that is tiny or flushes to zero, and one that may be above 1.
     if len(scales) > 2 and net.chance(0.4):
         np.moveaxis(levels, axis, 0)[net.between(0, len(scales) - 1)] = 0
         scales[net.between(0, len(scales) - 1)] *= net.pick([2.0**-12, 2.0**-20, 2.0**-40])

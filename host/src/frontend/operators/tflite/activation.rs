@@ -53,7 +53,8 @@ pub fn leaky_relu(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
         let below = multiplier(f64::from(input.scale) * f64::from(alpha.abs()) / f64::from(output.scale))?;
         let sign = if alpha < 0.0 { -1 } else { 1 };
         Ok(move |centred| {
-            let scaled = if centred < 0 { below.apply(centred * sign) } else { above.apply(centred) };
+            let scaled =
+                if centred < 0 { below.apply(centred).saturating_mul(sign) } else { above.apply(centred) };
             scaled.saturating_add(output.zero_point)
         })
     })
