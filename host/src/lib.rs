@@ -17,6 +17,7 @@
 //! - [`Executable::fork`] gives another thread its own executable, over the same weights and plans.
 //! - [`ModelBuilder`] makes a model in Rust, and a [`CustomOperator`] adds to ONNX's.
 //! - A [`Sink`] makes one launch run many steps, and [`Model::train`] is built on that.
+//! - [`Model::compile_for`] writes a model as source for a microcontroller.
 //! - [`KernelGraphBuilder`] plans and runs one's own kernels; [`KernelGraph`] and [`Plan`] are the files.
 //! - A [`Device`] gives [`Stream`]s, [`Event`]s, [`DeviceTensor`]s, [`TensorArray`]s and [`TensorQueue`]s for
 //!   work with no plan, and a [`Simulation`] tests such work.
@@ -47,7 +48,7 @@ mod train;
 
 pub use anabranch_core::sim::Census;
 pub use anabranch_core::{self, BufferId, Capability, DeviceInfo, Handle, KernelId, MemoryId, Packing};
-pub use compile::TracePoints;
+pub use compile::{ChipModel, ChipOptions, TracePoints};
 pub use device::containers::{TensorArray, TensorQueue};
 pub use device::{
     CudaKernel, CudaModule, Device, DeviceKind, DeviceTensor, Download, Event, EventFlags, LoopForm,
@@ -68,6 +69,7 @@ pub use runtime::{
     CompileOptions, End, Executable, FeatureRegion, Input, KernelGraphBuilder, Launched, Loan, MemorySizes,
     Operand, Output, Sink, Snapshot, Update,
 };
+pub use targets::micro::Chip;
 pub use tensor::{DType, Element, Tensor, TensorType, Tensors, View, ViewMut};
 pub use train::{Batches, Dataset, Progress, TrainOptions, Trained};
 

@@ -75,3 +75,11 @@ pub(crate) const SETTING_ELEMENTS: usize = 1 << 20;
 
 /// The tensors of one sequence.
 pub(crate) const SEQUENCE_LENGTH: usize = 1 << 24;
+
+/// For a microcontroller: the bytes of one tensor, of the arena and of the weights.
+pub(crate) const CHIP_BYTES: usize = (1 << 28) - 4;
+
+/// Its layers, the rows of one, and the rows of them all.
+pub(crate) const CHIP_LAYERS: usize = 4096;
+pub(crate) const CHIP_ROWS: usize = u16::MAX as usize;
+pub(crate) const CHIP_ROWS_IN_ALL: usize = 1 << 20;

@@ -15,9 +15,21 @@ pub mod fixed_point;
 #[doc(hidden)]
 pub mod helium;
 #[doc(hidden)]
+pub mod inference;
+#[doc(hidden)]
 pub mod kernel;
 #[doc(hidden)]
 pub mod layers;
 pub mod lease;
+mod model;
 #[doc(hidden)]
 pub mod portable;
+#[doc(hidden)]
+pub mod program;
+
+pub use anabranch_core;
+pub use model::{Arena, ArenaTooSmall, Port, Quantization};
+
+/// Where this crate was built from, which is where a generated crate looks for it unless told otherwise.
+#[doc(hidden)]
+pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");

@@ -142,7 +142,7 @@ impl<'a> FirstFit<'a> {
         }
         let obstacles = &mut self.obstacles[..found];
         sort_by_key(obstacles, |&other| offsets[other as usize]);
-        let mut offset = 0;
+        let mut offset = conflicts.aligned(buffer, 0);
         for &other in obstacles.iter() {
             let start = offsets[other as usize];
             if offset + life.bytes <= start {

@@ -16,18 +16,26 @@ pub struct Interval {
     upper: i64,
     bytes: u64,
     alignment: u64,
+    floor: u64,
 }
 
 impl Interval {
     /// It is alive from `lower` until just before `upper`, and so never if those are equal.
     pub const fn new(lower: i64, upper: i64, bytes: u64) -> Self {
-        Self { lower, upper, bytes, alignment: 1 }
+        Self { lower, upper, bytes, alignment: 1, floor: 0 }
     }
 
     /// Makes its offset a multiple of `alignment`, which need not be a power of two.
     #[must_use]
     pub const fn aligned(self, alignment: u64) -> Self {
         Self { alignment, ..self }
+    }
+
+    /// Keeps it at or above this offset, which leaves the bytes below to something else. It takes no alignment then.
+    #[must_use]
+    #[doc(hidden)]
+    pub const fn above(self, floor: u64) -> Self {
+        Self { floor, alignment: 1, ..self }
     }
 }
 
@@ -85,9 +93,9 @@ impl Conflicts for Listed<'_> {
     }
 
     fn aligned(&self, buffer: usize, offset: u64) -> u64 {
-        match self.buffers[buffer].alignment {
-            1 => offset,
-            alignment => offset.next_multiple_of(alignment),
+        match self.buffers[buffer] {
+            Interval { alignment: 1, floor, .. } => offset.max(floor),
+            Interval { alignment, .. } => offset.next_multiple_of(alignment),
         }
     }
 }
@@ -160,8 +168,10 @@ impl<'b> Packer<'b> {
                 ..if birth < release { Life { bytes: 0, birth, release } } else { Life::UNUSED }
             };
         }
-        let mut start =
-            Packing { arena_bytes: u64::MAX, lower_bound_bytes: peak_bytes(lives, &mut first_fit.index) };
+        let tops =
+            self.buffers.iter().filter(|buffer| buffer.floor > 0).map(|buffer| buffer.floor + buffer.bytes);
+        let lower_bound_bytes = tops.fold(peak_bytes(lives, &mut first_fit.index), u64::max);
+        let mut start = Packing { arena_bytes: u64::MAX, lower_bound_bytes };
         let (conflicts, goal) =
             (Listed { buffers: self.buffers, lives }, Goal { capacity: self.capacity, effort: self.effort });
         let offsets = &mut offsets[..self.buffers.len()];

@@ -114,7 +114,11 @@ impl<'s, 'a, D: Conflicts> Search<'s, 'a, D> {
     /// No section's load is over the `capacity`.
     pub fn new(tables: &'s mut Tables<'a>, items: &'s Items<'_>, conflicts: &'s D, capacity: u64) -> Self {
         let (is_timeline, loads, items) = (items.is_timeline(), items.loads(), items.all());
-        tables.low.fill(0);
+        tables
+            .low
+            .iter_mut()
+            .zip(items)
+            .for_each(|(low, item)| *low = conflicts.aligned(item.buffer as usize, 0));
         tables.hole.fill(0);
         tables.witness.fill(0);
         tables.trail.clear();

@@ -22,6 +22,12 @@ impl CompiledCursor {
         Self { commands, controls: Controls::new(), at: Position::default() }
     }
 
+    /// Whether it has issued every command.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.at.next as usize >= self.commands.len()
+    }
+
     /// As [`Cursor::step`](super::Cursor::step).
     #[inline]
     pub fn step<D: Driver>(&mut self, driver: &mut D) -> Result<Step, D::Error> {

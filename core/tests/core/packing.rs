@@ -152,3 +152,22 @@ fn bad_lists_and_short_scratch_are_refused() {
     assert_eq!(error.needed, packer.scratch_bytes() as u64);
     assert_eq!(packer.pack(&mut [0; 2], &mut []).unwrap_err().needed, 3);
 }
+
+#[test]
+fn no_buffer_lies_below_its_floor() {
+    let mut rng = Rng::with_seed(19);
+    for _ in 0..300 {
+        let row = |_| (rng.i64(0..10), rng.i64(10..20), rng.u64(1..30), rng.u64(..40));
+        let rows: Vec<Row> = (0..8).map(row).collect();
+        let intervals: Vec<_> =
+            rows.iter().map(|row| Interval::new(row.0, row.1, row.2).above(row.3)).collect();
+        let (packer, mut offsets) = (Packer::new(&intervals).unwrap().effort(1 << 16), [0; 8]);
+        let packing = packer.pack(&mut offsets, &mut dirty(packer.scratch_bytes())).unwrap();
+        for (at, (row, &offset)) in rows.iter().zip(&offsets).enumerate() {
+            let is_apart =
+                |(other, &start): (&Row, &u64)| start + other.2 <= offset || offset + row.2 <= start;
+            assert!(offset >= row.3 && offset + row.2 <= packing.arena_bytes, "{rows:?} at {offsets:?}");
+            assert!(rows[..at].iter().zip(&offsets).all(is_apart), "{rows:?} at {offsets:?}");
+        }
+    }
+}

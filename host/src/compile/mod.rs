@@ -1,6 +1,7 @@
 //! From a model to proved plans, which any number of executables share.
 
 mod cache;
+mod chip;
 mod compiled_plan;
 mod planning;
 mod sink;
@@ -8,6 +9,7 @@ mod source;
 mod trace_points;
 
 pub(crate) use cache::{CachedPlan, PlanCache, PlanKind};
+pub use chip::{ChipModel, ChipOptions};
 pub(crate) use compiled_plan::{CompiledPlan, LinkedPlan};
 pub(crate) use planning::{Planning, halving};
 pub(crate) use sink::{SinkPorts, check_flag};

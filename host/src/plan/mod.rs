@@ -14,6 +14,7 @@ mod picture;
 mod planning;
 mod proof;
 mod regions;
+mod stacked;
 mod step_commands;
 mod timing;
 

@@ -4,6 +4,7 @@ pub(crate) mod acl;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod lacks;
+pub(crate) mod micro;
 #[cfg(test)]
 pub(crate) mod random_models;
 pub(crate) mod reference;

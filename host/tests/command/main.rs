@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod ascend;
+mod chips;
 #[cfg(target_os = "linux")]
 mod cuda;
 mod firmware;

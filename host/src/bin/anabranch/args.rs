@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anabranch::{CompileOptions, Device, DeviceKind, Simulation, TracePoints};
+use anabranch::{Chip, CompileOptions, Device, DeviceKind, Simulation, TracePoints};
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
@@ -33,6 +33,8 @@ pub enum Command {
     Run(Run),
     /// Plan a model or a kernel graph without running it
     Plan(Plan),
+    /// Write a model as source for a microcontroller, in Rust and for C
+    Compile(Compile),
     /// Pack a list of buffers with lifetimes into one arena
     Pack(Pack),
     /// Train an ONNX model
@@ -218,6 +220,33 @@ pub struct Plan {
 }
 
 #[derive(Args)]
+pub struct Compile {
+    /// A TFLite file, or an ONNX file in float32 or int8
+    pub model: PathBuf,
+    /// cortex-m0, cortex-m4, cortex-m55 or rv32
+    #[arg(long, value_name = "CHIP")]
+    pub target: Chip,
+    /// Write the crate here; without it, only say what the model needs
+    #[arg(long, value_name = "FOLDER")]
+    pub output: Option<PathBuf>,
+    /// The name of the crate, and the prefix of its C functions [default: after the model's file]
+    #[arg(long)]
+    pub name: Option<String>,
+    /// Take the fastest plan whose arena fits, as in 20000, 20kB or 20KiB [default: give up 1% of speed for 8% of memory]
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    pub memory_limit: Option<u64>,
+    /// A memory with an arena of its own, as in tcm=16KiB; may be repeated, the fastest first
+    #[arg(long = "region", value_name = "NAME=BYTES", value_parser = parse_region)]
+    pub regions: Vec<(String, u64)>,
+    /// The length of a symbolic dimension; may be repeated
+    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
+    pub dims: Vec<(String, usize)>,
+    /// Where the crate finds anabranch-micro, which is core/micro of Anabranch's source [default: where this command was built from]
+    #[arg(long, value_name = "FOLDER")]
+    pub micro: Option<PathBuf>,
+}
+
+#[derive(Args)]
 pub struct Pack {
     /// A table with the columns id, lower, upper and size, and perhaps alignment
     #[arg(value_name = "BUFFERS.csv")]
@@ -236,6 +265,11 @@ pub struct Pack {
 fn parse_bytes(text: &str) -> Result<u64, String> {
     let bytes = text.trim().parse::<ByteSize>().ok().filter(|_| !text.contains('-'));
     bytes.map(|bytes| bytes.0).ok_or_else(|| "expected bytes, as in 1048576, 1MB or 1MiB".to_owned())
+}
+
+fn parse_region(text: &str) -> Result<(String, u64), String> {
+    let (name, bytes) = text.rsplit_once('=').ok_or("expected NAME=BYTES, as in tcm=16KiB")?;
+    Ok((name.trim().to_owned(), parse_bytes(bytes)?))
 }
 
 fn parse_effort(text: &str) -> Result<f64, String> {

@@ -1,6 +1,7 @@
 //! The `anabranch` command: it parses arguments, calls the library and prints.
 
 mod args;
+mod compile;
 mod data;
 mod devices;
 mod inputs;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         Command::Inspect { model } => inspect::inspect(model),
         Command::Run(options) => run::run(options),
         Command::Plan(options) => plan::plan(options),
+        Command::Compile(options) => compile::compile(options),
         Command::Pack(options) => pack::pack(options),
         Command::Train(options) => return job::train(options, arguments.json),
         Command::Verify { plan } => plan::verify(plan),

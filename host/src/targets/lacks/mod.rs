@@ -1,4 +1,4 @@
-//! What an accelerator lacks for a model, gathered for one error.
+//! What an accelerator or a chip lacks for a model, gathered for one error.
 
 mod model;
 mod program;
@@ -16,7 +16,7 @@ use crate::tensor::DType;
 pub(crate) const ACCELERATOR_TYPES: [DType; 4] = [DType::F32, DType::I64, DType::I32, DType::Bool];
 
 /// A program does not know its nodes' operators, so this stands for one until [`name_operators`] has looked it up.
-const UNNAMED_OPERATOR: &str = "an operator that only the CPU has";
+pub(super) const UNNAMED_OPERATOR: &str = "an operator that only the CPU has";
 
 /// An error names so many nodes for each thing that is lacking.
 const NAMED_NODES: usize = 3;
