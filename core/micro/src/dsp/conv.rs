@@ -1,23 +1,29 @@
-//! Convolutions of one group, as im2col and a matrix product for each tile of pixels. Tiles run across a band's rows.
+//! Convolutions as im2col and a matrix product for each tile of pixels. Tiles run across a band's rows.
 
 use core::ptr;
 
+use super::cost::{share, taps_inside};
 use super::filter::{Filter, scales_are_fast};
 use super::gemm::{self, Gemm, TILE, multiply, pair_bytes};
-use super::im2col::{Runs, Source};
+use super::im2col::{Runs, Slices, Source};
 use super::scale::{clamp, clamp_cost};
-use super::{share, table_bytes, taps_inside, variant};
+use super::{table_bytes, variant};
 use crate::band::Band;
 use crate::kernel::{Kernel, Packer};
 use crate::layers::{Axis, Conv, Filters, Window};
 
 #[inline]
 pub fn select(layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> Kernel<Conv> {
-    let pairs = (0..layer.output_channels.div_ceil(2))
-        .map(|pair| [0, 1].map(|i| Filter::of(layer, filters, 2 * pair + i)));
+    let (slices, group_channels) = (Slices::of(layer), layer.output_channels / layer.groups);
+    let pairs = (0..layer.output_channels).step_by(slices.output_channels).flat_map(|first| {
+        let filter = move |channel| {
+            Filter::of(layer, filters, first + channel).among(slices.input_channels, channel / group_channels)
+        };
+        (0..slices.output_channels).step_by(2).map(move |channel| [channel, channel + 1].map(filter))
+    });
     let is_general = !scales_are_fast(layer, filters) || !pairs.clone().all(|[_, high]| high.mixes(0));
     for pair in pairs {
-        gemm::pack_pair(&pair, Runs::of(layer).indices(layer), layer.output, is_general, packer);
+        gemm::pack_pair(&pair, Runs::of(layer, slices).indices(layer), layer.output, is_general, packer);
     }
     if is_general {
         variant!(run_conv::<true>, scratch_bytes, |layer, rows| cost(layer, rows, true))
@@ -28,7 +34,7 @@ pub fn select(layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> Kernel
 
 fn scratch_bytes(layer: &Conv, rows: usize) -> usize {
     let pixels = TILE.min(rows * layer.window.x.output);
-    table_bytes(layer.window.y.kernel) + 8 * pixels * Runs::of(layer).steps(layer)
+    table_bytes(layer.window.y.kernel) + 8 * pixels * Runs::of(layer, Slices::of(layer)).steps(layer)
 }
 
 /// Where each pixel's window starts in a row. The offsets wrap in the padding.
@@ -41,13 +47,13 @@ struct Lefts {
 
 impl Lefts {
     #[inline(always)]
-    fn of(layer: &Conv, source: &Source) -> Self {
-        let (x, step) = (&layer.window.x, source.pixel_step);
-        let first = (x.padding * layer.input_channels).wrapping_neg();
-        let end = first.wrapping_add(x.output * step);
-        let last = (source.row_bytes as isize - source.run_bytes as isize).min(end as isize - step as isize);
-        let tiles_end = if source.runs == 1 { last + 1 - ((TILE - 1) * step) as isize } else { 0 };
-        Self { first, end, tiles_end: tiles_end.max(0) as usize }
+    fn of(layer: &Conv, source: &Source, first_channel: usize) -> Self {
+        let (x, step) = (&layer.window.x, source.pixel_step as isize);
+        let first = first_channel as isize - (x.padding * layer.input_channels) as isize;
+        let end = first + x.output as isize * step;
+        let last = (source.row_bytes as isize - source.window_bytes() as isize).min(end - step);
+        let tiles_end = (last + 1 - (TILE - 1) as isize * step).max(0);
+        Self { first: first as usize, end: end as usize, tiles_end: tiles_end as usize }
     }
 
     /// How many tiles of a band are widened whole.
@@ -61,32 +67,36 @@ impl Lefts {
 }
 
 fn cost(layer: &Conv, rows: usize, is_general: bool) -> u64 {
-    let (steps, channels) = (Runs::of(layer).steps(layer), layer.output_channels);
-    let pixels = rows * layer.window.x.output;
+    let (slices, pixels) = (Slices::of(layer), rows * layer.window.x.output);
+    let (runs, channels) = (Runs::of(layer, slices), slices.output_channels);
     let product = |tile: usize| {
         let odd = if channels.is_multiple_of(2) { 0 } else { 55 + 8 * tile as u64 };
-        gemm::cost(tile, is_general, channels.div_ceil(2), steps) + 25 + odd
+        gemm::cost(tile, is_general, channels.div_ceil(2), runs.steps(layer)) + 32 + odd
     };
     let ragged = if pixels.is_multiple_of(TILE) { 0 } else { product(pixels % TILE) };
     let products = (pixels / TILE) as u64 * product(TILE) + ragged;
-    110 + products + widening_cost(layer, rows) + clamp_cost(&layer.output, pixels as u64 * channels as u64)
+    let slice = 55 + products + widening_cost(layer, runs, rows);
+    120 + slices.count as u64 * slice
+        + clamp_cost(&layer.output, pixels as u64 * layer.output_channels as u64)
 }
 
-fn widening_cost(layer: &Conv, rows: usize) -> u64 {
-    let (source, Window { y, x }) = (Source::new(layer, ptr::null_mut()), &layer.window);
+fn widening_cost(layer: &Conv, runs: Runs, rows: usize) -> u64 {
+    let (source, Window { y, x }) = (Source::new(layer, runs, ptr::null_mut()), &layer.window);
     let (runs, words) = (source.runs as u64, source.run_bytes as u64 / 4);
-    let tiles = Lefts::of(layer, &source).tiles(&source, x.output, rows) as u64;
+    let tiles = Lefts::of(layer, &source, 0).tiles(&source, x.output, rows) as u64;
     let singles = rows as u64 * x.output as u64 - TILE as u64 * tiles;
     let edge_words = rows as u64 * (x.output as u64 * runs * words - words_inside(layer, &source));
 
     // For one row of each window of the band.
     let edge = if source.row_bytes < 4 { 26 } else { 10 };
-    let real =
-        tiles * (6 + 12 * words) + singles * runs * (9 + 9 * words) + edge * edge_words + 14 * rows as u64;
-    let padding = tiles * (13 + 3 * words) + singles * runs * (7 + 6 * words) + 8 * rows as u64;
+    let real = tiles * runs * (6 + 12 * words)
+        + singles * runs * (9 + 9 * words)
+        + edge * edge_words
+        + 14 * rows as u64;
+    let padding = tiles * runs * (14 + 3 * words) + singles * runs * (7 + 6 * words) + 8 * rows as u64;
     let (all, inside) = ((y.output * y.kernel) as u64, taps_inside(y));
-    let each_row = share(real * inside + padding * (all - inside), 1, y);
-    each_row + 28 * tiles + (28 + 13 * runs) * singles + 30 * rows as u64
+    let each_row = share(real, inside, y.output) + share(padding, all - inside, y.output);
+    each_row + (26 + 7 * runs) * tiles + (28 + 13 * runs) * singles + 30 * rows as u64
 }
 
 /// How many words of the windows of one row lie wholly inside the input.
@@ -110,25 +120,54 @@ type Multiply = unsafe fn(&Gemm, *mut u8);
 
 /// `products` has the routine for each size of tile.
 unsafe fn convolve(layer: &Conv, band: &Band, products: &[Multiply; TILE]) {
-    let (source, channels) = (Source::new(layer, band.scratch), layer.output_channels);
-    let (lefts, steps) = (Lefts::of(layer, &source), Runs::of(layer).steps(layer));
-    let gemm = Gemm {
-        columns: source.columns,
-        pairs: band.packed,
-        output_stride: channels,
-        pairs_end: band.packed.wrapping_add(channels / 2 * pair_bytes(steps)),
-        zero_point: layer.output.zero_point,
-        steps,
-    };
-    let pixels = band.rows * layer.window.x.output;
-    let (mut remaining, mut y, mut left, mut output) = (pixels, band.first, lefts.end, band.output);
-    // SAFETY: The band is valid, and its scratch holds the source's table and a tile's columns.
+    let slices = Slices::of(layer);
+    let (runs, channels) = (Runs::of(layer, slices), slices.output_channels);
+    let (source, steps) = (Source::new(layer, runs, band.scratch), runs.steps(layer));
+    // SAFETY: The band is valid, and each slice's pairs follow those of the one before.
     unsafe {
-        while remaining > 0 {
-            let (tile, mut pixel) = (remaining.min(TILE), 0);
-            while pixel < tile {
+        for slice in 0..slices.count {
+            let pairs = band.packed.add(slice * channels.div_ceil(2) * pair_bytes(steps));
+            let gemm = Gemm {
+                columns: source.columns,
+                pairs,
+                output_stride: layer.output_channels,
+                pairs_end: pairs.add(channels / 2 * pair_bytes(steps)),
+                zero_point: layer.output.zero_point,
+                steps,
+            };
+            let lefts = Lefts::of(layer, &source, slice * slices.input_channels);
+            for_each_tile(layer, band, &source, &lefts, |first_pixel, pixels| {
+                let output = band.output.add(first_pixel * gemm.output_stride + slice * channels);
+                let product = *products.get_unchecked(pixels - 1);
+                if channels.is_multiple_of(2) {
+                    product(&gemm, output);
+                } else {
+                    multiply_odd(product, &gemm, output, channels, pixels);
+                }
+            });
+        }
+        clamp(&layer.output, band.output, band.rows * layer.window.x.output * layer.output_channels);
+    }
+}
+
+/// Widens each tile of a valid band, and then gives `visit` the number of its first pixel, and how many it has.
+#[inline(always)]
+unsafe fn for_each_tile(
+    layer: &Conv,
+    band: &Band,
+    source: &Source,
+    lefts: &Lefts,
+    visit: impl Fn(usize, usize),
+) {
+    let (mut first_pixel, end) = (0, band.rows * layer.window.x.output);
+    let (mut y, mut left) = (band.first, lefts.end);
+    while first_pixel < end {
+        let (pixels, mut pixel) = (TILE.min(end - first_pixel), 0);
+        // SAFETY: The scratch holds the source's table and a tile's columns.
+        unsafe {
+            while pixel < pixels {
                 if left == lefts.end {
-                    find_rows(layer, band, y, &source);
+                    find_rows(layer, band, y, source);
                     (y, left) = (y + 1, lefts.first);
                 }
                 if pixel == 0 && left < lefts.tiles_end {
@@ -136,18 +175,12 @@ unsafe fn convolve(layer: &Conv, band: &Band, products: &[Multiply; TILE]) {
                     left += TILE * source.pixel_step;
                     break;
                 }
-                source.widen_pixel(left, pixel, tile);
+                source.widen_pixel(left, pixel, pixels);
                 (pixel, left) = (pixel + 1, left.wrapping_add(source.pixel_step));
             }
-            let product = *products.get_unchecked(tile - 1);
-            if channels.is_multiple_of(2) {
-                product(&gemm, output);
-            } else {
-                multiply_odd(product, &gemm, output, tile);
-            }
-            (remaining, output) = (remaining - tile, output.add(tile * channels));
         }
-        clamp(&layer.output, band.output, pixels * channels);
+        visit(first_pixel, pixels);
+        first_pixel += TILE;
     }
 }
 
@@ -167,8 +200,8 @@ unsafe fn find_rows(layer: &Conv, band: &Band, y: usize, source: &Source) {
 
 /// The last of an odd number of channels has a dummy for a partner, so that pair's levels go by way of the stack.
 #[inline(never)]
-unsafe fn multiply_odd(product: Multiply, gemm: &Gemm, output: *mut u8, pixels: usize) {
-    let (channels, mut levels) = (gemm.output_stride, [[0; 2]; TILE]);
+unsafe fn multiply_odd(product: Multiply, gemm: &Gemm, output: *mut u8, channels: usize, pixels: usize) {
+    let mut levels = [[0; 2]; TILE];
     let pairs_end = gemm.pairs_end.wrapping_add(pair_bytes(gemm.steps));
     // SAFETY: One more pair was packed, and the output has room for the tile.
     unsafe {
@@ -180,7 +213,7 @@ unsafe fn multiply_odd(product: Multiply, gemm: &Gemm, output: *mut u8, pixels: 
             levels.as_mut_ptr().cast(),
         );
         for (pixel, [level, _]) in levels.iter().take(pixels).enumerate() {
-            *output.add((pixel + 1) * channels - 1) = *level;
+            *output.add(pixel * gemm.output_stride + channels - 1) = *level;
         }
     }
 }

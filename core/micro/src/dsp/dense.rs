@@ -1,6 +1,9 @@
 //! Layers with one output pixel, four channels at a time. Each weight is used once, so the input is widened as it is
 //! read, and no scratch is needed.
 
+#[cfg(dsp)]
+use core::mem::offset_of;
+
 use super::filter::{Filter, scales_are_fast, shared_word};
 use super::scale::{Scale, clamp, clamp_cost, scale_cost};
 use super::{pack_words, variant};
@@ -154,6 +157,10 @@ unsafe fn multiply<const GENERAL: bool>(dense: &Dense) {
             general = const GENERAL as u8,
             unrolled = const UNROLLED,
             offset_bits = const Place::OFFSET_LIMIT.ilog2(),
+            places_end = const offset_of!(Dense, places_end),
+            memories = const offset_of!(Dense, memories),
+            scales = const offset_of!(Dense, scales),
+            output = const offset_of!(Dense, output),
             in("r0") dense
         )
     }

@@ -25,12 +25,7 @@ zero_point .req r7
 output .req r12
 output_end .req lr
 
-@ The frame is the Dense, with the loop's entry after run_bytes and without the weights.
-.set PLACES_END, 20
-.set MEMORIES, 24
-.set SCALES, 28
-.set OUTPUT, 40
-.set FRAME_BYTES, 48
+@ The frame is the Dense without its weights, and with the loop's entry before `places`, which moves the rest by 4.
 
 .macro products word, low, high
     .if {general}
@@ -94,7 +89,7 @@ output_end .req lr
 7:  @ The next row is at a Place.
     ldm sp, {{input, head_bytes, run_bytes, loop_entry}}
     ldr bytes, [places], #4
-    ldr input, [sp, #MEMORIES]
+    ldr input, [sp, #{memories} + 4]
     lsrs widened, bytes, #{offset_bits}
     ldr input, [input, widened, lsl #2]
     ubfx bytes, bytes, #0, #{offset_bits}
@@ -109,19 +104,19 @@ output_end .req lr
 5:  step
     cmp input, input_end
     bne 6b
-    ldr bytes, [sp, #PLACES_END]
+    ldr bytes, [sp, #{places_end} + 4]
     cmp places, bytes
     bne 7b
 
-    add scales, sp, #SCALES
+    add scales, sp, #{scales} + 4
     ldm scales, {{scales, scales_step, zero_point, output, output_end}}
     add scales_step, scales
     finish sum0, sum1
     finish sum2, sum3
-    str scales_step, [sp, #SCALES]
-    str output, [sp, #OUTPUT]
+    str scales_step, [sp, #{scales} + 4]
+    str output, [sp, #{output} + 4]
     cmp output, output_end
     bne 2b
-    add sp, #FRAME_BYTES
+    add sp, #48
 
 purge products, step, finish

@@ -1,23 +1,51 @@
 //! Widens the windows of a tile's pixels to the columns that [`gemm`](super::gemm) reads.
 
+#[cfg(dsp)]
+use core::mem::offset_of;
+
 use super::gemm::TILE;
 use super::simd::splat;
 use crate::layers::Conv;
 
-/// How a window is read: in runs of adjacent bytes, each rounded up to whole words. Zero weights meet the excess.
+/// A layer is cut into slices of whole groups, and each is a matrix product of its own. Groups of one or two input
+/// channels share a slice, since a window is read in words anyway.
+#[derive(Clone, Copy)]
+pub struct Slices {
+    pub count: usize,
+    /// Of each slice, as is `output_channels`.
+    pub input_channels: usize,
+    pub output_channels: usize,
+}
+
+impl Slices {
+    #[inline(always)]
+    pub fn of(layer: &Conv) -> Self {
+        let divide = |channels: usize, parts: usize| channels.checked_div(parts).unwrap_or(0);
+        let mut groups = divide(4 * layer.groups, layer.input_channels).max(1);
+        while !layer.groups.is_multiple_of(groups) {
+            groups -= 1;
+        }
+        let count = divide(layer.groups, groups);
+        let (input_channels, output_channels) =
+            (divide(layer.input_channels, count), divide(layer.output_channels, count));
+        Self { count, input_channels, output_channels }
+    }
+}
+
+/// How a slice's window is read: in runs of adjacent bytes, each rounded up to whole words. Zero weights meet the excess.
 #[derive(Clone, Copy)]
 pub struct Runs {
-    /// In each row of the window: one, or one for each tap if they are dilated.
+    /// In each row of the window: one, or one for each tap if they do not adjoin.
     pub count: usize,
     pub bytes: usize,
 }
 
 impl Runs {
     #[inline(always)]
-    pub fn of(layer: &Conv) -> Self {
+    pub fn of(layer: &Conv, slices: Slices) -> Self {
         let x = &layer.window.x;
-        let (count, taps) = if x.dilation == 1 { (1, x.kernel) } else { (x.kernel, 1) };
-        Self { count, bytes: taps * layer.input_channels }
+        let (count, taps) = if x.dilation == 1 && slices.count == 1 { (1, x.kernel) } else { (x.kernel, 1) };
+        Self { count, bytes: taps * slices.input_channels }
     }
 
     #[inline(always)]
@@ -63,8 +91,8 @@ pub struct Source {
 impl Source {
     /// The table of rows goes first in `scratch`, and the columns after it.
     #[inline(always)]
-    pub fn new(layer: &Conv, scratch: *mut u8) -> Self {
-        let (x, runs) = (&layer.window.x, Runs::of(layer));
+    pub fn new(layer: &Conv, runs: Runs, scratch: *mut u8) -> Self {
+        let x = &layer.window.x;
         let rows = scratch.cast::<*const u8>();
         let rows_end = rows.wrapping_add(layer.window.y.kernel);
         Self {
@@ -95,8 +123,8 @@ impl Source {
         unsafe {
             super::assembly::routine!(
                 "widen_pixel.s",
-                runs = const core::mem::offset_of!(Self, runs),
-                run_step = const core::mem::offset_of!(Self, run_step),
+                runs = const offset_of!(Self, runs),
+                run_step = const offset_of!(Self, run_step),
                 in("r0") self,
                 in("r1") left,
                 in("r2") column,
@@ -127,20 +155,36 @@ impl Source {
         }
     }
 
-    /// Widens a whole tile of neighbours, whose windows are each one run that lies inside the row.
+    /// From the start of a window's first run to the end of its last.
+    #[inline(always)]
+    pub fn window_bytes(&self) -> usize {
+        (self.runs - 1) * self.run_step + self.run_bytes
+    }
+
+    /// Widens a whole tile of neighbours, whose windows lie inside the row.
+    #[cfg(dsp)]
     #[inline(never)]
     pub unsafe fn widen_tile(&self, left: usize) {
+        const { assert!(TILE == 3) };
         // SAFETY: The caller vouches for the windows, and the columns have room for them.
-        #[cfg(dsp)]
         unsafe {
-            const { assert!(TILE == 3) };
-            super::assembly::routine!("widen_tile.s", in("r0") self, in("r1") left)
+            super::assembly::routine!(
+                "widen_tile.s",
+                rows = const offset_of!(Self, rows),
+                padding = const offset_of!(Self, padding),
+                runs = const offset_of!(Self, runs),
+                in("r0") self,
+                in("r1") left
+            )
         }
-        #[cfg(not(dsp))]
+    }
+
+    #[cfg(not(dsp))]
+    pub unsafe fn widen_tile(&self, left: usize) {
         for pixel in 0..TILE {
             let left = left + pixel * self.pixel_step;
-            debug_assert!(self.runs == 1 && left + self.run_bytes <= self.row_bytes);
-            // SAFETY: Likewise.
+            debug_assert!(left + self.window_bytes() <= self.row_bytes);
+            // SAFETY: The caller vouches for the windows, and the columns have room for them.
             unsafe { self.widen_pixel(left, pixel, TILE) }
         }
     }

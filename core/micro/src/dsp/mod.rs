@@ -5,14 +5,15 @@
 
 #![allow(clippy::missing_safety_doc, reason = "every kernel asks the same: a valid band")]
 
-mod add;
 mod assembly;
 mod conv;
+mod cost;
 mod dense;
 mod depthwise;
 mod filter;
 mod gemm;
 mod im2col;
+mod pairwise;
 mod pool;
 mod scale;
 mod simd;
@@ -20,40 +21,42 @@ mod square;
 mod strips;
 mod tiles;
 
-pub use add::run_add;
 pub use conv::run_conv;
 pub use dense::run_dense;
 pub use depthwise::run_depthwise;
+pub use pairwise::{run_add, run_mul};
 pub use pool::{run_average_pool, run_max_pool, run_mean};
 pub use tiles::run_square_depthwise;
 
 use crate::kernel::{InstructionSet, Kernel, Packer};
-use crate::layers::{Add, Axis, Conv, Filters, Mean, Pool};
+use crate::layers::{Add, Conv, Filters, Mean, Mul, Pool};
 use crate::portable;
 
 /// Armv7E-M, or Armv8-M with the DSP extension.
 #[derive(Clone, Copy, Debug)]
 pub struct Dsp;
 
-// These are inline so that a chip's build of this crate assembles only the kernels that its model names.
 impl InstructionSet for Dsp {
+    // Inline, so that a chip's build of this crate assembles only the routines that its model names.
     #[inline]
     fn conv(&self, layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> Kernel<Conv> {
         if dense::suits(layer) {
             dense::select(layer, filters, packer)
-        } else if layer.groups == 1 {
-            conv::select(layer, filters, packer)
         } else if square::suits(layer) {
             square::select(layer, filters, packer)
         } else if depthwise::suits(layer) {
             depthwise::select(layer, filters, packer)
         } else {
-            portable::conv(layer, filters, packer)
+            conv::select(layer, filters, packer)
         }
     }
 
     fn add(&self, layer: &Add, packer: Packer<'_>) -> Kernel<Add> {
-        add::select(layer, packer).unwrap_or_else(|| portable::add(layer, packer))
+        pairwise::add(layer, packer).unwrap_or_else(|| portable::add(layer, packer))
+    }
+
+    fn mul(&self, layer: &Mul) -> Kernel<Mul> {
+        pairwise::mul(layer).unwrap_or_else(|| portable::mul(layer))
     }
 
     fn max_pool(&self, layer: &Pool) -> Kernel<Pool> {
@@ -89,18 +92,4 @@ fn pack_words(words: impl IntoIterator<Item = i32>, packer: Packer<'_>) {
 /// A table of so many pointers, in scratch.
 const fn table_bytes(entries: usize) -> usize {
     entries * size_of::<*const u8>()
-}
-
-/// How many taps fall on the input rather than on padding, over all the outputs of an axis.
-fn taps_inside(axis: &Axis) -> u64 {
-    let outputs_before = |tap: usize, end: usize| {
-        end.saturating_sub(tap * axis.dilation).div_ceil(axis.stride).min(axis.output) as u64
-    };
-    let inside = |tap| outputs_before(tap, axis.padding + axis.input) - outputs_before(tap, axis.padding);
-    (0..axis.kernel).map(inside).sum()
-}
-
-/// An `amount` for all the outputs of an axis, cut down to so many.
-fn share(amount: u64, outputs: usize, axis: &Axis) -> u64 {
-    amount.saturating_mul(outputs as u64) / axis.output as u64
 }

@@ -1,7 +1,7 @@
 //! Maxima and means over a window, four channels at a time.
 
+use super::cost::{share, taps_inside};
 use super::simd::{add_even, add_odd, halves, load, max, min, splat, store};
-use super::{share, taps_inside};
 use crate::band::{Band, Rows};
 use crate::fixed_point::average;
 use crate::kernel::{Kernel, kernel};
@@ -18,7 +18,7 @@ fn suits(window: &Window, channels: usize) -> bool {
 fn cost(window: &Window, channels: usize, rows: usize, each: [u64; 3]) -> u64 {
     let (down, across) = (taps_inside(&window.y), taps_inside(&window.x));
     let (width, words) = (window.x.output as u64, channels.div_ceil(4) as u64);
-    let taps = share(words * down * (each[0] * across + each[1] * width), rows, &window.y);
+    let taps = share(rows as u64 * words * (each[0] * across + each[1] * width), down, window.y.output);
     75 + taps + rows as u64 * (32 + width * (43 + words * each[2]))
 }
 

@@ -20,6 +20,7 @@ pub struct Scale {
 impl Scale {
     pub const ZERO: Self = Self { fraction: i32::MIN, power: -1 };
 
+    #[inline(always)]
     pub fn general(multiplier: Multiplier) -> Self {
         let Multiplier { fraction, shift } = multiplier;
         let power = if shift < 0 { -1 << (32 + shift) } else { shift };
@@ -100,4 +101,40 @@ unsafe fn clamp_each(output: &Levels, mut levels: *mut u8, len: usize) {
 
 pub fn clamp_cost(output: &Levels, len: u64) -> u64 {
     if is_narrow(output) { 20 + 9 * (len / 4 + len % 4) } else { 0 }
+}
+
+#[cfg(all(test, not(dsp)))]
+mod tests {
+    use super::*;
+
+    /// Random layers seldom meet a tie, least of all the farthest from zero, where the fast form's margin is least.
+    #[test]
+    fn both_forms_round_every_tie_as_tflite_does() {
+        let outputs = [Levels::all(-128), Levels::all(127), Levels { zero_point: 5, low: 5, high: 127 }];
+        for (shift, fraction) in
+            (-20..=2).flat_map(|shift| [1 << 30, 0x5a82_7999, i32::MAX].map(|q| (shift, q)))
+        {
+            let multiplier = Multiplier { fraction, shift };
+            let ties =
+                (-257..257i64).map(|level| (((2 * level + 1) << (30 - shift)) / i64::from(fraction)) as i32);
+            for (sum, output) in
+                ties.flat_map(|tie| tie - 3..=tie + 3).flat_map(|sum| outputs.map(|o| (sum, o)))
+            {
+                let forms =
+                    [(true, Some(Scale::general(multiplier))), (false, Scale::fast(multiplier, output))];
+                for (is_general, form) in
+                    forms.into_iter().filter_map(|(is_general, form)| Some((is_general, form?)))
+                {
+                    let level =
+                        scale(is_general, sum, form.words().map(|word| word as u32), output.zero_point);
+                    let expected = output.apply(multiplier.apply(sum));
+                    assert_eq!(
+                        (level as i8).max(output.low as i8),
+                        expected,
+                        "{sum} {multiplier:?} {output:?}"
+                    );
+                }
+            }
+        }
+    }
 }

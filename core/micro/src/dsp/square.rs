@@ -4,10 +4,11 @@
 //! transposed to *strips*: one channel of one row, widened, so that SMLAD takes two neighbouring taps at once. Each
 //! strip then serves every row of the tile that sees it.
 
+use super::cost::share;
 use super::depthwise::{self, GROUP, groups};
 use super::filter::scales_are_fast;
 use super::scale::{Scale, clamp_cost, scale_cost};
-use super::{pack_words, share, table_bytes, variant};
+use super::{pack_words, table_bytes, variant};
 use crate::kernel::{Kernel, Packer};
 use crate::layers::{Axis, Conv, Filters};
 
@@ -81,7 +82,7 @@ impl Shape {
         // The rows of padding are filled rather than transposed, and only the first and last tiles see any.
         let y = layer.window.y;
         let overhang = self.reach(y.output).saturating_sub(y.input) as u64;
-        let input_rows = reach - share(overhang, rows, &y).min(reach);
+        let input_rows = reach - share(overhang, rows as u64, y.output).min(reach);
         let tiles = layer.window.x.output.div_ceil(width) as u64;
         let group = rows as u64 * (4 * channel + 5) + input_rows * transposition + blocks as u64 * 16;
         let setup = blocks as u64 * (70 + 45 * tiles) + 14 * reach;

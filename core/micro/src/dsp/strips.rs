@@ -1,5 +1,8 @@
 //! The routine for one tile of a [square](super::square) depthwise convolution.
 
+#[cfg(dsp)]
+use core::mem::offset_of;
+
 /// What strips.s reads, in its order.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -42,6 +45,13 @@ pub unsafe fn multiply<const KERNEL: usize, const STRIDE: usize, const WIDTH: us
             stride = const STRIDE,
             width = const WIDTH,
             general = const GENERAL as u8,
+            offset = const offset_of!(Tile, offset),
+            padding = const offset_of!(Tile, padding),
+            strips = const offset_of!(Tile, strips),
+            output = const offset_of!(Tile, output),
+            row_gap = const offset_of!(Tile, row_gap),
+            zero_point = const offset_of!(Tile, zero_point),
+            filters = const offset_of!(Tile, filters),
             in("r0") tile
         )
     }

@@ -1,20 +1,12 @@
 @ strips::multiply. r0 is the Tile, which is copied to the stack.
 
-.set OFFSET, 12
-.set PADDING, 24
-.set STRIPS, 28
-.set OUTPUT, 32
-.set ROW_GAP, 40
-.set ZERO_POINT, 48
-.set FILTERS, 52
-.set FRAME_BYTES, 56
-
-.set HALF, {kernel} / 2
-.set COLUMNS, ({width} - 1) * {stride} + {kernel}
-.set STRIP_WORDS, (COLUMNS + 1) / 2
-.set STRIP_BYTES, 4 * STRIP_WORDS
-.set ROW_BYTES, 4 * STRIP_BYTES
-.set GROUP_BYTES, 16 * (3 + {kernel} * HALF)
+@ Symbols start with .L, lest they meet the firmware's own.
+.set .Lhalf, {kernel} / 2
+.set .Lcolumns, ({width} - 1) * {stride} + {kernel}
+.set .Lstrip_words, (.Lcolumns + 1) / 2
+.set .Lstrip_bytes, 4 * .Lstrip_words
+.set .Lrow_bytes, 4 * .Lstrip_bytes
+.set .Lgroup_bytes, 16 * (3 + {kernel} * .Lhalf)
 
 @ While transposing.
 rows .req r0
@@ -55,12 +47,12 @@ sum5 .req lr
 
 @ Loads four channels of a column. Only those within half a window of an end can be padding.
 .macro load_column register, column, address:vararg
-    .if \column < COLUMNS
-        .if \column < HALF || \column >= COLUMNS - HALF
+    .if \column < .Lcolumns
+        .if \column < .Lhalf || \column >= .Lcolumns - .Lhalf
             tst outside, #1 << (\column)
             ite eq
             ldreq \register, \address
-            ldrne \register, [sp, #PADDING]
+            ldrne \register, [sp, #{padding}]
         .else
             ldr \register, \address
         .endif
@@ -70,11 +62,11 @@ sum5 .req lr
 @ Widens a lane of two pairs of columns, or of the last pair, into that lane's strip.
 .macro store_lane lane, column, first, second
     sxtb16 a, \first, ror #8 * (\lane % 2)
-    .if \column + 2 < COLUMNS
+    .if \column + 2 < .Lcolumns
         sxtb16 c, \second, ror #8 * (\lane % 2)
-        strd a, c, [destination, #\lane * STRIP_BYTES + 2 * \column]
+        strd a, c, [destination, #\lane * .Lstrip_bytes + 2 * \column]
     .else
-        str a, [destination, #\lane * STRIP_BYTES + 2 * \column]
+        str a, [destination, #\lane * .Lstrip_bytes + 2 * \column]
     .endif
 .endm
 
@@ -88,7 +80,7 @@ sum5 .req lr
     load_column d, \column + 3, [input, three_pixels]
     pkhbt ab, a, b, lsl #16
     pkhtb b, b, a, asr #16
-    .if \column + 2 < COLUMNS
+    .if \column + 2 < .Lcolumns
         pkhbt cd, c, d, lsl #16
         pkhtb d, d, c, asr #16
     .endif
@@ -98,55 +90,55 @@ sum5 .req lr
     store_lane 3, \column, b, d
 .endm
 
-@ The products of one pixel with one word of a strip, which is word WORD from the first that these taps meet. A window
+@ The products of one pixel with one word of a strip, which is word .Lword from the first that these taps meet. A window
 @ starts with a word or in its middle, and the tap that is left without a partner is its last or its first.
 .macro products pixel, levels
-    .set DISTANCE, WORD - \pixel * {stride} / 2
+    .set .Ldistance, .Lword - \pixel * {stride} / 2
     .if \pixel >= {width}
     .elseif \pixel * {stride} % 2 == 0
-        .if DISTANCE == 0 && ROW + PAIR == 0
+        .if .Ldistance == 0 && .Lrow + .Lpair == 0
             smlad sum\pixel, \levels, even_taps, bias
-        .elseif DISTANCE == 0
+        .elseif .Ldistance == 0
             smlad sum\pixel, \levels, even_taps, sum\pixel
-        .elseif DISTANCE == 1 && PAIR == HALF - 1
+        .elseif .Ldistance == 1 && .Lpair == .Lhalf - 1
             smlabt sum\pixel, \levels, odd_taps, sum\pixel
         .endif
     .else
-        .if DISTANCE == 0 && ROW + PAIR == 0
+        .if .Ldistance == 0 && .Lrow + .Lpair == 0
             smlatb sum\pixel, \levels, even_taps, bias
-        .elseif DISTANCE == 0 && PAIR == 0
+        .elseif .Ldistance == 0 && .Lpair == 0
             smlatb sum\pixel, \levels, even_taps, sum\pixel
-        .elseif DISTANCE == 1
+        .elseif .Ldistance == 1
             smlad sum\pixel, \levels, odd_taps, sum\pixel
         .endif
     .endif
 .endm
 
-@ Multiplies by word PAIR of the weights of row ROW. `strip` moves on to the next channel's with its first load.
+@ Multiplies by word .Lpair of the weights of row .Lrow. `strip` moves on to the next channel's with its first load.
 .macro taps
-    .if ROW + PAIR == 0
+    .if .Lrow + .Lpair == 0
         ldrd bias, odd_taps, [packed], #8
     .else
         ldr odd_taps, [packed], #4
     .endif
     sxtb16 even_taps, odd_taps
     sxtb16 odd_taps, odd_taps, ror #8
-    .set WORDS, STRIP_WORDS - HALF + 1
-    .set WORD, 0
-    .rept (WORDS + 1) / 2
-        .set AT, ROW * ROW_BYTES + 4 * (PAIR + WORD) - STRIP_BYTES
-        .if ROW + PAIR + WORD == 0
-            ldrd x0, x1, [strip], #STRIP_BYTES
-        .elseif WORD + 1 < WORDS
-            ldrd x0, x1, [strip, #AT]
+    .set .Lwords, .Lstrip_words - .Lhalf + 1
+    .set .Lword, 0
+    .rept (.Lwords + 1) / 2
+        .set .Lat, .Lrow * .Lrow_bytes + 4 * (.Lpair + .Lword) - .Lstrip_bytes
+        .if .Lrow + .Lpair + .Lword == 0
+            ldrd x0, x1, [strip], #.Lstrip_bytes
+        .elseif .Lword + 1 < .Lwords
+            ldrd x0, x1, [strip, #.Lat]
         .else
-            ldr x0, [strip, #AT]
+            ldr x0, [strip, #.Lat]
         .endif
         .irp levels, x0, x1
             .irp pixel, 0, 1, 2, 3, 4, 5
                 products \pixel, \levels
             .endr
-            .set WORD, WORD + 1
+            .set .Lword, .Lword + 1
         .endr
     .endr
 .endm
@@ -167,34 +159,34 @@ sum5 .req lr
     ldm rows!, {{input}}
     add input, offset
     .irp column, 0, 4, 8, 12, 16
-        .if \column < COLUMNS
+        .if \column < .Lcolumns
             transpose_four \column
         .endif
     .endr
-    adds destination, #ROW_BYTES
+    adds destination, #.Lrow_bytes
     cmp rows, rows_end
     bne 4b
 
     adds offset, #4
-    str offset, [sp, #OFFSET]
-    ldrd strip, output, [sp, #STRIPS]
-    ldr packed, [sp, #FILTERS]
+    str offset, [sp, #{offset}]
+    ldrd strip, output, [sp, #{strips}]
+    ldr packed, [sp, #{filters}]
     adds x0, output, #4
-    str x0, [sp, #OUTPUT]
-    add x0, packed, #GROUP_BYTES
-    str x0, [sp, #FILTERS]
+    str x0, [sp, #{output}]
+    add x0, packed, #.Lgroup_bytes
+    str x0, [sp, #{filters}]
 5:  @ For each row of the output, and each channel of the group.
-    .set ROW, 0
+    .set .Lrow, 0
     .rept {kernel}
-        .set PAIR, 0
-        .rept HALF
+        .set .Lpair, 0
+        .rept .Lhalf
             taps
-            .set PAIR, PAIR + 1
+            .set .Lpair, .Lpair + 1
         .endr
-        .set ROW, ROW + 1
+        .set .Lrow, .Lrow + 1
     .endr
     ldm packed!, {{x0, x1}}
-    ldrd even_taps, odd_taps, [sp, #ZERO_POINT]
+    ldrd even_taps, odd_taps, [sp, #{zero_point}] @ And the end of this group's filters.
     .irp pixel, 0, 1, 2, 3, 4, 5
         .if \pixel < {width}
             scale {general}, sum\pixel, x0, x1, even_taps
@@ -212,18 +204,18 @@ sum5 .req lr
     cmp packed, odd_taps
     bne 5b
 
-    ldrd x0, x1, [sp, #ROW_GAP]
+    ldrd x0, x1, [sp, #{row_gap}] @ And strips_end.
     add output, x0
-    sub packed, #GROUP_BYTES
+    sub packed, #.Lgroup_bytes
     .if {stride} == 2
-        adds strip, #ROW_BYTES
+        adds strip, #.Lrow_bytes
     .endif
     cmp strip, x1
     bne 5b
 
-    ldrd x0, x1, [sp, #OUTPUT]
+    ldrd x0, x1, [sp, #{output}] @ And output_end.
     cmp x0, x1
     bne 2b
-    add sp, #FRAME_BYTES
+    add sp, #56
 
 purge load_column, store_lane, transpose_four, products, taps, store

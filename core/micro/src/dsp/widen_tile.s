@@ -15,10 +15,18 @@ run_bytes .req r11
 end .req r12
 left .req lr
 
+@ Between runs, and in rows of padding, these take the place of the widened words.
+source .req r1
+last_left .req r2
+
     mov left, r1
-    ldm r0, {{columns, rows, rows_end, pixel_step, run_bytes, r12}}
-    push {{r12}}
-2:  @ For each row of the windows.
+    mov source, r0
+    ldrd last_left, end, [source, #{runs}]
+    subs last_left, #1
+    mla last_left, last_left, end, left
+    push {{source, last_left}}
+    ldm source, {{columns, rows, rows_end, pixel_step, run_bytes}}
+2:  @ For each run, and each row of the windows.
     ldr input, [rows], #4
     cbz input, 5f
     add input, left
@@ -35,10 +43,18 @@ left .req lr
     bne 3b
 4:  cmp rows, rows_end
     bne 2b
-    b 7f
+
+    ldrd source, last_left, [sp]
+    cmp left, last_left
+    beq 7f
+    ldr rows, [source, #{rows}]
+    ldr end, [source, #{runs} + 4]
+    add left, end
+    b 2b
 
 5:  @ A row of padding.
-    ldr even0, [sp]
+    ldr source, [sp]
+    ldr even0, [source, #{padding}]
     sxtb16 even0, even0
     .irp register, even1, even2, odd0, odd1, odd2
         mov \register, even0
@@ -48,4 +64,4 @@ left .req lr
     subs input, #4
     bne 6b
     b 4b
-7:  add sp, #4
+7:  add sp, #8
