@@ -71,7 +71,9 @@ def arithmetic_edges() -> Iterator[Case]:
         yield layer(name, [every_level(0.0625, 127), column], levels([256, 256], scale, 5))
     yield layer("LEAKY_RELU", [every_level(0.1, 3)], levels([256], 0.1, 3), alpha=-0.5)
     yield layer("RELU6", [every_level(0.1, 3)], levels([256], 6 / 255, -128))
-    yield layer("QUANTIZE", [Tensor(np.float32([0.5, 1.5, -2.5, 0.49999997, 1e6]))], levels([5], 1, 3))
+    yield layer(
+        "QUANTIZE", [Tensor(np.array([0.5, 1.5, -2.5, 0.49999997, 1e6], np.float32))], levels([5], 1, 3)
+    )
     yield layer("FULLY_CONNECTED", [levels([3, 9], 0.05, 4), levels([5, 9], 0.01, 7)], levels([3, 5], 0.1))
     yield layer("MEAN", [levels([1, 99, 99, 2], 0.05, 9), integers([1, 2])], levels([1, 2], 0.005))
     yield layer("MEAN", [levels([2, 3, 2, 3, 4], 0.05, 9), integers([0, 3])], levels([3, 2, 4], 0.02))
@@ -118,8 +120,10 @@ def beyond_the_wheel() -> Iterator[Case]:
     yield giving(x.values.clip(3, 3 + 64), layer("RELU_0_TO_1", [x], every_level(1 / 64, 3)))
     joined = layer("CONCATENATION", [x, constant(x)], levels([512], 1 / 64, 3), fusedActivationFunction=1)
     yield giving(np.tile(x.values, 2).clip(3), joined)
-    x = Tensor(np.float32([0.5, -0.5, 1e20, np.inf, -np.inf, np.nan]))
-    yield giving(np.uint8([101, 99, 255, 255, 0, 100]), layer("QUANTIZE", [x], levels([6], 1, 100, np.uint8)))
+    x = Tensor(np.array([0.5, -0.5, 1e20, np.inf, -np.inf, np.nan], np.float32))
+    yield giving(
+        np.array([101, 99, 255, 255, 0, 100], np.uint8), layer("QUANTIZE", [x], levels([6], 1, 100, np.uint8))
+    )
     wide = layer("SOFTMAX", [levels([5000], 1e-4)], levels([5000], 1 / 256, -128), beta=1.0)
     yield giving(np.full(5000, -128, np.int8), wide)
     yield buffer_after_the_tables()

@@ -61,9 +61,10 @@ def weighted(
     weights.is_constant = bias.is_constant = True
     reach = 2.5 * (deviation * magnitude * depth**0.5 + 0.3)
     output = net.spanning(x, shape, -reach, reach, activation)
-    inputs = net.pick(
-        [[x, weights, bias]] * 8 + [[x, weights], [x, weights, None]][: 1 + (len(weight_shape) == 2)]
-    )
+    biased: list[list[Tensor | None]] = [[bias]]
+    # The wheel crashes on a depthwise layer whose bias is listed as absent.
+    unbiased: list[list[Tensor | None]] = [[], [None]] if name == "FULLY_CONNECTED" else [[]]
+    inputs = [x, weights, *net.pick(biased * 8 + unbiased)]
     return net.apply(name, inputs, output, fusedActivationFunction=activation, **options)
 
 
