@@ -90,6 +90,9 @@
 // The upper 16 bits of each `float`.
 #define ANB_TYPE_BFLOAT16 16
 
+// The most memory regions that a plan can have.
+#define ANB_REGION_LIMIT 8
+
 // The outcome of a call. Later releases may add values.
 enum anb_status
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -118,6 +121,8 @@ enum anb_status
     ANB_EMPTY = 21,
     // The data has ended.
     ANB_ENDED = 22,
+    // No plan fits the memory regions; their `needed` says which is too small, and what would do.
+    ANB_DOES_NOT_FIT = 23,
     // The graph cannot be planned; `anb_graph_explain` says why.
     ANB_BAD_GRAPH = 30,
     // The bytes are no `.plan` file.
@@ -136,6 +141,8 @@ enum anb_status
     ANB_WRONG_PLAN = 37,
     // A run was cut short, and a parameter that it was updating has not been bound again since.
     ANB_HALF_UPDATED = 38,
+    // The plan in the file is pipelined or has memory regions, so it takes `anb_plan_load_extended`.
+    ANB_EXTENDED = 39,
     // A driver's callback, a kernel or the device failed.
     ANB_FAILED = 40,
     // A file could not be read.
@@ -210,6 +217,8 @@ typedef struct anb_launch {
     const struct anb_operand *operands;
     // How many there are.
     size_t operand_count;
+    // The step of the loop that it belongs to, from 0. Where a buffer rotates, the operands are this step's copy.
+    uint32_t step;
 } anb_launch;
 
 // Whatever runs kernels. No callback may block on another stream, and all but `launch` may be null. Each returns
@@ -223,9 +232,10 @@ typedef struct anb_driver {
     uint32_t (*poll)(void *context, uint32_t stream);
     // Returns `ANB_ENDED` if the fetch that the stream has just run found no batch.
     uint32_t (*has_ended)(void *context, uint32_t stream);
-    // Says that the stream enters this step of a loop.
+    // Says that the stream enters this step of a loop. In a pipelined plan, it may go back to an earlier one.
     uint32_t (*begin_step)(void *context, uint32_t stream, uint32_t step);
-    // For engines with queues and events of their own: queues a record. It comes before its wait.
+    // For engines with queues and events of their own: queues a record. It comes before its wait. In a pipelined plan,
+    // a record may have any number of waits, which must not consume it.
     uint32_t (*record)(void *context, uint32_t stream, uint32_t event);
     // Queues the wait.
     uint32_t (*wait)(void *context, uint32_t stream, uint32_t event);
@@ -312,6 +322,48 @@ typedef struct anb_dim {
     size_t len;
 } anb_dim;
 
+// A memory region, such as TCM or DMA-capable SRAM. Regions are numbered from 0.
+typedef struct anb_region {
+    // The bytes that it can hold, which are not 0.
+    size_t capacity;
+    // Planning sets this to the size of the region's arena. On `ANB_DOES_NOT_FIT` it is what the closest plan needs
+    // in the region that is most overfull, and 0 in the others.
+    size_t needed;
+} anb_region;
+
+// The regions that a feature buffer may lie in.
+typedef struct anb_preference {
+    // The buffer's number.
+    uint32_t buffer;
+    // Their numbers, the best first.
+    const uint32_t *regions;
+    // How many there are; at least 1.
+    size_t region_count;
+} anb_preference;
+
+// A chip's memory regions, and where a graph's features may lie. Planning makes a copy.
+typedef struct anb_memory_map {
+    // The regions.
+    struct anb_region *regions;
+    // From 1 to `ANB_REGION_LIMIT`.
+    size_t region_count;
+    // A buffer with none may lie in any region, and prefers those with lower numbers. A staging buffer goes by the
+    // buffer that it is copied to.
+    const struct anb_preference *preferences;
+    // How many there are.
+    size_t preference_count;
+} anb_memory_map;
+
+// What the planner expects of a pipelined loop, in the unit of the kernels' costs.
+typedef struct anb_timing {
+    // The mean time from one step to the next in a long run, rounded up.
+    uint64_t period;
+    // No plan has a shorter period: the larger of the busiest stream's load and the longest cycle through state.
+    uint64_t period_lower_bound;
+    // How long a step takes from its first start to its last end.
+    uint64_t latency;
+} anb_timing;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -369,12 +421,19 @@ anb_status anb_counters_reset(struct anb_counters *counters);
 anb_status anb_counters_free(struct anb_counters *counters);
 
 // Makes an executor for a verified plan, with a copy of `driver`. The feature buffers lie in `arena`, from its first
-// address that has the graph's alignment. On bare metal, a plan of over 16 streams is `ANB_UNSUPPORTED`.
+// address that has the graph's alignment. On bare metal, a plan of over 16 streams is `ANB_UNSUPPORTED`. A plan
+// with several memory regions is `ANB_INVALID`; see `anb_executor_new_in_regions`.
 anb_status anb_executor_new(const struct anb_plan *plan,
                             const struct anb_driver *driver,
                             struct anb_memory *memory,
                             struct anb_memory *arena,
                             struct anb_executor **executor);
+
+// Where a feature buffer lies: `count` copies, `stride` bytes apart, of which step s uses copy s modulo `count`. Only a
+// pipelined plan has more than one. It is for setting up a circular DMA, since each launch is told its own copy.
+anb_status anb_executor_locate(const struct anb_executor *executor,
+                               uint32_t buffer,
+                               struct anb_operand *copies);
 
 // Gives a buffer that is no feature its memory, of at least its size, for the runs that follow. It may overlap
 // another buffer only if both are inputs or constants. Null unbinds it, as is needed to swap two.
@@ -595,17 +654,8 @@ anb_status anb_tensor_new(anb_device device,
 // Gives up the handle. Work that is queued keeps the tensor.
 anb_status anb_tensor_free(anb_tensor tensor);
 
-// Plans `graph` on at most `streams` streams, from 1 to 64. A graph with a fetch becomes a loop, and so does any
-// that `is_sunk`. `scratch` is free again on return. The graph cannot change until the plan is freed.
-anb_status anb_plan_new(const struct anb_graph *graph,
-                        size_t streams,
-                        bool is_sunk,
-                        struct anb_memory *memory,
-                        struct anb_memory *scratch,
-                        struct anb_plan **plan);
-
 // Reads the `.plan` file at `file`, which may have any address and be followed by other bytes. It is used in place,
-// and must not change until the plan is freed.
+// and must not change until the plan is freed. A plan that is pipelined or has memory regions is `ANB_EXTENDED`.
 anb_status anb_plan_load(const void *file,
                          size_t bytes,
                          struct anb_memory *memory,
@@ -619,7 +669,48 @@ anb_status anb_plan_load_matching(const void *file,
                                   struct anb_memory *memory,
                                   struct anb_plan **plan);
 
-// Proves the plan free of races and deadlocks, or returns `ANB_UNSAFE_PLAN`. `scratch` is free again on return.
+// As `anb_plan_load`, but it also reads a plan that is pipelined or has memory regions, which takes more flash.
+anb_status anb_plan_load_extended(const void *file,
+                                  size_t bytes,
+                                  struct anb_memory *memory,
+                                  struct anb_plan **plan);
+
+// The same for `anb_plan_load_matching`. `NAME_PLAN_LOAD` calls this if its plan needs it.
+anb_status anb_plan_load_extended_matching(const void *file,
+                                           size_t bytes,
+                                           uint32_t checksum,
+                                           struct anb_memory *memory,
+                                           struct anb_plan **plan);
+
+// Plans `graph` as a loop of which up to `steps_in_flight` steps overlap, from 1 to 64, for the shortest period.
+// Features rotate through several copies where they must, so the graph needs no `anb_graph_hoist`; one that has takes
+// is `ANB_INVALID`. `map` may be null. Otherwise the plan gives up period to fit it, as `anb_plan_new_in_regions`
+// describes; one region is a plain memory limit. The other arguments are those of `anb_plan_new`.
+anb_status anb_plan_new_pipelined(const struct anb_graph *graph,
+                                  size_t streams,
+                                  uint32_t steps_in_flight,
+                                  const struct anb_memory_map *map,
+                                  struct anb_memory *memory,
+                                  struct anb_memory *scratch,
+                                  struct anb_plan **plan);
+
+// What `anb_plan_new_pipelined` expected of its plan; `ANB_EMPTY` for any other plan.
+anb_status anb_plan_timing(const struct anb_plan *plan, struct anb_timing *timing);
+
+// The most steps of the plan that overlap, which may be fewer than were allowed; 1 unless it is pipelined.
+anb_status anb_plan_steps_in_flight(const struct anb_plan *plan, uint32_t *steps);
+
+// Plans `graph` on at most `streams` streams, from 1 to 64. A graph with a fetch becomes a loop, and so does any
+// that `is_sunk`. `scratch` is free again on return. The graph cannot change until the plan is freed.
+anb_status anb_plan_new(const struct anb_graph *graph,
+                        size_t streams,
+                        bool is_sunk,
+                        struct anb_memory *memory,
+                        struct anb_memory *scratch,
+                        struct anb_plan **plan);
+
+// Proves the plan free of races and deadlocks, and within its memory regions, or returns `ANB_UNSAFE_PLAN`. `scratch`
+// is free again on return.
 anb_status anb_plan_verify(struct anb_plan *plan,
                            struct anb_memory *scratch);
 
@@ -666,6 +757,29 @@ anb_status anb_queue_finish(struct anb_queue *queue);
 
 // Ends the queue's use of its memory.
 anb_status anb_queue_free(struct anb_queue *queue);
+
+// As `anb_plan_new`, with one arena in each region of `map`. It searches, and gives up concurrency to fit the
+// capacities; if that fails, it is `ANB_DOES_NOT_FIT`. A region or buffer that does not exist, a buffer that is no
+// feature, and a region that is listed twice are `ANB_INVALID`.
+anb_status anb_plan_new_in_regions(const struct anb_graph *graph,
+                                   size_t streams,
+                                   bool is_sunk,
+                                   const struct anb_memory_map *map,
+                                   struct anb_memory *memory,
+                                   struct anb_memory *scratch,
+                                   struct anb_plan **plan);
+
+// The number of memory regions that the plan has; 0 if it has one arena, anywhere.
+anb_status anb_plan_regions(const struct anb_plan *plan, size_t *regions);
+
+// As `anb_executor_new`, for a plan with `arena_count` memory regions. `arenas` lends memory in each, in the order
+// of their numbers, and each gets its `needed`.
+anb_status anb_executor_new_in_regions(const struct anb_plan *plan,
+                                       const struct anb_driver *driver,
+                                       struct anb_memory *memory,
+                                       struct anb_memory *arenas,
+                                       size_t arena_count,
+                                       struct anb_executor **executor);
 
 // What a status means, as a static string. Any number may be passed.
 const char *anb_status_message(uint32_t status);

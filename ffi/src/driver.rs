@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 use core::task::Poll;
 
-use anabranch_core::{Driver, EventId, Graph, KernelId, KernelRole, StreamId};
+use anabranch_core::{Driver, EventId, KernelId, KernelRole, StreamId, Verified};
 
 use crate::graph::{ANB_ROLE_FETCH, ANB_ROLE_STEP, ANB_ROLE_TAKE};
 use crate::plan::anb_plan;
@@ -36,6 +36,8 @@ pub struct anb_launch {
     pub operands: *const anb_operand,
     /// How many there are.
     pub operand_count: usize,
+    /// The step of the loop that it belongs to, from 0. Where a buffer rotates, the operands are this step's copy.
+    pub step: u32,
 }
 
 /// Whatever runs kernels. No callback may block on another stream, and all but `launch` may be null. Each returns
@@ -51,9 +53,10 @@ pub struct anb_driver {
     pub poll: Option<unsafe extern "C" fn(context: *mut c_void, stream: u32) -> u32>,
     /// Returns `ANB_ENDED` if the fetch that the stream has just run found no batch.
     pub has_ended: Option<unsafe extern "C" fn(context: *mut c_void, stream: u32) -> u32>,
-    /// Says that the stream enters this step of a loop.
+    /// Says that the stream enters this step of a loop. In a pipelined plan, it may go back to an earlier one.
     pub begin_step: Option<unsafe extern "C" fn(context: *mut c_void, stream: u32, step: u32) -> u32>,
-    /// For engines with queues and events of their own: queues a record. It comes before its wait.
+    /// For engines with queues and events of their own: queues a record. It comes before its wait. In a pipelined plan,
+    /// a record may have any number of waits, which must not consume it.
     pub record: Option<unsafe extern "C" fn(context: *mut c_void, stream: u32, event: u32) -> u32>,
     /// Queues the wait.
     pub wait: Option<unsafe extern "C" fn(context: *mut c_void, stream: u32, event: u32) -> u32>,
@@ -62,11 +65,13 @@ pub struct anb_driver {
 pub(crate) struct Callbacks<'a> {
     pub table: &'a anb_driver,
     pub plan: &'a anb_plan,
-    pub graph: Graph<'a>,
+    pub verified: &'a Verified<'a>,
     /// Where each buffer starts.
     pub homes: &'a [*mut u8],
     /// Room for the operands of any kernel.
     pub operands: &'a mut [anb_operand],
+    /// The step that each stream is in.
+    pub steps: &'a mut [u32],
 }
 
 type Question = Option<unsafe extern "C" fn(*mut c_void, u32) -> u32>;
@@ -97,12 +102,14 @@ impl Driver for Callbacks<'_> {
     type Error = anb_status;
 
     fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Outcome {
-        let accesses = self.graph.accesses(kernel);
+        let (graph, step) = (self.verified.graph(), *self.steps.get(stream.index()).ok_or(ANB_INTERNAL)?);
+        let accesses = graph.accesses(kernel);
         for (operand, access) in self.operands.iter_mut().zip(accesses) {
             let (home, region) =
                 (self.homes.get(access.buffer().index()).ok_or(ANB_INTERNAL)?, access.region());
+            let copy = (self.plan.form.distance_to_copy)(self.verified, access.buffer(), step);
             *operand = anb_operand {
-                data: home.wrapping_add(region.start() as usize).cast(),
+                data: home.wrapping_add(copy + region.start() as usize).cast(),
                 bytes: region.bytes() as usize,
                 stride: region.stride() as usize,
                 count: region.count() as usize,
@@ -111,13 +118,14 @@ impl Driver for Callbacks<'_> {
         let launch = anb_launch {
             stream: stream.index() as u32,
             kernel: self.plan.number_of(kernel),
-            role: match self.graph.kernels().get(kernel.index()).map(|kernel| kernel.role()) {
+            role: match graph.kernels().get(kernel.index()).map(|kernel| kernel.role()) {
                 Some(KernelRole::Fetch) => ANB_ROLE_FETCH,
                 Some(KernelRole::Take) => ANB_ROLE_TAKE,
                 _ => ANB_ROLE_STEP,
             },
             operands: self.operands.as_ptr(),
             operand_count: accesses.len(),
+            step,
         };
         // SAFETY: as in `ask`.
         succeeded(unsafe { self.table.launch.ok_or(ANB_NULL)?(self.table.context, &launch) })
@@ -135,6 +143,7 @@ impl Driver for Callbacks<'_> {
     }
 
     fn begin_step(&mut self, stream: StreamId, step: u32) -> Outcome {
+        *self.steps.get_mut(stream.index()).ok_or(ANB_INTERNAL)? = step;
         self.tell(self.table.begin_step, stream, step)
     }
 

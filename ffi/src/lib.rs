@@ -21,11 +21,15 @@ mod boundary;
 mod counters;
 mod driver;
 mod executor;
+mod form;
 mod graph;
 #[cfg(feature = "host")]
 mod hosted;
+mod load;
+mod pipeline;
 mod plan;
 mod queue;
+mod regions;
 mod status;
 mod table;
 

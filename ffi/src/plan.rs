@@ -1,24 +1,43 @@
-//! Making, loading and verifying a plan.
+//! Making and verifying a plan.
 
-use core::ffi::{c_char, c_void};
+use core::ffi::c_char;
 use core::fmt;
 
-use anabranch_core::{Graph, KernelId, Names, Plan, PlanFile, Planner, Verified, Verifier, VerifyError};
-
-use crate::boundary::{
-    Exclusive, Lender, Object, Out, Shared, anb_memory, are_apart, bytes_in, guard, write_text,
+use anabranch_core::{
+    Fault, Graph, KernelId, MemoryMap, Names, Partition, PlacementFault, Plan, Planner, Verified,
 };
+
+use crate::boundary::{Exclusive, Lender, Object, Out, Shared, anb_memory, guard, write_text};
+use crate::form::{Form, PLAIN};
 use crate::graph::anb_graph;
+use crate::pipeline::anb_timing;
 use crate::status::*;
+
+pub(crate) type Regions = (MemoryMap<'static>, Partition);
+
+/// Why the verifier refused a plan.
+#[derive(Clone, Copy)]
+pub(crate) enum Flaw {
+    Unsafe(Fault),
+    Placement(PlacementFault),
+}
+
+pub(crate) enum Proof {
+    Missing { graph: Graph<'static>, plan: Plan<'static> },
+    Found(Verified<'static>),
+}
 
 /// Commands for each stream, and a place for each feature buffer. It runs only after `anb_plan_verify`.
 pub struct anb_plan {
-    graph: Graph<'static>,
-    plan: Plan<'static>,
-    verdict: Option<Result<Verified<'static>, VerifyError>>,
-    checksum: u32,
-    /// Keeps the tables of `graph` as they are, unless they are in a file.
-    source: Option<Shared<anb_graph>>,
+    pub(crate) proof: Proof,
+    pub(crate) flaw: Option<Flaw>,
+    pub(crate) form: &'static Form,
+    pub(crate) checksum: u32,
+    /// Keeps the tables of the graph as they are, unless they are in a file.
+    pub(crate) source: Option<Shared<anb_graph>>,
+    /// These two lie in the plan's lent memory, so that a plan without them needs no room for them.
+    pub(crate) regions: Option<&'static Regions>,
+    pub(crate) timing: Option<&'static anb_timing>,
 }
 
 impl Object for anb_plan {
@@ -26,9 +45,33 @@ impl Object for anb_plan {
 }
 
 impl anb_plan {
-    /// It is valid while the plan is.
+    #[inline(always)]
+    pub(crate) fn new(graph: Graph<'static>, plan: Plan<'static>, form: &'static Form) -> Self {
+        let proof = Proof::Missing { graph, plan };
+        Self { proof, flaw: None, form, checksum: 0, source: None, regions: None, timing: None }
+    }
+
+    /// This and the next two are valid while the plan is.
+    pub(crate) fn graph(&self) -> Graph<'static> {
+        match &self.proof {
+            Proof::Missing { graph, .. } => *graph,
+            Proof::Found(verified) => verified.graph(),
+        }
+    }
+
+    pub(crate) fn plan(&self) -> Plan<'static> {
+        match &self.proof {
+            Proof::Missing { plan, .. } => *plan,
+            Proof::Found(verified) => verified.plan(),
+        }
+    }
+
     pub(crate) fn verified(&self) -> Outcome<&Verified<'static>> {
-        self.verdict.as_ref().and_then(|verdict| verdict.as_ref().ok()).ok_or(ANB_UNVERIFIED)
+        if let Proof::Found(verified) = &self.proof { Ok(verified) } else { Err(ANB_UNVERIFIED) }
+    }
+
+    pub(crate) fn region_count(&self) -> usize {
+        self.regions.map_or(0, |(_, partition)| partition.arena_bytes().len())
     }
 
     /// The number by which the caller knows `kernel`.
@@ -41,6 +84,31 @@ impl anb_plan {
 impl Names for anb_plan {
     fn kernel(&self, kernel: KernelId) -> impl fmt::Display {
         KernelId::new(self.number_of(kernel))
+    }
+}
+
+/// What every planner is given.
+pub(crate) struct Request {
+    pub source: Shared<anb_graph>,
+    /// It is valid while `source` is held, which the plan must do.
+    pub graph: Graph<'static>,
+    pub lender: Lender,
+    pub scratch: Lender,
+}
+
+impl Request {
+    /// The contract is the conventions.
+    pub unsafe fn new(
+        graph: *const anb_graph,
+        memory: *mut anb_memory,
+        scratch: *mut anb_memory,
+    ) -> Outcome<Self> {
+        // SAFETY: the contract is the same.
+        let (source, (lender, scratch)) = unsafe { (Shared::new(graph)?, Lender::pair(memory, scratch)?) };
+        require(![&lender, &scratch].iter().any(|lent| lent.span().contains(&graph.addr())), ANB_INVALID)?;
+        // SAFETY: the plan holds `source`, so the graph is neither changed nor freed before it.
+        let graph = unsafe { source.unbound() }.checked().map_err(|_| ANB_BAD_GRAPH)?;
+        Ok(Self { source, graph, lender, scratch })
     }
 }
 
@@ -57,88 +125,26 @@ pub unsafe extern "C" fn anb_plan_new(
 ) -> anb_status {
     guard(|| {
         // SAFETY: the caller keeps the conventions.
-        let (source, (mut lender, mut scratch), out) =
-            unsafe { (Shared::new(graph)?, Lender::pair(memory, scratch)?, Out::new(plan)?) };
-        require(![&lender, &scratch].iter().any(|lent| lent.span().contains(&graph.addr())), ANB_INVALID)?;
-        // SAFETY: the plan holds `source`, so the graph is neither changed nor freed before it.
-        let graph = unsafe { source.unbound() }.checked().map_err(|_| ANB_BAD_GRAPH)?;
+        let (Request { source, graph, mut lender, mut scratch }, out) =
+            unsafe { (Request::new(graph, memory, scratch)?, Out::new(plan)?) };
         let planner = Planner::new(graph, streams).map_err(|_| ANB_BAD_GRAPH)?;
         let planner = if is_sunk { planner.sunk() } else { planner };
         let (vacancy, storage) = (lender.object(), lender.bytes(planner.storage_bytes()));
         let plan =
             planner.plan(storage, scratch.bytes(planner.scratch_bytes())).map_err(|_| ANB_TOO_SMALL)?.plan();
-        out.give(vacancy.fill(anb_plan { graph, plan, verdict: None, checksum: 0, source: Some(source) })?)
+        out.give(vacancy.fill(anb_plan { source: Some(source), ..anb_plan::new(graph, plan, &PLAIN) })?)
     })
 }
 
-/// Reads the `.plan` file at `file`, which may have any address and be followed by other bytes. It is used in place,
-/// and must not change until the plan is freed.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn anb_plan_load(
-    file: *const c_void,
-    bytes: usize,
-    memory: *mut anb_memory,
-    plan: *mut *mut anb_plan,
-) -> anb_status {
-    // SAFETY: the caller keeps the conventions.
-    unsafe { load(file, bytes, None, memory, plan) }
-}
-
-/// The same, but any file but the one with this `checksum` is `ANB_WRONG_PLAN`. The macro `NAME_PLAN_LOAD` among a
-/// plan's ids calls this, since the numbers of another plan's kernels and buffers would mean other things.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn anb_plan_load_matching(
-    file: *const c_void,
-    bytes: usize,
-    checksum: u32,
-    memory: *mut anb_memory,
-    plan: *mut *mut anb_plan,
-) -> anb_status {
-    // SAFETY: the caller keeps the conventions.
-    unsafe { load(file, bytes, Some(checksum), memory, plan) }
-}
-
-/// # Safety
-///
-/// The arguments keep the conventions.
-unsafe fn load(
-    file: *const c_void,
-    bytes: usize,
-    checksum: Option<u32>,
-    memory: *mut anb_memory,
-    plan: *mut *mut anb_plan,
-) -> anb_status {
-    guard(|| {
-        // SAFETY: the caller keeps the conventions.
-        let (contents, mut lender, out) =
-            unsafe { (bytes_in(file, bytes)?, Lender::new(memory)?, Out::new(plan)?) };
-        require(are_apart(&lender.span(), &(file.addr()..file.addr() + bytes)), ANB_INVALID)?;
-        let file = match checksum {
-            Some(checksum) => PlanFile::matching(contents, checksum)?,
-            None => PlanFile::new(contents)?,
-        };
-        let (vacancy, storage) = (lender.object(), lender.bytes(file.storage_bytes()));
-        lender.check()?;
-        let (graph, plan, checksum) = (file.graph(), file.plan(storage)?, file.checksum());
-        out.give(vacancy.fill(anb_plan { graph, plan, verdict: None, checksum, source: None })?)
-    })
-}
-
-/// Proves the plan free of races and deadlocks, or returns `ANB_UNSAFE_PLAN`. `scratch` is free again on return.
+/// Proves the plan free of races and deadlocks, and within its memory regions, or returns `ANB_UNSAFE_PLAN`. `scratch`
+/// is free again on return.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anb_plan_verify(plan: *mut anb_plan, scratch: *mut anb_memory) -> anb_status {
     guard(|| {
         // SAFETY: the caller keeps the conventions.
         let (mut own, mut scratch) = unsafe { (Exclusive::new(plan)?, Lender::new(scratch)?) };
         require(!scratch.span().contains(&plan.addr()), ANB_INVALID)?;
-        let verifier = Verifier::new(own.graph, own.plan);
-        let room = scratch.bytes(verifier.scratch_bytes());
-        scratch.check()?;
-        match own.verdict.insert(verifier.verify(room)) {
-            Ok(_) => Ok(()),
-            Err(VerifyError::Unsafe(_)) => Err(ANB_UNSAFE_PLAN),
-            Err(_) => Err(ANB_INTERNAL),
-        }
+        (own.form.verify)(&mut own, &mut scratch)
     })
 }
 
@@ -153,9 +159,10 @@ pub unsafe extern "C" fn anb_plan_explain(
         // SAFETY: the caller keeps the conventions.
         let (plan, write) =
             unsafe { (Shared::new(plan)?, |why: &dyn fmt::Display| write_text(text, bytes, why)) };
-        match plan.verdict {
-            Some(Err(VerifyError::Unsafe(fault))) => write(&fault.named(&*plan)),
-            _ => write(&""),
+        match plan.flaw {
+            Some(Flaw::Unsafe(fault)) => write(&fault.named(&*plan)),
+            Some(Flaw::Placement(fault)) => write(&fault),
+            None => write(&""),
         }
     })
 }
@@ -166,7 +173,7 @@ pub unsafe extern "C" fn anb_plan_streams(plan: *const anb_plan, streams: *mut u
     guard(|| {
         // SAFETY: the caller keeps the conventions.
         let (plan, out) = unsafe { (Shared::new(plan)?, Out::new(streams)?) };
-        out.give(plan.plan.streams())
+        out.give(plan.plan().streams())
     })
 }
 
@@ -176,7 +183,7 @@ pub unsafe extern "C" fn anb_plan_events(plan: *const anb_plan, events: *mut usi
     guard(|| {
         // SAFETY: the caller keeps the conventions.
         let (plan, out) = unsafe { (Shared::new(plan)?, Out::new(events)?) };
-        out.give(plan.plan.events())
+        out.give(plan.plan().events())
     })
 }
 

@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_char};
 
-use anabranch_core::{ArrayError, PlanFileError, QueueError, StaleHandle};
+use anabranch_core::{ArrayError, PlanFileError, QueueError, StaleHandle, TuneError};
 
 pub(crate) use anb_status::*;
 
@@ -33,6 +33,8 @@ pub enum anb_status {
     ANB_EMPTY = 21,
     /// The data has ended.
     ANB_ENDED = 22,
+    /// No plan fits the memory regions; their `needed` says which is too small, and what would do.
+    ANB_DOES_NOT_FIT = 23,
     /// The graph cannot be planned; `anb_graph_explain` says why.
     ANB_BAD_GRAPH = 30,
     /// The bytes are no `.plan` file.
@@ -51,6 +53,8 @@ pub enum anb_status {
     ANB_WRONG_PLAN = 37,
     /// A run was cut short, and a parameter that it was updating has not been bound again since.
     ANB_HALF_UPDATED = 38,
+    /// The plan in the file is pipelined or has memory regions, so it takes `anb_plan_load_extended`.
+    ANB_EXTENDED = 39,
     /// A driver's callback, a kernel or the device failed.
     ANB_FAILED = 40,
     /// A file could not be read.
@@ -75,6 +79,7 @@ const MESSAGES: &[(anb_status, &CStr)] = &[
     (ANB_FULL, c"there is no room for more"),
     (ANB_EMPTY, c"there is nothing to take"),
     (ANB_ENDED, c"the data has ended"),
+    (ANB_DOES_NOT_FIT, c"no plan fits the memory regions"),
     (ANB_BAD_GRAPH, c"the graph cannot be planned"),
     (ANB_NOT_A_PLAN, c"the bytes are not a .plan file"),
     (ANB_DAMAGED, c"the .plan file is damaged"),
@@ -84,6 +89,7 @@ const MESSAGES: &[(anb_status, &CStr)] = &[
     (ANB_UNBOUND, c"a buffer is not bound to memory"),
     (ANB_WRONG_PLAN, c"the .plan file is not the one that the ids were made for"),
     (ANB_HALF_UPDATED, c"a parameter may be half updated; set it and bind it again"),
+    (ANB_EXTENDED, c"the plan needs anb_plan_load_extended"),
     (ANB_FAILED, c"the driver, a kernel or the device failed"),
     (ANB_IO, c"a file could not be read"),
     (ANB_TIMEOUT, c"the wait timed out"),
@@ -126,11 +132,18 @@ impl From<QueueError> for anb_status {
     }
 }
 
+impl From<TuneError> for anb_status {
+    fn from(error: TuneError) -> Self {
+        if let TuneError::MemoryFull { .. } = error { ANB_DOES_NOT_FIT } else { ANB_INTERNAL }
+    }
+}
+
 impl From<PlanFileError> for anb_status {
     fn from(error: PlanFileError) -> Self {
         match error {
             PlanFileError::NotAPlan => ANB_NOT_A_PLAN,
-            PlanFileError::Version(_) | PlanFileError::Extended => ANB_UNSUPPORTED,
+            PlanFileError::Version(_) => ANB_UNSUPPORTED,
+            PlanFileError::Extended => ANB_EXTENDED,
             PlanFileError::WrongPlan => ANB_WRONG_PLAN,
             _ => ANB_DAMAGED,
         }

@@ -56,20 +56,24 @@ pub(crate) struct MemoryPacker<'a> {
 }
 
 impl<'a> MemoryPacker<'a> {
-    pub fn carve(carver: &mut Carver<'a>, graph: &Graph<'_>, map: &'a MemoryMap<'_>) -> Self {
+    pub fn carve(carver: &mut Carver<'a>, graph: &Graph<'_>) -> Self {
         let buffers = graph.buffers().len();
-        let preferences: &mut [Preference] = carver.table(buffers);
-        preferences.iter_mut().zip(map.preferences()).for_each(|(own, &given)| *own = given);
         Self {
-            capacities: map.capacities(),
+            capacities: &[],
             alignment: graph.alignment(),
-            preferences,
+            preferences: carver.table(buffers),
             homes: carver.table(buffers),
             trial_homes: carver.table(buffers),
             trial_offsets: carver.table(buffers),
             misses: carver.table(buffers),
             residents: carver.table(buffers),
         }
+    }
+
+    /// This comes first. The map is that of the graph.
+    pub fn load(&mut self, map: &'a MemoryMap<'_>) {
+        self.capacities = map.capacities();
+        self.preferences.copy_from_slice(map.preferences());
     }
 
     pub fn memories(&self) -> usize {

@@ -10,8 +10,8 @@ use crate::storage::Carver;
 
 impl Tuner<'_> {
     /// The size of the scratch that [`plan_in`](Self::plan_in) works in, at any address.
-    pub fn scratch_bytes_in(&self, map: &MemoryMap<'_>) -> usize {
-        Carver::measure(|carver| (self.carve(carver), MemoryPacker::carve(carver, &self.planner.graph, map)))
+    pub fn mapped_scratch_bytes(&self) -> usize {
+        Carver::measure(|carver| (self.carve(carver), MemoryPacker::carve(carver, &self.planner.graph)))
     }
 
     /// As [`plan`](Self::plan), with one arena for each memory of `map`. A buffer lies in the first of its memories that
@@ -29,8 +29,9 @@ impl Tuner<'_> {
         carver.check("the plan's bytes").map_err(TuneError::Capacity)?;
         let mut carver = Carver::new(scratch);
         let (mut scratch, mut scheduler, mut arena) = self.carve(&mut carver);
-        let mut packer = MemoryPacker::carve(&mut carver, &self.planner.graph, map);
+        let mut packer = MemoryPacker::carve(&mut carver, &self.planner.graph);
         carver.check("the tuner's scratch bytes").map_err(TuneError::Capacity)?;
+        packer.load(map);
         arena.find_leaders().map_err(|buffer| TuneError::NotAdjacent { buffer })?;
         arena.groups.agree_on_memories(&mut packer).map_err(|buffer| TuneError::NoCommonMemory { buffer })?;
 

@@ -61,7 +61,7 @@ impl Chip {
     fn plan(&self, tuner: Tuner<'_>) -> Result<(OwnedPlan, Partition), TuneError> {
         let (plan, partition) = self.with_map(|map| {
             let (mut storage, mut scratch) =
-                (dirty(tuner.storage_bytes()), dirty(tuner.scratch_bytes_in(&map)));
+                (dirty(tuner.storage_bytes()), dirty(tuner.mapped_scratch_bytes()));
             tuner
                 .plan_in(&map, &mut storage, &mut scratch)
                 .map(|(planned, arenas)| (OwnedPlan::of(planned), arenas))

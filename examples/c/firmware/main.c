@@ -1,6 +1,6 @@
 // Runs the pipeline of examples/firmware from its .plan file, with a queue that an interrupt fills, and
 // checks the result against a plain loop. With PLAN_ON_CHIP it then builds and plans the same graph itself,
-// and runs that.
+// and runs that. The same driver serves the plan in overlapped/, whose ids define PIPELINE_REGIONS.
 
 #include <anabranch.h>
 
@@ -125,7 +125,13 @@ static void run(const char *origin, const anb_plan *plan, pipeline self) {
     anb_executor *executor;
     history before = {0};
     totals found = {0};
+#ifdef PIPELINE_REGIONS
+    // On a real chip, a linker script puts each of these in its own memory.
+    anb_memory arenas[] = {*MEMORY(PIPELINE_ARENA_BYTES_TCM), *MEMORY(PIPELINE_ARENA_BYTES_DMA)};
+    CHECK(anb_executor_new_in_regions(plan, &driver, MEMORY(512), arenas, PIPELINE_REGIONS, &executor));
+#else
     CHECK(anb_executor_new(plan, &driver, MEMORY(512), MEMORY(PIPELINE_ARENA_BYTES), &executor));
+#endif
     CHECK(anb_executor_bind(executor, PIPELINE_BUFFER_HISTORY, &before, sizeof before));
     CHECK(anb_executor_bind(executor, PIPELINE_BUFFER_TOTALS, &found, sizeof found));
     CHECK(anb_executor_set_steps(executor, UINT32_MAX));
@@ -151,7 +157,7 @@ static void run(const char *origin, const anb_plan *plan, pipeline self) {
 
 static void run_from_flash(void) {
     anb_plan *plan;
-    CHECK(PIPELINE_PLAN_LOAD(plan_file, (uintptr_t)plan_file_end - (uintptr_t)plan_file, MEMORY(256), &plan));
+    CHECK(PIPELINE_PLAN_LOAD(plan_file, (uintptr_t)plan_file_end - (uintptr_t)plan_file, MEMORY(512), &plan));
     CHECK(anb_plan_verify(plan, MEMORY(PIPELINE_SCRATCH_BYTES)));
     run("a plan read from flash", plan,
         (pipeline){.filter = PIPELINE_KERNEL_FILTER, .reduce = PIPELINE_KERNEL_REDUCE});
@@ -165,7 +171,7 @@ void anb_panic(void) { board_exit(false); }
 #define WRITE(id, type) {.buffer = id, .bytes = sizeof(type), .is_write = true}
 
 static void plan_and_run(void) {
-    anb_graph *graph, *hoisted;
+    anb_graph *graph;
     uint32_t samples, smooth, before, sums, fetch;
     CHECK(anb_graph_new(4, 3, 8, MEMORY(512), &graph));
     CHECK(anb_graph_set_alignment(graph, PIPELINE_ALIGNMENT));
@@ -184,9 +190,18 @@ static void plan_and_run(void) {
     CHECK(anb_graph_add_kernel(graph, ANB_ROLE_STEP, 100, 1 << 0, reducing, 3, &self.reduce));
 
     anb_plan *plan;
+#ifdef PIPELINE_REGIONS
+    anb_memory *scratch = MEMORY(8192);
+    anb_region regions[] = {{.capacity = PIPELINE_ARENA_BYTES_TCM}, {.capacity = PIPELINE_ARENA_BYTES_DMA}};
+    const anb_preference for_dma = {samples, (uint32_t[]){PIPELINE_REGION_DMA}, 1};
+    const anb_memory_map map = {regions, PIPELINE_REGIONS, &for_dma, 1};
+    CHECK(anb_plan_new_pipelined(graph, 2, PIPELINE_STEPS_IN_FLIGHT, &map, MEMORY(1024), scratch, &plan));
+#else
+    anb_graph *hoisted;
     anb_memory *scratch = MEMORY(1024);
     CHECK(anb_graph_hoist(graph, true, MEMORY(768), &hoisted));
     CHECK(anb_plan_new(hoisted, 2, true, MEMORY(512), scratch, &plan));
+#endif
     CHECK(anb_plan_verify(plan, scratch));
     run("a plan made on the chip", plan, self);
 }

@@ -13,8 +13,8 @@ const PACKING_SHARE: u64 = 64;
 
 impl Pipeliner<'_> {
     /// The size of the scratch that [`plan_in`](Self::plan_in) works in, at any address.
-    pub fn scratch_bytes_in(&self, map: &MemoryMap<'_>) -> usize {
-        Carver::measure(|carver| self.carve_in(carver, map))
+    pub fn mapped_scratch_bytes(&self) -> usize {
+        Carver::measure(|carver| self.carve_in(carver))
     }
 
     /// As [`plan`](Self::plan), with one arena for each memory of `map`. A buffer lies, with all its copies, in the first
@@ -29,8 +29,9 @@ impl Pipeliner<'_> {
         map.check_preferences(&self.graph).map_err(TuneError::MemoryMap)?;
         let tables = Tables::lent(storage, self)?;
         let mut carver = Carver::new(scratch);
-        let (mut passes, mut packer, mut solver) = self.carve_in(&mut carver, map);
+        let (mut passes, mut packer, mut solver) = self.carve_in(&mut carver);
         carver.check(SCRATCH).map_err(TuneError::Capacity)?;
+        packer.load(map);
         let period_lower_bound = passes.schedule(self)?;
         let Passes { scheduler, descent, arena, .. } = &mut passes;
         arena.groups.agree_on_memories(&mut packer).map_err(|buffer| TuneError::NoCommonMemory { buffer })?;
@@ -54,12 +55,8 @@ impl Pipeliner<'_> {
         Ok((passes.finish(tables, packing, period_lower_bound), partition))
     }
 
-    fn carve_in<'a>(
-        &'a self,
-        carver: &mut Carver<'a>,
-        map: &'a MemoryMap<'_>,
-    ) -> (Passes<'a>, MemoryPacker<'a>, Solver<'a>) {
+    fn carve_in<'a>(&'a self, carver: &mut Carver<'a>) -> (Passes<'a>, MemoryPacker<'a>, Solver<'a>) {
         let solver = Solver::carve(carver, self.graph.buffers().len(), self.effort / PACKING_SHARE);
-        (Passes::carve(carver, self), MemoryPacker::carve(carver, &self.graph, map), solver)
+        (Passes::carve(carver, self), MemoryPacker::carve(carver, &self.graph), solver)
     }
 }

@@ -154,7 +154,7 @@ impl KernelGraph {
         let tuner = Tuner::new(planner).memory_limit(memory_limit).adjacent(&groups);
         let outcome = match self.memory_map(graph)? {
             Some(map) => tuner
-                .plan_in(&map, storage, &mut zeroed(tuner.scratch_bytes_in(&map))?)
+                .plan_in(&map, storage, &mut zeroed(tuner.mapped_scratch_bytes())?)
                 .map(|(planned, partition)| (planned, Some(partition))),
             None => tuner.plan(storage, &mut zeroed(tuner.scratch_bytes())?).map(|planned| (planned, None)),
         };

@@ -48,7 +48,7 @@ impl KernelGraph {
             let mut storage = zeroed(pipeliner.storage_bytes())?;
             let outcome = match owned.memory_map(&graph)? {
                 Some(map) => pipeliner
-                    .plan_in(&map, &mut storage, &mut zeroed(pipeliner.scratch_bytes_in(&map))?)
+                    .plan_in(&map, &mut storage, &mut zeroed(pipeliner.mapped_scratch_bytes())?)
                     .map(|(made, partition)| (made, Some(partition))),
                 None => pipeliner
                     .plan(&mut storage, &mut zeroed(pipeliner.scratch_bytes())?)
