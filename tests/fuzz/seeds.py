@@ -34,6 +34,16 @@ EVERY_FIELD = {
         {"name": "update", "reads": ["b", "c", "p"], "writes": ["p"]},
     ],
 }
+IN_REGIONS = EVERY_FIELD | {
+    "regions": [{"name": "fast", "capacity": 192}, {"name": "slow", "capacity": 1024}],
+    "buffers": [
+        {"name": "a", "bytes": 96},
+        {"name": "b", "bytes": 96, "regions": ["fast", "slow"]},
+        {"name": "c", "bytes": 96, "regions": ["slow"]},
+        {"name": "p", "bytes": 8, "kind": "parameter"},
+    ],
+}
+OVERLAPPED = [graph | {"steps_in_flight": 3} for graph in (EVERY_FIELD, IN_REGIONS)]
 
 
 def with_settings_as_weights(case: Path) -> bytes:
@@ -70,10 +80,12 @@ def main() -> None:
             path.unlink()
 
     graphs = [*ROOT.glob("examples/*.json"), ROOT / "examples/firmware/plan/graph.json"]
-    for number, text in enumerate([json.dumps(EVERY_FIELD), *map(Path.read_text, graphs)]):
+    texts = [*map(json.dumps, [EVERY_FIELD, IN_REGIONS, *OVERLAPPED]), *map(Path.read_text, graphs)]
+    for number, text in enumerate(texts):
         graph = corpus / f"graph_json/{number}.json"
         graph.write_text(text)
-        for streams in "23":
+        needed = max(min(kernel.get("streams", [0])) for kernel in json.loads(text)["kernels"]) + 1
+        for streams in (str(max(needed, 2) + spare) for spare in (0, 1)):
             plans = [f"plan_json/{number}-{streams}.json", f"plan_file/{number}-{streams}.plan"]
             outputs = [f"--output={corpus / plan}" for plan in plans]
             subprocess.run(

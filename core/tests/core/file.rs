@@ -6,7 +6,7 @@ use fastrand::Rng;
 use crate::fixtures::*;
 
 /// Every release must read this file. Never write it again.
-const VERSION_1: &[u8] = include_bytes!("../version-1.plan");
+pub const VERSION_1: &[u8] = include_bytes!("../version-1.plan");
 
 fn written(graph: Graph<'_>, plan: Plan<'_>, names: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -15,7 +15,7 @@ fn written(graph: Graph<'_>, plan: Plan<'_>, names: &[u8]) -> Vec<u8> {
 }
 
 /// Makes the checksum match again.
-fn reseal(bytes: &mut [u8]) {
+pub fn reseal(bytes: &mut [u8]) {
     let checksum = crc::Crc::<u32>::new(&crc::CRC_32_ISO_HDLC).checksum(&bytes[16..]);
     bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
 }
@@ -122,7 +122,7 @@ fn entries_that_no_constructor_makes_are_refused() {
     }
 }
 
-struct Launches(usize);
+pub struct Launches(pub usize);
 
 impl Driver for Launches {
     type Error = ();

@@ -5,6 +5,7 @@ mod containers;
 mod crowds;
 mod driving;
 mod executor;
+mod extended_file;
 mod file;
 mod fixtures;
 mod loops;

@@ -10,7 +10,7 @@ fn text(folder: &Folder, name: &str) -> String {
 }
 
 /// Makes the checksum match again.
-fn reseal(bytes: &mut [u8]) {
+pub fn reseal(bytes: &mut [u8]) {
     let checksum = crc32fast::hash(&bytes[16..]);
     bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
 }
@@ -91,12 +91,16 @@ fn generated_ids_load_their_own_plan_and_no_other() {
 
 #[test]
 fn the_example_firmware_has_the_plan_and_ids_of_its_graph() {
-    let folder = Folder::new();
-    folder.copy("examples/firmware/plan", "graph.json");
-    for name in ["pipeline.plan", "pipeline.h", "pipeline.rs"] {
-        folder.json(&format!("plan graph.json --streams 2 --output {name}"), 0);
-        let committed = std::fs::read(repository_file("examples/firmware/plan").join(name)).unwrap();
-        assert!(folder.read(name) == committed, "{name} is out of date");
+    let (folder, names) = (Folder::new(), ["pipeline.plan", "pipeline.h", "pipeline.rs"]);
+    for (example, names) in
+        [("examples/firmware/plan", &names[..]), ("examples/c/firmware/overlapped", &names[..2])]
+    {
+        folder.copy(example, "graph.json");
+        for name in names {
+            folder.json(&format!("plan graph.json --streams 2 --output {name}"), 0);
+            let committed = std::fs::read(repository_file(example).join(name)).unwrap();
+            assert!(folder.read(name) == committed, "{example}/{name} is out of date");
+        }
     }
 }
 

@@ -19,6 +19,7 @@ mod parameters;
 mod plans;
 #[cfg(target_os = "linux")]
 mod ranks;
+mod regions;
 #[cfg(target_os = "linux")]
 mod safeguards;
 mod support;

@@ -7,11 +7,26 @@ use core::hint::black_box;
 use core::task::Poll;
 
 use anabranch_core::{
-    Access, Adjuster, Arena, Buffer, Driver, Executor, ExtendedPlanFile, Flag, Graph, GraphBuilder, Kernel,
-    KernelId, Plan, PlanFile, Planner, StreamId, Verified, Verifier,
+    Access, Adjuster, Arena, Arenas, Buffer, BufferId, Driver, Executor, ExtendedPlanFile, Flag, Graph,
+    GraphBuilder, Kernel, KernelId, Plan, PlanFile, Planner, StreamId, Verified, Verifier,
 };
 
 pub const STREAMS: usize = 4;
+
+/// Defines a panic handler with which a program links only if it can reach no panic.
+#[macro_export]
+macro_rules! forbid_panics {
+    () => {
+        #[panic_handler]
+        fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+            // SAFETY: nothing defines it, so no program that could call it is ever linked.
+            unsafe extern "C" {
+                safe fn a_panic_is_reachable() -> !;
+            }
+            a_panic_is_reachable()
+        }
+    };
+}
 
 pub struct Memory<'a> {
     pub storage: &'a mut [u8],
@@ -34,6 +49,20 @@ pub fn replay(file: &[u8], memory: &mut Memory<'_>, steps: u32) -> Option<u32> {
 pub fn replay_pipelined(file: &[u8], memory: &mut Memory<'_>, steps: u32) -> Option<u32> {
     let mut verified = load_extended(file, memory.storage).as_ref()?.verify_pipelined(memory.scratch);
     run::<true>(value(&mut verified)?, memory.arena, memory.flags, steps)
+}
+
+/// The same for a file with two memory regions, of which `second` lends the second. Its steps do not overlap.
+#[inline(never)]
+pub fn replay_in_regions(file: &[u8], memory: &mut Memory<'_>, second: &mut [u8], steps: u32) -> Option<u32> {
+    let mut file = ExtendedPlanFile::new(file);
+    let file = value(&mut file)?;
+    let mut loaded = file.plan_in(memory.storage);
+    let (plan, map, partition) = value(&mut loaded)?;
+    let mut verified = Verifier::new(file.graph(), *plan).verify(memory.scratch);
+    let verified = value(&mut verified)?;
+    let mut arenas = Arenas::new(*value(&mut verified.mapped(map, *partition))?, [memory.arena, second]);
+    let arenas = value(&mut arenas)?;
+    drive::<false>(verified, memory.flags, steps, |buffer| _ = black_box(arenas.buffers([buffer])))
 }
 
 /// Hoists a graph's fetches.
@@ -71,9 +100,26 @@ fn run<const PIPELINED: bool>(
     flags: &mut [Flag],
     steps: u32,
 ) -> Option<u32> {
-    let (mut arena, mut executor) =
-        (Arena::new(*verified, arena), Executor::<STREAMS, PIPELINED>::sized(*verified, flags));
-    let mut driver = Engines::<PIPELINED> { graph: verified.graph(), arena: value(&mut arena)?, launches: 0 };
+    let mut arena = Arena::new(*verified, arena);
+    let arena = value(&mut arena)?;
+    drive::<PIPELINED>(verified, flags, steps, |buffer| {
+        black_box(if PIPELINED {
+            arena.buffers_in_step(black_box(0), [buffer])
+        } else {
+            arena.buffers([buffer])
+        });
+    })
+}
+
+/// Runs the plan with a driver that passes each access's buffer to `fetch_bytes`.
+fn drive<const PIPELINED: bool>(
+    verified: &Verified<'_>,
+    flags: &mut [Flag],
+    steps: u32,
+    fetch_bytes: impl FnMut(BufferId),
+) -> Option<u32> {
+    let mut executor = Executor::<STREAMS, PIPELINED>::sized(*verified, flags);
+    let mut driver = Engines { graph: verified.graph(), fetch_bytes, launches: 0 };
     let executor = value(&mut executor)?;
     executor.set_steps(steps);
     loop {
@@ -90,21 +136,18 @@ fn value<T, E>(result: &mut Result<T, E>) -> Option<&mut T> {
 }
 
 /// A driver whose answers the compiler cannot foresee.
-struct Engines<'a, 'm, const PIPELINED: bool> {
+struct Engines<'a, F> {
     graph: Graph<'a>,
-    arena: &'a mut Arena<'m>,
+    fetch_bytes: F,
     launches: u32,
 }
 
-impl<const PIPELINED: bool> Driver for Engines<'_, '_, PIPELINED> {
+impl<F: FnMut(BufferId)> Driver for Engines<'_, F> {
     type Error = ();
 
     fn launch(&mut self, _: StreamId, kernel: KernelId) -> Result<(), ()> {
         for access in self.graph.accesses(kernel) {
-            black_box(match PIPELINED {
-                true => self.arena.buffers_in_step(black_box(0), [access.buffer()]),
-                false => self.arena.buffers([access.buffer()]),
-            });
+            (self.fetch_bytes)(access.buffer());
         }
         self.launches += 1;
         black_box(Ok(()))

@@ -78,7 +78,7 @@ fn the_json_of_the_formats_page_is_what_it_is_said_to_be() {
     let parse = |json: &str| serde_json::from_str::<Value>(json).unwrap();
     let page = read("docs/formats.md");
     let blocks = page.split("```json").skip(1).map(|rest| parse(rest.split_once("```").unwrap().0));
-    let [mut graph, plan, looping] = blocks.collect::<Vec<_>>().try_into().unwrap();
+    let [mut graph, plan, looping, pipelined] = blocks.collect::<Vec<_>>().try_into().unwrap();
     assert_eq!(graph, parse(&read("examples/fork.json")));
 
     graph["buffers"][1]["offset"] = 0.into();
@@ -86,4 +86,5 @@ fn the_json_of_the_formats_page_is_what_it_is_said_to_be() {
     assert_eq!(Plan::from_json(&graph.to_string()).unwrap().waits(), 1);
     let planned = KernelGraph::from_json(&read("examples/loop.json")).unwrap().plan(2).unwrap();
     assert_eq!(parse(&planned.to_json())["streams"], looping);
+    assert_eq!(Plan::from_json(&pipelined.to_string()).unwrap().verified().plan().steps_in_flight(), 2);
 }

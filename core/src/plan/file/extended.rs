@@ -44,6 +44,17 @@ impl<'a> Extension<'a> {
 
 /// A `.plan` file of any version. Unlike a [`PlanFile`], it may hold a [pipelined](Plan::is_pipelined) plan, or
 /// [memory regions](MemoryMap).
+///
+/// ```
+/// use anabranch_core::{ExtendedPlanFile, Verifier};
+///
+/// let file = ExtendedPlanFile::new(include_bytes!("../../../tests/version-3.plan"))?;
+/// let (mut storage, mut scratch) = ([0; 128], [0; 4096]);
+/// let (plan, map, partition) = file.plan_in(&mut storage)?;
+/// let mapped = Verifier::new(file.graph(), plan).verify_pipelined(&mut scratch)?.mapped(&map, partition)?;
+/// assert_eq!(mapped.partition().arena_bytes(), [64, 128]);
+/// # Ok::<(), Box<dyn core::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct ExtendedPlanFile<'a> {
     file: PlanFile<'a>,

@@ -50,7 +50,15 @@ impl Plan {
         }
         let (commands, stream_ends) = (commands.into(), stream_ends.into());
         let tables = Tables { commands, stream_ends, offsets, copies, arena_bytes, partition: None };
-        Self::from_tables(graph, tables.with_partition(partition))
+        let plan = Self::from_tables(graph, tables.with_partition(partition))?;
+        let in_flight = plan.verified().plan().steps_in_flight();
+        if let Some(allowed) = plan.graph().steps_in_flight() {
+            ensure!(
+                in_flight <= allowed,
+                "the plan repeats with {in_flight} steps in flight, and \"steps_in_flight\" is {allowed}"
+            );
+        }
+        Ok(plan)
     }
 }
 

@@ -17,11 +17,4 @@ fn _start(file: &[u8], memory: &mut Memory<'_>, steps: u32) -> Option<u32> {
     replay(file, memory, steps)
 }
 
-#[panic_handler]
-fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
-    // SAFETY: nothing defines it, so no program that could call it is ever linked.
-    unsafe extern "C" {
-        safe fn a_panic_is_reachable() -> !;
-    }
-    a_panic_is_reachable()
-}
+anabranch_footprint::forbid_panics!();
