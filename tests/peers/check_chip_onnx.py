@@ -1,6 +1,6 @@
 """Compile ONNX networks for chips, run the crates on this machine, and compare them with onnxruntime.
 
-Each network is compiled in float32 and in the QDQ form. Every chip, memory limit and set of regions must give the same bits.
+Each is compiled in float32 and in the QDQ form. No chip, memory limit or region may change a bit.
 """
 
 import argparse
@@ -79,7 +79,9 @@ class Net:
         return self.op("Conv", x, weights, self.weight(shape[0], fan_in=25), **attributes)
 
     def dense(self, x: str, units: int, depth: int) -> str:
-        return self.op("Gemm", x, self.weight(units, depth, fan_in=depth), self.weight(units, fan_in=25), transB=1)
+        return self.op(
+            "Gemm", x, self.weight(units, depth, fan_in=depth), self.weight(units, fan_in=25), transB=1
+        )
 
     def save(self, path: Path) -> None:
         x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.shape)
@@ -92,7 +94,9 @@ def residual() -> Net:
     net = Net([1, 3, 29, 23])
     x = net.op("Relu", net.conv("x", 12, 3, 3, 3, pads=[1] * 4))
     y = net.conv(net.op("Relu", net.conv(x, 12, 1, 3, 3, pads=[1] * 4, group=12)), 12, 12, 1, 1)
-    x = net.op("MaxPool", net.op("Relu", net.op("Add", x, y)), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    x = net.op(
+        "MaxPool", net.op("Relu", net.op("Add", x, y)), kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
+    )
     net.dense(net.op("Flatten", net.conv(x, 7, 12, 3, 3, strides=[2, 2])), 10, 7 * 7 * 5)
     return net
 
@@ -112,7 +116,9 @@ def sequence() -> Net:
     net = Net([1, 20, 150])
     x = net.op("Tanh", net.conv("x", 24, 10, 5, strides=[2], group=2))
     x = net.op("Transpose", net.conv(x, 18, 24, 3, pads=[2, 0]), perm=[0, 2, 1])
-    net.op("Softmax", net.op("Add", net.op("MatMul", x, net.weight(18, 5, fan_in=18)), net.weight(5, fan_in=4)))
+    net.op(
+        "Softmax", net.op("Add", net.op("MatMul", x, net.weight(18, 5, fan_in=18)), net.weight(5, fan_in=4))
+    )
     return net
 
 
@@ -143,7 +149,9 @@ class Case:
 def compile_variants(command: Path, model: Path) -> dict[str, str]:
     def compiled(name: str, *options: str) -> dict[str, Any]:
         arguments = ["compile", str(model), "--json", "--output", str(model.parent / name), "--name", name]
-        report: dict[str, Any] = json.loads(subprocess.run([command, *arguments, *options], stdout=subprocess.PIPE).stdout)
+        report: dict[str, Any] = json.loads(
+            subprocess.run([command, *arguments, *options], capture_output=True).stdout
+        )
         return report
 
     usual, lean, split = (f"{model.stem}_{variant}" for variant in ["usual", "lean", "split"])
@@ -160,11 +168,20 @@ def compile_variants(command: Path, model: Path) -> dict[str, str]:
 def make_cases(command: Path, folder: Path) -> list[Case]:
     cases = []
     for build, activations in NETS:
-        net, floats, integers = build(), folder / f"{build.__name__}.onnx", folder / f"{build.__name__}_qdq.onnx"
+        net, floats, integers = (
+            build(),
+            folder / f"{build.__name__}.onnx",
+            folder / f"{build.__name__}_qdq.onnx",
+        )
         net.save(floats)
         x = net.rng.normal(size=net.shape).astype(np.float32)
-        quantize_static(floats, integers, Samples(x), QuantFormat.QDQ, per_channel=True, activation_type=activations)
-        cases += [Case(model, x, model == integers, compile_variants(command, model)) for model in [floats, integers]]
+        quantize_static(
+            floats, integers, Samples(x), QuantFormat.QDQ, per_channel=True, activation_type=activations
+        )
+        cases += [
+            Case(model, x, model == integers, compile_variants(command, model))
+            for model in [floats, integers]
+        ]
     return cases
 
 
@@ -182,7 +199,7 @@ def build_harness(cases: list[Case], folder: Path) -> Path:
 
 
 def expected_of(case: Case) -> tuple[Floats, float]:
-    """onnxruntime's output with no fusion, whose integer kernels may saturate, and the size of one of its levels."""
+    """onnxruntime's output without its integer kernels, which may saturate, and the size of a level."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     [y] = onnxruntime.InferenceSession(case.model, options).run(None, {"x": case.x})
@@ -195,17 +212,24 @@ def expected_of(case: Case) -> tuple[Floats, float]:
 
 
 def check(case: Case, harness: Path) -> bool:
-    runs = [subprocess.run([harness, name], input=case.x.tobytes(), stdout=subprocess.PIPE, check=True) for name in case.crates]
+    runs = [
+        subprocess.run([harness, name], input=case.x.tobytes(), stdout=subprocess.PIPE, check=True)
+        for name in case.crates
+    ]
     outputs = [np.frombuffer(run.stdout, np.float32) for run in runs]
     expected, level = expected_of(case)
     errors = np.abs(outputs[0] - expected)
     if case.is_quantized:
         levels = np.rint(errors / level)
-        is_close, figure = levels.max() <= MOST_LEVELS and levels.mean() <= MEAN_LEVELS, f"{levels.max():.0f} levels"
+        is_close, figure = (
+            levels.max() <= MOST_LEVELS and levels.mean() <= MEAN_LEVELS,
+            f"{levels.max():.0f} levels",
+        )
     else:
         is_close, figure = np.allclose(outputs[0], expected, rtol=1e-4, atol=1e-5), f"{errors.max():.1e}"
     is_alike = all(np.array_equal(output, outputs[0]) for output in outputs)
-    print(f"{case.model.name}: at most {figure} from onnxruntime; its variants {'agree' if is_alike else 'DIFFER'}")
+    variants = "agree" if is_alike else "DIFFER"
+    print(f"{case.model.name}: at most {figure} from onnxruntime; its variants {variants}")
     return bool(is_close and is_alike and np.ptp(expected) > 0)
 
 
