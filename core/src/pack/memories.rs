@@ -232,7 +232,11 @@ impl<'a> MemoryPacker<'a> {
     fn lower_bound(&mut self, job: &mut Job<'_, '_, '_, impl Conflicts>, memory: usize) -> u64 {
         self.select(memory, job.conflicts.lives());
         for (buffer, life) in self.residents.iter_mut().enumerate().filter(|(_, life)| life.is_used()) {
-            life.release = job.conflicts.held_until(buffer);
+            // In a pipeline, a buffer may hold no position for certain. Then only its own size counts.
+            *life = match job.conflicts.held_until(buffer) {
+                release if release > life.birth => Life { release, ..*life },
+                _ => Life { bytes: life.bytes, ..Life::UNUSED },
+            };
         }
         peak_bytes(self.residents, &mut job.first_fit.index)
     }

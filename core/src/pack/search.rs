@@ -212,7 +212,8 @@ impl<'s, 'a, D: Conflicts> Search<'s, 'a, D> {
                 best = (candidates as u64, blame.into(), section);
             }
         }
-        self.lowest(self.holders(best.2))
+        // The lowest items may hold no section at all.
+        if best.1 == 0 { Some(first) } else { self.lowest(self.holders(best.2)) }
     }
 
     fn set(&mut self, item: usize, low: u64, hole: u64) {

@@ -155,6 +155,34 @@ fn random_graphs_and_loops_keep_to_their_memories_and_fit_if_one_stream_does() {
 }
 
 #[test]
+fn random_pipelined_loops_keep_to_their_memories() {
+    let mut rotating = 0;
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let graph = OwnedGraph::random_loop(&mut rng, 12, 3);
+        let chip = Chip::random(&mut rng, graph, 2048);
+        let (graph, in_flight) = (chip.graph.graph(), rng.u32(1..5));
+        let pipeliner = Pipeliner::new(graph, 4, in_flight).unwrap().effort(1 << 18);
+        let (mut storage, mut scratch) =
+            (dirty(pipeliner.storage_bytes()), dirty(pipeliner.mapped_scratch_bytes()));
+        chip.with_map(|map| match pipeliner.plan_in(&map, &mut storage, &mut scratch) {
+            Ok((pipelined, partition)) => {
+                let verifier = Verifier::new(graph, pipelined.plan());
+                let verified = verifier.verify_pipelined(&mut dirty(verifier.pipelined_scratch_bytes()));
+                assert_eq!(
+                    verified.map(|verified| verified.mapped(&map, partition).err()),
+                    Ok(None),
+                    "seed {seed}"
+                );
+                rotating += usize::from(!pipelined.plan().all_copies().is_empty());
+            }
+            Err(error) => assert!(matches!(error, TuneError::MemoryFull { .. }), "seed {seed}: {error}"),
+        });
+    }
+    assert!(rotating > 30, "{rotating}");
+}
+
+#[test]
 fn one_memory_holds_whatever_one_arena_does() {
     for seed in 0..200 {
         let graph = OwnedGraph::random(&mut Rng::with_seed(seed), 30, 1);
@@ -187,7 +215,6 @@ fn buffers_that_are_alive_together_nearly_always_fit_if_any_choice_of_memories_d
         feasible += usize::from(could);
         missed += usize::from(could && !fits);
     }
-    println!("{missed} of {feasible}");
     assert!(feasible > 500 && missed * 100 <= feasible, "{missed} of {feasible}");
 }
 
