@@ -9,7 +9,8 @@ use super::groups::Groups;
 use super::{PAIR_BUDGET, handover};
 use crate::graph::Graph;
 use crate::ids::BufferId;
-use crate::pack::{Conflicts, FirstFit, Life, Packing};
+use crate::memory_map::Partition;
+use crate::pack::{Conflicts, FirstFit, Goal, Job, Life, MemoryPacker, Packing, Solver};
 use crate::schedule::{NEVER, Timetable, Waits, inherit};
 use crate::sort::sort_indices;
 use crate::storage::{Carver, Grid};
@@ -30,7 +31,7 @@ struct Arc {
 }
 
 /// Which buffers need separate bytes.
-pub(crate) struct Arcs<'a> {
+struct Arcs<'a> {
     arcs: &'a mut [Arc],
     lives: &'a mut [Life],
     period: u64,
@@ -60,8 +61,10 @@ impl Conflicts for Arcs<'_> {
 pub(crate) struct CyclicArena<'a> {
     graph: &'a Graph<'a>,
     pub groups: Groups<'a>,
-    pub arcs: Arcs<'a>,
-    pub first_fit: FirstFit<'a>,
+    arcs: Arcs<'a>,
+    first_fit: FirstFit<'a>,
+    solver: Solver<'a>,
+    effort: u64,
     /// For each position, how many more bytes are alive than at the one before.
     growth: &'a mut [i64],
     /// For each buffer and stream, the turns from its first use to its last there, or [`NEVER`].
@@ -75,6 +78,7 @@ impl<'a> CyclicArena<'a> {
         carver: &mut Carver<'a>,
         graph: &'a Graph<'a>,
         streams: usize,
+        effort: u64,
         adjacent: &'a [&'a [BufferId]],
     ) -> Self {
         let buffers = graph.buffers().len();
@@ -83,6 +87,8 @@ impl<'a> CyclicArena<'a> {
             groups: Groups::carve(carver, graph, adjacent),
             arcs: Arcs { arcs: carver.table(buffers), lives: carver.table(buffers), period: 1, wait_cost: 0 },
             first_fit: FirstFit::carve(carver, buffers, PAIR_BUDGET),
+            solver: Solver::carve(carver, buffers, effort),
+            effort,
             growth: carver.table(graph.kernels().len() + 1),
             last_uses: carver.grid(buffers, streams),
             handovers: carver.grid(buffers, streams),
@@ -92,10 +98,24 @@ impl<'a> CyclicArena<'a> {
     /// Fills `offsets`, but for those of buffers that follow a leader.
     pub fn pack(&mut self, timetable: &Timetable<'_>, offsets: &mut [u64]) -> Packing {
         let lower_bound_bytes = self.measure(timetable);
-        Packing {
-            arena_bytes: self.first_fit.pack(&self.arcs, lower_bound_bytes, offsets),
-            lower_bound_bytes,
-        }
+        let arena_bytes = self.first_fit.pack(&self.arcs, lower_bound_bytes, offsets);
+        let (goal, start) =
+            (Goal { capacity: 0, effort: self.effort }, Packing { arena_bytes, lower_bound_bytes });
+        self.solver.improve(&mut self.first_fit, &self.arcs, goal, (start, offsets), &mut |_, _| ())
+    }
+
+    /// The same into several memories.
+    pub fn pack_in(
+        &mut self,
+        packer: &mut MemoryPacker<'_>,
+        timetable: &Timetable<'_>,
+        offsets: &mut [u64],
+    ) -> (Packing, Partition) {
+        let lower_bound_bytes = self.measure(timetable);
+        let Self { arcs, first_fit, solver, effort, .. } = self;
+        let partition =
+            packer.pack(&mut Job { conflicts: arcs, first_fit, solver, effort: *effort }, offsets);
+        (Packing { arena_bytes: partition.total_bytes(), lower_bound_bytes }, partition)
     }
 
     /// Visits each use of a feature as its position and the feature's leader.
@@ -111,7 +131,7 @@ impl<'a> CyclicArena<'a> {
     }
 
     /// Fills the arcs, and returns the most bytes that are alive at once.
-    pub fn measure(&mut self, timetable: &Timetable<'_>) -> u64 {
+    fn measure(&mut self, timetable: &Timetable<'_>) -> u64 {
         (self.arcs.period, self.arcs.wait_cost) = (timetable.period, timetable.wait_cost);
         self.find_arcs(timetable);
         self.arcs.lives.fill(Life::UNUSED);

@@ -45,7 +45,7 @@ impl PlanError {
             }
             Self::NoFetchStream { kernel } => write!(
                 f,
-                "{} and the other fetches need stream 0, or staged buffers and a stream that no other kernel needs",
+                "{} and the other fetches need stream 0, or staged buffers and a stream that no other kernel needs, or several steps in flight",
                 names.kernel(kernel)
             ),
             Self::UnknownTracePoint { kernel } => {

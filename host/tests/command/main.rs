@@ -16,6 +16,7 @@ mod models;
 mod outputs;
 mod packing;
 mod parameters;
+mod pipelining;
 mod plans;
 #[cfg(target_os = "linux")]
 mod ranks;

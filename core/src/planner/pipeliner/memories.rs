@@ -3,13 +3,10 @@
 use super::passes::{Passes, SCRATCH, Tables};
 use super::{Pipelined, Pipeliner};
 use crate::memory_map::{MemoryMap, Partition};
-use crate::pack::{Job, MemoryPacker, Overflow, Packing, Solver};
+use crate::pack::{MemoryPacker, Overflow, Packing};
 use crate::planner::TuneError;
 use crate::schedule::Footprint;
 use crate::storage::Carver;
-
-/// Every schedule that is tried is packed, and so gets the effort of a search over this.
-const PACKING_SHARE: u64 = 64;
 
 impl Pipeliner<'_> {
     /// The size of the scratch that [`plan_in`](Self::plan_in) works in, at any address.
@@ -29,34 +26,28 @@ impl Pipeliner<'_> {
         map.check_preferences(&self.graph).map_err(TuneError::MemoryMap)?;
         let tables = Tables::lent(storage, self)?;
         let mut carver = Carver::new(scratch);
-        let (mut passes, mut packer, mut solver) = self.carve_in(&mut carver);
+        let (mut passes, mut packer) = self.carve_in(&mut carver);
         carver.check(SCRATCH).map_err(TuneError::Capacity)?;
         packer.load(map);
         let period_lower_bound = passes.schedule(self)?;
         let Passes { scheduler, descent, arena, .. } = &mut passes;
         arena.groups.agree_on_memories(&mut packer).map_err(|buffer| TuneError::NoCommonMemory { buffer })?;
 
-        let (footprint, (partition, lower_bound_bytes)) = descent.fit(scheduler, &mut |timetable| {
-            let lower_bound_bytes = arena.measure(timetable);
-            let (conflicts, first_fit) = (&arena.arcs, &mut arena.first_fit);
-            let mut job =
-                Job { conflicts, first_fit, solver: &mut solver, effort: self.effort / PACKING_SHARE };
-            let partition = packer.pack(&mut job, tables.offsets);
-            let arena_bytes = partition.total_bytes();
+        let (footprint, (packing, partition)) = descent.fit(scheduler, &mut |timetable| {
+            let (packing @ Packing { arena_bytes, .. }, partition) =
+                arena.pack_in(&mut packer, timetable, tables.offsets);
             let excess_bytes =
                 packer.excess_bytes(partition.arena_bytes()) + arena_bytes.saturating_sub(self.limit);
-            (Footprint { arena_bytes, excess_bytes }, (partition, lower_bound_bytes))
+            (Footprint { arena_bytes, excess_bytes }, (packing, partition))
         });
         if let Some(overflow) = packer.overflows(partition.arena_bytes()).max_by_key(Overflow::excess_bytes) {
             return Err(overflow.into());
         }
         self.check_limit(footprint)?;
-        let packing = Packing { arena_bytes: footprint.arena_bytes, lower_bound_bytes };
         Ok((passes.finish(tables, packing, period_lower_bound), partition))
     }
 
-    fn carve_in<'a>(&'a self, carver: &mut Carver<'a>) -> (Passes<'a>, MemoryPacker<'a>, Solver<'a>) {
-        let solver = Solver::carve(carver, self.graph.buffers().len(), self.effort / PACKING_SHARE);
-        (Passes::carve(carver, self), MemoryPacker::carve(carver, &self.graph), solver)
+    fn carve_in<'a>(&'a self, carver: &mut Carver<'a>) -> (Passes<'a>, MemoryPacker<'a>) {
+        (Passes::carve(carver, self), MemoryPacker::carve(carver, &self.graph))
     }
 }

@@ -8,6 +8,9 @@ use crate::planner::TuneError;
 use crate::schedule::{Descent, ModuloScheduler, PassWriter};
 use crate::storage::Carver;
 
+/// Every schedule that is tried is packed, and so gets the effort of a search over this.
+const PACKING_SHARE: u64 = 64;
+
 pub(super) const SCRATCH: &str = "the pipeliner's scratch bytes";
 
 /// The result.
@@ -48,7 +51,7 @@ impl<'a> Passes<'a> {
         Self {
             scheduler: ModuloScheduler::carve(carver, graph, *streams, *effort),
             descent: Descent::carve(carver, graph),
-            arena: CyclicArena::carve(carver, graph, *streams, adjacent),
+            arena: CyclicArena::carve(carver, graph, *streams, effort / PACKING_SHARE, adjacent),
             writer: PassWriter::carve(carver, graph, points),
         }
     }

@@ -2,11 +2,13 @@
 //!
 //! It descends from the fastest schedule. Each rung has one copy or some steps in flight fewer, whichever costs the least
 //! period for each byte that it saves. The rungs do not depend on the limit, so a lower one never gives a shorter period.
+//! Below one step in flight, the step itself is [throttled](Throttle).
 
 use core::cmp::Ordering;
 
 use super::precedence::Distance;
 use super::schedule::Schedule;
+use super::throttle::Throttle;
 use super::{ModuloScheduler, Timetable};
 use crate::graph::Graph;
 use crate::storage::Carver;
@@ -34,6 +36,7 @@ pub(crate) struct Descent<'a> {
     rung: Schedule<'a>,
     candidate: Schedule<'a>,
     next_rung: Schedule<'a>,
+    throttle: Throttle<'a>,
     /// What packing the scheduler's own schedule gave. That is the fastest that fits, or else the closest.
     kept: Footprint,
 }
@@ -58,9 +61,10 @@ impl Trade {
 }
 
 impl<'a> Descent<'a> {
-    pub fn carve(carver: &mut Carver<'a>, graph: &Graph<'_>) -> Self {
+    pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>) -> Self {
         let [rung, candidate, next_rung] = [(); 3].map(|()| Schedule::carve(carver, graph));
-        Self { rung, candidate, next_rung, kept: Footprint { arena_bytes: 0, excess_bytes: 0 } }
+        let throttle = Throttle::carve(carver, graph);
+        Self { rung, candidate, next_rung, throttle, kept: Footprint { arena_bytes: 0, excess_bytes: 0 } }
     }
 
     /// Replaces the scheduler's schedule by the fastest that fits, or else by the closest. The last call of `pack` is for
@@ -86,6 +90,9 @@ impl<'a> Descent<'a> {
                 break;
             };
             arena_bytes = bytes;
+        }
+        if self.kept.excess_bytes > 0 {
+            self.serialise(scheduler, &mut |timetable| pack(timetable).0);
         }
         scheduler.timetable.fill(&scheduler.problem, &scheduler.schedule);
         pack(&scheduler.timetable)
@@ -135,6 +142,20 @@ impl<'a> Descent<'a> {
             let goal = (search.bound(problem, &self.candidate) + problem.costs.padding).max(self.rung.period);
             search.repair(problem, goal, effort, &mut self.candidate);
             search.trim(problem, effort, &mut self.candidate);
+        }
+    }
+
+    /// Runs one step at a time, and ever fewer of its kernels at once. The edges are left as the candidate that fits needs.
+    fn serialise(&mut self, scheduler: &mut ModuloScheduler<'a>, pack: Pack<'_>) {
+        self.throttle.choose_order(&mut scheduler.conflicts.frontier, &scheduler.problem.precedence);
+        let mut width = scheduler.problem.costs.kernels().next_power_of_two() / 2;
+        while width > 0 && self.kept.excess_bytes > 0 {
+            let ModuloScheduler { problem, search, most_copies, effort, .. } = scheduler;
+            self.throttle.narrow(width, &mut problem.precedence);
+            self.candidate.reset_distances(1, most_copies);
+            search.solve(problem, *effort / CANDIDATE_SHARE, &mut self.candidate);
+            self.weigh(scheduler, pack);
+            width /= 2;
         }
     }
 

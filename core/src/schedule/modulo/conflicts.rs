@@ -26,7 +26,7 @@ struct Use {
 
 pub(super) struct ConflictFinder<'a> {
     graph: &'a Graph<'a>,
-    frontier: Frontier<'a>,
+    pub frontier: Frontier<'a>,
     /// For each buffer, the edges that it may still bring, or [`CROWDED`].
     allowances: &'a mut [u32],
     uses: &'a mut [Use],

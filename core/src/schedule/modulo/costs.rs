@@ -55,9 +55,9 @@ impl<'a> Costs<'a> {
         (cost << self.shifts.0 >> self.shifts.1) as i64
     }
 
-    /// A period in the graph's unit, rounded up.
+    /// A period in the graph's unit, rounded up. The padding may be in it twice: in a cycle, and as a search's tolerance.
     pub fn round_up(&self, ticks: i64) -> u64 {
-        ((ticks - self.padding).max(0) as u64).div_ceil(1 << self.shifts.0) << self.shifts.1
+        ((ticks - 2 * self.padding).max(0) as u64).div_ceil(1 << self.shifts.0) << self.shifts.1
     }
 
     /// A duration in the graph's unit, rounded to the nearest.

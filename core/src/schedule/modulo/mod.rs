@@ -15,6 +15,7 @@ mod schedule;
 mod search;
 mod stages;
 mod steps;
+mod throttle;
 mod timer;
 mod timetable;
 mod waits;
@@ -27,6 +28,7 @@ use precedence::Precedence;
 use schedule::{Schedule, UNASSIGNED};
 use search::Search;
 use steps::StepLinker;
+use throttle::Throttle;
 pub(crate) use timetable::Timetable;
 pub(crate) use waits::{NEVER, Waits, inherit};
 
@@ -67,7 +69,8 @@ pub(crate) struct ModuloScheduler<'a> {
 impl<'a> ModuloScheduler<'a> {
     pub fn carve(carver: &mut Carver<'a>, graph: &'a Graph<'a>, streams: usize, effort: u64) -> Self {
         let (kernels, buffers) = (graph.kernels().len(), graph.buffers().len());
-        let edges = ConflictFinder::edge_limit(graph) + StepLinker::edge_limit(graph);
+        let edges =
+            ConflictFinder::edge_limit(graph) + StepLinker::edge_limit(graph) + Throttle::edge_limit(graph);
         Self {
             graph,
             conflicts: ConflictFinder::carve(carver, graph),

@@ -14,12 +14,14 @@ pub(super) struct Distance(u32);
 impl Distance {
     pub const SAME_STEP: Self = Self(0);
     pub const NEXT_STEP: Self = Self(1);
+    /// Within a step too, but only to save memory.
+    pub const THROTTLE: Self = Self(2);
     /// The steps in flight.
-    pub const IN_FLIGHT: Self = Self(2);
+    pub const IN_FLIGHT: Self = Self(3);
 
     /// The copies of a buffer, which is how many steps later its bytes are used again.
     pub const fn reuse(buffer: usize) -> Self {
-        Self(3 + buffer as u32)
+        Self(4 + buffer as u32)
     }
 
     pub const fn index(self) -> usize {
@@ -75,16 +77,25 @@ impl<'a> Precedence<'a> {
         }
     }
 
-    /// Drops repeated edges, and makes [`incoming`](Self::incoming) and [`outgoing`](Self::outgoing) work.
-    pub fn index(&mut self) {
-        sort_by_key(&mut self.edges[..self.len], |&edge| edge);
-        let added = core::mem::take(&mut self.len);
-        for at in 0..added {
-            if self.all().last() != Some(&self.edges[at]) {
+    /// Drops the edges of one distance. The rest must be indexed again.
+    pub fn remove(&mut self, distance: Distance) {
+        self.retain(|_, edge| edge.distance != distance);
+    }
+
+    /// `keeps` also gets the last edge that was kept.
+    fn retain(&mut self, keeps: impl Fn(Option<&Edge>, &Edge) -> bool) {
+        for at in 0..core::mem::take(&mut self.len) {
+            if keeps(self.all().last(), &self.edges[at]) {
                 self.edges[self.len] = self.edges[at];
                 self.len += 1;
             }
         }
+    }
+
+    /// Drops repeated edges, and makes [`incoming`](Self::incoming) and [`outgoing`](Self::outgoing) work.
+    pub fn index(&mut self) {
+        sort_by_key(&mut self.edges[..self.len], |&edge| edge);
+        self.retain(|last, edge| last != Some(edge));
         let (edges, by_source) = (&self.edges[..self.len], &mut self.by_source[..self.len]);
         sort_indices(by_source, |edge| edges[edge].from);
         for (firsts, kernel) in self.firsts.iter_mut().zip(0..) {

@@ -55,6 +55,7 @@ impl<'a> Schedule<'a> {
     pub fn reset_distances(&mut self, in_flight: u8, most_copies: &[u8]) {
         self.set_distance(Distance::SAME_STEP, 0);
         self.set_distance(Distance::NEXT_STEP, 1);
+        self.set_distance(Distance::THROTTLE, 0);
         self.set_distance(Distance::IN_FLIGHT, in_flight);
         for (buffer, &most) in most_copies.iter().enumerate() {
             self.set_distance(Distance::reuse(buffer), most.min(in_flight));

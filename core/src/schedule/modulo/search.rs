@@ -9,11 +9,12 @@ use super::schedule::{Schedule, UNASSIGNED};
 use super::stages::Retimer;
 use super::timer::Timer;
 use crate::graph::Graph;
+use crate::plan::Plan;
 use crate::sort::sort_indices;
 use crate::storage::Carver;
 
-/// Retiming ends after this many rounds that found no shorter period.
-const PATIENCE: u32 = 12;
+/// After this many rounds that found no shorter period, retiming ends.
+const PATIENCE: u32 = 8;
 
 /// Doing without one copy or step may take this share of the effort.
 const ATTEMPTS: u64 = 32;
@@ -60,37 +61,47 @@ impl<'a> Search<'a> {
     /// Schedules afresh within the distances of `schedule`, and lowers those that the period does not need.
     pub fn solve(&mut self, problem: &Problem<'_>, effort: u64, schedule: &mut Schedule<'a>) {
         let goal = self.bound(problem, schedule) + problem.costs.padding;
-        self.retime(problem, goal, schedule);
+        self.retimer.restart();
+        schedule.period = i64::MAX;
+        // More stages take more memory, so annealing has its turn before each split.
+        for _ in 0..=Plan::IN_FLIGHT_LIMIT.ilog2() {
+            self.retime(problem, goal, schedule);
+            self.annealer.improve(problem, &mut self.timer, goal, effort / 4, schedule);
+            if schedule.period == goal || !self.retimer.split_stages(problem, schedule) {
+                break;
+            }
+        }
         self.annealer.improve(problem, &mut self.timer, goal, effort, schedule);
         self.trim(problem, effort, schedule);
     }
 
-    /// The same for a timed schedule of which a distance has been lowered. It may deadlock, and is kept only if it does not.
+    /// Aims for `goal` with a timed schedule of which a distance has been lowered. If it now deadlocks, it is made afresh.
     pub fn repair(&mut self, problem: &Problem<'_>, goal: i64, effort: u64, schedule: &mut Schedule<'a>) {
         if !self.timer.time(problem, schedule, goal..=i64::MAX) {
+            self.retimer.restart();
+            schedule.period = i64::MAX;
             self.retime(problem, goal, schedule);
         }
         self.annealer.improve(problem, &mut self.timer, goal, effort, schedule);
     }
 
-    /// Leaves in `best` the first of the shortest schedules, which has the fewest stages.
+    /// Goes on from the retimer's stages, and replaces `best` by the first of the schedules that beat it most.
     fn retime(&mut self, problem: &Problem<'_>, goal: i64, best: &mut Schedule<'a>) {
-        self.retimer.restart();
         self.draft.copy_from(best);
-        let (in_flight, mut shortest, mut idle_rounds) = (best.distance(Distance::IN_FLIGHT), i64::MAX, 0);
-        for round in 0..4 * (u32::from(in_flight) + PATIENCE) {
+        let mut idle_rounds = 0;
+        for round in 0..2 * u32::from(best.distance(Distance::IN_FLIGHT)) + 4 * PATIENCE {
             self.retimer.schedule(problem, goal, &mut self.draft);
             let overrun = self.draft.period - goal;
             idle_rounds += 1;
-            if self.timer.time(problem, &mut self.draft, goal..=shortest - 1) {
+            if self.timer.time(problem, &mut self.draft, goal..=best.period - 1) {
                 best.copy_from(&self.draft);
-                (shortest, idle_rounds) = (best.period, 0);
+                idle_rounds = 0;
             }
-            if shortest == goal || idle_rounds == PATIENCE {
+            if best.period == goal || idle_rounds == PATIENCE {
                 break;
             }
             // Where the goal is out of reach, cutting only the longest stages evens them out.
-            let leniency = if round < in_flight.into() { 0 } else { self.annealer.dice.below(overrun) };
+            let leniency = if round % 2 == 1 { self.annealer.dice.below(overrun) } else { 0 };
             self.retimer.defer(goal + leniency);
         }
     }

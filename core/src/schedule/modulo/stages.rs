@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Problem;
 use super::heaps::{Heap, Heaps};
-use super::precedence::Edge;
+use super::precedence::{Distance, Edge};
 use super::schedule::Schedule;
 use crate::storage::Carver;
 
@@ -18,6 +18,8 @@ struct Task {
     /// The longest path that starts with it in the pass, which is its priority.
     rank: i64,
     finish: i64,
+    /// The longest path that ends with it in the pass.
+    depth: i64,
     stage: i32,
     /// Its neighbours that the present walk has yet to visit.
     unvisited: u32,
@@ -57,6 +59,30 @@ impl<'a> Retimer<'a> {
     /// Moves on the kernels that ended after `deadline` in the latest pass.
     pub fn defer(&mut self, deadline: i64) {
         self.tasks.iter_mut().for_each(|task| task.stage += i32::from(task.finish > deadline));
+    }
+
+    /// Cuts each stage in two, which gives the streams more independent work. It is false if too few steps are in flight.
+    pub fn split_stages(&mut self, problem: &Problem<'_>, schedule: &Schedule<'_>) -> bool {
+        let stages = || self.tasks.iter().map(|task| task.stage);
+        let (first, last) = (stages().min().unwrap_or(0), stages().max().unwrap_or(0));
+        if 2 * (last + 1 - first) > schedule.distance(Distance::IN_FLIGHT).into() {
+            return false;
+        }
+        let half = self.tasks.iter().map(|task| task.depth).max().unwrap_or(0) / 2;
+        self.tasks
+            .iter_mut()
+            .for_each(|task| task.stage = 2 * (task.stage - first) + i32::from(task.depth > half));
+        // A cycle cannot be stretched, so its early kernels follow the late ones.
+        let mut has_moved = true;
+        while core::mem::take(&mut has_moved) {
+            for edge in problem.precedence.all() {
+                let least = self.tasks[edge.from()].stage - schedule.steps(edge);
+                let stage = &mut self.tasks[edge.to()].stage;
+                has_moved |= *stage < least;
+                *stage = least.max(*stage);
+            }
+        }
+        true
     }
 
     /// Fills the slots, and makes the period the length of a pass. Kernels that have a choice keep each stream's load
@@ -172,6 +198,8 @@ impl<'a> Retimer<'a> {
     fn dispatch(&mut self, problem: &Problem<'_>, schedule: &mut Schedule<'_>, stream: usize) {
         let Some(kernel) = self.heaps.pop(&mut self.lanes[stream].ready) else { return };
         let (arrival, cost) = (self.arrival(problem, schedule, kernel, stream), problem.costs.of(kernel));
+        let depth = self.predecessors(problem, schedule, kernel).map(|other| self.tasks[other].depth).max();
+        self.tasks[kernel].depth = depth.unwrap_or(0) + cost;
         let lane = &mut self.lanes[stream];
         lane.free_from = lane.free_from.max(arrival) + cost;
         lane.queued -= cost;

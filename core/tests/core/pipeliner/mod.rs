@@ -2,89 +2,13 @@
 
 mod oracle;
 mod periods;
+mod support;
 
 use anabranch_core::*;
 use fastrand::Rng;
-use oracle::simulated_period;
+use support::*;
 
 use crate::fixtures::*;
-
-/// What a pipeliner made, once it is proved safe and found to keep the period that it claims.
-#[derive(Debug, PartialEq)]
-struct Outcome {
-    period: f64,
-    period_lower_bound: u64,
-    latency: u64,
-    in_flight: u32,
-    copies: Vec<u32>,
-    offsets: Vec<u64>,
-    arena_bytes: u64,
-    streams: Vec<Vec<Action>>,
-}
-
-fn try_pipeline(graph: &OwnedGraph, pipeliner: Pipeliner<'_>) -> Result<Outcome, TuneError> {
-    let mut storage = dirty(pipeliner.storage_bytes());
-    let made = pipeliner.plan(&mut storage, &mut dirty(pipeliner.scratch_bytes()))?;
-    let (plan, verifier) = (made.plan(), Verifier::new(graph.graph(), made.plan()));
-    let mut scratch = dirty(verifier.indexed_scratch_bytes());
-    assert_eq!(verifier.verify_indexed(&mut scratch, |_| ()).err(), None, "{graph:?} {plan:?}");
-
-    let streams = (0..plan.streams() as u32).map(|stream| plan.actions(StreamId::new(stream)).collect());
-    let streams: Vec<_> = streams.collect();
-    let (period, claimed) = (simulated_period(graph, &streams), made.period() as f64);
-    assert!(
-        (period - claimed).abs() <= 1.0 + claimed / 200.0,
-        "{period} is not {claimed}: {graph:?} {plan:?}"
-    );
-    assert!(made.period_lower_bound() <= made.period() && made.lower_bound_bytes() <= plan.arena_bytes());
-    assert_eq!(made.counters().events.count(), plan.events());
-    Ok(Outcome {
-        period,
-        period_lower_bound: made.period_lower_bound(),
-        latency: made.latency(),
-        in_flight: made.steps_in_flight(),
-        copies: (0..graph.buffers.len() as u32).map(|buffer| plan.copies(BufferId::new(buffer))).collect(),
-        offsets: plan.offsets().to_vec(),
-        arena_bytes: plan.arena_bytes(),
-        streams,
-    })
-}
-
-fn pipeline(graph: &OwnedGraph, streams: usize, in_flight: u32) -> Outcome {
-    try_pipeline(graph, Pipeliner::new(graph.graph(), streams, in_flight).unwrap()).unwrap()
-}
-
-fn add_fetch(graph: &mut OwnedGraph, cost: u64, streams: StreamSet, frame: BufferId) {
-    let fetch = graph.kernel(cost, streams, &[], &[frame]).index();
-    graph.kernels[fetch] = graph.kernels[fetch].with_role(KernelRole::Fetch);
-}
-
-/// DMA in, two filters with state on engines of their own, a mix, and DMA out.
-fn audio() -> OwnedGraph {
-    let mut graph = OwnedGraph::default();
-    let [frame, low, high, mixed] = [(); 4].map(|()| graph.feature(256));
-    add_fetch(&mut graph, 1000, on(3), frame);
-    for (band, engine) in [(low, 1), (high, 2)] {
-        let history = graph.buffer(BufferKind::Parameter, 16);
-        graph.kernel(600, on(engine), &[frame, history], &[band, history]);
-    }
-    graph.kernel(200, on(0), &[low, high], &[mixed]);
-    graph.kernel(1000, on(4), &[mixed], &[]);
-    graph
-}
-
-/// A fetch and then kernels that each read the one before, with these costs and streams.
-fn chain(links: impl IntoIterator<Item = (u64, StreamSet)>) -> OwnedGraph {
-    let (mut graph, mut previous) = (OwnedGraph::default(), None);
-    for (cost, streams) in links {
-        let next = graph.feature(64);
-        match previous.replace(next) {
-            Some(previous) => _ = graph.kernel(cost, streams, &[previous], &[next]),
-            None => add_fetch(&mut graph, cost, streams, next),
-        }
-    }
-    graph
-}
 
 #[test]
 fn the_audio_pipeline_keeps_up_with_its_dma_and_rotates_only_its_input_and_output() {
@@ -109,6 +33,40 @@ fn a_memory_limit_trades_period_for_bytes() {
     };
     assert_eq!([6, 5, 4, 3].map(within), [(1000.0, 6), (1200.0, 5), (1600.0, 4), (2800.0, 3)].map(Ok));
     assert_eq!(within(2), Err(TuneError::DoesNotFit { limit_bytes: 512, smallest_bytes: 768 }));
+}
+
+#[test]
+fn below_one_step_in_flight_a_limit_gives_up_branches_of_the_step() {
+    let mut graph = chain([(1, on(4))]);
+    let branches = [(); 8].map(|()| graph.feature(1024));
+    branches.iter().for_each(|&branch| _ = graph.kernel(10, StreamSet::ALL, &[], &[branch]));
+    branches.iter().for_each(|&branch| _ = graph.kernel(10, StreamSet::ALL, &[branch], &[]));
+    let pipeliner = Pipeliner::new(graph.graph(), 5, 4).unwrap().effort(1 << 18);
+    let [two, one] = [2048, 1024].map(|limit| try_pipeline(&graph, pipeliner.memory_limit(limit)).unwrap());
+    assert_eq!((two.arena_bytes, one.arena_bytes, one.period), (2048, 1024, 161.0));
+    assert!(two.period < 161.0, "{two:?}");
+}
+
+#[test]
+fn a_ring_lies_whole_in_one_memory_and_a_full_memory_costs_period() {
+    let graph = audio();
+    let (pipeliner, mut slots) = (Pipeliner::new(graph.graph(), 5, 4).unwrap(), [Preference::ANY; 6]);
+    let mut with_dma_memory = |bytes| {
+        let mut builder = MemoryMapBuilder::new(&mut slots);
+        let [_, dma] = [512, bytes].map(|capacity| builder.memory(capacity).unwrap());
+        [0, 3].into_iter().for_each(|buffer| builder.prefer(BufferId::new(buffer), &[dma]).unwrap());
+        let (map, mut storage) = (builder.finish(&graph.graph()).unwrap(), dirty(pipeliner.storage_bytes()));
+        let (made, partition) =
+            pipeliner.plan_in(&map, &mut storage, &mut dirty(pipeliner.mapped_scratch_bytes()))?;
+        let verifier = Verifier::new(graph.graph(), made.plan());
+        let verified = verifier.verify_pipelined(&mut dirty(verifier.pipelined_scratch_bytes())).unwrap();
+        assert!(verified.mapped(&map, partition).is_ok());
+        Ok((made.period(), partition.arena_bytes().to_vec()))
+    };
+    assert_eq!(with_dma_memory(1024), Ok((1000, vec![512, 1024])));
+    assert_eq!(with_dma_memory(1023), Ok((1200, vec![512, 768])));
+    let full = TuneError::MemoryFull { memory: MemoryId::new(1), needed_bytes: 256, capacity_bytes: 255 };
+    assert_eq!(with_dma_memory(255), Err(full));
 }
 
 #[test]
@@ -185,6 +143,8 @@ fn adjacent_buffers_stay_side_by_side_and_do_not_rotate() {
 #[test]
 fn costs_and_sizes_at_their_limits_neither_overflow_nor_stall() {
     assert_eq!(pipeline(&chain([(0, on(0)), (0, on(1)), (0, on(0))]), 2, 4).period, 0.0);
+    let made = pipeline(&chain([(7, on(0)), (0, on(1)), (0, on(0)), (7, on(1))]), 2, 4);
+    assert_eq!((made.claimed_period, made.period_lower_bound, made.latency), (7, 7, 14));
     assert_eq!(pipeline(&OwnedGraph::default(), 2, 4).period, 0.0);
     let mut graph = chain([(1 << 61, on(0)), (1 << 61, on(1))]);
     assert_eq!(pipeline(&graph, 2, 64).period_lower_bound, 1 << 61);
@@ -210,9 +170,8 @@ fn bad_requests_are_named() {
 }
 
 /// The graphs have partial and strided accesses, updates in place, wait costs, zero costs, and up to two fetches.
-#[test]
-fn any_graph_gets_a_safe_plan_within_any_limit_that_it_was_told_would_fit() {
-    for seed in 0..300 {
+fn plan_random_graphs(seeds: std::ops::Range<u64>) {
+    for seed in seeds {
         let rng = &mut Rng::with_seed(seed);
         let (kernels, streams, in_flight) = (rng.usize(..24), rng.usize(1..5), rng.u32(1..7));
         let graph = OwnedGraph::random_loop(rng, kernels, streams);
@@ -229,4 +188,15 @@ fn any_graph_gets_a_safe_plan_within_any_limit_that_it_was_told_would_fit() {
         };
         assert!(lean.unwrap().arena_bytes <= limit, "seed {seed}");
     }
+}
+
+#[test]
+fn any_graph_gets_a_safe_plan_within_any_limit_that_it_was_told_would_fit() {
+    plan_random_graphs(0..300);
+}
+
+#[test]
+#[ignore = "takes a minute"]
+fn very_many_graphs_get_safe_plans() {
+    plan_random_graphs(300..20_000);
 }

@@ -6,7 +6,7 @@ use anabranch_core::*;
 use fastrand::Rng;
 
 use super::oracle::lower_bound;
-use super::{add_fetch, pipeline};
+use super::support::{add_fetch, pipeline};
 use crate::fixtures::*;
 
 /// A fetch, and kernels on random engines that read up to three recent results. Each piece of state is read by one kernel
@@ -59,8 +59,8 @@ fn periods_average_within_three_percent_of_their_bounds() {
 #[ignore = "prints the table of docs/planning.md"]
 fn periods_of_many_loops() {
     for sizes in [4..11, 11..31, 31..101] {
-        for in_flight in [2, 4, 16] {
-            let [mean, worst, at_bound] = measure(0..60, sizes.clone(), in_flight);
+        for in_flight in [4, 16] {
+            let [mean, worst, at_bound] = measure(0..100, sizes.clone(), in_flight);
             println!(
                 "{sizes:?} kernels, {in_flight} in flight: mean {mean:.4}, worst {worst:.3}, at the bound {at_bound:.2}"
             );

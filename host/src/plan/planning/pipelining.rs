@@ -13,7 +13,7 @@ impl KernelGraph {
         self.steps_in_flight.is_some_and(|steps| steps > 1)
     }
 
-    /// Where not even one step at a time fits the memory, the tuner may still get there by reordering the step.
+    /// Where not even one kernel at a time fits the memory, the tuner's longer search for a packing may still get there.
     pub(super) fn pipeline_or_serialise(self, options: PlanOptions<'_>) -> Result<Plan> {
         let hoisted = self.adjusted(false)?.0;
         let refusal = match hoisted.clone().pipeline(options) {
