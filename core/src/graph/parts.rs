@@ -195,6 +195,12 @@ impl Kernel {
         Self { role: role as u8, ..self }
     }
 
+    /// The same kernel at another cost.
+    #[must_use]
+    pub const fn with_cost(self, cost: u64) -> Self {
+        Self { cost: cost.to_le(), ..self }
+    }
+
     /// The same kernel, allowed on these streams.
     #[must_use]
     pub const fn with_streams(self, streams: StreamSet) -> Self {

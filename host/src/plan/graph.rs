@@ -155,6 +155,14 @@ impl KernelGraph {
         }
     }
 
+    /// The graph with its takes as ordinary kernels that cost nothing, which is as fast as it was before it was staged.
+    pub(super) fn with_free_takes(mut self) -> Self {
+        for take in self.kernels.iter_mut().filter(|kernel| kernel.role() == KernelRole::Take) {
+            *take = take.with_role(KernelRole::Step).with_cost(0);
+        }
+        self
+    }
+
     /// The graph with its fetches hoisted, and what each of its kernels is.
     pub(crate) fn adjusted(&self, may_prefetch: bool) -> Result<(Self, Vec<Origin>)> {
         let graph = self.core()?;

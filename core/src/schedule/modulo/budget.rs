@@ -163,6 +163,8 @@ impl<'a> Descent<'a> {
     fn weigh(&mut self, scheduler: &mut ModuloScheduler<'a>, pack: Pack<'_>) -> Footprint {
         scheduler.timetable.fill(&scheduler.problem, &self.candidate);
         let footprint = pack(&scheduler.timetable);
+        // Packing may compare every pair of buffers.
+        scheduler.search.timer.work += (scheduler.most_copies.len() as u64).pow(2);
         let kept = (self.kept.excess_bytes, scheduler.schedule.period, self.kept.arena_bytes);
         if (footprint.excess_bytes, self.candidate.period, footprint.arena_bytes) < kept {
             scheduler.schedule.copy_from(&self.candidate);

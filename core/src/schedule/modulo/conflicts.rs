@@ -6,13 +6,16 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::precedence::{Distance, Precedence};
-use crate::graph::{Access, Dependencies, Frontier, Graph, KernelRole};
+use crate::graph::{Access, Dependencies, Frontier, Graph, KernelRole, Region};
 use crate::sort::sort_by_key;
 use crate::storage::Carver;
 
 /// Where every write covers its buffer, no access brings more edges than this. Nor does one of a crowded buffer.
 const EDGES_PER_ACCESS: u32 = 2;
 const EDGES_PER_PARTIAL_WRITE: u32 = 64;
+
+/// The frontier compares strided accesses pair by pair, so a buffer with more such pairs is crowded from the start.
+const MOST_STRIDED_PAIRS: u64 = 1 << 22;
 
 const CROWDED: u32 = u32::MAX;
 
@@ -24,11 +27,21 @@ struct Use {
     kernel: u32,
 }
 
+/// How many accesses a buffer has.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Tally {
+    all: u32,
+    writes: u32,
+    strided: u32,
+}
+
 pub(super) struct ConflictFinder<'a> {
     graph: &'a Graph<'a>,
     pub frontier: Frontier<'a>,
     /// For each buffer, the edges that it may still bring, or [`CROWDED`].
     allowances: &'a mut [u32],
+    tallies: &'a mut [Tally],
     uses: &'a mut [Use],
 }
 
@@ -53,6 +66,7 @@ impl<'a> ConflictFinder<'a> {
             graph,
             frontier: Frontier::carve(carver, graph),
             allowances: carver.table(graph.buffers().len()),
+            tallies: carver.table(graph.buffers().len()),
             uses: carver.table(graph.all_accesses().len()),
         }
     }
@@ -61,12 +75,26 @@ impl<'a> ConflictFinder<'a> {
     pub fn add_edges(&mut self, precedence: &mut Precedence<'_>) {
         self.frontier.index();
         self.frontier.restart();
-        self.allowances.fill(0);
+        self.find_strided_crowds();
         self.visit_step(&mut |_, _, _| ());
         self.visit_step(&mut |from, to, buffer| {
             precedence.add(from, to, if from < to { Distance::SAME_STEP } else { Distance::reuse(buffer) });
         });
         self.add_crowded_edges(precedence);
+    }
+
+    fn find_strided_crowds(&mut self) {
+        self.tallies.fill(Tally::zeroed());
+        for access in self.graph.all_accesses() {
+            let tally = &mut self.tallies[access.buffer().index()];
+            tally.all += 1;
+            tally.writes += u32::from(access.is_write());
+            tally.strided += u32::from(access.region().pitch().is_some());
+        }
+        for (allowance, tally) in self.allowances.iter_mut().zip(&*self.tallies) {
+            let pairs = u64::from(tally.all) * u64::from(tally.writes.min(tally.strided));
+            *allowance = if pairs > MOST_STRIDED_PAIRS { CROWDED } else { 0 };
+        }
     }
 
     fn visit_step(&mut self, on_conflict: &mut dyn FnMut(usize, usize, usize)) {
@@ -112,12 +140,23 @@ impl<'a> ConflictFinder<'a> {
     }
 }
 
-/// Cuts one buffer's uses into groups that need no order: reads, or writes that each lie above the one before. A group's
+/// Whether two runs ascend, or two bands of one matrix's columns do. Either way, so do all in a chain of such pairs.
+fn lies_before(a: Region, b: Region) -> bool {
+    match (a.pitch(), b.pitch()) {
+        (None, None) => a.end() <= b.start(),
+        (Some(pitch), Some(other)) if pitch == other => {
+            a.start() % pitch + a.bytes() <= b.start() % pitch && b.start() % pitch + b.bytes() <= pitch
+        }
+        _ => false,
+    }
+}
+
+/// Cuts one buffer's uses into groups that need no order: reads, or writes that each lie past the one before. A group's
 /// last kernel follows the rest of it, and stands for them all to the next group.
 fn order_groups(accesses: &[Access], uses: &[Use], reuse: Distance, precedence: &mut Precedence<'_>) {
     let are_independent = |a: &Use, b: &Use| {
         let (a, b) = (&accesses[a.access as usize], &accesses[b.access as usize]);
-        a.is_write() == b.is_write() && (!a.is_write() || a.end() <= b.region().start())
+        a.is_write() == b.is_write() && (!a.is_write() || lies_before(a.region(), b.region()))
     };
     let last_of = |group: &[Use]| group[group.len() - 1].kernel as usize;
     let (mut previous, mut distance) = (last_of(uses), reuse);

@@ -36,7 +36,12 @@ impl<'a> Throttle<'a> {
 
     /// This comes first. The lean order knows only the conflicts, so it is bent to the loop's own edges.
     pub fn choose_order(&mut self, frontier: &mut impl Dependencies, precedence: &Precedence<'_>) {
-        self.orderer.choose(frontier, &mut self.ledger, usize::MAX, [self.order, self.lean_positions]);
+        if precedence.is_exact {
+            self.orderer.choose(frontier, &mut self.ledger, usize::MAX, [self.order, self.lean_positions]);
+        } else {
+            // The frontier may take quadratic time, so the graph's order must do.
+            self.order.iter_mut().zip(0..).for_each(|(turn, kernel)| *turn = kernel);
+        }
         self.order
             .iter()
             .zip(0..)

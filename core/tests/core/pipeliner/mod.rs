@@ -133,6 +133,23 @@ fn a_buffer_that_every_kernel_writes_and_then_reads_takes_linear_room() {
 }
 
 #[test]
+fn thousands_of_columns_are_written_side_by_side_and_overlapping_ones_in_order() {
+    for (width, at_most) in [(1, 760.0), (2, 3000.0)] {
+        let mut graph = OwnedGraph::default();
+        let matrix = graph.buffer(BufferKind::Output, 4 * 4096);
+        for column in 0..3000 {
+            graph.kernel_with(
+                1,
+                StreamSet::ALL,
+                &[Access::write(matrix, Region::strided(column, width, 4096, 4))],
+            );
+        }
+        let made = try_pipeline(&graph, Pipeliner::new(graph.graph(), 4, 2).unwrap().effort(0)).unwrap();
+        assert!(made.period <= at_most && made.period_lower_bound == 750, "{}", made.period);
+    }
+}
+
+#[test]
 fn adjacent_buffers_stay_side_by_side_and_do_not_rotate() {
     let (graph, group) = (audio(), [3, 1].map(BufferId::new));
     let groups = [&group[..]];

@@ -73,7 +73,7 @@ impl KernelGraph {
         // Fetching ahead takes a second buffer for the batch.
         let prefetches: &[bool] = if streams > 1 { &[true, false] } else { &[false] };
         first_that_fits(prefetches, |&may_prefetch| self.adjusted(may_prefetch)?.0.plan_with(options))?
-            .with_period_lower_bound(&self, streams)
+            .with_period_lower_bound(&self.with_free_takes(), streams)
     }
 
     /// Plans a graph that is adjusted already; with no prefetch, if it has several steps in flight.
