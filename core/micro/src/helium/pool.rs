@@ -256,3 +256,22 @@ unsafe fn reduce<const IS_MAX: bool>(job: &Job) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{AVERAGE_TAP_LIMIT, reciprocal};
+    use crate::fixed_point::average;
+
+    /// An error would show first at the largest sums, beside a tie.
+    #[test]
+    fn a_reciprocal_divides_exactly_up_to_the_limit() {
+        for count in 1..=AVERAGE_TAP_LIMIT as i32 {
+            let multiplier = reciprocal(count as usize);
+            for whole in [-128, -1, 0, 126] {
+                for sum in (-1..=1).map(|beside| whole * count + count / 2 + beside) {
+                    assert_eq!(multiplier.apply(sum), average(sum, count), "{sum} / {count}");
+                }
+            }
+        }
+    }
+}
