@@ -20,7 +20,7 @@ from typing import Any
 
 from . import cycles
 from .firmware import ROOT, TARGETS, Firmware, Workshop
-from .model import Model, Refusal
+from .model import Model, Refusal, least_arena_bytes
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +28,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("measure-model", description=__doc__, formatter_class=formatter)
     parser.add_argument("files", metavar="FILE.tflite", type=Path, nargs="+")
     parser.add_argument("--target", choices=TARGETS, default="cortex-m4")
-    parser.add_argument("--memory-limit", metavar="BYTES", help="as for `anabranch compile`")
+    memory = parser.add_mutually_exclusive_group()
+    memory.add_argument("--memory-limit", metavar="BYTES", help="as for `anabranch compile`")
+    memory.add_argument("--least-memory", action="store_true", help="give each model the least limit that it meets")
     parser.add_argument("--command", type=Path, help="a built `anabranch`; otherwise cargo builds it")
     parser.add_argument("--inputs", type=int, default=4, help="how many seeded inputs each model gets")
     parser.add_argument(
@@ -75,7 +77,10 @@ def main() -> bool:
     for number, file in enumerate(arguments.files):
         try:
             folder = workshop.folder / f"model_{number}"
-            models.append(Model(file, folder, [command, "compile", *arguments.options], arguments.inputs))
+            compile_command = [command, "compile", *arguments.options]
+            if arguments.least_memory:
+                compile_command += ["--memory-limit", str(least_arena_bytes(file, folder, compile_command))]
+            models.append(Model(file, folder, compile_command, arguments.inputs))
         except Refusal as refusal:
             print(json.dumps({"model": file.stem, "exact": False, "error": str(refusal)}), flush=True)
             all_pass = False

@@ -87,6 +87,13 @@ class Model:
         return layers
 
 
+def least_arena_bytes(file: Path, folder: Path, compile_command: list[str | Path]) -> int:
+    """The compiler names it when it refuses a limit."""
+    options: list[str | Path] = ["--memory-limit", "1", "--output", folder, "--json", file.absolute()]
+    refused = subprocess.run([*compile_command, *options], capture_output=True, text=True, check=False)
+    return int(json.loads(refused.stdout or "{}").get("arena_bytes", 1))
+
+
 def is_close(found: wheel.Array, expected: wheel.Array) -> bool:
     greatest = np.abs(expected[np.isfinite(expected)]).max(initial=1)
     return np.allclose(found, expected, rtol=0, atol=TOLERANCE * greatest, equal_nan=True)

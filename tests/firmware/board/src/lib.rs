@@ -54,10 +54,10 @@ pub fn measure_callees_stack<T>(job: impl FnOnce() -> T) -> (T, usize) {
     let result = job();
     let mut lowest = top - DEPTH;
     // SAFETY: these are the painted words.
-    while lowest < top
-        && unsafe { core::ptr::with_exposed_provenance::<u32>(lowest).read_volatile() } == PAINT
-    {
-        lowest += size_of::<u32>();
+    unsafe {
+        while lowest < top && core::ptr::with_exposed_provenance::<u32>(lowest).read_volatile() == PAINT {
+            lowest += size_of::<u32>();
+        }
     }
     (result, top - lowest)
 }
