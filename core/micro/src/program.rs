@@ -30,18 +30,25 @@ pub trait Launch: Sync {
 
 impl<L: Sync> Launch for Layer<L> {
     unsafe fn launch(&self, call: &Call, memories: *const *mut u8) {
-        let rows = |places: &[Place]| Rows { memories, places: places.as_ptr() };
         // SAFETY: The caller vouches for the places, and for the band.
-        unsafe {
-            let band = Band {
-                first: call.first.into(),
-                rows: call.rows.into(),
-                output: call.output.address(memories),
-                inputs: [rows(self.inputs[0]), rows(self.inputs[1])],
-                packed: self.packed.address(memories),
-                scratch: call.scratch.address(memories),
-            };
-            (self.kernel)(&self.parameters, &band);
+        unsafe { (self.kernel)(&self.parameters, &band(call, memories, self.packed, &self.inputs)) }
+    }
+}
+
+/// All kinds of layer share this. Were it inlined, Rust 1.95 at `opt-level = "z"` for RISC-V would outline it again,
+/// with a jump that overwrites the register that holds the kernel's address.
+#[inline(never)]
+unsafe fn band(call: &Call, memories: *const *mut u8, packed: Place, inputs: &[&[Place]; 2]) -> Band {
+    let rows = |places: &[Place]| Rows { memories, places: places.as_ptr() };
+    // SAFETY: The caller vouches for the places.
+    unsafe {
+        Band {
+            first: call.first.into(),
+            rows: call.rows.into(),
+            output: call.output.address(memories),
+            inputs: [rows(inputs[0]), rows(inputs[1])],
+            packed: packed.address(memories),
+            scratch: call.scratch.address(memories),
         }
     }
 }
