@@ -30,7 +30,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--target", choices=TARGETS, default="cortex-m4")
     memory = parser.add_mutually_exclusive_group()
     memory.add_argument("--memory-limit", metavar="BYTES", help="as for `anabranch compile`")
-    memory.add_argument("--least-memory", action="store_true", help="give each model the least limit that it meets")
+    memory.add_argument(
+        "--least-memory", action="store_true", help="give each model the least limit that it meets"
+    )
     parser.add_argument("--command", type=Path, help="a built `anabranch`; otherwise cargo builds it")
     parser.add_argument("--inputs", type=int, default=4, help="how many seeded inputs each model gets")
     parser.add_argument(
