@@ -76,10 +76,10 @@ def disassemble(firmware: Firmware) -> dict[int, Instruction]:
 def report(firmware: Firmware, has_profile: bool) -> dict[str, Any]:
     instructions, cycles, functions = disassemble(firmware), 0, Counter[str]()
     for line in (firmware.folder / "blocks").read_text().splitlines():
-        start, end, runs, branches = map(int, line.split())
+        start, last, runs, branches = map(int, line.split())
         cycles += TAKEN_BRANCH_CYCLES * branches
         follows_load = False
-        for instruction in filter(None, map(instructions.get, range(start, end))):
+        for instruction in filter(None, map(instructions.get, range(start, last + 1))):
             cycles += runs * instruction.cycles(follows_load)
             functions[instruction.function] += runs
             follows_load = instruction.is_single_load()
