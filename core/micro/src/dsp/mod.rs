@@ -1,7 +1,8 @@
 //! Kernels for the DSP instructions of the Cortex-M4, M7 and M33.
 //!
 //! Each inner loop is a routine in assembly, beside a twin in plain Rust that other targets run. Costs are in
-//! instructions, and were fitted to the counts that the `layers` firmware prints.
+//! instructions, and were fitted to the counts that the `layers` firmware prints. Most routines have a fast form, and a
+//! general one for the weights that filter.rs cannot mix and the multipliers that scale.rs cannot shorten.
 
 #![allow(clippy::missing_safety_doc, reason = "every kernel asks the same: a valid band")]
 
@@ -28,6 +29,7 @@ pub use pairwise::{run_add, run_mul};
 pub use pool::{run_average_pool, run_max_pool, run_mean};
 pub use tiles::run_square_depthwise;
 
+use crate::band::Place;
 use crate::kernel::{InstructionSet, Kernel, Packer};
 use crate::layers::{Add, Conv, Filters, Mean, Mul, Pool};
 use crate::portable;
@@ -40,7 +42,9 @@ impl InstructionSet for Dsp {
     // Inline, so that a chip's build of this crate assembles only the routines that its model names.
     #[inline]
     fn conv(&self, layer: &Conv, filters: &Filters<'_>, packer: Packer<'_>) -> Kernel<Conv> {
-        if dense::suits(layer) {
+        if !offsets_fit(layer) {
+            portable::conv(layer, filters, packer)
+        } else if dense::suits(layer) {
             dense::select(layer, filters, packer)
         } else if square::suits(layer) {
             square::select(layer, filters, packer)
@@ -72,6 +76,13 @@ impl InstructionSet for Dsp {
     }
 }
 
+/// The kernels step along a row and its padding in bytes, and a huge stride or dilation would wrap a chip's word.
+fn offsets_fit(layer: &Conv) -> bool {
+    let x = layer.window.x;
+    let pixels = x.output * x.stride + x.kernel * x.dilation + x.padding;
+    pixels.saturating_mul(layer.input_channels) < Place::OFFSET_LIMIT as usize
+}
+
 /// The kernel of a function with const arguments, as in `variant!(run_conv::<true>, scratch_bytes, cost)`.
 macro_rules! variant {
     ($run:ident::<$first:literal $(, $rest:literal)*>, $scratch_bytes:expr, $cost:expr) => {
@@ -89,7 +100,7 @@ fn pack_words(words: impl IntoIterator<Item = i32>, packer: Packer<'_>) {
     words.into_iter().for_each(|word| packer(&word.to_le_bytes()));
 }
 
-/// A table of so many pointers, in scratch.
+/// A table of so many pointers, in scratch. They are as wide as a PC's, where a generated crate may run too.
 const fn table_bytes(entries: usize) -> usize {
-    entries * size_of::<*const u8>()
+    entries * size_of::<u64>()
 }

@@ -57,7 +57,7 @@ impl Shape {
         (SCRATCH_BUDGET / (4 * GROUP * self.strip_words() + 4)).saturating_sub(self.kernel) / self.stride + 1
     }
 
-    /// A bias, a word for each two steps between the taps of a row, and a scale.
+    /// A bias, `kernel / 2` words of weights for each row, and a scale.
     #[inline(always)]
     pub const fn filter_words(self) -> usize {
         3 + self.kernel * (self.kernel / 2)
