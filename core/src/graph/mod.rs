@@ -169,7 +169,8 @@ impl<'a> Graph<'a> {
         (0..self.kernels.len() as u32).map(KernelId)
     }
 
-    pub(crate) fn all_accesses(&self) -> &'a [Access] {
+    /// The kernels' accesses, one kernel after another.
+    pub fn all_accesses(&self) -> &'a [Access] {
         self.accesses
     }
 

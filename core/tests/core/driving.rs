@@ -9,6 +9,7 @@ use fastrand::Rng;
 
 use crate::fixtures::*;
 use crate::memory::Memory;
+use crate::pipelined::random_case;
 use crate::simulator::Heap;
 
 /// Engines that work in the background until an interrupt.
@@ -121,6 +122,28 @@ fn random_loops_give_the_results_of_their_kernels_in_order() {
         });
         let expected = Memory::run_in_order(original.graph(), steps, batches);
         assert_eq!((ran.unwrap(), memory.results()), expected, "seed {seed}");
+    }
+}
+
+/// A wait that took a later record than its own would make the times depend on the seed.
+#[test]
+fn pipelined_loops_do_too_in_fixed_memory_and_at_the_same_times_under_any_seed() {
+    let cases = (0..400).map(random_case).filter(|(graph, plan, _)| plan.faults(graph).is_empty());
+    for (graph, plan, mut rng) in cases {
+        let origins = Vec::from_iter((0..graph.kernels.len() as u32).map(KernelId::new).map(Origin::Kernel));
+        let [first, second] = [(); 2].map(|()| {
+            let (mut memory, mut times) =
+                (Memory::new(graph.graph(), &origins, Some(&plan)), BTreeSet::new());
+            let mut sim = Simulator::<_, Fixed<32>>::new(Interleaving::Seed(rng.u64(..)));
+            let ran = drive(&mut sim, (&graph, &plan), 40, &mut Engines::default(), |engines, ended| {
+                memory.compute(ended.step, ended.kernel);
+                times.insert((ended.step, ended.kernel, ended.start));
+                engines.interrupt(ended);
+            });
+            assert_eq!((ran.unwrap(), memory.results()), Memory::run_in_order(graph.graph(), 40, 40));
+            times
+        });
+        assert_eq!(first, second);
     }
 }
 

@@ -10,7 +10,7 @@ pub const ARENA_BYTES: usize = 192;
 pub const SCRATCH_BYTES: usize = 279;
 pub const STORAGE_BYTES: usize = 55;
 pub const ACCESSES: usize = 10;
-pub const EXTERNAL_BYTES: usize = 20;
+pub const RUN_BYTES: usize = 334;
 
 pub const BUFFER_SAMPLES: anabranch_core::BufferId = anabranch_core::BufferId::new(0); // "samples"; its fetch must write BUFFER_SAMPLES_STAGING instead
 pub const BUFFER_SMOOTH: anabranch_core::BufferId = anabranch_core::BufferId::new(1); // "smooth"

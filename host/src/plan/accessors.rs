@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use anabranch_core::{Access, BufferId, BufferKind, KernelId, KernelRole};
+use anabranch_core::{Access, BufferId, BufferKind, KernelId, KernelRole, Verifier};
 
 use super::Plan;
 use super::ids::{Id, capitals, distinct, ids, staged_buffers};
@@ -171,12 +171,15 @@ fn type_name(name: &str) -> String {
     text
 }
 
-/// What a run needs for its ledger, and to hold the inputs, outputs and parameters, each padded to the alignment.
-pub(super) fn sizes(plan: &Plan) -> [(&'static str, u64); 2] {
+/// The bytes of a `Memory` after the plan's storage: the verifier's scratch, and then in its place the arena, inputs,
+/// outputs and parameters, each aligned. Memory regions bring their own arenas.
+pub(super) fn working_bytes(plan: &Plan) -> u64 {
     let graph = plan.verified().graph();
-    let accesses = graph.kernels().last().map_or(0, |kernel| kernel.accesses().end);
     let is_external = |kind| !matches!(kind, BufferKind::Feature | BufferKind::Constant);
     let external = graph.buffers().iter().filter(|buffer| is_external(buffer.kind()));
-    let padded = external.map(|buffer| buffer.bytes().next_multiple_of(graph.alignment()));
-    [("ACCESSES", accesses as u64), ("EXTERNAL_BYTES", padded.sum())]
+    let arena = plan.mapped().is_none().then(|| plan.arena_bytes());
+    let parts = external.map(|buffer| buffer.bytes()).chain(arena);
+    let padded = parts.map(|bytes| bytes.checked_next_multiple_of(graph.alignment()).unwrap_or(u64::MAX));
+    let scratch = Verifier::new(graph, plan.verified().plan()).pipelined_scratch_bytes();
+    padded.fold(graph.alignment() - 1, u64::saturating_add).max(scratch as u64)
 }

@@ -44,8 +44,12 @@ pub(super) fn c_header(plan: &Plan, binary: &[u8], stem: &str) -> Result<String>
 pub(super) fn rust_module(plan: &Plan, binary: &[u8]) -> Result<String> {
     let file = ExtendedPlanFile::new(binary).map_err(refusal)?;
     let mut text = format!("{NOTICE}\npub const CHECKSUM: u32 = {:#010x};\n", file.checksum());
-    let rust_only =
-        [("STORAGE_BYTES", file.storage_bytes() as u64)].into_iter().chain(accessors::sizes(plan));
+    let storage_bytes = file.storage_bytes() as u64;
+    let rust_only = [
+        ("STORAGE_BYTES", storage_bytes),
+        ("ACCESSES", file.graph().all_accesses().len() as u64),
+        ("RUN_BYTES", storage_bytes.saturating_add(accessors::working_bytes(plan))),
+    ];
     let sizes = sizes(plan).into_iter().chain(rust_only.map(|(name, size)| (name.to_owned(), size)));
     text.extend(sizes.map(|(name, size)| format!("pub const {name}: usize = {size};\n")));
     for (ids, ty) in all_ids(plan) {

@@ -90,18 +90,24 @@ fn generated_ids_load_their_own_plan_and_no_other() {
 }
 
 #[test]
-fn the_example_firmware_has_the_plan_and_ids_of_its_graph() {
-    let (folder, names) = (Folder::new(), ["pipeline.plan", "pipeline.h", "pipeline.rs"]);
-    for (example, names) in
-        [("examples/firmware/plan", &names[..]), ("examples/c/firmware/overlapped", &names[..2])]
-    {
-        folder.copy(example, "graph.json");
+fn each_committed_plan_and_its_ids_are_those_of_their_graph() {
+    let check = |source: &str, graph: &str, options: &str, destination: &str, names: &[&str]| {
+        let folder = Folder::new();
+        folder.copy(source, graph);
         for name in names {
-            folder.json(&format!("plan graph.json --streams 2 --output {name}"), 0);
-            let committed = std::fs::read(repository_file(example).join(name)).unwrap();
-            assert!(folder.read(name) == committed, "{example}/{name} is out of date");
+            folder.json(&format!("plan {graph} {options} --output {name}"), 0);
+            let committed = std::fs::read(repository_file(destination).join(name)).unwrap();
+            assert!(folder.read(name) == committed, "{destination}/{name} is out of date");
         }
-    }
+    };
+    let (rust, c) = ("examples/firmware/plan", "examples/c/firmware/overlapped");
+    check(rust, "graph.json", "--streams 2", rust, &["pipeline.plan", "pipeline.h", "pipeline.rs"]);
+    check(c, "graph.json", "--streams 2", c, &["pipeline.plan", "pipeline.h"]);
+    let overlapped = "--streams 5 --steps-in-flight 3";
+    check("examples", "audio.json", overlapped, "examples/audio/plan", &["audio.plan", "audio.rs"]);
+    let leases = "core/micro/tests/leases/plans";
+    check(leases, "corners.json", "--streams 3", leases, &["corners.plan", "corners.rs"]);
+    check("examples", "regions.json", "--streams 1", leases, &["regions.plan", "regions.rs"]);
 }
 
 #[test]

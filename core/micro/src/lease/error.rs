@@ -1,6 +1,6 @@
 //! What a run and its leases refuse.
 
-use anabranch_core::{BufferId, CapacityError, KernelId};
+use anabranch_core::{ArenasError, BufferId, CapacityError, KernelId};
 
 /// Why a run could not be set up or go on, or a lease could not give a view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -10,6 +10,9 @@ pub enum LeaseError {
     /// The ledger, an arena or a bound buffer is too small.
     #[error(transparent)]
     Capacity(#[from] CapacityError),
+    /// The memory for a region is missing or too small.
+    #[error(transparent)]
+    Regions(#[from] ArenasError),
     /// The plan has no such buffer, or its kind does not allow this.
     #[error("{0} is unknown, lies in the arena, or is read-only where it would be written")]
     WrongKind(BufferId),

@@ -4,6 +4,41 @@
 //! ends when the last of them is dropped, which wakes the run. Nothing here allocates, panics or needs
 //! compare-and-swap. The program must link an implementation of [`critical_section`].
 //!
+//! [`Memory::load`] makes a [`Run`] from a `.plan` file, and the plan's generated ids give each kernel a type with a
+//! field for each access:
+//!
+//! ```
+//! # #[allow(dead_code)] mod ids { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/leases/plans/corners.rs")); }
+//! # use anabranch_micro::lease::Lease;
+//! fn fetch(mut next: ids::kernels::Next<Lease<'_>>) {
+//!     next.batch.fill(1);
+//! }
+//!
+//! fn weave(weave: ids::kernels::Weave1_2<Lease<'_>>) -> u8 {
+//!     weave.batch[0]
+//! }
+//! ```
+//!
+//! A kernel cannot write what it only reads,
+//!
+//! ```compile_fail,E0594
+//! # #[allow(dead_code)] mod ids { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/leases/plans/corners.rs")); }
+//! # use anabranch_micro::lease::Lease;
+//! fn weave(mut weave: ids::kernels::Weave1_2<Lease<'_>>) {
+//!     weave.batch[0] = 1;
+//! }
+//! ```
+//!
+//! nor reach a buffer that it did not declare:
+//!
+//! ```compile_fail,E0609
+//! # #[allow(dead_code)] mod ids { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/leases/plans/corners.rs")); }
+//! # use anabranch_micro::lease::Lease;
+//! fn fetch(mut next: ids::kernels::Next<Lease<'_>>) {
+//!     next.woven.fill(1);
+//! }
+//! ```
+//!
 //! # Why this is sound
 //!
 //! The aim is that while a view can write a byte, nothing else can reach that byte.
@@ -30,6 +65,7 @@ mod error;
 mod kernel;
 mod ledger;
 mod mailbox;
+mod memory;
 mod places;
 mod run;
 mod streams;
@@ -40,5 +76,6 @@ pub use error::LeaseError;
 pub use kernel::Lease;
 pub use ledger::Ledger;
 pub use mailbox::Mailbox;
+pub use memory::{LoadError, Memory};
 pub use run::Run;
 pub use view::{Mut, Ref, Rows, RowsMut, Strided, View};

@@ -4,7 +4,9 @@ use core::future::poll_fn;
 use core::task::{Context, Poll};
 
 use anabranch_core::sim::{DriveError, KernelRun, Simulator};
-use anabranch_core::{Action, BufferId, CapacityError, PipelinedExecutor, Storage, StreamSet, Verified};
+use anabranch_core::{
+    Action, BufferId, CapacityError, Mapped, PipelinedExecutor, Storage, StreamSet, Verified,
+};
 
 use super::ledger::AccessLoan;
 use super::places::Places;
@@ -13,6 +15,30 @@ use super::waker::WakerSlot;
 use super::{Lease, LeaseError, Ledger};
 
 /// A verified plan of at most `STREAMS` streams, with memory that is borrowed for `'m`.
+///
+/// A lease can outlive the run,
+///
+/// ```
+/// # use anabranch_micro::lease::*;
+/// # fn first_lease<'m>(run: Run<'m, 1>) -> Lease<'m> { unimplemented!() }
+/// # fn example(verified: anabranch_core::Verified<'_>, ledger: &mut Ledger<1, 1, 1, 1>, arena: &mut [u8]) {
+/// let lease = first_lease(Run::new(verified, ledger, arena).unwrap());
+/// lease.fail();
+/// arena.fill(0);
+/// # }
+/// ```
+///
+/// and the memory stays borrowed for as long as it does:
+///
+/// ```compile_fail,E0499
+/// # use anabranch_micro::lease::*;
+/// # fn first_lease<'m>(run: Run<'m, 1>) -> Lease<'m> { unimplemented!() }
+/// # fn example(verified: anabranch_core::Verified<'_>, ledger: &mut Ledger<1, 1, 1, 1>, arena: &mut [u8]) {
+/// let lease = first_lease(Run::new(verified, ledger, arena).unwrap());
+/// arena.fill(0);
+/// lease.fail();
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct Run<'m, const STREAMS: usize> {
     executor: PipelinedExecutor<'m, STREAMS>,
@@ -38,11 +64,30 @@ impl<'m, const STREAMS: usize> Run<'m, STREAMS> {
         Ok(run)
     }
 
+    /// The same for a plan with memory regions, whose `arenas` are lent in the order of their numbers.
+    pub fn in_regions<
+        const EVENTS: usize,
+        const BUFFERS: usize,
+        const ACCESSES: usize,
+        const REGIONS: usize,
+    >(
+        mapped: Mapped<'m>,
+        ledger: &'m mut Ledger<STREAMS, EVENTS, BUFFERS, ACCESSES>,
+        mut arenas: [&'m mut [u8]; REGIONS],
+    ) -> Result<Self, LeaseError> {
+        mapped.trim_to_arenas(&mut arenas)?;
+        let mut run = Self::unbound(mapped.verified(), ledger)?;
+        for (offsets, arena) in mapped.partition().arenas().zip(&mut arenas) {
+            run.places.bind_arena(offsets, core::mem::take(arena))?;
+        }
+        Ok(run)
+    }
+
     fn unbound<const EVENTS: usize, const BUFFERS: usize, const ACCESSES: usize>(
         verified: Verified<'m>,
         ledger: &'m mut Ledger<STREAMS, EVENTS, BUFFERS, ACCESSES>,
     ) -> Result<Self, CapacityError> {
-        let accesses = verified.graph().kernels().last().map_or(0, |kernel| kernel.accesses().end);
+        let accesses = verified.graph().all_accesses().len();
         CapacityError::check("the ledger's accesses", accesses as u64, ACCESSES)?;
         ledger.clear();
         Ok(Self {

@@ -13,7 +13,17 @@ use super::ledger::Claim;
 /// An access that is one run of bytes, as a `T`. Its kernel does not end before it is dropped.
 ///
 /// It is a pointer, so moving it leaves the bytes where they are. If `'m` is `'static`, it is therefore a `ReadBuffer`
-/// of [embedded-dma](https://docs.rs/embedded-dma), and a [`Mut`] is a `WriteBuffer`.
+/// of [embedded-dma](https://docs.rs/embedded-dma), and a [`Mut`] is a `WriteBuffer`:
+///
+/// ```
+/// fn receive(view: anabranch_micro::lease::Mut<'static>) -> impl embedded_dma::WriteBuffer { view }
+/// ```
+///
+/// Any other view is not, since a transfer that is forgotten would outlive its memory:
+///
+/// ```compile_fail
+/// fn receive(view: anabranch_micro::lease::Mut<'_>) -> impl embedded_dma::WriteBuffer { view }
+/// ```
 #[derive(Debug)]
 pub struct View<'m, T: ?Sized, const IS_WRITE: bool> {
     /// Aligned, and `T` is `[u8]` or `Pod`.

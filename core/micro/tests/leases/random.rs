@@ -93,8 +93,8 @@ impl<'m> Held<'m> {
 }
 
 /// Returns the most steps of which leases were out together.
-pub fn check(mut run: TestRun<'_>, verified: Verified<'_>, rng: &mut Rng) -> usize {
-    let graph = verified.graph();
+fn check(verified: Verified<'_>, rng: &mut Rng) -> usize {
+    let (graph, mut run) = (verified.graph(), run_of(verified));
     let (steps, batches) = (if verified.plan().is_loop() { rng.u32(..8) } else { 1 }, rng.u32(..12));
     let is_fetch = |kernel: &Kernel| kernel.role() == KernelRole::Fetch;
     let expected = reads_in_order(graph, steps);
@@ -134,7 +134,23 @@ fn plans_and_loops_lend_the_right_bytes_and_never_two_that_conflict() {
         let rng = &mut Rng::with_seed(seed);
         let (graph, _) = OwnedGraph::random_loop(rng, 12, 3).adjusted();
         let plan = OwnedPlan::made_in_some_way(Planner::new(graph.graph(), 4).unwrap(), seed % 2 * 6);
-        plan.with_verified(&graph, |verified| check(run_of(verified), verified, rng))
+        plan.with_verified(&graph, |verified| check(verified, rng))
     });
     assert_eq!(overlaps.max(), Some(2));
+}
+
+#[test]
+fn pipelined_loops_do_too_with_each_step_in_its_own_copies() {
+    let mut rotating = 0;
+    let overlaps = (0..100).map(|seed| {
+        let rng = &mut Rng::with_seed(seed);
+        let owned = OwnedGraph::random_loop(rng, 8, 3);
+        let pipeliner = Pipeliner::new(owned.graph(), 4, 4).unwrap().effort(1 << 12);
+        let mut storage = vec![0; pipeliner.storage_bytes()];
+        let plan = pipeliner.plan(&mut storage, &mut vec![0; pipeliner.scratch_bytes()]).unwrap().plan();
+        rotating += usize::from(plan.all_copies().iter().any(|&copies| copies > 1));
+        let verifier = Verifier::new(owned.graph(), plan);
+        check(verifier.verify_pipelined(&mut vec![0; verifier.pipelined_scratch_bytes()]).unwrap(), rng)
+    });
+    assert!(overlaps.max() >= Some(3) && rotating > 20, "{rotating}");
 }

@@ -55,7 +55,7 @@ pub fn hand_over() -> Verified<'static> {
 }
 
 /// Polls once, and returns the leases that this started.
-pub fn poll<'m>(run: &mut TestRun<'m>) -> (Poll<Result<u32, LeaseError>>, Vec<Lease<'m>>) {
+pub fn poll<'m, const N: usize>(run: &mut Run<'m, N>) -> (Poll<Result<u32, LeaseError>>, Vec<Lease<'m>>) {
     let mut started = Vec::new();
     let outcome = run.poll(&mut Context::from_waker(Waker::noop()), |lease| {
         started.push(lease);
@@ -65,7 +65,7 @@ pub fn poll<'m>(run: &mut TestRun<'m>) -> (Poll<Result<u32, LeaseError>>, Vec<Le
 }
 
 /// The lease that the next poll starts, which must be just that of `kernel`.
-pub fn next_lease<'m>(run: &mut TestRun<'m>, kernel: KernelId) -> Lease<'m> {
+pub fn next_lease<'m, const N: usize>(run: &mut Run<'m, N>, kernel: KernelId) -> Lease<'m> {
     let (outcome, mut started) = poll(run);
     assert!(outcome.is_pending());
     assert_eq!(started.iter().map(Lease::kernel).collect::<Vec<_>>(), [kernel]);

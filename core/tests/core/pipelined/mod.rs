@@ -28,7 +28,7 @@ fn conflicts(graph: Graph<'_>, a: usize, b: usize) -> impl Iterator<Item = Buffe
     a.iter().filter(move |x| b.iter().any(|y| conflict(x, y))).map(|access| access.buffer())
 }
 
-fn random_case(seed: u64) -> (OwnedGraph, OwnedPlan, Rng) {
+pub fn random_case(seed: u64) -> (OwnedGraph, OwnedPlan, Rng) {
     let mut rng = Rng::with_seed(seed);
     let graph = random::graph(&mut rng);
     let mut plan = random::plan(&mut rng, &graph);

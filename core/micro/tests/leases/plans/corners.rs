@@ -10,7 +10,7 @@ pub const ARENA_BYTES: usize = 24;
 pub const SCRATCH_BYTES: usize = 591;
 pub const STORAGE_BYTES: usize = 87;
 pub const ACCESSES: usize = 15;
-pub const EXTERNAL_BYTES: usize = 24;
+pub const RUN_BYTES: usize = 678;
 
 pub const BUFFER_BATCH: anabranch_core::BufferId = anabranch_core::BufferId::new(0); // "batch"; its fetch must write BUFFER_BATCH_STAGING instead
 pub const BUFFER_IN: anabranch_core::BufferId = anabranch_core::BufferId::new(1); // "in"
