@@ -33,3 +33,7 @@ pub use model::{Arena, ArenaTooSmall, Port, Quantization};
 /// Where this crate was built from, which is where a generated crate looks for it unless told otherwise.
 #[doc(hidden)]
 pub const SOURCE_FOLDER: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Changes with the kernels. A model's weights are packed for one version of them, so generated code asserts it.
+#[doc(hidden)]
+pub const SOURCE_DIGEST: u64 = include!(concat!(env!("OUT_DIR"), "/digest.rs"));

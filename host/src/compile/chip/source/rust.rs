@@ -121,6 +121,7 @@ fn tables(model: &ChipModel) -> String {
         .map(|number| format!("ROWS_{number}"))
         .chain((0..layers.len()).map(|number| format!("LAYER_{number}")));
     let values = [
+        ("digest", format!("{:#x}", anabranch_micro::SOURCE_DIGEST)),
         ("weights_file", quoted(&weights_file(model))),
         ("rows", row_tables),
         ("layers", joined(layers.iter().enumerate(), "", layer)),
