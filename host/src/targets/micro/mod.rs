@@ -27,7 +27,7 @@ use crate::error::{Error, Result, invalid};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Chip {
-    /// Cortex-M0, M0+, M3 and M23. Its kernels are plain Rust, and suit any other processor.
+    /// Cortex-M0, M0+, M3 and M23. Its kernels suit any other processor too.
     CortexM0,
     /// Cortex-M4, M7, and an M33 that has the DSP instructions.
     CortexM4,
