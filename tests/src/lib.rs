@@ -6,7 +6,7 @@ pub mod nested_models;
 
 use std::path::{Path, PathBuf};
 
-use anabranch::{ErrorKind, Model, Result, Tensor, Tensors};
+use anabranch::{ErrorKind, Model, Node, Result, Tensor, Tensors};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
@@ -94,4 +94,22 @@ pub fn difference_beyond(fraction: f64, actual: &Tensor, expected: &Tensor) -> O
 pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, kind: ErrorKind, words: &str) {
     let error = outcome.unwrap_err();
     assert!(error.kind() == kind && error.to_string().contains(words), "{:?}: {error}", error.kind());
+}
+
+/// Layers from `input` to `output`, both 4 × 64, that are each too small for streams to share, and their one weight `w`.
+pub fn layer_chain(input: &str, output: &str) -> (Vec<Node>, Tensor) {
+    const LAYERS: usize = 60;
+    let name = |layer| match layer {
+        0 => input.to_owned(),
+        LAYERS => output.to_owned(),
+        _ => format!("hidden {layer}"),
+    };
+    let layer = |layer| {
+        let product = format!("product {layer}");
+        [
+            Node::new("MatMul", &[&name(layer), "w"], &[&product]),
+            Node::new("Tanh", &[&product], &[&name(layer + 1)]),
+        ]
+    };
+    ((0..LAYERS).flat_map(layer).collect(), random(&[64, 64], 0))
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anabranch::*;
-use anabranch_tests::{digits, model_files, random};
+use anabranch_tests::{digits, layer_chain, model_files, random};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -137,6 +137,24 @@ fn assert_warm_launches_are_free() -> Result<()> {
     Ok(())
 }
 
+fn assert_warm_pipelined_launches_are_free() -> Result<()> {
+    let (nodes, weights) = layer_chain("x", "y");
+    let model = ModelBuilder::new(20).input("x", DType::F32, [4, 64]).weight("w", weights);
+    let model = nodes.into_iter().fold(model, ModelBuilder::node).output("y").build()?;
+    let (device, batch, none) = (Device::cpu(), [random(&[4, 64], 1)], Tensors::new());
+    let queue = TensorQueue::new(&device, &[batch[0].ty().clone()], 8)?;
+    let options = CompileOptions::new().device(device).streams(2).sink(Sink::new(8).feed(&queue, &["x"]));
+    let mut executable = model.compile(&options)?;
+    let [_, warm] = [(); 2].map(|()| {
+        allocations_in(|| {
+            (0..8).try_for_each(|_| queue.put_from_host(&batch, None)).unwrap();
+            assert_eq!(executable.launch(&none).unwrap().steps(), 8);
+        })
+    });
+    assert_eq!((executable.loop_form(), warm), (LoopForm::Pipelined, 0));
+    Ok(())
+}
+
 #[test]
 fn a_warm_run_allocates_nothing() {
     let ((digits, images, _), (mixed, ids)) = (digits(8), mixed());
@@ -145,6 +163,7 @@ fn a_warm_run_allocates_nothing() {
     let (looping, inputs) = looping();
     assert_warm_runs_are_free("looping", &looping, &inputs);
     assert_warm_launches_are_free().unwrap();
+    assert_warm_pipelined_launches_are_free().unwrap();
 }
 
 #[test]

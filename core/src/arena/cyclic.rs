@@ -24,6 +24,8 @@ struct Arc {
     /// The streams that use it within a wait's cost of each of those times, as bits.
     first_streams: u64,
     last_streams: u64,
+    /// All those that use it.
+    streams: u64,
     /// The turn of its first use.
     first_turn: u32,
     /// The position before which it is surely alive.
@@ -36,6 +38,8 @@ struct Arcs<'a> {
     lives: &'a mut [Life],
     period: u64,
     wait_cost: u64,
+    /// Whether buffers share bytes only if one stream has all their uses.
+    keeps_streams_apart: bool,
 }
 
 impl Conflicts for Arcs<'_> {
@@ -50,7 +54,8 @@ impl Conflicts for Arcs<'_> {
             let apart = (second.birth % period + period - first.birth % period) % period;
             first.death - first.birth + if needs_wait { self.wait_cost } else { 0 } <= apart
         };
-        !(ends_before(a, b) && ends_before(b, a))
+        (self.keeps_streams_apart && !(a.streams | b.streams).is_power_of_two())
+            || !(ends_before(a, b) && ends_before(b, a))
     }
 
     fn held_until(&self, buffer: usize) -> u32 {
@@ -85,7 +90,13 @@ impl<'a> CyclicArena<'a> {
         Self {
             graph,
             groups: Groups::carve(carver, graph, adjacent),
-            arcs: Arcs { arcs: carver.table(buffers), lives: carver.table(buffers), period: 1, wait_cost: 0 },
+            arcs: Arcs {
+                arcs: carver.table(buffers),
+                lives: carver.table(buffers),
+                period: 1,
+                wait_cost: 0,
+                keeps_streams_apart: false,
+            },
             first_fit: FirstFit::carve(carver, buffers, PAIR_BUDGET),
             solver: Solver::carve(carver, buffers, effort),
             effort,
@@ -93,6 +104,10 @@ impl<'a> CyclicArena<'a> {
             last_uses: carver.grid(buffers, streams),
             handovers: carver.grid(buffers, streams),
         }
+    }
+
+    pub fn keeping_streams_apart(self, keeps_streams_apart: bool) -> Self {
+        Self { arcs: Arcs { keeps_streams_apart, ..self.arcs }, ..self }
     }
 
     /// Fills `offsets`, but for those of buffers that follow a leader.
@@ -160,6 +175,7 @@ impl<'a> CyclicArena<'a> {
         Self::each_use(self.graph, &self.groups, timetable, |position, buffer| {
             let (placed, arc) = (&timetable.placements[position], &mut arcs[buffer]);
             (arc.birth, arc.death) = (arc.birth.min(placed.start), arc.death.max(placed.finish));
+            arc.streams |= 1 << placed.stream;
             arc.first_turn = arc.first_turn.min(timetable.turn(position));
         });
         Self::each_use(self.graph, &self.groups, timetable, |position, buffer| {
@@ -169,7 +185,8 @@ impl<'a> CyclicArena<'a> {
         });
     }
 
-    /// A life is a span of positions that holds the arc, and so is the whole pass if the arc wraps round.
+    /// A life is a span of positions that holds the arc, and so is the whole pass if the arc wraps round. Lives that do not
+    /// meet never conflict, so all are the whole pass where streams are kept apart.
     fn find_life(&mut self, timetable: &Timetable<'_>, buffer: usize) {
         let (arc, life) = (&mut self.arcs.arcs[buffer], &mut self.arcs.lives[buffer]);
         let period = timetable.period;
@@ -186,13 +203,14 @@ impl<'a> CyclicArena<'a> {
         };
         hold(start, end);
         hold(0, end.saturating_sub(period));
-        (life.birth, arc.held_until, life.release) = if end + timetable.wait_cost <= period {
-            let [birth, held_until, release] =
-                [start, end, end + timetable.wait_cost].map(|phase| timetable.first_from(phase));
-            (birth, held_until, release)
-        } else {
-            (0, timetable.first_from(if start == 0 { end } else { end.saturating_sub(period) }), u32::MAX)
-        };
+        (life.birth, arc.held_until, life.release) =
+            if end + timetable.wait_cost <= period && !self.arcs.keeps_streams_apart {
+                let [birth, held_until, release] =
+                    [start, end, end + timetable.wait_cost].map(|phase| timetable.first_from(phase));
+                (birth, held_until, release)
+            } else {
+                (0, timetable.first_from(if start == 0 { end } else { end.saturating_sub(period) }), u32::MAX)
+            };
     }
 
     /// Adds the waits that the latest packing needs, and lays each group out behind its leader.

@@ -11,6 +11,12 @@ pub struct OwnedGraph {
     pub wait_cost: u64,
 }
 
+/// How many cases `ANABRANCH_CASES` asks for.
+pub fn cases(default: u64) -> u64 {
+    std::env::var("ANABRANCH_CASES")
+        .map_or(default, |cases| cases.parse().expect("ANABRANCH_CASES must be a whole number"))
+}
+
 pub fn on(stream: u32) -> StreamSet {
     StreamSet::NONE.with(StreamId::new(stream))
 }

@@ -2,7 +2,7 @@
 //! `ANABRANCH_CASES` sets how many.
 
 use std::task::Poll;
-use std::{env, mem, panic};
+use std::{mem, panic};
 
 use anabranch_core::sim::{self, Interleaving, SimError, Simulator, Use};
 use anabranch_core::*;
@@ -163,8 +163,7 @@ fn run_case(seed: u64, flaws: Flaws) -> Result<[bool; TRAITS.len()], Failure> {
 
 #[test]
 fn every_replay_gives_the_results_of_the_graphs_order_with_no_race_or_deadlock() {
-    let cases: u64 = env::var("ANABRANCH_CASES")
-        .map_or(5_000, |cases| cases.parse().expect("ANABRANCH_CASES must be a whole number"));
+    let cases = cases(5_000);
     let mut counts = TRAITS.map(|name| (name, 0));
     for seed in 0..cases {
         let traits = panic::catch_unwind(|| run_case(seed, Flaws::default()).unwrap())

@@ -3,9 +3,11 @@
 mod cache;
 mod chip;
 mod compiled_plan;
+mod pipelining;
 mod planning;
 mod sink;
 mod source;
+mod step_order;
 mod trace_points;
 
 pub(crate) use cache::{CachedPlan, PlanCache, PlanKind};

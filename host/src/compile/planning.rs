@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
-use anabranch_core::{KernelRole, Origin, StreamId, StreamSet};
+use anabranch_core::{KernelId, KernelRole, Origin, StreamId, StreamSet};
 
+use super::pipelining::Streams;
 use super::{CompiledPlan, TracePoints};
 use crate::error::Result;
 use crate::lower::{BufferSource, Closure, KernelOp, LoweredKernel};
@@ -25,6 +26,7 @@ pub(crate) struct Planning<'a> {
     /// The most in all. Collectives and fetches each get one beyond those that compute, if there is room.
     pub stream_limit: usize,
     pub event_limit: usize,
+    pub in_flight_limit: u32,
     pub memory_limit: u64,
     pub effort: Effort,
     /// How many steps a launch is expected to run.
@@ -50,29 +52,16 @@ impl Planning<'_> {
             && program.closures.iter().all(|closure| matches!(closure, Closure::DrawCounter))
             && !program.is_handwritten;
 
-        let mut graph = program.graph();
-        let is_sunk = self.steps > 1 || program.kernels.iter().any(|kernel| kernel.role == KernelRole::Fetch);
-        let may_prefetch = self.streams > 1 && streams < stream_limit && may_run_ahead(&program);
-        // In a loop, a kernel that takes a fetched batch has no counterpart in the program.
-        let mut kernels: Vec<_> = program.kernels.into_iter().map(Some).collect();
-        if is_sunk {
-            let origins;
-            (graph, origins) = graph.adjusted(may_prefetch)?;
-            streams += usize::from(origins.len() > kernels.len());
-            let moved = |origin| {
-                if let Origin::Kernel(kernel) = origin { kernels[kernel.index()].take() } else { None }
-            };
-            kernels = origins.into_iter().map(moved).collect();
-        }
-        graph.pad_features(|bytes| self.target.padded(bytes));
-        let plan = self.plan_graph(graph, &kernels, streams, is_sunk)?;
+        let (plan, origins) = self.plan_program(&mut program, streams, stream_limit)?;
 
+        // In a loop, a kernel that takes a fetched batch has no counterpart in the program.
+        let mut ops: Vec<_> = program.kernels.into_iter().map(|kernel| Some(kernel.op)).collect();
         let staging = std::iter::repeat(BufferSource::Arena);
         let sources = program.buffers.into_iter().map(|buffer| buffer.source).chain(staging);
         Ok(CompiledPlan {
-            ops: kernels
+            ops: origins
                 .into_iter()
-                .map(|kernel| kernel.map_or(KernelOp::Copy, |kernel| kernel.op))
+                .map(|origin| origin.and_then(|kernel| ops[kernel].take()).unwrap_or(KernelOp::Copy))
                 .collect(),
             sources: sources.take(plan.verified().graph().buffers().len()).collect(),
             plan: Arc::new(plan),
@@ -87,18 +76,60 @@ impl Planning<'_> {
         })
     }
 
+    /// Also returns the position in the program of each of the plan's kernels.
+    fn plan_program(
+        self,
+        program: &mut Lowered,
+        computing: usize,
+        stream_limit: usize,
+    ) -> Result<(Plan, Vec<Option<usize>>)> {
+        let in_order = (0..program.kernels.len()).map(Some);
+        if self.steps <= 1 && program.kernels.iter().all(|kernel| kernel.role != KernelRole::Fetch) {
+            let kernels = Vec::from_iter(program.kernels.iter().map(Some));
+            return Ok((self.plan_graph(program.graph(), &kernels, computing, false)?, in_order.collect()));
+        }
+        let may_prefetch = self.streams > 1 && computing < stream_limit && may_run_ahead(program);
+        let (graph, origins) = program.graph().adjusted(may_prefetch)?;
+        let streams = Streams { computing, has_fetch_stream: origins.len() > program.kernels.len() };
+        let position = |origin| if let Origin::Kernel(kernel) = origin { Some(kernel.index()) } else { None };
+        let origins: Vec<_> = origins.into_iter().map(position).collect();
+        let kernels =
+            Vec::from_iter(origins.iter().map(|origin| origin.map(|kernel| &program.kernels[kernel])));
+        let serial = self.plan_graph(graph, &kernels, streams.total(), true)?;
+        Ok(match self.pipeline(program, streams, &serial)? {
+            Some(pipelined) => (pipelined, in_order.collect()),
+            None => (serial, origins),
+        })
+    }
+
+    /// The options for a plan of `graph` on one stream. `spans` holds what the trace points borrow.
+    pub(super) fn options<'s, K>(
+        self,
+        graph: &KernelGraph,
+        kernels: &[Option<&LoweredKernel<K>>],
+        spans: &'s mut Vec<[KernelId; 2]>,
+    ) -> Result<PlanOptions<'s>> {
+        let trace_points =
+            self.trace_points.map(|points| points.locate(graph, kernels, spans)).transpose()?;
+        Ok(PlanOptions {
+            memory_limit: self.memory_limit,
+            trace_points,
+            effort: self.effort,
+            ..PlanOptions::new(1)
+        })
+    }
+
     fn plan_graph<K>(
         self,
-        graph: KernelGraph,
-        kernels: &[Option<LoweredKernel<K>>],
+        mut graph: KernelGraph,
+        kernels: &[Option<&LoweredKernel<K>>],
         mut streams: usize,
         is_sunk: bool,
     ) -> Result<Plan> {
+        graph.pad_features(|bytes| self.target.padded(bytes));
         let mut spans = Vec::new();
-        let trace_points =
-            self.trace_points.map(|points| points.locate(&graph, kernels, &mut spans)).transpose()?;
-        let Self { memory_limit, effort, .. } = self;
-        let options = |streams| PlanOptions { streams, memory_limit, is_sunk, trace_points, effort };
+        let options = self.options(&graph, kernels, &mut spans)?;
+        let options = |streams| PlanOptions { streams, is_sunk, ..options };
         // Fewer streams need fewer events. Only a device with very few can run short, so only then is the graph copied.
         let fewest = graph.streams_needed();
         while streams > fewest && kernels.len() * streams > self.event_limit {
@@ -124,7 +155,7 @@ fn isolate_collectives(program: &mut Lowered, computing: usize) {
 
 /// Whether a batch that is fetched ahead of a failed step will serve the next launch, which may have other inputs,
 /// outputs and state.
-fn may_run_ahead(program: &Lowered) -> bool {
+pub(super) fn may_run_ahead(program: &Lowered) -> bool {
     let fetches = program.kernels.iter().filter(|kernel| kernel.role == KernelRole::Fetch);
     fetches.flat_map(|fetch| &fetch.accesses).all(|access| {
         matches!(program.source(access.buffer()), BufferSource::Arena | BufferSource::Constant(_))

@@ -52,10 +52,10 @@ impl TracePoints {
     pub(crate) fn locate<'a, K>(
         &self,
         graph: &KernelGraph,
-        kernels: &[Option<LoweredKernel<K>>],
+        kernels: &[Option<&LoweredKernel<K>>],
         spans: &'a mut Vec<[KernelId; 2]>,
     ) -> Result<anabranch_core::TracePoints<'a>> {
-        let kernel = |id: KernelId| kernels[id.index()].as_ref();
+        let kernel = |id: KernelId| kernels[id.index()];
         let find = |name: &String| {
             let is_part = |id| {
                 kernel(id).is_some_and(|kernel| kernel.node() == name) || graph.kernel_name(id) == Some(name)

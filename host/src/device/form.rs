@@ -10,6 +10,8 @@ pub enum LoopForm {
     Sunk,
     /// The streams loop by themselves, and one of them fetches the next batch during each step.
     Prefetching,
+    /// The streams loop by themselves, and several steps are in flight at once.
+    Pipelined,
     /// A CUDA graph's WHILE node repeats the step, with no call from the host.
     WhileNode,
     /// Ascend's stream switch and activate repeat the step, for as many steps as have their batches.
@@ -21,12 +23,13 @@ pub enum LoopForm {
 }
 
 impl LoopForm {
-    /// `replay`, `sunk`, `sunk with prefetch`, `while node`, `stream switch`, `graph replay` or `stream replay`.
+    /// `replay`, `sunk`, `sunk with prefetch`, `pipelined`, `while node`, `stream switch`, `graph replay` or `stream replay`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Replay => "replay",
             Self::Sunk => "sunk",
             Self::Prefetching => "sunk with prefetch",
+            Self::Pipelined => "pipelined",
             Self::WhileNode => "while node",
             Self::StreamSwitch => "stream switch",
             Self::GraphReplay => "graph replay",

@@ -13,6 +13,7 @@ use crate::tensor::{Lender, RawView, View, ViewMut, ViewType};
 /// A running kernel's accesses, and its say in the launch.
 pub(crate) struct Operands<'a> {
     status: &'a Status,
+    step: u32,
     buffers: &'a [AtomicPtr<u8>],
     accesses: std::slice::Iter<'a, Access>,
 }
@@ -24,10 +25,11 @@ impl<'a> Operands<'a> {
     /// not even another of the accesses, uses those that are written.
     pub(crate) unsafe fn new(
         status: &'a Status,
+        step: u32,
         buffers: &'a [AtomicPtr<u8>],
         accesses: &'a [Access],
     ) -> Self {
-        Self { status, buffers, accesses: accesses.iter() }
+        Self { status, step, buffers, accesses: accesses.iter() }
     }
 
     /// Says, from a fetch, that there is no batch.
@@ -60,9 +62,9 @@ impl<'a> Operands<'a> {
         }
     }
 
-    /// Whether another stream has failed, so that waiting is pointless.
-    pub fn has_failed(&self) -> bool {
-        self.status.has_failed()
+    /// Whether this step or an earlier one has failed, so that waiting is pointless.
+    pub fn is_abandoned(&self) -> bool {
+        self.status.is_abandoned(self.step)
     }
 
     /// The next access, which reads a plain range.

@@ -1,6 +1,7 @@
 //! Keeps a loop from losing batches. A fetch may run ahead of the steps, and a later fetch may find no data, so a launch
 //! that stops early can have taken batches that no step has used.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -25,15 +26,13 @@ type Batch = Vec<Vec<u8>>;
 enum Unused {
     /// Back to the head of the sink's feed.
     Requeued(TensorQueue, Arc<FetchNotes>),
-    /// From the arena, to stand in for the next call.
+    /// To stand in for the next calls.
     Kept,
-    /// The same, but from a copy that each call makes, since part of the batch is in the caller's outputs.
-    Copied,
     /// There are none: the fetch is the last, and does not run ahead.
     Never,
 }
 
-/// One fetch, and what it has done in the latest launch. One thread at a time uses it, and an ordinary step takes no lock.
+/// One fetch, and what it has done in the latest launch. One thread at a time uses it, and a step takes a lock only for a copy.
 struct Fetch {
     kernel: KernelId,
     unused: Unused,
@@ -41,9 +40,12 @@ struct Fetch {
     /// it must count as a step's failure.
     defers_failure: bool,
     batches: AtomicU32,
-    /// Whether an earlier launch left `batch` unused.
+    /// The batches that earlier launches left unused, and whether there are any.
+    kept: Mutex<VecDeque<Batch>>,
     has_kept: AtomicBool,
-    batch: Mutex<Batch>,
+    /// Copies of the batches in flight, which the steps use in turn. There are none if an unused batch can be read from
+    /// the arena. It cannot if a part lies in the caller's outputs, or if steps overlap, as its own may have begun.
+    copies: Box<[Mutex<Batch>]>,
     failure: Mutex<Option<Error>>,
 }
 
@@ -72,7 +74,7 @@ impl Fetches {
         let state = compiled.state.iter().filter(|port| written.contains(&port.buffer));
         let written_state: Vec<_> = state.map(|port| port.name.clone()).collect();
 
-        let mut fetches = Vec::new();
+        let (plan, mut fetches) = (compiled.plan.verified().plan(), Vec::new());
         for &kernel in &kernels {
             let &KernelOp::Closure(number) = compiled.op(kernel) else { continue };
             let is_in_arena =
@@ -81,23 +83,31 @@ impl Fetches {
                 (Closure::Blocking(code), Some(queue)) => {
                     (code, Unused::Requeued(queue.clone(), Arc::clone(notes)))
                 }
-                (Closure::Host(code), _) if is_in_arena => (code, Unused::Kept),
-                (Closure::Host(code), _) if kernels.last() == Some(&kernel) => (code, Unused::Never),
-                (Closure::Host(code), _) => (code, Unused::Copied),
+                (Closure::Host(code), _) if !is_in_arena && kernels.last() == Some(&kernel) => {
+                    (code, Unused::Never)
+                }
+                (Closure::Host(code), _) => (code, Unused::Kept),
                 _ => continue,
             };
-            let room = |write: &Access| match (&unused, compiled.source(write.buffer())) {
-                (Unused::Copied, BufferSource::Arena | BufferSource::Output) => {
+            let copies = match unused {
+                Unused::Never => 0,
+                _ if plan.is_pipelined() => plan.steps_in_flight(),
+                _ => u32::from(!is_in_arena),
+            };
+            let room = |write: &Access| match compiled.source(write.buffer()) {
+                BufferSource::Arena | BufferSource::Output => {
                     zeroed((write.region().end() - write.region().start()) as usize)
                 }
                 _ => Ok(Vec::new()),
             };
+            let copy = |_| writes(kernel).map(room).collect::<Result<_>>().map(Mutex::new);
             let fetch = Arc::new(Fetch {
                 kernel,
-                batch: Mutex::new(writes(kernel).map(room).collect::<Result<_>>()?),
+                copies: (0..copies).map(copy).collect::<Result<_>>()?,
                 defers_failure: written_state.is_empty() || matches!(unused, Unused::Requeued(..)),
                 unused,
                 batches: AtomicU32::new(0),
+                kept: Mutex::default(),
                 has_kept: AtomicBool::new(false),
                 failure: Mutex::new(None),
             });
@@ -124,24 +134,20 @@ impl Fetches {
         let mut finished = Ok(());
         for fetch in &self.fetches {
             let unused_steps = used..fetch.batches.swap(0, Relaxed);
-            let read = |step| loaded.fetched(step).map_or_else(|| read_batch(plan, arena, fetch.kernel), Ok);
+            let read = |step| {
+                let copied = fetch.copy(step).map(|copy| lock(copy).clone());
+                copied
+                    .or_else(|| loaded.fetched(step))
+                    .map_or_else(|| read_batch(plan, arena, fetch.kernel), Ok)
+            };
+            let batches = || unused_steps.clone().map(read).collect::<Result<Vec<_>>>();
             let saved = match &fetch.unused {
-                Unused::Requeued(queue, notes) => {
-                    unused_steps.map(read).collect::<Result<Vec<_>>>().and_then(|batches| {
-                        let met_break = outcome.is_err() && matches!(*lock(&notes.end), Some(End::EndOfData));
-                        queue.put_back(&batches, met_break)
-                    })
-                }
-                _ if unused_steps.is_empty() => Ok(()),
-                Unused::Kept => read(used).map(|batch| {
-                    *lock(&fetch.batch) = batch;
-                    fetch.has_kept.store(true, Relaxed);
+                Unused::Requeued(queue, notes) => batches().and_then(|batches| {
+                    let met_break = outcome.is_err() && matches!(*lock(&notes.end), Some(End::EndOfData));
+                    queue.put_back(&batches, met_break)
                 }),
-                Unused::Copied => {
-                    fetch.has_kept.store(true, Relaxed);
-                    Ok(())
-                }
-                Unused::Never => Ok(()),
+                Unused::Kept if !unused_steps.is_empty() => batches().map(|batches| fetch.keep(batches)),
+                Unused::Kept | Unused::Never => Ok(()),
             };
             if let Some(failure) = lock(&fetch.failure).take() {
                 finished = Err(failure.about(plan.graph().kernel(fetch.kernel)).in_step(used));
@@ -152,23 +158,46 @@ impl Fetches {
     }
 
     pub fn discard_kept(&self) {
-        self.fetches.iter().for_each(|fetch| fetch.has_kept.store(false, Relaxed));
+        for fetch in &self.fetches {
+            lock(&fetch.kept).clear();
+            fetch.has_kept.store(false, Relaxed);
+        }
     }
 }
 
 impl Fetch {
+    fn copy(&self, step: u32) -> Option<&Mutex<Batch>> {
+        self.copies.get((step as usize).checked_rem(self.copies.len())?)
+    }
+
+    /// Puts `batches` before those that are still kept.
+    fn keep(&self, batches: Vec<Batch>) {
+        let mut kept = lock(&self.kept);
+        batches.into_iter().rev().for_each(|batch| kept.push_front(batch));
+        self.has_kept.store(!kept.is_empty(), Relaxed);
+    }
+
+    fn take_kept(&self) -> Option<Batch> {
+        let mut kept = self.has_kept.load(Relaxed).then(|| lock(&self.kept))?;
+        self.has_kept.store(kept.len() > 1, Relaxed);
+        kept.pop_front()
+    }
+
     fn run(&self, operands: &mut Operands<'_>, code: &HostFn) -> Result<()> {
-        if self.has_kept.load(Relaxed) {
-            self.has_kept.store(false, Relaxed);
-            operands.zip_writes(&mut lock(&self.batch), |row, kept| row.copy_from_slice(kept));
+        let copy = self.copy(self.batches.load(Relaxed));
+        if let Some(mut batch) = self.take_kept() {
+            operands.zip_writes(&mut batch, |row, kept| row.copy_from_slice(kept));
+            if let Some(copy) = copy {
+                *lock(copy) = batch;
+            }
         } else if let Err(failure) = catching_panics(|| operands.call(code)) {
             if !self.defers_failure {
                 return Err(failure);
             }
             *lock(&self.failure) = Some(failure);
             operands.end_data();
-        } else if let Unused::Copied = self.unused {
-            operands.zip_writes(&mut lock(&self.batch), |row, kept| kept.copy_from_slice(row));
+        } else if let Some(copy) = copy.filter(|_| !operands.has_data_ended()) {
+            operands.zip_writes(&mut lock(copy), |row, kept| kept.copy_from_slice(row));
         }
         if !operands.has_data_ended() {
             self.batches.store(self.batches.load(Relaxed) + 1, Relaxed);

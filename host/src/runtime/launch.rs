@@ -113,6 +113,7 @@ impl Executable {
     pub fn loop_form(&self) -> LoopForm {
         match (self.plans.latest().loaded.form(), &self.plans.latest().compiled().plan) {
             (Some((form, _)), _) => form,
+            (_, plan) if plan.verified().plan().is_pipelined() => LoopForm::Pipelined,
             (_, plan) if plan.prefetches() => LoopForm::Prefetching,
             (_, plan) if plan.is_loop() => LoopForm::Sunk,
             _ => LoopForm::Replay,

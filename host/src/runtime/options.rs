@@ -195,11 +195,13 @@ impl CompileOptions {
     ) -> Result<Planning<'a>> {
         // Where a sink adds kernels, only the plan that has them is launched.
         let is_launched = kind == PlanKind::Attached || !self.sink.as_ref().is_some_and(Sink::adds_kernels);
+        let properties = device.backend()?.properties();
         Ok(Planning {
             target,
             streams,
             stream_limit: device.available_streams(),
-            event_limit: device.backend()?.properties().event_limit,
+            event_limit: properties.event_limit,
+            in_flight_limit: properties.in_flight_limit,
             memory_limit: self.memory_limit,
             effort: if matches!(kind, PlanKind::Trial | PlanKind::Quick) {
                 Effort::Quick

@@ -177,7 +177,7 @@ impl Sink {
             closures.push(Closure::blocking(move |operands| {
                 let spare = &mut lock(&spare);
                 spare.tensors().iter().try_for_each(|tensor| tensor.stage(operands.bytes()))?;
-                put(spare, patience, || operands.has_failed())
+                put(spare, patience, || operands.is_abandoned())
             }));
         }
         if self.fetches() {
@@ -192,7 +192,7 @@ impl Sink {
         Ok(Closure::blocking(move |operands| {
             let spare = &mut *lock(&spare);
             let is_done = has_flag && operands.bytes() != [0] && notes.has_stepped.load(Ordering::Relaxed);
-            let gives_up = || operands.has_failed() || is_set(stop.as_deref());
+            let gives_up = || operands.is_abandoned() || is_set(stop.as_deref());
             let end = if is_done { Some(End::Done) } else { pop(spare.as_mut(), patience, gives_up)? };
             if end.is_some() {
                 *lock(&notes.end) = end;

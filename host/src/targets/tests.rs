@@ -92,6 +92,7 @@ fn assert_lowers_to(target: Target, expected: &[&str]) -> Lowered {
         streams: 2,
         stream_limit: 2,
         event_limit: 64,
+        in_flight_limit: 1,
         memory_limit: u64::MAX,
         effort: Effort::Thorough,
         steps: 1,

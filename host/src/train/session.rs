@@ -152,7 +152,10 @@ impl<'a> Session<'a> {
         let losses = TensorArray::growable(&device, &TensorType::new(DType::F32, [])?)?;
 
         let inputs: Vec<_> = names.iter().map(String::as_str).collect();
-        let mut sink = Sink::new(1).feed(&queue, &inputs).collect(LOSS, &losses).stop_when(stop);
+        let mut sink = Sink::new(options.sink_size.unwrap_or(AUTO_SINK_LIMIT))
+            .feed(&queue, &inputs)
+            .collect(LOSS, &losses)
+            .stop_when(stop);
         if let Some(patience) = options.patience {
             sink = sink.patience(patience);
         }

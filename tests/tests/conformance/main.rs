@@ -10,6 +10,7 @@ mod isolation;
 mod kernels;
 mod loops;
 mod manager;
+mod pipelines;
 mod queues;
 mod sharing;
 mod streams;

@@ -100,6 +100,7 @@ pub struct Pipeliner<'g> {
     effort: u64,
     adjacent: &'g [&'g [BufferId]],
     points: TracePoints<'g>,
+    keeps_streams_apart: bool,
 }
 
 impl<'g> Pipeliner<'g> {
@@ -126,6 +127,7 @@ impl<'g> Pipeliner<'g> {
             effort: ((kernels as u64).pow(2) * EFFORT_PER_PAIR).min(MOST_EFFORT),
             adjacent: &[],
             points: TracePoints::new(),
+            keeps_streams_apart: false,
         })
     }
 
@@ -145,6 +147,13 @@ impl<'g> Pipeliner<'g> {
     #[must_use]
     pub fn adjacent(self, groups: &'g [&'g [BufferId]]) -> Self {
         Self { adjacent: groups, ..self }
+    }
+
+    /// Lets features share bytes only if one stream has all their uses. That takes more memory, but no stream then waits for
+    /// another to hand bytes over, which would hold the two in lockstep, and could make a step wait for a later one.
+    #[must_use]
+    pub fn keep_streams_apart(self) -> Self {
+        Self { keeps_streams_apart: true, ..self }
     }
 
     /// Inserts trace points.

@@ -51,7 +51,8 @@ impl<'a> Passes<'a> {
         Self {
             scheduler: ModuloScheduler::carve(carver, graph, *streams, *effort),
             descent: Descent::carve(carver, graph),
-            arena: CyclicArena::carve(carver, graph, *streams, effort / PACKING_SHARE, adjacent),
+            arena: CyclicArena::carve(carver, graph, *streams, effort / PACKING_SHARE, adjacent)
+                .keeping_streams_apart(pipeliner.keeps_streams_apart),
             writer: PassWriter::carve(carver, graph, points),
         }
     }

@@ -28,13 +28,15 @@ type End = Option<(KernelId, u8)>;
 /// A kernel and a step.
 type Launch = (usize, usize);
 
+/// A launch's stream, its count of commands there, and the least count of each stream at which it has run.
+type Seen = (usize, u8, [u8; STREAMS]);
+
 struct Explorer<'a> {
     graph: Graph<'a>,
     plan: &'a OwnedPlan,
     end: End,
-    /// For each launch that has been seen: its stream, its count of commands there, and the least count of each stream
-    /// at which it has run.
-    launches: Vec<[Option<(usize, u8, [u8; STREAMS])>; STEPS]>,
+    /// By kernel and step.
+    launches: Vec<[Option<Seen>; STEPS]>,
 }
 
 impl<'a> Explorer<'a> {

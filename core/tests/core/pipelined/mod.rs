@@ -1,4 +1,5 @@
 //! Pipelined plans, made with no planner: proved, held to their unrolling and to every interleaving, and run.
+//! `ANABRANCH_CASES` sets how many are compared.
 
 mod interleavings;
 mod random;
@@ -68,7 +69,8 @@ fn compare_verdicts(cases: u64) -> BTreeMap<String, u64> {
 
 #[test]
 fn the_verdict_is_that_of_every_interleaving_and_of_the_unrolling() {
-    let counts = compare_verdicts(4_000);
+    let counts = compare_verdicts(cases(4_000));
+    println!("{counts:#?}");
     for verdict in [
         "accepted",
         "Deadlock",
@@ -81,12 +83,6 @@ fn the_verdict_is_that_of_every_interleaving_and_of_the_unrolling() {
     ] {
         assert!(counts.get(verdict) > Some(&3), "{counts:?}");
     }
-}
-
-#[test]
-#[ignore = "takes minutes"]
-fn a_million_verdicts_are_right() {
-    println!("{:#?}", compare_verdicts(1_000_000));
 }
 
 #[test]

@@ -217,3 +217,18 @@ fn any_graph_gets_a_safe_plan_within_any_limit_that_it_was_told_would_fit() {
 fn very_many_graphs_get_safe_plans() {
     plan_random_graphs(300..20_000);
 }
+
+#[test]
+fn streams_that_are_kept_apart_share_no_bytes_and_so_wait_only_for_data() {
+    let mut graph = OwnedGraph::default();
+    let links: Vec<_> = (0..12).map(|_| graph.feature(64)).collect();
+    for (at, link) in links.iter().enumerate() {
+        graph.kernel(10, on(at as u32 / 6), &links[at.saturating_sub(1)..at], &[*link]);
+    }
+    let pipeliner = Pipeliner::new(graph.graph(), 2, 4).unwrap().keep_streams_apart();
+    let Outcome { period, offsets, streams, arena_bytes, .. } = try_pipeline(&graph, pipeliner).unwrap();
+    assert!(offsets[..5].iter().all(|offset| !offsets[5..].contains(offset)), "{offsets:?}");
+    let waits = streams[1].iter().filter(|action| matches!(action, Action::WaitBack { .. })).count();
+    assert_eq!((period, waits), (60., 1));
+    assert!(arena_bytes <= 6 * 64, "{arena_bytes}");
+}

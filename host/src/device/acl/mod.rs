@@ -53,6 +53,7 @@ impl Vendor for Ascend {
             default_streams: DEFAULT_STREAMS,
             stream_limit: STREAM_LIMIT.min(streams - SPARE_STREAMS.min(streams / 2)),
             event_limit: EVENT_LIMIT.min(events / EVENTS_FOR_ONE),
+            in_flight_limit: 1,
         })
     }
 

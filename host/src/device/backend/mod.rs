@@ -39,6 +39,8 @@ pub(crate) struct Properties {
     pub default_streams: usize,
     pub stream_limit: usize,
     pub event_limit: usize,
+    /// The most steps of a loop that it runs at once. That is 1 where an event cannot count its records.
+    pub in_flight_limit: u32,
 }
 
 /// The compile options that only some devices act on.

@@ -16,6 +16,9 @@ use crate::kernels::Simd;
 use crate::sync::unpoisoned;
 use crate::targets::{self, Target};
 
+/// Each further step in flight takes memory, and a step is seldom a chain of more parts that are worth a thread.
+const IN_FLIGHT_LIMIT: u32 = 6;
+
 pub(super) struct Cpu {
     properties: Properties,
     simd: Simd,
@@ -38,6 +41,7 @@ impl Cpu {
             default_streams: cores.min(StreamSet::LIMIT),
             stream_limit: STREAM_LIMIT,
             event_limit: EVENT_LIMIT,
+            in_flight_limit: IN_FLIGHT_LIMIT,
         };
         Self { threads: Threads::new(properties.id), cores: Arc::new(Cores::new(cores)), properties, simd }
     }

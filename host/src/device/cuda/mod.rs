@@ -62,6 +62,7 @@ impl Vendor for Cuda {
             default_streams: DEFAULT_STREAMS,
             stream_limit: STREAM_LIMIT,
             event_limit: EVENT_LIMIT,
+            in_flight_limit: 1,
         })
     }
 

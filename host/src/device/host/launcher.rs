@@ -13,26 +13,26 @@ pub(in crate::device) trait KernelLauncher: Send + Sync + 'static {
     fn plan(&self) -> &Arc<Plan>;
     fn status(&self) -> &Status;
 
-    /// Runs `kernel`. It has ended by the time that this returns, unless the stream's next command is a launch and
+    /// Runs `kernel` of `step`. It has ended by the time that this returns, unless the stream's next command is a launch and
     /// `must_end` is false. This never unwinds.
     ///
     /// # Safety
     ///
     /// 1. The launch's buffers are still borrowed.
-    /// 2. The plan's commands allow `kernel` to run now.
+    /// 2. The plan's commands allow `kernel` of that step to run now.
     /// 3. If it updates the state, nothing else is reading that.
-    unsafe fn launch(&self, stream: StreamId, kernel: KernelId, must_end: bool) -> Result<()>;
+    unsafe fn launch(&self, stream: StreamId, kernel: KernelId, step: u32, must_end: bool) -> Result<()>;
 
     /// Runs as many of `kernels` as it can faster than one by one, each to its end.
     ///
     /// # Safety
     ///
     /// As for `launch`, of each as it is taken.
-    unsafe fn launch_all(&self, _kernels: impl Iterator<Item = KernelId>) -> Result<()> {
+    unsafe fn launch_all(&self, _kernels: impl Iterator<Item = KernelId>, _step: u32) -> Result<()> {
         Ok(())
     }
 
-    /// Fills an intermediate buffer with [`POISON`].
+    /// Fills the first copy of an intermediate buffer with [`POISON`].
     ///
     /// # Safety
     ///

@@ -1,5 +1,6 @@
 //! Work that the host itself does, on its own memory: all of it for the CPU and the simulator.
 
+mod addresses;
 mod launcher;
 mod locks;
 mod plan;

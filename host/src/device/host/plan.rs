@@ -2,10 +2,11 @@
 
 use std::ptr::slice_from_raw_parts_mut;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anabranch_core::{Access, BufferId, BufferKind, KernelId, KernelRole, Names, StreamId, Verified};
 
+use super::addresses::Addresses;
 use super::{KernelLauncher, POISON};
 use crate::compile::LinkedPlan;
 use crate::device::backend::{Buffers, Ports};
@@ -18,8 +19,8 @@ use crate::targets::TargetKernel;
 pub(in crate::device) struct HostPlan {
     linked: LinkedPlan,
     simd: Simd,
-    /// Each buffer's address. But for the constants', they are valid only during a launch.
-    addresses: Box<[AtomicPtr<u8>]>,
+    /// But for the constants', they are valid only during a launch.
+    addresses: Addresses,
     /// The id of the arena that the intermediate buffers' addresses are in.
     arena: AtomicU64,
     status: Status,
@@ -75,16 +76,16 @@ fn split_accesses(accesses: &[Access]) -> (&[Access], Option<&Access>, &Access) 
 impl HostPlan {
     pub fn new(linked: LinkedPlan) -> Result<Self> {
         let simd = linked.host_check.get_or_init(|| check_kernels(&linked)).clone()?;
-        let buffers = linked.buffers().zip(linked.plan.verified().graph().buffers());
-        let addresses = buffers.map(|((_, source), buffer)| {
+        let addresses = Addresses::new(linked.plan.verified());
+        for ((id, source), buffer) in linked.buffers().zip(linked.plan.verified().graph().buffers()) {
             assert_eq!(matches!(source, BufferSource::Arena), buffer.kind() == BufferKind::Feature);
-            let BufferSource::Constant(constant) = source else { return AtomicPtr::default() };
-            // The plan holds the constant, and so these bytes.
-            let bytes = constant.keep_plain();
-            assert_eq!(bytes.len() as u64, buffer.bytes());
-            AtomicPtr::new(bytes.cast::<u8>().cast_mut())
-        });
-        let addresses = addresses.collect();
+            if let BufferSource::Constant(constant) = source {
+                // The plan holds the constant, and so these bytes.
+                let bytes = constant.keep_plain();
+                assert_eq!(bytes.len() as u64, buffer.bytes());
+                addresses.set(id, bytes.cast::<u8>().cast_mut());
+            }
+        }
         Ok(Self { linked, simd, addresses, arena: AtomicU64::new(0), status: Status::default() })
     }
 
@@ -102,12 +103,7 @@ impl HostPlan {
         assert!(arena.bytes.bytes().len() as u64 >= self.plan().arena_bytes());
         let base = arena.bytes.as_mut_ptr();
         if self.arena.swap(arena.id, Ordering::Relaxed) != arena.id {
-            for ((buffer, source), &offset) in self.linked.buffers().zip(self.verified().plan().offsets()) {
-                if let BufferSource::Arena = source {
-                    self.addresses[buffer.index()]
-                        .store(base.wrapping_add(offset as usize), Ordering::Relaxed);
-                }
-            }
+            self.addresses.set_features(self.verified(), base);
         }
         self.status.reset();
         Ok(())
@@ -119,7 +115,7 @@ impl HostPlan {
             let Some((_, address)) = given.next().filter(|&(len, _)| len as u64 == bytes) else {
                 return Err(invalid!("{buffer} takes {bytes} bytes"));
             };
-            self.addresses[buffer.index()].store(address, Ordering::Relaxed);
+            self.addresses.set(buffer, address);
         }
         Ok(())
     }
@@ -136,14 +132,14 @@ impl HostPlan {
     ///
     /// As for [`launch`](Self::launch) of the kernel that has this operation and these accesses.
     #[inline(never)]
-    unsafe fn run(&self, op: &KernelOp<TargetKernel>, accesses: &[Access]) -> Result<()> {
+    unsafe fn run(&self, op: &KernelOp<TargetKernel>, accesses: &[Access], step: u32) -> Result<()> {
+        let addresses = self.addresses.in_step(step);
         // SAFETY: see `launch_all`.
-        let operands = || unsafe { Operands::new(&self.status, &self.addresses, accesses) };
+        let operands = || unsafe { Operands::new(&self.status, step, addresses, accesses) };
         match op {
             KernelOp::Target(TargetKernel::Cpu(_, kernel)) => {
                 let (reads, scratch, write) = split_accesses(accesses);
-                let range =
-                    |access| slice_from_raw_parts_mut(address(&self.addresses, access), extents(access)[0]);
+                let range = |access| slice_from_raw_parts_mut(address(addresses, access), extents(access)[0]);
                 let mut views: [&[u8]; READ_LIMIT] = [&[]; READ_LIMIT];
                 for (view, read) in views.iter_mut().zip(reads) {
                     // SAFETY: see `launch_all`.
@@ -153,7 +149,7 @@ impl HostPlan {
                 let scratch = scratch.map_or(&mut [][..], |scratch| unsafe { &mut *range(scratch) });
                 let [len, stride, count] = extents(write);
                 // SAFETY: see `launch_all`.
-                let out = unsafe { Rows::from_raw(address(&self.addresses, write), len, stride, count) };
+                let out = unsafe { Rows::from_raw(address(addresses, write), len, stride, count) };
                 kernel.run(self.simd, &views[..reads.len()], scratch, out)
             }
             KernelOp::Target(TargetKernel::Reference(kernel)) => kernel.run(&mut operands()),
@@ -164,9 +160,12 @@ impl HostPlan {
             KernelOp::Guarded { runs_if, op } => {
                 // SAFETY: see `launch_all`. The view ends with this statement.
                 let condition =
-                    unsafe { Operands::new(&self.status, &self.addresses, &accesses[..1]) }.bytes()[0];
+                    unsafe { Operands::new(&self.status, step, addresses, &accesses[..1]) }.bytes()[0];
+                if (condition != 0) != *runs_if {
+                    return Ok(());
+                }
                 // SAFETY: the conditions are the same.
-                if (condition != 0) == *runs_if { unsafe { self.run(op, &accesses[1..]) } } else { Ok(()) }
+                unsafe { self.run(op, &accesses[1..], step) }
             }
             _ => unreachable!("a device loads only its own target's kernels"),
         }
@@ -182,32 +181,32 @@ impl KernelLauncher for HostPlan {
         &self.status
     }
 
-    unsafe fn launch(&self, _: StreamId, kernel: KernelId, _: bool) -> Result<()> {
+    unsafe fn launch(&self, _: StreamId, kernel: KernelId, step: u32, _: bool) -> Result<()> {
         // SAFETY: the conditions are the same.
-        unsafe { self.launch_all(std::iter::once(kernel)) }
+        unsafe { self.launch_all(std::iter::once(kernel), step) }
     }
 
-    /// Runs each kernel on views built from its declaration and nothing else, until one fails or another stream has.
+    /// Runs each kernel on views built from its declaration and nothing else, until one fails or the step is abandoned.
     ///
     /// The views are sound because the graph keeps each access inside its buffer and forbids writing an input
     /// or a constant, and the proof keeps each buffer inside the arena. Since the plan's commands allow the kernel to
     /// run, the proof also shows that no other conflicts with it now, and that its different buffers do not overlap.
     /// Within one buffer, [`check_kernels`] does.
-    unsafe fn launch_all(&self, kernels: impl Iterator<Item = KernelId>) -> Result<()> {
+    unsafe fn launch_all(&self, kernels: impl Iterator<Item = KernelId>, step: u32) -> Result<()> {
         let mut latest = KernelId::new(0);
         let outcome = catching_panics(|| {
-            let graph = self.verified().graph();
+            let (graph, addresses) = (self.verified().graph(), self.addresses.in_step(step));
             for kernel in kernels {
                 latest = kernel;
                 match (self.linked.closure(kernel).and_then(Closure::on_host), graph.accesses(kernel)) {
                     (Some(code), accesses) => {
                         // SAFETY: see above.
-                        code(&mut unsafe { Operands::new(&self.status, &self.addresses, accesses) })?
+                        code(&mut unsafe { Operands::new(&self.status, step, addresses, accesses) })?
                     }
                     // SAFETY: the conditions are the same.
-                    (None, accesses) => unsafe { self.run(self.linked.op(kernel), accesses)? },
+                    (None, accesses) => unsafe { self.run(self.linked.op(kernel), accesses, step)? },
                 }
-                if self.status.has_failed() {
+                if self.status.is_abandoned(step) {
                     break;
                 }
             }
@@ -219,7 +218,9 @@ impl KernelLauncher for HostPlan {
     unsafe fn poison(&self, _: StreamId, buffer: BufferId) -> Result<()> {
         let bytes = self.verified().graph().buffers()[buffer.index()].bytes() as usize;
         // SAFETY: the proof keeps the buffer inside the arena, and whatever shares its bytes is over.
-        unsafe { self.addresses[buffer.index()].load(Ordering::Relaxed).write_bytes(POISON, bytes) };
+        unsafe {
+            self.addresses.in_step(0)[buffer.index()].load(Ordering::Relaxed).write_bytes(POISON, bytes)
+        };
         Ok(())
     }
 }

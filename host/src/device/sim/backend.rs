@@ -39,6 +39,7 @@ impl Sim {
             default_streams: stream_limit.min(4),
             stream_limit,
             event_limit: 1 << 16,
+            in_flight_limit: 1,
         };
         let state = Mutex::new(State::new(interleaving));
         Self { properties, run_lock: Mutex::default(), state, dropped: Mutex::default() }

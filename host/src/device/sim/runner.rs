@@ -146,7 +146,7 @@ impl Driver for QueueingDriver<'_> {
                 poisoner.first_uses(kernels.plan(), kernel).for_each(drop);
             }
             // SAFETY: the stream has just reached this kernel, within `SimRunner::run`.
-            unsafe { kernels.launch(stream, kernel, true) }
+            unsafe { kernels.launch(stream, kernel, step, true) }
                 .map_err(|error| kernels.plan().in_step(error, step))?;
             return self.queue(stream, Action::Launch(kernel), cost, || ());
         }
@@ -159,7 +159,7 @@ impl Driver for QueueingDriver<'_> {
                         .first_uses(kernels.plan(), kernel)
                         .for_each(|buffer| _ = kernels.poison(stream, buffer));
                     *outcome = kernels
-                        .launch(stream, kernel, true)
+                        .launch(stream, kernel, step, true)
                         .map_err(|error| kernels.plan().in_step(error, step));
                 }
             }

@@ -12,6 +12,7 @@ use crate::device::Stream;
 use crate::device::backend::{DeviceId, Launch, allow_reentry};
 use crate::device::host::{KernelLauncher, Poisoner};
 use crate::error::{Error, Result, catching_panics};
+use crate::lower::Status;
 use crate::signal::Signal;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use crate::sync::{Mutex, lock};
@@ -128,28 +129,42 @@ impl<K: KernelLauncher> Shared<K> {
     }
 
     fn driver(&self) -> ThreadDriver<'_, K> {
-        ThreadDriver { shared: self, launch: lock(&self.launch).clone(), poisoner: None }
+        ThreadDriver { shared: self, launch: lock(&self.launch).clone(), steps: [0; _], poisoner: None }
     }
 
-    /// Returns the event that the stream waits for, unless it has ended or any stream has failed.
-    fn advance(&self, cursor: &mut Cursor<'_>, driver: &mut ThreadDriver<'_, K>) -> Option<EventId> {
-        while !self.kernels.status().has_failed() {
-            match driver.launch_batch(cursor).and_then(|()| cursor.step(driver)) {
+    /// Whether every step that the stream has yet to finish is abandoned. Until then it goes on, as the other streams may
+    /// need its records to finish the steps before the failed one.
+    fn is_cut_short(&self, cursor: &Cursor<'_>) -> bool {
+        self.kernels.status().is_abandoned(cursor.count().min(Status::LAST_STEP))
+    }
+
+    /// Returns whether the stream waits for an event, and has neither ended nor been cut short.
+    fn advance(&self, stream: StreamId, cursor: &mut Cursor<'_>, driver: &mut ThreadDriver<'_, K>) -> bool {
+        while !self.is_cut_short(cursor) {
+            match driver.launch_batch(stream, cursor).and_then(|()| cursor.step(driver)) {
                 Ok(Step::Finished) => break,
-                Ok(Step::Blocked(event)) => return Some(event),
+                Ok(Step::Blocked(_)) => return true,
                 Ok(_) => (),
-                Err(error) => self.fail(self.kernels.plan().in_step(error, cursor.count())),
+                Err(error) => {
+                    let step = driver.steps[stream.index()];
+                    self.fail(self.kernels.plan().in_step(error, step), step);
+                }
             }
         }
-        None
+        false
     }
 
-    fn fail(&self, error: Error) {
-        lock(&self.failure).get_or_insert(error);
-        self.kernels.status().note_failure();
+    /// Keeps the first error of the earliest step.
+    fn fail(&self, error: Error, step: u32) {
+        let mut failure = lock(&self.failure);
+        if self.kernels.status().note_failure(step) || failure.is_none() {
+            *failure = Some(error);
+        }
+        drop(failure);
+        self.signal.notify();
     }
 
-    /// Runs the streams that fall to the thread with this number, until they end or any stream fails.
+    /// Runs the streams that fall to the thread with this number, until they end or are cut short.
     fn run_share(&self, thread: usize) {
         // Neighbouring streams tend to work on neighbouring data.
         let edge =
@@ -158,19 +173,17 @@ impl<K: KernelLauncher> Shared<K> {
         let mut driver = self.driver();
         let mut waiting = [const { None }; StreamSet::LIMIT];
         let waiting = &mut waiting[..own.len()];
-        for (slot, stream) in waiting.iter_mut().zip(own) {
-            let mut cursor = self.cursor(StreamId::new(stream as u32));
-            *slot = self.advance(&mut cursor, &mut driver).map(|event| (cursor, event));
+        let streams = own.map(|stream| StreamId::new(stream as u32));
+        for (slot, stream) in waiting.iter_mut().zip(streams.clone()) {
+            let mut cursor = self.cursor(stream);
+            *slot = self.advance(stream, &mut cursor, &mut driver).then_some(cursor);
         }
         while waiting.iter().any(Option::is_some) {
             self.signal.wait_until(|| {
-                waiting.iter().flatten().any(|(_, event)| self.flags[event.index()].is_raised())
-                    || self.kernels.status().has_failed()
+                waiting.iter().flatten().any(|cursor| !cursor.is_blocked() || self.is_cut_short(cursor))
             });
-            for slot in &mut *waiting {
-                *slot = slot.take().and_then(|(mut cursor, _)| {
-                    self.advance(&mut cursor, &mut driver).map(|event| (cursor, event))
-                });
+            for (slot, stream) in waiting.iter_mut().zip(streams.clone()) {
+                slot.take_if(|cursor| !self.advance(stream, cursor, &mut driver));
             }
         }
     }
@@ -185,7 +198,7 @@ impl<K: KernelLauncher> Replayable for Shared<K> {
             Ok(())
         });
         if let Err(error) = outcome {
-            self.fail(error);
+            self.fail(error, 0);
         }
         self.working.fetch_sub(1, Ordering::Release);
         self.signal.notify();
@@ -196,17 +209,23 @@ impl<K: KernelLauncher> Replayable for Shared<K> {
 struct ThreadDriver<'a, K> {
     shared: &'a Shared<K>,
     launch: Launch,
+    /// The step that each stream's launches belong to.
+    steps: [u32; StreamSet::LIMIT],
     poisoner: Option<Poisoner>,
 }
 
 impl<K: KernelLauncher> ThreadDriver<'_, K> {
     /// Runs the launches that come next in one go, unless they are to be traced or may have to wait for a copy.
-    fn launch_batch(&self, cursor: &mut Cursor<'_>) -> Result<()> {
-        if self.launch.before_update.is_some() || self.launch.tracer.is_some() {
+    fn launch_batch(&self, stream: StreamId, cursor: &mut Cursor<'_>) -> Result<()> {
+        let (kernels, step) = (&self.shared.kernels, self.steps[stream.index()]);
+        if self.launch.before_update.is_some()
+            || self.launch.tracer.is_some()
+            || kernels.status().is_abandoned(step)
+        {
             return Ok(());
         }
         // SAFETY: as in `launch`, with no copy of the state under way.
-        unsafe { self.shared.kernels.launch_all(cursor.launches()) }
+        unsafe { kernels.launch_all(cursor.launches(), step) }
     }
 }
 
@@ -215,7 +234,10 @@ impl<K: KernelLauncher> Driver for ThreadDriver<'_, K> {
 
     #[inline]
     fn launch(&mut self, stream: StreamId, kernel: KernelId) -> Result<()> {
-        let kernels = &self.shared.kernels;
+        let (kernels, step) = (&self.shared.kernels, self.steps[stream.index()]);
+        if kernels.status().is_abandoned(step) {
+            return Ok(());
+        }
         let plan = kernels.plan();
         if let Some(copied) = self.launch.before_update.take_if(|_| plan.updates_state(kernel)) {
             allow_reentry(|| copied.wait_ignoring_failure(None))?;
@@ -227,7 +249,7 @@ impl<K: KernelLauncher> Driver for ThreadDriver<'_, K> {
             if let Some(poisoner) = &mut self.poisoner {
                 poisoner.first_uses(plan, kernel).try_for_each(|buffer| kernels.poison(stream, buffer))?;
             }
-            kernels.launch(stream, kernel, start.is_some() || self.poisoner.is_some())?;
+            kernels.launch(stream, kernel, step, start.is_some() || self.poisoner.is_some())?;
         }
         if let Some((tracer, start)) = start {
             tracer.note(plan, stream, Action::Launch(kernel), start, tracer.epoch.elapsed());
@@ -237,6 +259,11 @@ impl<K: KernelLauncher> Driver for ThreadDriver<'_, K> {
 
     fn record(&mut self, _: StreamId, _: EventId) -> Result<()> {
         self.shared.signal.notify();
+        Ok(())
+    }
+
+    fn begin_step(&mut self, stream: StreamId, step: u32) -> Result<()> {
+        self.steps[stream.index()] = step;
         Ok(())
     }
 

@@ -33,12 +33,21 @@ pub(crate) struct PlanOptions<'a> {
     pub is_sunk: bool,
     pub trace_points: Option<TracePoints<'a>>,
     pub effort: Effort,
+    /// Whether steps that overlap must [keep their streams apart](anabranch_core::Pipeliner::keep_streams_apart).
+    pub keeps_streams_apart: bool,
 }
 
 impl PlanOptions<'_> {
     /// A thorough plan, with no memory limit.
     pub fn new(streams: usize) -> Self {
-        Self { streams, memory_limit: u64::MAX, is_sunk: false, trace_points: None, effort: Effort::Thorough }
+        Self {
+            streams,
+            memory_limit: u64::MAX,
+            is_sunk: false,
+            trace_points: None,
+            effort: Effort::Thorough,
+            keeps_streams_apart: false,
+        }
     }
 }
 

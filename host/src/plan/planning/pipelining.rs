@@ -2,11 +2,14 @@
 
 use anabranch_core::{Graph, PipelineError, Pipeliner, StreamSet};
 
-use super::{Estimates, PlanOptions};
+use super::{Effort, Estimates, PlanOptions};
 use crate::allocate::zeroed;
 use crate::error::{Result, invalid};
 use crate::plan::proof::{Proof, Tables};
 use crate::plan::{KernelGraph, Plan};
+
+/// The work that a quick plan may spend on shortening its period.
+const QUICK_EFFORT: u64 = 1 << 16;
 
 impl KernelGraph {
     pub(super) fn is_pipelined(&self) -> bool {
@@ -66,6 +69,12 @@ impl KernelGraph {
         Ok(Plan { proof, estimates })
     }
 
+    /// A period that no steps in flight can beat; `None` if the steps cannot overlap.
+    pub(crate) fn period_lower_bound(&self, streams: usize) -> Result<Option<u64>> {
+        let Ok(pipeliner) = self.pipeliner(self.core()?, PlanOptions::new(streams)) else { return Ok(None) };
+        Ok(pipeliner.period_lower_bound(&mut zeroed(pipeliner.scratch_bytes())?).ok())
+    }
+
     fn pipeliner<'a>(
         &self,
         graph: Graph<'a>,
@@ -73,6 +82,9 @@ impl KernelGraph {
     ) -> Result<Pipeliner<'a>, PipelineError> {
         let streams = options.streams.min(StreamSet::LIMIT);
         let pipeliner = Pipeliner::new(graph, streams, self.steps_in_flight.unwrap_or(1))?;
+        let pipeliner =
+            if options.effort == Effort::Quick { pipeliner.effort(QUICK_EFFORT) } else { pipeliner };
+        let pipeliner = if options.keeps_streams_apart { pipeliner.keep_streams_apart() } else { pipeliner };
         options.trace_points.map_or(Ok(pipeliner), |points| pipeliner.traced(points))
     }
 }
@@ -80,11 +92,8 @@ impl KernelGraph {
 impl Plan {
     /// Adds what overlapping the steps of `graph` could reach at best, unless they cannot overlap.
     pub(super) fn with_period_lower_bound(mut self, graph: &KernelGraph, streams: usize) -> Result<Self> {
-        if let Some(estimates) = &mut self.estimates
-            && let Ok(pipeliner) = graph.pipeliner(graph.core()?, PlanOptions::new(streams))
-        {
-            estimates.period_lower_bound =
-                pipeliner.period_lower_bound(&mut zeroed(pipeliner.scratch_bytes())?).ok();
+        if let Some(estimates) = &mut self.estimates {
+            estimates.period_lower_bound = graph.period_lower_bound(streams)?;
         }
         Ok(self)
     }

@@ -11,6 +11,7 @@ const QUICK: PlanOptions<'static> = PlanOptions {
     is_sunk: false,
     trace_points: None,
     effort: Effort::Quick,
+    keeps_streams_apart: false,
 };
 
 fn feature(graph: &mut KernelGraph, bytes: u64) -> BufferId {

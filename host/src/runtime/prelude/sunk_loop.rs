@@ -143,8 +143,13 @@ impl SunkLoop {
             let collectors =
                 elements.iter().map(|name| (format!("collect {name}"), std::slice::from_ref(name)));
             SinkPorts::attach(&mut lowered, &Vec::from_iter(collectors), Some(&[]), Some(done))?;
-            Planning { stream_limit, ..options.planning(device, target, streams, PlanKind::Quick)? }
-                .plan(lowered)
+            // How many iterations there will be is not known.
+            Planning {
+                stream_limit,
+                steps: u32::MAX,
+                ..options.planning(device, target, streams, PlanKind::Quick)?
+            }
+            .plan(lowered)
         })
     }
 

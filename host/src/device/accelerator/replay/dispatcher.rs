@@ -220,7 +220,7 @@ impl KernelLauncher for Arc<Dispatcher> {
         &self.status
     }
 
-    unsafe fn launch(&self, stream: StreamId, kernel: KernelId, must_end: bool) -> Result<()> {
+    unsafe fn launch(&self, stream: StreamId, kernel: KernelId, _: u32, must_end: bool) -> Result<()> {
         let target = self.stream(stream);
         // SAFETY: the launch has bound the buffers that it borrows, and waits for its streams before it returns.
         catching_panics(|| unsafe {

@@ -107,7 +107,7 @@ impl Feed {
         // SAFETY: the stream is waited for below, which not even a panic can skip.
         let outcome = catching_panics(|| unsafe { self.launch_and_collect(graph, stream) });
         if outcome.is_err() {
-            self.dispatcher.status.note_failure();
+            self.dispatcher.status.note_failure(0);
             steps.limit.store(0, Release);
         }
         fetcher.sync(None);

@@ -55,7 +55,7 @@ impl StagingLayout {
         assert!(offset + self.end <= pinned.len);
         let buffer = [AtomicPtr::new(pinned.start().wrapping_add(offset))];
         // SAFETY: the accesses are apart, in bounds and initialised, and the caller vouches for the rest.
-        let mut operands = unsafe { Operands::new(status, &buffer, &self.accesses) };
+        let mut operands = unsafe { Operands::new(status, Status::LAST_STEP, &buffer, &self.accesses) };
         catching_panics(|| closure(&mut operands)).context(|| linked.plan.graph().kernel(self.kernel))
     }
 }
