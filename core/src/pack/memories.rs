@@ -197,7 +197,8 @@ impl<'a> MemoryPacker<'a> {
         });
     }
 
-    /// One round. A buffer for which no memory has a gap goes where it overflows least.
+    /// One round. A buffer for which no memory has a gap overflows its last choice, so that a refusal asks for all the
+    /// missing bytes in one memory.
     fn first_fit(&mut self, job: &mut Job<'_, '_, '_, impl Conflicts>, pairs: &Cell<u64>) -> ByMemory {
         let (lives, mut tops) = (job.conflicts.lives(), ByMemory::default());
         job.first_fit.begin(self.trial_offsets);
@@ -207,21 +208,18 @@ impl<'a> MemoryPacker<'a> {
             if life.bytes == 0 {
                 continue;
             }
-            let (mut least_excess, mut home, mut offset) = (u64::MAX, 0, 0);
+            let (mut home, mut offset, mut fits) = (0, 0, false);
             for memory in self.choices(buffer) {
                 let neighbours = Neighbours { all: job.conflicts, homes: self.trial_homes, memory, pairs };
-                let gap =
-                    job.first_fit.lowest_gap(buffer, &neighbours, self.trial_offsets).unwrap_or(tops[memory]);
-                let excess = (gap + life.bytes).saturating_sub(self.capacities[memory]);
-                if excess < least_excess {
-                    (least_excess, home, offset) = (excess, memory, gap);
-                }
-                if excess == 0 {
+                let gap = job.first_fit.lowest_gap(buffer, &neighbours, self.trial_offsets);
+                (home, offset) = (memory, gap.unwrap_or(tops[memory]));
+                fits = offset + life.bytes <= self.capacities[memory];
+                if fits {
                     break;
                 }
             }
             (self.trial_homes[buffer], self.trial_offsets[buffer]) = (home as u8, offset);
-            self.misses[buffer] += u8::from(least_excess > 0);
+            self.misses[buffer] += u8::from(!fits);
             tops[home] = tops[home].max(offset + life.bytes);
             job.first_fit.occupy(buffer, life);
         }

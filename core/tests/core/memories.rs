@@ -117,6 +117,17 @@ fn what_does_not_fit_names_its_memory_its_need_and_the_capacity() {
 }
 
 #[test]
+fn the_need_that_a_refusal_names_is_enough() {
+    for seed in 0..200 {
+        let mut chip = Chip::new(OwnedGraph::random(&mut Rng::with_seed(seed), 40, 1), &[256, 64], &[]);
+        if let Err(TuneError::MemoryFull { memory, needed_bytes, .. }) = chip.plan(chip.tuner(1)) {
+            chip.capacities[memory.index()] = needed_bytes;
+        }
+        assert_eq!(chip.plan(chip.tuner(1)).err(), None, "seed {seed}");
+    }
+}
+
+#[test]
 fn concurrency_is_given_up_for_a_capacity() {
     let mut graph = OwnedGraph::default();
     let mut lists = Vec::new();
