@@ -35,49 +35,67 @@ board_fault:
     fault = sym super::fault,
 );
 
-/// The address of a counter, and its rate in MHz.
-const COUNTER: (usize, u64) = if cfg!(board = "microbit") {
-    (timer::CAPTURED, 16)
+/// A 32-bit count of the board's time.
+struct Counter {
+    address: usize,
+    hertz: u64,
+}
+
+/// The fine counter wraps within minutes, and the coarse one tells how often it did.
+const COUNTERS: [Counter; 2] = if cfg!(board = "microbit") {
+    [
+        Counter { address: timer::BASES[0] + timer::CAPTURED, hertz: 16_000_000 },
+        Counter { address: timer::BASES[1] + timer::CAPTURED, hertz: 16_000_000 >> timer::COARSE_SHIFT },
+    ]
 } else if cfg!(board = "an386") {
-    (0x4002_8018, 25)
+    [Counter { address: 0x4002_8018, hertz: 25_000_000 }, Counter { address: 0x4002_8014, hertz: 100 }]
 } else {
-    (0x4930_2018, 20)
+    [Counter { address: 0x4930_2018, hertz: 20_000_000 }, Counter { address: 0x4930_2014, hertz: 100 }]
 };
 const NANOSECONDS_PER_INSTRUCTION: u64 = 128;
 
-/// The micro:bit's TIMER0.
+/// The micro:bit's first two timers.
 mod timer {
-    pub const START: usize = 0x4000_8000;
-    pub const CAPTURE: usize = 0x4000_8040;
-    pub const BIT_MODE: usize = 0x4000_8508;
-    pub const PRESCALER: usize = 0x4000_8510;
-    pub const CAPTURED: usize = 0x4000_8540;
+    pub const BASES: [usize; 2] = [0x4000_8000, 0x4000_9000];
+    pub const START: usize = 0;
+    pub const CAPTURE: usize = 0x40;
+    pub const BIT_MODE: usize = 0x508;
+    pub const PRESCALER: usize = 0x510;
+    pub const CAPTURED: usize = 0x540;
     pub const FULL_WIDTH: u32 = 3;
+    pub const COARSE_SHIFT: u32 = 9;
 }
 
-fn set_timer(register: usize, value: u32) {
+fn set_timers(register: usize, values: [u32; 2]) {
     if cfg!(board = "microbit") {
-        // SAFETY: it is a register of this board.
-        unsafe { with_exposed_provenance_mut::<u32>(register).write_volatile(value) }
+        for (base, value) in timer::BASES.into_iter().zip(values) {
+            // SAFETY: it is a register of this board.
+            unsafe { with_exposed_provenance_mut::<u32>(base + register).write_volatile(value) }
+        }
     }
 }
 
 pub fn start_counter() {
-    set_timer(timer::BIT_MODE, timer::FULL_WIDTH);
-    set_timer(timer::PRESCALER, 0);
-    set_timer(timer::START, 1);
+    set_timers(timer::BIT_MODE, [timer::FULL_WIDTH; 2]);
+    set_timers(timer::PRESCALER, [0, timer::COARSE_SHIFT]);
+    set_timers(timer::START, [1; 2]);
 }
 
-pub fn ticks() -> u32 {
-    set_timer(timer::CAPTURE, 1);
-    // SAFETY: it is a register of this board.
-    unsafe { with_exposed_provenance_mut::<u32>(COUNTER.0).read_volatile() }
+pub fn now() -> [u32; 2] {
+    set_timers(timer::CAPTURE, [1; 2]);
+    // SAFETY: they are registers of this board.
+    let read =
+        |counter: &Counter| unsafe { with_exposed_provenance_mut::<u32>(counter.address).read_volatile() };
+    [read(&COUNTERS[0]), read(&COUNTERS[1])]
 }
 
-/// An instruction takes over two ticks, so rounding gives the exact count.
-pub fn instructions_in(ticks: u32) -> u32 {
-    let per_thousand = COUNTER.1 * NANOSECONDS_PER_INSTRUCTION;
-    ((u64::from(ticks) * 1000 + per_thousand / 2) / per_thousand) as u32
+/// An instruction takes over two fine ticks, so rounding gives the exact count.
+pub fn instructions_between(start: [u32; 2], end: [u32; 2]) -> u64 {
+    let elapsed = |i: usize| u64::from(end[i].wrapping_sub(start[i]));
+    let roughly = elapsed(1) * const { COUNTERS[0].hertz / COUNTERS[1].hertz };
+    let wraps = (roughly + (1 << 31)).saturating_sub(elapsed(0)) >> 32;
+    let per_thousand = const { COUNTERS[0].hertz * NANOSECONDS_PER_INSTRUCTION / 1_000_000 };
+    ((wraps << 32 | elapsed(0)) * 1000 + per_thousand / 2) / per_thousand
 }
 
 /// Fills the bytes below the stack pointer, and returns that.

@@ -24,20 +24,20 @@ macro_rules! entry {
     };
 }
 
-/// Runs `job`, and counts its instructions, which must be under a billion.
+/// Runs `job`, and counts its instructions. `u32::MAX` stands for any more.
 pub fn count_instructions<T>(job: impl FnOnce() -> T) -> (T, u32) {
     let (mut job, mut result) = (Some(job), None);
     let total = instructions_around(&mut || result = job.take().map(|job| job()));
     let overhead = instructions_around(&mut || ());
-    (result.unwrap_or_else(|| exit(false)), total - overhead)
+    (result.unwrap_or_else(|| exit(false)), u32::try_from(total - overhead).unwrap_or(u32::MAX))
 }
 
 #[inline(never)]
-fn instructions_around(job: &mut dyn FnMut()) -> u32 {
+fn instructions_around(job: &mut dyn FnMut()) -> u64 {
     let job = black_box(job);
-    let start = chip::ticks();
+    let start = chip::now();
     job();
-    chip::instructions_in(chip::ticks().wrapping_sub(start))
+    chip::instructions_between(start, chip::now())
 }
 
 /// Runs `job`, and finds how many bytes of stack it takes, up to 64 KiB.

@@ -24,15 +24,19 @@ board_fault:
 /// It runs from reset.
 pub fn start_counter() {}
 
-pub fn ticks() -> u32 {
-    let retired;
+pub fn now() -> u64 {
+    let (before, low, after): (u32, u32, u32);
     // SAFETY: it only reads a counter.
-    unsafe { asm!("csrr {}, minstret", out(reg) retired) };
-    retired
+    unsafe {
+        asm!("csrr {}, minstreth", "csrr {}, minstret", "csrr {}, minstreth", out(reg) before, out(reg) low, out(reg) after);
+    }
+    // The low half may wrap between the reads. A branch would make the count depend on the time.
+    let high = after - (after - before) * (low >> 31);
+    u64::from(high) << 32 | u64::from(low)
 }
 
-pub fn instructions_in(ticks: u32) -> u32 {
-    ticks
+pub fn instructions_between(start: u64, end: u64) -> u64 {
+    end - start
 }
 
 /// Fills the bytes below the stack pointer, and returns that.
