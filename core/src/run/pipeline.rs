@@ -89,3 +89,19 @@ impl Lane<'_> {
         true
     }
 }
+
+#[test]
+fn counts_and_steps_stay_right_in_the_last_passes_of_the_longest_run() {
+    use super::{Controls, Flag};
+
+    let (flags, controls, event) = ([Flag::new()], Controls::new(), EventId(0));
+    let lane = Lane { stream: crate::ids::StreamId(0), commands: &[], flags: &flags, controls: &controls };
+    let in_pass = |count| Position { count, filled: 3, ..Position::default() };
+    let (recorder, waiter) = (in_pass(u32::MAX - 4), in_pass(u32::MAX - 2));
+    flags[0].set_count(recorder.ordinal());
+    assert_eq!(
+        [0, 1, 2, 3].map(|passes| lane.is_recorded(&waiter, event, passes)),
+        [false, false, true, true]
+    );
+    assert_eq!([0, 3].map(|stage| waiter.step_behind(stage)), [None, Some(u32::MAX - 2)]);
+}
