@@ -62,6 +62,8 @@ class Net:
         self.shape, self.rng = shape, np.random.default_rng(sum(shape))
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
+        # The values that stay floats in the QDQ form.
+        self.unquantized: list[str] = []
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         self.nodes.append(helper.make_node(kind, inputs, [f"v{len(self.nodes)}"], **attributes))
@@ -70,6 +72,9 @@ class Net:
     def constant(self, values: NDArray[Any]) -> str:
         self.weights.append(numpy_helper.from_array(values, f"w{len(self.weights)}"))
         return str(self.weights[-1].name)
+
+    def floats(self, values: Any) -> str:
+        return self.constant(np.array(values, np.float32))
 
     def weight(self, *shape: int, fan_in: int) -> str:
         return self.constant((self.rng.normal(size=shape) / np.sqrt(fan_in)).astype(np.float32))
@@ -122,10 +127,36 @@ def sequence() -> Net:
     return net
 
 
+def mobile() -> Net:
+    net = Net([1, 3, 9, 7])
+    x = net.op("HardSwish", net.conv(net.op("Div", "x", net.floats(0.7)), 8, 3, 3, 3, pads=[1] * 4))
+    gate = net.op("HardSigmoid", net.conv(net.op("GlobalAveragePool", x), 8, 8, 1, 1), alpha=0.9)
+    x = net.op("Resize", net.op("Mul", gate, x), "", net.floats([1, 1, 2, 3]))
+    x = net.op("PRelu", net.conv(x, 6, 8, 3, 3), net.weight(6, 1, 1, fan_in=9))
+    x = net.op("Gather", net.op("Neg", net.op("Abs", x)), net.constant(np.array([-1, 12, 9])), axis=2)
+    net.op("LogSoftmax", net.op("ReduceMean", x, axes=[3], keepdims=0), axis=1)
+    return net
+
+
+def partly_quantized() -> Net:
+    net = Net([1, 4, 12, 9])
+    # Training has left the first filter with next to no weights.
+    weights = net.rng.normal(size=[8, 4, 3, 3]) * np.reshape([1e-12] + [0.2] * 7, [8, 1, 1, 1])
+    bias = net.op("Identity", net.floats([1.5] + [0.1] * 7))
+    x = net.op("Relu", net.op("Conv", "x", net.floats(weights), bias))
+    term = net.conv(x, 8, 8, 3, 3, pads=[1] * 4)
+    inner = net.conv(net.op("Relu", net.op("Add", term, x)), 5, 8, 3, 3, pads=[1] * 4)
+    logits = net.dense(net.op("Flatten", net.op("Tanh", inner)), 30, 5 * 10 * 7)
+    net.unquantized = [term, inner, logits]
+    return net
+
+
 NETS: list[tuple[Callable[[], Net], Any]] = [
     (residual, QuantType.QInt8),
     (branches, QuantType.QUInt8),
     (sequence, QuantType.QInt8),
+    (mobile, QuantType.QUInt8),
+    (partly_quantized, QuantType.QInt8),
 ]
 
 
@@ -165,6 +196,19 @@ def compile_variants(command: Path, model: Path) -> dict[str, str]:
     return {usual: "ARENA_BYTES", lean: "ARENA_BYTES", split: "ARENA_0_BYTES, ARENA_1_BYTES"}
 
 
+def leave_as_floats(path: Path, values: list[str]) -> None:
+    """Takes the quantisation and the dequantisation of each out of a QDQ model."""
+    model = onnx.load(path)
+    for value in values:
+        quantize, dequantize = (
+            next(node for node in model.graph.node if node.name == f"{value}_{kind}")
+            for kind in ["QuantizeLinear", "DequantizeLinear"]
+        )
+        model.graph.node.remove(quantize)
+        dequantize.CopyFrom(helper.make_node("Identity", quantize.input[:1], dequantize.output))
+    onnx.save(model, path)
+
+
 def make_cases(command: Path, folder: Path) -> list[Case]:
     cases = []
     for build, activations in NETS:
@@ -178,6 +222,7 @@ def make_cases(command: Path, folder: Path) -> list[Case]:
         quantize_static(
             floats, integers, Samples(x), QuantFormat.QDQ, per_channel=True, activation_type=activations
         )
+        leave_as_floats(integers, net.unquantized)
         cases += [
             Case(model, x, model == integers, compile_variants(command, model))
             for model in [floats, integers]
@@ -201,12 +246,15 @@ def build_harness(cases: list[Case], folder: Path) -> Path:
 def expected_of(case: Case) -> tuple[Floats, float]:
     """onnxruntime's output without its integer kernels, which may saturate, and the size of a level."""
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     [y] = onnxruntime.InferenceSession(case.model, options).run(None, {"x": case.x})
     if not case.is_quantized:
         return y.ravel(), 0.0
     graph = onnx.load(case.model).graph
     [last] = [node for node in graph.node if node.output[0] == graph.output[0].name]
+    if last.op_type != "DequantizeLinear":
+        return y.ravel(), float(np.ptp(y)) / 255
     [scale] = [numpy_helper.to_array(weight) for weight in graph.initializer if weight.name == last.input[1]]
     return y.ravel(), float(scale)
 

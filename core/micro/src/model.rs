@@ -53,6 +53,11 @@ impl Quantization {
         crate::fixed_point::quantize(x, self.scale, self.zero_point)
     }
 
+    /// Likewise for an input of uint8.
+    pub fn quantize_unsigned(self, x: f32) -> u8 {
+        Self { zero_point: self.zero_point.wrapping_sub(128), ..self }.quantize(x) as u8 ^ 0x80
+    }
+
     /// What an int8 or a uint8 `level` stands for.
     pub fn dequantize(self, level: impl Into<i32>) -> f32 {
         level.into().wrapping_sub(self.zero_point) as f32 * self.scale

@@ -16,6 +16,7 @@ pub(crate) mod onnx;
 pub(crate) mod operators;
 mod order;
 pub(crate) mod parameters;
+mod quantization;
 mod refusals;
 mod scopes;
 mod subgraph;

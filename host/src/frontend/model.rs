@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::operators::Dialect;
 use super::{Description, InputBinder, ModelInput, Node, Objective, Provenance, Subgraph, nested_nodes};
 use crate::error::{Context, Result};
-use crate::ir::{Affine, Constant, mark_live};
+use crate::ir::{Constant, mark_live};
 use crate::tensor::{DType, Tensor, Tensors};
 
 /// A graph of ONNX or TFLite operators with its weights. It is tied to no device and, where it has symbolic
@@ -34,16 +34,6 @@ impl Model {
     /// The names of the outputs.
     pub fn output_names(&self) -> impl ExactSizeIterator<Item = &str> {
         self.outputs.iter().map(|(name, _)| name.as_str())
-    }
-
-    /// The scale and the zero point of an 8-bit input or output of a TFLite model. A level `q` stands for
-    /// `(q - zero_point) * scale`.
-    pub fn quantization(&self, name: &str) -> Option<(f32, i32)> {
-        self.port_quantization(name).map(|affine| (affine.scale, affine.zero_point))
-    }
-
-    pub(crate) fn port_quantization(&self, name: &str) -> Option<Affine> {
-        self.description.quantization.get(name).copied()
     }
 
     /// Whether the model has a weight of this name.

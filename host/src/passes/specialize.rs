@@ -25,6 +25,8 @@ pub(crate) struct SpecializerOptions {
     /// The bytes that folding may make for one program.
     pub folding_limit: Option<u64>,
     pub fuses: bool,
+    /// Whether what it fuses is to suit a microcontroller's kernels.
+    pub is_for_chip: bool,
     /// As [`Program::traced`].
     pub traced: Vec<String>,
 }
@@ -59,6 +61,7 @@ pub(crate) struct Specializer {
     /// Each program starts with a clone, so that what was folded once counts towards its folding limit.
     folder: ConstantFolder,
     fuses: bool,
+    is_for_chip: bool,
     traced: Vec<String>,
     /// The positions of the inputs that are sure to be pinned.
     settings: Vec<usize>,
@@ -66,7 +69,7 @@ pub(crate) struct Specializer {
 
 impl Specializer {
     pub fn new(mut model: Model, options: SpecializerOptions) -> Result<Self> {
-        let SpecializerOptions { constants, folding_limit, fuses, traced } = options;
+        let SpecializerOptions { constants, folding_limit, fuses, is_for_chip, traced } = options;
         let binder = InputBinder::new(&model, &constants)?;
         model.inputs.retain(|input| constants.get(&input.name).is_none());
         model.weights.extend(constants.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone().into())));
@@ -81,6 +84,7 @@ impl Specializer {
             folds: FoldCache::default(),
             folder,
             fuses,
+            is_for_chip,
             traced,
             settings: Vec::new(),
         })
@@ -184,7 +188,9 @@ impl Specializer {
             program.outputs = self.model.output_names().map(str::to_owned).zip(outputs).collect();
             program.prune();
         }
-        if self.fuses {
+        if self.fuses && self.is_for_chip {
+            quantized::fuse_for_chip(program, epilogue::fuse)?;
+        } else if self.fuses {
             quantized::fuse_around(program, epilogue::fuse)?;
             weight_only::fuse(program);
         }

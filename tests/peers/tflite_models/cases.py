@@ -100,6 +100,21 @@ def sums_near_ties() -> Case:
     )
 
 
+def resized(x: Tensor, size: list[int], **options: Any) -> Case:
+    output = replace(x, values=np.zeros([x.shape[0], *size, x.shape[3]], x.values.dtype))
+    return layer("RESIZE_NEAREST_NEIGHBOR", [x, integers(size)], output, **options)
+
+
+def maxima_and_resizings() -> Iterator[Case]:
+    for make in [levels, floats]:
+        yield layer("REDUCE_MAX", [make([2, 9, 5]), integers([1])], make([2, 5]), keepDims=False)
+        yield layer("REDUCE_MAX", [make([1, 4, 3, 5]), integers([1, -2])], make([1, 1, 1, 5]), keepDims=True)
+        yield resized(make([2, 3, 4, 5]), [6, 12], halfPixelCenters=True)
+        yield resized(make([1, 1, 7, 2]), [7, 7], halfPixelCenters=False)
+    yield refused("whole factors", resized(levels([1, 3, 4, 5]), [6, 9], alignCorners=False))
+    yield refused("align_corners", resized(levels([1, 3, 4, 5]), [6, 8], alignCorners=True))
+
+
 def sliced(x: Tensor, expected: Array, bounds: list[list[int]], **masks: Any) -> Case:
     inputs = [x, *map(integers, bounds)]
     return giving(expected, layer("STRIDED_SLICE", inputs, levels(expected.shape), **masks))
@@ -201,4 +216,4 @@ def shared_buffer() -> Case:
 
 
 def cases() -> list[Case]:
-    return [*arithmetic_edges(), *beyond_the_wheel(), *unsupported(), *malformed()]
+    return [*arithmetic_edges(), *maxima_and_resizings(), *beyond_the_wheel(), *unsupported(), *malformed()]

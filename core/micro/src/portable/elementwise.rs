@@ -97,6 +97,7 @@ float_binary! {
     float_add, run_float_add: +;
     float_sub, run_float_sub: -;
     float_mul, run_float_mul: *;
+    float_div, run_float_div: /;
 }
 
 /// Defines the compiler's function and the kernel of each function of one element, from the instructions that an

@@ -59,16 +59,35 @@ pub unsafe fn run_softmax(layer: &Softmax, band: &Band) {
 }
 
 pub fn float_softmax(_: &FloatSoftmax) -> Kernel<FloatSoftmax> {
-    kernel!(portable::run_float_softmax, cost: |layer: &FloatSoftmax, rows| {
-        instructions([rows, layer.pixels, 80 * layer.channels + 20])
-    })
+    kernel!(portable::run_float_softmax, cost: float_cost)
+}
+
+pub fn float_log_softmax(_: &FloatSoftmax) -> Kernel<FloatSoftmax> {
+    kernel!(portable::run_float_log_softmax, cost: float_cost)
+}
+
+fn float_cost(layer: &FloatSoftmax, rows: usize) -> u64 {
+    instructions([rows, layer.pixels, 80 * layer.channels + 20])
+}
+
+#[inline(always)]
+fn greatest(input: &[f32]) -> f32 {
+    input.iter().fold(f32::NEG_INFINITY, |greatest, &x| if x > greatest { x } else { greatest })
+}
+
+pub unsafe fn run_float_log_softmax(layer: &FloatSoftmax, band: &Band) {
+    let pixel = |input: &[f32], output: &mut [f32]| {
+        let greatest = greatest(input);
+        let logarithm = libm::logf(input.iter().map(|x| libm::expf(x - greatest)).sum());
+        output.iter_mut().zip(input).for_each(|(y, x)| *y = x - greatest - logarithm);
+    };
+    // SAFETY: The band is valid.
+    unsafe { for_each_pixel(layer.pixels, layer.channels, band, pixel) }
 }
 
 pub unsafe fn run_float_softmax(layer: &FloatSoftmax, band: &Band) {
     let pixel = |input: &[f32], output: &mut [f32]| {
-        let greatest =
-            input.iter().fold(f32::NEG_INFINITY, |greatest, &x| if x > greatest { x } else { greatest });
-        let mut sum = 0.0;
+        let (greatest, mut sum) = (greatest(input), 0.0);
         for (power, x) in output.iter_mut().zip(input) {
             *power = libm::expf(x - greatest);
             sum += *power;

@@ -36,8 +36,14 @@ pub(super) struct Call {
     pub cost: u64,
     /// The pieces that it uses. It writes the last.
     pub pieces: SmallVec<[usize; 8]>,
-    /// The calls of earlier layers that write those.
+    /// For each of those, the calls of the latest layer before its own that write it. They need the earlier ones.
     pub needs: SmallVec<[usize; 8]>,
+}
+
+impl Call {
+    pub fn written(&self) -> usize {
+        self.pieces[self.pieces.len() - 1]
+    }
 }
 
 pub(super) struct Bands {
@@ -126,7 +132,7 @@ impl<'a> Cutter<'a> {
     pub fn cut(&self, heights: &[usize]) -> Bands {
         let ends = self.band_ends(heights);
         let mut bands = self.pieces(&ends);
-        let mut writers = vec![SmallVec::<[usize; 2]>::new(); bands.pieces.len()];
+        let mut writers = vec![0..0; bands.pieces.len()];
         for (number, layer) in self.network.layers.iter().enumerate() {
             let (output, first_call) = (layer.output, bands.calls.len());
             let mut start = 0;
@@ -137,14 +143,9 @@ impl<'a> Cutter<'a> {
                 let mut pieces = SmallVec::<[usize; 8]>::new();
                 bands.reads(layer, start..end, |piece, _| pieces.push(piece));
                 pieces.push(written);
-                let needs = pieces
-                    .iter()
-                    .flat_map(|&piece| &writers[piece])
-                    .copied()
-                    .filter(|&call| call < first_call)
-                    .collect();
+                let needs = pieces.iter().flat_map(|&piece| writers[piece].clone()).collect();
                 pieces.iter().for_each(|&piece| bands.pieces[piece].last_layer = Some(number));
-                writers[written].push(bands.calls.len());
+                bands.pieces[written].first_layer.get_or_insert(number);
                 let (cost, scratch_bytes) =
                     (layer.kernel.cost(end - start), layer.kernel.scratch_bytes(end - start));
                 let cost = cost.saturating_add(LAUNCH_COST);
@@ -158,10 +159,11 @@ impl<'a> Cutter<'a> {
                 });
                 start = end;
             }
+            for (call, own) in bands.calls.iter().enumerate().skip(first_call) {
+                let latest = &mut writers[own.written()];
+                *latest = if latest.end > first_call { latest.start } else { call }..call + 1;
+            }
             bands.first_calls.push(bands.calls.len());
-        }
-        for (piece, writers) in bands.pieces.iter_mut().zip(writers) {
-            piece.first_layer = writers.first().map(|&call| bands.calls[call].layer);
         }
         for piece in
             self.network.inputs.iter().flat_map(|port| bands.pieces_of(port.tensor)).collect::<Vec<_>>()

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use tables::Tables;
 
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::frontend::{Bindings, Model};
 use crate::passes::{Specializer, SpecializerOptions};
 use crate::targets::micro::{self, Chip};
@@ -88,9 +88,15 @@ impl Model {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn compile_for(&self, options: &ChipOptions) -> Result<ChipModel> {
-        let specializer =
-            Specializer::new(self.clone(), SpecializerOptions { fuses: true, ..Default::default() })?;
-        let program = specializer.specialize(&Bindings { dims: &options.dims, examples: Vec::new() })?;
+        let for_chip = SpecializerOptions { fuses: true, is_for_chip: true, ..Default::default() };
+        let specializer = Specializer::new(self.clone(), for_chip)?;
+        let bindings = Bindings { dims: &options.dims, examples: Vec::new() };
+        if let unbound @ [first, ..] = &specializer.unbound_dims(&bindings)?[..] {
+            return Err(invalid!(
+                "the dimensions {unbound:?} are unbound: give their lengths, as with --dim {first:?}=1"
+            ));
+        }
+        let program = specializer.specialize(&bindings)?;
         let network = micro::lower(&program, options.chip).map_err(|error| name_operators(error, self))?;
         let planned = planning::plan(&network, options)?;
         let tables = Tables::new(network, &planned, |name| self.port_quantization(name));

@@ -107,7 +107,7 @@ fn kernel_graph(
     let mut kernels = Vec::new();
     for number in order {
         let call = &bands.calls[number];
-        let (layer, written) = (&network.layers[call.layer], call.pieces[call.pieces.len() - 1]);
+        let (layer, written) = (&network.layers[call.layer], call.written());
         let mut accesses = vec![Access::read(turn, byte)];
         bands.reads(layer, call.rows.clone(), |piece, bytes| {
             accesses.push(Access::read(buffer_of(piece), part(piece, bytes)))

@@ -77,7 +77,7 @@ impl<'a> Stager<'a> {
         }
         let (mut alive, mut peak) = (self.alive_before[layers.start], 0);
         for (position, call) in order.iter().map(|&call| &calls[call]).enumerate() {
-            let written = call.pieces[call.pieces.len() - 1];
+            let written = call.written();
             if self.uses[written][0] == position && pieces[written].first_layer >= Some(layers.start) {
                 alive += pieces[written].padded_bytes();
             }

@@ -72,6 +72,7 @@ fn layout(operator: &str) -> (u8, Fields) {
         "SUB" => (28, &[(0, ACTIVATION, Byte)]),
         "STRIDED_SLICE" => (32, STRIDED_SLICE),
         "PACK" => (59, &[(1, "axis", Int)]),
+        "RESIZE_NEAREST_NEIGHBOR" => (74, &[(0, "align_corners", Byte)]),
         "LEAKY_RELU" => (75, &[(0, "alpha", Float)]),
         _ => (0, &[]),
     }

@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::ir::{
     Affine, AveragePool, Binary, Function, Granularity, Instruction, IntegerProduct, LevelMap, Op, Operands,
     Pooling, ProductOutput, QuantizedOp, Reduction, Unary, Value, ViewOp, Window, WindowAxis, is_8_bit,
+    levels,
 };
 use crate::tensor::DType;
 
@@ -15,21 +16,33 @@ const NESTING_LIMIT: usize = 8;
 /// A longer mean stays in floats, since a pooling keeps a table of its taps.
 const MEAN_LIMIT: usize = 1 << 14;
 
+/// A product's own levels, before its residual is added, are at most so many times as wide as those of the sum.
+const WIDEST_RESIDUAL_STEP: f32 = 4.0;
+
+/// Whose kernels are to run what is fused.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kernels {
+    Host,
+    /// Their arithmetic broadcasts and takes no activation but a clip, and their products take no residual.
+    Chip,
+}
+
 /// The parameters of a quantisation of a whole tensor.
 #[derive(Clone, Copy)]
 struct Output {
     scale: Value,
     zero_point: Value,
     dtype: DType,
+    kernels: Kernels,
 }
 
-pub fn fuse(r: &mut Rewriter<'_>, inst: &Instruction) -> Result<Option<Value>> {
+pub fn fuse(r: &mut Rewriter<'_>, inst: &Instruction, kernels: Kernels) -> Result<Option<Value>> {
     let (Op::Quantized(QuantizedOp::Quantize(Granularity::Tensor)), &[x, scale, zero_point]) =
         (&inst.op, &inst.inputs[..])
     else {
         return Ok(None);
     };
-    fused(r, x, Output { scale, zero_point, dtype: r.dtype(zero_point) }, 0)
+    fused(r, x, Output { scale, zero_point, dtype: r.dtype(zero_point), kernels }, 0)
 }
 
 /// `x` quantised, if that takes no instruction of its own.
@@ -46,6 +59,11 @@ fn fused(r: &mut Rewriter<'_>, x: Value, output: Output, nesting: usize) -> Resu
             fused(r, inputs[0], output, nesting + 1)?.map(|levels| r.apply(op, &[levels])).transpose()
         }
         Op::Concat { .. } => concatenation(r, op, &inputs, output, nesting),
+        Op::Quantized(QuantizedOp::Product(product))
+            if product.epilogue.residual && output.kernels == Kernels::Chip =>
+        {
+            sum_with_residual(r, product, inputs, output)
+        }
         Op::Quantized(QuantizedOp::Product(product)) => requantized_product(r, product, inputs, output),
         Op::Map(Function::Unary(activation)) => elementwise(r, inputs[0], Some(activation), output),
         Op::Map(Function::Binary(_)) => elementwise(r, x, None, output),
@@ -105,7 +123,15 @@ fn elementwise(
         }) => (inputs, Some(binary)),
         _ => (Operands::from_slice(&[x]), None),
     };
-    let levels_of = |&operand: &Value| r.levels(operand).filter(|_| r.ty(operand) == r.ty(x));
+    let is_for_chip = output.kernels == Kernels::Chip;
+    if is_for_chip && binary.is_some() && !matches!(activation, None | Some(Unary::Clip { .. })) {
+        return Ok(None);
+    }
+    // A constant would be stored at its full, broadcast size.
+    let fits = |&(levels, _): &(Value, Affine)| {
+        r.shape(levels) == r.shape(x) || (is_for_chip && !r.program.is_constant(levels))
+    };
+    let levels_of = |&operand: &Value| r.levels(operand).filter(fits);
     let levels: Option<(Operands, Vec<Affine>)> = operands.iter().map(levels_of).collect();
     let (Some((levels, affines)), Some(affine)) = (levels, r.affine(output.scale, output.zero_point)) else {
         return Ok(None);
@@ -114,8 +140,50 @@ fn elementwise(
     if (binary, activation, affines[0], r.dtype(levels[0])) == (None, None, affine, output.dtype) {
         return Ok(Some(levels[0]));
     }
-    let map = LevelMap { input: affines[0], binary, activation, output: affine, dtype: output.dtype };
+    let (map, shape) =
+        (LevelMap { input: affines[0], binary, activation, output: affine, dtype: output.dtype }, r.shape(x));
+    let spread = |own| if r.shape(own) == shape { Ok(own) } else { r.expand(own, &shape) };
+    let levels = levels.into_iter().map(spread).collect::<Result<Operands>>()?;
     r.apply(QuantizedOp::Map(map).into(), &levels).map(Some)
+}
+
+/// Gives the product levels of its own, which span all that can leave the sum unsaturated, and then adds levels.
+fn sum_with_residual(
+    r: &mut Rewriter<'_>,
+    mut product: IntegerProduct,
+    mut inputs: Operands,
+    output: Output,
+) -> Result<Option<Value>> {
+    let (residual, activation) =
+        (inputs.pop().and_then(|last| r.levels(last)), product.epilogue.activation.take());
+    let (Some((residual, addend)), Some(sum), None | Some(Unary::Clip { .. })) =
+        (residual, r.affine(output.scale, output.zero_point), activation)
+    else {
+        return Ok(None);
+    };
+    let range = |affine: Affine, dtype| {
+        [*levels(dtype).start(), *levels(dtype).end()].map(|level| affine.dequantize(level))
+    };
+    let ([low, high], [least, greatest]) = (range(sum, output.dtype), range(addend, r.dtype(residual)));
+    let own = Affine::spanning([low - greatest, high - least]);
+    if own.scale > WIDEST_RESIDUAL_STEP * sum.scale {
+        return Ok(None);
+    }
+    product.epilogue.residual = false;
+    let (scale, zero_point) = (r.scalar(own.scale), r.scalar(own.zero_point as u8));
+    let Some(term) =
+        requantized_product(r, product, inputs, Output { scale, zero_point, dtype: DType::U8, ..output })?
+    else {
+        return Ok(None);
+    };
+    let map = LevelMap {
+        input: own,
+        binary: Some((Binary::Add, addend)),
+        activation,
+        output: sum,
+        dtype: output.dtype,
+    };
+    r.apply(QuantizedOp::Map(map).into(), &[term, residual]).map(Some)
 }
 
 fn average(

@@ -80,6 +80,12 @@ impl Builder {
         Ok(start)
     }
 
+    /// A constant of no axes.
+    pub fn float(&mut self, x: f32) -> Result<View> {
+        let layout = Layout { offset: self.constant(&x.to_le_bytes())? / 4, ..Layout::dense(&[]) };
+        Ok(View { storage: Storage::Constants, element_bytes: 4, layout })
+    }
+
     /// The kernel that `choose` picks for a layer, with what it packs.
     pub fn packed<L: Copy + Debug + 'static>(
         &mut self,

@@ -9,7 +9,7 @@ use super::builder::{Builder, View, plain, row_axis};
 use super::network::{ChosenKernel, Destination, Source, Storage};
 use crate::error::{Result, unsupported};
 use crate::ir::{Binary, Unary};
-use crate::tensor::PerAxis;
+use crate::tensor::{Layout, PerAxis};
 
 /// A view with no gaps, cut into rows.
 struct DenseRows {
@@ -113,13 +113,7 @@ impl Builder {
             return Ok(found);
         }
         let shape = &first.view.layout.shape;
-        let mut compact = view.layout.broadcast(shape);
-        compact
-            .shape
-            .iter_mut()
-            .zip(&compact.strides)
-            .filter(|(_, stride)| **stride == 0)
-            .for_each(|(len, _)| *len = 1);
+        let compact = unrepeated(view.layout.broadcast(shape));
         let compact = self.dense(&view.with_layout(compact), &first.order)?;
         if let Some(found) = first.periods(&compact) {
             return Ok(found);
@@ -173,6 +167,14 @@ impl Builder {
             Binary::Add => (portable::float_add, sorted),
             Binary::Mul => (portable::float_mul, sorted),
             Binary::Sub => (portable::float_sub, operands),
+            Binary::Div => (portable::float_div, operands),
+            Binary::PRelu => {
+                let [x, slope] = operands;
+                let below = self.float_unary(Unary::clip(f32::NEG_INFINITY, 0.0), x)?;
+                let below = self.float_binary(Binary::Mul, [&below, slope], shape)?;
+                let above = self.float_unary(Unary::RELU, x)?;
+                return self.float_binary(Binary::Add, [&above, &below], shape);
+            }
             _ => return Err(unsupported!("{binary:?} of floats")),
         };
         self.zip(operands, shape, |_, pairing| {
@@ -180,13 +182,25 @@ impl Builder {
         })
     }
 
+    fn with_float(&mut self, binary: Binary, x: &View, second: f32) -> Result<View> {
+        let second = self.float(second)?;
+        self.float_binary(binary, [x, &second], &x.layout.shape)
+    }
+
     pub fn float_unary(&mut self, unary: Unary, x: &View) -> Result<View> {
         let (choose, constants): (fn(&FloatMap) -> Kernel<FloatMap>, _) = match unary {
             Unary::Clip { min, max, .. } => (portable::float_clip, [min, max]),
             Unary::LeakyRelu { alpha } => (portable::float_leaky_relu, [alpha, 0.0]),
+            Unary::Abs => (portable::float_leaky_relu, [-1.0, 0.0]),
             Unary::Sigmoid => (portable::float_sigmoid, [0.0; 2]),
             Unary::Tanh => (portable::float_tanh, [0.0; 2]),
             Unary::HardSwish => (portable::float_hard_swish, [0.0; 2]),
+            Unary::Neg => return self.with_float(Binary::Mul, x, -1.0),
+            Unary::HardSigmoid { alpha, beta } => {
+                let scaled = self.with_float(Binary::Mul, x, alpha)?;
+                let line = self.with_float(Binary::Add, &scaled, beta)?;
+                return self.float_unary(Unary::clip(0.0, 1.0), &line);
+            }
             Unary::Silu => {
                 let gate = self.float_unary(Unary::Sigmoid, x)?;
                 return self.float_binary(Binary::Mul, [&gate, x], &x.layout.shape);
@@ -199,9 +213,20 @@ impl Builder {
     }
 }
 
+/// With a length of 1 along each axis that only repeats its elements.
+fn unrepeated(mut layout: Layout) -> Layout {
+    layout
+        .shape
+        .iter_mut()
+        .zip(&layout.strides)
+        .filter(|(_, stride)| **stride == 0)
+        .for_each(|(len, _)| *len = 1);
+    layout
+}
+
 /// Sorts the operands of a function that commutes, each with its parameter.
 fn larger_first<T: Copy>(mut operands: [(&View, T); 2]) -> ([&View; 2], [T; 2]) {
-    let size = |view: &View| (view.layout.elements(), view.storage != Storage::Constants);
+    let size = |view: &View| (unrepeated(view.layout.clone()).elements(), view.storage != Storage::Constants);
     if size(operands[0].0) < size(operands[1].0) {
         operands.reverse();
     }

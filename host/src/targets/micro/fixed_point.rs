@@ -22,7 +22,7 @@ impl Lowering<'_> {
                 };
                 let (biases, multipliers) = (rescale.biases.clone(), rescale.multipliers.clone());
                 let requantization = Requantization { biases, multipliers, output: rescale.output };
-                self.integer_product(product, inputs, &requantization, shape)
+                self.integer_product(product, inputs, &[1.0], &requantization, shape)
             }
             FixedPointOp::Add { addends, multiplier, output } => {
                 let (first, second) = (self.view(x)?, self.view(inputs[1])?);

@@ -20,10 +20,15 @@ impl Lowering<'_> {
                 let operands = [self.view(inputs[0])?, self.view(inputs[1])?];
                 self.builder.float_binary(binary, operands.each_ref(), shape)
             }
-            Op::Row(RowOp::Softmax) => {
+            Op::Row(row @ (RowOp::Softmax | RowOp::LogSoftmax)) => {
                 let x = self.view(inputs[0])?;
+                let choose = if *row == RowOp::Softmax {
+                    portable::float_softmax
+                } else {
+                    portable::float_log_softmax
+                };
                 self.builder.along_last_axis(&x, |_, pixels, channels| {
-                    Ok(plain(FloatSoftmax { pixels, channels }, portable::float_softmax))
+                    Ok(plain(FloatSoftmax { pixels, channels }, choose))
                 })
             }
             &Op::Pool { pooling: Pooling::Average { count_padding }, ref window } => {

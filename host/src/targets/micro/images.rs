@@ -43,7 +43,10 @@ impl Images {
 
     /// Whether some output sees nothing but padding.
     pub fn has_empty_window(&self) -> bool {
-        let is_empty = |axis: &Axis, output| (0..axis.kernel).all(|tap| axis.source(output, tap).is_none());
+        let is_empty = |axis: &Axis, output: usize| {
+            let past_padding = axis.padding.saturating_sub(output * axis.stride).div_ceil(axis.dilation);
+            past_padding >= axis.kernel || axis.source(output, past_padding).is_none()
+        };
         [self.window.y, self.window.x]
             .iter()
             .any(|axis| (0..axis.output).any(|output| is_empty(axis, output)))

@@ -6,9 +6,9 @@ use super::moves::Operand;
 use super::network::{Network, Port, Storage};
 use super::{Chip, quantized};
 use crate::error::{Context, ErrorKind, Result, ensure, unsupported};
-use crate::ir::{Instruction, Op, Pooling, Program, Value};
+use crate::ir::{Instruction, Op, Pooling, Program, Value, ViewOp};
 use crate::targets::lacks::{Lacks, UNNAMED_OPERATOR};
-use crate::tensor::{DType, Layout, Tensor};
+use crate::tensor::{DType, Layout, Span, Tensor};
 
 pub(super) struct Lowering<'a> {
     pub program: &'a Program,
@@ -155,6 +155,7 @@ impl<'a> Lowering<'a> {
                 return self.operand(inputs[0]).and_then(|operand| self.builder.viewed(operand, op));
             }
             Op::Concat { axis } => return self.concatenation(inputs, *axis, shape),
+            Op::Gather { axis } => return self.gathered(inputs[0], *axis, inputs[1], shape),
             Op::Pool { pooling: Pooling::Max, window } => {
                 self.element_bytes(inst.output)?;
                 let images = self.operand(inputs[0]).and_then(|x| self.builder.images(x, window, None))?;
@@ -166,6 +167,26 @@ impl<'a> Lowering<'a> {
             _ => return Err(unsupported!("{UNNAMED_OPERATOR}")),
         };
         Ok(Operand::Plain(view))
+    }
+
+    /// Indices that are evenly spaced make a slice, and if each comes several times, an upsampling.
+    fn gathered(&mut self, x: Value, axis: usize, indices: Value, shape: &[usize]) -> Result<Operand> {
+        let len = self.shape(x)[axis] as isize;
+        let from_start = |index: f64| if index < 0.0 { index as isize + len } else { index as isize };
+        let indices = Vec::from_iter(self.constant(indices, "indices")?.to_f64().into_iter().map(from_start));
+        ensure!(
+            indices.iter().all(|index| (0..len).contains(index)),
+            "an index is out of range for a length of {len}"
+        );
+        let (span, repeats) = evenly_spaced(&indices)
+            .ok_or_else(|| unsupported!("a gathering or resizing that does not take its elements evenly"))?;
+        let view = self.view(x)?;
+        let view = self.builder.upsampled(
+            view.with_layout(view.layout.clone().sliced(axis, span)),
+            axis,
+            repeats,
+        )?;
+        self.builder.viewed(Operand::Plain(view), &ViewOp::Reshape(shape.into()))
     }
 
     /// One part between constants of a single value is padding.
@@ -191,4 +212,13 @@ impl<'a> Lowering<'a> {
         let views = parts.iter().map(|&part| self.view(part)).collect::<Result<Vec<_>>>()?;
         self.builder.concatenate(&views, axis, shape).map(Operand::Plain)
     }
+}
+
+/// The span that `indices` go through, and how many times in a row each of them comes.
+fn evenly_spaced(indices: &[isize]) -> Option<(Span, usize)> {
+    let start = *indices.first()?;
+    let repeats = indices.iter().take_while(|&&index| index == start).count();
+    let (step, len) = (indices.get(repeats).map_or(1, |next| next - start), indices.len() / repeats);
+    let expected = (0..len * repeats).map(|at| start + (at / repeats) as isize * step);
+    expected.eq(indices.iter().copied()).then_some((Span { start: start as usize, step, len }, repeats))
 }

@@ -106,6 +106,23 @@ impl Builder {
         Ok(joined)
     }
 
+    /// With each element so many times in a row along `axis`.
+    pub fn upsampled(&mut self, view: View, axis: usize, times: usize) -> Result<View> {
+        if times == 1 {
+            return Ok(view);
+        }
+        // A last axis does the repeating, and lies just within `axis`.
+        let (mut layout, mut order) = (view.layout.clone(), view.layout.order());
+        let within = order.iter().take_while(|&&outer| outer != axis).count() + 1;
+        order.insert(within, order.len());
+        layout.shape.push(times);
+        layout.strides.push(0);
+        let mut copy = self.copied(&view.with_layout(layout), &order)?;
+        copy.layout.shape[axis] *= times;
+        copy.layout.strides[axis] /= times as isize;
+        Ok(copy.with_layout(copy.layout.outer(view.layout.shape.len())))
+    }
+
     pub fn row_major(&mut self, view: &View) -> Result<View> {
         self.dense(view, &Vec::from_iter(0..view.layout.shape.len()))
     }

@@ -7,7 +7,7 @@ use anabranch_micro::portable;
 use super::builder::{Builder, View, plain};
 use super::images::Images;
 use crate::error::{Result, unsupported};
-use crate::ir::Window;
+use crate::ir::{Window, WindowAxis};
 
 /// The bounds of an int8 that nothing clamps.
 pub(super) const ANY_LEVEL: [i32; 2] = [i8::MIN as i32, i8::MAX as i32];
@@ -66,9 +66,12 @@ fn with_taps(images: &Images) -> Result<&Images> {
 
 /// What an average divides all its sums by; `None` if that is the number of taps inside, and varies.
 pub(super) fn common_divisor(window: &Window, count_padding: bool) -> Result<Option<usize>> {
-    let first = window.divisor(0, count_padding);
-    match (1..window.outputs()).all(|output| window.divisor(output, count_padding) == first) {
-        true => Ok(Some(first)),
+    let is_even = |axis: &WindowAxis| {
+        let line = Window(vec![*axis]);
+        (1..axis.output).all(|output| line.divisor(output, count_padding) == line.divisor(0, count_padding))
+    };
+    match window.0.iter().all(is_even) {
+        true => Ok(Some(window.divisor(0, count_padding))),
         false if count_padding => {
             Err(unsupported!("an average that counts padding, and whose windows pass its end"))
         }

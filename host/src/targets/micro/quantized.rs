@@ -16,6 +16,9 @@ use crate::ir::{
 };
 use crate::tensor::{DType, Tensor, TensorType};
 
+/// With the greatest sum that a fused product can have, this still fits int32.
+const LARGEST_BIAS: f64 = 1e9;
+
 /// A product's sums are lowered with the rescaling that reads them.
 pub(super) fn is_sums(op: &Op) -> bool {
     matches!(op, Op::Quantized(QuantizedOp::Product(IntegerProduct { output: ProductOutput::Sums, .. })))
@@ -65,10 +68,12 @@ impl Lowering<'_> {
                     .map(&x, 4, |_, elements| Ok(plain(conversion(elements, affine), portable::dequantize)))
             }
             QuantizedOp::Product(product) if product.output == ProductOutput::Requantized => {
-                let requantization = self.requantization(product, inputs, shape)?;
-                self.integer_product(product, inputs, &requantization, shape)
+                let (requantization, factors) = self.requantization(product, inputs, shape)?;
+                self.integer_product(product, inputs, &factors, &requantization, shape)
             }
-            QuantizedOp::Product(_) => Err(unsupported!("an integer product whose result is not quantised")),
+            QuantizedOp::Product(_) => {
+                Err(unsupported!("an integer product with no constant weights and scale"))
+            }
             QuantizedOp::Map(LevelMap { binary: None, .. }) => self.tabulated(op.clone().into(), x, result),
             &QuantizedOp::Map(LevelMap {
                 input,
@@ -116,10 +121,12 @@ impl Lowering<'_> {
         self.view(x).and_then(|x| self.builder.lookup(&x, &table))
     }
 
+    /// The weights are multiplied by `factors`, of which there is one, or one for each channel.
     pub fn integer_product(
         &mut self,
         product: &IntegerProduct,
         inputs: &[Value],
+        factors: &[f64],
         requantization: &Requantization,
         shape: &[usize],
     ) -> Result<View> {
@@ -132,10 +139,11 @@ impl Lowering<'_> {
 
         let (is_signed, levels) = (weights.dtype() == DType::I8, product.in_order(weights.bytes()));
         let zero_points = self.numbers(own.rhs_zero, "a zero point")?;
-        let filters = levels.chunks(levels.len() / product.output_channels).zip(zero_points.iter().cycle());
-        let centred = filters.flat_map(|(filter, &zero_point)| {
-            let level = move |byte: u8| if is_signed { i32::from(byte as i8) } else { i32::from(byte) };
-            filter.iter().map(move |&byte| i8::try_from(level(byte) - zero_point as i32))
+        let parameters = zero_points.iter().cycle().zip(factors.iter().cycle());
+        let filters = levels.chunks(levels.len() / product.output_channels).zip(parameters);
+        let centred = filters.flat_map(|(filter, (&zero_point, &factor))| {
+            let level = move |byte: u8| if is_signed { f64::from(byte as i8) } else { f64::from(byte) };
+            filter.iter().map(move |&byte| i8::try_from(((level(byte) - zero_point) * factor).round() as i32))
         });
         let weights = centred
             .collect::<Result<Vec<_>, _>>()
@@ -143,31 +151,29 @@ impl Lowering<'_> {
         self.builder.integer_product(&product, &weights, zero_point, requantization, shape)
     }
 
+    /// Also gives a factor for each channel's weights. A channel that training has left with tiny ones has a bias past
+    /// int32 at its own scale, so it takes a coarser one.
     fn requantization(
         &self,
         product: &IntegerProduct,
         inputs: &[Value],
         shape: &[usize],
-    ) -> Result<Requantization> {
+    ) -> Result<(Requantization, Vec<f64>)> {
         let (own, channels) = (product.inputs(inputs), shape[product.kind.channel_axis(shape.len())]);
         let (Some(scale), Some(output_zero)) = (own.scale, own.output_zero) else {
             unreachable!("a requantised product has both")
         };
-        let scales = Vec::from_iter(self.numbers(scale, "a scale")?.into_iter().cycle().take(channels));
-        let biases = match own.bias {
-            None => vec![0.0; channels],
-            Some(bias) if self.dtype(bias) == DType::I32 => self.numbers(bias, "a bias")?,
-            Some(bias) => self
-                .numbers(bias, "a bias")?
-                .iter()
-                .zip(&scales)
-                .map(|(bias, scale)| (bias / scale).round())
-                .collect(),
-        };
-        if own.bias.is_some_and(|bias| self.dtype(bias) != DType::I32)
-            && !biases.iter().all(|bias| bias.abs() < 1e9)
-        {
-            return Err(unsupported!("a bias that is too large for the scale of its sums"));
+        let mut scales = Vec::from_iter(self.numbers(scale, "a scale")?.into_iter().cycle().take(channels));
+        let mut biases = own.bias.map_or(Ok(vec![0.0; channels]), |bias| self.numbers(bias, "a bias"))?;
+        let mut factors = vec![1.0; channels];
+        if own.bias.is_some_and(|bias| self.dtype(bias) != DType::I32) {
+            for ((bias, scale), factor) in biases.iter_mut().zip(&mut scales).zip(&mut factors) {
+                let finest = bias.abs() / LARGEST_BIAS;
+                if scale.abs() < finest {
+                    (*factor, *scale) = (*scale / finest, finest);
+                }
+                *bias = (*bias / *scale).round();
+            }
         }
         // The product's scales and its clip are in the output's levels already.
         let output = levels(
@@ -175,11 +181,8 @@ impl Lowering<'_> {
             product.epilogue.activation,
         )?;
         let multipliers = scales.into_iter().map(multiplier).collect::<Result<_>>()?;
-        Ok(Requantization {
-            biases: biases.into_iter().map(|bias| bias as i32).collect(),
-            multipliers,
-            output,
-        })
+        let biases = biases.into_iter().map(|bias| bias as i32).collect();
+        Ok((Requantization { biases, multipliers, output }, factors))
     }
 
     /// A sum, a difference or a product of two inputs of one shape.

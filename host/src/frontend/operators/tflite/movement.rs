@@ -1,7 +1,7 @@
 //! The operators that only move elements.
 
 use super::layer::Layer;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, unsupported};
 use crate::frontend::operators::call::{Call, axes_in, axis_in, count};
 use crate::frontend::operators::internal::stack;
 use crate::frontend::operators::slicing::{pad_axis, span};
@@ -32,6 +32,24 @@ pub fn pack(c: &mut Call<'_>, _: &Layer) -> Result<Value> {
     let inputs = c.variadic()?;
     let axis = axis_in(c.required("axis")?, c.rank(inputs[0]) + 1)?;
     stack(c, &inputs, axis)
+}
+
+/// Only by whole factors, where TFLite's ways to place the pixels agree.
+pub fn resize_nearest(c: &mut Call<'_>, _: &Layer) -> Result<Value> {
+    let (mut x, size) = (c.input(0)?, c.integers(1)?);
+    let (shape, aligns_corners) = (c.shape(x), c.flag("align_corners", false)?);
+    ensure!(shape.len() == 4 && size.len() == 2, "{shape:?} cannot be resized to {size:?}");
+    for (axis, &len) in (1..).zip(&size) {
+        let len = count("a size", len, 1)?;
+        if aligns_corners || !len.is_multiple_of(shape[axis]) {
+            return Err(unsupported!(
+                "only enlarging by whole factors, with no `align_corners`, is supported"
+            ));
+        }
+        let indices = c.table([len], |place| (place / (len / shape[axis])) as i64)?;
+        x = c.apply(Op::Gather { axis }, &[x, indices])?;
+    }
+    Ok(x)
 }
 
 /// With a third input, or else with what stands for zero.

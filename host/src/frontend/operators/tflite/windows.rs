@@ -76,8 +76,30 @@ pub fn average_pool(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
     channels_last(c, means?)
 }
 
-/// A mean is a pooling whose window covers the axes.
 pub fn mean(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
+    reduce(c, |c, window| {
+        if !layer.is_quantized() {
+            return Ok(Op::Pool { pooling: AVERAGE, window });
+        }
+        let input = layer.input(c, 0)?;
+        let multiplier = rescaling(input, layer.output()?)?.divided(window.taps() as u32);
+        Ok(FixedPointOp::Mean {
+            window,
+            input_zero_point: input.zero_point,
+            multiplier,
+            output: layer.levels()?,
+        }
+        .into())
+    })
+}
+
+pub fn reduce_max(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
+    layer.check_same_levels(0, 0.0)?;
+    reduce(c, |_, window| Ok(Op::Pool { pooling: Pooling::Max, window }))
+}
+
+/// A reduction is the `pooling` whose window covers the axes.
+fn reduce(c: &mut Call<'_>, pooling: impl FnOnce(&mut Call<'_>, Window) -> Result<Op>) -> Result<Value> {
     let x = c.input(0)?;
     let (mut shape, axes) = (c.shape(x), axis_set(&c.integers(1)?, c.rank(x))?);
     let (image, is_reduced) = as_image(c, x, &axes)?;
@@ -87,17 +109,10 @@ pub fn mean(c: &mut Call<'_>, layer: &Layer) -> Result<Value> {
         WindowAxis { input, output, kernel, ..WindowAxis::UNIT }
     };
     let window = Window(c.shape(image)[2..].iter().zip(is_reduced).map(axis).collect());
-    let op = if layer.is_quantized() {
-        let input = layer.input(c, 0)?;
-        let multiplier = rescaling(input, layer.output()?)?.divided(window.taps() as u32);
-        FixedPointOp::Mean { window, input_zero_point: input.zero_point, multiplier, output: layer.levels()? }
-            .into()
-    } else {
-        Op::Pool { pooling: AVERAGE, window }
-    };
-    let means = c.apply(op, &[image]).and_then(|means| channels_last(c, means))?;
+    let op = pooling(c, window)?;
+    let pooled = c.apply(op, &[image]).and_then(|pooled| channels_last(c, pooled))?;
     axes.iter().for_each(|&axis| shape[axis] = 1);
-    c.reshape(means, shape)
+    c.reshape(pooled, shape)
 }
 
 /// Makes an image in which the ascending `axes` are the height, the width or both, and tells which.
