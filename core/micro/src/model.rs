@@ -63,3 +63,9 @@ impl Quantization {
         level.into().wrapping_sub(self.zero_point) as f32 * self.scale
     }
 }
+
+#[test]
+fn unsigned_levels_round_and_saturate() {
+    let quantization = Quantization { scale: 0.5, zero_point: 200 };
+    assert_eq!([-999.0, -50.25, 0.0, 999.0].map(|x| quantization.quantize_unsigned(x)), [0, 99, 200, 255]);
+}

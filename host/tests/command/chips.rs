@@ -65,6 +65,42 @@ fn an_elementwise_layer_updates_its_input_in_place() {
 }
 
 #[test]
+fn the_8_bit_ports_of_an_onnx_model_state_their_scales() {
+    let (folder, uint8) = (Folder::new(), 2);
+    let scalar = |tensor| proto::Tensor { dims: vec![], ..tensor };
+    let zero = proto::Tensor { data_type: Some(uint8), int32_data: vec![7], ..weight("zero", &[]) };
+    let nodes = vec![
+        node("Transpose", &["x"], "a"),
+        node("DequantizeLinear", &["a", "half", "zero"], "b"),
+        node("QuantizeLinear", &["b", "quarter"], "c"),
+        node("Flatten", &["c"], "y"),
+    ];
+    let weights = [weight("half", &[0.5]), weight("quarter", &[0.25]), zero].map(scalar).into();
+    let [input, output] = ["x", "y"].map(|name| vec![value(name, uint8, &["2", "2"])]);
+    folder.write_model("m.onnx", proto::Graph { input, output, ..graph(&[], nodes, weights) });
+    folder.json("compile m.onnx --target rv32 --output out", 0);
+    let header = String::from_utf8(folder.read("out/c/m.h")).unwrap();
+    for line in ["INPUT_SCALE 0.5f", "INPUT_ZERO_POINT (7)", "OUTPUT_SCALE 0.25f", "OUTPUT_ZERO_POINT (0)"] {
+        assert!(header.contains(&format!("#define M_{line}")), "{header}");
+    }
+}
+
+#[test]
+fn a_huge_window_is_not_gone_through_tap_by_tap() {
+    let folder = Folder::new();
+    let list = |name: &str, ints| proto::Attribute {
+        name: Some(name.into()),
+        ints,
+        r#type: Some(7),
+        ..Default::default()
+    };
+    let attribute = vec![list("kernel_shape", vec![8_000_001]), list("pads", vec![4_000_000; 2])];
+    let pool = proto::Node { attribute, ..node("MaxPool", &["x"], "y") };
+    folder.write_model("m.onnx", graph(&["1", "1", "1000000"], vec![pool], vec![]));
+    assert_eq!(arena_bytes(&folder, "", 0), 8_000_000);
+}
+
+#[test]
 fn names_from_the_model_stay_text() {
     let (folder, name) = (Folder::new(), "a\"; } */ @name@ \n#error \u{202e}\\");
     let relu = proto::Node { name: Some(name.into()), ..node("Relu", &[name], "y") };
@@ -104,7 +140,7 @@ fn one_error_lists_all_that_a_chip_lacks() {
         "compile m.onnx --target rv32 --dim n=4",
         &["not supported on rv32", "Erf", "CumSum"],
     );
-    folder.assert_bad_input("compile m.onnx --target rv32", &["\"n\"", "unbound"]);
+    folder.assert_bad_input("compile m.onnx --target rv32", &["\"n\"", "unbound", "--dim"]);
     folder.assert_bad_input("compile m.onnx --target avr", &["avr", "cortex-m4, cortex-m55"]);
     folder.assert_bad_input("compile m.onnx --target rv32 --dim n=100000000", &["limit of 268435452"]);
 }

@@ -24,4 +24,5 @@ mod regions;
 #[cfg(target_os = "linux")]
 mod safeguards;
 mod support;
+mod tflite;
 mod training;
