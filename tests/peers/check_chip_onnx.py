@@ -209,6 +209,23 @@ def leave_as_floats(path: Path, values: list[str]) -> None:
     onnx.save(model, path)
 
 
+def clip_levels(path: Path, value: str) -> None:
+    """Narrows the uint8 levels of a value, as PyTorch does where it trains with a reduced range."""
+    model = onnx.load(path)
+    nodes = model.graph.node
+    [(at, dequantize)] = [
+        (at, node) for at, node in enumerate(nodes) if node.name == f"{value}_DequantizeLinear"
+    ]
+    bounds = {"least": 20, "greatest": 127}
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.array(level, np.uint8), name) for name, level in bounds.items()
+    )
+    clip = helper.make_node("Clip", [dequantize.input[0], *bounds], ["clipped"])
+    dequantize.input[0] = "clipped"
+    nodes.insert(at, clip)
+    onnx.save(model, path)
+
+
 def make_cases(command: Path, folder: Path) -> list[Case]:
     cases = []
     for build, activations in NETS:
@@ -223,6 +240,8 @@ def make_cases(command: Path, folder: Path) -> list[Case]:
             floats, integers, Samples(x), QuantFormat.QDQ, per_channel=True, activation_type=activations
         )
         leave_as_floats(integers, net.unquantized)
+        if activations == QuantType.QUInt8:
+            clip_levels(integers, "x")
         cases += [
             Case(model, x, model == integers, compile_variants(command, model))
             for model in [floats, integers]

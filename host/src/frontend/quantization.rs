@@ -6,8 +6,18 @@ use super::{Model, Node};
 use crate::ir::Affine;
 
 /// Their outputs hold levels of their first inputs.
-const MOVES: [&str; 9] =
-    ["Flatten", "Gather", "Identity", "MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
+const MOVES: [&str; 10] = [
+    "Clip",
+    "Flatten",
+    "Gather",
+    "Identity",
+    "MaxPool",
+    "Reshape",
+    "Slice",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+];
 
 impl Model {
     /// The scale and the zero point of a quantised input or output. A level `q` stands for `(q - zero_point) * scale`.

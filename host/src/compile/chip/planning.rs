@@ -55,9 +55,9 @@ pub(super) fn plan(network: &Network, options: &ChipOptions) -> Result<Planned> 
 }
 
 fn does_not_fit(limit: u64, smallest: u64) -> Error {
-    let message = format!(
-        "no arena fits the memory limit of {limit} bytes; the smallest that was found has {smallest}"
-    );
+    let kind = if limit == CHIP_BYTES as u64 { "a chip's" } else { "the memory" };
+    let message =
+        format!("no arena fits {kind} limit of {limit} bytes; the smallest that was found has {smallest}");
     Error::does_not_fit(message, smallest)
 }
 

@@ -53,7 +53,7 @@ impl Lowering<'_> {
                     })
                 })
             }
-            FixedPointOp::Lookup { .. } => self.tabulated(op.clone().into(), x, result),
+            FixedPointOp::Lookup { .. } => self.tabulated(&op.clone().into(), inputs, result),
             FixedPointOp::Quantize(affine) => {
                 let x = self.view(x)?;
                 self.builder.map(&x, DType::I8.bytes(), |_, elements| {

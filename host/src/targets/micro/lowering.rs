@@ -163,6 +163,9 @@ impl<'a> Lowering<'a> {
             }
             Op::Quantized(op) => self.quantized(op, inputs, inst.output)?,
             Op::FixedPoint(op) => self.fixed_point(op, inputs, inst.output)?,
+            op @ Op::Map(_) if self.has_table(inputs, inst.output) => {
+                self.tabulated(op, inputs, inst.output)?
+            }
             op if is_float => self.float(op, inputs, shape)?,
             _ => return Err(unsupported!("{UNNAMED_OPERATOR}")),
         };

@@ -74,7 +74,9 @@ impl Lowering<'_> {
             QuantizedOp::Product(_) => {
                 Err(unsupported!("an integer product with no constant weights and scale"))
             }
-            QuantizedOp::Map(LevelMap { binary: None, .. }) => self.tabulated(op.clone().into(), x, result),
+            QuantizedOp::Map(LevelMap { binary: None, .. }) => {
+                self.tabulated(&op.clone().into(), inputs, result)
+            }
             &QuantizedOp::Map(LevelMap {
                 input,
                 binary: Some((binary, second)),
@@ -111,12 +113,22 @@ impl Lowering<'_> {
         })
     }
 
-    /// A function of one 8-bit element, by a table of what the host computes for each.
-    pub fn tabulated(&mut self, op: Op, x: Value, result: Value) -> Result<View> {
+    /// Whether an elementwise function goes from 8 bits to 8 bits, and its other inputs are single constants.
+    pub fn has_table(&self, inputs: &[Value], result: Value) -> bool {
+        let is_setting =
+            |&input: &Value| self.program.known(input).is_some_and(|own| own.ty().elements() == 1);
+        [inputs[0], result].iter().all(|&value| is_8_bit(self.dtype(value)))
+            && self.shape(inputs[0]) == self.shape(result)
+            && inputs[1..].iter().all(is_setting)
+    }
+
+    /// A function that [has a table](Self::has_table), by what the host computes for each level.
+    pub fn tabulated(&mut self, op: &Op, inputs: &[Value], result: Value) -> Result<View> {
+        let (x, settings) = (inputs[0], inputs[1..].iter().filter_map(|&input| self.program.known(input)));
         let (input_bias, output_bias) = (bias_of(self.dtype(x))?, bias_of(self.dtype(result))?);
-        let inputs: Vec<_> = (-128..128).map(|level| (level + input_bias) as u8).collect();
-        let inputs = Tensor::from_bytes(&TensorType::new(self.dtype(x), [256])?, &inputs)?;
-        let outputs = reference::evaluate(&op, &[&inputs])?;
+        let levels: Vec<_> = (-128..128).map(|level| (level + input_bias) as u8).collect();
+        let levels = Tensor::from_bytes(&TensorType::new(self.dtype(x), [256])?, &levels)?;
+        let outputs = reference::evaluate(op, &Vec::from_iter([&levels].into_iter().chain(settings)))?;
         let table = std::array::from_fn(|index| (i32::from(outputs.bytes()[index]) - output_bias) as i8);
         self.view(x).and_then(|x| self.builder.lookup(&x, &table))
     }
