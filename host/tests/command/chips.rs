@@ -21,7 +21,7 @@ fn convolutions(count: usize) -> proto::Graph {
 }
 
 fn arena_bytes(folder: &Folder, options: &str, status: i32) -> u64 {
-    folder.json(&format!("compile m.onnx --target cortex-m4 {options}"), status)["arena_bytes"]
+    folder.json(format!("compile m.onnx --target cortex-m4 {options}").trim_end(), status)["arena_bytes"]
         .as_u64()
         .unwrap()
 }
