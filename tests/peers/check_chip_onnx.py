@@ -62,8 +62,9 @@ class Net:
         self.shape, self.rng = shape, np.random.default_rng(sum(shape))
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
-        # The values that stay floats in the QDQ form.
+        # In the QDQ form, the values that stay floats, and one whose levels are narrowed.
         self.unquantized: list[str] = []
+        self.clipped = ""
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         self.nodes.append(helper.make_node(kind, inputs, [f"v{len(self.nodes)}"], **attributes))
@@ -131,7 +132,8 @@ def mobile() -> Net:
     net = Net([1, 3, 9, 7])
     x = net.op("HardSwish", net.conv(net.op("Div", "x", net.floats(0.7)), 8, 3, 3, 3, pads=[1] * 4))
     gate = net.op("HardSigmoid", net.conv(net.op("GlobalAveragePool", x), 8, 8, 1, 1), alpha=0.9)
-    x = net.op("Resize", net.op("Mul", gate, x), "", net.floats([1, 1, 2, 3]))
+    net.clipped = net.op("Mul", gate, x)
+    x = net.op("Resize", net.clipped, "", net.floats([1, 1, 2, 3]))
     x = net.op("PRelu", net.conv(x, 6, 8, 3, 3), net.weight(6, 1, 1, fan_in=9))
     x = net.op("Gather", net.op("Neg", net.op("Abs", x)), net.constant(np.array([-1, 12, 9])), axis=2)
     net.op("LogSoftmax", net.op("ReduceMean", x, axes=[3], keepdims=0), axis=1)
@@ -240,8 +242,8 @@ def make_cases(command: Path, folder: Path) -> list[Case]:
             floats, integers, Samples(x), QuantFormat.QDQ, per_channel=True, activation_type=activations
         )
         leave_as_floats(integers, net.unquantized)
-        if activations == QuantType.QUInt8:
-            clip_levels(integers, "x")
+        if net.clipped:
+            clip_levels(integers, net.clipped)
         cases += [
             Case(model, x, model == integers, compile_variants(command, model))
             for model in [floats, integers]
