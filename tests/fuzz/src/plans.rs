@@ -23,8 +23,10 @@ pub fn check(plan: &Plan) {
     // A file may number its events sparsely.
     if plan.events() <= 1 << 16 {
         let mut flags: Vec<_> = (0..plan.events()).map(|_| Flag::new()).collect();
-        let (mut executor, mut launches) =
-            (PipelinedExecutor::<64>::sized(plan.verified(), &mut flags).unwrap(), Launches(vec![0; plan.kernels()]));
+        let (mut executor, mut launches) = (
+            PipelinedExecutor::<64>::sized(plan.verified(), &mut flags).unwrap(),
+            Launches(vec![0; plan.kernels()]),
+        );
         executor.set_steps(steps);
         assert_eq!(executor.poll(&mut launches), Poll::Ready(Ok(())));
         assert!(launches.0.iter().all(|&count| count == steps));
