@@ -106,7 +106,8 @@ def resized(x: Tensor, size: list[int], **options: Any) -> Case:
 
 
 def maxima_and_resizings() -> Iterator[Case]:
-    for make in [levels, floats]:
+    makers: list[Callable[[list[int]], Tensor]] = [levels, floats]
+    for make in makers:
         yield layer("REDUCE_MAX", [make([2, 9, 5]), integers([1])], make([2, 5]), keepDims=False)
         yield layer("REDUCE_MAX", [make([1, 4, 3, 5]), integers([1, -2])], make([1, 1, 1, 5]), keepDims=True)
         yield resized(make([2, 3, 4, 5]), [6, 12], halfPixelCenters=True)
