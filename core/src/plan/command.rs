@@ -115,6 +115,9 @@ impl Command {
 
     /// Kernel and event numbers are below this. [`Plan::new`](super::Plan::new) refuses any other.
     pub(crate) const NUMBER_LIMIT: u32 = OPERAND_MASK;
+    /// The event and the passes of an [`Action::WaitBack`] share one number, and are below these.
+    pub(super) const WAIT_BACK_EVENT_LIMIT: u32 = 1 << EVENT_BITS;
+    pub(super) const WAIT_BACK_PASS_LIMIT: u32 = 1 << (OPERAND_BITS - EVENT_BITS);
 
     /// Packs `action`.
     // Inlining this and `plain_action` leaves only the arms that a caller needs, which saves flash.
@@ -131,7 +134,7 @@ impl Command {
             Action::Activate => (7, 0),
             Action::Trace(point) => (8, point.number()),
             Action::Stage(stage) => (9, stage),
-            Action::WaitBack { event, passes } if event.0 >> EVENT_BITS == 0 => {
+            Action::WaitBack { event, passes } if event.0 < Self::WAIT_BACK_EVENT_LIMIT => {
                 (10, (passes as u32) << EVENT_BITS | event.0)
             }
             Action::WaitBack { .. } => (10, OPERAND_MASK),
@@ -171,7 +174,7 @@ impl Command {
         match self.bits() >> OPERAND_BITS {
             9 => Action::Stage(number),
             10 => Action::WaitBack {
-                event: EventId(number % (1 << EVENT_BITS)),
+                event: EventId(number % Self::WAIT_BACK_EVENT_LIMIT),
                 passes: (number >> EVENT_BITS) as u8,
             },
             11 => Action::Repeat(number),

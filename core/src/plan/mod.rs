@@ -22,7 +22,13 @@ pub enum MalformedPlan {
     #[error("the streams' ends do not ascend to the number of commands")]
     StreamEnds,
     /// The command at this position is unknown, or its number is too large.
-    #[error("command {0} is unknown, or its number is not below {limit}", limit = Command::NUMBER_LIMIT)]
+    #[error(
+        "command {0} is unknown, or its number is not below {limit}, or it is a wait back whose event or passes are \
+         not below {events} and {passes}",
+        limit = Command::NUMBER_LIMIT,
+        events = Command::WAIT_BACK_EVENT_LIMIT,
+        passes = Command::WAIT_BACK_PASS_LIMIT
+    )]
     Command(usize),
 }
 

@@ -37,7 +37,8 @@ impl<'a, const STREAMS: usize, const PIPELINED: bool> Executor<'a, STREAMS, PIPE
     /// As [`new`](Executor::new), for a plan of at most `STREAMS` streams: `Executor::<2>::sized(verified, flags)`.
     pub fn sized(verified: Verified<'a>, flags: &'a mut [Flag]) -> Result<Self, CapacityError> {
         CapacityError::check("the executor's streams", verified.plan().streams() as u64, STREAMS)?;
-        CapacityError::check("pipelines", verified.plan().is_pipelined().into(), PIPELINED.into())?;
+        let is_pipelined = verified.plan().is_pipelined();
+        CapacityError::check("a PipelinedExecutor's plans", is_pipelined.into(), PIPELINED.into())?;
         check_flags(&verified, flags)?;
         let positions = [Position::default(); STREAMS];
         Ok(Self { verified, flags, controls: Controls::new(), positions, steps: 1, is_running: false })

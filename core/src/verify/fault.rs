@@ -53,6 +53,10 @@ pub enum Fault {
     SharedWhileLive { first: KernelId, first_buffer: BufferId, second: KernelId, second_buffer: BufferId },
     /// The commands of `stream` do not have the form of a pipelined plan's.
     PipelineForm { stream: StreamId },
+    /// In a pipelined plan, `stream` does not end with the same repeat as the last one, or that is past the limit.
+    WrongRepeat { stream: StreamId },
+    /// `stream` has a `stage` that is not below the `steps` in flight.
+    StageTooHigh { stream: StreamId, stage: u32, steps: u32 },
     /// In a pipelined plan, the fetch `kernel` lacks its end of sequence, or follows another kind of kernel in its stage.
     FetchInStage { kernel: KernelId },
     /// A pipelined plan has two records of `event`.
@@ -152,9 +156,16 @@ impl Fault {
             }
             Self::PipelineForm { stream } => write!(
                 f,
-                "{stream} must be empty, or have a stage before any launch, an end of sequence only after a fetch, no command of an ordinary loop, and last the same repeat as the others, above every stage and at most {}",
+                "{stream} must be empty or have a launch, with a stage before any launch or trace, an end of sequence only after a fetch, one repeat, and no command of an ordinary loop"
+            ),
+            Self::WrongRepeat { stream } => write!(
+                f,
+                "{stream} must end with a repeat, whose number is the same on every stream and at most {}",
                 Plan::IN_FLIGHT_LIMIT
             ),
+            Self::StageTooHigh { stream, stage, steps } => {
+                write!(f, "{stream} has stage {stage}, which is not below its repeat of {steps}")
+            }
             Self::FetchInStage { kernel } => write!(
                 f,
                 "{} is a fetch, so it must come before any other kernel of its stage, and be followed by an end of sequence",

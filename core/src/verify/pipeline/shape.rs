@@ -21,11 +21,10 @@ pub(in crate::verify) fn check(graph: &Graph<'_>, plan: &Plan<'_>, report: Repor
 fn check_stream(graph: &Graph<'_>, plan: &Plan<'_>, stream: StreamId) -> Result<(), Fault> {
     let Some((last, body)) = plan.commands(stream).split_last() else { return Ok(()) };
     let (in_flight, broken) = (plan.steps_in_flight(), Err(Fault::PipelineForm { stream }));
-    if *last != Command::new(Action::Repeat(in_flight))
-        || in_flight > Plan::IN_FLIGHT_LIMIT
-        || body.len() >= PASS as usize - 1
-        || body.iter().all(|command| command.launched().is_none())
-    {
+    if *last != Command::new(Action::Repeat(in_flight)) || in_flight > Plan::IN_FLIGHT_LIMIT {
+        return Err(Fault::WrongRepeat { stream });
+    }
+    if body.len() >= PASS as usize - 1 || body.iter().all(|command| command.launched().is_none()) {
         return broken;
     }
     let (mut has_stage, mut has_computed) = (false, false);
@@ -34,6 +33,7 @@ fn check_stream(graph: &Graph<'_>, plan: &Plan<'_>, stream: StreamId) -> Result<
         match action {
             Action::Record(_) | Action::WaitBack { .. } => (),
             Action::Stage(stage) if stage < in_flight => (has_stage, has_computed) = (true, false),
+            Action::Stage(stage) => return Err(Fault::StageTooHigh { stream, stage, steps: in_flight }),
             Action::Trace(_) if has_stage => (),
             Action::Launch(kernel) if has_stage && is_fetch(graph, kernel) => {
                 let next = actions.find(|action| !matches!(action, Action::Trace(_)));

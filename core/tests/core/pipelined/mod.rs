@@ -48,6 +48,8 @@ fn compare_verdicts(cases: u64) -> BTreeMap<String, u64> {
             matches!(
                 fault,
                 Fault::PipelineForm { .. }
+                    | Fault::WrongRepeat { .. }
+                    | Fault::StageTooHigh { .. }
                     | Fault::FetchInStage { .. }
                     | Fault::SharedRing { .. }
                     | Fault::OutsideArena { .. }
@@ -200,7 +202,6 @@ fn each_fault_is_named() {
     for (at, action) in [
         (0, wait(0)),
         (0, EndOfSequence),
-        (1, Stage(2)),
         (1, Action::Switch),
         (1, record(5)),
         (3, Repeat(2)),
@@ -208,7 +209,18 @@ fn each_fault_is_named() {
     ] {
         assert_eq!(with(1, at, action), [Fault::PipelineForm { stream: dsp }]);
     }
-    assert_eq!(with(0, 7, Repeat(3)), [Fault::PipelineForm { stream: dma }]);
+    assert_eq!(with(1, 1, Stage(2)), [Fault::StageTooHigh { stream: dsp, stage: 2, steps: 2 }]);
+    assert_eq!(with(0, 7, Repeat(3)), [Fault::WrongRepeat { stream: dma }]);
+    assert_eq!(with(0, 7, record(5)), [Fault::WrongRepeat { stream: dma }]);
+}
+
+#[test]
+fn a_wait_back_past_its_limits_is_refused_with_them() {
+    for wait in [back(1 << 21, 0), back(0, 128)] {
+        let commands = [Command::new(wait)];
+        let refusal = Plan::new(&commands, &[1], &[], 0).unwrap_err();
+        assert!(refusal.to_string().ends_with("not below 2097152 and 128"), "{refusal}");
+    }
 }
 
 #[test]
@@ -236,7 +248,8 @@ fn firmware_that_lacks_the_proof_or_the_executor_refuses() {
     assert_eq!(refusal(&plan), Some(VerifyError::Pipelined));
     assert_eq!(refusal(&OwnedPlan { copies: vec![2, 2], ..graph.plan(2) }), Some(VerifyError::Pipelined));
     plan.with_verified(&graph, |verified| {
-        assert_eq!(Executor::new(verified, &mut [Flag::new(), Flag::new()]).unwrap_err().what, "pipelines");
+        let refusal = Executor::new(verified, &mut [Flag::new(), Flag::new()]).unwrap_err();
+        assert!(refusal.to_string().contains("PipelinedExecutor"), "{refusal}");
     });
 }
 
