@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-SEQUENCE_LENGTH = 128
 VOCABULARY = 1000
 
 
@@ -18,13 +17,15 @@ def open_session(model: Path, threads: int) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-def seeded_inputs(session: onnxruntime.InferenceSession) -> dict[str, Any]:
-    """An open first dimension is a batch of 1, and any other a sequence."""
+def seeded_inputs(
+    session: onnxruntime.InferenceSession, batch: int = 1, sequence_length: int = 128
+) -> dict[str, Any]:
+    """An open first dimension is the batch, and any other a sequence."""
     rng = np.random.default_rng(0)
     inputs: dict[str, Any] = {}
     for entry in session.get_inputs():
         shape = [
-            dim if isinstance(dim, int) else SEQUENCE_LENGTH if axis else 1
+            dim if isinstance(dim, int) else sequence_length if axis else batch
             for axis, dim in enumerate(entry.shape)
         ]
         if entry.type == "tensor(float)":
