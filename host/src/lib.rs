@@ -58,7 +58,7 @@ pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use frontend::operators::{Attribute, operators};
 pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelInput, Node, Subgraph};
 pub use half;
-pub use ir::CustomKernel;
+pub use ir::{CustomKernel, Sampling};
 pub use passes::training::{Loss, Optimizer, Recipe, TrainingStep};
 pub use plan::{BufferList, KernelGraph, PackedList, Plan, RegionUse};
 pub use ranks::Communicator;

@@ -14,6 +14,7 @@ mod folding;
 mod functions;
 mod half;
 mod liveness;
+mod next_token;
 mod op;
 mod program;
 mod quantized;
@@ -38,6 +39,8 @@ pub(crate) use fold_cache::{CacheUser, FoldCache};
 pub(crate) use folding::ConstantFolder;
 pub(crate) use functions::{Binary, Bitwise, ROOT_2_OVER_PI, Unary};
 pub(crate) use liveness::mark_live;
+pub use next_token::Sampling;
+pub(crate) use next_token::{Race, nan_logit};
 pub(crate) use op::{Epilogue, Function, Op, PatchOp, Pooling, Reduction, RowOp, ViewOp};
 pub(crate) use program::{Alias, Guard, Instruction, Operands, Program, Value};
 pub(crate) use quantized::{

@@ -52,6 +52,8 @@ pub(crate) enum Op {
     /// From `[batch, channels, taps, outputs]` to the image in which each pixel is the sum of the taps that fall on it.
     Fold(Window),
     Random(Random),
+    /// The token that is chosen from one row of logits, given the words of a [`Sampling`](super::Sampling) and a position.
+    NextToken,
     Quantized(QuantizedOp),
     FixedPoint(FixedPointOp),
     Blocks(BlockOp),

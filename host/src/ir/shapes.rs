@@ -142,6 +142,7 @@ impl Op {
             Self::FixedPoint(op) => return op.output_type(inputs),
             Self::Blocks(op) => return op.output_type(inputs),
             Self::Random(random) => return Ok(random.ty.clone()),
+            Self::NextToken => return super::next_token::output_type(inputs),
             Self::Row(RowOp::CumSum { .. } | RowOp::CumProd { .. }) => {
                 return Ok(x.with_dtype(numeric(x.dtype())?));
             }

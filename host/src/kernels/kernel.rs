@@ -56,6 +56,7 @@ pub(crate) enum Kernel {
     /// Softmax or layer normalisation.
     Row(RowKernel),
     Sum(Sum),
+    NextToken,
     Recurrence(RecurrenceTile),
     IntegerRecurrence(IntegerRecurrence),
     Quantized(Box<QuantizedKernel>),
@@ -103,6 +104,10 @@ impl Kernel {
             Self::Recurrence(tile) => tile.run(simd, reads, out.into_slice())?,
             Self::Quantized(kernel) => kernel.run(simd, reads, scratch, out),
             Self::Sum(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
+            Self::NextToken => {
+                out.into_slice()[0] =
+                    super::next_token::next_token(simd, reads, bytemuck::cast_slice_mut(scratch))?
+            }
             Self::Patch(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
             Self::CrossEntropyGradient(kernel) => kernel.run(simd, reads, out.into_slice())?,
             Self::UnaryGrad(kernel) => simd.run_kernel(kernel, reads, out.into_slice()),
@@ -151,6 +156,7 @@ impl Kernel {
             | Self::Recurrence(_)
             | Self::IntegerRecurrence(_)
             | Self::Sum(_)
+            | Self::NextToken
             | Self::CrossEntropyGradient(_)
             | Self::UnaryGrad(_)
             | Self::OptimizerUpdate(_) => 0,

@@ -15,6 +15,7 @@ mod gemm;
 mod im2col;
 mod kernel;
 mod microkernel;
+mod next_token;
 mod output;
 mod overlap_add;
 mod pack;

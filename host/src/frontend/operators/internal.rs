@@ -1,4 +1,4 @@
-//! The operators that normalising control flow writes. ONNX lacks them, and no model may name them.
+//! The operators that normalising control flow and generating text write. ONNX lacks them, and no model may name them.
 
 use std::ops::Range;
 
@@ -24,10 +24,13 @@ pub(crate) const SLICE_AT: &str = "anabranch.SliceAt";
 pub(crate) const WINDOW_BOUNDS: &str = "anabranch.WindowBounds";
 /// The slice with those first indices and lengths along the axes, of which the first indices need not be known.
 pub(crate) const WINDOW: &str = "anabranch.Window";
+/// [`Op::NextToken`], for logits of any float type.
+pub(crate) const NEXT_TOKEN: &str = "anabranch.NextToken";
 
 pub(super) const OPERATORS: &[Definition] = &[
     define(ARRANGE_STACK, arrange_stack).settings(&[1]),
     define(JOIN, join),
+    define(NEXT_TOKEN, next_token),
     define(PART_AT, part_at).settings(&[1, 2]),
     define(PART_COUNT, part_count).settings(&[0, 1]),
     define(SAME_LENGTH, same_length).settings(&[0, 1]),
@@ -40,6 +43,12 @@ fn same_length(c: &mut Call<'_>) -> Result<Value> {
     let (first, second) = (c.integers(0)?, c.integers(1)?);
     ensure!(first == second, "the inputs differ in length: {first:?} and {second:?}");
     c.input(0)
+}
+
+fn next_token(c: &mut Call<'_>) -> Result<Value> {
+    let (logits, settings, position) = (c.input(0)?, c.input(1)?, c.input(2)?);
+    let logits = c.cast(logits, DType::F32)?;
+    c.apply(Op::NextToken, &[logits, settings, position])
 }
 
 fn arrange_stack(c: &mut Call<'_>) -> Result<Value> {

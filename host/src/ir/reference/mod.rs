@@ -10,6 +10,7 @@ mod fold;
 mod index;
 mod loss;
 mod map;
+mod next_token;
 mod patch;
 mod product;
 mod quantized;
@@ -143,6 +144,7 @@ impl Evaluator {
             Op::FixedPoint(op) => fixed_point::run(task, op, out),
             Op::Blocks(op) => blocks::run(task, op, out)?,
             Op::Random(random) => random.fill(task.input(0)[0], out),
+            Op::NextToken => next_token::run(task, typed_mut(out))?,
             Op::Row(op) => reduce::rows(task, *op, out),
             Op::Sample(op) => with_real!(dtype, T => sample::run::<T>(task, *op, typed_mut(out)))?,
             Op::Eliminate => with_real!(dtype, T => eliminate::run::<T>(task, typed_mut(out))),

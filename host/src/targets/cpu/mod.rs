@@ -15,6 +15,7 @@ mod formula;
 mod fusion;
 mod gemm;
 mod layouts;
+mod next_token;
 mod quantized;
 mod recurrence;
 mod reduction;
@@ -158,6 +159,7 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
             {
                 self.integer_max_pool(inst, window)
             }
+            Op::NextToken => self.next_token(inst),
             Op::CrossEntropyGradient => self.cross_entropy_gradient(inst),
             Op::Recurrence(recurrence) if has_floats(ir.ty(inst.inputs[0])) => {
                 self.recurrence(inst, *recurrence)
