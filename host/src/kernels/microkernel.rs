@@ -3,11 +3,70 @@
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
-/// The rows of one register tile.
+use super::InstructionSet;
+
+/// The rows of a register tile that fits in 16 registers. Every instruction set has tiles of up to so many.
 pub const TILE_ROWS: usize = 6;
+
+/// The rows of one that takes 32 registers, and so reads a panel half as often.
+pub const TALL_TILE_ROWS: usize = 2 * TILE_ROWS;
+
+/// A tile of fewer rows cannot hide the latency of its additions, and takes as long as one of so many.
+const LEAST_BUSY_ROWS: usize = 4;
 
 /// How far along the depth one turn of an innermost loop goes.
 pub const UNROLL: usize = 4;
+
+/// The rows of the tallest register tile whose vectors have so many bytes.
+const fn tallest(vector_bytes: usize) -> usize {
+    if vector_bytes == 64 || cfg!(target_arch = "aarch64") { TALL_TILE_ROWS } else { TILE_ROWS }
+}
+
+/// The rows of an instruction set's tallest register tile.
+pub const fn tile_rows<I: Isa>() -> usize {
+    tallest(size_of::<I::F32>())
+}
+
+impl InstructionSet {
+    /// As [`tile_rows`], for lowering.
+    #[inline]
+    pub fn tile_rows(self) -> usize {
+        tallest(self.lanes() * size_of::<f32>())
+    }
+}
+
+/// The height of the next tile when `left` rows remain: the tallest that leaves the last tiles enough to keep busy.
+#[inline(always)]
+pub fn next_tile_rows(tallest: usize, left: usize) -> usize {
+    if left == tallest || left >= tallest + LEAST_BUSY_ROWS {
+        tallest
+    } else {
+        left.div_ceil(left.div_ceil(TILE_ROWS))
+    }
+}
+
+/// Evaluates `$body` with the constant `$ROWS` set to `$rows`, a height that [`next_tile_rows`] gives for the
+/// instruction set `$I`.
+macro_rules! with_tile_rows {
+    ($I:ty, $rows:expr, $ROWS:ident => $body:expr) => {
+        with_tile_rows!($I, $rows, $ROWS => $body, 1 2 3 4 5 6)
+    };
+    ($I:ty, $rows:expr, $ROWS:ident => $body:expr, $($height:literal)*) => {
+        match $rows {
+            $($height => {
+                const $ROWS: usize = $height;
+                $body
+            })*
+            _ => {
+                use $crate::kernels::microkernel::{TALL_TILE_ROWS, tile_rows};
+                const $ROWS: usize = TALL_TILE_ROWS;
+                // A constant condition keeps the tall tile out of the other sets' code.
+                if const { tile_rows::<$I>() == $ROWS } { $body } else { unreachable!("no tile is so tall") }
+            }
+        }
+    };
+}
+pub(super) use with_tile_rows;
 
 /// A part of a right-hand side, whose rows are two vectors wide.
 pub struct Panel<'a> {

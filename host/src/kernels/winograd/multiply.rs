@@ -4,7 +4,7 @@ use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
 
 use super::Winograd;
-use crate::kernels::microkernel::{Panel, TILE_ROWS, UNROLL, multiply};
+use crate::kernels::microkernel::{Panel, UNROLL, multiply, next_tile_rows, tile_rows, with_tile_rows};
 use crate::kernels::simd::LINE;
 
 /// At each point, the inputs of a block times `VECTORS` vectors of a panel.
@@ -24,25 +24,20 @@ impl<const VECTORS: usize> SimdOp for Multiply<'_, VECTORS> {
     fn eval<I: Isa>(self, isa: I) {
         let Self { kernel, rows, inputs, panel, products, strides: [input_stride, product_stride] } = self;
         let (width, depth, stride) = (2 * isa.f32().len(), kernel.patches.depth, kernel.padded_depth());
-        // A tile of few rows cannot hide the latency of its additions, so the tiles share the rows evenly.
-        let tiles = rows.div_ceil(TILE_ROWS);
-        let (height, taller) = (rows / tiles, rows % tiles);
+        let tiles = rows.div_ceil(tile_rows::<I>());
         for (point, values) in panel.chunks_exact(depth * width).enumerate() {
             let (mut lhs, mut out) =
                 (&inputs[point * input_stride..], &mut products[point * product_stride..]);
             let panel = Panel { values, stride: width, depth };
             let mut cursor =
                 Prefetch { next: values.as_ptr_range().end, stride: (2 * LINE).div_ceil(tiles.max(2)) };
-            for tile in 0..tiles {
-                let rows = height + usize::from(tile < taller);
-                match rows {
-                    1 => multiply_tile::<I, 1, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
-                    2 => multiply_tile::<I, 2, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
-                    3 => multiply_tile::<I, 3, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
-                    4 => multiply_tile::<I, 4, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
-                    5 => multiply_tile::<I, 5, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
-                    _ => multiply_tile::<I, TILE_ROWS, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor),
-                }
+            let mut left = rows;
+            while left > 0 {
+                let rows = next_tile_rows(tile_rows::<I>(), left);
+                with_tile_rows!(I, rows, ROWS => {
+                    multiply_tile::<I, ROWS, VECTORS>(isa, lhs, stride, &panel, out, &mut cursor)
+                });
+                left -= rows;
                 (lhs, out) = (&lhs[rows * stride..], &mut out[rows * width..]);
             }
         }

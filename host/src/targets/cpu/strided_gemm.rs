@@ -12,7 +12,7 @@ use super::tiles::Tile;
 use super::view::{BufferView, Matrix, channels_last, row_major};
 use crate::error::Result;
 use crate::ir::{Epilogue, Instruction, Window};
-use crate::kernels::{Im2ColTable, Kernel, StridedGemm, StridedRhs, TILE_ROWS};
+use crate::kernels::{Im2ColTable, Kernel, StridedGemm, StridedRhs};
 use crate::lower::Lowering;
 
 impl CpuLowering<'_> {
@@ -74,7 +74,9 @@ impl CpuLowering<'_> {
             Tile::new(Kernel::StridedGemm(kernel), reads, out.block(rows, columns).write())
         };
         let width = self.instruction_set.panel_width();
-        let multiply_adds = (rows + TILE_ROWS) as u64 * depth as u64 * columns.next_multiple_of(width) as u64;
+        let multiply_adds = (rows + self.instruction_set.tile_rows()) as u64
+            * depth as u64
+            * columns.next_multiple_of(width) as u64;
         let cost = multiply_adds / (RATE_PER_LANE * self.instruction_set.lanes() as u64);
         // Each tile of rows would pack every panel again.
         if columns > rows && columns >= self.tile_count(cost) * width {
