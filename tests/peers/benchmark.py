@@ -1,8 +1,9 @@
-"""Time Anabranch, onnxruntime and OpenVINO in turns, on the same inputs, and print a Markdown table."""
+"""Time Anabranch, onnxruntime and OpenVINO in turns, on the same inputs, and print Markdown tables."""
 
 import argparse
 import contextlib
 import importlib.metadata
+import os
 import subprocess
 import sys
 import tempfile
@@ -10,21 +11,34 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import geometric_mean, median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
 
+from benchmark_lists import LISTS
 from measured import header, measure, row
-from reference import open_session, seeded_inputs
+from reference import open_session
 
-MODELS = ["minilm", "resnet18", "squeezenet1_1", "mobilenet_v2", "googlenet", "inception_v3"]
 TURN_MS = 300
+# The most that an output may differ from onnxruntime's, over that one's largest value.
+FLOAT_TOLERANCE = 1e-3
 
 Run = Callable[[], object]
 
 
-def time_peer(run: Run, repeat: int) -> float:
+class Turn(NamedTuple):
+    """Median milliseconds of a warm run."""
+
+    ours: float
+    onnxruntime: float
+    openvino: float
+
+    def ratio(self) -> float:
+        return self.ours / min(self.onnxruntime, self.openvino)
+
+
+def time_peer(run: Run, repeat: int, threads: int) -> float:
     """The median milliseconds of a warm run."""
     run()
     times = []
@@ -32,8 +46,9 @@ def time_peer(run: Run, repeat: int) -> float:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
-    # Let its threads stop spinning.
-    time.sleep(0.1)
+    if threads > 1:
+        # Let its threads stop spinning.
+        time.sleep(0.1)
     return 1e3 * median(times)
 
 
@@ -48,6 +63,8 @@ def with_bound_buffers(session: onnxruntime.InferenceSession, inputs: dict[str, 
 
 
 def with_openvino(model: Path, inputs: dict[str, Any], threads: int) -> Run:
+    # Its package reports each import to its makers, unless it is told that it runs in CI.
+    os.environ.setdefault("CI", "true")
     import openvino
 
     core = openvino.Core()
@@ -60,23 +77,41 @@ def with_openvino(model: Path, inputs: dict[str, Any], threads: int) -> Run:
     return lambda: request.infer(share_outputs=True)
 
 
-def compare(arguments: argparse.Namespace, model: Path, threads: int) -> list[float]:
-    """Each side's middle turn, ours first."""
+def check_outputs(session: onnxruntime.InferenceSession, inputs: dict[str, Any], ours: Any) -> None:
+    for entry, expected in zip(session.get_outputs(), session.run(None, inputs), strict=True):
+        limit = FLOAT_TOLERANCE * np.abs(expected).max()
+        np.testing.assert_allclose(ours[entry.name], expected, rtol=0, atol=limit, err_msg=entry.name)
+
+
+def take_turns(arguments: argparse.Namespace, name: str, threads: int) -> list[Turn]:
+    model = arguments.folder / f"{name}.onnx"
+    inputs = dict(np.load(input_file := model.with_suffix(".inputs.npz")))
     session = open_session(model, threads)
-    inputs = seeded_inputs(session)
-    peers = [with_bound_buffers(session, inputs)]
-    if arguments.openvino:
-        peers.append(with_openvino(model, inputs, threads))
-    repeat = max(5, round(TURN_MS / time_peer(peers[0], 3)))
-    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
-        np.savez(file.name, **inputs)
-        command = [arguments.binary, "run", model, "--device", "cpu", "--input", file.name]
-        command += ["--streams", threads, "--repeat", repeat]
+    peers = [with_bound_buffers(session, inputs), with_openvino(model, inputs, threads)]
+    repeat = max(2, round(TURN_MS / time_peer(peers[0], 1, threads)))
+    with tempfile.NamedTemporaryFile(suffix=".npz") as outputs:
+        command = [arguments.binary, "run", model, "--device", "cpu", "--input", input_file]
+        command += ["--streams", threads, "--repeat", repeat, "--output", outputs.name]
         turns = [
-            [measure(*command).report["median_ms"], *(time_peer(peer, repeat) for peer in peers)]
+            Turn(measure(*command).report["median_ms"], *(time_peer(peer, repeat, threads) for peer in peers))
             for _ in range(arguments.rounds)
         ]
-    return [median(side) for side in zip(*turns, strict=True)]
+        # onnxruntime's own integer results differ by setting, so tests/tests/real_models.rs judges those.
+        if name not in LISTS["quantised"]:
+            check_outputs(session, inputs, np.load(outputs.name))
+    return turns
+
+
+def print_table(arguments: argparse.Namespace, names: list[str], threads: int) -> None:
+    header("Model", "Threads", "Anabranch, ms", "onnxruntime", "OpenVINO", "Of the faster", "Range")
+    middles = []
+    for name in names:
+        turns = take_turns(arguments, name, threads)
+        ratios = [turn.ratio() for turn in turns]
+        times = (f"{median(side):.4g}" for side in zip(*turns, strict=True))
+        row(name, threads, *times, f"{median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}")
+        middles.append(median(ratios))
+    row("**Geometric mean**", threads, "", "", "", f"**{geometric_mean(middles):.2f}**", "")
 
 
 @contextlib.contextmanager
@@ -91,30 +126,21 @@ def busy_processes(count: int) -> Iterator[None]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the models are")
-    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("folder", type=Path, help="as benchmark_models.py wrote it")
+    parser.add_argument("models", nargs="*", default=list(LISTS), help=f"models, or of {', '.join(LISTS)}")
     parser.add_argument("--binary", type=Path, default=Path("target/release/anabranch"))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--openvino", action="store_true", help="time OpenVINO too")
     parser.add_argument("--busy", type=int, default=0, help="other processes to keep spinning meanwhile")
     arguments = parser.parse_args()
 
-    peers = ["onnxruntime", "OpenVINO"][: 1 + arguments.openvino]
-    print(*(f"{peer} {importlib.metadata.version(peer)}" for peer in peers), sep=", ")
-    header(
-        "Model", "Threads", "Anabranch, ms", *(cell for peer in peers for cell in (f"{peer}, ms", "Ratio"))
-    )
+    print(*(f"{peer} {importlib.metadata.version(peer)}" for peer in ["onnxruntime", "OpenVINO"]), sep=", ")
+    tables = [LISTS[name] for name in arguments.models if name in LISTS]
+    tables.append([name for name in arguments.models if name not in LISTS])
     with busy_processes(arguments.busy):
-        for threads in arguments.threads:
-            ratios = []
-            for name in arguments.models:
-                ours, *theirs = compare(arguments, arguments.folder / f"{name}.onnx", threads)
-                ratios.append([ours / peer for peer in theirs])
-                cells = (cell for peer in theirs for cell in (f"{peer:.4g}", f"{ours / peer:.2f}"))
-                row(name, threads, f"{ours:.4g}", *cells)
-            means = (f"| **{geometric_mean(peer):.2f}**" for peer in zip(*ratios, strict=True))
-            row("**Geometric mean**", threads, "", *means)
+        for names in filter(None, tables):
+            for threads in arguments.threads:
+                print_table(arguments, names, threads)
 
 
 if __name__ == "__main__":

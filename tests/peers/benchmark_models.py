@@ -1,4 +1,4 @@
-"""Write the benchmark's models to a folder, each beside its inputs."""
+"""Write the benchmark's models to a folder, and inputs beside each ONNX file that is there."""
 
 import argparse
 from collections.abc import Callable
@@ -13,12 +13,17 @@ import transformers
 
 import export_models
 import published_models
+from benchmark_lists import LISTS, SIX
 from reference import open_session, seeded_inputs
 
 
-def from_timm(name: str, path: Path, batch: int = 1) -> None:
-    net = export_models.calibrated(timm.create_model(name), 224)
+def from_timm(name: str, path: Path, batch: int = 1, **options: Any) -> None:
+    net = export_models.calibrated(timm.create_model(name, **options), 224)
     published_models.export(net, torch.zeros(batch, 3, 224, 224), path, "input", ["output"])
+
+
+# By default, an untrained residual branch is all zeros.
+resnet = partial(from_timm, zero_init_last=False)
 
 
 def bert(path: Path) -> None:
@@ -27,21 +32,18 @@ def bert(path: Path) -> None:
     torch.onnx.export(net, example, path, external_data=False, verbose=False)
 
 
-SIX = ["minilm", "resnet18", "squeezenet1_1", "mobilenet_v2", "googlenet", "inception_v3"]
-PUBLISHED = ["whisper_encoder", "minilm_int8", "resnet18_qdq", "mobilenet_v2_qdq"]
-
 MODELS: dict[str, Callable[[Path], None]] = {
     **{name: export_models.MODELS[name] for name in SIX},
-    "resnet50": partial(from_timm, "resnet50"),
+    "resnet50": partial(resnet, "resnet50"),
     "efficientnet_b0": partial(from_timm, "efficientnet_b0"),
-    "convnext_tiny": partial(from_timm, "convnext_tiny"),
+    "convnext_tiny": partial(from_timm, "convnext_tiny", ls_init_value=0.1),
     "vit_small": partial(from_timm, "vit_small_patch16_224"),
     "bert_base": bert,
-    "resnext50": partial(from_timm, "resnext50_32x4d"),
+    "resnext50": partial(resnet, "resnext50_32x4d"),
     "minilm_512": export_models.minilm,
-    "resnet18_batch_16": partial(from_timm, "resnet18", batch=16),
+    "resnet18_batch_16": partial(resnet, "resnet18", batch=16),
     "minilm_batch_16": export_models.minilm,
-    **{name: published_models.MODELS[name].write for name in PUBLISHED},
+    **{name: published_models.MODELS[name].write for name in ["whisper_encoder", *LISTS["quantised"]]},
 }
 
 OPEN_LENGTHS: dict[str, dict[str, Any]] = {
@@ -59,7 +61,8 @@ def main() -> None:
         if not (path := folder / f"{name}.onnx").exists():
             torch.manual_seed(0)
             write(path)
-        inputs = seeded_inputs(open_session(path, threads=1), **OPEN_LENGTHS.get(name, {}))
+    for path in folder.glob("*.onnx"):
+        inputs = seeded_inputs(open_session(path, threads=1), **OPEN_LENGTHS.get(path.stem, {}))
         np.savez(path.with_suffix(".inputs.npz"), **inputs)
 
 

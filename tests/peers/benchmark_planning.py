@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from benchmark import MODELS
+from benchmark_lists import SIX
 from measured import Measured, header, measure, row
 from schedules import Graph, heft, makespan_bound, spare_waits
 
@@ -79,7 +79,7 @@ def growth(bench: Bench) -> None:
 
 def arenas(bench: Bench, models: Path) -> None:
     header("Model", "1 stream", "2 streams", "4 streams")
-    for name in MODELS:
+    for name in SIX:
         dims = ["--dim=batch_size=1", "--dim=sequence_length=128"] if name == "minilm" else []
         reports = (bench.plan(models / f"{name}.onnx", streams, *dims).report for streams in (1, 2, 4))
         row(name, *(f"{r['arena_bytes'] / MIB:.2f} ({r['lower_bound_bytes'] / MIB:.2f})" for r in reports))

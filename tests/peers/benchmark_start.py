@@ -10,7 +10,7 @@ from statistics import median
 
 import numpy as np
 
-from benchmark import MODELS
+from benchmark_lists import SIX
 from measured import header, measure, row
 from reference import open_session
 
@@ -43,7 +43,7 @@ def turn(binary: Path, model: Path) -> tuple[float, float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the models and their inputs are")
-    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("models", nargs="*", default=SIX)
     parser.add_argument("--binary", type=Path, default=Path("target/release/anabranch"))
     parser.add_argument("--json", action="store_true", help="be onnxruntime's process, for one model")
     arguments = parser.parse_args()
