@@ -6,6 +6,7 @@ pub(crate) mod bad_value;
 mod blocks;
 mod constant;
 mod custom;
+mod decoder;
 mod derivatives;
 mod emitter;
 mod fixed_point;
@@ -33,6 +34,7 @@ pub(crate) use blocks::{
 };
 pub(crate) use constant::Constant;
 pub use custom::CustomKernel;
+pub(crate) use decoder::{Attend, CACHE_BLOCK, CacheLayout, CacheShape, DecoderOp, Rotary, live_positions};
 pub(crate) use emitter::Emitter;
 pub(crate) use fixed_point::{FixedPointOp, Rescale};
 pub(crate) use fold_cache::{CacheUser, FoldCache};

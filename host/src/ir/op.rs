@@ -1,8 +1,8 @@
 //! The primitive operators.
 
 use super::{
-    Binary, BlockOp, CustomKernel, FixedPointOp, QuantizedOp, Random, Recurrence, SampleOp, SearchOp, Unary,
-    Update, Window,
+    Binary, BlockOp, CustomKernel, DecoderOp, FixedPointOp, QuantizedOp, Random, Recurrence, SampleOp,
+    SearchOp, Unary, Update, Window,
 };
 use crate::tensor::{DType, Layout, PerAxis, Shape, Span};
 
@@ -57,6 +57,7 @@ pub(crate) enum Op {
     Quantized(QuantizedOp),
     FixedPoint(FixedPointOp),
     Blocks(BlockOp),
+    Decoder(DecoderOp),
     /// Two stacks of matrices, then the epilogue's inputs.
     MatMul {
         transposed_rhs: bool,

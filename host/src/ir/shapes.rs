@@ -141,6 +141,7 @@ impl Op {
             Self::Quantized(op) => return op.output_type(inputs),
             Self::FixedPoint(op) => return op.output_type(inputs),
             Self::Blocks(op) => return op.output_type(inputs),
+            Self::Decoder(op) => return op.output_type(inputs),
             Self::Random(random) => return Ok(random.ty.clone()),
             Self::NextToken => return super::next_token::output_type(inputs),
             Self::Row(RowOp::CumSum { .. } | RowOp::CumProd { .. }) => {

@@ -6,7 +6,7 @@ use anabranch_core::{Access, BufferId, Region};
 use super::{Lowered, TargetKernel};
 use crate::error::Result;
 use crate::ir::reference::Evaluator;
-use crate::ir::{Instruction, Op, Program, ViewOp};
+use crate::ir::{DecoderOp, Instruction, Op, Program, ViewOp};
 use crate::lower::{Builder, KernelOp, LoweredProgram, Lowering, Operands};
 use crate::tensor::{ALIGNMENT, DType, Lender, TensorType, ViewType};
 
@@ -61,6 +61,9 @@ impl<'a> Lowering<'a> for Reference<'a> {
         let reads = inst.inputs.iter().map(|&input| self.operand(input));
         let mut accesses: Vec<_> = reads.map(|(buffer, region)| Access::read(buffer, region)).collect();
         let buffer = self.0.add_feature("", output.bytes());
+        if inst.op == Op::Decoder(DecoderOp::Append) {
+            self.0.allow_in_place(buffer);
+        }
         let (_, region) = self.whole(buffer, output);
         accesses.push(Access::write(buffer, region));
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::call::{Call, axes_in, axis_in, count, counts};
+use super::contrib::cached;
 use super::definition::{Definition, define};
 use crate::error::{Result, ensure};
 use crate::ir::{Binary, Op, Operands, Value};
@@ -26,9 +27,20 @@ pub(crate) const WINDOW_BOUNDS: &str = "anabranch.WindowBounds";
 pub(crate) const WINDOW: &str = "anabranch.Window";
 /// [`Op::NextToken`], for logits of any float type.
 pub(crate) const NEXT_TOKEN: &str = "anabranch.NextToken";
+/// From a [cache](crate::ir::CacheShape), a [span](crate::ir::live_positions), and keys and values of
+/// `[1, heads, tokens, size]`, to the cache with those in it.
+pub(crate) const CACHE_APPEND: &str = "anabranch.CacheAppend";
+/// The attention of a query of that form, from it, the updated cache, the span, and any bias and sinks. Its attributes are
+/// `scale`, `softcap`, `window` and `causal`.
+pub(crate) const CACHE_ATTENTION: &str = "anabranch.CacheAttention";
+/// GroupQueryAttention with such a cache for input 3 and output 1, and a span for input 5. It has no inputs 4 and 6.
+pub(crate) const CACHED_GROUP_QUERY: &str = "anabranch.CachedGroupQuery";
 
 pub(super) const OPERATORS: &[Definition] = &[
     define(ARRANGE_STACK, arrange_stack).settings(&[1]),
+    define(CACHE_APPEND, cached::append),
+    define(CACHE_ATTENTION, cached::attention),
+    define(CACHED_GROUP_QUERY, cached::group_query),
     define(JOIN, join),
     define(NEXT_TOKEN, next_token),
     define(PART_AT, part_at).settings(&[1, 2]),

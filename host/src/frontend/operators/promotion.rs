@@ -5,6 +5,7 @@
 //! they are stored, and where the model has a Cast.
 
 use super::Attribute;
+use super::internal::{CACHE_APPEND, CACHE_ATTENTION, CACHED_GROUP_QUERY};
 use crate::error::Result;
 use crate::frontend::Node;
 use crate::ir::{Emitter, Op, Program, Value};
@@ -33,6 +34,7 @@ impl Role {
         match short_name(node) {
             "Cast" | "CastLike" => Self::Casts,
             "BitCast" | "If" | "NonZero" | "OneHot" | "Shape" | "Size" | "Unique" => Self::TakesAnyType,
+            CACHE_APPEND | CACHE_ATTENTION | CACHED_GROUP_QUERY => Self::TakesAnyType,
             "ScatterElements" | "ScatterND" if node.attribute_named("reduction").is_none() => Self::Moves,
             name if MOVING.contains(&name) || name.starts_with("anabranch.") => Self::Moves,
             _ => Self::Computes,

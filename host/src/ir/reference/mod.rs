@@ -4,6 +4,7 @@
 //! An [`Evaluator`] can compute any range of its output, so that it can be tiled, and it never allocates.
 
 mod blocks;
+mod decoder;
 mod eliminate;
 mod fixed_point;
 mod fold;
@@ -27,7 +28,7 @@ use scalar::{with_bits, with_real, with_scalar};
 use smallvec::SmallVec;
 pub(crate) use walk::Walk;
 
-use super::{FixedPointOp, Function, Op, Recurrence, ViewOp};
+use super::{DecoderOp, FixedPointOp, Function, Op, Recurrence, ViewOp};
 use crate::error::Result;
 use crate::tensor::{Layout, Tensor, TensorType, cast, mend_bools};
 pub(crate) use crate::tensor::{typed, typed_mut};
@@ -90,7 +91,9 @@ impl Evaluator {
     pub fn granule(&self) -> usize {
         match self.op {
             Op::Recurrence(_) if Recurrence::is_quantized(&self.inputs) => self.output.elements(),
-            Op::Recurrence(_)
+            Op::Decoder(DecoderOp::Append) => self.output.elements(),
+            Op::Decoder(_)
+            | Op::Recurrence(_)
             | Op::Row(_)
             | Op::Sample(_)
             | Op::Search(_)
@@ -143,6 +146,7 @@ impl Evaluator {
             Op::Quantized(op) => quantized::run(task, op, out),
             Op::FixedPoint(op) => fixed_point::run(task, op, out),
             Op::Blocks(op) => blocks::run(task, op, out)?,
+            Op::Decoder(op) => decoder::run(task, *op, out)?,
             Op::Random(random) => random.fill(task.input(0)[0], out),
             Op::NextToken => next_token::run(task, typed_mut(out))?,
             Op::Row(op) => reduce::rows(task, *op, out),

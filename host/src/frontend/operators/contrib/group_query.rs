@@ -12,7 +12,8 @@ use crate::tensor::DType;
 
 pub fn attention(c: &mut Call<'_>) -> Result<Value> {
     refuse_unsupported(c)?;
-    let [mut query, mut key, value] = heads(c)?;
+    let (first, separate) = (c.input(0)?, cache::optional_pair(c, 1)?);
+    let [mut query, mut key, value] = heads(c, first, separate)?;
     let [batch, _, queries, _] = c.dims(query, "the query")?;
     let [longest] = c.integers(6)?[..] else {
         return Err(invalid!("total_sequence_length is not one number"));
@@ -52,7 +53,7 @@ pub fn attention(c: &mut Call<'_>) -> Result<Value> {
 }
 
 /// A quantised cache, and the normalisation that only GPUs have.
-fn refuse_unsupported(c: &mut Call<'_>) -> Result<()> {
+pub(super) fn refuse_unsupported(c: &mut Call<'_>) -> Result<()> {
     refuse_inputs(c, 12, &["k_scale", "v_scale", "q_norm_weight", "k_norm_weight"])?;
     only_default(c, "k_quant_type", "NONE".to_owned())?;
     only_default(c, "v_quant_type", "NONE".to_owned())?;
@@ -60,10 +61,10 @@ fn refuse_unsupported(c: &mut Call<'_>) -> Result<()> {
     c.attribute::<f32>("qk_norm_epsilon").map(drop)
 }
 
-/// The query, and the new keys and values. The first input may hold all three.
-fn heads(c: &mut Call<'_>) -> Result<[Value; 3]> {
-    let (heads, key_heads, first) = (c.positive("num_heads")?, c.positive("kv_num_heads")?, c.input(0)?);
-    if let Some([key, value]) = cache::optional_pair(c, 1)? {
+/// The query, and the new keys and values. The `first` input holds all three, unless those are `separate`.
+pub(super) fn heads(c: &mut Call<'_>, first: Value, separate: Option<[Value; 2]>) -> Result<[Value; 3]> {
+    let (heads, key_heads) = (c.positive("num_heads")?, c.positive("kv_num_heads")?);
+    if let Some([key, value]) = separate {
         return Ok([
             split_heads(c, first, "the query", heads)?,
             split_heads(c, key, "the key", key_heads)?,
@@ -118,7 +119,7 @@ fn rotation(c: &mut Call<'_>, lengths: Lengths, queries: usize, longest: usize) 
 }
 
 /// How many tokens a query sees, its own among them, if that is limited.
-fn local_window(c: &mut Call<'_>) -> Result<Option<usize>> {
+pub(super) fn local_window(c: &mut Call<'_>) -> Result<Option<usize>> {
     let window = c.attribute_or("local_window_size", -1i64)?;
     (window >= 0).then(|| count("local_window_size", window, 1)).transpose()
 }

@@ -1,6 +1,7 @@
 //! The float operators that onnxruntime adds to ONNX's: those of its domain `com.microsoft`, and a few in the default one.
 
 pub(super) mod attention;
+pub(super) mod cached;
 pub(super) mod embedding;
 mod experimental;
 mod experts;
