@@ -17,6 +17,7 @@
 //! - [`Executable::fork`] gives another thread its own executable, over the same weights and plans.
 //! - [`ModelBuilder`] makes a model in Rust, and a [`CustomOperator`] adds to ONNX's.
 //! - A [`Sink`] makes one launch run many steps, and [`Model::train`] is built on that.
+//! - A [`Generator`] continues a text with a decoder, in one such loop.
 //! - [`Model::compile_for`] writes a model as source for a microcontroller.
 //! - [`KernelGraphBuilder`] plans and runs one's own kernels; [`KernelGraph`] and [`Plan`] are the files.
 //! - A [`Device`] gives [`Stream`]s, [`Event`]s, [`DeviceTensor`]s, [`TensorArray`]s and [`TensorQueue`]s for
@@ -30,6 +31,7 @@ mod device;
 mod error;
 mod files;
 mod frontend;
+mod generate;
 mod heap;
 mod ir;
 mod kernels;
@@ -57,6 +59,7 @@ pub use device::{
 pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use frontend::operators::{Attribute, operators};
 pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelInput, Node, Subgraph};
+pub use generate::{Decoding, Finish, Generated, Generator, GeneratorOptions};
 pub use half;
 pub use ir::{CustomKernel, Sampling};
 pub use passes::training::{Loss, Optimizer, Recipe, TrainingStep};

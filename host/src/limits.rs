@@ -76,6 +76,9 @@ pub(crate) const SETTING_ELEMENTS: usize = 1 << 20;
 /// The tensors of one sequence.
 pub(crate) const SEQUENCE_LENGTH: usize = 1 << 24;
 
+/// The capacity of a generator.
+pub(crate) const TEXT_TOKENS: usize = 1 << 20;
+
 /// For a microcontroller: the bytes of one tensor, of the arena and of the weights.
 pub(crate) const CHIP_BYTES: usize = (1 << 28) - 4;
 

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
@@ -174,6 +175,22 @@ impl DeviceTensor {
     pub(crate) fn copy_to_host(&self) -> Result<Tensor> {
         let mut copy = Tensor::zeros(self.ty())?;
         self.read_into(copy.bytes_mut()).map(|()| copy)
+    }
+
+    /// A copy on `device` in which these ranges of bytes are the same. In the host's memory, the rest is never touched.
+    pub(crate) fn partial_copy(
+        &self,
+        device: &Device,
+        ranges: impl Iterator<Item = Range<usize>>,
+    ) -> Result<Self> {
+        if self.device_memory().is_some() {
+            return device.upload(&self.copy_to_host()?);
+        }
+        let copy = device.allocate(self.ty())?;
+        let (source, mut target) = (self.lock(), copy.lock_mut());
+        ranges.for_each(|range| target.bytes_mut()[range.clone()].copy_from_slice(&source.bytes()[range]));
+        drop(target);
+        Ok(copy)
     }
 
     /// The address in the device's own memory, which now has any elements that were staged.

@@ -1,6 +1,7 @@
 //! Rewrites of models and of programs: folding, fusion and gradients.
 
 pub(crate) mod control_flow;
+pub(crate) mod decoder;
 mod epilogue;
 pub(crate) mod gradient;
 mod idioms;

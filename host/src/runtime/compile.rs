@@ -1,5 +1,6 @@
 //! From a model and its options to an executable.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::draws::Draws;
@@ -58,8 +59,8 @@ impl Model {
             }
         }
         control_flow::normalize(&mut model)?;
-        // A training step is always one plan.
-        if model.objective.is_some() {
+        // A training step is always one plan, as is a model that borrows its state.
+        if model.objective.is_some() || options.shares_state {
             return setup.whole(model);
         }
         split_counting_nodes(&mut model);
@@ -144,9 +145,13 @@ impl Setup {
         mut start: Tensors,
     ) -> Result<Executable> {
         let Self { mut options, device, target, streams } = self;
-        let examples = std::mem::take(&mut options.examples);
+        let (examples, mut borrowed) = (std::mem::take(&mut options.examples), Vec::new());
         for port in first.compiled.state.iter().skip(start.len()) {
             let (name, ty) = (&*port.name, &port.ty);
+            if options.shares_state {
+                borrowed.push((port.name.clone(), ty.clone()));
+                continue;
+            }
             let value = match examples.get(name) {
                 Some(example) => example.clone(),
                 None => Tensor::zeros(ty).context(|| format!("{name:?}"))?,
@@ -155,14 +160,16 @@ impl Setup {
             start.insert(name, value);
         }
         let state = State::new(&device, &start, options.init.take())?;
+        let owned = start.iter().map(|(name, value)| (name.into(), value.ty().clone()));
+        let types: Vec<(Arc<str>, _)> = owned.chain(borrowed).collect();
 
+        let names: HashSet<_> = types.iter().map(|(name, _)| &**name).collect();
         let inputs = source.iter().flat_map(|source| source.specializer.inputs());
-        let inputs = inputs.filter(|input| start.get(input.name()).is_none()).cloned().collect();
+        let inputs = inputs.filter(|input| !names.contains(input.name())).cloned().collect();
         let cache = PlanCache::new(options.further_plans.map(|further| further.saturating_add(1)));
         let plan = cache.insert(first.compiled, first.kind, |_| false, |_| false);
         let sink_size = options.sink_size();
         let mut streams_held = Reservation::new(&device);
-        let types = start.iter().map(|(name, value)| (name.into(), value.ty().clone())).collect();
         let sink_ports = first.sink_ports;
         let shared =
             Shared { device, target, options, streams, source, inputs, state: types, sink_ports, cache };

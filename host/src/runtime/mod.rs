@@ -17,6 +17,7 @@ mod prelude;
 mod region;
 mod results;
 mod shared;
+mod shared_state;
 mod shrink;
 mod sink;
 mod state;
@@ -38,6 +39,7 @@ use plans::Plans;
 use prelude::Prelude;
 pub use region::{FeatureRegion, Loan};
 use results::Results;
+pub(crate) use shared_state::SharedState;
 pub use sink::Sink;
 use state::State;
 pub use state::{Snapshot, Update};
@@ -91,12 +93,17 @@ impl Executable {
     ///
     /// It uses the same closures, and its sink the same queues and arrays. Hooks and a trace stay with this one.
     pub fn fork(&self) -> Result<Self> {
+        self.fork_with_sink(None)
+    }
+
+    /// A fork whose launches use the containers and the flag of `sink`, which is otherwise like the one that it replaces.
+    pub(crate) fn fork_with_sink(&self, sink: Option<Sink>) -> Result<Self> {
         ensure!(
             !self.plans.latest().compiled().has_collectives,
             "a step that talks to other ranks cannot be forked, as they would not know which fork they hear"
         );
         let mut streams = Reservation::new(self.device());
-        let plans = self.plans.fork(&mut streams)?;
+        let plans = self.plans.fork_with_sink(&mut streams, sink)?;
         let prelude =
             self.prelude.as_ref().map(|prelude| prelude.fork(&mut streams).map(Box::new)).transpose()?;
         let state = self.state.fork(self.device())?;
@@ -203,6 +210,11 @@ impl Executable {
         let spans =
             self.plans.shared.options.trace_points.iter().flat_map(|points| &points.spans).cloned().collect();
         Trace::new(self.device().name(), self.tracer.take().as_deref(), spans)
+    }
+
+    /// Notes its kernels in the trace of `other`, or in none if that has none.
+    pub(crate) fn share_trace(&mut self, other: &Self) {
+        self.tracer.clone_from(&other.tracer);
     }
 
     /// Makes the plan that [`run`](Self::run) would take for these inputs.

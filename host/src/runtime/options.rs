@@ -34,6 +34,7 @@ pub struct CompileOptions {
     /// `None` leaves it to the cache.
     pub(super) further_plans: Option<usize>,
     pub(super) shares_features: bool,
+    pub(super) shares_state: bool,
     pub(super) backend: BackendOptions,
 }
 
@@ -60,6 +61,7 @@ impl CompileOptions {
             trace_points: None,
             further_plans: None,
             shares_features: false,
+            shares_state: false,
             backend: BackendOptions::default(),
         }
     }
@@ -168,6 +170,12 @@ impl CompileOptions {
     pub fn device_loop(mut self, is_on: bool) -> Self {
         self.backend.uses_device_loop = Some(is_on);
         self
+    }
+
+    /// Makes these the pairs, and gives the executable no memory for them: it runs only while it is
+    /// [lent](super::SharedState::lend) its state. The model must be one plan.
+    pub(crate) fn sharing_state(self, aliases: Vec<Alias>) -> Self {
+        Self { aliases, shares_state: true, ..self }
     }
 
     /// The same options, with room for at least one further plan.

@@ -7,7 +7,7 @@ use super::fetches::Fetches;
 use super::inputs::RunInputs;
 use super::shared::{Request, Shared};
 use super::shrink::ShrinkPolicy;
-use super::sink::FetchNotes;
+use super::sink::{FetchNotes, Sink};
 use crate::compile::{CachedPlan, CompiledPlan, LinkedPlan, PlanKind};
 use crate::device::{PlanRunner, Reservation};
 use crate::error::{Result, invalid};
@@ -47,6 +47,8 @@ pub(super) struct Plans {
     /// The latest comes first. They must be dropped before the streams that they were loaded on.
     loaded: Vec<LoadedPlan>,
     pub shared: Arc<Shared>,
+    /// A fork's own sink, in the place of the shared one.
+    sink: Option<Sink>,
     pub notes: Arc<FetchNotes>,
     pub draws: Draws,
     /// Counts the changes of the latest plan.
@@ -61,6 +63,7 @@ impl Plans {
         Self {
             loaded: Vec::new(),
             shared,
+            sink: None,
             notes: Arc::default(),
             draws,
             turn: 0,
@@ -70,7 +73,11 @@ impl Plans {
 
     /// The same latest plan and the same one to launch, on other streams.
     pub fn fork(&self, streams: &mut Reservation) -> Result<Self> {
-        let mut fork = Self::new(Arc::clone(&self.shared), self.draws.fork());
+        self.fork_with_sink(streams, None)
+    }
+
+    pub fn fork_with_sink(&self, streams: &mut Reservation, sink: Option<Sink>) -> Result<Self> {
+        let mut fork = Self { sink, ..Self::new(Arc::clone(&self.shared), self.draws.fork()) };
         let attached = self.loaded.iter().skip(1).find(|plan| plan.is_attached());
         for plan in attached.into_iter().chain(self.loaded.first()) {
             fork.load(streams, Arc::clone(&plan.cached))?;
@@ -191,6 +198,7 @@ impl Plans {
         let mut closures = compiled.closures.clone();
         self.draws.link(&mut closures);
         let sink = shared.attached_sink().filter(|_| cached.kind == PlanKind::Attached);
+        let sink = sink.map(|(shared, ports)| (self.sink.as_ref().unwrap_or(shared), ports));
         if let Some((sink, ports)) = sink {
             closures.extend(sink.closures(ports, &shared.device, &self.notes)?);
         }

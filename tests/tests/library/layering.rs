@@ -5,10 +5,10 @@ use std::path::Path;
 use anabranch_tests::entries;
 
 /// Each of the host's modules imports only from those before it.
-const ORDER: [&str; 22] = [
+const ORDER: [&str; 23] = [
     "error", "limits", "allocate", "heap", "sync", "signal", "files", "tensor", "ranks", "ir", "frontend",
     "passes", "plan", "kernels", "lower", "targets", "compile", "device", "report", "runtime", "train",
-    "bin",
+    "generate", "bin",
 ];
 
 /// The first names of the paths that start at the crate's root, in a file that lies `depth` modules below it.

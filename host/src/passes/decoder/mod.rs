@@ -1,0 +1,150 @@
+//! Makes a decoder of a model: a graph that appends to a cache in place, so that one plan serves every position.
+//!
+//! The model is [probed](probe) at several places in a text. Each attention over a past input is then replaced with one
+//! over a cache, and whatever else the graph computes from the past's length is made to [follow](positions) the cache's.
+//! A model that does not fit is refused with the cause.
+
+mod attention;
+mod editor;
+pub(crate) mod graphs;
+mod group_query;
+mod inputs;
+mod mask;
+mod moves;
+mod ports;
+mod positions;
+mod probe;
+mod scores;
+
+use editor::Editor;
+pub(crate) use ports::{Ports, past_type};
+use probe::{Prober, Probes};
+
+use super::{control_flow, simplify};
+use crate::error::{Context, Result, ensure};
+use crate::frontend::Model;
+use crate::ir::{CacheShape, ConstantFolder, FoldCache};
+use crate::limits;
+use crate::tensor::TensorType;
+
+/// The first input: the new tokens, as int64 in `[1, ROWS]`.
+const TOKENS: &str = "anabranch.tokens";
+/// The second: how many tokens the caches hold before the step and after it, as int64. Any further rows are padding.
+const SPAN: &str = "anabranch.span";
+/// The one dimension that is left open.
+pub(crate) const ROWS: &str = "rows";
+
+/// A model whose past and present have become caches.
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    model: Model,
+    logits: String,
+    pub caches: Vec<Cache>,
+    /// The most tokens that the caches and the model's tables of positions have room for.
+    pub capacity: usize,
+    pub vocabulary: usize,
+    /// Whether it takes only one token at a time.
+    pub takes_one_token: bool,
+    /// Whether it has logits for each of the tokens, and not only for the last.
+    pub has_all_logits: bool,
+}
+
+/// The keys and values of one layer.
+#[derive(Debug)]
+pub(crate) struct Cache {
+    input: String,
+    output: String,
+    pub shape: CacheShape,
+    pub ty: TensorType,
+}
+
+impl Decoder {
+    /// A decoder for at most `capacity` tokens. It fills in the sizes that `ports` leave open, even if it then fails.
+    pub fn of(mut model: Model, ports: &mut Ports, capacity: usize) -> Result<Self> {
+        let (mut own_ports, folds) = (ports.clone(), FoldCache::default());
+        inputs::fix_switches(&mut model, &mut own_ports)?;
+        control_flow::normalize(&mut model)?;
+        // Whatever is folded from weights now is then one constant in all the graphs.
+        let weight_bytes = model.weights.iter().map(|(_, weight)| weight.ty().bytes() as u64).sum();
+        let folder = simplify::for_compiling(
+            &mut model,
+            ConstantFolder::new(limits::folded_bytes(weight_bytes)),
+            true,
+        )?;
+
+        let unsized_ports = own_ports.clone();
+        let probe =
+            Prober { model: &model, ports: &unsized_ports, folder: &folder, folds: &folds }.probe(1, 1)?;
+        for node in model.nodes.iter().filter(|node| group_query::is_one(node)) {
+            group_query::size_pasts(node, &probe, &mut own_ports)?;
+        }
+        drop(probe);
+        ports.pasts.clone_from(&own_ports.pasts);
+
+        let prober = Prober { model: &model, ports: &own_ports, folder: &folder, folds: &folds };
+        let room = longest_text(&prober, capacity.max(Probes::LEAST_CAPACITY));
+        let decoder = match Self::rewrite(&prober, room, ports.takes_one_token()) {
+            // The branch with a past may have been traced for one token, and have no causal mask.
+            Err(_) if ports.is_merged() => Self::rewrite(&prober, room, true),
+            outcome => outcome,
+        };
+        decoder.map(|decoder| Self { capacity: capacity.min(room), ..decoder })
+    }
+
+    fn rewrite(prober: &Prober<'_>, capacity: usize, takes_one_token: bool) -> Result<Self> {
+        let (model, logits) = (prober.model, &prober.ports.logits);
+        let (probes, mut editor) =
+            (Probes::new(prober, capacity, takes_one_token)?, Editor::new(model.clone(), ""));
+        for (position, node) in model.nodes.iter().enumerate().filter(|(_, node)| group_query::is_one(node)) {
+            group_query::replace(node, position, &probes, &mut editor).context(|| node.describe())?;
+        }
+        attention::replace_all(model, &probes, &mut editor)?;
+        positions::make_live(model, logits, &probes, &mut editor)?;
+        ensure!(!editor.caches.is_empty(), "no attention reads its past");
+        inputs::replace(prober.ports, &mut editor)?;
+
+        let Editor { mut model, caches, .. } = editor;
+        let outputs = caches.iter().map(|cache| &cache.output).chain([logits]);
+        model.outputs = outputs.map(|name| (name.clone(), None)).collect();
+        model.link(&[])?;
+        model.prune();
+
+        let small = probes.small();
+        let ty = small.program.ty(small.value(logits).expect("the probe has every output"));
+        let vocabulary = vocabulary_of(ty, small.rows)?;
+        let has_all_logits = ty.elements() == small.rows * vocabulary;
+        Ok(Self {
+            model,
+            logits: logits.clone(),
+            caches,
+            capacity,
+            vocabulary,
+            takes_one_token,
+            has_all_logits,
+        })
+    }
+}
+
+/// The number of tokens that logits of this type choose from. They are for so many `rows`, or only for the last.
+pub(crate) fn vocabulary_of(logits: &TensorType, rows: usize) -> Result<usize> {
+    let vocabulary = logits.shape().last().copied().unwrap_or(0);
+    ensure!(
+        logits.dtype().is_float() && vocabulary > 0 && [1, rows].contains(&(logits.elements() / vocabulary)),
+        "the logits of {rows} token(s) are {logits}"
+    );
+    Ok(vocabulary)
+}
+
+/// The most tokens, up to `wanted`, for which the model's own tables of positions have rows.
+fn longest_text(prober: &Prober<'_>, wanted: usize) -> usize {
+    let fits = |tokens: usize| prober.probe(tokens - 1, 1).is_ok();
+    if fits(wanted) {
+        return wanted;
+    }
+    let (mut most, mut too_many) = (Probes::LEAST_CAPACITY, wanted);
+    while most + 1 < too_many {
+        let middle = most.midpoint(too_many);
+        *if fits(middle) { &mut most } else { &mut too_many } = middle;
+    }
+    most
+}
