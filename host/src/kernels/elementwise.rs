@@ -10,7 +10,7 @@ use crate::tensor::DType;
 /// An activation is applied to this many floats at a time, just after they are copied.
 const CHUNK_LEN: usize = 2 << 10;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Elementwise {
     pub map: Map,
     /// Applied to the results, in vectors.

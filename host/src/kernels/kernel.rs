@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    AttentionTile, BlockGemm, ColumnKernel, CrossEntropyGradient, DotConv, Elementwise, Extremum,
-    FormulaTile, FusedEpilogue, Gemm, IntegerRecurrence, OptimizerUpdate, OverlapAdd, Pad, PanelLayout,
-    PatchKernel, QuantizedKernel, RecurrenceTile, ResampleTile, RowKernel, Rows, Simd, StridedGemm,
-    StridedRhs, Sum, Transpose, UnaryGrad, WindowTile, Winograd,
+    AttentionTile, BlockGemm, ColumnKernel, CrossEntropyGradient, DecoderKernel, DotConv, Elementwise,
+    Extremum, FormulaTile, FusedEpilogue, Gemm, IntegerRecurrence, OptimizerUpdate, OverlapAdd, Pad,
+    PanelLayout, PatchKernel, QuantizedKernel, RecurrenceTile, ResampleTile, RowKernel, Rows, Simd,
+    StridedGemm, StridedRhs, Sum, Transpose, UnaryGrad, WindowTile, Winograd,
 };
 use crate::error::Result;
 use crate::ir::reference::{Evaluator, typed};
@@ -22,6 +22,7 @@ pub(crate) enum Kernel {
     StridedGemm(StridedGemm),
     BlockGemm(BlockGemm),
     Attention(AttentionTile),
+    Decoder(DecoderKernel),
     DotConv(DotConv),
     Winograd(Winograd),
     /// Packs a right-hand side that changes from run to run.
@@ -83,6 +84,7 @@ impl Kernel {
             Self::Attention(tile) => {
                 tile.run(simd, reads, bytemuck::cast_slice_mut(scratch), out.into_slice())
             }
+            Self::Decoder(kernel) => kernel.run(simd, reads, scratch, out)?,
             Self::DotConv(kernel) => kernel.run(simd, reads, out),
             Self::Winograd(winograd) => winograd.run(simd, reads, bytemuck::cast_slice_mut(scratch), out),
             Self::PackPanels { layout, first_panel } => {
@@ -150,6 +152,7 @@ impl Kernel {
             Self::Formula(tile) => share(&tile.formula, tile.formula.heap_bytes()),
             Self::Elementwise(_) | Self::Transpose(_) => SHORT_LIST_BYTES,
             Self::StridedGemm(_)
+            | Self::Decoder(_)
             | Self::Column(_)
             | Self::Extremum(_)
             | Self::Row(_)

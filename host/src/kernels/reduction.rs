@@ -44,7 +44,7 @@ pub fn fold(
 
 /// Long rows go in batches, so that rounding errors do not grow with them.
 #[inline(always)]
-fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
+pub fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
     let mut total = 0.0;
     for batch in values.chunks(BATCH * ACCUMULATORS) {
         total += f64::from(fold(batch, 0.0, &term, |a, b| a + b));

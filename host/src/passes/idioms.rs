@@ -61,7 +61,7 @@ fn sqrt(x: Pattern) -> Pattern {
 }
 
 /// The mean along the last axis.
-fn row_mean(x: impl Into<Pattern>) -> Pattern {
+pub(super) fn row_mean(x: impl Into<Pattern>) -> Pattern {
     Pattern::OpWhere(
         |op, ty| matches!(op, Op::Reduce { reduction: Reduction::Mean, axis } if axis + 1 == ty.rank()),
         vec![x.into()],

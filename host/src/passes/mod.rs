@@ -2,6 +2,7 @@
 
 pub(crate) mod control_flow;
 pub(crate) mod decoder;
+mod decoder_idioms;
 mod epilogue;
 pub(crate) mod gradient;
 mod idioms;

@@ -10,7 +10,7 @@ mod tests;
 use indexed::IndexedModel;
 
 use super::partition::SegmentModel;
-use super::{epilogue, idioms, quantized, simplify, weight_only};
+use super::{decoder_idioms, epilogue, idioms, quantized, simplify, weight_only};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Function, Op, Program, Value};
@@ -27,6 +27,8 @@ pub(crate) struct SpecializerOptions {
     pub fuses: bool,
     /// Whether what it fuses is to suit a microcontroller's kernels.
     pub is_for_chip: bool,
+    /// Whether it may fuse into primitives that only the CPU has kernels for.
+    pub is_for_cpu: bool,
     /// As [`Program::traced`].
     pub traced: Vec<String>,
 }
@@ -62,6 +64,7 @@ pub(crate) struct Specializer {
     folder: ConstantFolder,
     fuses: bool,
     is_for_chip: bool,
+    is_for_cpu: bool,
     traced: Vec<String>,
     /// The positions of the inputs that are sure to be pinned.
     settings: Vec<usize>,
@@ -69,7 +72,7 @@ pub(crate) struct Specializer {
 
 impl Specializer {
     pub fn new(mut model: Model, options: SpecializerOptions) -> Result<Self> {
-        let SpecializerOptions { constants, folding_limit, fuses, is_for_chip, traced } = options;
+        let SpecializerOptions { constants, folding_limit, fuses, is_for_chip, is_for_cpu, traced } = options;
         let binder = InputBinder::new(&model, &constants)?;
         model.inputs.retain(|input| constants.get(&input.name).is_none());
         model.weights.extend(constants.iter().map(|(name, tensor)| (name.to_owned(), tensor.clone().into())));
@@ -85,6 +88,7 @@ impl Specializer {
             folder,
             fuses,
             is_for_chip,
+            is_for_cpu,
             traced,
             settings: Vec::new(),
         })
@@ -193,6 +197,9 @@ impl Specializer {
         } else if self.fuses {
             quantized::fuse_around(program, epilogue::fuse)?;
             weight_only::fuse(program);
+        }
+        if self.fuses && self.is_for_cpu && self.model.objective.is_none() {
+            decoder_idioms::fuse(program);
         }
         Ok(())
     }

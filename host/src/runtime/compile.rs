@@ -86,10 +86,11 @@ impl Model {
 impl Setup {
     /// Kernels are pinned to `pinned_streams` streams.
     pub fn new(options: &CompileOptions, pinned_streams: usize) -> Result<Self> {
-        let (options, device) = options.on_device()?;
+        let (mut options, device) = options.on_device()?;
         check_sink_size(options.sink_size())?;
         let streams = options.stream_limit(&device, pinned_streams)?;
         let target = device.backend()?.target(options.backend)?;
+        options.specializer.is_for_cpu = matches!(target, Target::Cpu(_));
         Ok(Self { options, device, target, streams })
     }
 

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::ir::{Binary, Function, Update, bad_value};
 use crate::tensor::{DType, Layout, cast};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Map {
     function: Function,
     first_dtype: DType,

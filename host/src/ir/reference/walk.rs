@@ -8,7 +8,7 @@ use crate::tensor::{Layout, RANK_LIMIT};
 type Axis = (usize, [isize; 3]);
 
 /// Axes that are evenly spaced in every operand are merged, so that the innermost runs are long.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Walk {
     starts: [usize; 3],
     /// Innermost first; there are at least two.

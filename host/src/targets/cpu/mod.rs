@@ -9,6 +9,7 @@ mod blocks;
 mod concat;
 mod conv;
 mod conv_transpose;
+mod decoder;
 mod elementwise;
 mod epilogue;
 mod formula;
@@ -82,7 +83,11 @@ impl Target {
             weights: HashMap::with_capacity(ir.instructions.len() / 2),
             matrix_patches: HashMap::new(),
         };
-        lowering.lower()
+        let mut program = lowering.lower()?;
+        if streams > 1 {
+            decoder::replicate_small_kernels(ir, &mut program);
+        }
+        Ok(program)
     }
 }
 
@@ -160,6 +165,7 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
                 self.integer_max_pool(inst, window)
             }
             Op::NextToken => self.next_token(inst),
+            Op::Decoder(op) => self.decoder(inst, *op),
             Op::CrossEntropyGradient => self.cross_entropy_gradient(inst),
             Op::Recurrence(recurrence) if has_floats(ir.ty(inst.inputs[0])) => {
                 self.recurrence(inst, *recurrence)

@@ -1,6 +1,7 @@
 //! The CPU's lowering, and its kernels against the reference evaluation.
 
 mod blocks;
+mod decoder;
 mod extremes;
 mod kernels;
 mod lowering;
