@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{
     AttentionTile, BlockGemm, ColumnKernel, CrossEntropyGradient, DecoderKernel, DotConv, Elementwise,
-    Extremum, FormulaTile, FusedEpilogue, Gemm, IntegerRecurrence, OptimizerUpdate, OverlapAdd, Pad,
-    PanelLayout, PatchKernel, QuantizedKernel, RecurrenceTile, ResampleTile, RowKernel, Rows, Simd,
+    Extremum, FormulaTile, FusedEpilogue, Gemm, IntegerRecurrence, NarrowGroups, OptimizerUpdate, OverlapAdd,
+    Pad, PanelLayout, PatchKernel, QuantizedKernel, RecurrenceTile, ResampleTile, RowKernel, Rows, Simd,
     StridedGemm, StridedRhs, Sum, Transpose, UnaryGrad, WindowTile, Winograd,
 };
 use crate::error::Result;
@@ -24,6 +24,7 @@ pub(crate) enum Kernel {
     Attention(AttentionTile),
     Decoder(DecoderKernel),
     DotConv(DotConv),
+    NarrowGroups(NarrowGroups),
     Winograd(Winograd),
     /// Packs a right-hand side that changes from run to run.
     PackPanels {
@@ -86,6 +87,7 @@ impl Kernel {
             }
             Self::Decoder(kernel) => kernel.run(simd, reads, scratch, out)?,
             Self::DotConv(kernel) => kernel.run(simd, reads, out),
+            Self::NarrowGroups(kernel) => kernel.run(simd, reads, out),
             Self::Winograd(winograd) => winograd.run(simd, reads, bytemuck::cast_slice_mut(scratch), out),
             Self::PackPanels { layout, first_panel } => {
                 layout.pack(simd, typed(reads[0]), out.into_slice(), *first_panel)
@@ -132,6 +134,7 @@ impl Kernel {
             }
             Self::Winograd(Winograd { patches, .. })
             | Self::DotConv(DotConv { patches, .. })
+            | Self::NarrowGroups(NarrowGroups { patches, .. })
             | Self::DepthwiseConv { tile: WindowTile { patches, .. }, .. }
             | Self::MaxPool(WindowTile { patches, .. }) => share(patches, patches.heap_bytes()),
             Self::AveragePool { tile, scales } => {

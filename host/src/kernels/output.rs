@@ -1,6 +1,7 @@
 //! The region that a kernel writes.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytemuck::Pod;
 
@@ -44,16 +45,29 @@ impl<'a> Rows<'a, u8> {
 
 impl<T> Rows<'_, T> {
     /// The same rows, for a shorter time.
+    #[inline(always)]
     pub fn reborrow(&mut self) -> Rows<'_, T> {
         Rows { borrow: PhantomData, ..*self }
     }
 
+    #[inline(always)]
     pub fn count(&self) -> usize {
         self.count
     }
 
+    #[inline(always)]
     pub fn row_len(&self) -> usize {
         self.len
+    }
+
+    /// The elements of these rows, if there are no gaps between them.
+    #[inline(always)]
+    pub fn joined(&mut self, rows: Range<usize>) -> Option<&mut [T]> {
+        assert!(rows.start < rows.end && rows.end <= self.count);
+        // SAFETY: as for `row`, of rows that touch.
+        (self.stride == self.len).then(|| unsafe {
+            std::slice::from_raw_parts_mut(self.start.add(rows.start * self.len), rows.len() * self.len)
+        })
     }
 
     #[inline(always)]

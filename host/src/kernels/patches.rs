@@ -76,7 +76,7 @@ impl Patches {
         let is_shallow = taps.len() > adjacent_taps && adjacent_taps * depth < SHALLOW;
         let elements: Vec<_> =
             taps.iter().filter(|_| is_shallow).flat_map(|tap| tap.offset..tap.offset + depth).collect();
-        let span = elements.iter().max().map_or(0, |last| last + 1);
+        let span = taps.iter().map(|tap| tap.offset.saturating_add(depth)).max().unwrap_or(0);
         let sees_padding = |axis: &WindowAxis| {
             [0, axis.output - 1].iter().any(|&output| !axis.is_inside(axis.reach(output, 0)))
         };
@@ -94,6 +94,19 @@ impl Patches {
         size_of_val(&self.taps[..]) + size_of_val(self.elements()) + size_of_val(self.zeros())
     }
 
+    /// The elements of one patch.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.taps.len() * self.depth
+    }
+
+    /// What a tap of the patch at `origin` reads: `depth` elements of the image, or as many zeros.
+    #[inline(always)]
+    pub fn pixel<'a>(&'a self, image: &'a [f32], origin: &Origin, tap: &Tap) -> &'a [f32] {
+        let is_seen = origin.is_inside || self.sees(origin, tap);
+        &(if is_seen { &image[origin.offset.wrapping_add(tap.offset)..] } else { &self.zeros })[..self.depth]
+    }
+
     /// What a tap in padding reads.
     #[inline(always)]
     pub fn zeros(&self) -> &[f32] {
@@ -106,7 +119,7 @@ impl Patches {
         &self.elements
     }
 
-    /// One more than the greatest of [`elements`](Self::elements).
+    /// From the first element of a patch that sees no padding to just past its last.
     #[inline(always)]
     pub fn span(&self) -> usize {
         self.span
@@ -185,6 +198,23 @@ pub struct Origins<'a> {
 }
 
 impl Origins<'_> {
+    /// Sets each of `origins` to the next, with `offset` added.
+    #[inline]
+    pub fn fill(&mut self, mut origins: &mut [Origin], offset: usize) {
+        let (axis, stride) = (self.patches.axes[AXES - 1], self.patches.patch_stride());
+        while !origins.is_empty() {
+            let (mut next, count) = self.advance_line(origins.len());
+            let (line, is_line_inside);
+            ((line, origins), is_line_inside) = (origins.split_at_mut(count), self.start.is_inside);
+            next.offset = next.offset.wrapping_add(offset);
+            for origin in line {
+                *origin = Origin { is_inside: is_line_inside & axis.is_inside(next.column()), ..next };
+                next.position[AXES - 1] = next.column().wrapping_add_unsigned(axis.stride);
+                next.offset = next.offset.wrapping_add(stride);
+            }
+        }
+    }
+
     /// The next origin, and the number of patches from there to the end of its line or else `most`, all of which it passes.
     #[inline(always)]
     pub fn advance_line(&mut self, most: usize) -> (Origin, usize) {

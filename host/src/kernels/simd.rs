@@ -51,6 +51,16 @@ impl InstructionSet {
         }
     }
 
+    /// Whether this processor, with these instructions, adds vectors while all its multipliers are busy. That is so
+    /// of AMD's from Zen 3 on, which alone have both SSE4a and VAES.
+    pub fn has_spare_adders(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if self == Self::Avx2 {
+            return is_x86_feature_detected!("sse4a") && is_x86_feature_detected!("vaes");
+        }
+        false
+    }
+
     /// The columns of a packed panel, which are two vectors.
     #[inline]
     pub fn panel_width(self) -> usize {
@@ -255,6 +265,16 @@ pub fn load<I: Isa>(isa: I, values: &[f32]) -> I::F32 {
     }
 }
 
+/// The first vectors of `values`, which may hold fewer.
+#[inline(always)]
+pub fn load_vectors<I: Isa, const VECTORS: usize>(isa: I, values: &[f32]) -> [I::F32; VECTORS] {
+    let mut vectors = [isa.f32().zero(); VECTORS];
+    for (at, vector) in vectors.iter_mut().enumerate() {
+        *vector = load(isa, &values[values.len().min(at * isa.f32().len())..]);
+    }
+    vectors
+}
+
 /// Stores as much of `vector` as `values` has room for.
 #[inline(always)]
 pub fn store<I: Isa>(isa: I, vector: I::F32, values: &mut [f32]) {
@@ -264,5 +284,23 @@ pub fn store<I: Isa>(isa: I, vector: I::F32, values: &mut [f32]) {
     } else {
         // SAFETY: the mask covers the elements of `values` and no more.
         unsafe { ops.store_ptr_mask(vector, values.as_mut_ptr(), first_lanes(isa, values.len())) };
+    }
+}
+
+/// Fetches memory into the second-level cache ahead of its use. Any address will do, since a prefetch cannot fault.
+pub struct Prefetch {
+    pub next: *const f32,
+    pub stride: usize,
+}
+
+impl Prefetch {
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every such processor has SSE, and nothing is read.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(self.next.cast());
+        }
+        self.next = self.next.wrapping_add(self.stride);
     }
 }

@@ -134,6 +134,7 @@ impl BlockGemm {
             blocks: smallvec![block],
             columns,
             panel_dtype: DType::F32,
+            pairing: None,
             epilogue,
         };
         for first in (0..columns).step_by(step) {

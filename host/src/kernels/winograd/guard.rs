@@ -159,3 +159,13 @@ fn an_outlier_taints_its_cell_even_if_every_output_reads_it() {
         Outputs::MAX
     );
 }
+
+#[test]
+fn filters_of_zeros_taint_only_what_is_not_finite() {
+    let (isa, guard) = (rten_simd::isa::GenericIsa::new(), Guard::new(&[0.0; 9], 1, 9).unwrap().unwrap());
+    for (value, expected) in [(1.0, 0), (f32::INFINITY, Outputs::MAX)] {
+        let (pixel, cell) = ([value], Cell { row: 0, size: [2, 2] });
+        let energy = isa.f32().splat(4.0 * guard.energy(isa, &pixel));
+        assert_eq!(guard.tainted(isa, [Algorithm::F2x3; 2], cell, &[&pixel[..]; 16], energy), expected);
+    }
+}

@@ -47,6 +47,10 @@ impl Guard {
                 *gain = shares.iter().fold(*gain, |gain, &share| if share > gain { share } else { gain });
             }
         }
+        // Filters that are all zero make nothing of any channel, and their cells need only be finite.
+        if guard.gains.iter().all(|&gain| gain == 0.0) {
+            guard.gains.fill(1.0);
+        }
         let are_alike = shares.chunks_exact(channels).all(|shares| guard.is_heeded_by(shares));
         Ok(are_alike.then_some(guard))
     }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::CpuLowering;
-use super::gemm::{GemmProblem, Lhs};
+use super::gemm::{GemmProblem, Lhs, RATE_PER_LANE};
 use super::tiles::{Tile, scaled};
-use super::view::{BufferView, channels_last};
+use super::view::{BufferView, channels_last, read_floats};
+use super::{CpuLowering, weights};
 use crate::error::Result;
-use crate::ir::{Epilogue, Instruction, Window, WindowAxis};
-use crate::kernels::{DOT_PATCHES, DotConv, FILTER_LIMIT, Kernel, Pad, PanelLayout, Patches};
+use crate::ir::{Constant, Epilogue, Instruction, Window, WindowAxis};
+use crate::kernels::{
+    DOT_PATCHES, DotConv, FILTER_LIMIT, GroupLayout, Kernel, NarrowGroups, Pad, PanelLayout, Patches,
+};
 use crate::lower::Lowering;
 use crate::tensor::{DType, Layout, Shape, TensorType};
 
@@ -38,6 +40,11 @@ impl CpuLowering<'_> {
         {
             return Ok(target);
         }
+        if let Some(weight) = self.ir.constant(inst.inputs[1])
+            && let Some(layout) = GroupLayout::new(shape, lanes)
+        {
+            return self.narrow_groups(inst, window, weight, layout, epilogue);
+        }
         let padded = self.padded_image(inst, window);
         let (image, window) = match &padded {
             Some((image, window)) => (image.clone(), window),
@@ -55,7 +62,7 @@ impl CpuLowering<'_> {
         };
         let epilogue = self.epilogue(inst, epilogue, &order)?;
         let (target, out) = self.output_rows(inst, &order);
-        self.gemm(&GemmProblem { lhs, rhs, groups, epilogue, out });
+        self.gemm(&GemmProblem { lhs, rhs, groups, epilogue, out })?;
         Ok(target)
     }
 
@@ -124,6 +131,38 @@ impl CpuLowering<'_> {
             let reads = [image.read_dense(extent), weights.read_all()];
             let reads = reads.into_iter().chain(epilogue.reads(pixels.clone(), 0..out.columns));
             Tile::new(Kernel::DotConv(kernel), reads, out.block(pixels, 0..out.columns).write())
+        });
+        Ok(target)
+    }
+
+    /// For groups so narrow that each would leave most of a GEMM's tile empty.
+    fn narrow_groups(
+        &mut self,
+        inst: &Instruction,
+        window: &Window,
+        weight: &Constant,
+        layout: GroupLayout,
+        epilogue: Epilogue,
+    ) -> Result<BufferView> {
+        let (image, weights) = (self.image(inst)?, self.add_weight(weights::narrow_groups(weight, &layout)?));
+        let order = channels_last(image.rank());
+        let patches = Arc::new(Patches::of_image(&window.0, &image.layout.strides, image.shape()[1]));
+        let epilogue = self.epilogue(inst, epilogue, &order)?;
+        let (target, out) = self.output_rows(inst, &order);
+        let cost =
+            out.rows as u64 * (layout.packed_len() / self.instruction_set.lanes()) as u64 / RATE_PER_LANE;
+        self.add_tiles(cost, out.rows, 1, |pixels| {
+            let extent = patches.extent(pixels.clone());
+            let kernel = NarrowGroups {
+                patches: Arc::clone(&patches),
+                first_patch: pixels.start,
+                offset: extent.start.wrapping_neg(),
+                layout,
+                epilogue: epilogue.fused(),
+            };
+            let reads = [image.read_dense(extent), read_floats(weights, 0..layout.packed_len())];
+            let reads = reads.into_iter().chain(epilogue.reads(pixels.clone(), 0..out.columns));
+            Tile::new(Kernel::NarrowGroups(kernel), reads, out.block(pixels, 0..out.columns).write())
         });
         Ok(target)
     }

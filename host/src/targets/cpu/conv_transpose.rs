@@ -77,7 +77,7 @@ impl CpuLowering<'_> {
         };
         let products = self.allocate(DType::F32, Layout::dense(products.shape()));
         let out = products.as_rows(&[0, 1]).expect("what has no gaps is rows");
-        self.gemm(&GemmProblem { lhs, rhs, groups, epilogue: EpilogueOperands::default(), out });
+        self.gemm(&GemmProblem { lhs, rhs, groups, epilogue: EpilogueOperands::default(), out })?;
         self.overlap_add(inst, window, [groups, width], &[products.read_all()])
     }
 
@@ -128,7 +128,7 @@ impl CpuLowering<'_> {
         let phases = self.allocate(DType::F32, Layout::dense_in(&shape, &order));
         let out = phases.reinterpreted(&[phases.elements() / columns, columns]).as_rows(&[0, 1]);
         let (lhs, out) = (Lhs::of_image(&image, phased, channels), out.expect("what has no gaps is rows"));
-        self.gemm(&GemmProblem { lhs, rhs, groups: 1, epilogue: EpilogueOperands::default(), out });
+        self.gemm(&GemmProblem { lhs, rhs, groups: 1, epilogue: EpilogueOperands::default(), out })?;
 
         // With one axis, the phases are interleaved already.
         let lens = shape[1..=2 * rank].chunks(2).map(|pair| pair[0] * pair[1]);

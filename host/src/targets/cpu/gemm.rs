@@ -13,8 +13,8 @@ use super::{CpuLowering, weights};
 use crate::allocate::tabulated;
 use crate::error::Result;
 use crate::ir::{Constant, Epilogue, Instruction, Window};
-use crate::kernels::{Gemm, GemmBlock, Kernel, PanelLayout, Patches, TILE_ROWS};
-use crate::lower::Lowering;
+use crate::kernels::{Gemm, GemmBlock, Kernel, PairedWeights, Pairing, PanelLayout, Patches, TILE_ROWS};
+use crate::lower::{BufferSource, Lowering};
 use crate::tensor::{DType, Layout};
 
 /// Multiply-adds in a nanosecond, for each lane of a vector.
@@ -106,7 +106,7 @@ impl CpuLowering<'_> {
         let (lhs, shape) = (self.matmul_lhs(inst)?, self.ir.ty(inst.output).shape());
         let epilogue = self.epilogue(inst, epilogue, row_major(shape.len()))?;
         let (target, out) = self.output_rows(inst, row_major(shape.len()));
-        self.gemm(&GemmProblem { lhs, rhs, groups: 1, epilogue, out });
+        self.gemm(&GemmProblem { lhs, rhs, groups: 1, epilogue, out })?;
         Ok(target)
     }
 
@@ -166,13 +166,33 @@ impl CpuLowering<'_> {
         Panels::new(target.buffer, DType::F32, &layout)
     }
 
-    pub fn gemm(&mut self, problem: &GemmProblem) {
+    pub fn gemm(&mut self, problem: &GemmProblem) -> Result<()> {
         let cost = problem.multiply_adds() / (RATE_PER_LANE * self.instruction_set.lanes() as u64);
-        // Each tile widens half-precision panels into scratch of its own.
-        let scratch_bytes = problem.rhs.dtype.is_half().then(|| problem.rhs.panel_len * size_of::<f32>());
-        self.add_gemm_tiles(problem, cost, scratch_bytes, |rows, panels, scratch| {
-            problem.tile(rows, panels, scratch)
+        let paired = self.paired_weights(problem)?;
+        // Each tile widens half-precision panels, and packs rows for the paired form, into scratch of its own.
+        let widened = if problem.rhs.dtype.is_half() { problem.rhs.panel_len * size_of::<f32>() } else { 0 };
+        let bytes = widened + paired.as_ref().map_or(0, |weights| weights.scratch_bytes(problem.out.rows));
+        self.add_gemm_tiles(problem, cost, (bytes > 0).then_some(bytes), |rows, panels, scratch| {
+            problem.tile(rows, panels, paired.as_ref(), scratch)
         });
+        Ok(())
+    }
+
+    /// `None` unless the paired form pays. The choice does not depend on the streams, so neither do the results.
+    fn paired_weights(&self, problem: &GemmProblem) -> Result<Option<Arc<PairedWeights>>> {
+        let GemmProblem { lhs, rhs, groups, out, .. } = problem;
+        let pays = |share| Pairing::pays(&lhs.patches, [out.rows, 2 * rhs.per_matrix], share);
+        let may_pair =
+            self.has_spare_adders && self.ir.is_fused && groups * lhs.batch.len() == 1 && pays(1.0);
+        let (true, BufferSource::Constant(panels)) = (may_pair, self.builder.program.source(rhs.buffer))
+        else {
+            return Ok(None);
+        };
+        let weights = panels.summary(|panels| {
+            let shape = [lhs.patches.len(), out.columns];
+            Ok(PairedWeights::new(panels.bytes(), rhs.dtype, shape, rhs.width)?.map(Arc::new))
+        })?;
+        Ok(weights.filter(|weights| pays(weights.paired_share())))
     }
 
     /// Cuts the problem into tiles of rows, or of panels. `make` is given the rows, the panels and any scratch of each.
@@ -260,7 +280,15 @@ impl GemmProblem {
         GemmPart { blocks, columns, lhs_read, rhs_read }
     }
 
-    fn tile(&self, rows: Range<usize>, panels: Range<usize>, scratch: Option<Access>) -> Tile {
+    fn tile(
+        &self,
+        rows: Range<usize>,
+        panels: Range<usize>,
+        paired: Option<&Arc<PairedWeights>>,
+        scratch: Option<Access>,
+    ) -> Tile {
+        let pairing =
+            paired.map(|weights| Pairing { weights: Arc::clone(weights), first_panel: panels.start });
         let Self { lhs, rhs, epilogue, out, .. } = self;
         let GemmPart { blocks, columns, lhs_read, rhs_read } = self.part(rows.clone(), panels);
         let kernel = Gemm {
@@ -268,6 +296,7 @@ impl GemmProblem {
             blocks,
             columns: columns.len(),
             panel_dtype: rhs.dtype,
+            pairing,
             epilogue: epilogue.fused(),
         };
         let reads =

@@ -57,12 +57,17 @@ const LEAST_STREAM_COST: Nanoseconds = 12_000;
 pub(crate) struct Target {
     pub instruction_set: InstructionSet,
     pub dot_product: DotProduct,
+    pub has_spare_adders: bool,
 }
 
 impl Target {
     /// With the fastest products of bytes that go with these instructions on this processor.
     pub fn new(instruction_set: InstructionSet) -> Self {
-        Self { instruction_set, dot_product: DotProduct::best(instruction_set) }
+        Self {
+            instruction_set,
+            dot_product: DotProduct::best(instruction_set),
+            has_spare_adders: instruction_set.has_spare_adders(),
+        }
     }
 
     pub fn lower(self, ir: &Program, streams: usize) -> Result<Lowered> {
@@ -75,6 +80,7 @@ impl Target {
             builder: Builder::new(ir, program, 0),
             instruction_set: self.instruction_set,
             dot_product: self.dot_product,
+            has_spare_adders: self.has_spare_adders,
             streams,
             concats: concat::Concats::of(ir),
             fusions: fusion::Fusions::of(ir),
@@ -104,6 +110,7 @@ struct CpuLowering<'a> {
     builder: Builder<'a, TargetKernel, BufferView>,
     instruction_set: InstructionSet,
     dot_product: DotProduct,
+    has_spare_adders: bool,
     streams: usize,
     concats: concat::Concats<'a>,
     fusions: fusion::Fusions,

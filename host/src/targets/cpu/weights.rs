@@ -11,7 +11,7 @@ use super::CpuLowering;
 use crate::error::Result;
 use crate::ir::reference::{Map, typed, typed_mut};
 use crate::ir::{Constant, Function};
-use crate::kernels::{FilterTransform, PanelLayout, Simd};
+use crate::kernels::{FilterTransform, GroupLayout, PanelLayout, Simd};
 use crate::tensor::{DType, Layout, Tensor, TensorType};
 
 /// The elements that `layout`, which has no gaps, finds in `constant`, in row-major order.
@@ -54,6 +54,23 @@ pub fn panels(weight: &Constant, layout: &PanelLayout) -> Result<Constant> {
             DType::F32 => layout.unpack::<f32>(typed(panels.bytes()), typed_mut(weight.bytes_mut())),
             _ => layout.unpack::<u16>(typed(panels.bytes()), typed_mut(weight.bytes_mut())),
         }
+        Ok(weight)
+    };
+    derive_lossless(weight, layout, pack, unpack)
+}
+
+/// A narrow group's weights are few, so those of half precision are widened.
+pub fn narrow_groups(weight: &Constant, layout: &GroupLayout) -> Result<Constant> {
+    let pack = |layout: &GroupLayout, weight: &Tensor| {
+        let mut packed = blank(DType::F32, layout.packed_len())?;
+        let (source, out) = (typed::<f32>(weight.bytes()), typed_mut(packed.bytes_mut()));
+        layout.for_each_weight(|packed, plain| out[packed] = source[plain]);
+        Ok(packed)
+    };
+    let unpack = |layout: &GroupLayout, packed: &Tensor| {
+        let mut weight = blank(DType::F32, layout.source_len())?;
+        let (source, out) = (typed::<f32>(packed.bytes()), typed_mut(weight.bytes_mut()));
+        layout.for_each_weight(|packed, plain| out[plain] = source[packed]);
         Ok(weight)
     };
     derive_lossless(weight, layout, pack, unpack)

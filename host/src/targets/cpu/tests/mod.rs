@@ -3,6 +3,7 @@
 mod blocks;
 mod decoder;
 mod extremes;
+mod gemm;
 mod kernels;
 mod lowering;
 mod quantized;
