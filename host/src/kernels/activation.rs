@@ -1,11 +1,13 @@
 //! Functions of one element, applied in place.
 
+use std::f32::consts::LOG2_E;
+
 use rten_simd::functional::simd_apply;
-use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath as math;
 
-use super::erf::{Erf, Gelu, ScaledGelu};
+use super::bundle::{Bundle, BundleFunction};
+use super::erf::{Erf, Gelu, ScaledGelu, one_plus_exp2};
 use super::sine::sines;
 use crate::ir::{ROOT_2_OVER_PI, Unary};
 
@@ -29,15 +31,35 @@ fn elements(values: &mut [f32], unary: Unary) {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Sigmoid;
+
+impl BundleFunction for Sigmoid {
+    #[inline(always)]
+    fn of<I: Isa, const N: usize>(self, x: Bundle<I, N>) -> Bundle<I, N> {
+        x.filled(1.0) / one_plus_exp2(x * -LOG2_E)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Silu;
+
+impl BundleFunction for Silu {
+    #[inline(always)]
+    fn of<I: Isa, const N: usize>(self, x: Bundle<I, N>) -> Bundle<I, N> {
+        x / one_plus_exp2(x * -LOG2_E)
+    }
+}
+
 /// As `x · sigmoid(2u)`, since `1 + tanh(u)` cancels to nothing in the lower tail.
+#[derive(Clone, Copy)]
 struct GeluTanh;
 
-impl SimdUnaryOp<f32> for GeluTanh {
+impl BundleFunction for GeluTanh {
     #[inline(always)]
-    fn eval<I: Isa>(&self, isa: I, x: I::F32) -> I::F32 {
-        let (ops, scale) = (isa.f32(), -2.0 * ROOT_2_OVER_PI);
-        let exponent = ops.mul(x, ops.mul_add(ops.mul(x, x), ops.splat(scale * 0.044715), ops.splat(scale)));
-        ops.div(x, ops.add(ops.one(), math::Exp {}.eval(isa, exponent)))
+    fn of<I: Isa, const N: usize>(self, x: Bundle<I, N>) -> Bundle<I, N> {
+        let scale = -2.0 * ROOT_2_OVER_PI * LOG2_E;
+        x / one_plus_exp2(x * (x * x).polynomial([scale, scale * 0.044715]))
     }
 }
 
@@ -48,13 +70,13 @@ impl SimdOp for Activate<'_> {
     fn eval<I: Isa>(self, isa: I) {
         let Self(unary, values) = self;
         match unary {
-            Unary::Erf => vectors(isa, values, Erf),
+            Unary::Erf => Erf.apply(isa, values),
             Unary::Exp => vectors(isa, values, math::Exp {}),
-            Unary::Gelu => vectors(isa, values, Gelu),
-            Unary::GeluTanh => vectors(isa, values, GeluTanh),
-            Unary::ScaledGelu { scale } => vectors(isa, values, ScaledGelu(scale)),
-            Unary::Sigmoid => vectors(isa, values, math::Sigmoid {}),
-            Unary::Silu => vectors(isa, values, math::Silu {}),
+            Unary::Gelu => Gelu.apply(isa, values),
+            Unary::GeluTanh => GeluTanh.apply(isa, values),
+            Unary::ScaledGelu { scale } => ScaledGelu(scale).apply(isa, values),
+            Unary::Sigmoid => Sigmoid.apply(isa, values),
+            Unary::Silu => Silu.apply(isa, values),
             Unary::Tanh => vectors(isa, values, math::Tanh {}),
             Unary::Cos => sines::<I, true>(isa, values),
             Unary::Sin => sines::<I, false>(isa, values),

@@ -4,6 +4,7 @@
 mod activation;
 mod attention;
 mod blocks;
+mod bundle;
 mod columns;
 mod decoder;
 mod dot_conv;

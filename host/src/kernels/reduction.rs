@@ -16,6 +16,9 @@ const BATCH: usize = 256;
 /// A fold keeps this many independent accumulators, which the compiler turns into vectors.
 const ACCUMULATORS: usize = 32;
 
+/// The rows that are normalised together.
+const JOINT_ROWS: usize = 4;
+
 /// The longest row that is better off in a lane of its own.
 const SHORT_ROW: usize = 24;
 
@@ -67,39 +70,73 @@ fn softmax<I: Isa>(isa: I, row: &[f32], out: &mut [f32], is_logarithm: bool) {
     }
 }
 
+/// The mean of each row, and the reciprocal of its deviation. Several go together, since each is one long chain of sums.
+///
 /// Rounds where onnxruntime does, so that a quantiser after it picks the same levels: a model amplifies any tie that falls
 /// the other way. The mean is exact, and the squares are summed in eight lanes.
 #[inline(always)]
-fn normalize(
-    row: &[f32],
+fn moments<const ROWS: usize>(
+    rows: [&[f32]; ROWS],
     epsilon: f32,
-    parameters: &[&[u8]],
-    out: &mut [f32],
     mul_add: impl Fn(f32, f32, f32) -> f32,
-) {
-    let (chunks, rest) = row.as_chunks::<16>();
-    let mut sums = [0f64; 16];
+) -> [[f32; 2]; ROWS] {
+    let (len, mut means, mut squares) = (rows[0].len(), [0.0; ROWS], [0f64; ROWS]);
+    for (mean, row) in means.iter_mut().zip(rows) {
+        *mean = exact_mean(row);
+    }
+    for start in (0..len).step_by(BATCH * 8) {
+        let batch = start..len.min(start + BATCH * 8);
+        let (count, mut sums) = (batch.len() / 8, [[0f32; 8]; ROWS]);
+        let chunks = rows.map(|row| &row[start..].as_chunks::<8>().0[..count]);
+        for at in 0..count {
+            for row in 0..ROWS {
+                let centred = chunks[row][at].map(|x| x - means[row]);
+                for lane in 0..8 {
+                    sums[row][lane] = mul_add(centred[lane], centred[lane], sums[row][lane]);
+                }
+            }
+        }
+        let sums = in_vectors(sums);
+        for row in 0..ROWS {
+            let (sums, mean, rest) = (sums[row], means[row], &rows[row][start + count * 8..batch.end]);
+            let sum =
+                ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+            squares[row] += f64::from(rest.iter().fold(sum, |sum, x| mul_add(x - mean, x - mean, sum)));
+        }
+    }
+    std::array::from_fn(|row| [means[row], 1.0 / (squares[row] as f32 / len as f32 + epsilon).sqrt()])
+}
+
+/// Makes the compiler store a loop's accumulators, and so keep neighbours in one vector. It would otherwise pair them as
+/// the sum that follows does.
+#[inline(always)]
+fn in_vectors<T>(accumulators: T) -> T {
+    std::hint::black_box(accumulators)
+}
+
+#[inline(always)]
+fn exact_mean(row: &[f32]) -> f32 {
+    let ((chunks, rest), mut sums) = (row.as_chunks::<16>(), [0f64; 16]);
     for chunk in chunks {
         for lane in 0..16 {
             sums[lane] += f64::from(chunk[lane]);
         }
     }
-    let total: f64 = sums.into_iter().chain(rest.iter().map(|&x| f64::from(x))).sum();
-    let mean = (total / row.len() as f64) as f32;
+    let sums = in_vectors(sums);
+    let quarters: [f64; 4] =
+        std::array::from_fn(|at| (sums[at] + sums[at + 4]) + (sums[at + 8] + sums[at + 12]));
+    let total: f64 = quarters.into_iter().chain(rest.iter().map(|&x| f64::from(x))).sum();
+    (total / row.len() as f64) as f32
+}
 
-    let mut squares = 0f64;
-    for batch in row.chunks(BATCH * 8) {
-        let ((chunks, rest), mut sums) = (batch.as_chunks::<8>(), [0f32; 8]);
-        for chunk in chunks {
-            for lane in 0..8 {
-                sums[lane] = mul_add(chunk[lane] - mean, chunk[lane] - mean, sums[lane]);
-            }
-        }
-        let sum = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
-        squares += f64::from(rest.iter().fold(sum, |sum, x| mul_add(x - mean, x - mean, sum)));
-    }
-    let factor = 1.0 / (squares as f32 / row.len() as f32 + epsilon).sqrt();
-
+#[inline(always)]
+fn normalize(
+    row: &[f32],
+    [mean, factor]: [f32; 2],
+    parameters: &[&[u8]],
+    out: &mut [f32],
+    mul_add: impl Fn(f32, f32, f32) -> f32,
+) {
     let normalized = out.iter_mut().zip(row).map(|(out, x)| (out, (x - mean) * factor));
     match *parameters {
         [] => normalized.for_each(|(out, x)| *out = x),
@@ -178,16 +215,41 @@ impl SimdOp for AdjacentRows<'_> {
         if self.len <= SHORT_ROW && matches!(self.op, RowOp::Softmax | RowOp::LogSoftmax) {
             return short_softmaxes(isa, self.len, self.rows, self.out, self.op == RowOp::LogSoftmax);
         }
-        for (row, out) in self.rows.chunks(self.len).zip(self.out.chunks_mut(self.len)) {
-            let RowOp::Normalize { epsilon } = self.op else {
-                softmax(isa, row, out, self.op == RowOp::LogSoftmax);
-                continue;
-            };
+        match self.op {
             // Four lanes on x86 mean a processor with no fused multiply-add.
-            if isa.f32().len() > 4 || cfg!(target_arch = "aarch64") {
-                normalize(row, epsilon, self.parameters, out, f32::mul_add);
+            RowOp::Normalize { epsilon } if isa.f32().len() > 4 || cfg!(target_arch = "aarch64") => {
+                self.normalize(epsilon, f32::mul_add)
+            }
+            RowOp::Normalize { epsilon } => self.normalize(epsilon, |a, b, c| a * b + c),
+            op => {
+                for (row, out) in self.rows.chunks(self.len).zip(self.out.chunks_mut(self.len)) {
+                    softmax(isa, row, out, op == RowOp::LogSoftmax);
+                }
+            }
+        }
+    }
+}
+
+impl AdjacentRows<'_> {
+    #[inline(always)]
+    fn normalize(self, epsilon: f32, mul_add: impl Fn(f32, f32, f32) -> f32 + Copy) {
+        let Self { len, rows, parameters, out, .. } = self;
+        for (rows, out) in rows.chunks(JOINT_ROWS * len).zip(out.chunks_mut(JOINT_ROWS * len)) {
+            let joint = if rows.len() == JOINT_ROWS * len {
+                Some(moments::<JOINT_ROWS>(
+                    std::array::from_fn(|at| &rows[at * len..][..len]),
+                    epsilon,
+                    mul_add,
+                ))
             } else {
-                normalize(row, epsilon, self.parameters, out, |a, b, c| a * b + c);
+                None
+            };
+            for (at, (row, out)) in rows.chunks(len).zip(out.chunks_mut(len)).enumerate() {
+                let moments = match joint {
+                    Some(joint) => joint[at],
+                    None => moments([row], epsilon, mul_add)[0],
+                };
+                normalize(row, moments, parameters, out, mul_add);
             }
         }
     }

@@ -4,6 +4,7 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdUnaryOp};
 use rten_vecmath::{Exp, Sigmoid};
 
+use super::bundle::BundleFunction;
 use super::erf::NormalCdf;
 use super::simd::{Simd, SimdKernel, load, store};
 use crate::error::Result;
@@ -96,7 +97,11 @@ impl SimdKernel for UnaryGrad {
                 #[inline(always)]
                 |x| {
                     let bell = Exp {}.eval(isa, ops.mul(ops.mul(x, x), ops.splat(-0.5)));
-                    ops.mul_add(ops.mul(x, ops.splat(0.5 * ROOT_2_OVER_PI)), bell, NormalCdf.eval(isa, x))
+                    ops.mul_add(
+                        ops.mul(x, ops.splat(0.5 * ROOT_2_OVER_PI)),
+                        bell,
+                        NormalCdf.of_vector(isa, x),
+                    )
                 },
             ),
             unary => operands.elements(unary),
