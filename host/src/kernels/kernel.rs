@@ -82,9 +82,7 @@ impl Kernel {
             Self::Gemm(gemm) => gemm.run(simd, reads, scratch, out),
             Self::StridedGemm(gemm) => gemm.run(simd, reads, out),
             Self::BlockGemm(gemm) => gemm.run(simd, reads, scratch, out),
-            Self::Attention(tile) => {
-                tile.run(simd, reads, bytemuck::cast_slice_mut(scratch), out.into_slice())
-            }
+            Self::Attention(tile) => tile.run(simd, reads, bytemuck::cast_slice_mut(scratch), out),
             Self::Decoder(kernel) => kernel.run(simd, reads, scratch, out)?,
             Self::DotConv(kernel) => kernel.run(simd, reads, out),
             Self::NarrowGroups(kernel) => kernel.run(simd, reads, out),
@@ -148,7 +146,7 @@ impl Kernel {
             Self::OverlapAdd { overlap_add, .. } => share(overlap_add, overlap_add.heap_bytes()),
             Self::Reference { evaluator, .. } => share(evaluator, SHORT_LIST_BYTES),
             Self::Quantized(kernel) => kernel.heap_bytes(),
-            Self::Attention(tile) => share(&tile.attention, 0),
+            Self::Attention(tile) => share(&tile.attention, tile.attention.heap_bytes()),
             Self::Resample(ResampleTile { resampling, .. }) => {
                 share(resampling, size_of_val(&resampling.indices[..]) + size_of_val(&resampling.weights[..]))
             }

@@ -38,7 +38,9 @@ mod winograd;
 
 #[cfg(test)]
 pub(crate) use activation::Activate;
-pub(crate) use attention::{Attention, AttentionTile};
+pub(crate) use attention::{
+    Attention, AttentionTile, Hiding, Mask, MaskBase, MaskTest, MatrixStack, ScoreStep,
+};
 pub(crate) use blocks::{BlockGemm, BlockMethod, BlockPanels, SlotLayout};
 pub(crate) use columns::{ColumnKernel, ColumnOp, MOMENT_ROWS};
 pub(crate) use decoder::{Append, CacheAttention, DecoderKernel, MergeParts, RmsNorm, RotaryTile, TokenAxis};

@@ -25,9 +25,11 @@ impl CpuLowering<'_> {
             }
             operands.push(operand);
         }
-        let target = self.destination(inst.output, &self.prevailing_order(&operands));
+        let order = self.prevailing_order(&operands);
+        let target = self.distinct_target(inst.output, &mut operands, &order);
+        let target = target.unwrap_or_else(|| self.destination(inst.output, &order));
         self.elementwise(function, &operands, &target);
-        target
+        target.repeated_to(shape)
     }
 
     pub fn copy(&mut self, source: BufferView, target: &BufferView) {

@@ -113,6 +113,7 @@ impl CpuLowering<'_> {
         let mut reads: Vec<_> = terms.iter().filter_map(read).collect();
         let order =
             if reads.is_empty() { row_major(shape.len()).into() } else { self.prevailing_order(&reads) };
+        let distinct = self.distinct_target(output, &mut reads, &order);
         for read in &mut reads {
             let is_whole =
                 read.elements() >= MANY_ELEMENTS && read.layout.runs().iter().all(|&(_, stride)| stride != 0);
@@ -121,7 +122,7 @@ impl CpuLowering<'_> {
             }
             *read = read.clone().transposed(&order);
         }
-        let mut target = self.destination(output, &order);
+        let mut target = distinct.unwrap_or_else(|| self.destination(output, &order));
         if matches!(target.layout.transposed(&order).runs()[..], [(..LEAST_ROW, _), _] | [(_, 2..)]) {
             target = self.allocate_for(output, &order);
         }
@@ -138,7 +139,7 @@ impl CpuLowering<'_> {
             let tile = FormulaTile { formula: Arc::clone(&formula), read_starts, first_element: part.start };
             Tile::new(Kernel::Formula(tile), accesses, write)
         });
-        Ok(target)
+        Ok(target.repeated_to(shape))
     }
 }
 

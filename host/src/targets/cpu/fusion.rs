@@ -46,9 +46,7 @@ impl Fusions {
         }
         let mut fusions =
             Self { is_deferred: vec![false; ir.value_count()], attentions: AttentionMatch::all(ir) };
-        for value in fusions.attentions.values().flat_map(|found| &found.inner_values) {
-            fusions.is_deferred[value.0] = true;
-        }
+        fusions.defer_attentions(ir);
         fusions.grow_formulas(ir);
         fusions
     }
@@ -62,11 +60,38 @@ impl Fusions {
         self.attentions.remove(&value)
     }
 
+    /// Defers whatever only attentions need, and compute themselves. Several may share a mask.
+    fn defer_attentions(&mut self, ir: &Program) {
+        if self.attentions.is_empty() {
+            return;
+        }
+        let mut is_needed = vec![false; ir.value_count()];
+        let conditions = ir.guards.iter().map(|guard| guard.condition);
+        ir.outputs
+            .iter()
+            .map(|&(_, value)| value)
+            .chain(conditions)
+            .for_each(|value| is_needed[value.0] = true);
+        for inst in ir.instructions.iter().rev() {
+            if !is_needed[inst.output.0] {
+                self.is_deferred[inst.output.0] = true;
+            } else if let Some(found) = self.attentions.get(&inst.output) {
+                found.reads().for_each(|value| is_needed[value.0] = true);
+            } else {
+                inst.inputs.iter().for_each(|value| is_needed[value.0] = true);
+            }
+        }
+    }
+
     /// Goes backwards, so that an instruction's readers have been placed before it is.
     fn grow_formulas(&mut self, ir: &Program) {
         let (mut readers, mut formulas) =
             (vec![Readers::NONE; ir.value_count()], Vec::<(Value, Needs)>::new());
         ir.outputs.iter().for_each(|(_, value)| readers[value.0] = Readers::OTHERS);
+        self.attentions
+            .values()
+            .flat_map(AttentionMatch::reads)
+            .for_each(|value| readers[value.0] = Readers::OTHERS);
         // The next large value, in the program's order, that is stored.
         let mut next_stored = Value(ir.value_count());
         for inst in ir.instructions.iter().rev() {

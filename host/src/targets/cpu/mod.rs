@@ -21,6 +21,7 @@ mod quantized;
 mod recurrence;
 mod reduction;
 mod reference;
+mod repeats;
 mod resample;
 mod strided_gemm;
 #[cfg(test)]
@@ -152,6 +153,9 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
 
     fn instruction(&mut self, inst: &Instruction) -> Result<BufferView> {
         let ir = self.ir;
+        if let Some(found) = self.fusions.take_attention(inst.output) {
+            return self.attention(inst.output, &found);
+        }
         let mut types = inst.inputs.iter().map(|&input| ir.ty(input));
         match &inst.op {
             Op::View(view) => self.view(inst, view),
@@ -195,10 +199,7 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
                 axis,
             } => self.extremum(inst, *reduction, *axis),
             Op::Row(RowOp::CumSum { exclusive, reverse }) => self.cumulative_sum(inst, *exclusive, *reverse),
-            Op::MatMul { transposed_rhs, epilogue } => match self.fusions.take_attention(inst.output) {
-                Some(found) => self.attention(inst, &found),
-                None => self.matmul(inst, *transposed_rhs, *epilogue),
-            },
+            Op::MatMul { transposed_rhs, epilogue } => self.matmul(inst, *transposed_rhs, *epilogue),
             Op::ConvTranspose { window, groups } => self.conv_transpose(inst, window, *groups),
             Op::Conv { window, .. } | Op::Pool { window, .. } if !Patches::supports(window) => {
                 self.reference(inst)

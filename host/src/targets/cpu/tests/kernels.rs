@@ -63,7 +63,7 @@ fn attention_stores_no_scores() {
         Node::new("Softmax", &["masked"], &["weights"]),
         Node::new("MatMul", &["weights", "x"], &["y"]),
     ];
-    check(&[3, 149, 5], &[("mask", &[149, 149])], nodes, &["PackPanels", "Attention"]);
+    check(&[3, 149, 5], &[("mask", &[149, 149])], nodes, &["Attention"]);
 }
 
 #[test]

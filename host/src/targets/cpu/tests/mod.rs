@@ -1,5 +1,6 @@
 //! The CPU's lowering, and its kernels against the reference evaluation.
 
+mod attention;
 mod blocks;
 mod decoder;
 mod extremes;
@@ -8,6 +9,7 @@ mod kernels;
 mod lowering;
 mod quantized;
 mod random;
+mod script;
 mod weights;
 
 use super::{InstructionSet, Target};
