@@ -1,5 +1,6 @@
 //! Rewrites of models and of programs: folding, fusion and gradients.
 
+mod channels;
 pub(crate) mod control_flow;
 pub(crate) mod decoder;
 mod decoder_idioms;

@@ -10,7 +10,7 @@ mod tests;
 use indexed::IndexedModel;
 
 use super::partition::SegmentModel;
-use super::{decoder_idioms, epilogue, idioms, quantized, simplify, weight_only};
+use super::{channels, decoder_idioms, epilogue, idioms, quantized, simplify, weight_only};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Function, Op, Program, Value};
@@ -176,6 +176,10 @@ impl Specializer {
         if self.model.objective.is_none() {
             self.check_output_types(program)?;
         }
+        let fuses_for_cpu = self.fuses && self.is_for_cpu && self.model.objective.is_none();
+        if fuses_for_cpu {
+            channels::fuse(program)?;
+        }
         if self.fuses {
             // This prunes too.
             idioms::fuse(program);
@@ -198,7 +202,7 @@ impl Specializer {
             quantized::fuse_around(program, epilogue::fuse)?;
             weight_only::fuse(program);
         }
-        if self.fuses && self.is_for_cpu && self.model.objective.is_none() {
+        if fuses_for_cpu {
             decoder_idioms::fuse(program);
         }
         Ok(())

@@ -55,6 +55,16 @@ impl Pattern {
         }
     }
 
+    /// The first way in which `root` computes the pattern.
+    pub fn find<'a>(&self, program: &'a Program, root: Value) -> Option<Match<'a>> {
+        let mut bound = None;
+        Match { program, root, bound: [None; SYMBOL_LIMIT] }.value(self, root, &mut |found| {
+            bound = Some(found.bound);
+            true
+        });
+        Some(Match { program, root, bound: bound? })
+    }
+
     /// False if the instruction's operator or its number of inputs rules a match out.
     #[inline(always)]
     fn admits(&self, program: &Program, instruction: &Instruction) -> bool {

@@ -5,7 +5,7 @@ mod in_floats;
 mod movement;
 mod products;
 mod requantize;
-mod rewriter;
+pub(super) mod rewriter;
 
 use requantize::Kernels;
 use rewriter::{Rewriter, rewrite};

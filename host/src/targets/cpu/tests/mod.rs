@@ -2,6 +2,7 @@
 
 mod attention;
 mod blocks;
+mod channels;
 mod decoder;
 mod extremes;
 mod gemm;
