@@ -148,13 +148,48 @@ impl Constant {
         key: K,
         make: impl FnOnce(&K, &Tensor) -> Result<Tensor>,
     ) -> Result<Self> {
+        self.derive_with(key, |key| make(key, &self.values()).map(Self::new))
+    }
+
+    /// [Derives](Self::derive) a form and [keeps only that](Self::keep_packed). `pack` may spoil values that it finds
+    /// unshared, once it can no longer fail.
+    pub fn repack<K: Any + Send + PartialEq>(
+        &self,
+        key: K,
+        pack: impl FnOnce(&K, &mut Tensor) -> Result<Tensor>,
+        unpack: impl Fn(&Tensor) -> Tensor + Send + 'static,
+    ) -> Result<Self> {
+        self.derive_with(key, |key| {
+            if let Storage::Weight(_, elements) = &self.0.storage
+                && let elements = &mut *unpoisoned(elements.lock())
+                && let Elements::Plain(tensor) = elements
+            {
+                let form = Self::new(pack(key, tensor)?);
+                *elements = Elements::Packed(form.clone(), Box::new(unpack));
+                return Ok(form);
+            }
+            let form = Self::new(pack(key, &mut self.values())?);
+            self.keep_packed(&form, unpack);
+            Ok(form)
+        })
+    }
+
+    /// Whether anything holds a form that was derived under `key`.
+    pub fn has_derived<K: Any + PartialEq>(&self, key: &K) -> bool {
+        find_form(&unpoisoned(self.0.derived.lock()), key).is_some()
+    }
+
+    fn derive_with<K: Any + Send + PartialEq>(
+        &self,
+        key: K,
+        make: impl FnOnce(&K) -> Result<Self>,
+    ) -> Result<Self> {
         // The lock is held while packing, so that two threads never both do it.
         let mut derived = unpoisoned(self.0.derived.lock());
-        let known = derived.iter().find(|known| known.key.downcast_ref() == Some(&key));
-        if let Some(form) = known.and_then(|known| known.form.upgrade()) {
-            return Ok(Self(form));
+        if let Some(form) = find_form(&derived, &key) {
+            return Ok(form);
         }
-        let form = Self::new(make(&key, &self.values())?);
+        let form = make(&key)?;
         derived.retain(|known| known.form.strong_count() > 0);
         derived.push(DerivedForm { key: Box::new(key), form: Arc::downgrade(&form.0) });
         Ok(form)
@@ -245,6 +280,10 @@ impl Constant {
     fn form_holders(&self) -> usize {
         unpoisoned(self.0.derived.lock()).iter().map(|known| known.form.strong_count()).sum()
     }
+}
+
+fn find_form<K: Any + PartialEq>(forms: &[DerivedForm], key: &K) -> Option<Constant> {
+    forms.iter().find(|known| known.key.downcast_ref() == Some(key))?.form.upgrade().map(Constant)
 }
 
 fn reshaped(tensor: &Tensor, ty: &TensorType) -> Tensor {

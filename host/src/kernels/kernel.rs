@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::{
     AttentionTile, BlockGemm, ColumnKernel, CrossEntropyGradient, DecoderKernel, DotConv, Elementwise,
-    Extremum, FormulaTile, FusedEpilogue, Gemm, IntegerRecurrence, NarrowGroups, OptimizerUpdate, OverlapAdd,
-    Pad, PanelLayout, PatchKernel, QuantizedKernel, RecurrenceTile, ResampleTile, RowKernel, Rows, Simd,
-    StridedGemm, StridedRhs, Sum, Transpose, UnaryGrad, WindowTile, Winograd,
+    Extremum, FormulaTile, FusedEpilogue, Gemm, Gemv, IntegerRecurrence, Lookup, NarrowGroups,
+    OptimizerUpdate, OverlapAdd, Pad, PanelLayout, PatchKernel, QuantizeRows, QuantizedKernel,
+    RecurrenceTile, ResampleTile, RowKernel, Rows, Simd, StridedGemm, StridedRhs, Sum, Transpose, UnaryGrad,
+    WindowTile, Winograd,
 };
 use crate::error::Result;
 use crate::ir::reference::{Evaluator, typed};
@@ -20,7 +21,10 @@ pub(crate) const READ_LIMIT: usize = 8;
 pub(crate) enum Kernel {
     Gemm(Gemm),
     StridedGemm(StridedGemm),
+    Gemv(Gemv),
     BlockGemm(BlockGemm),
+    QuantizeRows(QuantizeRows),
+    Lookup(Lookup),
     Attention(AttentionTile),
     Decoder(DecoderKernel),
     DotConv(DotConv),
@@ -81,7 +85,10 @@ impl Kernel {
         match self {
             Self::Gemm(gemm) => gemm.run(simd, reads, scratch, out),
             Self::StridedGemm(gemm) => gemm.run(simd, reads, out),
+            Self::Gemv(gemv) => gemv.run(simd, reads, out),
             Self::BlockGemm(gemm) => gemm.run(simd, reads, scratch, out),
+            Self::QuantizeRows(kernel) => kernel.run(simd, typed(reads[0]), out.into_slice()),
+            Self::Lookup(lookup) => lookup.run(reads, out.into_slice())?,
             Self::Attention(tile) => tile.run(simd, reads, bytemuck::cast_slice_mut(scratch), out),
             Self::Decoder(kernel) => kernel.run(simd, reads, scratch, out)?,
             Self::DotConv(kernel) => kernel.run(simd, reads, out),
@@ -140,6 +147,9 @@ impl Kernel {
             }
             Self::StridedGemm(StridedGemm { rhs: StridedRhs::Im2Col { table, .. }, .. })
             | Self::Patch(PatchKernel { table, .. }) => share(table, table.heap_bytes()),
+            Self::Gemv(gemv) => gemv.lookahead.heap_bytes(),
+            Self::Lookup(lookup) => lookup.heap_bytes(),
+            Self::QuantizeRows(_) => 0,
             Self::BlockGemm(gemm) => share(&gemm.panels, gemm.panels.heap_bytes()) + gemm.method.heap_bytes(),
             Self::PackPanels { layout, .. } => share(layout, 0),
             Self::Pad { pad, .. } => share(pad, 0),

@@ -58,8 +58,13 @@ impl PanelLayout {
         self.matrices.elements() * self.panels_per_matrix()
     }
 
-    pub fn source_len(&self) -> usize {
-        self.matrices.elements() * self.axes.iter().map(|&(len, _)| len).product::<usize>()
+    /// If the source is one matrix with no gaps: its depth and columns, and whether it is transposed.
+    pub fn as_matrix(&self) -> Option<([usize; 2], bool)> {
+        let [(taps, _), (depth, depth_stride), (columns, column_stride)] = self.axes;
+        let is_transposed = [depth_stride, column_stride] == [1, depth as isize];
+        let is_dense = is_transposed || [depth_stride, column_stride] == [columns as isize, 1];
+        (is_dense && taps == 1 && self.matrices.elements() == 1 && self.matrices.offset == 0)
+            .then_some(([depth, columns], is_transposed))
     }
 
     /// Fills `out` with the panels from number `first` on. A panel's width is a whole number of `simd`'s vectors.
@@ -67,21 +72,23 @@ impl PanelLayout {
         simd.run(Pack { layout: self, source, out, first });
     }
 
-    /// Fills `out` with every panel, for elements of any type. It leaves the padding as it is.
-    pub fn pack_all<T: Copy>(&self, source: &[T], out: &mut [T]) {
-        self.for_each_element(|packed, plain| out[packed] = source[plain]);
+    /// The same for elements of any type. It leaves the padding as it is.
+    pub fn pack_elements<T: Copy>(&self, source: &[T], out: &mut [T], first: usize) {
+        self.for_each_element(first..first + out.len() / self.panel_len(), |packed, plain| {
+            out[packed] = source[plain]
+        });
     }
 
     /// The inverse of packing every panel.
     pub fn unpack<T: Copy>(&self, panels: &[T], source: &mut [T]) {
-        self.for_each_element(|packed, plain| source[plain] = panels[packed]);
+        self.for_each_element(0..self.panels(), |packed, plain| source[plain] = panels[packed]);
     }
 
-    /// Passes each element's position in the panels, and that in the source.
-    fn for_each_element(&self, mut visit: impl FnMut(usize, usize)) {
+    /// Passes each element's position in these panels, and that in the source.
+    fn for_each_element(&self, panels: Range<usize>, mut visit: impl FnMut(usize, usize)) {
         let [(taps, tap_stride), (depth, depth_stride), (_, column_stride)] = self.axes;
         let mut packed = 0;
-        for panel in 0..self.panels() {
+        for panel in panels {
             let (start, columns) = self.source_of(panel);
             for tap in 0..taps as isize {
                 for row in 0..depth as isize {

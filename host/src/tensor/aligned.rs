@@ -1,6 +1,7 @@
 //! Host memory that suits vector instructions.
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut, pod_align_to, pod_align_to_mut};
+use bytes::Bytes;
 
 use crate::allocate::{out_of_memory, zeroed};
 use crate::error::Result;
@@ -33,6 +34,12 @@ impl AlignedBytes {
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         &mut cast_slice_mut(pod_align_to_mut::<u8, CacheLine>(&mut self.padded).1)[..self.len]
+    }
+
+    /// Unlike [`Bytes::from_owner`], this lets the last holder take them back to write.
+    pub fn into_shared(self) -> Bytes {
+        let start = self.bytes().as_ptr().addr() - self.padded.as_ptr().addr();
+        Bytes::from(self.padded).slice(start..start + self.len)
     }
 
     /// The first byte. This makes no reference, so the pointer stays valid through later borrows.

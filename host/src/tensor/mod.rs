@@ -9,6 +9,7 @@ mod layout;
 mod named;
 mod number;
 mod numpy;
+mod pages;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ mod ty;
 mod view;
 
 use std::fmt;
+use std::ops::Range;
 
 pub(crate) use aligned::{ALIGNMENT, AlignedBytes};
 pub(crate) use array::Array;
@@ -27,6 +29,7 @@ pub(crate) use layout::{Layout, Span, inverse};
 pub use named::Tensors;
 pub(crate) use number::Number;
 pub(crate) use numpy::read_archive;
+pub(crate) use pages::{HugePages, prefault};
 pub(crate) use storage::{Storage, StorageId};
 pub use ty::TensorType;
 pub(crate) use ty::{ELEMENT_LIMIT, PerAxis, RANK_LIMIT, Shape};
@@ -197,6 +200,11 @@ impl Tensor {
             mend_bools(ty.dtype(), self.bytes_mut());
         }
         Ok(())
+    }
+
+    /// See [`Storage::discard`].
+    pub(crate) fn discard(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
+        self.storage.discard(ranges);
     }
 
     pub(crate) fn storage_id(&self) -> StorageId {

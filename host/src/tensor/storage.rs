@@ -1,12 +1,13 @@
 //! The bytes behind a tensor, owned or borrowed.
 
+use std::ops::Range;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
-use super::AlignedBytes;
+use super::{AlignedBytes, pages};
 use crate::error::Result;
 
 /// Room for a shape or a scalar within the `Arc`'s own allocation.
@@ -123,6 +124,24 @@ impl Storage {
             _ => *self = Self::zeroed(new_len)?,
         }
         Ok(())
+    }
+
+    /// Unless something shares its bytes, gives the pages of these back to the system, and so loses their values.
+    pub fn discard(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
+        let discard = |bytes: &mut [u8]| ranges.for_each(|range| pages::discard(&mut bytes[range]));
+        match self {
+            Self::Owned { allocation, .. } => {
+                if let Some(allocation) = Arc::get_mut(allocation) {
+                    discard(allocation.bytes_mut());
+                }
+            }
+            Self::Borrowed(bytes) if bytes.is_unique() => {
+                let mut own = BytesMut::from(std::mem::take(bytes));
+                discard(&mut own);
+                *bytes = own.freeze();
+            }
+            Self::Borrowed(_) => (),
+        }
     }
 
     pub fn id(&self) -> StorageId {

@@ -15,7 +15,7 @@ pub(super) fn read_aligned(mut reader: impl Read, len: usize) -> Result<Bytes> {
     }
     let mut block = AlignedBytes::zeroed(len)?;
     reader.read_exact(block.bytes_mut())?;
-    Ok(Bytes::from_owner(block))
+    Ok(block.into_shared())
 }
 
 /// A `Buf` cannot fail, so after a failure this gives zeros, which are no message.

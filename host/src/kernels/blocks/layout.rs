@@ -12,7 +12,7 @@ use crate::tensor::Class;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SlotLayout {
     pub matrix: PackedMatrix,
-    pub(super) width: usize,
+    pub width: usize,
     rows_per_slot: usize,
     pub panel_bytes: usize,
 }
@@ -77,11 +77,11 @@ impl SlotLayout {
         (0..self.rows_per_slot).fold(0, |signs, row| signs | sign << shift_of(row, bits))
     }
 
-    /// Calls `visit` with the first row, the column and the first byte of each slot.
+    /// Calls `visit` with the first row, the column and the first byte of each slot of these panels.
     #[inline(always)]
-    fn for_each_slot(&self, mut visit: impl FnMut(usize, usize, usize)) {
+    fn for_each_slot(&self, panels: Range<usize>, mut visit: impl FnMut(usize, usize, usize)) {
         let (slot_bytes, mut at) = (self.slot_bytes(), 0);
-        for first_column in (0..self.matrix.columns).step_by(self.width) {
+        for first_column in panels.map(|panel| panel * self.width) {
             for row in (0..self.matrix.rows).step_by(self.rows_per_slot) {
                 for column in first_column..first_column + self.width {
                     visit(row, column, at);
@@ -101,8 +101,8 @@ impl SlotLayout {
         }
     }
 
-    /// Fills every panel.
-    pub fn pack(&self, source: &[u8], panels: &mut [u8]) {
+    /// Fills `panels` with those from number `first` on.
+    pub fn pack(&self, source: &[u8], panels: &mut [u8], first: usize) {
         let Self { matrix, rows_per_slot, .. } = *self;
         let (bits, slot_bytes, signs) = (matrix.element.bits, self.slot_bytes(), self.sign_bits());
         let has_words = slot_bytes == 4
@@ -110,7 +110,7 @@ impl SlotLayout {
             && !matrix.is_high_nibble_first
             && matrix.rows.is_multiple_of(rows_per_slot);
         let word = |index: usize| u32::from_le_bytes(source.as_chunks().0[(index * bits) >> 5]);
-        self.for_each_slot(|first_row, column, at| {
+        self.for_each_slot(first..first + panels.len() / self.panel_bytes, |first_row, column, at| {
             let slot = match bits {
                 2 if has_words => interleaved(word(matrix.index(first_row, column)), 2),
                 4 if has_words => interleaved(word(matrix.index(first_row, column)), 4),
@@ -131,7 +131,7 @@ impl SlotLayout {
     pub fn unpack(&self, panels: &[u8], source: &mut [u8]) {
         let Self { matrix, rows_per_slot, .. } = *self;
         let (bits, slot_bytes, signs) = (matrix.element.bits, self.slot_bytes(), self.sign_bits());
-        self.for_each_slot(|first_row, column, at| {
+        self.for_each_slot(0..self.panels(), |first_row, column, at| {
             let slot = panels[at..][..slot_bytes].iter().rfold(0, |slot, &byte| slot << 8 | u32::from(byte));
             // Padding repeats the last row or column, and so sets the same bits again.
             for row in 0..rows_per_slot {

@@ -7,25 +7,33 @@ mod layout;
 mod output;
 mod panel;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use dequantize::{Dequantize, DequantizeRows, RowProduct};
-use integer::QuantizedRows;
+pub(crate) use integer::{QuantizeRows, Runs};
+use integer::{Streamed, Tiled};
 pub(crate) use layout::SlotLayout;
-use output::Output;
-use panel::{Panel, Parameters};
+use layout::{field, shift_of};
+pub(super) use output::Output;
+use panel::Panels;
 use smallvec::smallvec;
 
-use super::{FusedEpilogue, Gemm, GemmBlock, Patches, Rows, Simd};
+use super::stripes::STRIPES;
+use super::{FusedEpilogue, Gemm, GemmBlock, Lookahead, Patches, Rows, Simd};
 use crate::ir::BlockWeights;
 use crate::tensor::{DType, typed, typed_mut};
 
 /// What the panels that are dequantised together may take up, so that they stay in the second-level cache.
 const DEQUANTIZED_BYTES: usize = 128 << 10;
 
-/// The rows that are quantised together, and then pass over one panel before the next panel's turn.
-const PASS_ROWS: usize = 64;
+/// What the quantised rows that pass over one panel before the next panel's turn may take up, for the same reason.
+const PASS_BYTES: usize = 256 << 10;
+
+/// Each pass unpacks every panel, which is dear for fewer rows than this.
+const LEAST_PASS_ROWS: usize = 64;
+
+/// Whole register tiles on every instruction set.
+const PASS_GRANULE: usize = 12;
 
 /// What the tiles of one product have in common.
 #[derive(Debug)]
@@ -41,6 +49,30 @@ impl BlockPanels {
     pub fn heap_bytes(&self) -> usize {
         size_of::<BlockWeights>() + self.row_blocks.as_deref().map_or(0, size_of_val)
     }
+
+    /// How the left-hand side is quantised, if it is.
+    pub fn runs(&self) -> Option<Runs> {
+        let BlockWeights { depth, block, quantizes_activations, .. } = *self.weights;
+        quantizes_activations.then_some(Runs { depth, block })
+    }
+
+    /// Dequantises one column of plain codes. `reads` starts with all the codes, the scales and the zero points.
+    pub(super) fn read_column(&self, reads: &[&[u8]], column: usize, out: &mut [f32]) {
+        let (panels, width, bits) =
+            (Panels::new(self, reads), self.layouts[0].width, self.weights.codes.element.bits);
+        let (panel, column, block) = (column / width, column % width, self.weights.block);
+        let (codes, slot_shift) = (&panels.codes(panel)[column..], (32 / bits).trailing_zeros());
+        for (number, out) in out.chunks_mut(block).enumerate() {
+            let scale = panels.scales.get(panel, number, column);
+            let zero_point = panels.zero_points.get(panel, number, column);
+            for (value, row) in out.iter_mut().zip(number * block..) {
+                let line = row >> slot_shift;
+                let code =
+                    field(codes[line * width] as u32, shift_of(row - (line << slot_shift), bits), bits);
+                *value = (code as f32 - zero_point) * scale;
+            }
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -49,13 +81,26 @@ pub enum BlockMethod {
     Rows,
     /// Dequantises a few panels at a time, for the GEMM of these patches.
     Panels(Arc<Patches>),
-    /// Quantises the rows, and multiplies integers.
-    Integers,
+    /// Quantises a row or two, and multiplies integers as the codes come from memory.
+    IntegerRows(Runs, Lookahead),
+    /// Multiplies integers in register tiles. The left-hand side is what [`QuantizeRows`] wrote.
+    IntegerTiles(Runs),
 }
 
 impl BlockMethod {
+    /// Takes on prefetching for a later kernel, if this method does that.
+    pub fn look_ahead(&mut self, lookahead: Lookahead) {
+        if let Self::IntegerRows(_, own) = self {
+            *own = lookahead;
+        }
+    }
+
     pub fn heap_bytes(&self) -> usize {
-        if let Self::Panels(patches) = self { size_of::<Patches>() + patches.heap_bytes() } else { 0 }
+        match self {
+            Self::IntegerRows(_, lookahead) => lookahead.heap_bytes(),
+            Self::Panels(patches) => size_of::<Patches>() + patches.heap_bytes(),
+            Self::Rows | Self::IntegerTiles(_) => 0,
+        }
     }
 }
 
@@ -72,31 +117,47 @@ pub struct BlockGemm {
 
 impl BlockGemm {
     pub fn scratch_bytes(&self) -> usize {
-        let padded_depth = self.padded_depth();
-        size_of::<f32>()
-            * match self.method {
-                BlockMethod::Rows => padded_depth,
-                BlockMethod::Panels(_) => self.panels_at_once() * padded_depth * self.width(),
-                BlockMethod::Integers => {
-                    padded_depth + self.rows.min(PASS_ROWS) * QuantizedRows::row_words(padded_depth)
-                }
-            }
+        let padded_row = self.padded_depth() * size_of::<f32>();
+        match self.method {
+            BlockMethod::Rows => padded_row,
+            BlockMethod::IntegerRows(runs, _) => self.parameter_bytes() + self.rows * runs.row_bytes(),
+            BlockMethod::Panels(_) => self.panels_at_once() * self.width() * padded_row,
+            BlockMethod::IntegerTiles(runs) => runs.unpacked_bytes(self.width()),
+        }
     }
 
     #[inline(never)]
     pub fn run(&self, simd: Simd, reads: &[&[u8]], scratch: &mut [u8], out: Rows<'_, u8>) {
         match self.panels.weights.codes.element.bits {
-            2 => self.run_with::<2>(simd, reads, typed_mut(scratch), out),
-            4 => self.run_with::<4>(simd, reads, typed_mut(scratch), out),
-            _ => self.run_with::<8>(simd, reads, typed_mut(scratch), out),
+            2 => self.run_with::<2>(simd, reads, scratch, out),
+            4 => self.run_with::<4>(simd, reads, scratch, out),
+            _ => self.run_with::<8>(simd, reads, scratch, out),
         }
     }
 
-    fn run_with<const BITS: i32>(&self, simd: Simd, reads: &[&[u8]], scratch: &mut [f32], out: Rows<'_, u8>) {
+    fn run_with<const BITS: i32>(&self, simd: Simd, reads: &[&[u8]], scratch: &mut [u8], out: Rows<'_, u8>) {
         match &self.method {
-            BlockMethod::Rows => self.by_rows::<BITS>(simd, reads, scratch, self.output(reads, out)),
-            BlockMethod::Panels(patches) => self.by_panels::<BITS>(simd, patches, reads, scratch, out),
-            BlockMethod::Integers => self.by_integers::<BITS>(simd, reads, scratch, self.output(reads, out)),
+            BlockMethod::Rows => {
+                self.by_rows::<BITS>(simd, reads, typed_mut(scratch), &mut self.output(reads, out))
+            }
+            BlockMethod::IntegerRows(runs, lookahead) => {
+                let out = &mut self.output(reads, out);
+                self.by_integer_rows::<BITS>(simd, *runs, reads, scratch, out);
+                lookahead.prefetch();
+                out.activate(simd, 0..self.rows);
+            }
+            BlockMethod::Panels(patches) => {
+                self.by_panels::<BITS>(simd, patches, reads, typed_mut(scratch), out)
+            }
+            &BlockMethod::IntegerTiles(runs) => {
+                self.by_integer_tiles::<BITS>(
+                    simd,
+                    runs,
+                    reads,
+                    typed_mut(scratch),
+                    &mut self.output(reads, out),
+                );
+            }
         }
     }
 
@@ -104,13 +165,15 @@ impl BlockGemm {
         &self,
         simd: Simd,
         reads: &[&[u8]],
-        scratch: &mut [f32],
-        mut out: Output<'_>,
+        padded: &mut [f32],
+        out: &mut Output<'_>,
     ) {
+        let (panels, depth) = (&Panels::new(&self.panels, &reads[1..]), self.panels.weights.depth);
+        padded[depth..].fill(0.0);
         for row in 0..self.rows {
-            let values = self.padded_row(reads, row, scratch);
-            for panel in self.panels(reads, 0..self.columns) {
-                simd.run(RowProduct::<BITS> { panel: &panel, values, row, out: &mut out });
+            padded[..depth].copy_from_slice(&typed(reads[0])[row * self.row_stride..][..depth]);
+            for panel in 0..panels.count {
+                simd.run(RowProduct::<BITS> { panels, panel, values: padded, row, out });
             }
         }
         out.activate(simd, 0..self.rows);
@@ -125,6 +188,7 @@ impl BlockGemm {
         mut out: Rows<'_, u8>,
     ) {
         let BlockPanels { weights, row_blocks, .. } = &*self.panels;
+        let panels = &Panels::new(&self.panels, &reads[1..]);
         let (panel_len, step) = (weights.depth * self.width(), self.panels_at_once() * self.width());
         let block =
             GemmBlock { lhs_offset: 0, rhs_offset: 0, patches: 0..self.rows, first_row: 0, columns: 0..0 };
@@ -139,12 +203,12 @@ impl BlockGemm {
         };
         for first in (0..columns).step_by(step) {
             gemm.blocks[0].columns = first..columns.min(first + step);
-            for (number, panel) in self.panels(reads, gemm.blocks[0].columns.clone()).enumerate() {
+            for (number, column) in gemm.blocks[0].columns.clone().step_by(self.width()).enumerate() {
                 // Each panel overwrites the padding of the one before it.
-                let (panel, out) = (&panel, &mut scratch[number * panel_len..]);
+                let (panel, out) = (column / self.width(), &mut scratch[number * panel_len..]);
                 match row_blocks {
-                    Some(blocks) => simd.run(DequantizeRows { panel, weights, blocks, out }),
-                    None => simd.run(Dequantize::<BITS> { panel, out }),
+                    Some(blocks) => simd.run(DequantizeRows { panels, panel, weights, blocks, out }),
+                    None => simd.run(Dequantize::<BITS> { panels, panel, out }),
                 }
             }
             let mut gemm_reads = [reads[0], bytemuck::cast_slice(scratch), &[], &[]];
@@ -153,25 +217,36 @@ impl BlockGemm {
         }
     }
 
-    fn by_integers<const BITS: i32>(
+    fn by_integer_rows<const BITS: i32>(
         &self,
         simd: Simd,
+        runs: Runs,
         reads: &[&[u8]],
-        scratch: &mut [f32],
-        mut out: Output<'_>,
+        scratch: &mut [u8],
+        out: &mut Output<'_>,
     ) {
-        let (padded, scratch) = scratch.split_at_mut(self.padded_depth());
-        for first in (0..self.rows).step_by(PASS_ROWS) {
-            let rows = first..self.rows.min(first + PASS_ROWS);
-            let mut quantized =
-                QuantizedRows::new(rows.clone(), padded.len(), self.panels.weights.block, scratch);
-            for row in rows.clone() {
-                quantized.set(simd, row, self.padded_row(reads, row, padded));
-            }
-            for panel in self.panels(reads, 0..self.columns) {
-                quantized.multiply::<BITS>(simd, &panel, &mut out);
-            }
-            out.activate(simd, rows);
+        let (scratch, rows) = scratch.split_at_mut(self.parameter_bytes());
+        let (scratch, rows, panels) =
+            (typed_mut(scratch), typed_mut(rows), Panels::new(&self.panels, &reads[1..]));
+        QuantizeRows { runs, row_stride: self.row_stride }.run(simd, typed(reads[0]), rows);
+        dot::run(simd, Streamed::<BITS> { rows, runs, panels, scratch, out });
+    }
+
+    fn by_integer_tiles<const BITS: i32>(
+        &self,
+        simd: Simd,
+        runs: Runs,
+        reads: &[&[u8]],
+        scratch: &mut [i32],
+        out: &mut Output<'_>,
+    ) {
+        let (rows, panels) = (typed(reads[0]), Panels::new(&self.panels, &reads[1..]));
+        let passes = self.rows.div_ceil((PASS_BYTES / runs.row_bytes()).max(LEAST_PASS_ROWS));
+        let pass_rows = self.rows.div_ceil(passes).next_multiple_of(PASS_GRANULE);
+        for first in (0..self.rows).step_by(pass_rows) {
+            let pass = first..self.rows.min(first + pass_rows);
+            dot::run(simd, Tiled::<BITS> { rows, pass: pass.clone(), runs, panels, scratch, out });
+            out.activate(simd, pass);
         }
     }
 
@@ -183,6 +258,11 @@ impl BlockGemm {
         self.panels.layouts[0].padded_rows()
     }
 
+    /// Of the scales and the zero points of a panel of each stripe, as floats.
+    fn parameter_bytes(&self) -> usize {
+        2 * STRIPES * self.panels.weights.blocks() * self.width() * size_of::<f32>()
+    }
+
     fn panels_at_once(&self) -> usize {
         let panel_bytes = self.padded_depth() * self.width() * size_of::<f32>();
         (DEQUANTIZED_BYTES / panel_bytes).clamp(1, self.columns.div_ceil(self.width()))
@@ -190,34 +270,5 @@ impl BlockGemm {
 
     fn output<'a>(&self, reads: &[&'a [u8]], out: Rows<'a, u8>) -> Output<'a> {
         Output { rows: out.of(self.columns), epilogue: self.epilogue.bind(&reads[4..]) }
-    }
-
-    /// A row of the left-hand side, with zeros up to the length of `padded`, into which it is copied if need be.
-    fn padded_row<'a>(&self, reads: &[&'a [u8]], row: usize, padded: &'a mut [f32]) -> &'a [f32] {
-        let values = &typed(reads[0])[row * self.row_stride..][..self.panels.weights.depth];
-        if values.len() == padded.len() {
-            return values;
-        }
-        let (head, tail) = padded.split_at_mut(values.len());
-        head.copy_from_slice(values);
-        tail.fill(0.0);
-        padded
-    }
-
-    /// The panels of these columns, the first of which starts one.
-    fn panels<'a>(&'a self, reads: &'a [&[u8]], columns: Range<usize>) -> impl Iterator<Item = Panel<'a>> {
-        let BlockPanels { weights, layouts, .. } = &*self.panels;
-        let block_lines = (weights.block * weights.codes.element.bits).div_ceil(32);
-        columns.step_by(self.width()).map(move |column| {
-            let number = column / self.width();
-            let part = |at: usize| &reads[1 + at][layouts[at].bytes_of(number..number + 1)];
-            Panel {
-                codes: typed(part(0)),
-                block_lines,
-                scales: Parameters::new(&layouts[1], part(1)),
-                zero_points: Parameters::new(&layouts[2], part(2)),
-                column,
-            }
-        })
     }
 }

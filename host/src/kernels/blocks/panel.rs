@@ -1,88 +1,208 @@
-//! One panel of quantised weights, as the kernels read it.
+//! A tile's panels of quantised weights, as the kernels read them.
 
+use std::slice::Chunks;
+
+use half::{bf16, f16};
 use rten_simd::Isa;
-use rten_simd::ops::{BitOps, Extend};
+use rten_simd::ops::BitOps;
 
-use super::SlotLayout;
-use crate::ir::reference::typed;
+use super::{BlockPanels, SlotLayout};
+use crate::kernels::gemv::Widen;
 use crate::kernels::simd::LANE_LIMIT;
-use crate::tensor::Class;
+use crate::kernels::stripes::{STRIPES, prefetch_after, prefetch_ahead, slices_at};
+use crate::tensor::{Class, typed};
 
-/// How far ahead of their use codes are fetched, in words.
-const PREFETCH_WORDS: usize = 256;
-
-pub struct Panel<'a> {
-    /// Lines of two vectors.
-    pub codes: &'a [i32],
-    /// How many of those lines make a block.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    pub count: usize,
+    codes: &'a [i32],
+    panel_words: usize,
+    /// How many lines of codes make a block.
     pub block_lines: usize,
     pub scales: Parameters<'a>,
     pub zero_points: Parameters<'a>,
-    /// The first of its columns in the kernel's output.
-    pub column: usize,
+}
+
+impl<'a> Panels<'a> {
+    /// `reads` starts with the codes, the scales and the zero points.
+    pub fn new(BlockPanels { weights, layouts, .. }: &BlockPanels, reads: &[&'a [u8]]) -> Self {
+        Self {
+            count: reads[0].len() / layouts[0].panel_bytes,
+            codes: typed(reads[0]),
+            panel_words: layouts[0].panel_bytes / size_of::<i32>(),
+            block_lines: (weights.block * weights.codes.element.bits).div_ceil(32),
+            scales: Parameters::new(&layouts[1], reads[1]),
+            zero_points: Parameters::new(&layouts[2], reads[2]),
+        }
+    }
+
+    /// Lines of two vectors.
+    #[inline(always)]
+    pub fn codes(&self, panel: usize) -> &'a [i32] {
+        &self.codes[panel * self.panel_words..][..self.panel_words]
+    }
+
+    /// The codes, the scales and the zero points of a panel of each stripe. `scratch` has two lines for each block of each.
+    #[inline(always)]
+    pub fn of_stripes<I: Isa>(
+        &self,
+        isa: I,
+        panels: [usize; STRIPES],
+        scratch: &'a mut [f32],
+    ) -> ([&'a [i32]; STRIPES], [Striped<'a>; 2]) {
+        let (scales, zero_points) = scratch.split_at_mut(scratch.len() / 2);
+        let codes = slices_at(self.codes, panels.map(|panel| panel * self.panel_words), self.panel_words);
+        (
+            codes,
+            [
+                self.scales.of_stripes(isa, panels, scales),
+                self.zero_points.of_stripes(isa, panels, zero_points),
+            ],
+        )
+    }
+
+    /// The codes of the panel after this one, if there is one, in up to so many parts.
+    #[inline(always)]
+    pub fn parts_of_next(&self, panel: usize, parts: usize) -> Chunks<'a, i32> {
+        let codes = if panel + 1 < self.count { self.codes(panel + 1) } else { &[] };
+        codes.chunks(self.panel_words.div_ceil(parts))
+    }
 }
 
 /// The two vectors at the start of `codes`.
 #[inline(always)]
 pub fn load_line<I: Isa>(isa: I, codes: &[i32]) -> [I::I32; 2] {
     let ops = isa.i32();
-    ops.prefetch(codes.as_ptr().wrapping_add(PREFETCH_WORDS));
     [ops.load(codes), ops.load(&codes[ops.len()..])]
 }
 
-/// A panel's scales or zero points, with a line for each block.
+#[inline(always)]
+pub fn store_line<I: Isa>(isa: I, [low, high]: [I::F32; 2], out: &mut [f32]) {
+    let ops = isa.f32();
+    ops.store(low, out);
+    ops.store(high, &mut out[ops.len()..]);
+}
+
+/// Scales or zero points, with a line for each block of each panel.
 #[derive(Clone, Copy)]
 pub struct Parameters<'a> {
     slots: Slots<'a>,
-    /// From one block's line to the next, in slots. Where all blocks share a line, this is 0.
-    stride: usize,
+    /// From one panel to the next, and from one block to the next, in slots. Where all share a line, a stride is 0.
+    strides: [usize; 2],
 }
 
 #[derive(Clone, Copy)]
 enum Slots<'a> {
+    /// The one zero point of symmetric weights.
+    Uniform(f32),
     Bytes(&'a [u8]),
     Float32(&'a [f32]),
-    Float16(&'a [u16]),
-    BFloat16(&'a [u16]),
+    Float16(&'a [f16]),
+    BFloat16(&'a [bf16]),
 }
 
 impl<'a> Parameters<'a> {
-    pub fn new(layout: &SlotLayout, panel: &'a [u8]) -> Self {
-        let element = layout.matrix.element;
-        let slots = match (element.class, element.bits) {
-            (Class::Float, 32) => Slots::Float32(typed(panel)),
-            (Class::Float, _) => Slots::Float16(typed(panel)),
-            (Class::BFloat, _) => Slots::BFloat16(typed(panel)),
-            _ => Slots::Bytes(panel),
+    fn new(layout: &SlotLayout, panels: &'a [u8]) -> Self {
+        let SlotLayout { matrix, width, .. } = *layout;
+        let slots = match (matrix.element.class, matrix.element.bits) {
+            (Class::Float, 32) => Slots::Float32(typed(panels)),
+            (Class::Float, _) => Slots::Float16(typed(panels)),
+            (Class::BFloat, _) => Slots::BFloat16(typed(panels)),
+            _ if matrix.rows == 1 && matrix.columns == 1 => Slots::Uniform(panels[0].into()),
+            _ => Slots::Bytes(panels),
         };
-        Self { slots, stride: if layout.matrix.rows == 1 { 0 } else { layout.width } }
+        let unless_shared = |len: usize, stride: usize| if len == 1 { 0 } else { stride };
+        let strides = [unless_shared(matrix.columns, matrix.rows * width), unless_shared(matrix.rows, width)];
+        Self { slots, strides }
     }
 
-    /// Those of one block.
     #[inline(always)]
-    pub fn load<I: Isa>(&self, isa: I, block: usize) -> [I::F32; 2] {
-        let (ops, start) = (isa.f32(), block * self.stride);
-        let (line, mut floats) = (start..start + 2 * ops.len(), [0.0; 2 * LANE_LIMIT]);
+    fn line_start(&self, panel: usize, block: usize) -> usize {
+        panel * self.strides[0] + block * self.strides[1]
+    }
+
+    /// Those of one block of a panel. It prefetches the same of the next panel.
+    #[inline(always)]
+    pub fn load<I: Isa>(&self, isa: I, panel: usize, block: usize) -> [I::F32; 2] {
+        let (start, ahead) = (self.line_start(panel, block), self.strides[0]);
         match self.slots {
-            Slots::Float32(slots) => {
-                return [ops.load(&slots[line.clone()]), ops.load(&slots[line][ops.len()..])];
-            }
-            Slots::Float16(slots) => {
-                // SAFETY: the line has as many halves as a vector of them, and any bits make one.
-                let halves = unsafe { isa.f16().load_ptr(slots[line].as_ptr().cast()) };
-                return [isa.f16().extend_low(halves), isa.f16().extend_high(halves)];
-            }
-            Slots::BFloat16(slots) => {
-                for (float, &bits) in floats.iter_mut().zip(&slots[line]) {
-                    *float = f32::from_bits(u32::from(bits) << 16);
-                }
-            }
-            Slots::Bytes(slots) => {
-                for (float, &byte) in floats.iter_mut().zip(&slots[line]) {
-                    *float = byte.into();
-                }
-            }
+            Slots::Uniform(value) => [isa.f32().splat(value); 2],
+            Slots::Bytes(slots) => load_slots(isa, &slots[start..], ahead),
+            Slots::Float32(slots) => load_slots(isa, &slots[start..], ahead),
+            Slots::Float16(slots) => load_slots(isa, &slots[start..], ahead),
+            Slots::BFloat16(slots) => load_slots(isa, &slots[start..], ahead),
         }
-        [ops.load(&floats), ops.load(&floats[ops.len()..])]
+    }
+
+    /// Those of a panel of each stripe, as floats, so that an inner loop need not ask their type. Unless they are stored
+    /// so, they are widened into `scratch`, which has a line for each block of each stripe.
+    #[inline(always)]
+    pub fn of_stripes<I: Isa>(
+        &self,
+        isa: I,
+        panels: [usize; STRIPES],
+        scratch: &'a mut [f32],
+    ) -> Striped<'a> {
+        let (width, stride) = (2 * isa.f32().len(), self.strides[1]);
+        let len = if stride == 0 { width } else { scratch.len() / STRIPES };
+        let (values, starts) = if let Slots::Float32(slots) = self.slots {
+            (slots, panels.map(|panel| self.line_start(panel, 0)))
+        } else {
+            for (panel, lines) in panels.into_iter().zip(scratch.chunks_mut(len)) {
+                for (block, line) in lines.chunks_exact_mut(width).enumerate() {
+                    store_line(isa, self.load(isa, panel, block), line);
+                }
+            }
+            (&*scratch, std::array::from_fn(|stripe| stripe * len))
+        };
+        Striped { stripes: slices_at(values, starts, len), stride }
+    }
+
+    /// That of one block of one of a panel's columns.
+    pub fn get(&self, panel: usize, block: usize, column: usize) -> f32 {
+        let at = self.line_start(panel, block) + column;
+        match self.slots {
+            Slots::Uniform(value) => value,
+            Slots::Float32(slots) => slots[at],
+            Slots::Float16(slots) => slots[at].into(),
+            Slots::BFloat16(slots) => slots[at].into(),
+            Slots::Bytes(slots) => slots[at].into(),
+        }
+    }
+}
+
+/// The scales or the zero points of a panel of each stripe.
+#[derive(Clone, Copy)]
+pub struct Striped<'a> {
+    stripes: [&'a [f32]; STRIPES],
+    /// From one block's line to the next.
+    stride: usize,
+}
+
+impl Striped<'_> {
+    #[inline(always)]
+    pub fn load<I: Isa>(&self, isa: I, stripe: usize, block: usize) -> [I::F32; 2] {
+        let line = &self.stripes[stripe][block * self.stride..][..2 * isa.f32().len()];
+        prefetch_after(isa, line);
+        f32::load_line(isa, line)
+    }
+}
+
+/// The line at the start of `slots`. It prefetches the one that is so many slots `ahead`.
+#[inline(always)]
+fn load_slots<I: Isa, T: Widen>(isa: I, slots: &[T], ahead: usize) -> [I::F32; 2] {
+    let line = &slots[..2 * isa.f32().len()];
+    prefetch_ahead(line, ahead * size_of::<T>());
+    T::load_line(isa, line)
+}
+
+impl Widen for u8 {
+    #[inline(always)]
+    fn load_line<I: Isa>(isa: I, values: &[Self]) -> [I::F32; 2] {
+        let mut floats = [0.0; 2 * LANE_LIMIT];
+        for (float, &byte) in floats.iter_mut().zip(values) {
+            *float = byte.into();
+        }
+        f32::load_line(isa, &floats)
     }
 }

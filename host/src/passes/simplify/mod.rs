@@ -6,6 +6,7 @@ mod copies;
 mod fold;
 mod gemm;
 mod product;
+mod tied;
 mod uses;
 
 use std::collections::{HashMap, HashSet};
@@ -26,6 +27,9 @@ pub(super) fn for_compiling(
 ) -> Result<ConstantFolder> {
     // A training step has spelt its rules out by now, and nothing will be trained or exported from this model.
     model.provenance = Provenance::default();
+    if fuses && model.objective.is_none() {
+        tied::bypass_transposes(model);
+    }
     let mut program = Program::new(folder);
     let facts = Facts::of_weights(model, &mut program)?;
     copies::remove(model, &facts);

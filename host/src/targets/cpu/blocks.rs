@@ -5,16 +5,19 @@ use std::sync::Arc;
 
 use anabranch_core::{Access, BufferId, Region};
 
+use super::CpuLowering;
 use super::epilogue::EpilogueOperands;
 use super::gemm::RATE_PER_LANE;
-use super::tiles::{Tile, even_part};
+use super::repack::{pack, repack};
+use super::tiles::{Tile, even_part, scaled};
 use super::view::{BufferView, Matrix, row_major};
-use super::{CpuLowering, weights};
 use crate::error::Result;
 use crate::ir::{BlockWeights, Constant, Epilogue, Instruction, PackedMatrix};
-use crate::kernels::{BlockGemm, BlockMethod, BlockPanels, Kernel, Patches, SlotLayout};
+use crate::kernels::{
+    BlockGemm, BlockMethod, BlockPanels, Kernel, Lookahead, Patches, QuantizeRows, Runs, SlotLayout,
+};
 use crate::lower::Lowering;
-use crate::tensor::{DType, Tensor, TensorType};
+use crate::tensor::{DType, HugePages, Layout};
 
 /// With more rows than this, it pays to dequantise each weight once for them all.
 const STREAMED_ROWS: usize = 2;
@@ -42,17 +45,9 @@ impl CpuLowering<'_> {
         let Some(constants) = constants.collect::<Option<Vec<_>>>().filter(|_| weights.depth > 0) else {
             return self.reference(inst);
         };
-        let width = self.instruction_set.panel_width();
-        let layouts = [
-            SlotLayout::of_codes(weights.codes, width),
-            SlotLayout::of_parameters(as_stored(weights.scales, constants[1]), width),
-            SlotLayout::of_parameters(as_stored(weights.zero_points, constants[2]), width),
-        ];
-        let mut add =
-            |at: usize| slots(constants[at].as_stored(), layouts[at]).map(|slots| self.add_weight(slots));
-        let buffers = [add(0)?, add(1)?, add(2)?];
         let row_blocks = row_blocks(weights, constants.get(3).copied())?;
-        let panels = Arc::new(BlockPanels { weights: Arc::clone(weights), layouts, row_blocks });
+        let (panels, buffers) =
+            self.pack_blocks(weights, [constants[0], constants[1], constants[2]], row_blocks)?;
 
         let (x, order) = (self.operand(inst.inputs[0]), row_major(self.ir.ty(inst.output).rank()));
         let (x, epilogue) = (self.rows_in(x, order)?, self.epilogue(inst, epilogue, order)?);
@@ -61,8 +56,78 @@ impl CpuLowering<'_> {
         Ok(target)
     }
 
-    /// Cuts the problem into tiles of rows, or of panels.
+    /// Packs the codes, the scales and the zero points, and gives their buffers.
+    pub fn pack_blocks(
+        &mut self,
+        weights: &Arc<BlockWeights>,
+        constants: [&Constant; 3],
+        row_blocks: Option<Vec<u32>>,
+    ) -> Result<(Arc<BlockPanels>, [BufferId; 3])> {
+        let width = self.instruction_set.panel_width();
+        let layouts = [
+            SlotLayout::of_codes(weights.codes, width),
+            SlotLayout::of_parameters(as_stored(weights.scales, constants[1]), width),
+            SlotLayout::of_parameters(as_stored(weights.zero_points, constants[2]), width),
+        ];
+        let mut add = |at: usize| {
+            slots(constants[at].as_stored(), layouts[at], &mut self.pages).map(|slots| self.add_weight(slots))
+        };
+        let buffers = [add(0)?, add(1)?, add(2)?];
+        Ok((Arc::new(BlockPanels { weights: Arc::clone(weights), layouts, row_blocks }), buffers))
+    }
+
+    /// The method depends on all the rows, so that results are the same bits on any number of streams.
     fn block_gemm(&mut self, problem: &BlockProblem) {
+        let BlockProblem { x, panels, .. } = problem;
+        let read_floats = |rows| x.block(rows, 0..x.columns).read();
+        match panels.runs() {
+            // Quantising so few rows in each tile costs less than waiting for another stream to do it.
+            Some(runs) if x.rows <= STREAMED_ROWS => {
+                let panel_bytes = panels
+                    .layouts
+                    .map(|layout| if layout.matrix.columns == 1 { 0 } else { layout.panel_bytes });
+                self.add_streamed_tiles(panels.layouts[0].panels(), &panel_bytes, |this, numbers| {
+                    let method = BlockMethod::IntegerRows(runs, Lookahead::default());
+                    this.block_tile(problem, 0..x.rows, numbers, (method, read_floats(0..x.rows)))
+                });
+            }
+            Some(runs) => {
+                let quantized = self.quantize_rows(*x, runs);
+                self.add_block_tiles(problem, |rows| {
+                    (BlockMethod::IntegerTiles(runs), read_bytes(quantized, scaled(&rows, runs.row_bytes())))
+                });
+            }
+            None if x.rows <= STREAMED_ROWS && panels.row_blocks.is_none() => {
+                self.add_block_tiles(problem, |rows| (BlockMethod::Rows, read_floats(rows)));
+            }
+            None => self.add_block_tiles(problem, |rows| {
+                let patches = Patches::of_matrix(rows.len(), x.columns, x.strides[0]);
+                (BlockMethod::Panels(Arc::new(patches)), read_floats(rows))
+            }),
+        }
+    }
+
+    /// The buffer that has `x` as runs. One serves all the products that read it.
+    fn quantize_rows(&mut self, x: Matrix, runs: Runs) -> BufferId {
+        if let Some(&buffer) = self.quantized_rows.get(&(x, runs)) {
+            return buffer;
+        }
+        let target = self.allocate(DType::U8, Layout::dense(&[x.rows, runs.row_bytes()]));
+        self.add_tiles((x.rows * x.columns) as u64 / 3, x.rows, 1, |rows| {
+            let kernel = Kernel::QuantizeRows(QuantizeRows { runs, row_stride: x.strides[0] });
+            let write = target.write_dense(scaled(&rows, runs.row_bytes()));
+            Tile::new(kernel, [x.block(rows, 0..x.columns).read()], write)
+        });
+        self.quantized_rows.insert((x, runs), target.buffer);
+        target.buffer
+    }
+
+    /// Cuts the problem into tiles of rows, or of panels. `method` gives that for some rows, and its read of them.
+    fn add_block_tiles(
+        &mut self,
+        problem: &BlockProblem,
+        method: impl Fn(Range<usize>) -> (BlockMethod, Access),
+    ) {
         let (BlockPanels { weights, layouts, .. }, Matrix { rows, columns, .. }) =
             (&*problem.panels, problem.out);
         // Dequantising a weight takes about as long as three rows take to multiply by it.
@@ -74,23 +139,22 @@ impl CpuLowering<'_> {
         let count = tiles.min(if cuts_rows { rows } else { panels });
         for number in 0..count {
             let part = |len, is_cut| if is_cut { even_part(len, number, count) } else { 0..len };
-            let tile = self.block_tile(problem, part(rows, cuts_rows), part(panels, !cuts_rows));
+            let rows = part(rows, cuts_rows);
+            let tile = self.block_tile(problem, rows.clone(), part(panels, !cuts_rows), method(rows));
             self.add_tile([number, count], cost / count as u64 + 1, tile);
         }
     }
 
-    fn block_tile(&mut self, problem: &BlockProblem, rows: Range<usize>, numbers: Range<usize>) -> Tile {
+    fn block_tile(
+        &mut self,
+        problem: &BlockProblem,
+        rows: Range<usize>,
+        numbers: Range<usize>,
+        (method, lhs): (BlockMethod, Access),
+    ) -> Tile {
         let BlockProblem { x, panels, buffers, epilogue, out } = problem;
         let width = self.instruction_set.panel_width();
         let columns = numbers.start * width..out.columns.min(numbers.end * width);
-        // The method depends on all the rows, so that results are the same bits on any number of streams.
-        let method = if panels.weights.quantizes_activations {
-            BlockMethod::Integers
-        } else if out.rows <= STREAMED_ROWS && panels.row_blocks.is_none() {
-            BlockMethod::Rows
-        } else {
-            BlockMethod::Panels(Arc::new(Patches::of_matrix(rows.len(), x.columns, x.strides[0])))
-        };
         let kernel = BlockGemm {
             panels: Arc::clone(panels),
             method,
@@ -104,7 +168,7 @@ impl CpuLowering<'_> {
             Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64));
         let weights =
             [0, 1, 2].map(|at| read_bytes(buffers[at], panels.layouts[at].bytes_of(numbers.clone())));
-        let reads = [x.block(rows.clone(), 0..x.columns).read()].into_iter().chain(weights);
+        let reads = [lhs].into_iter().chain(weights);
         let reads = reads.chain(epilogue.reads(rows.clone(), columns.clone())).chain([scratch]);
         Tile::new(Kernel::BlockGemm(kernel), reads, out.block(rows, columns).write())
     }
@@ -134,23 +198,10 @@ fn row_blocks(weights: &BlockWeights, groups: Option<&Constant>) -> Result<Optio
 }
 
 /// The panels of a constant. They take its place, unless it has spare bits, which they would lose.
-fn slots(constant: &Constant, layout: SlotLayout) -> Result<Constant> {
-    let key = (layout, constant.owner().ty().clone());
+fn slots(constant: &Constant, layout: SlotLayout, pages: &mut HugePages) -> Result<Constant> {
     if layout.matrix.bits().is_multiple_of(8) {
-        weights::derive_lossless(constant, &key, pack, unpack)
+        repack(constant, &layout, pages)
     } else {
-        constant.owner().derive(key, pack)
+        constant.owner().derive(layout, |layout, source| pack(layout, &mut source.clone(), pages))
     }
-}
-
-fn pack((layout, _): &(SlotLayout, TensorType), source: &Tensor) -> Result<Tensor> {
-    let mut panels = Tensor::zeros(&TensorType::new(DType::U32, [layout.panels(), layout.panel_bytes / 4])?)?;
-    layout.pack(source.bytes(), panels.bytes_mut());
-    Ok(panels)
-}
-
-fn unpack((layout, ty): &(SlotLayout, TensorType), panels: &Tensor) -> Result<Tensor> {
-    let mut source = Tensor::zeros(ty)?;
-    layout.unpack(panels.bytes(), source.bytes_mut());
-    Ok(source)
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anabranch_core::{Access, BufferId, Region};
 use smallvec::{SmallVec, smallvec};
 
+use super::CpuLowering;
 use super::epilogue::EpilogueOperands;
+use super::repack::repack;
 use super::tiles::{Nanoseconds, Tile, scaled};
 use super::view::{BufferView, Matrix, ending_in, read_floats, region, row_major};
-use super::{CpuLowering, weights};
 use crate::allocate::tabulated;
 use crate::error::Result;
 use crate::ir::{Constant, Epilogue, Instruction, Window};
@@ -146,7 +147,8 @@ impl CpuLowering<'_> {
 
     /// Packs all of a weight, when compiling.
     pub fn pack_weight(&mut self, weight: &Constant, layout: &PanelLayout) -> Result<Panels> {
-        Ok(Panels::new(self.add_weight(weights::panels(weight, layout)?), weight.ty().dtype(), layout))
+        let panels = repack(weight, layout, &mut self.pages)?;
+        Ok(Panels::new(self.add_weight(panels), weight.ty().dtype(), layout))
     }
 
     /// Packs any other right-hand side, by kernels of its own. `layout` counts from the start of the buffer.
@@ -167,6 +169,10 @@ impl CpuLowering<'_> {
     }
 
     pub fn gemm(&mut self, problem: &GemmProblem) -> Result<()> {
+        if problem.is_gemv() {
+            self.gemv(problem);
+            return Ok(());
+        }
         let cost = problem.multiply_adds() / (RATE_PER_LANE * self.instruction_set.lanes() as u64);
         let paired = self.paired_weights(problem)?;
         // Each tile widens half-precision panels, and packs rows for the paired form, into scratch of its own.

@@ -15,12 +15,15 @@ mod epilogue;
 mod formula;
 mod fusion;
 mod gemm;
+mod gemv;
 mod layouts;
+mod lookup;
 mod next_token;
 mod quantized;
 mod recurrence;
 mod reduction;
 mod reference;
+mod repack;
 mod repeats;
 mod resample;
 mod strided_gemm;
@@ -38,15 +41,15 @@ use std::sync::Arc;
 use anabranch_core::{BufferId, Region};
 use foldhash::{HashMap, HashMapExt};
 use tiles::Nanoseconds;
-use view::{BufferView, row_major};
+use view::{BufferView, Matrix, row_major};
 
 use crate::error::Result;
 use crate::ir::{BlockOp, Function, Instruction, Op, Pooling, Program, Reduction, RowOp, is_8_bit};
 pub(crate) use crate::kernels::{DotProduct, InstructionSet, Kernel};
-use crate::kernels::{PanelLayout, Patches};
+use crate::kernels::{PanelLayout, Patches, Runs};
 use crate::lower::{Builder, LoweredProgram, Lowering};
 use crate::targets::{Lowered, TargetKernel};
-use crate::tensor::{ALIGNMENT, DType, Layout, PerAxis, TensorType};
+use crate::tensor::{ALIGNMENT, DType, HugePages, Layout, PerAxis, TensorType};
 
 /// A flag crossing between cores, and the first of the data that follows it.
 const WAIT_COST: Nanoseconds = 500;
@@ -89,6 +92,9 @@ impl Target {
             packed: HashMap::new(),
             weights: HashMap::with_capacity(ir.instructions.len() / 2),
             matrix_patches: HashMap::new(),
+            quantized_rows: HashMap::new(),
+            streamed_tiles: Vec::new(),
+            pages: HugePages::default(),
         };
         let mut program = lowering.lower()?;
         if streams > 1 {
@@ -123,6 +129,12 @@ struct CpuLowering<'a> {
     weights: HashMap<u64, BufferId>,
     /// Shared by all GEMMs whose left-hand sides have the same rows, depth and row stride.
     matrix_patches: HashMap<[usize; 3], Arc<Patches>>,
+    /// The rows that kernels have rounded to int8 by block.
+    quantized_rows: HashMap<(Matrix, Runs), BufferId>,
+    /// The positions of the kernels of the latest product that streams its weights.
+    streamed_tiles: Vec<usize>,
+    /// Where weights are packed.
+    pages: HugePages,
 }
 
 impl<'a> Lowering<'a> for CpuLowering<'a> {
@@ -145,6 +157,7 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
     fn forget_copies(&mut self) {
         self.copies.clear();
         self.packed.clear();
+        self.quantized_rows.clear();
     }
 
     fn defers(&self, inst: &Instruction) -> bool {
@@ -182,6 +195,8 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
                 self.recurrence(inst, *recurrence)
             }
             Op::Blocks(BlockOp::MatMul { weights, epilogue }) => self.block_matmul(inst, weights, *epilogue),
+            Op::Blocks(BlockOp::Gather(table)) => self.block_gather(inst, table),
+            Op::Gather { axis } if self.is_tied(inst, *axis) => self.tied_gather(inst, *axis),
             Op::Gather { axis } | Op::Interpolate { axis } if has_floats(ir.ty(inst.inputs[0])) => {
                 self.resample(inst, *axis)
             }

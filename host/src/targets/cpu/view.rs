@@ -141,7 +141,7 @@ impl BufferView {
 }
 
 /// A view with two axes, neither of which is empty or runs backwards. Its accesses are of floats.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Matrix {
     pub buffer: BufferId,
     pub offset: usize,

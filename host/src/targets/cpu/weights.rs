@@ -11,8 +11,8 @@ use super::CpuLowering;
 use crate::error::Result;
 use crate::ir::reference::{Map, typed, typed_mut};
 use crate::ir::{Constant, Function};
-use crate::kernels::{FilterTransform, GroupLayout, PanelLayout, Simd};
-use crate::tensor::{DType, Layout, Tensor, TensorType};
+use crate::kernels::{FilterTransform, GroupLayout};
+use crate::tensor::{DType, Layout, Tensor, TensorType, prefault};
 
 /// The elements that `layout`, which has no gaps, finds in `constant`, in row-major order.
 pub fn permuted(constant: &Constant, layout: &Layout) -> Result<Constant> {
@@ -35,28 +35,6 @@ fn gather(layout: &Layout, source: &Tensor) -> Result<Tensor> {
         0,
     )?;
     Ok(target)
-}
-
-/// The GEMM's panels of a `weight` of float32 or of half precision, all of which `layout` must cover.
-pub fn panels(weight: &Constant, layout: &PanelLayout) -> Result<Constant> {
-    let pack = |layout: &PanelLayout, weight: &Tensor| {
-        let mut panels = blank(weight.dtype(), layout.panels() * layout.panel_len())?;
-        let (source, out) = (weight.bytes(), panels.bytes_mut());
-        match weight.dtype() {
-            DType::F32 => layout.pack(Simd::for_packing(layout.width), typed(source), typed_mut(out), 0),
-            _ => layout.pack_all::<u16>(typed(source), typed_mut(out)),
-        }
-        Ok(panels)
-    };
-    let unpack = |layout: &PanelLayout, panels: &Tensor| {
-        let mut weight = blank(panels.dtype(), layout.source_len())?;
-        match panels.dtype() {
-            DType::F32 => layout.unpack::<f32>(typed(panels.bytes()), typed_mut(weight.bytes_mut())),
-            _ => layout.unpack::<u16>(typed(panels.bytes()), typed_mut(weight.bytes_mut())),
-        }
-        Ok(weight)
-    };
-    derive_lossless(weight, layout, pack, unpack)
 }
 
 /// A narrow group's weights are few, so those of half precision are widened.
@@ -86,23 +64,9 @@ pub fn winograd_filters(weight: &Constant, transform: FilterTransform) -> Result
 
 /// A tensor that is about to be written whole.
 fn blank(dtype: DType, len: usize) -> Result<Tensor> {
-    let tensor = Tensor::zeros(&TensorType::new(dtype, [len])?)?;
-    #[cfg(target_os = "linux")]
-    prefault(tensor.bytes());
+    let mut tensor = Tensor::zeros(&TensorType::new(dtype, [len])?)?;
+    prefault(tensor.bytes_mut());
     Ok(tensor)
-}
-
-/// Maps the pages in one call, which takes a third less time than a fault for each. If it fails, they fault as usual.
-#[cfg(target_os = "linux")]
-fn prefault(bytes: &[u8]) {
-    /// A multiple of every usual page size.
-    const GRANULE: usize = 64 << 10;
-    let pages = bytes.get(bytes.as_ptr().align_offset(GRANULE)..).unwrap_or_default();
-    if pages.len() >= GRANULE {
-        let (start, len) = (pages.as_ptr().cast_mut().cast(), pages.len() / GRANULE * GRANULE);
-        // SAFETY: the range lies within `bytes`, and this advice changes none of them.
-        unsafe { libc::madvise(start, len, libc::MADV_POPULATE_WRITE) };
-    }
 }
 
 type Conversion<K> = fn(&K, &Tensor) -> Result<Tensor>;

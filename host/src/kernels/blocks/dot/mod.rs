@@ -11,13 +11,22 @@ use rten_simd::ops::{BitOps, IntOps, NumOps};
 
 use crate::kernels::Simd;
 
+/// Four quads of activations, each in a word.
+pub type Step = [i32; 4];
+
+/// The most rows in a register tile.
+pub const TILE_ROW_LIMIT: usize = 6;
+
 /// Each byte of the codes is unsigned and has `BITS` bits. Each of the activations is signed, and above -128.
 pub trait CodeDot<I: Isa>: Copy {
     /// What it subtracts from each code of 8 bits.
     const BYTE_OFFSET: f32;
 
-    /// Adds the products to unfinished `sums`, which start as zero and have room for eight calls.
-    fn add<const BITS: i32>(self, sums: I::I32, codes: I::I32, activations: I::I32) -> I::I32;
+    /// The rows of a register tile, which is two vectors wide.
+    const TILE_ROWS: usize = 4;
+
+    /// Adds the products with one quad of `step` to unfinished `sums`, which start as zero and have room for eight calls.
+    fn add<const BITS: i32>(self, sums: I::I32, codes: I::I32, step: &Step, quad: usize) -> I::I32;
 
     /// The sum in each lane.
     #[inline(always)]
@@ -67,8 +76,9 @@ impl CodeDot<Self> for GenericIsa {
     const BYTE_OFFSET: f32 = 0.0;
 
     #[inline(always)]
-    fn add<const BITS: i32>(self, mut sums: Words, mut codes: Words, mut activations: Words) -> Words {
+    fn add<const BITS: i32>(self, mut sums: Words, mut codes: Words, step: &Step, quad: usize) -> Words {
         let ops = self.i32();
+        let mut activations = ops.splat(step[quad]);
         for _ in 0..4 {
             let code = ops.and(ops.shift_right::<24>(codes), ops.splat(0xff));
             sums = ops.mul_add(code, ops.shift_right::<24>(activations), sums);

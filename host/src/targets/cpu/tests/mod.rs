@@ -11,6 +11,7 @@ mod lowering;
 mod quantized;
 mod random;
 mod script;
+mod streaming;
 mod weights;
 
 use super::{InstructionSet, Target};

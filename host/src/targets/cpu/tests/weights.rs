@@ -4,8 +4,9 @@ use super::{ANY_IMAGE, lower, model, random};
 use crate::ir::Constant;
 use crate::kernels::{InstructionSet, PanelLayout};
 use crate::lower::BufferSource;
-use crate::targets::cpu::weights::{panels, permuted};
-use crate::tensor::{Layout, StorageId};
+use crate::targets::cpu::repack::repack;
+use crate::targets::cpu::weights::permuted;
+use crate::tensor::{HugePages, Layout, StorageId};
 use crate::{Model, Node, Tensor};
 
 /// What a lowering for an input of this shape keeps in memory. The lowering itself is dropped.
@@ -35,7 +36,7 @@ fn unpacking_restores_every_bit_for_every_layout_and_instruction_set() {
         let packed = InstructionSet::ALL.map(|set| Some(PanelLayout::new(&layout, set.panel_width())));
         for panel_layout in [None].into_iter().chain(packed) {
             let form = match &panel_layout {
-                Some(panel_layout) => panels(&weight, panel_layout).unwrap(),
+                Some(panel_layout) => repack(&weight, panel_layout, &mut HugePages::default()).unwrap(),
                 None => permuted(&weight, &layout).unwrap(),
             };
             assert_eq!(weight.stored().storage_id(), form.stored().storage_id());
