@@ -143,6 +143,7 @@ impl Winograd {
                 } else {
                     simd.run(Multiply::<1> { kernel, rows, inputs, panel, products, strides });
                 }
+                let out = out.reborrow();
                 simd.run(OutputTransform { kernel, cells, products, product_stride, columns, epilogue, out });
             }
             if tainted.iter().any(|&outputs| outputs != 0) {

@@ -5,7 +5,7 @@ use rten_simd::{Isa, SimdOp};
 
 use super::Winograd;
 use crate::kernels::microkernel::{Panel, UNROLL, multiply, next_tile_rows, tile_rows, with_tile_rows};
-use crate::kernels::simd::LINE;
+use crate::kernels::simd::{LINE, Prefetch};
 
 /// At each point, the inputs of a block times `VECTORS` vectors of a panel.
 pub(super) struct Multiply<'a, const VECTORS: usize> {
@@ -29,8 +29,8 @@ impl<const VECTORS: usize> SimdOp for Multiply<'_, VECTORS> {
             let (mut lhs, mut out) =
                 (&inputs[point * input_stride..], &mut products[point * product_stride..]);
             let panel = Panel { values, stride: width, depth };
-            let mut cursor =
-                Prefetch { next: values.as_ptr_range().end, stride: (2 * LINE).div_ceil(tiles.max(2)) };
+            // The tiles of one point fetch the next point's filters between them.
+            let mut cursor = Prefetch { next: values.as_ptr_range().end, stride: (2 * LINE).div_ceil(tiles.max(2)) };
             let mut left = rows;
             while left > 0 {
                 let rows = next_tile_rows(tile_rows::<I>(), left);
@@ -42,12 +42,6 @@ impl<const VECTORS: usize> SimdOp for Multiply<'_, VECTORS> {
             }
         }
     }
-}
-
-/// The tiles of one point fetch the next point's filters between them. Any address will do, as a prefetch cannot fault.
-struct Prefetch {
-    next: *const f32,
-    stride: usize,
 }
 
 #[inline(always)]
@@ -68,8 +62,7 @@ fn multiply_tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
         #[inline(always)]
         || {
             for _ in 0..UNROLL * ops.len() / LINE {
-                ops.prefetch(cursor.next);
-                cursor.next = cursor.next.wrapping_add(cursor.stride);
+                cursor.advance();
             }
         },
     );
