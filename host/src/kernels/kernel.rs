@@ -98,7 +98,7 @@ impl Kernel {
                 layout.pack(simd, typed(reads[0]), out.into_slice(), *first_panel)
             }
             Self::Pad { pad, first_line } => pad.run(typed(reads[0]), out.into_slice(), *first_line),
-            Self::OverlapAdd { overlap_add, first_pixel } => overlap_add.run(reads, out, *first_pixel),
+            Self::OverlapAdd { overlap_add, first_pixel } => overlap_add.run(simd, reads, out, *first_pixel),
             Self::DepthwiseConv { tile, epilogue } => tile.depthwise_conv(simd, epilogue, reads, out),
             Self::MaxPool(tile) => tile.max_pool(simd, reads, out),
             Self::AveragePool { tile, scales } => tile.average_pool(simd, scales, reads, out),

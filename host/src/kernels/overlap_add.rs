@@ -1,12 +1,20 @@
 //! The second half of a transposed convolution (col2im): sums the products that land on each output pixel.
 
+use std::ops::Range;
+
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdOp};
+
 use crate::allocate::tabulated;
 use crate::error::Result;
 use crate::ir::reference::typed;
 use crate::ir::{InputTaps, Window, WindowAxis};
-use crate::kernels::Rows;
-use crate::tensor::RANK_LIMIT;
+use crate::kernels::{Rows, Simd};
 
+/// A line is summed in pieces of about so many elements, which stay in the cache from tap to tap.
+const PIECE_LEN: usize = 8192;
+
+/// An axis before the last.
 #[derive(Debug)]
 struct Axis {
     window: WindowAxis,
@@ -21,6 +29,7 @@ struct Axis {
 #[derive(Debug)]
 pub struct OverlapAdd {
     axes: Vec<Axis>,
+    last: WindowAxis,
     groups: usize,
     taps: usize,
     width: usize,
@@ -32,8 +41,10 @@ impl OverlapAdd {
             let taps = tabulated(window.input, |position| window.taps_on(position))?;
             Ok(Axis { window, taps, spacing: window.tap_spacing() })
         };
+        let (&last, outer) = window.0.split_last().expect("a window has an axis");
         Ok(Self {
-            axes: window.0.iter().map(axis).collect::<Result<_>>()?,
+            last,
+            axes: outer.iter().map(axis).collect::<Result<_>>()?,
             groups,
             taps: window.taps(),
             width,
@@ -46,50 +57,135 @@ impl OverlapAdd {
 
     /// Fills `out` with the output pixels from number `first` on.
     #[inline(never)]
-    pub fn run(&self, reads: &[&[u8]], out: Rows<'_, u8>, first: usize) {
-        let mut out = out.of(self.groups * self.width);
-        let (mut position, mut image) = ([0; RANK_LIMIT], first);
-        let position = &mut position[..self.axes.len()];
-        for (index, axis) in position.iter_mut().zip(&self.axes).rev() {
-            (*index, image) = (image % axis.window.input, image / axis.window.input);
-        }
-        for row in 0..out.count() {
-            let sums = out.row(row);
-            sums.fill(0.0);
-            self.add(reads, position, image, 0, sums);
-            image += usize::from(self.advance(position));
+    pub fn run(&self, simd: Simd, reads: &[&[u8]], out: Rows<'_, u8>, first: usize) {
+        let (mut out, line_len) = (out.of(self.groups * self.width), self.last.input);
+        // Each piece tries every tap along the line, so it is at least as long as those.
+        let (most, mut first_row) = ((PIECE_LEN / out.row_len()).max(self.last.kernel), 0);
+        while first_row < out.count() {
+            let (line, start) = ((first + first_row) / line_len, (first + first_row) % line_len);
+            let pixels = start..line_len.min(start + most.min(out.count() - first_row));
+            let rows = first_row..first_row + pixels.len();
+            match out.joined(rows.clone()) {
+                Some(sums) => sums.fill(0.0),
+                None => rows.clone().for_each(|row| out.row(row).fill(0.0)),
+            }
+            for_each_source(&self.axes, line, &mut |line, tap| {
+                let (pixels, out) = (pixels.clone(), out.reborrow());
+                simd.run(AddLine { kernel: self, reads, line, tap, pixels, first_row, out });
+            });
+            first_row = rows.end;
         }
     }
+}
 
-    /// Moves to the next pixel, and returns whether that is in the next image.
-    fn advance(&self, position: &mut [usize]) -> bool {
-        position.iter_mut().zip(&self.axes).rev().all(|(index, axis)| {
-            *index = if *index + 1 == axis.window.input { 0 } else { *index + 1 };
-            *index == 0
-        })
-    }
-
-    /// Adds what lands on `position` along the last axes. `pixel` and `tap` count along the axes before those.
-    fn add(&self, reads: &[&[u8]], position: &[usize], pixel: usize, tap: usize, sums: &mut [f32]) {
-        let axis = &self.axes[self.axes.len() - position.len()];
-        let first = axis.taps[position[0]];
+/// Passes each line of inputs that lands on this `line` of outputs, and by which tap. Lines count on from image to image.
+fn for_each_source(axes: &[Axis], line: usize, visit: &mut dyn FnMut(usize, usize)) {
+    let Some((Axis { window, taps, spacing }, outer)) = axes.split_last() else { return visit(line, 0) };
+    let first = taps[line % window.input];
+    for_each_source(outer, line / window.input, &mut |line, tap| {
         for number in 0..first.count {
-            let pixel = pixel * axis.window.output + first.output - number * axis.spacing.1;
-            let tap = tap * axis.window.kernel + first.tap + number * axis.spacing.0;
-            if position.len() > 1 {
-                self.add(reads, &position[1..], pixel, tap, sums);
+            let line = line * window.output + first.output - number * spacing.1;
+            visit(line, tap * window.kernel + first.tap + number * spacing.0);
+        }
+    });
+}
+
+/// Adds what one line of inputs gives to some `pixels` of a line of outputs. `tap` counts along the axes before the last.
+struct AddLine<'a> {
+    kernel: &'a OverlapAdd,
+    reads: &'a [&'a [u8]],
+    line: usize,
+    tap: usize,
+    pixels: Range<usize>,
+    first_row: usize,
+    out: Rows<'a, f32>,
+}
+
+/// Equally spaced pixels, each of which adds its `terms` to some columns of a row of the output.
+struct Run<'a> {
+    count: usize,
+    first_row: usize,
+    row_step: usize,
+    columns: Range<usize>,
+    terms: &'a [f32],
+    term_step: usize,
+}
+
+impl SimdOp for AddLine<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let Self {
+            kernel: &OverlapAdd { last, groups, taps, width, .. },
+            reads,
+            line,
+            tap,
+            pixels,
+            first_row,
+            mut out,
+        } = self;
+        for (along, tap) in (0..last.kernel).zip(tap * last.kernel..) {
+            // The first input that lands on or after each end.
+            let [start, end] = [pixels.start, pixels.end].map(|pixel| {
+                let distance = usize::try_from(pixel as isize - last.reach(0, along)).unwrap_or(0);
+                distance.div_ceil(last.stride).min(last.output)
+            });
+            if start == end {
                 continue;
             }
-            if let [image, weights] = reads {
-                let factors = typed::<f32>(image)[pixel * self.groups..]
-                    .iter()
-                    .zip(&typed::<f32>(weights)[tap * self.groups..]);
-                sums.iter_mut().zip(factors).for_each(|(sum, (x, weight))| *sum += x * weight);
+            let (first_row, pixel) =
+                (first_row + last.reach(start, along) as usize - pixels.start, line * last.output + start);
+            let run = |columns, terms, term_step| Run {
+                count: end - start,
+                first_row,
+                row_step: last.stride,
+                columns,
+                terms,
+                term_step,
+            };
+            let terms = typed::<f32>(reads[0]);
+            if let [_, weights] = reads {
+                let factors = &typed(weights)[tap * groups..][..groups];
+                run(0..groups, &terms[pixel * groups..], groups).add(isa, Some(factors), &mut out);
                 continue;
             }
-            for (sums, group) in sums.chunks_mut(self.width).zip(pixel * self.groups..) {
-                let products = &typed::<f32>(reads[0])[(group * self.taps + tap) * self.width..];
-                sums.iter_mut().zip(products).for_each(|(sum, product)| *sum += product);
+            for group in 0..groups {
+                let terms = &terms[((pixel * groups + group) * taps + tap) * width..];
+                run(group * width..(group + 1) * width, terms, groups * taps * width)
+                    .add(isa, None, &mut out);
+            }
+        }
+    }
+}
+
+impl Run<'_> {
+    /// With `factors`, each column's terms are first multiplied by its own.
+    #[inline(always)]
+    fn add<I: Isa>(self, isa: I, factors: Option<&[f32]>, out: &mut Rows<'_, f32>) {
+        let (ops, Self { count, first_row, row_step, columns, terms, term_step }) = (isa.f32(), self);
+        let whole = columns.len() / ops.len() * ops.len();
+        for number in 0..if whole > 0 { count } else { 0 } {
+            let sums = &mut out.row(first_row + number * row_step)[columns.start..][..whole];
+            let terms = &terms[number * term_step..][..whole];
+            for (at, (sums, terms)) in
+                sums.chunks_exact_mut(ops.len()).zip(terms.chunks_exact(ops.len())).enumerate()
+            {
+                let sum = match factors {
+                    Some(factors) => {
+                        ops.mul_add(ops.load(terms), ops.load(&factors[at * ops.len()..]), ops.load(sums))
+                    }
+                    None => ops.add(ops.load(terms), ops.load(sums)),
+                };
+                ops.store(sum, sums);
+            }
+        }
+        // A masked store would hold up the load of the next pixel, so the other columns go one by one.
+        for at in whole..columns.len() {
+            let factor = factors.map_or(1.0, |factors| factors[at]);
+            for number in 0..count {
+                out.row(first_row + number * row_step)[columns.start + at] +=
+                    terms[number * term_step + at] * factor;
             }
         }
     }

@@ -30,7 +30,8 @@ impl<const VECTORS: usize> SimdOp for Multiply<'_, VECTORS> {
                 (&inputs[point * input_stride..], &mut products[point * product_stride..]);
             let panel = Panel { values, stride: width, depth };
             // The tiles of one point fetch the next point's filters between them.
-            let mut cursor = Prefetch { next: values.as_ptr_range().end, stride: (2 * LINE).div_ceil(tiles.max(2)) };
+            let mut cursor =
+                Prefetch { next: values.as_ptr_range().end, stride: (2 * LINE).div_ceil(tiles.max(2)) };
             let mut left = rows;
             while left > 0 {
                 let rows = next_tile_rows(tile_rows::<I>(), left);

@@ -75,7 +75,10 @@ impl OutputTransform<'_> {
                 if x < outputs {
                     let (row, mut sum) = (row + y * line_rows + x, isa.f32().add(value, bias));
                     if let Some(residual) = epilogue.residual {
-                        sum = isa.f32().add(sum, load(isa, &residual[column..][row * epilogue.residual_stride..][..width]));
+                        sum = isa.f32().add(
+                            sum,
+                            load(isa, &residual[column..][row * epilogue.residual_stride..][..width]),
+                        );
                     }
                     store(isa, epilogue.clip(isa, sum), &mut out.row(row)[column..][..width]);
                 }

@@ -89,7 +89,7 @@ impl CpuLowering<'_> {
         reads: &[Access],
     ) -> Result<BufferView> {
         let (target, out) = self.output_rows(inst, &channels_last(window.0.len() + 2));
-        let cost = out.rows as u64 * (window.max_taps_per_input() as u64 + 1) * (20 + out.columns as u64 / 4);
+        let cost = out.rows as u64 * (window.max_taps_per_input() as u64 + 1) * (1 + out.columns as u64 / 6);
         let overlap_add = Arc::new(OverlapAdd::new(window, groups, width)?);
         self.add_tiles(cost, out.rows, 1, |pixels| {
             let kernel =

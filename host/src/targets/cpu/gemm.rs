@@ -175,11 +175,8 @@ impl CpuLowering<'_> {
         }
         let cost = problem.multiply_adds() / (RATE_PER_LANE * self.instruction_set.lanes() as u64);
         let paired = self.paired_weights(problem)?;
-        // Each tile widens half-precision panels, and packs rows for the paired form, into scratch of its own.
-        let widened = if problem.rhs.dtype.is_half() { problem.rhs.panel_len * size_of::<f32>() } else { 0 };
-        let bytes = widened + paired.as_ref().map_or(0, |weights| weights.scratch_bytes(problem.out.rows));
-        self.add_gemm_tiles(problem, cost, (bytes > 0).then_some(bytes), |rows, panels, scratch| {
-            problem.tile(rows, panels, paired.as_ref(), scratch)
+        self.add_gemm_tiles(problem, cost, None, |rows, panels, _| {
+            problem.tile(rows, panels, paired.as_ref())
         });
         Ok(())
     }
@@ -286,13 +283,7 @@ impl GemmProblem {
         GemmPart { blocks, columns, lhs_read, rhs_read }
     }
 
-    fn tile(
-        &self,
-        rows: Range<usize>,
-        panels: Range<usize>,
-        paired: Option<&Arc<PairedWeights>>,
-        scratch: Option<Access>,
-    ) -> Tile {
+    fn tile(&self, rows: Range<usize>, panels: Range<usize>, paired: Option<&Arc<PairedWeights>>) -> Tile {
         let pairing =
             paired.map(|weights| Pairing { weights: Arc::clone(weights), first_panel: panels.start });
         let Self { lhs, rhs, epilogue, out, .. } = self;
@@ -307,7 +298,10 @@ impl GemmProblem {
         };
         let reads =
             [read_floats(lhs.buffer, lhs_read), Access::read(rhs.buffer, region(rhs_read, rhs.dtype))];
-        let reads = reads.into_iter().chain(epilogue.reads(rows.clone(), columns.clone())).chain(scratch);
+        let reads = reads.into_iter().chain(epilogue.reads(rows.clone(), columns.clone()));
+        let widened = if rhs.dtype.is_half() { rhs.panel_len * size_of::<f32>() } else { 0 };
+        let packed = paired.map_or(0, |weights| weights.scratch_bytes(rows.len()));
         Tile::new(Kernel::Gemm(kernel), reads, out.block(rows, columns).write())
+            .with_scratch(widened + packed)
     }
 }

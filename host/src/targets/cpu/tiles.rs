@@ -28,6 +28,7 @@ const USUAL_ACCESSES: usize = 5;
 pub struct Tile {
     kernel: Kernel,
     accesses: Vec<Access>,
+    scratch_bytes: usize,
 }
 
 impl Tile {
@@ -37,7 +38,12 @@ impl Tile {
         let mut accesses = Vec::with_capacity(USUAL_ACCESSES);
         accesses.extend(inputs);
         accesses.push(write);
-        Self { kernel, accesses }
+        Self { kernel, accesses, scratch_bytes: 0 }
+    }
+
+    /// With a buffer of its own as scratch, unless that would be empty.
+    pub fn with_scratch(self, scratch_bytes: usize) -> Self {
+        Self { scratch_bytes, ..self }
     }
 }
 
@@ -59,7 +65,12 @@ impl CpuLowering<'_> {
 
     /// Adds tile `number` of `count`.
     #[inline(always)]
-    pub fn add_tile(&mut self, [number, count]: [usize; 2], cost: Nanoseconds, tile: Tile) {
+    pub fn add_tile(&mut self, [number, count]: [usize; 2], cost: Nanoseconds, mut tile: Tile) {
+        if tile.scratch_bytes > 0 {
+            let scratch = self.builder.add_feature(" scratch", tile.scratch_bytes);
+            let access = Access::write(scratch, Region::new(0, tile.scratch_bytes as u64));
+            tile.accesses.insert(tile.accesses.len() - 1, access);
+        }
         let op = KernelOp::Target(TargetKernel::Cpu(self.instruction_set, tile.kernel));
         let kernel = self.builder.add_kernel(op, cost, tile.accesses);
         kernel.label.tile = Some([number as u16, count as u16]);

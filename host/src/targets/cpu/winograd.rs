@@ -1,8 +1,7 @@
 //! Decides where Winograd's method pays, and cuts such a convolution into tiles.
 
+use std::ops::Range;
 use std::sync::Arc;
-
-use anabranch_core::{Access, Region};
 
 use super::gemm::RATE_PER_LANE;
 use super::tiles::{Nanoseconds, Tile, even_part, scaled};
@@ -169,10 +168,7 @@ impl CpuLowering<'_> {
         let epilogue = self.epilogue(inst, epilogue, &order)?;
         let (target, out) = self.output_rows(inst, &order);
 
-        let [down, across] = scheme.cuts(self.tile_count(scheme.costs(scheme.lines(), scheme.panels())[0]));
-        for number in 0..down * across {
-            let lines = even_part(scheme.lines(), number / across, down);
-            let panels = even_part(scheme.panels(), number % across, across);
+        let tile = |lines: Range<usize>, panels: Range<usize>| {
             let cells = scaled(&lines, scheme.cells()[1]);
             let pixels = scheme.first_pixel(lines.start)..scheme.first_pixel(lines.end);
             let columns = panels.start * panel_width..filters.min(panels.end * panel_width);
@@ -194,14 +190,30 @@ impl CpuLowering<'_> {
                 read_floats(transformed, scaled(&panels, transform.panel_len())),
                 plain_weights.read(scaled(&columns, kernel.window_len())),
             ];
-            let bytes = kernel.scratch_len() * size_of::<f32>();
-            let scratch =
-                Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64));
-            let inputs =
-                reads.into_iter().chain(epilogue.reads(pixels.clone(), columns.clone())).chain([scratch]);
-            let tile = Tile::new(Kernel::Winograd(kernel), inputs, out.block(pixels, columns).write());
-            self.add_tile([number, down * across], scheme.costs(lines.len(), panels.len())[0], tile);
-        }
+            let reads = reads.into_iter().chain(epilogue.reads(pixels.clone(), columns.clone()));
+            let scratch_bytes = kernel.scratch_len() * size_of::<f32>();
+            Tile::new(Kernel::Winograd(kernel), reads, out.block(pixels, columns).write())
+                .with_scratch(scratch_bytes)
+        };
+        self.add_winograd_tiles(&scheme, tile);
         Ok(target)
+    }
+
+    /// `make` is given the lines and the panels of each tile.
+    fn add_winograd_tiles(&mut self, scheme: &Scheme, make: impl Fn(Range<usize>, Range<usize>) -> Tile) {
+        let cost = scheme.costs(scheme.lines(), scheme.panels())[0];
+        let [down, across] = scheme.cuts(self.tile_count(cost));
+        if across == 1 {
+            return self.add_tiles(cost, scheme.lines(), 1, |lines| make(lines, 0..scheme.panels()));
+        }
+        for number in 0..down * across {
+            let lines = even_part(scheme.lines(), number / across, down);
+            let panels = even_part(scheme.panels(), number % across, across);
+            self.add_tile(
+                [number, down * across],
+                scheme.costs(lines.len(), panels.len())[0],
+                make(lines, panels),
+            );
+        }
     }
 }

@@ -69,3 +69,19 @@ fn a_large_product_goes_in_pairs_where_adders_are_spare() {
     assert_eq!(one, several);
     assert_agrees(model, x.shape());
 }
+
+#[test]
+fn transposed_convolutions_add_up_long_lines_in_pieces() {
+    for (groups, depth, filters, kernel, stride, dilation) in
+        [(1, 2, 37, 3, 2, 1), (37, 1, 1, 4, 3, 2), (3, 2, 19, 2, 3, 1)]
+    {
+        let weights = random(&[groups * depth, filters, 2, kernel], 1, |_| 0.5);
+        let node = Node::new("ConvTranspose", &["x", "w"], &["y"])
+            .attribute("group", groups as i64)
+            .attribute("strides", [1, stride])
+            .attribute("dilations", [1, dilation])
+            .attribute("pads", [0, 2, 1, 1]);
+        let shape = [1, groups * depth, 2, 115];
+        assert_agrees(model(shape, &[("w", &weights)], [node]), &shape);
+    }
+}
