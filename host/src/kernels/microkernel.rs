@@ -17,6 +17,14 @@ const LEAST_BUSY_ROWS: usize = 4;
 /// How far along the depth one turn of an innermost loop goes.
 pub const UNROLL: usize = 4;
 
+/// Repeats a block [`UNROLL`] times. The compiler would leave a loop over so large a body as a tall tile's.
+macro_rules! unrolled {
+    ($body:block) => {
+        $body $body $body $body
+    };
+}
+pub(super) use unrolled;
+
 /// The rows of the tallest register tile whose vectors have so many bytes.
 const fn tallest(vector_bytes: usize) -> usize {
     if vector_bytes == 64 || cfg!(target_arch = "aarch64") { TALL_TILE_ROWS } else { TILE_ROWS }
@@ -109,9 +117,9 @@ pub fn multiply<I: Isa, const ROWS: usize, const VECTORS: usize>(
     }
     for _ in 0..depth / UNROLL {
         prefetch();
-        for _ in 0..UNROLL {
+        unrolled!({
             add_next_depth!();
-        }
+        });
     }
     for _ in 0..depth % UNROLL {
         add_next_depth!();

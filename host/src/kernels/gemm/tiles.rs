@@ -7,9 +7,13 @@ use rten_simd::{Isa, SimdOp};
 
 use crate::kernels::Rows;
 use crate::kernels::epilogue::BoundEpilogue;
-use crate::kernels::microkernel::{TALL_TILE_ROWS, UNROLL, next_tile_rows, tile_rows};
+use crate::kernels::microkernel::{TALL_TILE_ROWS, TILE_ROWS, UNROLL, next_tile_rows, tile_rows, unrolled};
 use crate::kernels::patches::{Origin, Patches};
 use crate::kernels::simd::{LINE, Prefetch, Simd};
+
+/// Rows that are a multiple of this many elements apart share a set of the first-level cache, which has too few ways for
+/// a tall tile.
+const CLASHING_STRIDE: usize = 1024;
 
 /// Some rows of the left-hand side times a few full panels, or one of any width.
 pub struct Pass<'a> {
@@ -24,7 +28,10 @@ pub struct Pass<'a> {
 
 impl Pass<'_> {
     pub fn run(&self, simd: Simd, mut origins: &[Origin], out: &mut Rows<'_, f32>, mut first_row: usize) {
-        let tallest = simd.instruction_set().tile_rows();
+        // A tall tile gains nothing on a panel so shallow that its elements are listed, and needs too many registers there.
+        let is_short = !self.patches.elements().is_empty()
+            || self.patches.patch_stride().is_multiple_of(CLASHING_STRIDE);
+        let tallest = if is_short { TILE_ROWS } else { simd.instruction_set().tile_rows() };
         while !origins.is_empty() {
             let height = next_tile_rows(tallest, origins.len());
             let mut rows = height;
@@ -187,11 +194,11 @@ unsafe fn add_run<I: Isa, const ROWS: usize, const VECTORS: usize>(
     let (width, mut at) = (2 * isa.f32().len(), elements.start);
     for _ in 0..elements.len() / UNROLL {
         prefetch.advance();
-        for _ in 0..UNROLL {
+        unrolled!({
             // SAFETY: `at` is one of the elements, and `weights` has reached its pair.
             unsafe { multiply_add(isa, rows, at, weights, sums) };
             (at, weights) = (at + 1, weights.wrapping_add(width));
-        }
+        });
     }
     for at in at..elements.end {
         // SAFETY: likewise.

@@ -77,9 +77,15 @@ impl Pairing {
             let rows = simd.run(Pack { patches, lhs, origins, first_row, section, slots, chunks });
             for (number, column) in block.columns.clone().step_by(width).enumerate() {
                 let first = block.rhs_offset + number * patches.len() * width;
+                let is_last = column + width >= block.columns.end;
+                let next = if is_last {
+                    block.rhs_offset + end % patches.len() * width
+                } else {
+                    first + (patches.len() + start) * width
+                };
                 simd.run(Tiles {
                     rows,
-                    next_panel: rhs.address(first + (patches.len() + start) * width),
+                    next_panel: rhs.address(next),
                     panel: rhs.floats(first + start * width..first + end * width),
                     cross_terms: section.cross_terms(self.first_panel + number, width),
                     columns: column..block.columns.end.min(column + width),

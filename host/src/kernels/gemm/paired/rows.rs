@@ -14,7 +14,7 @@ use super::weights::{FAINT_LIMIT, Section};
 use super::{CHUNK, TILE_ROWS, TileChunk};
 use crate::kernels::gemm::PASS_ROWS;
 use crate::kernels::patches::{Origin, Patches};
-use crate::kernels::simd::{LANE_LIMIT, load_vectors};
+use crate::kernels::simd::{LANE_LIMIT, load, load_vectors, store};
 
 /// A row's energy is its sum of squares. Within these, scaling neither overflows nor underflows.
 pub const ENERGIES: RangeInclusive<f32> = 1e-18..=1e18;
@@ -63,9 +63,17 @@ impl<'a> SimdOp for Pack<'a> {
         let Self { patches, lhs, origins, first_row, section: Section { depths, energy, .. }, slots, chunks } =
             self;
         let source = Source { patches, lhs, first_tap: depths.start / patches.depth, depths };
-        let mut tiles =
-            Filler { source, origins, first_row, slots: slots.as_flattened_mut(), chunks, len: 0, copied: 0 };
-        let mut plain = SmallVec::<[u8; PASS_ROWS.end]>::new();
+        let mut tiles = Filler {
+            isa,
+            source,
+            origins,
+            first_row,
+            slots: slots.as_flattened_mut(),
+            chunks,
+            len: 0,
+            copied: 0,
+        };
+        let mut plain = SmallVec::<[usize; PASS_ROWS.end]>::new();
         for (number, origin) in origins.iter().enumerate() {
             let mut sums = Sums { isa, squares: [isa.f32().zero(); 2], crosses: [isa.f32().zero(); 2] };
             source.for_each_run(
@@ -74,15 +82,15 @@ impl<'a> SimdOp for Pack<'a> {
                 |run| sums.add(run.as_flattened(), patches.patch_stride().wrapping_mul(FETCH_ROWS)),
             );
             let Some(scale) = sums.scale(*energy) else {
-                plain.push(number as u8);
+                plain.push(first_row + number);
                 continue;
             };
             let start = -sums.cross_term() * scale * scale;
             tiles.push(Slot { row: first_row + number, start, unscale: reciprocal(scale) });
         }
         let paired_tiles = tiles.fill_tile();
-        for number in plain {
-            tiles.push(Slot { row: first_row + usize::from(number), start: 0.0, unscale: 1.0 });
+        for &row in &plain {
+            tiles.push(Slot { row, start: 0.0, unscale: 1.0 });
         }
         let count = tiles.fill_tile();
         PackedRows { chunks, slots: &slots[..count], paired_tiles }
@@ -113,7 +121,8 @@ impl Source<'_> {
 }
 
 /// Fills tiles with rows.
-struct Filler<'a> {
+struct Filler<'a, I> {
+    isa: I,
     source: Source<'a>,
     origins: &'a [Origin],
     first_row: usize,
@@ -123,8 +132,8 @@ struct Filler<'a> {
     copied: usize,
 }
 
-impl Filler<'_> {
-    /// Copies the row before this one, whose scale has had time to be found.
+impl<I: Isa> Filler<'_, I> {
+    /// A row is copied only when the next is pushed, so that the copy need not wait for its scale.
     #[inline(always)]
     fn push(&mut self, slot: Slot) {
         self.copy_rows();
@@ -132,7 +141,7 @@ impl Filler<'_> {
         self.len += 1;
     }
 
-    /// Returns the number of tiles.
+    /// Repeats the last row to the end of its tile, and returns the number of tiles.
     #[inline(always)]
     fn fill_tile(&mut self) -> usize {
         while !self.len.is_multiple_of(TILE_ROWS) {
@@ -145,6 +154,7 @@ impl Filler<'_> {
 
     #[inline(always)]
     fn copy_rows(&mut self) {
+        let (isa, ops) = (self.isa, self.isa.f32());
         for place in std::mem::replace(&mut self.copied, self.len)..self.len {
             let Slot { row, unscale, .. } = self.slots[place];
             let (origin, scale) = (&self.origins[row - self.first_row], reciprocal(unscale));
@@ -156,7 +166,10 @@ impl Filler<'_> {
                     for (chunk, values) in
                         tile.split_off_mut(..run.len()).expect("a tile has room").iter_mut().zip(run)
                     {
-                        chunk[place % TILE_ROWS] = values.map(|value| value * scale);
+                        for at in (0..CHUNK).step_by(ops.len()) {
+                            let scaled = ops.mul(load(isa, &values[at..]), ops.splat(scale));
+                            store(isa, scaled, &mut chunk[place % TILE_ROWS][at..]);
+                        }
                     }
                 },
             );
@@ -215,8 +228,8 @@ impl<I: Isa> Sums<I> {
         let ops = self.isa.f32();
         let (energy, mut heard) = (ops.sum(ops.add(self.squares[0], self.squares[1])), ops.zero());
         for lanes in self.squares {
-            heard = ops
-                .add(heard, ops.select(ops.one(), ops.zero(), ops.ge(lanes, ops.splat(energy / LANE_RATIO))));
+            let is_heard = ops.ge(lanes, ops.splat(energy / LANE_RATIO));
+            heard = ops.add(heard, ops.select(ops.one(), ops.zero(), is_heard));
         }
         // Each column then has no faint weight in at least one of the lanes that are not quiet.
         let is_even = ops.sum(heard) > FAINT_LIMIT;

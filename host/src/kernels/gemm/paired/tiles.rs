@@ -16,7 +16,7 @@ use crate::kernels::simd::{LINE, Prefetch, load_vectors};
 pub struct Tiles<'a> {
     pub rows: PackedRows<'a>,
     pub panel: &'a [f32],
-    /// Where the same section of the next panel is stored, to prefetch it.
+    /// Where the section that comes next is stored, to prefetch it.
     pub next_panel: *const f32,
     /// `None` if the panel is multiplied plainly.
     pub cross_terms: Option<&'a [f32]>,
