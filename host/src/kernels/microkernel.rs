@@ -4,6 +4,7 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use super::InstructionSet;
+use super::simd::{LINE, Prefetch};
 
 /// The rows of a register tile that fits in 16 registers. Every instruction set has tiles of up to so many.
 pub const TILE_ROWS: usize = 6;
@@ -75,6 +76,22 @@ macro_rules! with_tile_rows {
     };
 }
 pub(super) use with_tile_rows;
+
+impl Prefetch {
+    /// For so many `tiles` to fetch a panel like their own between them, or half of one if there is only one tile.
+    #[inline(always)]
+    pub fn of_panel(next: *const f32, tiles: usize) -> Self {
+        Self { next, stride: (2 * LINE).div_ceil(tiles.max(2)) }
+    }
+
+    /// Fetches the share of one turn of an innermost loop.
+    #[inline(always)]
+    pub fn turn<I: Isa>(&mut self, isa: I) {
+        for _ in 0..UNROLL * isa.f32().len() / LINE {
+            self.advance();
+        }
+    }
+}
 
 /// A part of a right-hand side, whose rows are two vectors wide.
 pub struct Panel<'a> {

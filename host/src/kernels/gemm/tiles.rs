@@ -9,7 +9,7 @@ use crate::kernels::Rows;
 use crate::kernels::epilogue::BoundEpilogue;
 use crate::kernels::microkernel::{TALL_TILE_ROWS, TILE_ROWS, UNROLL, next_tile_rows, tile_rows, unrolled};
 use crate::kernels::patches::{Origin, Patches};
-use crate::kernels::simd::{LINE, Prefetch, Simd};
+use crate::kernels::simd::{Prefetch, Simd};
 
 /// Rows that are a multiple of this many elements apart share a set of the first-level cache, which has too few ways for
 /// a tall tile.
@@ -32,6 +32,7 @@ impl Pass<'_> {
         let is_short = !self.patches.elements().is_empty()
             || self.patches.patch_stride().is_multiple_of(CLASHING_STRIDE);
         let tallest = if is_short { TILE_ROWS } else { simd.instruction_set().tile_rows() };
+        let mut prefetch = Prefetch::of_panel(self.next_panel, origins.len().div_ceil(tallest));
         while !origins.is_empty() {
             let height = next_tile_rows(tallest, origins.len());
             let mut rows = height;
@@ -47,17 +48,24 @@ impl Pass<'_> {
                 6 => Self::tiles::<6>,
                 _ => Self::tiles::<TALL_TILE_ROWS>,
             };
-            run(self, simd, &origins[..rows], out.reborrow(), first_row);
+            prefetch = run(self, simd, &origins[..rows], out.reborrow(), first_row, prefetch);
             (origins, first_row) = (&origins[rows..], first_row + rows);
         }
     }
 
-    fn tiles<const ROWS: usize>(&self, simd: Simd, origins: &[Origin], out: Rows<'_, f32>, first_row: usize) {
+    fn tiles<const ROWS: usize>(
+        &self,
+        simd: Simd,
+        origins: &[Origin],
+        out: Rows<'_, f32>,
+        first_row: usize,
+        prefetch: Prefetch,
+    ) -> Prefetch {
         let origins = origins.as_chunks::<ROWS>().0;
         if self.columns.len() > simd.lanes() {
-            simd.run(RegisterTiles::<ROWS, 2> { pass: self, origins, out, first_row });
+            simd.run(RegisterTiles::<ROWS, 2> { pass: self, origins, out, first_row, prefetch })
         } else {
-            simd.run(RegisterTiles::<ROWS, 1> { pass: self, origins, out, first_row });
+            simd.run(RegisterTiles::<ROWS, 1> { pass: self, origins, out, first_row, prefetch })
         }
     }
 }
@@ -68,13 +76,15 @@ struct RegisterTiles<'a, const ROWS: usize, const VECTORS: usize> {
     origins: &'a [[Origin; ROWS]],
     out: Rows<'a, f32>,
     first_row: usize,
+    /// It is handed back, for the next tiles to go on with.
+    prefetch: Prefetch,
 }
 
 impl<const ROWS: usize, const VECTORS: usize> SimdOp for RegisterTiles<'_, ROWS, VECTORS> {
-    type Output = ();
+    type Output = Prefetch;
 
     #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
+    fn eval<I: Isa>(self, isa: I) -> Prefetch {
         // A constant condition keeps the tall tile out of the other sets' code.
         if const { ROWS <= tile_rows::<I>() } { self.run(isa) } else { unreachable!("no tile is so tall") }
     }
@@ -82,20 +92,14 @@ impl<const ROWS: usize, const VECTORS: usize> SimdOp for RegisterTiles<'_, ROWS,
 
 impl<const ROWS: usize, const VECTORS: usize> RegisterTiles<'_, ROWS, VECTORS> {
     #[inline(always)]
-    fn run<I: Isa>(self, isa: I) {
-        let Self { pass, origins, mut out, first_row } = self;
+    fn run<I: Isa>(self, isa: I) -> Prefetch {
+        let Self { pass, origins, mut out, first_row, mut prefetch } = self;
         let Pass { patches, lhs, epilogue, .. } = *pass;
         let (width, panel_len) = (2 * isa.f32().len(), patches.len() * 2 * isa.f32().len());
         let (full, starts) = (VECTORS * isa.f32().len(), (lhs.len() + 1).saturating_sub(patches.span()));
         let is_full = pass.columns.len() >= full;
         let narrow_bias = epilogue.bias::<I, VECTORS>(isa, pass.columns.start, pass.columns.len());
-        // The last tiles fetch the next panel, a cache line at a time, while this one computes.
-        let tiles_to_fetch = UNROLL * width / LINE;
-        let mut prefetch = Prefetch { next: pass.next_panel, stride: 0 };
         for (tile, origins) in origins.iter().enumerate() {
-            if self.origins.len() - tile <= tiles_to_fetch {
-                prefetch.stride = LINE;
-            }
             let (is_inside, top) =
                 (origins.iter().fold(true, |all, origin| all & origin.is_inside), first_row + tile * ROWS);
             let (mut rows, mut out_rows) = ([lhs.as_ptr(); ROWS], [0; ROWS]);
@@ -122,6 +126,7 @@ impl<const ROWS: usize, const VECTORS: usize> RegisterTiles<'_, ROWS, VECTORS> {
                 (panels, column) = (rest, column + width);
             }
         }
+        prefetch
     }
 }
 
@@ -193,7 +198,7 @@ unsafe fn add_run<I: Isa, const ROWS: usize, const VECTORS: usize>(
 ) {
     let (width, mut at) = (2 * isa.f32().len(), elements.start);
     for _ in 0..elements.len() / UNROLL {
-        prefetch.advance();
+        prefetch.turn(isa);
         unrolled!({
             // SAFETY: `at` is one of the elements, and `weights` has reached its pair.
             unsafe { multiply_add(isa, rows, at, weights, sums) };

@@ -4,8 +4,8 @@ use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
 
 use super::Winograd;
-use crate::kernels::microkernel::{Panel, UNROLL, multiply, next_tile_rows, tile_rows, with_tile_rows};
-use crate::kernels::simd::{LINE, Prefetch};
+use crate::kernels::microkernel::{Panel, multiply, next_tile_rows, tile_rows, with_tile_rows};
+use crate::kernels::simd::Prefetch;
 
 /// At each point, the inputs of a block times `VECTORS` vectors of a panel.
 pub(super) struct Multiply<'a, const VECTORS: usize> {
@@ -29,9 +29,7 @@ impl<const VECTORS: usize> SimdOp for Multiply<'_, VECTORS> {
             let (mut lhs, mut out) =
                 (&inputs[point * input_stride..], &mut products[point * product_stride..]);
             let panel = Panel { values, stride: width, depth };
-            // The tiles of one point fetch the next point's filters between them.
-            let mut cursor =
-                Prefetch { next: values.as_ptr_range().end, stride: (2 * LINE).div_ceil(tiles.max(2)) };
+            let mut cursor = Prefetch::of_panel(values.as_ptr_range().end, tiles);
             let mut left = rows;
             while left > 0 {
                 let rows = next_tile_rows(tile_rows::<I>(), left);
@@ -61,11 +59,7 @@ fn multiply_tile<I: Isa, const ROWS: usize, const VECTORS: usize>(
         [stride, 1],
         panel,
         #[inline(always)]
-        || {
-            for _ in 0..UNROLL * ops.len() / LINE {
-                cursor.advance();
-            }
-        },
+        || cursor.turn(isa),
     );
     let out = &mut out[..ROWS * 2 * ops.len()];
     for (row, sums) in sums.iter().enumerate() {
