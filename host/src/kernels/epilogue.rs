@@ -76,6 +76,16 @@ impl BoundEpilogue<'_> {
         }
     }
 
+    /// Fetches a tile's residual while the tile is being summed.
+    #[inline(always)]
+    pub fn prefetch_residual<I: Isa>(&self, isa: I, rows: &[usize], column: usize) {
+        if let Some(residual) = self.residual {
+            for &row in rows {
+                isa.f32().prefetch(residual.as_ptr().wrapping_add(row * self.residual_stride + column));
+            }
+        }
+    }
+
     /// Adds the residual to a register tile that has its bias, clips it, and stores `width` columns of it. With that a
     /// constant, the loads and stores need no masks.
     #[inline(always)]

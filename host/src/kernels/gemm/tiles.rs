@@ -111,6 +111,7 @@ impl<const ROWS: usize, const VECTORS: usize> RegisterTiles<'_, ROWS, VECTORS> {
             assert!(top < out.count() && ROWS <= out.count() - top);
             let (mut panels, mut column) = (pass.panels, pass.columns.start);
             while let Some((panel, rest)) = panels.split_at_checked(panel_len) {
+                epilogue.prefetch_residual(isa, &out_rows, column);
                 let mut sums = [if is_full { epilogue.bias(isa, column, full) } else { narrow_bias }; ROWS];
                 if is_inside {
                     // SAFETY: each row was checked to have the patches' span, and the panel was cut to their length.

@@ -50,6 +50,7 @@ impl Tiles<'_> {
         let bias = epilogue.bias::<I, 2>(isa, columns.start, width);
         let tiles = rows.chunks.chunks_exact(panel.len() / chunk_len);
         for (number, (slots, tile)) in rows.slots.iter().zip(tiles).enumerate() {
+            epilogue.prefetch_residual(isa, &slots.map(|slot| slot.row), columns.start);
             let mut sums = [[ops.zero(); 2]; TILE_ROWS];
             if let Some(cross_terms) = cross_terms.filter(|_| number < rows.paired_tiles) {
                 let [left, right] = ops.load_many(cross_terms);
