@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::ir::reference::{Map, typed, typed_mut};
 use crate::ir::{Constant, Function};
 use crate::kernels::{FilterTransform, GroupLayout};
-use crate::tensor::{DType, Layout, Tensor, TensorType, prefault};
+use crate::tensor::{DType, HugePages, Layout, Tensor, TensorType, prefault};
 
 /// The elements that `layout`, which has no gaps, finds in `constant`, in row-major order.
 pub fn permuted(constant: &Constant, layout: &Layout) -> Result<Constant> {
@@ -54,9 +54,15 @@ pub fn narrow_groups(weight: &Constant, layout: &GroupLayout) -> Result<Constant
     derive_lossless(weight, layout, pack, unpack)
 }
 
-pub fn winograd_filters(weight: &Constant, transform: FilterTransform) -> Result<Constant> {
+pub fn winograd_filters(
+    weight: &Constant,
+    transform: FilterTransform,
+    pages: &mut HugePages,
+) -> Result<Constant> {
     weight.owner().derive(transform, |transform, weight| {
-        let mut filters = blank(DType::F32, transform.transformed_len())?;
+        let ty = TensorType::new(DType::F32, [transform.transformed_len()])?;
+        let mut filters = Tensor::from_storage(&ty, pages.zeroed(ty.bytes())?)?;
+        prefault(filters.bytes_mut());
         transform.run(typed(weight.bytes()), typed_mut(filters.bytes_mut()))?;
         Ok(filters)
     })

@@ -164,7 +164,8 @@ impl CpuLowering<'_> {
         // The outputs that the guard turns down are computed from the weights as they are.
         let plain_weights = self.operand(inst.inputs[1]);
         let transform = FilterTransform { algorithms, filters, channels, panel_width };
-        let transformed = self.add_weight(weights::winograd_filters(weight, transform)?);
+        let transformed = weights::winograd_filters(weight, transform, &mut self.pages)?;
+        let transformed = self.add_weight(transformed);
         let epilogue = self.epilogue(inst, epilogue, &order)?;
         let (target, out) = self.output_rows(inst, &order);
 
