@@ -59,7 +59,9 @@ pub use device::{
 pub use error::{BoxedError, Error, ErrorKind, Result};
 pub use frontend::operators::{Attribute, operators};
 pub use frontend::{CustomNode, CustomOperator, Dim, Model, ModelBuilder, ModelInput, Node, Subgraph};
-pub use generate::{Decoding, Finish, Generated, Generator, GeneratorOptions};
+#[cfg(feature = "text")]
+pub use generate::{ChatTemplate, Message, TextStream, Tokenizer};
+pub use generate::{Decoding, Finish, Generated, Generator, GeneratorOptions, ModelFolder};
 pub use half;
 pub use ir::{CustomKernel, Sampling};
 pub use passes::training::{Loss, Optimizer, Recipe, TrainingStep};
@@ -79,7 +81,7 @@ pub use train::{Batches, Dataset, Progress, TrainOptions, Trained};
 /// What only the `anabranch` command needs. It changes without notice.
 #[doc(hidden)]
 pub mod command {
-    pub use crate::files::{check_writable, is_same_file};
+    pub use crate::files::{check_writable, is_same_file, read_prompt};
     pub use crate::frontend::{Inspection, ValueSummary};
     pub use crate::train::{LabelKind, convert_for_training, is_checkpoint, mismatched_loss};
 }

@@ -20,6 +20,10 @@ pub(crate) const PLAN: SizeLimit = SizeLimit { what: "a graph or a plan", bytes:
 pub(crate) const BUFFER_LIST: SizeLimit = SizeLimit { what: "a buffer list", bytes: 256 * MIB };
 pub(crate) const ARRAYS: SizeLimit = SizeLimit { what: "a NumPy file", bytes: 64 * GIB };
 pub(crate) const CHECKPOINT: SizeLimit = SizeLimit { what: "a checkpoint", bytes: 64 * GIB };
+pub(crate) const SETTINGS: SizeLimit = SizeLimit { what: "a decoder's settings", bytes: 64 * MIB };
+#[cfg(feature = "text")]
+pub(crate) const TOKENIZER: SizeLimit = SizeLimit { what: "a tokenizer", bytes: 256 * MIB };
+pub(crate) const PROMPT: SizeLimit = SizeLimit { what: "a prompt", bytes: 64 * MIB };
 /// What states no length is read into memory, and may never end.
 pub(crate) const PIPE: SizeLimit = SizeLimit { what: "a pipe or a device", bytes: 512 * MIB };
 
@@ -66,6 +70,10 @@ pub(crate) fn folded_bytes(constant_bytes: u64) -> u64 {
 
 /// The arithmetic that folding may do, for each byte that it may make.
 pub(crate) const OPERATIONS_PER_FOLDED_BYTE: u64 = 4;
+
+/// The work of rendering a chat template, in instructions or in 64 bytes of text.
+#[cfg(feature = "text")]
+pub(crate) const TEMPLATE_FUEL: u64 = 1 << 23;
 
 /// The tokens of one LinearAttention, which is spelt out anew for each chunk of them.
 pub(crate) const LINEAR_ATTENTION_TOKENS: usize = 1 << 17;

@@ -13,7 +13,7 @@ pub(crate) use replace::{cannot_write, destination, write};
 pub use replace::{check_writable, is_same_file};
 
 use crate::error::{Context, Result, ensure};
-use crate::limits::{PIPE, SizeLimit};
+use crate::limits::{PIPE, PROMPT, SizeLimit};
 
 pub(crate) trait Source: Read + Seek {}
 
@@ -48,6 +48,11 @@ pub(crate) fn read<T>(path: &Path, limit: SizeLimit, parse: impl FnOnce(&[u8]) -
         source.take(len).read_to_end(&mut bytes)?;
         parse(&bytes)
     })
+}
+
+/// The text of a file that holds a prompt.
+pub fn read_prompt(path: &Path) -> Result<String> {
+    read(path, PROMPT, |bytes| Ok(text(bytes)?.into_owned()))
 }
 
 pub(crate) fn text(bytes: &[u8]) -> Result<Cow<'_, str>> {
