@@ -16,9 +16,12 @@ snippet() { awk -v fence='```'"$1" -v wanted="$2" '/^```/ { is_inside = $0 ~ "^"
 # Builds each C example of a page into a program, and runs that. It takes the page, the program, a command to run it
 # under, and the compiler's flags.
 run_c_snippets() {
+    local number code
     for number in $(seq "$(grep -c '^```c$' "$1")"); do
-        printf '#include <anabranch.h>\n#include <assert.h>\n#include <stdlib.h>\nint main(void) {\n%s\n}\n' \
-            "$(snippet c "$number" "$1")" | gcc -std=c11 -x c - "${@:4}" -o "$2"
+        code=$(snippet c "$number" "$1")
+        [[ $code == *"int main("* ]] || printf -v code 'int main(void) {\n%s\n}' "$code"
+        printf '#include <anabranch.h>\n#include <assert.h>\n#include <stdio.h>\n#include <stdlib.h>\n%s\n' "$code" |
+            gcc -std=c11 -x c - "${@:4}" -o "$2"
         "$3" "$2"
     done
 }

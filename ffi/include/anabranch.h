@@ -160,6 +160,29 @@ typedef uint32_t anb_status;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// Why no more tokens were generated. Later releases may add values.
+enum anb_finish
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    // The last token was an end token.
+    ANB_FINISH_END_TOKEN = 0,
+    // There were `max_tokens`.
+    ANB_FINISH_LIMIT = 1,
+    // The text has reached the generator's capacity.
+    ANB_FINISH_CACHE_FULL = 2,
+    // The callback or `anb_generator_stop` asked for that.
+    ANB_FINISH_STOPPED = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum anb_finish anb_finish;
+#else
+typedef uint32_t anb_finish;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // Elements of one size, which are written in any order. One that a write has skipped reads as zeros.
 typedef struct anb_array anb_array;
 
@@ -310,6 +333,38 @@ typedef uint64_t anb_stream;
 
 // Elements in row-major order, in a device's memory.
 typedef uint64_t anb_tensor;
+
+// A text of tokens, and the decoder that continues it. It serves one call at a time; a fork serves another thread.
+typedef uint64_t anb_generator;
+
+// How `anb_generator_generate` goes on. With all zeros it takes the likeliest token each time, until an end token or a full
+// cache.
+typedef struct anb_decoding {
+    // The most new tokens, or 0 for no limit.
+    size_t max_tokens;
+    // Whether to go on past an end token.
+    bool ignore_end;
+    // Divides the logits before a token is drawn. At 0 nothing is drawn.
+    float temperature;
+    // Draws among so many of the likeliest tokens, or with 0, among all.
+    size_t top_k;
+    // Then keeps the likeliest tokens whose probabilities add up to this, or with 0, all.
+    float top_p;
+    // With a token's position, this decides its draw.
+    uint64_t seed;
+} anb_decoding;
+
+// What came of `anb_generator_generate`.
+typedef struct anb_generated {
+    // Why it ended.
+    anb_finish finish;
+    // How many tokens it generated, an end token among them.
+    size_t tokens;
+    // The rate of the tokens that were fed since the call before, or 0 if there were none.
+    double prompt_tokens_per_s;
+    // The rate of the new tokens after the first, or 0 if there were none.
+    double decode_tokens_per_s;
+} anb_generated;
 
 // An ONNX model, bound to no device and no shapes.
 typedef uint64_t anb_model;
@@ -588,9 +643,47 @@ anb_status anb_executable_run_on_device(anb_executable executable,
 // Ends the executable's threads, and frees its memory.
 anb_status anb_executable_free(anb_executable executable);
 
-// The cause of this thread's latest failure in a call on a device, stream, event, tensor, model or executable. It is
-// valid until the next.
+// The cause of this thread's latest failure in a call on a device, stream, event, tensor, model, executable or
+// generator. It is valid until the next.
 const char *anb_last_error(void);
+
+// Loads a decoder's folder, or an ONNX file in one, with the end tokens that its settings name. It uses at most `streams`
+// streams, or with 0, the device's default number. The text has room for `capacity` tokens, or with 0, for 2,048; but never
+// for more than the model's context.
+anb_status anb_generator_load(const char *path,
+                              anb_device device,
+                              size_t streams,
+                              size_t capacity,
+                              anb_generator *generator);
+
+// Makes another generator over the same weights and plans, for another thread. It starts with a copy of the text.
+anb_status anb_generator_fork(anb_generator generator,
+                              anb_generator *fork);
+
+// Appends a prompt, or the next turn of a conversation. After a failure the text is as it was.
+anb_status anb_generator_feed(anb_generator generator, const uint32_t *tokens, size_t count);
+
+// Continues the text. `on_token` is called on this thread with `context` and each new token, an end token too. It returns
+// whether to go on.
+anb_status anb_generator_generate(anb_generator generator,
+                                  const struct anb_decoding *decoding,
+                                  bool (*on_token)(void *context, uint32_t token),
+                                  void *context,
+                                  struct anb_generated *generated);
+
+// While `is_stopped`, generating finishes after the next token, and feeding fails with `ANB_ENDED`. Any thread may call
+// this during those. A fork is stopped by itself.
+anb_status anb_generator_stop(anb_generator generator,
+                              bool is_stopped);
+
+// How many tokens the text has, and the most that it can have.
+anb_status anb_generator_length(anb_generator generator, size_t *len, size_t *capacity);
+
+// Keeps only the first `len` tokens of the text, and their part of the cache.
+anb_status anb_generator_truncate(anb_generator generator, size_t len);
+
+// Ends the generator's threads, and frees its memory.
+anb_status anb_generator_free(anb_generator generator);
 
 // Reads an ONNX or a TFLite file. External data must lie in its folder or below it.
 anb_status anb_model_load(const char *path, anb_model *model);

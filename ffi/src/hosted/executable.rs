@@ -38,7 +38,7 @@ impl Compiled {
     }
 }
 
-fn unless_busy<T>(attempt: TryLockResult<T>) -> Outcome<T> {
+pub(super) fn unless_busy<T>(attempt: TryLockResult<T>) -> Outcome<T> {
     attempt.map_err(|error| if let TryLockError::WouldBlock = error { ANB_BUSY } else { ANB_INTERNAL })
 }
 

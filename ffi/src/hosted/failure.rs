@@ -63,8 +63,8 @@ pub(super) fn guard(body: impl FnOnce() -> Result<(), Failure>) -> anb_status {
     failure.status
 }
 
-/// The cause of this thread's latest failure in a call on a device, stream, event, tensor, model or executable. It is
-/// valid until the next.
+/// The cause of this thread's latest failure in a call on a device, stream, event, tensor, model, executable or
+/// generator. It is valid until the next.
 #[unsafe(no_mangle)]
 pub extern "C" fn anb_last_error() -> *const c_char {
     LAST_MESSAGE.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())

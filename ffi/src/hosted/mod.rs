@@ -4,6 +4,7 @@ mod device;
 mod event;
 mod executable;
 mod failure;
+mod generator;
 mod model;
 mod ports;
 mod registry;

@@ -6,6 +6,7 @@ mod chips;
 #[cfg(target_os = "linux")]
 mod cuda;
 mod firmware;
+mod generation;
 mod inputs;
 mod inspection;
 mod labels;

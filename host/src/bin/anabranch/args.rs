@@ -6,6 +6,8 @@ use anabranch::{Chip, CompileOptions, Device, DeviceKind, Simulation, TracePoint
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use crate::generate::Generate;
+
 /// Runs and trains ONNX models on a multi-stream plan that is proved free of races and deadlocks
 #[derive(Parser)]
 #[command(
@@ -31,6 +33,8 @@ pub enum Command {
     },
     /// Run a model
     Run(Run),
+    /// Generate text with a decoder
+    Generate(Generate),
     /// Plan a model or a kernel graph without running it
     Plan(Plan),
     /// Write a model as source for a microcontroller, in Rust and for C
@@ -286,13 +290,19 @@ fn parse_dim(text: &str) -> Result<(String, usize), String> {
     Ok((name.trim().to_owned(), len.trim().parse().map_err(|_| format!("{len:?} is not a length"))?))
 }
 
+/// `seed` picks the simulator's interleaving.
+pub fn open_device(name: &str, seed: u64) -> anabranch::Result<Device> {
+    let device = Device::open(name)?;
+    Ok(if device.kind() == DeviceKind::Simulator {
+        Simulation::new().seed(seed).start().device()
+    } else {
+        device
+    })
+}
+
 impl DeviceArgs {
-    /// `seed` picks the simulator's interleaving.
     pub fn options(&self, seed: u64) -> anabranch::Result<(CompileOptions, Device)> {
-        let mut device = Device::open(&self.device)?;
-        if device.kind() == DeviceKind::Simulator {
-            device = Simulation::new().seed(seed).start().device();
-        }
+        let device = open_device(&self.device, seed)?;
         let streams = self.streams.map_or(device.default_streams(), usize::from);
         let mut options =
             CompileOptions::new().streams(streams).memory_limit(self.memory_limit.unwrap_or(u64::MAX));

@@ -4,6 +4,7 @@ mod args;
 mod compile;
 mod data;
 mod devices;
+mod generate;
 mod inputs;
 mod inspect;
 mod job;
@@ -14,6 +15,7 @@ mod plan;
 mod report;
 mod results;
 mod run;
+mod signals;
 mod summary;
 mod train;
 
@@ -39,6 +41,7 @@ fn main() -> ExitCode {
         Command::Devices => Ok(devices::list()),
         Command::Inspect { model } => inspect::inspect(model),
         Command::Run(options) => run::run(options),
+        Command::Generate(options) => generate::generate(options, arguments.json),
         Command::Plan(options) => plan::plan(options),
         Command::Compile(options) => compile::compile(options),
         Command::Pack(options) => pack::pack(options),

@@ -20,6 +20,8 @@ pub struct Report {
     lines: Vec<(String, String)>,
     fields: Map<String, Value>,
     pub status: u8,
+    /// Whether the lines go to standard error, since the result itself is on standard output.
+    pub is_aside: bool,
 }
 
 /// "1 wait", "2 waits".
@@ -104,12 +106,22 @@ impl Report {
             true => format!("{}\n", Value::Object(self.fields)),
             false => self.lines.iter().map(|(label, text)| format!("{label:width$}  {text}\n")).collect(),
         };
-        match std::io::stdout().write_all(text.as_bytes()) {
-            Err(cause) if cause.kind() != IoErrorKind::BrokenPipe => {
-                Failure::new(RUN_FAILED, format_args!("cannot print the result: {cause}")).print(false)
-            }
-            _ => self.status.into(),
+        if self.is_aside && !as_json {
+            print_message(text.trim_end());
+        } else if let Err(failure) = unless_pipe_closed(std::io::stdout().write_all(text.as_bytes())) {
+            return failure.print(false);
         }
+        self.status.into()
+    }
+}
+
+/// Takes the outcome of printing a result. A reader that has had enough is no failure.
+pub fn unless_pipe_closed(printed: std::io::Result<()>) -> Result<(), Failure> {
+    match printed {
+        Err(cause) if cause.kind() != IoErrorKind::BrokenPipe => {
+            Err(Failure::new(RUN_FAILED, format_args!("cannot print the result: {cause}")))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -161,6 +173,10 @@ impl Failure {
             &format!("; the state after {} is in {}", counted(steps as usize, "step"), path.display());
         self.fields.insert("checkpoint".to_owned(), path.display().to_string().into());
         self
+    }
+
+    pub fn with_advice(self, advice: &str) -> Self {
+        Self { message: format!("{}; {advice}", self.message), ..self }
     }
 
     /// Adds a second failure.

@@ -2,29 +2,25 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anabranch::command::mismatched_loss;
 use anabranch::{
     Batches, CompileOptions, DeviceKind, Loss, Model, Optimizer, Progress, Recipe, TrainOptions, Trained,
 };
 use indicatif::ProgressBar;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
 use crate::args::{self, LossName, OptimizerName};
 use crate::job::Job;
 use crate::paths::{check_distinct, check_output};
 use crate::report::{Failure, Report, counted, print_message, progress_bar, usage};
+use crate::signals::{Signals, TERMINATED};
 use crate::{data, results};
-
-/// A shell reports a signal as its number plus this.
-const SIGNALLED: u8 = 128;
 
 const PROGRESS: &str = "{wide_bar} {human_pos}/{human_len} steps, {msg}, {eta} left";
 
 pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failure> {
-    let (stop, signal) = catch_signals()?;
+    let stop = Arc::default();
+    let signals = Signals::catch(Arc::clone(&stop))?;
     let (is_root, ranks) =
         job.map_or((true, 1), |job| (job.communicator.rank() == 0, job.communicator.ranks()));
     if is_root {
@@ -102,8 +98,7 @@ pub fn train(arguments: &args::Train, job: Option<&Job>) -> Result<Report, Failu
     report.field("interrupted", trained.steps() < total);
     if trained.steps() < total {
         // The signal may have gone to another rank.
-        report.status = SIGNALLED
-            + Some(signal.load(Ordering::Relaxed) as u8).filter(|&own| own > 0).unwrap_or(SIGTERM as u8);
+        report.status = signals.status().unwrap_or(TERMINATED);
     } else if let Some(batches) = held_out {
         let accuracy = trained.model().accuracy(&recipe, batches, &compile);
         let accuracy =
@@ -125,29 +120,6 @@ fn check_files_distinct(arguments: &args::Train, model: &Model) -> Result<(), Fa
         [output.filter(|_| !arguments.overwrite), checkpoint, trace].into_iter().flatten(),
         &[&arguments.model],
     )
-}
-
-/// The flag that the first signal sets, and where its number goes. A second signal ends the process.
-fn catch_signals() -> Result<(Arc<AtomicBool>, Arc<AtomicUsize>), Failure> {
-    let (stop, number) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
-    let refused = |cause| usage!("cannot catch signals: {cause}");
-    let catch = |signal| {
-        flag::register_usize(signal, Arc::clone(&number), signal as usize)
-            .and_then(|_| flag::register(signal, Arc::clone(&stop)))
-            .map_err(refused)
-    };
-    for signal in [SIGINT, SIGTERM] {
-        flag::register_conditional_shutdown(signal, i32::from(SIGNALLED) + signal, Arc::clone(&stop))
-            .map_err(refused)?;
-        catch(signal)?;
-    }
-    // A closed terminal may send SIGHUP twice, and under `nohup` it must stay ignored.
-    #[cfg(unix)]
-    // SAFETY: ignoring a signal runs no code, and nothing else has a handler for this one.
-    if unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN {
-        catch(libc::SIGHUP)?;
-    }
-    Ok((stop, number))
 }
 
 /// The batches to count the accuracy on, if that can be done.
