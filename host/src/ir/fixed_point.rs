@@ -40,6 +40,13 @@ pub(crate) struct Rescale {
     pub output: Levels,
 }
 
+impl Rescale {
+    #[inline]
+    pub fn apply(&self, channel: usize, sum: i32) -> i8 {
+        self.output.apply(self.multipliers[channel].apply(sum.wrapping_add(self.biases[channel])))
+    }
+}
+
 impl From<FixedPointOp> for Op {
     fn from(op: FixedPointOp) -> Self {
         Self::FixedPoint(op)

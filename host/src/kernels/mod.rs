@@ -65,8 +65,8 @@ pub(crate) use pack::PanelLayout;
 pub(crate) use pad::Pad;
 pub(crate) use patches::Patches;
 pub(crate) use quantized::{
-    Conversion, DEPTHWISE_TAP_LIMIT, DotProduct, IntegerEpilogue, IntegerGemm, IntegerPanels,
-    IntegerRecurrence, LANES, QuantizedKernel,
+    Conversion, DEPTHWISE_TAP_LIMIT, DotProduct, IntegerDepthwise, IntegerEpilogue, IntegerGemm,
+    IntegerPanels, IntegerRecurrence, Planes, QuantizedKernel,
 };
 pub(crate) use recurrence::RecurrenceTile;
 pub(crate) use reduction::{RowKernel, Sum};

@@ -1,8 +1,10 @@
 //! Matrix products and convolutions of 8-bit integers.
 
+use std::sync::Arc;
+
 use super::{check_zero_point_type, float, is_8_bit};
 use crate::error::{Result, ensure};
-use crate::ir::{Epilogue, Op, Window};
+use crate::ir::{Epilogue, Op, Rescale, Window};
 use crate::tensor::{DType, TensorType};
 
 /// Sums `(lhs - lhs_zero) * (rhs - rhs_zero)` in int32, which wraps. Padding counts as `lhs_zero`. See
@@ -22,7 +24,7 @@ pub(crate) enum ProductKind {
     Conv { window: Window, groups: usize },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum ProductOutput {
     /// The int32 sums.
     Sums,
@@ -30,6 +32,8 @@ pub(crate) enum ProductOutput {
     Scaled,
     /// Those floats rounded, plus a zero point, and saturated to its type.
     Requantized,
+    /// The sums in TFLite's fixed point, as int8. Its axis is that of the channels.
+    Rescaled(Arc<Rescale>),
 }
 
 /// The inputs of a product, in their order. A channel is a column of a matrix product, or a filter of a convolution.
@@ -110,10 +114,11 @@ impl IntegerProduct {
             let fits = parameter.elements() == 1 || parameter.elements() == channels;
             ensure!(fits, "a scale or zero point is {parameter}, for {channels} channels");
         }
-        Ok(match output_zero {
-            Some(zero_point) => ty.with_dtype(zero_point.dtype()),
-            None if self.output == ProductOutput::Sums => ty.with_dtype(DType::I32),
-            None => ty,
+        Ok(match (output_zero, &self.output) {
+            (Some(zero_point), _) => ty.with_dtype(zero_point.dtype()),
+            (None, ProductOutput::Sums) => ty.with_dtype(DType::I32),
+            (None, ProductOutput::Rescaled(_)) => ty.with_dtype(DType::I8),
+            (None, _) => ty,
         })
     }
 }

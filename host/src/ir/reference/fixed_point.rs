@@ -47,11 +47,11 @@ pub(super) fn run(task: Task<'_>, op: &FixedPointOp, out: &mut [u8]) {
 }
 
 fn rescale_sums(task: Task<'_>, rescale: &Rescale, out: &mut [i8]) {
-    let Rescale { axis, biases, multipliers, output } = rescale;
+    let Rescale { axis, biases, .. } = rescale;
     let (sums, stride) = (task.input::<i32>(0), task.output.stride(*axis));
     let (mut channel, mut left) = (task.first / stride % biases.len(), stride - task.first % stride);
     for (level, sum) in out.iter_mut().zip(&sums[task.first..]) {
-        *level = output.apply(multipliers[channel].apply(sum.wrapping_add(biases[channel])));
+        *level = rescale.apply(channel, *sum);
         left -= 1;
         if left == 0 {
             (channel, left) = (if channel + 1 == biases.len() { 0 } else { channel + 1 }, stride);

@@ -3,7 +3,8 @@
 use super::product::stack_index;
 use super::{Task, typed_mut};
 use crate::ir::{
-    Affine, AveragePool, Binary, Granularity, IntegerProduct, LevelMap, ProductKind, QuantizedOp, Window,
+    Affine, AveragePool, Binary, Granularity, IntegerProduct, LevelMap, ProductKind, ProductOutput,
+    QuantizedOp, Window,
 };
 use crate::tensor::{DType, TensorType};
 
@@ -98,10 +99,15 @@ fn integer_product(task: Task<'_>, product: &IntegerProduct, out: &mut [u8]) {
         ProductKind::MatMul { transposed_rhs } => matmul_sum(task, *transposed_rhs, number),
         ProductKind::Conv { window, groups } => conv_sum(task, window, *groups, number),
     };
+    let channels = Granularity::Axis(product.kind.channel_axis(task.output.rank()));
+    if let ProductOutput::Rescaled(rescale) = &product.output {
+        return task.fill(typed_mut(out), |number| {
+            rescale.apply(channels.scale_of(task.output, number), sum(number))
+        });
+    }
     let Some(scales) = inputs.scale.map(|scale| task.input::<f32>(scale)) else {
         return task.fill(typed_mut(out), sum);
     };
-    let channels = Granularity::Axis(product.kind.channel_axis(task.output.rank()));
     let scaled = |number| {
         let channel = channels.scale_of(task.output, number);
         let (before, after) = match inputs.bias {

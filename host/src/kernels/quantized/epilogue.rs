@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
-use super::lanes::{self, each, level, load_parameters, sign_of};
-use super::levels::{bounds, round_within};
-use super::microkernel::{LANES, Sums};
-use crate::ir::reference::{typed, typed_mut};
-use crate::ir::{IntegerProduct, ProductInputs, Unary};
+use anabranch_micro::fixed_point::{Levels, Multiplier};
+use bytemuck::{Pod, cast, cast_slice_mut};
+use rten_simd::{Isa, SimdOp};
+
+use super::lanes::{self, LANES, SIGN, Sums, each, load_parameters, sign_of};
+use super::narrow::{Narrowing, SETS};
+use crate::ir::reference::typed;
+use crate::ir::{IntegerProduct, ProductInputs, ProductOutput, Rescale, Unary};
 use crate::kernels::activation::Activate;
 use crate::kernels::{Rows, Simd};
 use crate::tensor::DType;
@@ -19,6 +22,8 @@ pub struct IntegerEpilogue {
     pub dtypes: ProductInputs<DType>,
     pub output: DType,
     pub residual_stride: usize,
+    /// Where the kernel's columns start among the product's.
+    pub first_channel: usize,
 }
 
 /// An epilogue with its operands. A clip is done in registers, and any other activation afterwards, from the cache.
@@ -27,8 +32,8 @@ pub(super) struct Output<'a> {
     epilogue: &'a IntegerEpilogue,
     pub reads: ProductInputs<&'a [u8]>,
     rows: Rows<'a, u8>,
-    /// For a requantised output, these take in the saturation.
     clip: [f32; 2],
+    narrowing: Option<Narrowing>,
     afterwards: Option<Unary>,
 }
 
@@ -42,15 +47,13 @@ impl IntegerEpilogue {
     ) -> Output<'a> {
         let reads = self.product.inputs(reads);
         let unclipped = [f32::NEG_INFINITY, f32::INFINITY];
-        let (mut clip, afterwards) = match self.product.epilogue.activation {
+        let (clip, afterwards) = match self.product.epilogue.activation {
             Some(clip @ Unary::Clip { .. }) => (unclipped.map(|end| clip.apply(end)), None),
             other => (unclipped, other),
         };
-        if let Some(zero_point) = reads.output_zero {
-            let [floor, ceiling] = bounds(self.output, level(zero_point[0], sign_of(self.output)));
-            clip = clip.map(|end| end.clamp(floor, ceiling));
-        }
-        Output { simd, epilogue: self, reads, rows: out.of(columns * self.output.bytes()), clip, afterwards }
+        let narrowing = reads.output_zero.map(|zero_point| Narrowing::new(self.output, zero_point[0], clip));
+        let rows = out.of(columns * self.output.bytes());
+        Output { simd, epilogue: self, reads, rows, clip, narrowing, afterwards }
     }
 }
 
@@ -59,83 +62,191 @@ impl Output<'_> {
         self.rows.count()
     }
 
-    /// The zero points of the right-hand side, from `column` on.
+    /// What makes the right-hand side's bytes signed.
     #[inline(always)]
-    pub fn rhs_zero_points(&self, column: usize) -> Sums {
-        let (bytes, sign) = (load_parameters(self.reads.rhs_zero, column), sign_of(self.epilogue.dtypes.rhs));
-        each(|lane| level(bytes[lane], sign))
+    pub fn rhs_flip(&self) -> u8 {
+        sign_of(self.epilogue.dtypes.rhs) ^ SIGN
     }
 
-    /// Stores rows of `sums`, to each of which `offsets` is still to be added.
-    pub fn store(&mut self, sums: &[Sums], offsets: &Sums, first_row: usize, columns: Range<usize>) {
-        self.simd.vectorize(
+    /// Whether any zero point of the right-hand side is other than 0, once it is signed.
+    pub fn has_rhs_zero(&self) -> bool {
+        let flip = self.rhs_flip();
+        self.reads.rhs_zero.iter().fold(0, |any, zero_point| any | (zero_point ^ flip)) != 0
+    }
+
+    /// Those zero points as signed bytes, from `column` on.
+    #[inline(always)]
+    pub fn rhs_zero_points(&self, column: usize) -> [u8; LANES] {
+        let bytes = load_parameters(self.reads.rhs_zero, column);
+        each(|lane| bytes[lane] ^ self.rhs_flip())
+    }
+
+    /// What the sums from `column` on must start from.
+    #[inline(always)]
+    pub fn integer_bias(&self, column: usize) -> Sums {
+        let IntegerEpilogue { product, dtypes, first_channel, .. } = self.epilogue;
+        match (&product.output, self.reads.bias) {
+            (ProductOutput::Rescaled(rescale), _) => lanes::load(&rescale.biases[first_channel + column..]),
+            (_, Some(bias)) if dtypes.bias == Some(DType::I32) => load_parameters(typed(bias), column),
+            _ => [0; LANES],
+        }
+    }
+
+    /// Stores rows of `sums`, which it may overwrite.
+    pub fn store(&mut self, sums: &mut [Sums], first_row: usize, columns: Range<usize>) {
+        let (reads, column) = (&self.reads, columns.start);
+        let target = Target { simd: self.simd, rows: self.rows.reborrow(), first_row, columns };
+        let Some(scales) = reads.scale else {
+            return match &self.epilogue.product.output {
+                ProductOutput::Rescaled(rescale) => {
+                    target.store_rescaled(sums, rescale, self.epilogue.first_channel + column)
+                }
+                _ => target.store(sums, |_, sums| *sums),
+            };
+        };
+        let (scales, [min, max]) = (load_parameters::<f32>(typed(scales), column), self.clip);
+        let bias = reads.bias.filter(|_| self.epilogue.dtypes.bias == Some(DType::F32));
+        let bias = bias.map(|bias| load_parameters::<f32>(typed(bias), column));
+        if let Some(narrowing) = self.narrowing {
+            return self.simd.run(Requantize { target, sums, scales, bias, narrowing });
+        }
+        let (bias, stride) = (bias.unwrap_or_default(), self.epilogue.residual_stride);
+        let residual = reads.residual.map(|residual| &typed::<f32>(residual)[first_row * stride + column..]);
+        target.store_floats(
+            sums,
+            self.afterwards,
             #[inline(always)]
-            move || match columns.len() {
-                // With the usual width a constant, the stores need no checks.
-                LANES => self.store_lanes(sums, *offsets, first_row, columns.start, LANES),
-                width => self.store_lanes(sums, *offsets, first_row, columns.start, width),
+            move |row, sums| {
+                let residual = match residual {
+                    Some(residual) => lanes::load(&residual[row * stride..]),
+                    None => [0.0; LANES],
+                };
+                let scaled = |lane: usize| sums[lane] as f32 * scales[lane] + bias[lane];
+                each(|lane| Unary::clip(min, max).apply(scaled(lane) + residual[lane]))
+            },
+        );
+    }
+}
+
+/// At most [`LANES`] columns of some rows of the output.
+struct Target<'a> {
+    simd: Simd,
+    rows: Rows<'a, u8>,
+    first_row: usize,
+    columns: Range<usize>,
+}
+
+impl Target<'_> {
+    /// `finish` is given each row's number among `sums`, and its sums.
+    #[inline(always)]
+    fn store<T: Pod>(self, sums: &[Sums], finish: impl Fn(usize, &Sums) -> [T; LANES]) {
+        let Self { simd, rows, first_row, columns } = self;
+        simd.vectorize(
+            #[inline(always)]
+            move || {
+                let (mut rows, finish, column, width) = (rows, finish, columns.start, columns.len());
+                // With the usual width a constant, the stores are of whole vectors.
+                if width == LANES {
+                    for (row, sums) in sums.iter().enumerate() {
+                        lanes::store(finish(row, sums), rows.row(first_row + row), column, LANES);
+                    }
+                } else {
+                    for (row, sums) in sums.iter().enumerate() {
+                        lanes::store(finish(row, sums), rows.row(first_row + row), column, width);
+                    }
+                }
             },
         );
     }
 
-    #[inline(always)]
-    fn store_lanes(
-        &mut self,
-        sums: &[Sums],
-        mut offsets: Sums,
-        first_row: usize,
-        column: usize,
-        width: usize,
-    ) {
-        let Self { reads, clip: [min, max], epilogue, rows: ref mut out, .. } = *self;
-        let rows = sums.iter().zip(first_row..);
-        let Some(scales) = reads.scale else {
-            for (sums, row) in rows {
-                lanes::store(
-                    each(|lane| sums[lane].wrapping_add(offsets[lane])),
-                    out.row(row),
-                    column,
-                    width,
-                );
-            }
-            return;
-        };
-        let (scales, mut bias) = (load_parameters::<f32>(typed(scales), column), [0.0; LANES]);
-        match reads.bias {
-            Some(bytes) if epilogue.dtypes.bias == Some(DType::I32) => {
-                let bias = load_parameters(typed(bytes), column);
-                offsets = each(|lane| offsets[lane].wrapping_add(bias[lane]));
-            }
-            Some(bytes) => bias = load_parameters(typed(bytes), column),
-            None => (),
-        }
-        let scaled = |sums: &Sums, lane: usize| {
-            sums[lane].wrapping_add(offsets[lane]) as f32 * scales[lane] + bias[lane]
-        };
-        if let Some(&[zero_point]) = reads.output_zero {
-            for (sums, row) in rows {
-                let levels =
-                    each(|lane| (round_within(scaled(sums, lane), min, max) as u8).wrapping_add(zero_point));
-                lanes::store(levels, out.row(row), column, width);
-            }
-            return;
-        }
-        let residual = reads.residual.map(typed::<f32>);
-        for (sums, row) in rows {
-            let residual = match residual {
-                Some(residual) => lanes::load(&residual[row * epilogue.residual_stride + column..]),
-                None => [0.0; LANES],
-            };
-            let floats = each(|lane| Unary::clip(min, max).apply(scaled(sums, lane) + residual[lane]));
-            lanes::store(floats, out.row(row), column, width);
+    fn store_rescaled(self, sums: &[Sums], rescale: &Rescale, channel: usize) {
+        let (own, output) = (&rescale.multipliers[channel..], rescale.output);
+        let fractions = each(|lane| own.get(lane).map_or(0, |multiplier| multiplier.fraction));
+        let shifts = each(|lane| own.get(lane).map_or(0, |multiplier| multiplier.shift));
+        // Most multipliers are small, and with that known a lane need not take both ways through one.
+        if shifts.iter().take(self.columns.len()).all(|&shift| shift < 0) {
+            self.store_multiplied(sums, output, move |lane| Multiplier {
+                fraction: fractions[lane],
+                shift: shifts[lane].min(-1),
+            });
+        } else {
+            self.store_multiplied(sums, output, move |lane| Multiplier {
+                fraction: fractions[lane],
+                shift: shifts[lane],
+            });
         }
     }
 
-    /// Applies the activation that is not done in registers.
-    pub fn activate(&mut self, rows: Range<usize>, columns: Range<usize>) {
-        let Some(activation) = self.afterwards else { return };
-        for row in rows {
-            self.simd.run(Activate(activation, &mut typed_mut(self.rows.row(row))[columns.clone()]));
+    #[inline(always)]
+    fn store_multiplied(self, sums: &[Sums], output: Levels, multiplier: impl Fn(usize) -> Multiplier) {
+        self.store(
+            sums,
+            #[inline(always)]
+            move |_, sums| each(|lane| output.apply(multiplier(lane).apply(sums[lane]))),
+        );
+    }
+
+    /// The floats that an `activation` is applied to take the place of their sums.
+    #[inline(always)]
+    fn store_floats(
+        self,
+        sums: &mut [Sums],
+        activation: Option<Unary>,
+        finish: impl Fn(usize, &Sums) -> [f32; LANES],
+    ) {
+        let Some(activation) = activation else { return self.store(sums, finish) };
+        let floats = &mut *sums;
+        self.simd.vectorize(
+            #[inline(always)]
+            move || {
+                let finish = finish;
+                for (row, sums) in floats.iter_mut().enumerate() {
+                    *sums = cast(finish(row, sums));
+                }
+            },
+        );
+        self.simd.run(Activate(activation, cast_slice_mut(sums)));
+        self.store(sums, |_, bits| *bits);
+    }
+}
+
+struct Requantize<'a> {
+    target: Target<'a>,
+    sums: &'a [Sums],
+    scales: [f32; LANES],
+    bias: Option<[f32; LANES]>,
+    narrowing: Narrowing,
+}
+
+impl SimdOp for Requantize<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let Self { target: Target { mut rows, mut first_row, columns, .. }, mut sums, scales, .. } = self;
+        // In the usual case, the stores are of whole vectors, and nothing is added to the floats.
+        while let (LANES, None, Some((own, rest))) =
+            (columns.len(), &self.bias, sums.split_first_chunk::<SETS>())
+        {
+            let mut floats = [[0.0; LANES]; SETS];
+            for (floats, sums) in floats.iter_mut().zip(own) {
+                *floats = each(|lane| sums[lane] as f32 * scales[lane]);
+            }
+            for (levels, row) in self.narrowing.apply(isa, floats).into_iter().zip(first_row..) {
+                lanes::store(levels, rows.row(row), columns.start, LANES);
+            }
+            (sums, first_row) = (rest, first_row + SETS);
+        }
+        let bias = self.bias.unwrap_or_default();
+        for (own, first_row) in sums.chunks(SETS).zip((first_row..).step_by(SETS)) {
+            let mut floats = [[0.0; LANES]; SETS];
+            for (number, floats) in floats.iter_mut().enumerate() {
+                let sums = &own[number.min(own.len() - 1)];
+                *floats = each(|lane| sums[lane] as f32 * scales[lane] + bias[lane]);
+            }
+            for (&levels, row) in self.narrowing.apply(isa, floats)[..own.len()].iter().zip(first_row..) {
+                lanes::store(levels, rows.row(row), columns.start, columns.len());
+            }
         }
     }
 }

@@ -2,8 +2,12 @@
 
 use bytemuck::Pod;
 
-use super::LANES;
 use crate::tensor::DType;
+
+pub const LANES: usize = 16;
+
+/// One sum for each channel.
+pub type Sums = [i32; LANES];
 
 /// Flipping a byte's top bit adds 128 to an int8 to make a uint8, and takes that off again.
 pub const SIGN: u8 = 0x80;
@@ -52,6 +56,8 @@ pub fn store<T: Pod>(lanes: [T; LANES], row: &mut [u8], column: usize, width: us
     let (bytes, target) = (bytemuck::bytes_of(&lanes), &mut row[column * size_of::<T>()..]);
     if width == LANES {
         target[..bytes.len()].copy_from_slice(bytes);
+    } else if width == LANES / 2 {
+        target[..bytes.len() / 2].copy_from_slice(&bytes[..bytes.len() / 2]);
     } else {
         target[..width * size_of::<T>()].copy_from_slice(&bytes[..width * size_of::<T>()]);
     }

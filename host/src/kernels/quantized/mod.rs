@@ -2,31 +2,40 @@
 
 mod convert;
 mod depthwise;
+mod dot;
 mod epilogue;
+mod fixed_point;
+mod gather;
 mod gemm;
 mod lanes;
 mod levels;
 mod microkernel;
+mod narrow;
 mod panels;
+mod planes;
 mod pool;
 mod recurrence;
+mod schedule;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
 pub use convert::Conversion;
-pub use depthwise::DEPTHWISE_TAP_LIMIT;
+pub use depthwise::{DEPTHWISE_TAP_LIMIT, IntegerDepthwise};
+pub use dot::DotProduct;
+#[cfg(target_arch = "aarch64")]
+pub(super) use dot::sdot;
 pub use epilogue::IntegerEpilogue;
 pub use gemm::IntegerGemm;
-#[cfg(target_arch = "aarch64")]
-pub(super) use microkernel::sdot;
-pub use microkernel::{DotProduct, LANES};
 pub use panels::IntegerPanels;
+pub use planes::Planes;
 pub use recurrence::IntegerRecurrence;
 
 use super::kernel::share;
 use super::{InstructionSet, Rows, Simd, WindowTile};
 use crate::ir::reference::typed;
-use crate::ir::{AveragePool, LevelMap};
+use crate::ir::{AveragePool, FixedPointOp, LevelMap};
 use crate::tensor::DType;
 
 /// A `dtype` is that of the first read.
@@ -45,9 +54,13 @@ pub enum QuantizedKernel {
         first_panel: usize,
     },
     Gemm(IntegerGemm),
-    DepthwiseConv {
+    DepthwiseConv(IntegerDepthwise),
+    Interleave(Planes),
+    /// A lookup, or TFLite's arithmetic on two inputs of one shape.
+    FixedPointMap(FixedPointOp),
+    FixedPointPool {
         tile: WindowTile,
-        epilogue: IntegerEpilogue,
+        op: FixedPointOp,
     },
     MaxPool {
         tile: WindowTile,
@@ -70,7 +83,10 @@ impl QuantizedKernel {
             Self::Map { map, dtypes } => convert::map(simd, map, *dtypes, reads, out.into_slice()),
             Self::PackPanels { layout, first_panel } => layout.pack(reads[0], out.into_slice(), *first_panel),
             Self::Gemm(gemm) => gemm.run(simd, reads, scratch, out),
-            Self::DepthwiseConv { tile, epilogue } => depthwise::run(simd, tile, epilogue, reads, out),
+            Self::DepthwiseConv(conv) => conv.run(simd, reads, out),
+            Self::Interleave(planes) => planes.interleave(simd, reads[0], out.into_slice()),
+            Self::FixedPointMap(op) => fixed_point::map(simd, op, reads, out.into_slice()),
+            Self::FixedPointPool { tile, op } => fixed_point::pool(simd, tile, op, reads[0], out),
             Self::MaxPool { tile, dtype } => pool::max(simd, tile, *dtype, reads[0], out),
             Self::AveragePool { tile, pool, dtype } => pool::average(simd, tile, pool, *dtype, reads[0], out),
         }
@@ -82,11 +98,18 @@ impl QuantizedKernel {
             Self::Gemm(IntegerGemm { patches, blocks, .. }) => {
                 share(patches, patches.heap_bytes()) + size_of_val(&blocks[..])
             }
-            Self::DepthwiseConv { tile, .. }
+            Self::DepthwiseConv(IntegerDepthwise { tile, .. })
+            | Self::FixedPointPool { tile, .. }
             | Self::MaxPool { tile, .. }
             | Self::AveragePool { tile, .. } => share(&tile.patches, tile.patches.heap_bytes()),
             Self::PackPanels { layout, .. } => share(layout, 0),
-            Self::Quantize(_) | Self::Dequantize(_) | Self::Range | Self::Map { .. } => 0,
+            Self::FixedPointMap(FixedPointOp::Lookup { table, .. }) => share(table, 0),
+            Self::Quantize(_)
+            | Self::Dequantize(_)
+            | Self::Range
+            | Self::Map { .. }
+            | Self::Interleave(_)
+            | Self::FixedPointMap(_) => 0,
         };
         size_of::<Self>() + tables
     }

@@ -2,16 +2,19 @@
 
 use std::ops::Range;
 
-use super::gemm::sign_of_steps;
-use super::lanes::{SIGN, level, sign_of};
+use super::dot::{DotProduct, QUAD};
+use super::lanes::{LANES, SIGN, level, sign_of};
 use super::levels::range;
-use super::microkernel::{Block, DotProduct, LANES, Step, TILE_ROWS};
-use super::panels::{panel_bytes, split_header};
+use super::microkernel::{Block, STRIP_LIMIT};
+use super::panels::PanelFormat;
 use crate::error::Result;
 use crate::ir::{Affine, Recurrence, RowLayout, StepMath, Unary};
 use crate::kernels::activation::Activate;
 use crate::kernels::{RecurrenceTile, Simd};
 use crate::tensor::{DType, typed, typed_mut};
+
+/// The sequences that are multiplied together.
+const TILE_ROWS: usize = 8;
 
 /// Reads the primitive's inputs, with the weights as panels, and is lent scratch.
 #[derive(Debug)]
@@ -23,8 +26,8 @@ pub struct IntegerRecurrence {
 }
 
 impl IntegerRecurrence {
-    pub fn scratch_bytes(dot_product: DotProduct, hidden: usize) -> usize {
-        TILE_ROWS * hidden.div_ceil(dot_product.step().depth()) * size_of::<u32>()
+    pub fn scratch_bytes(hidden: usize) -> usize {
+        TILE_ROWS * hidden.next_multiple_of(QUAD)
     }
 
     #[inline(never)]
@@ -54,7 +57,7 @@ struct IntegerWeights<'a> {
     /// What packing has flipped in each weight.
     flip: u8,
     /// The states of a register tile's rows, as the microkernel reads them.
-    lhs: &'a mut [u32],
+    lhs: &'a mut [i32],
 }
 
 impl StepMath<f32> for IntegerWeights<'_> {
@@ -85,20 +88,14 @@ impl IntegerWeights<'_> {
     fn quantize(&mut self, row: usize, states: &[f32], Affine { scale, zero_point }: Affine) -> i32 {
         /// Adding this to a small whole number leaves it in the lowest bits.
         const SHIFTER: f32 = (1 << 23) as f32;
-        let (step, steps) = (self.dot_product.step(), self.lhs.len() / TILE_ROWS);
+        let (sign, steps) = (self.dot_product.sign(), self.lhs.len() / TILE_ROWS);
         let target: &mut [u8] = bytemuck::cast_slice_mut(&mut self.lhs[row * steps..][..steps]);
         let levels = states.iter().map(|state| {
             let level = (state / scale).round_ties_even() + zero_point as f32;
             (level.clamp(0.0, 255.0) + SHIFTER).to_bits() as u8
         });
-        if step == Step::Pair {
-            for (target, level) in typed_mut::<u16>(target).iter_mut().zip(levels.clone()) {
-                *target = level.into();
-            }
-        } else {
-            for (target, level) in target.iter_mut().zip(levels.clone()) {
-                *target = level ^ sign_of_steps(step);
-            }
+        for (target, level) in target.iter_mut().zip(levels.clone()) {
+            *target = level ^ sign;
         }
         levels.map(|level| i32::from(level) - zero_point).sum()
     }
@@ -106,27 +103,29 @@ impl IntegerWeights<'_> {
     /// Sets the gates of the rows whose states are the left-hand side.
     #[inline(always)]
     fn multiply_tile(&self, rows: &mut [f32], layout: RowLayout, totals: &[i32], affine: Affine) {
-        let (step, at_once) = (self.dot_product.step(), self.dot_product.panels_at_once());
-        let (count, steps) = (rows.len() / layout.len, self.lhs.len() / TILE_ROWS);
-        let (lhs_zero, bytes) =
-            (affine.zero_point - i32::from(sign_of_steps(step)), panel_bytes(self.hidden, step.depth()));
-        let mut sums = [[0; LANES]; 2 * TILE_ROWS];
-        for (group, first_column) in self.panels.chunks(at_once * bytes).zip((0..).step_by(at_once * LANES)) {
-            let [first, last] = [split_header(&group[..bytes]), split_header(&group[group.len() - bytes..])];
-            let panels = &[first.1, last.1][..if group.len() > bytes { 2 } else { 1 }];
-            let sums = &mut sums[..panels.len() * count];
-            self.dot_product.multiply(Block { lhs: self.lhs, steps, panels, sums });
-            for ((sums, column_totals), column) in
-                sums.chunks(count).zip([first.0, last.0]).zip((first_column..).step_by(LANES))
-            {
-                let columns = column..self.scales.len().min(column + LANES);
+        let (format, count) = (PanelFormat::new(self.dot_product, self.hidden), rows.len() / layout.len);
+        let (lhs, lhs_zero) = (&*self.lhs, affine.zero_point - i32::from(self.dot_product.sign()));
+        let (biases, mut sums) = (&[[0; LANES]; STRIP_LIMIT], [[0; LANES]; STRIP_LIMIT * TILE_ROWS]);
+        for (strip, panels) in format.strips(0..self.scales.len(), self.panels) {
+            Block {
+                format,
+                lhs,
+                lhs_zero,
+                row_stride: format.steps,
+                rows: count,
+                panels,
+                biases,
+                sums: &mut sums,
+            }
+            .multiply();
+            for (sums, column) in sums.chunks(count).zip(strip.clone().step_by(LANES)) {
+                let columns = column..strip.end.min(column + LANES);
                 let (scales, zero_points) =
                     (&self.scales[columns.clone()], &self.zero_points[columns.clone()]);
                 for ((row, sums), total) in rows.chunks_mut(layout.len).zip(sums).zip(totals) {
                     for (lane, gate) in row[layout.gates..][columns.clone()].iter_mut().enumerate() {
                         let excess = total.wrapping_mul(level(zero_points[lane] ^ self.flip, SIGN));
-                        let sum = sums[lane].wrapping_sub(lhs_zero.wrapping_mul(column_totals[lane]));
-                        *gate = sum.wrapping_sub(excess) as f32 * (affine.scale * scales[lane]);
+                        *gate = sums[lane].wrapping_sub(excess) as f32 * (affine.scale * scales[lane]);
                     }
                 }
             }

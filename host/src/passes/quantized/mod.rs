@@ -6,12 +6,13 @@ mod movement;
 mod products;
 mod requantize;
 pub(super) mod rewriter;
+mod tables;
 
 use requantize::Kernels;
 use rewriter::{Rewriter, rewrite};
 
 use crate::error::Result;
-use crate::ir::{Instruction, Op, Program, Value};
+use crate::ir::{FixedPointOp, Instruction, Op, Program, Value};
 
 /// Puts off each dequantisation for as long as elements are only moved, and multiplies integers where both operands
 /// are. Those products give floats, so `fuse_epilogues` treats them as it does any others. Then each quantisation moves
@@ -25,7 +26,10 @@ pub(super) fn fuse_around(
     }
     rewrite(program, of_integers)?;
     fuse_epilogues(program)?;
-    rewrite(program, |r, inst| requantize::fuse(r, inst, Kernels::Host))
+    rewrite(program, |r, inst| match &inst.op {
+        Op::FixedPoint(FixedPointOp::Rescale(rescale)) => products::rescaled(r, inst.inputs[0], rescale),
+        _ => requantize::fuse(r, inst, Kernels::Host),
+    })
 }
 
 /// Likewise, but a chip's integer products give only levels, so those that still give floats then take floats too.

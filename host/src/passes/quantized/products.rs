@@ -1,10 +1,12 @@
-//! Finds the integer products whose results are scaled to floats.
+//! Finds the integer products whose results are scaled to floats, or rescaled as TFLite does.
+
+use std::sync::Arc;
 
 use super::rewriter::Rewriter;
 use crate::error::Result;
 use crate::ir::{
     Binary, Epilogue, Function, Granularity, Instruction, IntegerProduct, Op, ProductKind, ProductOutput,
-    QuantizedOp, Value, is_8_bit,
+    QuantizedOp, Rescale, Value, is_8_bit,
 };
 use crate::tensor::DType;
 
@@ -89,6 +91,19 @@ fn scaled_sums(r: &mut Rewriter<'_>, floats: Value, scale: Value, output: Value)
     }
     (product.output, product.epilogue.bias) = (ProductOutput::Scaled, bias.is_some());
     r.apply(QuantizedOp::Product(product).into(), &inputs).map(Some)
+}
+
+/// TFLite's rescaling of `sums`, within the product that makes them.
+pub fn rescaled(r: &mut Rewriter<'_>, sums: Value, rescale: &Arc<Rescale>) -> Result<Option<Value>> {
+    match r.sole_producer(sums) {
+        Some(Instruction { op: Op::Quantized(QuantizedOp::Product(mut product)), inputs, .. })
+            if rescale.axis == product.kind.channel_axis(r.rank(sums)) =>
+        {
+            product.output = ProductOutput::Rescaled(Arc::clone(rescale));
+            r.apply(QuantizedOp::Product(product).into(), &inputs).map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 fn flattened(r: &mut Rewriter<'_>, vector: Value) -> Result<Value> {

@@ -2,6 +2,7 @@
 
 use super::products::TERM_LIMIT;
 use super::rewriter::Rewriter;
+use super::tables;
 use crate::error::Result;
 use crate::ir::{
     Affine, AveragePool, Binary, Function, Granularity, Instruction, IntegerProduct, LevelMap, Op, Operands,
@@ -47,6 +48,12 @@ pub fn fuse(r: &mut Rewriter<'_>, inst: &Instruction, kernels: Kernels) -> Resul
 
 /// `x` quantised, if that takes no instruction of its own.
 fn fused(r: &mut Rewriter<'_>, x: Value, output: Output, nesting: usize) -> Result<Option<Value>> {
+    if output.kernels == Kernels::Host
+        && let Some(affine) = r.affine(output.scale, output.zero_point)
+        && let Some(levels) = tables::quantized(r, x, affine, output.dtype)?
+    {
+        return Ok(Some(levels));
+    }
     if r.quantized(x).is_some() {
         return elementwise(r, x, None, output);
     }

@@ -181,6 +181,7 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
             Op::Map(function) => Ok(self.map(inst, *function)),
             Op::Concat { axis } => Ok(self.concat(inst, *axis)),
             Op::Quantized(op) => self.quantized(inst, op),
+            Op::FixedPoint(op) => self.fixed_point(inst, op),
             Op::Pool { pooling: Pooling::Max, window }
                 if ir.ty(inst.inputs[0]).elements() > 0
                     && is_8_bit(ir.ty(inst.output).dtype())

@@ -9,11 +9,11 @@ use anabranch_core::Access;
 
 use super::CpuLowering;
 use super::layouts::Views;
-use super::tiles::{ELEMENT_GRANULE, Tile, even_part};
+use super::tiles::{ELEMENT_GRANULE, Tile, even_part, scaled};
 use super::view::{BufferView, channels_last, row_major};
 use crate::error::Result;
-use crate::ir::{Granularity, Instruction, LevelMap, QuantizedOp, Window};
-use crate::kernels::{Conversion, Kernel, Patches, QuantizedKernel, WindowTile};
+use crate::ir::{FixedPointOp, Granularity, Instruction, QuantizedOp, Window};
+use crate::kernels::{Conversion, Kernel, Patches, Planes, QuantizedKernel, WindowTile};
 use crate::lower::Lowering;
 use crate::tensor::{DType, Layout, PerAxis, TensorType, inverse};
 
@@ -34,10 +34,34 @@ impl CpuLowering<'_> {
                 self.convert(inst, *granularity, QuantizedKernel::Dequantize)
             }
             QuantizedOp::Range => self.range(inst),
-            QuantizedOp::Map(map) => self.level_map(inst, *map),
+            QuantizedOp::Map(map) => {
+                self.level_map(inst, |dtypes| QuantizedKernel::Map { map: *map, dtypes })
+            }
             QuantizedOp::AveragePool(pool) if Patches::supports(&pool.window) => {
                 let kernel = |tile| QuantizedKernel::AveragePool { tile, pool: pool.clone(), dtype };
                 self.integer_pool(inst, &pool.window, kernel)
+            }
+            _ => self.reference(inst),
+        }
+    }
+
+    pub fn fixed_point(&mut self, inst: &Instruction, op: &FixedPointOp) -> Result<BufferView> {
+        let (output, mut types) =
+            (self.ir.ty(inst.output), inst.inputs.iter().map(|&input| self.ir.ty(input)));
+        match op {
+            _ if types.clone().any(|ty| ty.elements() == 0) => self.reference(inst),
+            FixedPointOp::Lookup { .. } | FixedPointOp::Add { .. } | FixedPointOp::Mul { .. }
+                if types.all(|ty| ty.shape() == output.shape()) =>
+            {
+                self.level_map(inst, |_| QuantizedKernel::FixedPointMap(op.clone()))
+            }
+            FixedPointOp::AveragePool { window, .. } | FixedPointOp::Mean { window, .. }
+                if Patches::supports(window) =>
+            {
+                self.integer_pool(inst, window, |tile| QuantizedKernel::FixedPointPool {
+                    tile,
+                    op: op.clone(),
+                })
             }
             _ => self.reference(inst),
         }
@@ -93,7 +117,12 @@ impl CpuLowering<'_> {
         }
     }
 
-    fn level_map(&mut self, inst: &Instruction, map: LevelMap) -> Result<BufferView> {
+    /// An elementwise `kernel`, which is given the types of the first input and the last.
+    fn level_map(
+        &mut self,
+        inst: &Instruction,
+        kernel: impl Fn([DType; 2]) -> QuantizedKernel,
+    ) -> Result<BufferView> {
         let mut operands: Views = inst.inputs.iter().map(|&input| self.operand(input)).collect();
         let order = self.prevailing_order(&operands);
         for operand in &mut operands {
@@ -101,9 +130,9 @@ impl CpuLowering<'_> {
         }
         let dtypes = [operands[0].dtype, operands[operands.len() - 1].dtype];
         let target = self.allocate_for(inst.output, &order);
-        self.add_tiles(target.elements() as u64 / 2, target.elements(), ELEMENT_GRANULE, |part| {
+        self.add_tiles(target.elements() as u64 / 4, target.elements(), ELEMENT_GRANULE, |part| {
             let reads = operands.iter().map(|operand| operand.read_dense(part.clone()));
-            tile(QuantizedKernel::Map { map, dtypes }, reads, target.write_dense(part.clone()))
+            tile(kernel(dtypes), reads, target.write_dense(part.clone()))
         });
         Ok(target)
     }
@@ -119,19 +148,39 @@ impl CpuLowering<'_> {
         window: &Window,
         kernel: impl Fn(WindowTile) -> QuantizedKernel,
     ) -> Result<BufferView> {
-        self.add_integer_window_tiles(inst, window, |window_tile, _, read, write| {
+        let image = self.integer_image(inst)?;
+        self.add_integer_window_tiles(inst, &image, window, |window_tile, _, read, write| {
             tile(kernel(window_tile), [read], write)
         })
+    }
+
+    /// The instruction's first input, with its channels adjacent.
+    fn integer_image(&mut self, inst: &Instruction) -> Result<BufferView> {
+        let x = self.operand(inst.inputs[0]);
+        if x.shape()[1] != Planes::COUNT || x.is_contiguous_along(1) || !x.is_dense_in(row_major(x.rank())) {
+            return self.image(inst);
+        }
+        let target = self.allocate(x.dtype, Layout::dense_in(x.shape(), &channels_last(x.rank())));
+        let pixels = x.elements() / Planes::COUNT;
+        self.add_tiles(pixels as u64 / 8, pixels, ELEMENT_GRANULE, |part| {
+            let planes = Planes { plane_len: pixels / x.shape()[0], first_pixel: part.start };
+            tile(
+                QuantizedKernel::Interleave(planes),
+                [x.read_all()],
+                target.write_dense(scaled(&part, Planes::COUNT)),
+            )
+        });
+        Ok(target)
     }
 
     /// Cuts the output into tiles of pixels. `make` is given each one's pixels, its read of the image, and its write.
     fn add_integer_window_tiles(
         &mut self,
         inst: &Instruction,
+        image: &BufferView,
         window: &Window,
         make: impl Fn(WindowTile, Range<usize>, Access, Access) -> Tile,
     ) -> Result<BufferView> {
-        let image = self.image(inst)?;
         let (target, out) = self.output_rows(inst, &channels_last(image.rank()));
         let patches = Arc::new(Patches::of_image(&window.0, &image.layout.strides, out.columns));
         let cost = (out.rows * (out.columns / 16 + 1)) as u64 * (window.taps() as u64 + 6) / 2;

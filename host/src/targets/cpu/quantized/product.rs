@@ -10,7 +10,8 @@ use super::tile;
 use crate::error::Result;
 use crate::ir::{Instruction, IntegerProduct, ProductInputs, ProductKind, Value, Window};
 use crate::kernels::{
-    DEPTHWISE_TAP_LIMIT, IntegerEpilogue, IntegerGemm, IntegerPanels, LANES, Patches, QuantizedKernel,
+    DEPTHWISE_TAP_LIMIT, IntegerDepthwise, IntegerEpilogue, IntegerGemm, IntegerPanels, Patches,
+    QuantizedKernel,
 };
 use crate::lower::Lowering;
 use crate::targets::cpu::epilogue::EpilogueOperands;
@@ -86,6 +87,7 @@ impl CpuLowering<'_> {
             dtypes: product.inputs(&dtypes),
             output: self.ir.ty(inst.output).dtype(),
             residual_stride: residual.map_or(0, |rows| rows.strides[0]),
+            first_channel: 0,
         };
         Ok(Parameters { epilogue, vectors, residual })
     }
@@ -111,7 +113,7 @@ impl CpuLowering<'_> {
         window: &Window,
         groups: usize,
     ) -> Result<(Lhs, Panels)> {
-        let (image, weights) = (self.image(inst)?, inst.inputs[1]);
+        let (image, weights) = (self.integer_image(inst)?, inst.inputs[1]);
         let shape @ [_, _, depth, _] = self.grouped_weight_shape(inst, groups);
         let view = (!self.ir.is_constant(weights)).then(|| self.dense(weights)).transpose()?;
         let filters =
@@ -124,9 +126,10 @@ impl CpuLowering<'_> {
 
     /// Packs a constant when compiling. Any other `rhs` has a `view`, and is packed by kernels of its own.
     pub fn integer_panels(&mut self, rhs: Value, view: Option<BufferView>, source: Layout) -> Result<Panels> {
-        let (dtype, step_depth) = (self.ir.ty(rhs).dtype(), self.dot_product.step().depth());
+        let &[.., taps, channels, _] = &source.shape[..] else { unreachable!("a matrix has three axes") };
+        let (dtype, dot_product) = (self.ir.ty(rhs).dtype(), self.dot_product.for_depth(taps * channels));
         let extent = source.extent();
-        let layout = Arc::new(IntegerPanels { source: source.rebased(extent.start), dtype, step_depth });
+        let layout = Arc::new(IntegerPanels { source: source.rebased(extent.start), dtype, dot_product });
         let (panel_len, count) = (layout.panel_bytes(), layout.panels());
         let buffer = if let Some(view) = view {
             let target = self.allocate(DType::U8, Layout::dense(&[count * panel_len]));
@@ -143,18 +146,19 @@ impl CpuLowering<'_> {
         Ok(Panels {
             buffer,
             dtype: DType::U8,
-            width: LANES,
+            width: dot_product.width(),
             panel_len,
             per_matrix: layout.panels_per_matrix(),
         })
     }
 
     fn integer_gemm(&mut self, problem: &GemmProblem, parameters: &Parameters) {
-        let (GemmProblem { lhs, rhs, out, .. }, dot_product) = (problem, self.dot_product);
-        let rate = RATE_PER_LANE * (self.instruction_set.lanes() * dot_product.step().depth()) as u64;
-        let cost = problem.multiply_adds() / rate + (out.rows * out.columns) as u64 / 4;
+        let GemmProblem { lhs, rhs, out, .. } = problem;
+        let dot_product = self.dot_product.for_depth(lhs.patches.taps.len() * lhs.patches.depth);
+        let speedup = if dot_product.favours_small_weights() { 2 } else { 4 };
+        let rate = RATE_PER_LANE * self.instruction_set.lanes() as u64 * speedup;
+        let cost = problem.multiply_adds() / rate + (out.rows * out.columns) as u64 / 8;
         let scratch_bytes = IntegerGemm::scratch_bytes(dot_product, &lhs.patches, out.rows);
-        let is_dense = lhs.row_stride == Some(lhs.patches.depth);
         self.add_gemm_tiles(problem, cost, Some(scratch_bytes), |rows, panels, scratch| {
             let part = problem.part(rows.clone(), panels);
             let operands =
@@ -167,10 +171,12 @@ impl CpuLowering<'_> {
             let kernel = IntegerGemm {
                 dot_product,
                 patches: Arc::clone(&lhs.patches),
-                is_dense,
                 blocks: part.blocks,
                 columns: part.columns.len(),
-                epilogue: parameters.epilogue.clone(),
+                epilogue: IntegerEpilogue {
+                    first_channel: part.columns.start,
+                    ..parameters.epilogue.clone()
+                },
             };
             tile(QuantizedKernel::Gemm(kernel), accesses, write)
         });
@@ -185,9 +191,13 @@ impl CpuLowering<'_> {
         let weights = self.depthwise_weights(inst.inputs[1])?;
         let shape = self.ir.ty(inst.output).shape();
         let parameters = self.parameters(inst, product, &channels_last(shape.len()))?;
-        self.add_integer_window_tiles(inst, window, |window_tile, pixels, image, write| {
-            let kernel =
-                QuantizedKernel::DepthwiseConv { tile: window_tile, epilogue: parameters.epilogue.clone() };
+        let (image, dot_product) = (self.integer_image(inst)?, self.dot_product);
+        let (axis, pixel_stride) =
+            (window.0[window.0.len() - 1], image.layout.strides[image.rank() - 1] as usize);
+        self.add_integer_window_tiles(inst, &image, window, |window_tile, pixels, image, write| {
+            let epilogue = parameters.epilogue.clone();
+            let conv = IntegerDepthwise { tile: window_tile, dot_product, axis, pixel_stride, epilogue };
+            let kernel = QuantizedKernel::DepthwiseConv(conv);
             tile(kernel, [image, weights].into_iter().chain(parameters.reads(pixels, 0..shape[1])), write)
         })
     }
@@ -195,7 +205,7 @@ impl CpuLowering<'_> {
 
 fn pack(layout: &IntegerPanels, weight: &Tensor) -> Result<Tensor> {
     let mut panels = Tensor::zeros(&TensorType::new(DType::U8, [layout.panels(), layout.panel_bytes()])?)?;
-    layout.pack(weight.bytes(), panels.bytes_mut(), 0);
+    layout.pack_constant(weight.bytes(), panels.bytes_mut());
     Ok(panels)
 }
 

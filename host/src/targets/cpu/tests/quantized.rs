@@ -4,10 +4,10 @@ use fastrand::Rng;
 
 use super::{lower, model};
 use crate::device::Device;
-use crate::kernels::{InstructionSet, IntegerPanels, Simd};
+use crate::kernels::{InstructionSet, Simd};
 use crate::lower::BufferSource;
-use crate::tensor::{Layout, TensorType};
-use crate::{CompileOptions, DType, ModelBuilder, Node, Tensor, Tensors};
+use crate::tensor::TensorType;
+use crate::{CompileOptions, DType, Model, ModelBuilder, Node, Tensor, Tensors};
 
 /// A model of random operands, each of which is a weight or an input.
 struct Draft {
@@ -109,19 +109,25 @@ impl Draft {
         }
     }
 
-    /// Quantises `y` or not, and runs on each instruction set. Returns how many plans had several streams.
-    fn assert_is_exact(mut self, is_quantized: bool, least_scale: f32) -> usize {
+    /// Quantises `y` or not.
+    fn finish(&mut self, is_quantized: bool, least_scale: f32) -> (Model, Tensors) {
         self.parameters("y", &[], least_scale);
         self.node(Node::new("QuantizeLinear", &["y", "y_scale", "y_zero"], &["q"]));
-        let model = self.builder.unwrap().output(if is_quantized { "q" } else { "y" }).build().unwrap();
+        let builder = self.builder.take().unwrap().output(if is_quantized { "q" } else { "y" });
+        (builder.build().unwrap(), self.inputs.clone())
+    }
+
+    /// Runs the finished model on each instruction set. Returns how many plans had several streams.
+    fn assert_is_exact(mut self, is_quantized: bool, least_scale: f32) -> usize {
+        let (model, inputs) = self.finish(is_quantized, least_scale);
         let compile =
             |device, streams| model.compile(&CompileOptions::new().device(device).streams(streams)).unwrap();
-        let expected = compile(Device::open("sim").unwrap(), 1).run(&self.inputs).unwrap().clone();
+        let expected = compile(Device::open("sim").unwrap(), 1).run(&inputs).unwrap().clone();
         let mut multi_stream = 0;
         for simd in Simd::available() {
             let (streams, seed) = (self.rng.usize(2..6), self.rng.get_seed());
             let mut executable = compile(Device::cpu_with(simd), streams);
-            let actual = executable.run_shuffled(&self.inputs, seed).unwrap();
+            let actual = executable.run_shuffled(&inputs, seed).unwrap();
             assert_eq!(actual, &expected, "{}, {streams} streams, state {seed}", simd.name());
             multi_stream += usize::from(executable.plan().streams() > 1);
         }
@@ -136,6 +142,7 @@ fn convolutions_are_exact() {
         let mut draft = Draft::new(seed);
         let [groups, depth, filters] = match seed % 3 {
             0 => [draft.rng.usize(1..70), 1, 1],
+            1 if seed % 4 == 0 => [1, 3, draft.rng.usize(1..50)],
             1 => [1, draft.rng.usize(1..40), draft.rng.usize(1..50)],
             _ => [draft.rng.usize(2..4), draft.rng.usize(1..9), draft.rng.usize(1..20)],
         };
@@ -169,7 +176,7 @@ fn poolings_and_sums_are_exact() {
     for seed in 0..90 {
         let mut draft = Draft::new(seed);
         let (operator, channels) =
-            (["MaxPool", "AveragePool", "AveragePool"][seed as usize % 3], draft.rng.usize(1..50));
+            (["MaxPool", "AveragePool", "AveragePool"][seed as usize % 3], draft.rng.usize(1..90));
         let pool = draft.window(Node::new(operator, &["x"], &["y"]), channels).0;
         if seed % 3 == 2 {
             let shape = draft.inputs.get("x_levels").unwrap().shape().to_vec();
@@ -183,17 +190,26 @@ fn poolings_and_sums_are_exact() {
 }
 
 #[test]
-fn unpacking_restores_every_byte() {
-    let mut draft = Draft::new(1);
-    for (dtype, step_depth) in [(DType::U8, 2), (DType::I8, 2), (DType::U8, 4), (DType::I8, 4)] {
-        let (shape, values) = ([2, 19, 5, 3], draft.bytes(dtype, &[2 * 19 * 5 * 3]));
-        let layout =
-            IntegerPanels { source: Layout::dense(&shape).transposed(&[0, 3, 2, 1]), dtype, step_depth };
-        let (mut panels, mut restored) =
-            (vec![0; layout.panels() * layout.panel_bytes()], vec![0; values.bytes().len()]);
-        layout.pack(values.bytes(), &mut panels, 0);
-        layout.unpack(&panels, &mut restored);
-        assert_eq!(restored, values.bytes());
+fn a_formula_of_one_tensor_of_bytes_is_one_lookup() {
+    for seed in 0..8 {
+        let mut draft = Draft::new(seed);
+        draft.dequantized("x", &[3, 7, 30], None, false);
+        draft.parameters("gate", &[], 0.003);
+        draft.operand("three", Tensor::scalar(3f32), true);
+        draft.node(Node::new("Sigmoid", &["x"], &["sigmoid"]));
+        draft.node(Node::new("QuantizeLinear", &["sigmoid", "gate_scale", "gate_zero"], &["gate_levels"]));
+        draft.node(Node::new("DequantizeLinear", &["gate_levels", "gate_scale", "gate_zero"], &["gate"]));
+        draft.node(Node::new("Mul", &["x", "gate"], &["silu"]));
+        draft.node(Node::new("Div", &["silu", "three"], &["y"]));
+        let (model, inputs) = draft.finish(true, 0.005);
+        let [mut fused, mut unfused] = [true, false].map(|fuses| {
+            let options = CompileOptions::new().device(Device::open("sim").unwrap()).fusion(fuses);
+            model.compile(&options).unwrap()
+        });
+        let mut cpu = model.compile(&CompileOptions::new().streams(1)).unwrap();
+        assert_eq!(fused.run(&inputs).unwrap(), unfused.run(&inputs).unwrap(), "seed {seed}");
+        assert_eq!(cpu.run(&inputs).unwrap(), unfused.run(&inputs).unwrap(), "seed {seed}");
+        assert_eq!(cpu.plan().kernels(), 1);
     }
 }
 
@@ -222,7 +238,7 @@ fn weights_stay_bytes_and_are_floats_only_for_a_run_that_needs_those() {
                 .filter(|buffer| matches!(buffer.source, BufferSource::Constant(_)) == is_constant);
             chosen.map(|buffer| buffer.bytes as usize).sum::<usize>()
         };
-        assert!(bytes(true) < weights.ty().bytes() + 200, "{} bytes of constants", bytes(true));
+        assert!(bytes(true) < weights.ty().bytes() * 11 / 10, "{} bytes of constants", bytes(true));
         assert_eq!(bytes(false) > 4 * weights.ty().bytes(), floats_in_arena);
     }
 }

@@ -3,36 +3,30 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::{Block, Dot, DotProduct};
+use super::{Dot, DotOp, DotProduct};
 
-pub type Neon = Quads<false>;
+#[derive(Clone, Copy)]
+struct Neon<const HAS_DOT_PRODUCT: bool>;
 
-pub struct Quads<const HAS_DOT_PRODUCT: bool>;
-
-// SAFETY: the vectors have 16 lanes of 32 bits in all.
-unsafe impl<const HAS_DOT_PRODUCT: bool> Dot for Quads<HAS_DOT_PRODUCT> {
+// SAFETY: the registers have 16 lanes of 32 bits in all.
+unsafe impl<const HAS_DOT_PRODUCT: bool> Dot for Neon<HAS_DOT_PRODUCT> {
     const KIND: DotProduct = if HAS_DOT_PRODUCT { DotProduct::NeonDot } else { DotProduct::Neon };
-    type Sums = [int32x4_t; 4];
-    type Weights = [int8x16_t; 4];
+    type Vector = [int32x4_t; 4];
 
     #[inline(always)]
-    unsafe fn load(weights: *const u8) -> Self::Weights {
-        // SAFETY: these are the bytes of one step.
-        unsafe { weights.cast::<Self::Weights>().read_unaligned() }
+    fn splat(self, quad: i32) -> Self::Vector {
+        // SAFETY: `self` exists only where the processor has the instructions.
+        [unsafe { vdupq_n_s32(quad) }; 4]
     }
 
     #[inline(always)]
-    unsafe fn add_products(mut sums: Self::Sums, lhs: u32, weights: Self::Weights) -> Self::Sums {
-        // SAFETY: the caller has promised the instructions.
-        unsafe {
-            let lhs = vreinterpretq_s8_u32(vdupq_n_u32(lhs));
-            for (sums, weights) in sums.iter_mut().zip(weights) {
-                *sums = if HAS_DOT_PRODUCT {
-                    sdot(*sums, lhs, weights)
-                } else {
-                    widening_dot(*sums, lhs, weights)
-                };
-            }
+    fn add(self, mut sums: Self::Vector, levels: Self::Vector, weights: Self::Vector) -> Self::Vector {
+        for (part, sums) in sums.iter_mut().enumerate() {
+            // SAFETY: likewise.
+            *sums = unsafe {
+                let (a, b) = (vreinterpretq_s8_s32(levels[part]), vreinterpretq_s8_s32(weights[part]));
+                if HAS_DOT_PRODUCT { sdot(*sums, a, b) } else { widening_dot(*sums, a, b) }
+            };
         }
         sums
     }
@@ -62,7 +56,11 @@ fn widening_dot(sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
 }
 
 #[target_feature(enable = "dotprod")]
-pub fn with_dot_product(block: Block<'_>) {
-    // SAFETY: this function has the feature.
-    unsafe { block.multiply::<Quads<true>>() }
+pub fn run_with_dot_product(op: impl DotOp) {
+    op.eval(Neon::<true>);
+}
+
+#[inline(never)]
+pub fn run(op: impl DotOp) {
+    op.eval(Neon::<false>);
 }
