@@ -65,8 +65,8 @@ pub(crate) use pack::PanelLayout;
 pub(crate) use pad::Pad;
 pub(crate) use patches::Patches;
 pub(crate) use quantized::{
-    Conversion, DEPTHWISE_TAP_LIMIT, DotProduct, IntegerDepthwise, IntegerEpilogue, IntegerGemm,
-    IntegerPanels, IntegerRecurrence, Planes, QuantizedKernel,
+    Conversion, DEPTHWISE_TAP_LIMIT, DotProduct, IntegerDepthwise, IntegerEpilogue, IntegerFilters,
+    IntegerGemm, IntegerPanels, IntegerRecurrence, IntegerWinograd, Planes, QuantizedKernel,
 };
 pub(crate) use recurrence::RecurrenceTile;
 pub(crate) use reduction::{RowKernel, Sum};

@@ -5,6 +5,7 @@
 //!
 //! `Σ (a - a₀)(b - b₀) = Σ ab - a₀ Σ b - b₀ Σ (a - a₀)`
 
+use std::hint::black_box;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -138,7 +139,9 @@ fn subtract_outer_product(simd: Simd, sums: &mut [Sums], by_row: &[i32], by_colu
         #[inline(always)]
         move || {
             let by_column = each(|lane| level(by_column[lane], SIGN));
-            for (sums, factor) in sums.iter_mut().zip(by_row) {
+            for (sums, &factor) in sums.iter_mut().zip(by_row) {
+                // This keeps the compiler from vectorising across the rows, with gathers and scatters.
+                let factor = black_box(factor);
                 *sums = each(|lane| sums[lane].wrapping_sub(factor.wrapping_mul(by_column[lane])));
             }
         },

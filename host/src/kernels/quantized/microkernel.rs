@@ -1,5 +1,6 @@
 //! The integer GEMM's register tiles.
 
+use std::hint::black_box;
 use std::ops::Range;
 use std::ptr::null;
 
@@ -89,7 +90,8 @@ impl Block<'_> {
             if const { D::KIND.favours_small_weights() } {
                 [strip.multiply_as_scheduled(rows); PANELS]
             } else {
-                strip.multiply_in_order(rows, next)
+                // If the compiler saw that the rows are evenly spaced, it would add up their addresses at every step.
+                strip.multiply_in_order(black_box(rows), next)
             }
         };
         for (at, sums) in sums.iter().enumerate() {

@@ -18,19 +18,19 @@ mod recurrence;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod winograd;
 
 use std::sync::Arc;
 
 pub use convert::Conversion;
 pub use depthwise::{DEPTHWISE_TAP_LIMIT, IntegerDepthwise};
 pub use dot::DotProduct;
-#[cfg(target_arch = "aarch64")]
-pub(super) use dot::sdot;
 pub use epilogue::IntegerEpilogue;
 pub use gemm::IntegerGemm;
 pub use panels::IntegerPanels;
 pub use planes::Planes;
 pub use recurrence::IntegerRecurrence;
+pub use winograd::{IntegerFilters, IntegerWinograd};
 
 use super::kernel::share;
 use super::{InstructionSet, Rows, Simd, WindowTile};
@@ -54,6 +54,7 @@ pub enum QuantizedKernel {
         first_panel: usize,
     },
     Gemm(IntegerGemm),
+    Winograd(IntegerWinograd),
     DepthwiseConv(IntegerDepthwise),
     Interleave(Planes),
     /// A lookup, or TFLite's arithmetic on two inputs of one shape.
@@ -83,6 +84,7 @@ impl QuantizedKernel {
             Self::Map { map, dtypes } => convert::map(simd, map, *dtypes, reads, out.into_slice()),
             Self::PackPanels { layout, first_panel } => layout.pack(reads[0], out.into_slice(), *first_panel),
             Self::Gemm(gemm) => gemm.run(simd, reads, scratch, out),
+            Self::Winograd(winograd) => winograd.run(simd, reads, scratch, out),
             Self::DepthwiseConv(conv) => conv.run(simd, reads, out),
             Self::Interleave(planes) => planes.interleave(simd, reads[0], out.into_slice()),
             Self::FixedPointMap(op) => fixed_point::map(simd, op, reads, out.into_slice()),
@@ -98,6 +100,7 @@ impl QuantizedKernel {
             Self::Gemm(IntegerGemm { patches, blocks, .. }) => {
                 share(patches, patches.heap_bytes()) + size_of_val(&blocks[..])
             }
+            Self::Winograd(IntegerWinograd { patches, .. }) => share(patches, patches.heap_bytes()),
             Self::DepthwiseConv(IntegerDepthwise { tile, .. })
             | Self::FixedPointPool { tile, .. }
             | Self::MaxPool { tile, .. }

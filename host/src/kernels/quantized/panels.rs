@@ -152,12 +152,12 @@ impl IntegerPanels {
         }
     }
 
-    /// Fills `out` with all the panels, each in its fastest order.
-    pub fn pack_constant(&self, source: &[u8], out: &mut [u8]) {
+    /// The same, with each panel in its fastest order.
+    pub fn pack_constant(&self, source: &[u8], out: &mut [u8], first_panel: usize) {
         if !self.dot_product.favours_small_weights() {
-            return self.pack(source, out, 0);
+            return self.pack(source, out, first_panel);
         }
-        for (number, panel) in out.chunks_exact_mut(self.panel_bytes()).enumerate() {
+        for (panel, number) in out.chunks_exact_mut(self.panel_bytes()).zip(first_panel..) {
             self.fill_steps(source, panel, number);
             self.format().schedule(panel);
         }

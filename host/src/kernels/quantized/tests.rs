@@ -27,7 +27,7 @@ fn bytes(dtype: DType, shape: &[usize], byte: impl FnMut() -> u8) -> Tensor {
     tensor
 }
 
-fn transposed(matrix: &[u8], rows: usize) -> Vec<u8> {
+fn transposed<T: Copy>(matrix: &[T], rows: usize) -> Vec<T> {
     Vec::from_iter((0..matrix.len()).map(|at| matrix[at % rows * (matrix.len() / rows) + at / rows]))
 }
 
@@ -75,7 +75,7 @@ fn products_are_exact_where_a_shortcut_would_saturate() {
         let layout =
             IntegerPanels { source: Layout::dense(&[1, depth, columns]), dtype: DType::I8, dot_product };
         let mut panels = bytes(DType::U8, &[layout.panels() * layout.panel_bytes()], || 0xa5);
-        layout.pack_constant(inputs[1].bytes(), panels.bytes_mut());
+        layout.pack_constant(inputs[1].bytes(), panels.bytes_mut(), 0);
         let patches = Arc::new(Patches::of_matrix(rows, depth, depth));
         let scratch_bytes = IntegerGemm::scratch_bytes(dot_product, &patches, rows);
         let block =
@@ -106,11 +106,17 @@ fn unpacking_restores_every_byte() {
             let layout = IntegerPanels { source, dtype, dot_product };
             let mut panels = bytes(DType::U8, &[layout.panels() * layout.panel_bytes()], || 0xa5);
             let mut restored = vec![0; values.bytes().len()];
-            layout.pack_constant(values.bytes(), panels.bytes_mut());
+            layout.pack_constant(values.bytes(), panels.bytes_mut(), 0);
             layout.unpack(panels.bytes(), &mut restored);
             assert_eq!(restored, values.bytes(), "{dot_product:?}");
         }
     }
+}
+
+/// Of an image with its channels last.
+fn patches(axes: &[WindowAxis; 2], channels: usize) -> Arc<Patches> {
+    let strides = [0, 1, axes[1].input * channels, channels].map(|stride| stride as isize);
+    Arc::new(Patches::of_image(axes, &strides, channels))
 }
 
 /// A window over an image, with its tile of all the outputs.
@@ -126,12 +132,7 @@ fn window(rng: &mut Rng, channels: usize) -> (Window, WindowTile, Tensor) {
             ..axis
         }
     });
-    let strides = [0, 1, axes[1].input * channels, channels].map(|stride| stride as isize);
-    let tile = WindowTile {
-        patches: Arc::new(Patches::of_image(&axes, &strides, channels)),
-        first_patch: 0,
-        offset: 0,
-    };
+    let tile = WindowTile { patches: patches(&axes, channels), first_patch: 0, offset: 0 };
     (
         Window(axes.to_vec()),
         tile,
@@ -171,6 +172,55 @@ fn depthwise_convolutions_rescale_exactly() {
         let actual = run(simd, &QuantizedKernel::DepthwiseConv(conv), &reads, 0, expected.bytes().len());
         assert_eq!(actual, channels_last(&expected), "{dot_product:?}, seed {seed}");
     }
+}
+
+/// With the ends of both ranges, the transformed values reach their bounds, and the sums of those wrap.
+#[test]
+fn winograd_gives_the_direct_sums() {
+    for (seed, (simd, dot_product)) in (0..8).flat_map(|seed| each_dot_product().map(move |dot| (seed, dot)))
+    {
+        let mut rng = Rng::with_seed(seed);
+        let [height, width, channels, filters] =
+            [[15, 45, 3, 3], [6, 6, 36, 20]][seed as usize % 2].map(|most| rng.usize(most / 2..=most));
+        let axes = [height, width].map(|output| {
+            let [pad_before, pad_after] = [(); 2].map(|()| rng.isize(0..2));
+            let input = output + 2 - (pad_before + pad_after) as usize;
+            WindowAxis { input, output, kernel: 3, pad_before, pad_after, ..WindowAxis::UNIT }
+        });
+        let mut byte = || if seed < 4 { rng.u8(..) } else { [128, 128, 128, 127][rng.usize(..4)] };
+        let image = bytes(DType::I8, &[1, channels, axes[0].input, axes[1].input], &mut byte);
+        let weights = bytes(DType::I8, &[filters, channels, 3, 3], &mut byte);
+        let inputs = [image, weights, Tensor::scalar(127i8), Tensor::scalar(0i8)];
+        let kind = ProductKind::Conv { window: Window(axes.to_vec()), groups: 1 };
+        let (expected, epilogue) = reference(IntegerProduct::sums(kind), &inputs);
+
+        let layout = IntegerFilters { filters, channels, dtype: DType::I8 };
+        let mut transformed = bytes(DType::U8, &[layout.sets() * layout.set_bytes()], || 0xa5);
+        layout.transform(inputs[1].bytes(), bytemuck::cast_slice_mut(transformed.bytes_mut()));
+        let window = axes.each_ref().map(|axis| IntegerWinograd::cells_along(axis).unwrap());
+        let (patches, cells) = (patches(&window, channels), 0..window[0].output * window[1].output);
+        let scratch_bytes = IntegerWinograd::scratch_bytes(channels, cells.len());
+        let size = [height, width];
+        let kernel =
+            IntegerWinograd { dot_product, patches, offset: 0, cells, size, columns: filters, epilogue };
+        let reads = [&channels_last(&inputs[0]), transformed.bytes(), inputs[2].bytes(), inputs[3].bytes()];
+        let actual =
+            run(simd, &QuantizedKernel::Winograd(kernel), &reads, scratch_bytes, expected.bytes().len());
+        let expected = transposed(expected.values::<i32>().unwrap(), filters);
+        assert_eq!(actual, bytemuck::cast_slice::<_, u8>(&expected), "{dot_product:?}, seed {seed}");
+    }
+}
+
+#[test]
+fn winograd_is_refused_where_an_output_could_pass_26_bits() {
+    let are_exact = |channels: usize, weight: i8| {
+        IntegerFilters { filters: 1, channels, dtype: DType::I8 }.are_exact(&vec![weight as u8; 9 * channels])
+    };
+    assert_eq!(
+        [(114, -128), (115, -128), (115, 127), (116, 127)]
+            .map(|(channels, weight)| are_exact(channels, weight)),
+        [true, false, true, false]
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Dot products of four bytes in each lane: all that an instruction set supplies to the integer kernels.
+//! Dot products of four bytes, or of two words, in each lane: all that an instruction set supplies to the integer kernels.
 //!
 //! None of them saturates. Without VNNI, x86 has only `vpmaddubsw`, which can, so there the weights decide which of
 //! three sequences multiplies them.
@@ -8,9 +8,6 @@ mod neon;
 mod portable;
 #[cfg(target_arch = "x86_64")]
 mod x86;
-
-#[cfg(target_arch = "aarch64")]
-pub use neon::sdot;
 
 use super::lanes::{LANES, SIGN, Sums};
 
@@ -62,6 +59,35 @@ impl DotProduct {
             Self::Avx512Vnni | Self::Portable => [8, 3],
             Self::Avx512 | Self::Avx2 => [8, 1],
             Self::AvxVnni | Self::NeonDot | Self::Neon => [6, 1],
+        }
+    }
+
+    /// The rows of a register tile whose operands are words, for [`LANES`] columns.
+    #[inline(always)]
+    pub const fn word_tile_rows(self) -> usize {
+        if let Self::Avx512Vnni | Self::Avx512 | Self::Portable = self { 12 } else { 6 }
+    }
+
+    /// Roughly its multiply-adds of bytes in a nanosecond.
+    pub const fn rate(self) -> u64 {
+        match self {
+            Self::Avx512Vnni => 330,
+            Self::AvxVnni => 190,
+            Self::Avx512 => 130,
+            Self::Avx2 | Self::NeonDot => 90,
+            Self::Neon => 16,
+            Self::Portable => 8,
+        }
+    }
+
+    /// Likewise of words.
+    pub const fn word_rate(self) -> u64 {
+        match self {
+            Self::Avx512Vnni => 150,
+            Self::AvxVnni | Self::Avx512 => 90,
+            Self::Avx2 => 75,
+            Self::NeonDot | Self::Neon => 12,
+            Self::Portable => 8,
         }
     }
 
@@ -140,6 +166,9 @@ pub unsafe trait Dot: Copy {
         }
         sums
     }
+
+    /// Adds the two products of each lane's signed 16-bit words to its sum.
+    fn add_words(self, sums: Self::Vector, first: Self::Vector, second: Self::Vector) -> Self::Vector;
 
     /// For each lane, the quad of its four bytes, with `flip` flipped in each.
     #[inline(always)]

@@ -30,12 +30,25 @@ unsafe impl<const HAS_DOT_PRODUCT: bool> Dot for Neon<HAS_DOT_PRODUCT> {
         }
         sums
     }
+
+    #[inline(always)]
+    fn add_words(self, mut sums: Self::Vector, first: Self::Vector, second: Self::Vector) -> Self::Vector {
+        for (part, sums) in sums.iter_mut().enumerate() {
+            // SAFETY: likewise.
+            *sums = unsafe {
+                let (a, b) = (vreinterpretq_s16_s32(first[part]), vreinterpretq_s16_s32(second[part]));
+                let (low, high) = (vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+                vaddq_s32(*sums, vpaddq_s32(low, high))
+            };
+        }
+        sums
+    }
 }
 
 /// Its intrinsic is not yet stable.
 #[inline]
 #[target_feature(enable = "dotprod")]
-pub fn sdot(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+fn sdot(mut sums: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     // SAFETY: the instruction touches only these registers.
     unsafe {
         asm!(

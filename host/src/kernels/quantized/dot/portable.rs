@@ -31,6 +31,16 @@ unsafe impl Dot for Portable {
         }
         sums
     }
+
+    #[inline]
+    fn add_words(self, mut sums: Self::Vector, first: Self::Vector, second: Self::Vector) -> Self::Vector {
+        let (first, second): ([[i16; 2]; LANES], [[i16; 2]; LANES]) = (cast(first), cast(second));
+        for ((sum, first), second) in sums.iter_mut().zip(first).zip(second) {
+            let product = |word: usize| i32::from(first[word]) * i32::from(second[word]);
+            *sum = sum.wrapping_add(product(0)).wrapping_add(product(1));
+        }
+        sums
+    }
 }
 
 #[inline(never)]

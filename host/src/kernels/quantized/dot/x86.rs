@@ -67,6 +67,10 @@ dot! {
         _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)))
     }
 
+    fn add_words(sums: __m256i, first: __m256i, second: __m256i) {
+        _mm256_add_epi32(sums, _mm256_madd_epi16(first, second))
+    }
+
     fn add_small<const STEPS>(sums: __m256i, levels: [__m256i; STEPS], weights: [__m256i; STEPS]) {
         let mut pairs = _mm256_setzero_si256();
         for step in 0..STEPS {
@@ -84,10 +88,14 @@ dot! {
     }
 
     fn add(sums: __m512i, levels: __m512i, weights: __m512i) {
-        let is_negative = _mm512_movm_epi8(_mm512_movepi8_mask(weights));
-        let flips = _mm512_xor_si512(is_negative, _mm512_set1_epi8(i8::MIN));
+        let is_negative = _mm512_movepi8_mask(weights);
+        let flips = _mm512_mask_blend_epi8(is_negative, _mm512_set1_epi8(i8::MIN), _mm512_set1_epi8(i8::MAX));
         let pairs = _mm512_maddubs_epi16(_mm512_abs_epi8(weights), _mm512_xor_si512(levels, flips));
         _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
+    }
+
+    fn add_words(sums: __m512i, first: __m512i, second: __m512i) {
+        _mm512_add_epi32(sums, _mm512_madd_epi16(first, second))
     }
 
     fn add_small<const STEPS>(sums: __m512i, levels: [__m512i; STEPS], weights: [__m512i; STEPS]) {
@@ -112,6 +120,10 @@ dot! {
             _mm256_dpbusd_avx_epi32(sums[1], levels[1], weights[1]),
         ]
     }
+
+    fn add_words(sums: [__m256i; 2], first: [__m256i; 2], second: [__m256i; 2]) {
+        [vpdpwssd_256(sums[0], first[0], second[0]), vpdpwssd_256(sums[1], first[1], second[1])]
+    }
 }
 
 dot! {
@@ -124,33 +136,70 @@ dot! {
     fn add(sums: __m512i, levels: __m512i, weights: __m512i) {
         _mm512_dpbusd_epi32(sums, levels, weights)
     }
+
+    fn add_words(sums: __m512i, first: __m512i, second: __m512i) {
+        vpdpwssd_512(sums, first, second)
+    }
 }
 
-/// Each half of a vector first gets the bytes of its own four lanes, and then puts them in order.
+/// The compiler would split its intrinsic into a multiplication and an addition, which take twice as long.
+#[inline]
+#[target_feature(enable = "avxvnni")]
+fn vpdpwssd_256(mut sums: __m256i, first: __m256i, second: __m256i) -> __m256i {
+    // SAFETY: the instruction touches only these registers.
+    unsafe {
+        asm!(
+            "{{vex}} vpdpwssd {}, {}, {}",
+            inout(ymm_reg) sums, in(ymm_reg) first, in(ymm_reg) second,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+/// Likewise.
+#[inline]
+#[target_feature(enable = "avx512vnni")]
+fn vpdpwssd_512(mut sums: __m512i, first: __m512i, second: __m512i) -> __m512i {
+    // SAFETY: the instruction touches only these registers.
+    unsafe {
+        asm!(
+            "vpdpwssd {}, {}, {}",
+            inout(zmm_reg) sums, in(zmm_reg) first, in(zmm_reg) second,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sums
+}
+
+/// Each half of a vector first gets the bytes of its own lanes, which are then unpacked within it.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn interleave_256([a, b, c, d]: [&[u8; LANES]; QUAD], flip: u8) -> Sums {
-    let twice = |bytes: &[u8; LANES]| _mm256_broadcastsi128_si256(cast(*bytes));
-    let (a, b, c, d) = (twice(a), twice(b), twice(c), twice(d));
-    let mut order = twice(&[0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15]);
+    let mut order = _mm256_setr_epi64x(0x0b0a_0908_0302_0100, 0, 0x0f0e_0d0c_0706_0504, 0);
     // If the compiler saw the order, it would merge the shuffles into slower ones that cross halves.
     // SAFETY: there is no instruction.
     unsafe { asm!("/* {} */", inout(ymm_reg) order, options(pure, nomem, nostack, preserves_flags)) };
-    let quads = |first: __m256i, second: __m256i| {
-        let pairs = cast(_mm256_shuffle_pd::<0b1100>(cast(first), cast(second)));
-        _mm256_xor_si256(_mm256_shuffle_epi8(pairs, order), _mm256_set1_epi8(flip.cast_signed()))
+    let halves = |bytes: &[u8; LANES]| _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(cast(*bytes)), order);
+    let pairs = |first, second| {
+        _mm256_xor_si256(
+            _mm256_unpacklo_epi8(halves(first), halves(second)),
+            _mm256_set1_epi8(flip.cast_signed()),
+        )
     };
-    let low = quads(_mm256_unpacklo_epi8(a, b), _mm256_unpacklo_epi8(c, d));
-    cast([low, quads(_mm256_unpackhi_epi8(a, b), _mm256_unpackhi_epi8(c, d))])
+    let (first, second) = (pairs(a, b), pairs(c, d));
+    cast([_mm256_unpacklo_epi16(first, second), _mm256_unpackhi_epi16(first, second)])
 }
 
-/// Likewise for each quarter.
+/// Each quarter of the vector gets the bytes of its own lanes, and then puts them in order.
 #[inline]
 #[target_feature(enable = "avx512bw")]
 fn interleave_512([a, b, c, d]: [&[u8; LANES]; QUAD], flip: u8) -> Sums {
     let bytes = _mm512_inserti32x4::<1>(_mm512_castsi128_si512(cast(*a)), cast(*b));
     let bytes = _mm512_inserti32x4::<3>(_mm512_inserti32x4::<2>(bytes, cast(*c)), cast(*d));
-    let quarters = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    let mut quarters = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+    // SAFETY: there is no instruction. As above, this only hides the order.
+    unsafe { asm!("/* {} */", inout(zmm_reg) quarters, options(pure, nomem, nostack, preserves_flags)) };
     let order = _mm512_broadcast_i32x4(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
     let quads = _mm512_shuffle_epi8(_mm512_permutexvar_epi32(quarters, bytes), order);
     let quads = _mm512_xor_si512(quads, _mm512_set1_epi8(flip.cast_signed()));

@@ -1,6 +1,7 @@
 //! Lowers the primitives of quantisation.
 
 mod product;
+mod winograd;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -8,22 +8,23 @@ use smallvec::SmallVec;
 
 use super::tile;
 use crate::error::Result;
-use crate::ir::{Instruction, IntegerProduct, ProductInputs, ProductKind, Value, Window};
+use crate::ir::{Instruction, IntegerProduct, PackedMatrix, ProductInputs, ProductKind, Value, Window};
 use crate::kernels::{
     DEPTHWISE_TAP_LIMIT, IntegerDepthwise, IntegerEpilogue, IntegerGemm, IntegerPanels, Patches,
     QuantizedKernel,
 };
 use crate::lower::Lowering;
+use crate::targets::cpu::CpuLowering;
 use crate::targets::cpu::epilogue::EpilogueOperands;
-use crate::targets::cpu::gemm::{GemmProblem, Lhs, Panels, RATE_PER_LANE};
+use crate::targets::cpu::gemm::{GemmProblem, Lhs, Panels};
+use crate::targets::cpu::repack::{Packing, repack};
 use crate::targets::cpu::tiles::scaled;
 use crate::targets::cpu::view::{BufferView, Matrix, channels_last, ending_in, row_major};
-use crate::targets::cpu::{CpuLowering, weights};
 use crate::tensor::{DType, Layout, Tensor, TensorType};
 
 /// The inputs that follow a product's two operands.
-struct Parameters {
-    epilogue: IntegerEpilogue,
+pub(super) struct Parameters {
+    pub epilogue: IntegerEpilogue,
     /// Each has one element, or one for each channel.
     vectors: SmallVec<[BufferView; 5]>,
     /// If there is one, it is the last input.
@@ -32,7 +33,7 @@ struct Parameters {
 
 impl Parameters {
     /// What a block of the output needs of them.
-    fn reads(&self, rows: Range<usize>, columns: Range<usize>) -> impl Iterator<Item = Access> {
+    pub fn reads(&self, rows: Range<usize>, columns: Range<usize>) -> impl Iterator<Item = Access> {
         let residual = self.residual.map(|residual| residual.block(rows, columns.clone()).read());
         let part = move |vector: &BufferView| if vector.elements() == 1 { 0..1 } else { columns.clone() };
         self.vectors.iter().map(move |vector| vector.read_dense(part(vector))).chain(residual)
@@ -57,6 +58,11 @@ impl CpuLowering<'_> {
                 {
                     return self.integer_depthwise_conv(inst, product, window);
                 }
+                if *groups == 1
+                    && let Some(target) = self.try_integer_winograd(inst, product, window)?
+                {
+                    return Ok(target);
+                }
                 (channels_last(rank), *groups, self.integer_conv_operands(inst, window, *groups)?)
             }
         };
@@ -70,7 +76,7 @@ impl CpuLowering<'_> {
     }
 
     /// `order` is the output's.
-    fn parameters(
+    pub(super) fn parameters(
         &mut self,
         inst: &Instruction,
         product: &IntegerProduct,
@@ -141,7 +147,8 @@ impl CpuLowering<'_> {
             target.buffer
         } else {
             let weight = self.ir.constant(rhs).expect("what has no view is constant");
-            self.add_weight(weights::derive_lossless(weight, &*layout, pack, unpack)?)
+            let panels = repack(weight, &*layout, &mut self.pages)?;
+            self.add_weight(panels)
         };
         Ok(Panels {
             buffer,
@@ -155,9 +162,7 @@ impl CpuLowering<'_> {
     fn integer_gemm(&mut self, problem: &GemmProblem, parameters: &Parameters) {
         let GemmProblem { lhs, rhs, out, .. } = problem;
         let dot_product = self.dot_product.for_depth(lhs.patches.taps.len() * lhs.patches.depth);
-        let speedup = if dot_product.favours_small_weights() { 2 } else { 4 };
-        let rate = RATE_PER_LANE * self.instruction_set.lanes() as u64 * speedup;
-        let cost = problem.multiply_adds() / rate + (out.rows * out.columns) as u64 / 8;
+        let cost = problem.multiply_adds() / dot_product.rate() + (out.rows * out.columns) as u64 / 8;
         let scratch_bytes = IntegerGemm::scratch_bytes(dot_product, &lhs.patches, out.rows);
         self.add_gemm_tiles(problem, cost, Some(scratch_bytes), |rows, panels, scratch| {
             let part = problem.part(rows.clone(), panels);
@@ -203,14 +208,20 @@ impl CpuLowering<'_> {
     }
 }
 
-fn pack(layout: &IntegerPanels, weight: &Tensor) -> Result<Tensor> {
-    let mut panels = Tensor::zeros(&TensorType::new(DType::U8, [layout.panels(), layout.panel_bytes()])?)?;
-    layout.pack_constant(weight.bytes(), panels.bytes_mut());
-    Ok(panels)
-}
+impl Packing for IntegerPanels {
+    fn packed_type(&self, _: DType) -> Result<TensorType> {
+        TensorType::new(DType::U8, [self.panels(), self.panel_bytes()])
+    }
 
-fn unpack(layout: &IntegerPanels, panels: &Tensor) -> Result<Tensor> {
-    let mut weight = Tensor::zeros(&TensorType::new(layout.dtype, [layout.source.elements()])?)?;
-    layout.unpack(panels.bytes(), weight.bytes_mut());
-    Ok(weight)
+    fn pack_from(&self, source: &Tensor, first: usize, out: &mut [u8]) {
+        self.pack_constant(source.bytes(), out, first);
+    }
+
+    fn restore(&self, panels: &[u8], source: &mut Tensor) {
+        self.unpack(panels, source.bytes_mut());
+    }
+
+    fn source_matrix(&self, _: DType) -> Option<(PackedMatrix, usize)> {
+        None
+    }
 }

@@ -156,6 +156,22 @@ fn convolutions_are_exact() {
     assert!(multi_stream > 2, "only {multi_stream} plans had several streams");
 }
 
+/// On most instruction sets these take Winograd's method, in tiles of lines or of filters.
+#[test]
+fn large_convolutions_of_three_by_three_are_exact() {
+    for (seed, [images, height, width, filters]) in [[2, 10, 13, 16], [1, 4, 38, 30]].into_iter().enumerate()
+    {
+        let mut draft = Draft::new(1 + seed as u64);
+        draft.dequantized("x", &[images, 14, height, width], None, false);
+        let weights = draft.bytes(DType::I8, &[filters, 14, 3, 3]);
+        draft.operand("levels", weights, true);
+        draft.operand("scale", Tensor::scalar(0.01f32), true);
+        draft.node(Node::new("DequantizeLinear", &["levels", "scale"], &["w"]));
+        draft.node(Node::new("Conv", &["x", "w"], &["y"]).attribute("pads", vec![1i64; 4]));
+        draft.assert_is_exact(seed == 0, 0.1);
+    }
+}
+
 #[test]
 fn matrix_products_are_exact() {
     let mut multi_stream = 0;
