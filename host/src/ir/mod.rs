@@ -34,7 +34,10 @@ pub(crate) use blocks::{
 };
 pub(crate) use constant::Constant;
 pub use custom::CustomKernel;
-pub(crate) use decoder::{Attend, CACHE_BLOCK, CacheLayout, CacheShape, DecoderOp, Rotary, live_positions};
+pub(crate) use decoder::{
+    Attend, CACHE_BLOCK, CACHE_PANEL, CACHE_PLANES, CacheLayout, CacheShape, DecoderOp, Rotary,
+    live_positions,
+};
 pub(crate) use emitter::Emitter;
 pub(crate) use fixed_point::{FixedPointOp, Rescale};
 pub(crate) use fold_cache::{CacheUser, FoldCache};

@@ -31,7 +31,7 @@ pub(crate) const NEXT_TOKEN: &str = "anabranch.NextToken";
 /// `[1, heads, tokens, size]`, to the cache with those in it.
 pub(crate) const CACHE_APPEND: &str = "anabranch.CacheAppend";
 /// The attention of a query of that form, from it, the updated cache, the span, and any bias and sinks. Its attributes are
-/// `scale`, `softcap`, `window` and `causal`.
+/// `value_size`, `scale`, `softcap`, `window` and `causal`.
 pub(crate) const CACHE_ATTENTION: &str = "anabranch.CacheAttention";
 /// GroupQueryAttention with such a cache for input 3 and output 1, and a span for input 5. It has no inputs 4 and 6.
 pub(crate) const CACHED_GROUP_QUERY: &str = "anabranch.CachedGroupQuery";

@@ -1,16 +1,22 @@
 //! How one layer's keys and values lie in its cache.
 //!
-//! Each head is a run of blocks of [`CACHE_BLOCK`] positions, so the live part of a head is one range of memory. A block
-//! has its values as `[position, element]` and then its keys as `[element, position]`, which makes both right-hand sides
-//! that the GEMM microkernel reads in place. With the values first, a vector that overruns their last row stays in the block.
+//! Positions go in blocks of [`CACHE_BLOCK`]. A block has its keys as a matrix of `[element, position]`, and then its
+//! values as `[position, element]`, so both are right-hand sides that a product reads in place. Each matrix is cut into
+//! panels of [`CACHE_PANEL`] columns, and its rows are dealt out in turn to the head's [`CACHE_PLANES`] planes. Attention
+//! thus reads each plane straight through, side by side, which memory delivers faster than a single stream.
 
 use std::ops::Range;
 
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, TensorType};
 
-/// The positions in a block: the columns of the widest panel.
-pub(crate) const CACHE_BLOCK: usize = 32;
+/// The columns of a panel: a cache line of float32, and the widest vector.
+pub(crate) const CACHE_PANEL: usize = 16;
+
+/// The positions in a block.
+pub(crate) const CACHE_BLOCK: usize = 2 * CACHE_PANEL;
+
+pub(crate) const CACHE_PLANES: usize = 4;
 
 /// What one layer keeps of each token.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,8 +30,8 @@ impl CacheShape {
     /// The cache for a model whose own is of `dtype`. The capacity is rounded up to whole blocks. It may start as any bytes.
     pub fn ty(&self, dtype: DType, capacity: usize) -> Result<TensorType> {
         let dtype = if dtype == DType::F16 { dtype } else { DType::F32 };
-        let size = self.key_size.saturating_add(self.value_size);
-        TensorType::new(dtype, [self.key_heads, capacity.div_ceil(CACHE_BLOCK), size, CACHE_BLOCK])
+        let layout = CacheLayout { shape: *self, dtype, blocks: capacity.div_ceil(CACHE_BLOCK) };
+        TensorType::new(dtype, layout.dims())
     }
 
     /// The bytes of such a cache that hold its first `tokens` positions.
@@ -34,9 +40,9 @@ impl CacheShape {
         cache: &TensorType,
         tokens: usize,
     ) -> impl Iterator<Item = Range<usize>> + use<> {
-        let [head_bytes, block_bytes] = [0, 1].map(|axis| cache.stride(axis) * cache.dtype().bytes());
-        let live = head_bytes.min(tokens.div_ceil(CACHE_BLOCK) * block_bytes);
-        (0..self.key_heads).map(move |head| head * head_bytes..head * head_bytes + live)
+        let [plane_bytes, block_bytes] = [1, 2].map(|axis| cache.stride(axis) * cache.dtype().bytes());
+        let live = plane_bytes.min(tokens.div_ceil(CACHE_BLOCK) * block_bytes);
+        (0..self.key_heads * CACHE_PLANES).map(move |plane| plane * plane_bytes..plane * plane_bytes + live)
     }
 }
 
@@ -54,25 +60,31 @@ pub(crate) fn live_positions(span: &[i64], tokens: usize, capacity: usize) -> Re
 /// Where the elements of a cache lie.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CacheLayout {
+    pub shape: CacheShape,
     pub dtype: DType,
-    pub heads: usize,
     pub blocks: usize,
-    pub key_size: usize,
-    pub value_size: usize,
 }
 
 impl CacheLayout {
+    /// What a panel of values takes of one plane.
+    pub const VALUE_PANEL_LEN: usize = CACHE_BLOCK / CACHE_PLANES * CACHE_PANEL;
+
     /// Of a type that has been [checked](Self::checked).
-    pub fn of(cache: &TensorType, key_size: usize) -> Self {
-        let (dtype, shape) = (cache.dtype(), cache.shape());
-        Self { dtype, heads: shape[0], blocks: shape[1], key_size, value_size: shape[2] - key_size }
+    pub fn of(cache: &TensorType, [key_size, value_size]: [usize; 2]) -> Self {
+        let shape = CacheShape { key_heads: cache.shape()[0], key_size, value_size };
+        Self { shape, dtype: cache.dtype(), blocks: cache.shape()[2] }
     }
 
-    pub(super) fn checked(cache: &TensorType, key_size: usize) -> Result<Self> {
-        let fits = matches!(*cache.shape(), [(1..), (1..), size, CACHE_BLOCK] if size > key_size)
-            && matches!(cache.dtype(), DType::F32 | DType::F16);
-        ensure!(fits, "{cache} is no cache for keys of {key_size} elements");
-        Ok(Self::of(cache, key_size))
+    pub(super) fn checked(cache: &TensorType, sizes: [usize; 2]) -> Result<Self> {
+        let fits = matches!(cache.dtype(), DType::F32 | DType::F16)
+            && (cache.rank() == 4 && cache.elements() > 0)
+            && Self::of(cache, sizes).dims() == cache.shape();
+        ensure!(fits, "{cache} is no cache for keys and values of {sizes:?} elements");
+        Ok(Self::of(cache, sizes))
+    }
+
+    fn dims(self) -> [usize; 4] {
+        [self.shape.key_heads, CACHE_PLANES, self.blocks, self.block_len()]
     }
 
     #[inline(always)]
@@ -85,25 +97,45 @@ impl CacheLayout {
         bias.map_or(self.capacity(), |shape| shape[3].min(self.capacity()))
     }
 
+    /// What a panel of keys takes of one plane.
     #[inline(always)]
-    pub fn block_len(self) -> usize {
-        (self.value_size + self.key_size) * CACHE_BLOCK
+    pub fn key_panel_len(self) -> usize {
+        self.shape.key_size.div_ceil(CACHE_PLANES) * CACHE_PANEL
+    }
+
+    /// What a block takes of one plane.
+    #[inline(always)]
+    fn block_len(self) -> usize {
+        2 * self.key_panel_len() + self.shape.value_size.div_ceil(CACHE_PANEL) * Self::VALUE_PANEL_LEN
+    }
+
+    #[inline(always)]
+    pub fn plane_len(self) -> usize {
+        self.blocks * self.block_len()
     }
 
     #[inline(always)]
     pub fn head_len(self) -> usize {
-        self.blocks * self.block_len()
+        CACHE_PLANES * self.plane_len()
     }
 
-    /// Where the value at `position` starts in its head. Its elements are adjacent.
+    /// Where an element of the key at `position` lies in its head.
     #[inline(always)]
-    pub fn value_start(self, position: usize) -> usize {
-        position / CACHE_BLOCK * self.block_len() + position % CACHE_BLOCK * self.value_size
+    pub fn key(self, position: usize, element: usize) -> usize {
+        let block = position / CACHE_BLOCK * self.block_len();
+        block + self.in_matrix(element, position % CACHE_BLOCK, self.key_panel_len())
     }
 
-    /// Where the key at `position` starts in its head. Its elements are [`CACHE_BLOCK`] apart.
+    /// Where an element of the value at `position` lies in its head.
     #[inline(always)]
-    pub fn key_start(self, position: usize) -> usize {
-        position / CACHE_BLOCK * self.block_len() + CACHE_BLOCK * self.value_size + position % CACHE_BLOCK
+    pub fn value(self, position: usize, element: usize) -> usize {
+        let values = position / CACHE_BLOCK * self.block_len() + 2 * self.key_panel_len();
+        values + self.in_matrix(position % CACHE_BLOCK, element, Self::VALUE_PANEL_LEN)
+    }
+
+    #[inline(always)]
+    fn in_matrix(self, row: usize, column: usize, panel_len: usize) -> usize {
+        let row_start = row % CACHE_PLANES * self.plane_len() + row / CACHE_PLANES * CACHE_PANEL;
+        row_start + column / CACHE_PANEL * panel_len + column % CACHE_PANEL
     }
 }

@@ -8,7 +8,7 @@ mod cache;
 
 use std::ops::Range;
 
-pub(crate) use cache::{CACHE_BLOCK, CacheLayout, CacheShape, live_positions};
+pub(crate) use cache::{CACHE_BLOCK, CACHE_PANEL, CACHE_PLANES, CacheLayout, CacheShape, live_positions};
 
 use super::{Op, broadcast_shapes, joined};
 use crate::error::{Result, ensure};
@@ -30,6 +30,7 @@ pub(crate) enum DecoderOp {
 /// Scaled dot-product attention. Neighbouring heads of the query share a head of the cache. A dead token gets zeros.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Attend {
+    pub value_size: usize,
     pub scale: f32,
     /// If positive, the scaled scores are squashed to within this bound.
     pub softcap: f32,
@@ -92,10 +93,11 @@ fn head_dims(ty: &TensorType, what: &str) -> Result<[usize; 3]> {
 }
 
 fn check_append(inputs: &[&TensorType]) -> Result<()> {
-    let [_, tokens, size] = head_dims(inputs[2], "the key")?;
-    let CacheLayout { heads, value_size, .. } = CacheLayout::checked(inputs[0], size)?;
+    let [_, tokens, key_size] = head_dims(inputs[2], "the key")?;
+    let [.., value_size] = head_dims(inputs[3], "the value")?;
+    let heads = CacheLayout::checked(inputs[0], [key_size, value_size])?.shape.key_heads;
     check_span(inputs[1])?;
-    check_floats(inputs[2], "the key", &[1, heads, tokens, size])?;
+    check_floats(inputs[2], "the key", &[1, heads, tokens, key_size])?;
     check_floats(inputs[3], "the value", &[1, heads, tokens, value_size])
 }
 
@@ -113,8 +115,8 @@ impl Attend {
 
     fn output_type(self, inputs: &[&TensorType]) -> Result<TensorType> {
         let [heads, tokens, size] = head_dims(inputs[0], "the query")?;
-        let cache = CacheLayout::checked(inputs[1], size)?;
-        ensure!(heads.is_multiple_of(cache.heads), "{heads} heads cannot share {} evenly", cache.heads);
+        let key_heads = CacheLayout::checked(inputs[1], [size, self.value_size])?.shape.key_heads;
+        ensure!(heads.is_multiple_of(key_heads), "{heads} heads cannot share {key_heads} evenly");
         check_span(inputs[2])?;
         let (bias, sinks) = self.split(&inputs[3..]);
         if let Some(sinks) = sinks {
@@ -125,7 +127,7 @@ impl Attend {
             let fits = [1, heads].contains(&own_heads) && [1, tokens].contains(&own_tokens);
             ensure!(fits, "the bias is {bias}, for {heads} heads and {tokens} tokens");
         }
-        TensorType::new(DType::F32, [1, heads, tokens, cache.value_size])
+        TensorType::new(DType::F32, [1, heads, tokens, self.value_size])
     }
 }
 

@@ -4,7 +4,7 @@ use half::f16;
 
 use super::{Task, typed_mut};
 use crate::error::Result;
-use crate::ir::{Attend, CACHE_BLOCK, CacheLayout, DecoderOp, Rotary, live_positions};
+use crate::ir::{Attend, CacheLayout, DecoderOp, Rotary, live_positions};
 use crate::tensor::{DType, Layout};
 
 pub(super) fn run(task: Task<'_>, op: DecoderOp, out: &mut [u8]) -> Result<()> {
@@ -25,22 +25,24 @@ pub(super) fn run(task: Task<'_>, op: DecoderOp, out: &mut [u8]) -> Result<()> {
 
 /// In place, the old cache is lent only as `out`.
 fn append(task: Task<'_>, out: &mut [u8]) -> Result<()> {
-    let (tokens, cache) = (task.shape(2)[2], CacheLayout::of(task.output, task.shape(2)[3]));
+    let ([heads, tokens, key_size], value_size) =
+        ([1, 2, 3].map(|axis| task.shape(2)[axis]), task.shape(3)[3]);
+    let cache = CacheLayout::of(task.output, [key_size, value_size]);
     let positions = live_positions(task.input(1), tokens, cache.capacity())?;
     if !task.inputs[0].is_empty() {
         out.copy_from_slice(task.inputs[0]);
     }
-    for head in 0..cache.heads {
+    for head in 0..heads {
         let mut set = |at: usize, value: f32| match cache.dtype {
             DType::F16 => typed_mut(out)[head * cache.head_len() + at] = f16::from_f32(value),
             _ => typed_mut(out)[head * cache.head_len() + at] = value,
         };
         for (position, row) in positions.clone().zip(head * tokens..) {
-            for at in 0..cache.key_size {
-                set(cache.key_start(position) + at * CACHE_BLOCK, task.input(2)[row * cache.key_size + at]);
+            for at in 0..key_size {
+                set(cache.key(position, at), task.input(2)[row * key_size + at]);
             }
-            for at in 0..cache.value_size {
-                set(cache.value_start(position) + at, task.input(3)[row * cache.value_size + at]);
+            for at in 0..value_size {
+                set(cache.value(position, at), task.input(3)[row * value_size + at]);
             }
         }
     }
@@ -49,13 +51,14 @@ fn append(task: Task<'_>, out: &mut [u8]) -> Result<()> {
 
 fn attend(task: Task<'_>, op: Attend, row: usize, out: &mut [f32]) -> Result<()> {
     let [heads, tokens, size] = [1, 2, 3].map(|axis| task.shape(0)[axis]);
-    let (head, token, cache) = (row / tokens, row % tokens, CacheLayout::of(&task.types[1], size));
+    let (head, token, cache) =
+        (row / tokens, row % tokens, CacheLayout::of(&task.types[1], [size, out.len()]));
     let (bias, sinks) = op.split(&[3, 4]);
     let positions = live_positions(task.input(2), tokens, cache.attended(bias.map(|bias| task.shape(bias))))?;
     out.fill(0.0);
     let Some(own) = positions.clone().nth(token) else { return Ok(()) };
 
-    let head_start = head / (heads / cache.heads) * cache.head_len();
+    let head_start = head / (heads / cache.shape.key_heads) * cache.head_len();
     let stored = |at: usize| match cache.dtype {
         DType::F16 => task.input::<f16>(1)[head_start + at].to_f64(),
         _ => task.input::<f32>(1)[head_start + at].into(),
@@ -66,7 +69,7 @@ fn attend(task: Task<'_>, op: Attend, row: usize, out: &mut [f32]) -> Result<()>
         &task.input::<f32>(bias)[(head % shape[1] * shape[2] + token % shape[2]) * shape[3]..]
     });
     let score = |position: usize| {
-        let key = (cache.key_start(position)..).step_by(CACHE_BLOCK).map(&stored);
+        let key = (0..size).map(|at| stored(cache.key(position, at)));
         let query = task.input::<f32>(0)[row * size..][..size].iter();
         let scaled =
             query.zip(key).map(|(&query, key)| f64::from(query) * key).sum::<f64>() * f64::from(op.scale);
@@ -81,8 +84,8 @@ fn attend(task: Task<'_>, op: Attend, row: usize, out: &mut [f32]) -> Result<()>
         visible.clone().map(|position| (score(position) - max).exp()).sum::<f64>() + (sink - max).exp();
     for position in visible {
         let weight = (score(position) - max).exp() / total;
-        for (out, at) in out.iter_mut().zip(cache.value_start(position)..) {
-            *out = (f64::from(*out) + weight * stored(at)) as f32;
+        for (at, out) in out.iter_mut().enumerate() {
+            *out = (f64::from(*out) + weight * stored(cache.value(position, at))) as f32;
         }
     }
     Ok(())

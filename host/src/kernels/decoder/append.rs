@@ -3,7 +3,7 @@
 use super::product::Stored;
 use crate::error::Result;
 use crate::ir::reference::{typed, typed_mut};
-use crate::ir::{CACHE_BLOCK, CacheLayout, live_positions};
+use crate::ir::{CACHE_PANEL, CacheLayout, CacheShape, live_positions};
 use crate::tensor::DType;
 
 /// Writes whole heads. It reads their old bytes, which are lent only as its write if it works in place, then the span, and
@@ -29,15 +29,20 @@ impl Append {
 
     fn write<T: Stored>(&self, reads: &[&[u8]], out: &mut [T]) -> Result<()> {
         let Self { cache, tokens, strides } = *self;
+        let CacheShape { key_size, value_size, .. } = cache.shape;
         let positions = live_positions(typed(reads[1]), tokens, cache.capacity())?;
         for (head, out) in out.chunks_mut(cache.head_len()).enumerate() {
             for (token, position) in positions.clone().enumerate() {
                 let [key, value] = [0, 1]
                     .map(|at| &typed::<f32>(reads[2 + at])[head * strides[at][0] + token * strides[at][1]..]);
-                let row = &mut out[cache.value_start(position)..][..cache.value_size];
-                row.iter_mut().zip(value).for_each(|(out, &value)| *out = T::narrowed(value));
-                let column = out[cache.key_start(position)..].chunks_mut(CACHE_BLOCK);
-                column.zip(&key[..cache.key_size]).for_each(|(out, &key)| out[0] = T::narrowed(key));
+                let mut narrow = [T::zeroed(); CACHE_PANEL];
+                for (part, first) in key[..key_size].chunks(CACHE_PANEL).zip((0..).step_by(CACHE_PANEL)) {
+                    T::narrow(part, &mut narrow[..part.len()]);
+                    (0..part.len()).for_each(|at| out[cache.key(position, first + at)] = narrow[at]);
+                }
+                for (part, first) in value[..value_size].chunks(CACHE_PANEL).zip((0..).step_by(CACHE_PANEL)) {
+                    T::narrow(part, &mut out[cache.value(position, first)..][..part.len()]);
+                }
             }
         }
         Ok(())

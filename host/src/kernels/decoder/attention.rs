@@ -39,10 +39,9 @@ pub struct CacheAttention {
     pub count: usize,
 }
 
-/// What a tile reads.
-struct Reads<'a, T> {
+/// What a tile reads beside the cache.
+struct Reads<'a> {
     queries: &'a [f32],
-    heads: &'a [T],
     positions: Range<usize>,
     bias: Option<&'a [f32]>,
     sinks: Option<&'a [f32]>,
@@ -50,16 +49,20 @@ struct Reads<'a, T> {
 
 impl CacheAttention {
     pub fn key_heads(&self) -> Range<usize> {
-        if self.tokens > 1 { 0..self.cache.heads } else { touched(self.number, self.count, self.cache.heads) }
+        if self.tokens > 1 {
+            0..self.cache.shape.key_heads
+        } else {
+            touched(self.number, self.count, self.cache.shape.key_heads)
+        }
     }
 
     pub fn is_partial(&self) -> bool {
-        self.tokens == 1 && !self.cache.heads.is_multiple_of(self.count)
+        self.tokens == 1 && !self.cache.shape.key_heads.is_multiple_of(self.count)
     }
 
     /// The floats that it writes for one head of one token's query.
     pub fn result_len(&self) -> usize {
-        self.cache.value_size + if self.is_partial() { SOFTMAX_LEN } else { 0 }
+        self.op.value_size + if self.is_partial() { SOFTMAX_LEN } else { 0 }
     }
 
     fn block_queries(&self) -> usize {
@@ -74,17 +77,15 @@ impl CacheAttention {
         let block = QueryBlock::new(self.cache, self.block_queries(), scratch);
         let out = out.of(self.key_heads().len() * self.group * self.result_len());
         match self.cache.dtype {
-            DType::F16 => self.attend::<half::f16>(simd, &self.reads(reads)?, block, out),
-            _ => self.attend::<f32>(simd, &self.reads(reads)?, block, out),
+            DType::F16 => self.attend::<half::f16>(simd, reads, block, out),
+            _ => self.attend::<f32>(simd, reads, block, out),
         }
-        Ok(())
     }
 
-    fn reads<'a, T: Stored>(&self, reads: &[&'a [u8]]) -> Result<Reads<'a, T>> {
+    fn reads<'a>(&self, reads: &[&'a [u8]]) -> Result<Reads<'a>> {
         let (bias, sinks) = self.op.split(&reads[3..]);
         Ok(Reads {
             queries: typed(reads[0]),
-            heads: typed(reads[1]),
             positions: live_positions(typed(reads[2]), self.tokens, self.capacity)?,
             bias: bias.map(typed),
             sinks: sinks.map(typed),
@@ -95,54 +96,68 @@ impl CacheAttention {
     fn attend<T: Stored>(
         &self,
         simd: Simd,
-        reads: &Reads<'_, T>,
+        reads: &[&[u8]],
         mut block: QueryBlock<'_>,
         mut out: Rows<'_, f32>,
-    ) {
+    ) -> Result<()> {
+        let (reads, heads) = (self.reads(reads)?, typed::<T>(reads[1]).chunks(self.cache.head_len()));
         let (first_token, step) = if self.tokens > 1 { (self.number, self.count) } else { (0, 1) };
         let live = reads.positions.len().saturating_sub(first_token).div_ceil(step);
         (live..out.count()).for_each(|dead| out.row(dead).fill(0.0));
-        let (group, len, head_len) = (self.group, self.result_len(), self.cache.head_len());
-        for (slot, key_head) in self.key_heads().enumerate() {
-            let (blocks, later) = reads.heads[slot * head_len..].split_at(head_len);
-            let next = if later.is_empty() { blocks } else { later };
-            let head = Head { blocks, softcap: self.op.softcap, bias: reads.bias, next };
-            // The queries are numbered by token, and then by head within the group.
+        let (group, len) = (self.group, self.result_len());
+        for (slot, (key_head, stored)) in self.key_heads().zip(heads).enumerate() {
+            // The queries go by token, and then by member of the group.
             for first in (0..live * group).step_by(BLOCK_QUERIES) {
-                let numbers = first..(first + BLOCK_QUERIES).min(live * group);
+                let queries =
+                    (first..(first + BLOCK_QUERIES).min(live * group)).map(|at| (at / group, at % group));
                 block.clear();
-                for number in numbers.clone() {
-                    let token = first_token + number / group * step;
-                    self.push_query(&mut block, reads, key_head, number % group, token);
-                }
-                block.attend(simd, &head);
-                for (row, number) in numbers.enumerate() {
-                    let out = &mut out.row(number / group)[(slot * group + number % group) * len..][..len];
-                    write_result(block.result(row), out);
-                }
+                simd.vectorize(
+                    #[inline(always)]
+                    || {
+                        for (row, member) in queries.clone() {
+                            self.push_query(&mut block, &reads, key_head, member, first_token + row * step);
+                        }
+                    },
+                );
+                block.attend(simd, &Head { stored, softcap: self.op.softcap, bias: reads.bias });
+                simd.vectorize(
+                    #[inline(always)]
+                    || {
+                        for (number, (row, member)) in queries.enumerate() {
+                            write_result(
+                                block.result(number),
+                                &mut out.row(row)[(slot * group + member) * len..][..len],
+                            );
+                        }
+                    },
+                );
             }
         }
+        Ok(())
     }
 
-    fn push_query<T>(
+    #[inline(always)]
+    fn push_query(
         &self,
         block: &mut QueryBlock<'_>,
-        reads: &Reads<'_, T>,
+        reads: &Reads<'_>,
         key_head: usize,
         member: usize,
         token: usize,
     ) {
         let head = key_head * self.group + member;
         let start = |[head_stride, token_stride]: [usize; 2]| head * head_stride + token * token_stride;
-        let visible = self.op.visible(reads.positions.start + token, reads.positions.end);
-        let [from, to] = self.cuts(key_head);
-        let blocks = visible.start / CACHE_BLOCK..visible.end.div_ceil(CACHE_BLOCK);
-        let position = |cut: usize| (blocks.start + blocks.len() * cut / self.count) * CACHE_BLOCK;
+        let (all, cuts) =
+            (self.op.visible(reads.positions.start + token, reads.positions.end), self.cuts(key_head));
+        let blocks = all.start / CACHE_BLOCK..all.end.div_ceil(CACHE_BLOCK);
+        let position = |cut: usize| {
+            ((blocks.start + blocks.len() * cut / self.count) * CACHE_BLOCK).clamp(all.start, all.end)
+        };
         let query = Query {
-            visible: [from, to].map(|cut| position(cut).clamp(visible.start, visible.end)),
+            visible: if self.tokens > 1 { [all.start, all.end] } else { cuts.map(position) },
             bias_start: start(self.bias_strides),
             softmax: match reads.sinks {
-                Some(sinks) if from == 0 => RunningSoftmax::of_sink(sinks[head]),
+                Some(sinks) if cuts[0] == 0 => RunningSoftmax::of_sink(sinks[head]),
                 _ => RunningSoftmax::EMPTY,
             },
         };
@@ -150,12 +165,14 @@ impl CacheAttention {
     }
 
     /// Where the tile's part of a head starts and ends, from 0 to `count`.
+    #[inline(always)]
     fn cuts(&self, key_head: usize) -> [usize; 2] {
         if self.tokens > 1 {
             return [0, self.count];
         }
-        [self.number, self.number + 1]
-            .map(|cut| (cut * self.cache.heads).saturating_sub(key_head * self.count).min(self.count))
+        [self.number, self.number + 1].map(|cut| {
+            (cut * self.cache.shape.key_heads).saturating_sub(key_head * self.count).min(self.count)
+        })
     }
 }
 
@@ -165,6 +182,7 @@ fn touched(number: usize, count: usize, others: usize) -> Range<usize> {
 }
 
 /// The sums with their softmax, if `out` has room for that, or else the weighted mean.
+#[inline(always)]
 fn write_result((sums, softmax): (&[f32], RunningSoftmax), out: &mut [f32]) {
     if let (partial, [max, total]) = out.split_at_mut(sums.len()) {
         partial.copy_from_slice(sums);

@@ -1,144 +1,160 @@
-//! Products of a few rows with a block of a cache. Unlike the GEMM's microkernel, they widen halves in registers, carry
-//! their sums from block to block, and are wider for the few rows of a single token.
+//! Products of a few rows with a block of a cache. They are the GEMM microkernel's register tile, but read panels that are
+//! dealt out to planes, widen halves in registers, and carry their sums from block to block.
 
+use std::ops::Range;
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, Extend, NumOps};
 
+use crate::ir::{CACHE_PANEL, CACHE_PLANES};
+use crate::kernels::microkernel::tile_rows;
+
+/// How far ahead each plane is prefetched.
+const PREFETCH_BYTES: usize = 1024;
+
 /// An element of a cache.
 pub trait Stored: bytemuck::Pod {
-    fn narrowed(value: f32) -> Self;
+    /// Converts between slices of one length.
+    fn narrow(values: &[f32], out: &mut [Self]);
 
     /// # Safety
     ///
-    /// Two vectors' worth of elements must be readable at `start`.
-    unsafe fn load_pair<I: Isa>(isa: I, start: *const Self) -> [I::F32; 2];
+    /// A vector's worth of elements must be readable at `start`, and another `gap` elements later. They are adjacent,
+    /// unless one vector fills a panel's row.
+    unsafe fn load_pair<I: Isa>(isa: I, start: *const Self, gap: usize) -> [I::F32; 2];
 }
 
 impl Stored for f32 {
     #[inline(always)]
-    fn narrowed(value: f32) -> Self {
-        value
+    fn narrow(values: &[f32], out: &mut [Self]) {
+        out.copy_from_slice(values);
     }
 
     #[inline(always)]
-    unsafe fn load_pair<I: Isa>(isa: I, start: *const Self) -> [I::F32; 2] {
-        let ops = isa.f32();
+    unsafe fn load_pair<I: Isa>(isa: I, start: *const Self, gap: usize) -> [I::F32; 2] {
         // SAFETY: the caller promises both vectors.
-        unsafe { [ops.load_ptr(start), ops.load_ptr(start.add(ops.len()))] }
+        unsafe { [isa.f32().load_ptr(start), isa.f32().load_ptr(start.add(gap))] }
     }
 }
 
-impl Stored for half::f16 {
+impl Stored for f16 {
     #[inline(always)]
-    fn narrowed(value: f32) -> Self {
-        Self::from_f32(value)
+    fn narrow(values: &[f32], out: &mut [Self]) {
+        out.convert_from_f32_slice(values);
     }
 
     #[inline(always)]
-    unsafe fn load_pair<I: Isa>(isa: I, start: *const Self) -> [I::F32; 2] {
-        // SAFETY: a vector of halves has as many as two of floats, and both types of half are their 16 bits.
-        let halves = unsafe { isa.f16().load_ptr(start.cast()) };
-        [isa.f16().extend_low(halves), isa.f16().extend_high(halves)]
+    unsafe fn load_pair<I: Isa>(isa: I, start: *const Self, gap: usize) -> [I::F32; 2] {
+        let (ops, start) = (isa.f16(), start.cast::<rten_simd::f16>());
+        if isa.f32().len() < CACHE_PANEL {
+            // SAFETY: a vector of halves holds the two adjacent vectors, and both types of half are their 16 bits.
+            let halves = unsafe { ops.load_ptr(start) };
+            return [ops.extend_low(halves), ops.extend_high(halves)];
+        }
+        let mask = ops.first_n_mask(CACHE_PANEL);
+        // SAFETY: the mask covers one vector's worth of elements.
+        let [low, high] =
+            unsafe { [ops.load_ptr_mask(start, mask), ops.load_ptr_mask(start.add(gap), mask)] };
+        [ops.extend_low(low), ops.extend_low(high)]
     }
 }
 
-/// A matrix whose rows have adjacent elements.
+/// Rows of floats.
 #[derive(Clone, Copy)]
-pub struct Strided<'a, T> {
-    pub values: &'a [T],
+pub struct Strided<'a> {
+    pub values: &'a [f32],
     pub stride: usize,
 }
 
-/// Prefetches a range of memory, a little with each step of the products before it.
-#[derive(Clone, Copy)]
-pub struct Prefetcher {
-    pub next: *const u8,
-    pub gap: usize,
+/// Two vectors' worth of the columns of a block's keys or values.
+pub struct Columns<'a, T> {
+    /// From the first row and column on.
+    pub values: &'a [T],
+    pub plane_len: usize,
+    /// The distance to the next panel, or 0 if there is none.
+    pub next_panel: usize,
 }
 
-impl Prefetcher {
-    #[inline(always)]
-    fn advance<I: Isa>(&mut self, isa: I, bytes: usize) {
-        for stream in 0..STREAMS {
-            for line in (0..bytes / STREAMS).step_by(64) {
-                isa.u8().prefetch(self.next.wrapping_add(stream * self.gap + line));
-            }
-        }
-        self.next = self.next.wrapping_add(bytes / STREAMS);
-    }
+/// A register tile of `ROWS` rows by two vectors.
+pub struct Sums<I: Isa, const ROWS: usize> {
+    /// Few rows cannot hide the latency of their additions, so they take the two chains in turn. More use only the first.
+    chains: [[[I::F32; 2]; ROWS]; 2],
 }
 
-pub const STREAMS: usize = 4;
-const UNROLL: usize = 4;
+impl<I: Isa, const ROWS: usize> Sums<I, ROWS> {
+    const CHAINS: usize = if 2 * ROWS <= tile_rows::<I>() { 2 } else { 1 };
 
-/// A register tile of `ROWS` rows by `PAIRS` pairs of vectors.
-pub struct Sums<I: Isa, const ROWS: usize, const PAIRS: usize>([[[I::F32; 2]; PAIRS]; ROWS]);
-
-impl<I: Isa, const ROWS: usize, const PAIRS: usize> Sums<I, ROWS, PAIRS> {
     #[inline(always)]
     pub fn zero(isa: I) -> Self {
-        Self([[[isa.f32().zero(); 2]; PAIRS]; ROWS])
+        Self { chains: [[[isa.f32().zero(); 2]; ROWS]; 2] }
     }
 
     /// The first columns of `matrix`, each row times its factor.
     #[inline(always)]
-    pub fn scaled(isa: I, matrix: Strided<'_, f32>, factors: &[f32]) -> Self {
+    pub fn scaled(isa: I, matrix: Strided<'_>, factors: &[f32]) -> Self {
         let (ops, mut tile) = (isa.f32(), Self::zero(isa));
-        for (row, sums) in tile.0.iter_mut().enumerate() {
-            let values = &matrix.values[row * matrix.stride..][..2 * PAIRS * ops.len()];
-            for (sum, values) in sums.as_flattened_mut().iter_mut().zip(values.chunks_exact(ops.len())) {
-                *sum = ops.mul(ops.load(values), ops.splat(factors[row]));
-            }
+        for (row, sums) in tile.chains[0].iter_mut().enumerate() {
+            let [low, high] = ops.load_many(&matrix.values[row * matrix.stride..]);
+            *sums = [ops.mul(low, ops.splat(factors[row])), ops.mul(high, ops.splat(factors[row]))];
         }
         tile
     }
 
-    /// Adds the product of the first `depth` columns of `lhs` and rows of `rhs`.
+    /// Adds the product of these columns of `lhs` and rows of `rhs`, of which there must be some.
     #[inline(always)]
     pub fn add_product<T: Stored>(
         &mut self,
         isa: I,
-        lhs: Strided<'_, f32>,
-        rhs: Strided<'_, T>,
-        depth: usize,
-        prefetcher: &mut Prefetcher,
+        lhs: Strided<'_>,
+        rhs: Columns<'_, T>,
+        depths: Range<usize>,
     ) {
-        let (ops, width) = (isa.f32(), 2 * PAIRS * isa.f32().len());
-        let mut left = lhs.values[..(ROWS - 1) * lhs.stride + depth].as_ptr();
-        let mut right = rhs.values[..(depth - 1) * rhs.stride + width].as_ptr();
-        macro_rules! add_next_depth {
-            () => {
-                for pair in 0..PAIRS {
-                    // SAFETY: `right` was cut to hold `depth` rows of `width`, and has passed fewer than that.
-                    let vectors = unsafe { T::load_pair(isa, right.add(2 * pair * ops.len())) };
-                    for (row, sums) in self.0.iter_mut().enumerate() {
-                        // SAFETY: `left` was cut to hold `ROWS` rows of `depth`, and has passed fewer columns than that.
-                        let factor = ops.splat(unsafe { *left.add(row * lhs.stride) });
-                        for (sum, vector) in sums[pair].iter_mut().zip(vectors) {
-                            *sum = ops.mul_add(factor, vector, *sum);
-                        }
-                    }
+        let (ops, lanes) = (isa.f32(), isa.f32().len());
+        let gap = if lanes < CACHE_PANEL { lanes } else { rhs.next_panel };
+        let row_start = |turn: usize, plane: usize| plane * rhs.plane_len + turn * CACHE_PANEL;
+        let left = lhs.values[..(ROWS - 1) * lhs.stride + depths.end].as_ptr();
+        let right =
+            rhs.values[..row_start((depths.end - 1) / CACHE_PLANES, CACHE_PLANES - 1) + gap + lanes].as_ptr();
+        macro_rules! add_depth {
+            ($turn:expr, $plane:expr, $chain:expr) => {
+                let start = right.wrapping_add(row_start($turn, $plane));
+                isa.u8().prefetch(start.cast::<u8>().wrapping_add(PREFETCH_BYTES));
+                if lanes == CACHE_PANEL {
+                    isa.u8().prefetch(start.wrapping_add(gap).cast::<u8>().wrapping_add(PREFETCH_BYTES));
                 }
-                (left, right) = (left.wrapping_add(1), right.wrapping_add(rhs.stride));
+                // SAFETY: `right` was cut to hold both vectors of each of the `depths`.
+                let [low, high] = unsafe { T::load_pair(isa, start, gap) };
+                for (row, sums) in self.chains[$chain].iter_mut().enumerate() {
+                    // SAFETY: `left` was cut to hold each of the `depths` in `ROWS` rows.
+                    let factor =
+                        ops.splat(unsafe { *left.add(row * lhs.stride + $turn * CACHE_PLANES + $plane) });
+                    *sums = [ops.mul_add(factor, low, sums[0]), ops.mul_add(factor, high, sums[1])];
+                }
             };
         }
-        for _ in 0..depth / UNROLL {
-            prefetcher.advance(isa, UNROLL * width * size_of::<T>());
-            for _ in 0..UNROLL {
-                add_next_depth!();
+        // A turn takes one row from each plane.
+        let turns = depths.start.div_ceil(CACHE_PLANES)..depths.end / CACHE_PLANES;
+        for turn in turns.clone() {
+            for plane in 0..CACHE_PLANES {
+                add_depth!(turn, plane, plane % Self::CHAINS);
             }
         }
-        for _ in 0..depth % UNROLL {
-            add_next_depth!();
+        if turns.len() * CACHE_PLANES < depths.len() {
+            for depth in depths.filter(|depth| !turns.contains(&(depth / CACHE_PLANES))) {
+                add_depth!(depth / CACHE_PLANES, depth % CACHE_PLANES, 0);
+            }
         }
     }
 
     #[inline(always)]
     pub fn store(self, isa: I, out: &mut [f32], stride: usize) {
-        let ops = isa.f32();
-        for (row, sums) in self.0.iter().enumerate() {
-            let out = &mut out[row * stride..][..2 * PAIRS * ops.len()];
-            for (&sum, out) in sums.as_flattened().iter().zip(out.chunks_exact_mut(ops.len())) {
+        let (ops, [first, second]) = (isa.f32(), self.chains);
+        for row in 0..ROWS {
+            for (at, out) in out[row * stride..][..2 * ops.len()].chunks_exact_mut(ops.len()).enumerate() {
+                let sum =
+                    if Self::CHAINS > 1 { ops.add(first[row][at], second[row][at]) } else { first[row][at] };
                 ops.store(sum, out);
             }
         }

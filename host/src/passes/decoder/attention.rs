@@ -221,8 +221,9 @@ fn replace(traces: &[Trace<'_>], probes: &Probes<'_>, editor: &mut Editor) -> Re
 
     let bias = mask.key_bias()?.map(|bias| editor.constant(bias)).unwrap_or_default();
     let scale = scores.scale * query_factor * key_factor * keys.all.factor;
-    let mut attend =
-        call(internal::CACHE_ATTENTION, &[&query, &updated, SPAN, &bias]).attribute("scale", scale);
+    let mut attend = call(internal::CACHE_ATTENTION, &[&query, &updated, SPAN, &bias])
+        .attribute("value_size", value_size as i64)
+        .attribute("scale", scale);
     attend.attributes.extend(scores.softcap.map(|cap| ("softcap".to_owned(), cap.into())));
     attend.attributes.extend(mask.window.map(|window| ("window".to_owned(), (window as i64).into())));
     small.add_output(editor.add(attend), &output, probes, editor)

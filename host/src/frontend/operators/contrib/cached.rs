@@ -18,13 +18,14 @@ pub fn append(c: &mut Call<'_>) -> Result<Value> {
 /// See [`CACHE_ATTENTION`](crate::frontend::operators::internal::CACHE_ATTENTION).
 pub fn attention(c: &mut Call<'_>) -> Result<Value> {
     let (query, cache, span) = (c.input(0)?, c.input(1)?, c.input(2)?);
-    let scores = Scores {
+    let settings = Settings {
+        value_size: c.attribute("value_size")?.map(|size| count("value_size", size, 1)).transpose()?,
         scale: c.attribute("scale")?,
         window: c.attribute("window")?.map(|window| count("window", window, 1)).transpose()?,
         bias: c.optional(3),
         sinks: c.optional(4),
     };
-    let output = scores.attend(c, query, cache, span)?;
+    let output = settings.attend(c, query, cache, span)?;
     c.store_as(output, c.dtype(query))
 }
 
@@ -43,29 +44,33 @@ pub fn group_query(c: &mut Call<'_>) -> Result<Value> {
         cache = c.apply(DecoderOp::Append.into(), &[cache, span, key, value])?;
     }
     c.node.further_outputs = vec![cache];
-    let scores = Scores {
+    let settings = Settings {
+        value_size: None,
         scale: c.attribute("scale")?.filter(|&scale| scale != 0.0),
         window: local_window(c)?,
         bias: c.optional(10),
         sinks: sinks(c, query)?,
     };
-    let output = scores.attend(c, query, cache, span).and_then(|output| merge_heads(c, output))?;
+    let output = settings.attend(c, query, cache, span).and_then(|output| merge_heads(c, output))?;
     c.store_as(output, c.dtype(first))
 }
 
 /// What the two operators that attend state in different ways.
-struct Scores {
+struct Settings {
+    /// By default, the size of the keys.
+    value_size: Option<usize>,
     scale: Option<f32>,
     window: Option<usize>,
     bias: Option<Value>,
     sinks: Option<Value>,
 }
 
-impl Scores {
+impl Settings {
     fn attend(self, c: &mut Call<'_>, query: Value, cache: Value, span: Value) -> Result<Value> {
         let ([.., size], is_causal) = (c.dims::<4>(query, "the query")?, c.flag("causal", true)?);
         ensure!(is_causal || self.window.is_none(), "a local window needs causal attention");
         let attend = Attend {
+            value_size: self.value_size.unwrap_or(size),
             scale: self.scale.unwrap_or((size as f32).sqrt().recip()),
             softcap: c.attribute_or("softcap", 0.0)?,
             window: is_causal.then_some(self.window.unwrap_or(usize::MAX)),

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::TOKEN_AXIS;
 use crate::error::Result;
-use crate::ir::{Attend, CacheLayout, Instruction};
+use crate::ir::{Attend, CacheLayout, CacheShape, Instruction};
 use crate::kernels::{Append, CacheAttention, DecoderKernel, Kernel, MergeParts};
 use crate::targets::cpu::CpuLowering;
 use crate::targets::cpu::gemm::RATE_PER_LANE;
@@ -28,7 +28,8 @@ fn outer_strides(view: &BufferView) -> [usize; 2] {
 }
 
 fn planned_elements(cache: CacheLayout) -> u64 {
-    (cache.heads * cache.capacity().min(PLANNED_POSITIONS) * (cache.key_size + cache.value_size)) as u64
+    let CacheShape { key_heads, key_size, value_size } = cache.shape;
+    (key_heads * cache.capacity().min(PLANNED_POSITIONS) * (key_size + value_size)) as u64
 }
 
 fn reading_cost(cache: CacheLayout) -> Nanoseconds {
@@ -40,16 +41,17 @@ impl CpuLowering<'_> {
     pub(super) fn append(&mut self, inst: &Instruction) -> Result<BufferView> {
         let (old, span) = (self.dense(inst.inputs[0])?, self.read_whole(inst.inputs[1])?);
         let new = [self.with_dense_rows(inst.inputs[2])?, self.with_dense_rows(inst.inputs[3])?];
-        let cache = CacheLayout::of(self.ir.ty(inst.output), new[0].shape()[3]);
+        let cache = CacheLayout::of(self.ir.ty(inst.output), new.each_ref().map(|new| new.shape()[3]));
         let target = self.allocate_for(inst.output, row_major(4));
         self.builder.allow_in_place(target.buffer);
 
         let kernel =
             Append { cache, tokens: new[0].shape()[TOKEN_AXIS], strides: new.each_ref().map(outer_strides) };
         let cost = (new[0].elements() + new[1].elements()) as u64;
-        let count = self.tile_count(cost.max(reading_cost(cache))).min(cache.heads);
+        let key_heads = cache.shape.key_heads;
+        let count = self.tile_count(cost.max(reading_cost(cache))).min(key_heads);
         for number in 0..count {
-            let heads = number * cache.heads / count..(number + 1) * cache.heads / count;
+            let heads = number * key_heads / count..(number + 1) * key_heads / count;
             let own =
                 |view: &BufferView| view.read(view.layout.clone().sliced(1, heads.clone().into()).extent());
             let part = scaled(&heads, cache.head_len());
@@ -64,14 +66,15 @@ impl CpuLowering<'_> {
     pub(super) fn attend(&mut self, inst: &Instruction, op: Attend) -> Result<BufferView> {
         let (query, stored) = (self.with_dense_rows(inst.inputs[0])?, self.dense(inst.inputs[1])?);
         let [heads, tokens, size] = [1, 2, 3].map(|axis| query.shape()[axis]);
-        let cache = CacheLayout::of(self.ir.ty(inst.inputs[1]), size);
+        let cache = CacheLayout::of(self.ir.ty(inst.inputs[1]), [size, op.value_size]);
         let (bias, sinks) = op.split(&inst.inputs[3..]);
         let bias = bias.map(|bias| self.with_dense_rows(bias)).transpose()?;
         let mut others = SmallVec::<[_; 3]>::from_slice(&[self.read_whole(inst.inputs[2])?]);
         others.extend(bias.as_ref().map(BufferView::read_all));
         others.extend(sinks.map(|sinks| self.read_whole(sinks)).transpose()?);
 
-        let (group, rate) = (heads / cache.heads, RATE_PER_LANE * self.instruction_set.lanes() as u64);
+        let (group, rate) =
+            (heads / cache.shape.key_heads, RATE_PER_LANE * self.instruction_set.lanes() as u64);
         let cost = reading_cost(cache).max(planned_elements(cache) * (group * tokens) as u64 / rate);
         let count = self.tile_count(cost).min(if tokens > 1 { tokens } else { usize::MAX });
         let first = CacheAttention {
@@ -107,7 +110,7 @@ impl CpuLowering<'_> {
             self.add_tile([kernel.number, count], cost / count as u64 + 1, tile);
         }
         if first.is_partial() {
-            let merge = MergeParts { key_heads: cache.heads, group, value_size: cache.value_size, count };
+            let merge = MergeParts { key_heads: heads / group, group, value_size: op.value_size, count };
             let (kernel, write) =
                 (DecoderKernel::MergeParts(merge), target.write_dense(0..target.elements()));
             let tile = Tile::new(Kernel::Decoder(kernel), [written.read_all(), others[0]], write);

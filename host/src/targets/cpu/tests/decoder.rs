@@ -182,6 +182,7 @@ fn long_attention(seed: u64) -> Case {
         ("sinks", random(&[heads], 4, |_| 3.0)),
     ]);
     let attend = Node::new("Sum", &["query", "updated", "span", "bias", "sinks"][..rng.usize(3..6)], &["y"]);
+    let attend = attend.attribute("value_size", shape.value_size as i64);
     let attend = if rng.bool() {
         attend.attribute("window", rng.i64(140..300))
     } else {
