@@ -16,6 +16,7 @@ mod formula;
 mod gemm;
 mod gemv;
 mod im2col;
+mod interleave;
 mod kernel;
 mod lookup;
 mod microkernel;

@@ -50,6 +50,13 @@ impl<T> Rows<'_, T> {
         Rows { borrow: PhantomData, ..*self }
     }
 
+    /// The start of the first of these rows, and the stride to the others. They may be written until `self` is next used.
+    #[inline(always)]
+    pub fn raw(&mut self, rows: Range<usize>) -> (*mut T, usize) {
+        assert!(rows.end <= self.count);
+        (self.start.wrapping_add(rows.start * self.stride), self.stride)
+    }
+
     #[inline(always)]
     pub fn count(&self) -> usize {
         self.count

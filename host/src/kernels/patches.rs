@@ -28,6 +28,11 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Where it is along the last axis but one.
+    pub fn line(&self) -> isize {
+        self.position[AXES - 2]
+    }
+
     /// Where it is along the last axis.
     #[inline(always)]
     pub fn column(&self) -> isize {
@@ -125,18 +130,10 @@ impl Patches {
         self.span
     }
 
-    /// The last axis, with the distance between its pixels, if the window is three by three and that axis has a stride
-    /// of 1 or 2 and no dilation.
-    pub fn sliding_axis(&self) -> Option<(WindowAxis, usize)> {
-        let last = self.axes[AXES - 1];
-        let slides = self.axes.map(|axis| axis.kernel) == [1, 3, 3] && last.dilation == 1 && last.stride <= 2;
-        slides.then_some((last, self.strides[AXES - 1] as usize))
-    }
-
-    /// Whether the tap falls within the image along every axis but the last.
-    #[inline(always)]
-    pub fn sees_line(&self, origin: &Origin, tap: &Tap) -> bool {
-        (0..AXES - 1).all(|at| ((origin.position[at] + tap.pixels[at]) as usize) < self.axes[at].input)
+    /// If the window has at most two axes: those, and the distance between pixels along each.
+    pub fn plane(&self) -> Option<([WindowAxis; 2], [usize; 2])> {
+        let ([outer, axes @ ..], [_, strides @ ..]) = (self.axes, self.strides);
+        (outer == WindowAxis::UNIT).then(|| (axes, strides.map(|stride| stride as usize)))
     }
 
     /// From one patch to the next along the last axis.

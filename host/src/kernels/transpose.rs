@@ -27,6 +27,9 @@ impl Transpose {
     #[inline(never)]
     pub fn run(&self, simd: Simd, source: &[u8], out: Rows<'_, u8>) {
         let (mut out, mut done) = (out.of::<f32>(self.columns), 0);
+        if self.try_interleave(simd, typed(source), &mut out) {
+            return;
+        }
         while done < out.count() {
             let (matrix, row) = ((self.first_row + done) / self.rows, (self.first_row + done) % self.rows);
             let source = &typed(source)[self.matrices.position(matrix).wrapping_add(row)..];

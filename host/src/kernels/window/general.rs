@@ -51,9 +51,7 @@ impl<R: Reducer> Sweep<'_, R> {
         if channel < channels {
             self.tile::<I, ROWS, 1>(isa, origin, row, channel, channels - channel);
         }
-        for row in row..row + ROWS {
-            self.reducer.finish_row(self.simd, self.out.row(row));
-        }
+        self.reducer.finish_rows(self.simd, &mut self.out, row..row + ROWS);
         ROWS
     }
 
@@ -93,12 +91,13 @@ impl<R: Reducer> Sweep<'_, R> {
                 }
             }
         }
-        for (results, row) in results.iter().zip(first_row..) {
-            let out = &mut self.out.row(row)[channel..][..len];
+        let reducer = self.reducer.starting_at(first_row);
+        for (output, results) in results.iter().enumerate() {
+            let out = &mut self.out.row(first_row + output)[channel..][..len];
             for (vector, &result) in results.iter().enumerate() {
                 store(
                     isa,
-                    self.reducer.finish(isa, result, row, channel + vector * lanes),
+                    reducer.finish(isa, result, output, channel + vector * lanes),
                     &mut out[vector * lanes..],
                 );
             }

@@ -3,11 +3,12 @@
 mod general;
 mod reducers;
 mod sliding;
+mod strip;
 
 use std::sync::Arc;
 
 use reducers::{Average, Max, Reducer, Weighted};
-use sliding::Sliding;
+use sliding::{Pass, pass};
 
 use super::{FusedEpilogue, Patches, Rows, Simd};
 use crate::ir::reference::typed;
@@ -37,14 +38,28 @@ impl WindowTile {
     }
 
     #[inline(never)]
-    fn sweep(&self, simd: Simd, image: &[u8], out: Rows<'_, u8>, reducer: impl Reducer) {
-        let sweep =
+    fn sweep<R: Reducer>(&self, simd: Simd, image: &[u8], out: Rows<'_, u8>, reducer: R) {
+        let mut sweep =
             Sweep { simd, kernel: self, image: typed(image), out: out.of(self.patches.depth), reducer };
-        match self.patches.sliding_axis() {
-            Some((axis, pitch)) => simd.run(Sliding { sweep, axis, pitch }),
+        match sweep.plane().and_then(|plane| Some((plane, sliding_pass(plane.width_and_stride())?))) {
+            Some((plane, pass)) => sweep.slide(plane, pass),
             None => simd.run(sweep),
         }
     }
+}
+
+/// Each is compiled for every instruction set, so only the usual windows of a convolution or a pooling have one.
+fn sliding_pass<R: Reducer>(width_and_stride: (usize, usize)) -> Option<Pass<R>> {
+    Some(match width_and_stride {
+        (2, 2) if const { !R::HAS_WEIGHTS } => pass::<R, 2, 2>,
+        (3, 1) => pass::<R, 3, 1>,
+        (3, 2) => pass::<R, 3, 2>,
+        (5, 1) => pass::<R, 5, 1>,
+        (5, 2) if const { R::HAS_WEIGHTS } => pass::<R, 5, 2>,
+        (7, 1) if const { R::HAS_WEIGHTS } => pass::<R, 7, 1>,
+        (7, 2) if const { R::HAS_WEIGHTS } => pass::<R, 7, 2>,
+        _ => return None,
+    })
 }
 
 /// A tile with its operands.

@@ -1,126 +1,146 @@
-//! A window of three by three, which slides along a line with its weights and its last columns in registers.
+//! Slides a window of the usual widths along the lines of an image, a [strip](super::strip) of outputs at a time.
 
 use std::ops::Range;
 
-use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
 
 use super::Sweep;
 use super::reducers::Reducer;
+use super::strip::{STRIP_LIMIT, Strip, strip_len};
 use crate::ir::WindowAxis;
-use crate::kernels::simd::{LANE_LIMIT, load, store};
+use crate::kernels::patches::Origin;
+use crate::kernels::simd::LINE;
 
-/// What the pixels of one segment of a line may take up. Each vector of channels passes over them again, so the three
-/// lines and the output are to stay in the first-level cache.
-const SEGMENT_BYTES: usize = 6 << 10;
+/// The outputs of a group of lines are activated together, from the second-level cache.
+const GROUP_BYTES: usize = 96 << 10;
+const GROUP_LINES: usize = 16;
 
-/// A shorter segment would spend its time loading weights.
-const LEAST_SEGMENT: usize = 14;
+/// What a tall window's lines and weights may take up in one pass, so that they stay in the first-level cache.
+const PASS_BYTES: usize = 24 << 10;
 
-pub(super) struct Sliding<'a, R> {
-    pub sweep: Sweep<'a, R>,
-    pub axis: WindowAxis,
-    /// From one pixel of the image to the next.
-    pub pitch: usize,
+/// A window of at most two axes, with no dilation across.
+#[derive(Clone, Copy)]
+pub(super) struct Plane {
+    down: WindowAxis,
+    across: WindowAxis,
+    /// From one of the window's lines to the next, and from one pixel to the next.
+    pitches: [usize; 2],
 }
 
-/// Some outputs in a line, and the pixels that they see.
-struct Segment<'a> {
+/// Some adjacent outputs in a line.
+#[derive(Clone, Default)]
+pub(super) struct Line {
     rows: Range<usize>,
-    /// The columns of padding in front, and the columns of the image after those.
-    padding: usize,
-    columns: usize,
-    /// From the first of those columns on; `None` in padding.
-    lines: [Option<&'a [f32]>; 3],
+    origin: Origin,
+    /// The window's lines that are not padding.
+    seen: Range<usize>,
 }
 
-impl<R: Reducer> SimdOp for Sliding<'_, R> {
-    type Output = ();
+/// Computes some channels, which are at least a vector, of some lines.
+pub(super) type Pass<R> = fn(&mut Sweep<'_, R>, Plane, &[Line], Range<usize>);
 
-    #[inline(always)]
-    fn eval<I: Isa>(mut self, isa: I) {
-        let (kernel, lanes, mut row) = (self.sweep.kernel, isa.f32().len(), 0);
-        let (patches, channels) = (&*kernel.patches, kernel.patches.depth);
-        let longest = (SEGMENT_BYTES / size_of::<f32>() / channels / self.axis.stride).max(LEAST_SEGMENT);
-        let longest = self.axis.output.div_ceil((self.axis.output / longest).max(1));
-        let mut origins = patches.origins(kernel.first_patch);
-        while row < self.sweep.out.count() {
-            let (origin, len) = origins.advance_line(longest.min(self.sweep.out.count() - row));
-            let reach = origin.column() + ((len - 1) * self.axis.stride + 3) as isize;
-            let [first, end] =
-                [origin.column(), reach].map(|column| column.clamp(0, self.axis.input as isize));
-            let (padding, columns) = ((first - origin.column()).max(0) as usize, (end - first) as usize);
-            let mut lines = [None; 3];
-            for (line, tap) in lines.iter_mut().zip(patches.taps.iter().step_by(3)) {
-                if columns > 0 && patches.sees_line(&origin, tap) {
-                    let start = origin.offset.wrapping_add(kernel.offset).wrapping_add(tap.offset);
-                    *line = Some(&self.sweep.image[start.wrapping_add(padding * self.pitch)..]);
-                }
+/// The pass for a window that is `TAPS` wide and moves across by `STRIDE`.
+pub(super) fn pass<R: Reducer, const TAPS: usize, const STRIDE: usize>(
+    sweep: &mut Sweep<'_, R>,
+    plane: Plane,
+    lines: &[Line],
+    channels: Range<usize>,
+) {
+    sweep.simd.run(Strips::<R, TAPS, STRIDE> { sweep, plane, lines, channels });
+}
+
+impl<R: Reducer> Sweep<'_, R> {
+    /// The window, if it can slide.
+    pub fn plane(&self) -> Option<Plane> {
+        let patches = &self.kernel.patches;
+        let ([down, across], [line_pitch, pitch]) = patches.plane()?;
+        let slides = across.dilation == 1
+            && across.pad_before < across.kernel as isize
+            && patches.depth >= self.simd.lanes();
+        slides.then_some(Plane { down, across, pitches: [line_pitch.wrapping_mul(down.dilation), pitch] })
+    }
+
+    pub fn slide(&mut self, plane: Plane, pass: Pass<R>) {
+        let (patches, count) = (&*self.kernel.patches, self.out.count());
+        let (channels, pass_len) = (patches.depth, plane.pass_len(patches.depth));
+        let group_rows = (GROUP_BYTES / size_of::<f32>()).div_ceil(channels);
+        let longest = group_rows.next_multiple_of(4 * STRIP_LIMIT);
+        let (mut origins, mut row) = (patches.origins(self.kernel.first_patch), 0);
+        let mut lines = <[Line; GROUP_LINES]>::default();
+        while row < count {
+            let (first_row, mut len) = (row, 0);
+            // Passes over a few lines would not use a line's pixels again.
+            while row < count && len < GROUP_LINES && (row - first_row < group_rows || pass_len < channels) {
+                let (origin, outputs) = origins.advance_line(longest.min(count - row));
+                lines[len] = Line { rows: row..row + outputs, origin, seen: plane.seen_lines(&origin) };
+                (row, len) = (row + outputs, len + 1);
             }
-            let segment = Segment { rows: row..row + len, padding, columns, lines };
-            for channel in (0..channels).step_by(lanes) {
-                // As constants, the stride needs no moves and the usual length no masks.
-                match (self.axis.stride, channels - channel) {
-                    (stride, len) if len < lanes => self.slide(isa, &segment, stride, channel, len),
-                    (1, _) => self.slide(isa, &segment, 1, channel, lanes),
-                    _ => self.slide(isa, &segment, 2, channel, lanes),
-                }
+            for start in (0..channels).step_by(pass_len) {
+                let end = channels.min(start + pass_len);
+                pass(self, plane, &lines[..len], start.min(end - self.simd.lanes())..end);
             }
-            for row in segment.rows {
-                self.sweep.reducer.finish_row(self.sweep.simd, self.sweep.out.row(row));
-            }
-            row += len;
+            self.reducer.finish_rows(self.simd, &mut self.out, first_row..row);
         }
     }
 }
 
-impl<R: Reducer> Sliding<'_, R> {
-    /// Computes `len` channels, which fill a vector or part of one.
+impl Plane {
+    /// The window's taps across, and its stride.
+    pub fn width_and_stride(&self) -> (usize, usize) {
+        (self.across.kernel, self.across.stride)
+    }
+
+    /// The channels of one pass. A low window gains more from reading whole pixels in order.
+    fn pass_len(&self, channels: usize) -> usize {
+        let channel_bytes = self.down.kernel * (self.across.input + self.across.kernel) * size_of::<f32>();
+        if self.down.kernel > 3 {
+            PASS_BYTES.div_ceil(channel_bytes).next_multiple_of(2 * LINE)
+        } else {
+            channels
+        }
+    }
+
+    fn seen_lines(&self, origin: &Origin) -> Range<usize> {
+        let WindowAxis { input, kernel, dilation, .. } = self.down;
+        let above = |line: isize| ((line - origin.line()).max(0) as usize).div_ceil(dilation).min(kernel);
+        above(0)..above(input as isize)
+    }
+}
+
+struct Strips<'s, 'a, R, const TAPS: usize, const STRIDE: usize> {
+    sweep: &'s mut Sweep<'a, R>,
+    plane: Plane,
+    lines: &'s [Line],
+    channels: Range<usize>,
+}
+
+impl<R: Reducer, const TAPS: usize, const STRIDE: usize> SimdOp for Strips<'_, '_, R, TAPS, STRIDE> {
+    type Output = ();
+
     #[inline(always)]
-    fn slide<I: Isa>(&mut self, isa: I, segment: &Segment<'_>, stride: usize, channel: usize, len: usize) {
-        let (ops, Sweep { reducer, out, .. }) = (isa.f32(), &mut self.sweep);
-        let (start, mut weights) = (reducer.initial(isa, channel), [ops.zero(); 9]);
-        for (tap, weight) in weights.iter_mut().enumerate() {
-            if let Some(values) = reducer.weights(tap, channel, len) {
-                *weight = load(isa, values);
+    fn eval<I: Isa>(self, isa: I) {
+        let Self { sweep, plane: Plane { across, pitches, .. }, lines, channels } = self;
+        for line in lines {
+            let (origin, reducer) = (line.origin, sweep.reducer.starting_at(line.rows.start));
+            for skipped in (0..line.rows.len()).step_by(strip_len::<I>()) {
+                let outputs = skipped..line.rows.len().min(skipped + strip_len::<I>());
+                let first = origin.column() + (skipped * STRIDE) as isize;
+                let reach = ((outputs.len() - 1) * STRIDE + TAPS) as isize;
+                let strip = Strip::<TAPS, STRIDE> {
+                    image: sweep.image,
+                    offset: origin
+                        .offset
+                        .wrapping_add(sweep.kernel.offset)
+                        .wrapping_add(skipped * STRIDE * pitches[1]),
+                    pitches,
+                    lines: line.seen.clone(),
+                    columns: (-first).max(0) as usize
+                        ..(across.input as isize - first).clamp(0, reach) as usize,
+                    first_row: line.rows.start + skipped,
+                    outputs,
+                };
+                strip.run(isa, reducer, channels.clone(), &mut sweep.out);
             }
-        }
-        let mut lines: [(&[f32], usize); 3] = [(&const { [R::PADDING; LANE_LIMIT] }[..len], 0); 3];
-        for (line, values) in lines.iter_mut().zip(segment.lines) {
-            if let Some(values) = values {
-                *line = (&values[channel..][..(segment.columns - 1) * self.pitch + len], self.pitch);
-            }
-        }
-        let mut next = segment.padding.wrapping_neg();
-        macro_rules! next_column {
-            () => {{
-                let mut column = [ops.splat(R::PADDING); 3];
-                if next < segment.columns {
-                    for (value, (line, pitch)) in column.iter_mut().zip(lines) {
-                        // SAFETY: the line was cut to hold `len` values at each of the segment's columns.
-                        *value = load(isa, unsafe { line.get_unchecked(next * pitch..next * pitch + len) });
-                    }
-                }
-                if R::SHARES_COLUMNS {
-                    let upper = reducer.accumulate(isa, column[0], column[1], ops.zero());
-                    column[0] = reducer.accumulate(isa, upper, column[2], ops.zero());
-                }
-                next = next.wrapping_add(1);
-                column
-            }};
-        }
-        let first = next_column!();
-        let mut window = [first, first, if stride == 1 { next_column!() } else { first }];
-        for row in segment.rows.clone() {
-            window = match stride {
-                1 => [window[1], window[2], next_column!()],
-                _ => [window[2], next_column!(), next_column!()],
-            };
-            let mut result = start;
-            for (tap, &weight) in weights[..if R::SHARES_COLUMNS { 3 } else { 9 }].iter().enumerate() {
-                result = reducer.accumulate(isa, result, window[tap % 3][tap / 3], weight);
-            }
-            store(isa, reducer.finish(isa, result, row, channel), &mut out.row(row)[channel..][..len]);
         }
     }
 }

@@ -56,7 +56,9 @@ impl CpuLowering<'_> {
     pub fn sum(&mut self, inst: &Instruction, reduction: Reduction, axis: usize) -> Result<BufferView> {
         let x = self.operand(inst.inputs[0]);
         let AlongAxis { x, order, len, inner } = self.along_axis(x, axis)?;
-        let sum = Sum { len, inner, divisor: if reduction == Reduction::Mean { len as f32 } else { 1.0 } };
+        let divisor = if reduction == Reduction::Mean { len as f32 } else { 1.0 };
+        let (x, len) = self.block_sums(x, len, inner);
+        let sum = Sum { len, inner, divisor };
         let target = self.allocate_for(inst.output, &order);
         self.add_tiles(x.elements() as u64 / 8, target.elements(), inner, |part| {
             Tile::new(Kernel::Sum(sum), [x.read_dense(scaled(&part, len))], target.write_dense(part))

@@ -5,17 +5,35 @@ use std::sync::Arc;
 use anabranch_core::{Access, Region};
 
 use super::epilogue::EpilogueOperands;
-use super::tiles::Tile;
+use super::tiles::{Tile, scaled};
 use super::view::{BufferView, channels_last, ending_in, row_major};
 use super::{CpuLowering, weights};
 use crate::allocate::tabulated;
 use crate::error::Result;
 use crate::ir::{Epilogue, Instruction, Pooling, Value, Window};
-use crate::kernels::{Kernel, Patches, WindowTile};
+use crate::kernels::{Kernel, Patches, Sum, WindowTile};
 use crate::lower::Lowering;
-use crate::tensor::Layout;
+use crate::tensor::{DType, Layout};
+
+/// A global pooling of fewer elements is over before two streams could share it.
+const LEAST_SHARED_SUM: usize = 1 << 16;
 
 impl CpuLowering<'_> {
+    /// Sums a large image's rows of `channels` in blocks, which each stream can do for the lines that it has just written.
+    /// Returns the sums, and how many blocks there are; or else `x`, which has no gaps, and its `rows`.
+    pub fn block_sums(&mut self, x: BufferView, rows: usize, channels: usize) -> (BufferView, usize) {
+        let is_one_image = x.elements() == rows * channels && channels > 1 && self.ir.backward_end.is_none();
+        // In a square image, the blocks are the lines.
+        let most = if is_one_image && x.elements() >= LEAST_SHARED_SUM { rows.isqrt() } else { 0 };
+        let Some(blocks) = (2..=most).rfind(|&blocks| rows.is_multiple_of(blocks)) else { return (x, rows) };
+        let sum = Sum { len: rows / blocks, inner: channels, divisor: 1.0 };
+        let sums = self.allocate(DType::F32, Layout::dense(&[blocks, channels]));
+        self.add_tiles(x.elements() as u64 / 8, sums.elements(), channels, |part| {
+            Tile::new(Kernel::Sum(sum), [x.read_dense(scaled(&part, sum.len))], sums.write_dense(part))
+        });
+        (sums, blocks)
+    }
+
     pub fn pool(&mut self, inst: &Instruction, window: &Window, pooling: Pooling) -> Result<BufferView> {
         let no_epilogue = EpilogueOperands::default();
         let Pooling::Average { count_padding } = pooling else {
@@ -64,7 +82,7 @@ impl CpuLowering<'_> {
         let (pixels, channels) = (out.rows, out.columns);
         let patches = Arc::new(Patches::of_image(&window.0, &image.layout.strides, channels));
         let vectors = pixels * (channels.div_ceil(self.instruction_set.lanes()) + 2);
-        self.add_tiles(vectors as u64 * (window.taps() as u64 + 3) / 2, pixels, 1, |pixels| {
+        self.add_tiles(vectors as u64 * (window.taps() as u64 + 6) / 5, pixels, 1, |pixels| {
             let extent = patches.extent(pixels.clone());
             let offset = extent.start.wrapping_neg();
             let tile = WindowTile { patches: Arc::clone(&patches), first_patch: pixels.start, offset };

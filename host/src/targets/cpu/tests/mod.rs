@@ -13,6 +13,7 @@ mod random;
 mod script;
 mod streaming;
 mod weights;
+mod windows;
 
 use super::{InstructionSet, Target};
 use crate::frontend::Dim;
