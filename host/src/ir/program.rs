@@ -314,9 +314,9 @@ impl Program {
         self.values[value.0].producer.map(|position| position as usize)
     }
 
-    /// Changes the type of an input that no instruction reads yet.
-    pub fn retype(&mut self, input: Value, ty: TensorType) {
-        self.values[input.0].ty = ty;
+    /// Changes the type of a value, whose producer and readers the caller makes agree.
+    pub fn retype(&mut self, value: Value, ty: TensorType) {
+        self.values[value.0].ty = ty;
     }
 
     pub fn rename_after(&mut self, value: Value, other: Value) {

@@ -5,6 +5,7 @@ pub(crate) mod control_flow;
 pub(crate) mod decoder;
 mod decoder_idioms;
 mod epilogue;
+mod gates;
 pub(crate) mod gradient;
 mod idioms;
 pub(crate) mod partition;

@@ -10,7 +10,7 @@ mod tests;
 use indexed::IndexedModel;
 
 use super::partition::SegmentModel;
-use super::{channels, decoder_idioms, epilogue, idioms, quantized, simplify, weight_only};
+use super::{channels, decoder_idioms, epilogue, gates, idioms, quantized, simplify, weight_only};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::frontend::{Bindings, Example, InputBinder, Model, ModelInput};
 use crate::ir::{CacheUser, Constant, ConstantFolder, FoldCache, Function, Op, Program, Value};
@@ -204,6 +204,7 @@ impl Specializer {
         }
         if fuses_for_cpu {
             decoder_idioms::fuse(program);
+            gates::fold(program);
         }
         Ok(())
     }

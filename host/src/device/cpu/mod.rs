@@ -14,6 +14,7 @@ use crate::compile::LinkedPlan;
 use crate::error::{Result, failure};
 use crate::kernels::Simd;
 use crate::sync::unpoisoned;
+use crate::targets::cpu::Caches;
 use crate::targets::{self, Target};
 
 /// Each further step in flight takes memory, and a step is seldom a chain of more parts that are worth a thread.
@@ -22,6 +23,7 @@ const IN_FLIGHT_LIMIT: u32 = 6;
 pub(super) struct Cpu {
     properties: Properties,
     simd: Simd,
+    caches: Caches,
     threads: Threads,
     cores: Arc<Cores>,
 }
@@ -43,7 +45,8 @@ impl Cpu {
             event_limit: EVENT_LIMIT,
             in_flight_limit: IN_FLIGHT_LIMIT,
         };
-        Self { threads: Threads::new(properties.id), cores: Arc::new(Cores::new(cores)), properties, simd }
+        let (threads, caches) = (Threads::new(properties.id), Caches::of(simd.instruction_set()));
+        Self { threads, cores: Arc::new(Cores::new(cores)), properties, simd, caches }
     }
 }
 
@@ -52,6 +55,11 @@ impl super::Device {
     /// A CPU of its own, which uses these instructions.
     pub(crate) fn cpu_with(simd: Simd) -> Self {
         Self::new(Arc::new(Cpu::with(simd)))
+    }
+
+    /// The same, which plans for these caches.
+    pub(crate) fn cpu_with_caches(simd: Simd, caches: Caches) -> Self {
+        Self::new(Arc::new(Cpu { caches, ..Cpu::with(simd) }))
     }
 }
 
@@ -90,7 +98,8 @@ impl Backend for Cpu {
 
     fn target(&self, _: BackendOptions) -> Result<Target> {
         Simd::requested()?;
-        Ok(Target::Cpu(targets::cpu::Target::new(self.simd.instruction_set())))
+        let target = targets::cpu::Target::new(self.simd.instruction_set());
+        Ok(Target::Cpu(targets::cpu::Target { caches: self.caches, ..target }))
     }
 
     fn load(

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::CpuLowering;
 use super::epilogue::EpilogueOperands;
 use super::repack::repack;
-use super::tiles::{Nanoseconds, Tile, scaled};
+use super::tiles::{Nanoseconds, Tile, hull, scaled};
 use super::view::{BufferView, Matrix, ending_in, read_floats, region, row_major};
 use crate::allocate::tabulated;
 use crate::error::Result;
@@ -210,15 +210,16 @@ impl CpuLowering<'_> {
         let (rows, panels, products) = (*rows, groups * rhs.per_matrix, lhs.batch.len());
         let tiles = self.tile_count(cost);
         // A tile of rows reads every panel, and a tile of panels every row. Repeat the smaller.
-        let has_few_rows = rows < columns / groups && products == 1;
+        let has_few_rows = rows < columns / groups && products == 1 && self.bands.count().is_none();
         let scratch = (0..tiles).filter_map(|_| scratch_bytes).map(|bytes| {
             Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64))
         });
         let mut scratch = Vec::from_iter(scratch);
         if has_few_rows && (panels >= 8 * tiles || panels.is_multiple_of(tiles) || rows < 2 * rhs.width) {
-            return self.add_tiles(cost, panels, 1, |panels| make(0..rows, panels, scratch.pop()));
+            self.add_tiles(cost, panels, 1, |panels| make(0..rows, panels, scratch.pop()));
+            return self.bands.offer_rows(rows);
         }
-        let granule = if products.is_multiple_of(tiles) { rows / products } else { 1 };
+        let granule = if products > 1 && products.is_multiple_of(tiles) { rows / products } else { 1 };
         self.add_tiles(cost, rows, granule, |rows| make(rows, 0..panels, scratch.pop()));
     }
 }
@@ -227,11 +228,6 @@ impl CpuLowering<'_> {
 fn pieces(range: &Range<usize>, len: usize) -> impl ExactSizeIterator<Item = (usize, Range<usize>)> + Clone {
     (range.start / len..range.end.div_ceil(len))
         .map(move |piece| (piece, range.start.saturating_sub(piece * len)..len.min(range.end - piece * len)))
-}
-
-/// The least range that covers both.
-fn hull(a: Range<usize>, b: Range<usize>) -> Range<usize> {
-    a.start.min(b.start)..a.end.max(b.end)
 }
 
 /// What a tile computes, and the positions that it reads of each operand, from which its blocks count.

@@ -5,6 +5,7 @@
 //! is there.
 
 mod attention;
+mod bands;
 mod blocks;
 mod concat;
 mod conv;
@@ -39,6 +40,8 @@ mod winograd;
 use std::sync::Arc;
 
 use anabranch_core::{BufferId, Region};
+use bands::Bands;
+pub(crate) use bands::Caches;
 use foldhash::{HashMap, HashMapExt};
 use tiles::Nanoseconds;
 use view::{BufferView, Matrix, row_major};
@@ -62,6 +65,7 @@ pub(crate) struct Target {
     pub instruction_set: InstructionSet,
     pub dot_product: DotProduct,
     pub has_spare_adders: bool,
+    pub caches: Caches,
 }
 
 impl Target {
@@ -71,10 +75,19 @@ impl Target {
             instruction_set,
             dot_product: DotProduct::best(instruction_set),
             has_spare_adders: instruction_set.has_spare_adders(),
+            caches: Caches::of(instruction_set),
         }
     }
 
     pub fn lower(self, ir: &Program, streams: usize) -> Result<Lowered> {
+        let mut program = bands::lower(ir, streams, self.caches, |bands| self.lower_in(bands, ir, streams))?;
+        if streams > 1 {
+            decoder::replicate_small_kernels(ir, &mut program);
+        }
+        Ok(program)
+    }
+
+    fn lower_in(self, bands: Bands, ir: &Program, streams: usize) -> Result<(Lowered, Bands)> {
         // Growing these tables would cost more than filling them. Most instructions have a tile or two, and a weight or two.
         let mut program = LoweredProgram::new(ALIGNMENT as u64, WAIT_COST);
         program.kernels.reserve(ir.instructions.len() * streams.min(2));
@@ -86,6 +99,7 @@ impl Target {
             dot_product: self.dot_product,
             has_spare_adders: self.has_spare_adders,
             streams,
+            bands,
             concats: concat::Concats::of(ir),
             fusions: fusion::Fusions::of(ir),
             copies: HashMap::new(),
@@ -96,11 +110,7 @@ impl Target {
             streamed_tiles: Vec::new(),
             pages: HugePages::default(),
         };
-        let mut program = lowering.lower()?;
-        if streams > 1 {
-            decoder::replicate_small_kernels(ir, &mut program);
-        }
-        Ok(program)
+        Ok((lowering.lower()?, lowering.bands))
     }
 }
 
@@ -119,6 +129,7 @@ struct CpuLowering<'a> {
     dot_product: DotProduct,
     has_spare_adders: bool,
     streams: usize,
+    bands: Bands,
     concats: concat::Concats<'a>,
     fusions: fusion::Fusions,
     /// The copies that kernels make, by source and by order of axes.
@@ -150,6 +161,7 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
     }
 
     fn materialize(&mut self, view: &BufferView) -> Result<(BufferId, Region)> {
+        self.bands.enter(None);
         let dense = self.dense_in(view.clone(), row_major(view.rank()))?;
         Ok((dense.buffer, dense.read_all().region()))
     }
@@ -167,8 +179,10 @@ impl<'a> Lowering<'a> for CpuLowering<'a> {
     fn instruction(&mut self, inst: &Instruction) -> Result<BufferView> {
         let ir = self.ir;
         if let Some(found) = self.fusions.take_attention(inst.output) {
+            self.bands.enter(None);
             return self.attention(inst.output, &found);
         }
+        self.bands.enter(Some(inst.output));
         let mut types = inst.inputs.iter().map(|&input| ir.ty(input));
         match &inst.op {
             Op::View(view) => self.view(inst, view),

@@ -1,4 +1,4 @@
-//! Cuts an operator into tiles, at most one for each stream.
+//! Cuts an operator into tiles: at most one for each stream, unless it runs in [bands](super::bands).
 
 use std::ops::Range;
 
@@ -56,11 +56,20 @@ pub fn scaled(range: &Range<usize>, factor: usize) -> Range<usize> {
     range.start * factor..range.end * factor
 }
 
+/// The least range that covers both. An empty one counts for nothing.
+pub fn hull<T: Ord>(a: Range<T>, b: Range<T>) -> Range<T> {
+    match (a.is_empty(), b.is_empty()) {
+        (true, _) => b,
+        (_, true) => a,
+        _ => a.start.min(b.start)..a.end.max(b.end),
+    }
+}
+
 impl CpuLowering<'_> {
     /// Into how many tiles work of this cost is worth cutting.
     pub fn tile_count(&self, cost: Nanoseconds) -> usize {
         let least = if self.ir.backward_end.is_some() { LEAST_TRAINING_TILE_COST } else { LEAST_TILE_COST };
-        (cost / least).clamp(1, self.streams as u64) as usize
+        self.bands.count().unwrap_or((cost / least).clamp(1, self.streams as u64) as usize)
     }
 
     /// Adds tile `number` of `count`.
@@ -78,7 +87,8 @@ impl CpuLowering<'_> {
         kernel.favourite = (count == self.streams).then_some(StreamId::new(number as u32));
     }
 
-    /// Cuts `0..len` evenly at multiples of `granule`, and adds the tile that `make` gives for each part.
+    /// Cuts `0..len` at multiples of `granule`, and adds the tile that `make` gives for each part. The parts are even, unless
+    /// they are bands, which may even overlap.
     pub fn add_tiles(
         &mut self,
         cost: Nanoseconds,
@@ -86,14 +96,17 @@ impl CpuLowering<'_> {
         granule: usize,
         mut make: impl FnMut(Range<usize>) -> Tile,
     ) {
-        let granules = len.div_ceil(granule);
-        let count = self.tile_count(cost).min(granules);
+        let (granules, first_kernel) = (len.div_ceil(granule), self.builder.program.kernels.len());
+        let most = self.tile_count(cost).min(granules);
+        let bands = self.bands.take_parts(len, granule);
+        let count = bands.as_ref().map_or(most, Vec::len);
         for number in 0..count {
-            let part = even_part(granules, number, count);
-            let part = part.start * granule..len.min(part.end * granule);
+            let even = scaled(&even_part(granules, number, count), granule);
+            let part = bands.as_ref().map_or(even.start..len.min(even.end), |bands| bands[number].clone());
             let share = (cost as f64 * part.len() as f64 / len as f64) as u64 + 1;
             self.add_tile([number, count], share, make(part));
         }
+        self.bands.note(len, granule, first_kernel..first_kernel + count);
     }
 
     /// Cuts the elements of a [destination](Self::destination), whose axes are in the order that they lie in. If it has

@@ -204,7 +204,7 @@ impl CpuLowering<'_> {
     fn add_winograd_tiles(&mut self, scheme: &Scheme, make: impl Fn(Range<usize>, Range<usize>) -> Tile) {
         let cost = scheme.costs(scheme.lines(), scheme.panels())[0];
         let [down, across] = scheme.cuts(self.tile_count(cost));
-        if across == 1 {
+        if across == 1 || self.bands.count().is_some() {
             return self.add_tiles(cost, scheme.lines(), 1, |lines| make(lines, 0..scheme.panels()));
         }
         for number in 0..down * across {

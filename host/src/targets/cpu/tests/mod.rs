@@ -1,6 +1,7 @@
 //! The CPU's lowering, and its kernels against the reference evaluation.
 
 mod attention;
+mod bands;
 mod blocks;
 mod channels;
 mod decoder;

@@ -1,0 +1,49 @@
+//! What it costs to touch data that has outgrown the caches.
+
+use crate::kernels::InstructionSet;
+
+/// A rough description of a processor's caches.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caches {
+    /// Each core's second-level cache.
+    pub private_bytes: u64,
+    /// As much of the last-level cache as a program can count on.
+    pub shared_bytes: u64,
+    /// The nanoseconds that a byte takes if it misses the private cache.
+    pub miss_cost: f64,
+}
+
+/// How many times more a byte takes if it misses the shared cache too.
+const MEMORY_FACTOR: f64 = 3.0;
+
+impl Caches {
+    /// Those of the usual processors with these instructions.
+    pub fn of(instruction_set: InstructionSet) -> Self {
+        // Servers with AVX-512 have a larger private cache, and a slower shared one.
+        let (private_bytes, miss_cost) = match instruction_set {
+            InstructionSet::Avx512 => (1 << 20, 1.0 / 25.0),
+            _ => (512 << 10, 1.0 / 50.0),
+        };
+        let knob =
+            |name, default: f64| std::env::var(name).map_or(default, |text| text.parse().unwrap_or(default));
+        let private_bytes = knob("TUNE_L2", f64::from(private_bytes)) as u64;
+        let shared_bytes = knob("TUNE_L3", 8_388_608.0) as u64;
+        Self { private_bytes, shared_bytes, miss_cost: knob("TUNE_MISS", miss_cost) }
+    }
+
+    /// Whether so many bytes begin to miss the private cache.
+    pub(super) fn are_crowded_by(self, bytes: u64) -> bool {
+        bytes > self.private_bytes / 2
+    }
+
+    /// The nanoseconds that touching a byte takes, among so many that one stream touches and so many that all do.
+    pub(super) fn byte_cost(self, own_bytes: u64, all_bytes: u64) -> f64 {
+        let misses = miss_rate(own_bytes, self.private_bytes);
+        self.miss_cost * misses * (1.0 + MEMORY_FACTOR * miss_rate(all_bytes, self.shared_bytes))
+    }
+}
+
+/// Misses begin when a cache is half full, as its sets fill unevenly, and are the rule at one and a half times its size.
+fn miss_rate(bytes: u64, capacity: u64) -> f64 {
+    (bytes as f64 / capacity as f64 - 0.5).clamp(0.0, 1.0)
+}
