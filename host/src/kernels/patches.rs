@@ -136,6 +136,12 @@ impl Patches {
         (outer == WindowAxis::UNIT).then(|| (axes, strides.map(|stride| stride as usize)))
     }
 
+    /// Whether the tap falls within the image along every axis but the last.
+    #[inline(always)]
+    pub fn sees_line(&self, origin: &Origin, tap: &Tap) -> bool {
+        (0..AXES - 1).all(|at| ((origin.position[at] + tap.pixels[at]) as usize) < self.axes[at].input)
+    }
+
     /// From one patch to the next along the last axis.
     #[inline(always)]
     pub fn patch_stride(&self) -> usize {

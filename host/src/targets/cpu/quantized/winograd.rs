@@ -131,7 +131,9 @@ impl CpuLowering<'_> {
             )
         };
         // A tile of lines fetches all the filters, and a tile of sets transforms all the levels.
-        if scheme.cost(lines, sets.div_ceil(count)) < scheme.cost(lines.div_ceil(count), sets) {
+        let favours_sets =
+            scheme.cost(lines, sets.div_ceil(count)) < scheme.cost(lines.div_ceil(count), sets);
+        if favours_sets && self.bands.count().is_none() {
             self.add_tiles(cost, sets, 1, |sets| make(0..lines, sets));
         } else {
             self.add_tiles(cost, lines, 1, |lines| make(lines, 0..sets));
