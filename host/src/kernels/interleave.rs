@@ -33,8 +33,9 @@ impl Transpose {
     }
 }
 
+/// Fills each row with the next element of each column.
 #[inline(always)]
-fn zip_columns<const COLUMNS: usize>(columns: [&[f32]; COLUMNS], rows: &mut [[f32; COLUMNS]]) {
+pub(super) fn zip_columns<const COLUMNS: usize>(columns: [&[f32]; COLUMNS], rows: &mut [[f32; COLUMNS]]) {
     let Some(last) = rows.len().checked_sub(BLOCK) else {
         return rows.iter_mut().enumerate().for_each(|(at, row)| *row = columns.map(|column| column[at]));
     };

@@ -1,7 +1,11 @@
 //! Copies an image of few channels to channels-last, with its padding as zeros. The GEMM reads a patch that overlaps
 //! padding tap by tap, which is slow when a tap is only a few elements.
 
+use super::interleave::zip_columns;
 use crate::tensor::{Layout, PerAxis};
+
+/// The channels of the usual input, whose planes are interleaved in blocks.
+const COLOURS: usize = 3;
 
 #[derive(Debug)]
 pub struct Pad {
@@ -32,6 +36,15 @@ impl Pad {
                     start + (seen[0] as isize - before) * strides[last],
                 );
                 out.copy_from_slice(&image[start as usize..][..out.len()]);
+                continue;
+            }
+            if (channels, strides[last]) == (COLOURS, 1) && seen[0] < seen[1] {
+                let first = start + seen[0] as isize - before;
+                let plane = |channel| &image[(first + channel as isize * strides[last + 1]) as usize..];
+                zip_columns(
+                    std::array::from_fn(plane),
+                    &mut out.as_chunks_mut::<COLOURS>().0[seen[0]..seen[1]],
+                );
                 continue;
             }
             for channel in 0..channels {
