@@ -25,8 +25,6 @@ pub(super) struct Growing {
 
 struct Setup {
     ports: Ports,
-    /// For each past input, the output that takes its place.
-    presents: Vec<String>,
     capacity: usize,
     end_tokens: Vec<u32>,
     cause: String,
@@ -35,14 +33,8 @@ struct Setup {
 impl Growing {
     /// `cause` is why there is no decoder.
     pub fn new(model: &Model, ports: Ports, options: &GeneratorOptions, cause: &Error) -> Result<Self> {
-        let (presents, end_tokens) = (presents(model, &ports)?, options.end_tokens.clone());
-        let setup = Arc::new(Setup {
-            ports,
-            presents,
-            capacity: options.capacity,
-            end_tokens,
-            cause: cause.to_string(),
-        });
+        let (capacity, end_tokens) = (options.capacity, options.end_tokens.clone());
+        let setup = Arc::new(Setup { ports, capacity, end_tokens, cause: cause.to_string() });
         let executable = model.compile(&options.compile_options().plan_cache(1))?;
         let mut engine = Self { setup, executable, vocabulary: 0, pasts: Tensors::new(), cached: 0 };
         engine.vocabulary = vocabulary_of(engine.step(&[0]).context(|| "a first token")?.ty(), 1)?;
@@ -52,7 +44,7 @@ impl Growing {
 
     /// Runs the `tokens` that follow those that are cached, and returns the logits as float32.
     fn step(&mut self, tokens: &[u32]) -> Result<Tensor> {
-        let Setup { ports, presents, .. } = &*self.setup;
+        let ports = &self.setup.ports;
         let (past, mut inputs) = (std::mem::take(&mut self.cached), std::mem::take(&mut self.pasts));
         for input in ports.pasts.iter().filter(|_| past == 0) {
             inputs.insert(input.name(), Tensor::zeros(&past_type(input, 0)?)?);
@@ -70,7 +62,7 @@ impl Growing {
         self.pasts = ports
             .pasts
             .iter()
-            .zip(presents)
+            .zip(&ports.presents)
             .map(|(past, name)| (past.name(), output(name).clone()))
             .collect();
         self.cached = past + tokens.len();
@@ -79,11 +71,13 @@ impl Growing {
 
     /// Runs the rest of `text`, and returns the logits of its last token. A prompt runs whole if the model takes that.
     fn catch_up(&mut self, text: &[u32]) -> Result<Tensor> {
-        self.truncate(text.len() - 1);
+        let takes_one_token = self.setup.ports.takes_one_token();
+        // Some graphs are right for several tokens only where there is no past.
+        if self.cached + 1 != text.len() && !(takes_one_token && self.cached < text.len()) {
+            self.cached = 0;
+        }
         loop {
-            let ports = &self.setup.ports;
-            let takes_one = ports.takes_one_token() || (ports.is_merged() && self.cached > 0);
-            let rows = self.cached..if takes_one { self.cached + 1 } else { text.len() };
+            let rows = self.cached..if takes_one_token { self.cached + 1 } else { text.len() };
             let logits = self.step(&text[rows.clone()])?;
             ensure!(vocabulary_of(logits.ty(), rows.len())? == self.vocabulary, "the vocabulary changes");
             if self.cached == text.len() {
@@ -92,27 +86,6 @@ impl Growing {
             }
         }
     }
-}
-
-/// The outputs are named after the pasts, or else come in their order.
-fn presents(model: &Model, ports: &Ports) -> Result<Vec<String>> {
-    let outputs: Vec<_> =
-        model.output_names().filter(|&name| name != ports.logits).map(str::to_owned).collect();
-    let renamed = ports
-        .pasts
-        .iter()
-        .map(|past| past.name().replace("past_key_values", "past").replace("past", "present"));
-    let renamed = Vec::from_iter(renamed);
-    if renamed.iter().all(|name| outputs.contains(name)) {
-        return Ok(renamed);
-    }
-    ensure!(
-        outputs.len() == renamed.len(),
-        "the model has no cache: it takes {} past inputs, and has {} outputs beside its logits",
-        renamed.len(),
-        outputs.len()
-    );
-    Ok(outputs)
 }
 
 impl Engine for Growing {

@@ -5,22 +5,24 @@
 
 use super::SPAN;
 use super::editor::{Editor, call, cast};
+use super::grown::Grown;
 use super::mask::Mask;
-use super::moves::{Moved, joined};
-use super::probe::{Probe, Probes};
+use super::moves::Moved;
+use super::probe::Probe;
+use super::probes::Probes;
 use super::scores::Scores;
 use crate::error::{Context, Result, ensure, invalid};
 use crate::frontend::operators::internal;
 use crate::frontend::{Model, Node};
-use crate::ir::{CacheShape, Instruction, Op, Value, ViewOp, reference};
-use crate::tensor::{PerAxis, Shape};
+use crate::ir::{CacheShape, Instruction, Op, Value};
 
 /// Replaces every attention of `model` whose values are those of a past input, followed by new ones.
 pub(super) fn replace_all(model: &Model, probes: &Probes<'_>, editor: &mut Editor) -> Result<()> {
-    // With no past, there is no concatenation to find.
-    let found =
-        probes.all().iter().filter(|probe| probe.past > 0).map(|probe| (probe, value_products(probe)));
-    let found = Vec::from_iter(found);
+    // A probe with no past shows less, so it is traced only if it has to stand for the others with several tokens.
+    let traced = probes.all()[1..].iter().filter(|probe| probe.past > 0);
+    let found = Vec::from_iter(
+        [probes.small()].into_iter().chain(traced).map(|probe| (probe, value_products(probe))),
+    );
     let layers = found[0].1.len();
     ensure!(
         found.iter().all(|(_, products)| products.len() == layers),
@@ -43,63 +45,6 @@ fn value_products<'p>(probe: &'p Probe<'_>) -> Vec<&'p Instruction> {
     products.chunks(2).map(|pair| pair[pair.len() - 1]).collect()
 }
 
-/// A product's right-hand side, as the keys or the values of a past input and then of the new tokens.
-struct Grown<'p> {
-    product: &'p Instruction,
-    /// From the concatenation to the product.
-    all: Moved<'p>,
-    new: Value,
-    /// The heads, and their size.
-    shape: [usize; 2],
-}
-
-impl<'p> Grown<'p> {
-    fn of(probe: &'p Probe<'_>, product: &'p Instruction) -> Option<Self> {
-        let all = Moved::of(probe, product.inputs[1]);
-        let concat = probe.producer(all.source).filter(|inst| inst.op == Op::Concat { axis: 2 })?;
-        let (&[past, new], &[1, heads, total, size]) = (&joined(probe, concat)[..], probe.shape(all.source))
-        else {
-            return None;
-        };
-        let past = Moved::of(probe, past);
-        let is_grown = past.is_copy() && probe.is_past(past.source) && total == probe.total();
-        is_grown.then_some(Self { product, all, new, shape: [heads, size] })
-    }
-
-    /// Whether the whole concatenation is an output, and so the next step's past.
-    fn is_kept(&self, model: &Model, probe: &Probe<'_>) -> bool {
-        let mut outputs = model.output_names().filter_map(|name| Some(Moved::of(probe, probe.value(name)?)));
-        outputs.any(|output| output.is_copy() && output.source == self.all.source)
-    }
-
-    /// Whether the product takes each of `heads` with the head of its group, token by token. It sums over the tokens if
-    /// these `are_values`, and otherwise over each head's size.
-    fn is_grouped(&self, probe: &Probe<'_>, heads: usize, are_values: bool) -> Result<bool> {
-        let mut numbers = self.all.numbers(probe)?;
-        if matches!(self.product.op, Op::MatMul { transposed_rhs, .. } if transposed_rhs == are_values) {
-            let mut order: PerAxis<_> = (0..numbers.shape().len()).collect();
-            order[numbers.shape().len() - 2..].reverse();
-            numbers = reference::evaluate(&Op::View(ViewOp::Transpose(order)), &[&numbers])?;
-        }
-        let ([own_heads, size], output) = (self.shape, probe.shape(self.product.output));
-        let (batch, matrix) = (&output[..output.len() - 2], [probe.total(), size]);
-        let matrices: usize = batch.iter().product();
-        if !(numbers.shape().ends_with(&matrix)
-            && heads.is_multiple_of(matrices)
-            && heads.is_multiple_of(own_heads))
-        {
-            return Ok(false);
-        }
-        let stack: Shape = batch.iter().copied().chain(matrix).collect();
-        let numbers = reference::evaluate(&Op::View(ViewOp::Expand(stack)), &[&numbers])?;
-        let (numbers, len) = (numbers.values::<i64>()?, probe.total() * size);
-        Ok((0..heads).all(|head| {
-            let (matrix, first) = (head / (heads / matrices), head / (heads / own_heads) * len);
-            numbers[matrix * len..][..len].iter().copied().eq(first as i64..(first + len) as i64)
-        }))
-    }
-}
-
 /// One attention in one probe.
 struct Trace<'p> {
     probe: &'p Probe<'p>,
@@ -118,7 +63,7 @@ impl<'p> Trace<'p> {
             return Err(invalid!("its keys are not a past input followed by new ones"));
         };
         ensure!(
-            keys.is_kept(model, probe) && values.is_kept(model, probe),
+            keys.is_kept(probe) && values.is_kept(probe),
             "it does not hand on all its keys and values after {} tokens",
             probe.total()
         );

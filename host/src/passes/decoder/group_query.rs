@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::SPAN;
 use super::editor::Editor;
-use super::ports::Ports;
-use super::probe::{Probe, Probes};
+use super::probe::Probe;
+use super::probes::Probes;
 use crate::error::{Result, ensure, invalid};
 use crate::frontend::Node;
 use crate::frontend::operators::{Attribute, internal};
@@ -67,17 +67,6 @@ pub(super) fn stand_in(
     Ok([output, present.clone(), present].map(|ty| program.add_variable(&Arc::default(), ty)).into())
 }
 
-fn query_type<'p>(node: &Node, probe: &'p Probe<'_>) -> &'p TensorType {
-    probe.program.ty(probe.value(input(node, 0)).expect("the probe has seen its query"))
-}
-
-/// Fills in the sizes of the heads in the pasts that the node reads.
-pub(super) fn size_pasts(node: &Node, probe: &Probe<'_>, ports: &mut Ports) -> Result<()> {
-    let size = cache_shape(node, query_type(node, probe))?.key_size;
-    [PAST_KEY, PAST_VALUE].into_iter().for_each(|past| ports.set_head_size(input(node, past), size));
-    Ok(())
-}
-
 /// Replaces `node`, which is at this position.
 pub(super) fn replace(node: &Node, position: usize, probes: &Probes<'_>, editor: &mut Editor) -> Result<()> {
     let small = probes.small();
@@ -92,7 +81,8 @@ pub(super) fn replace(node: &Node, position: usize, probes: &Probes<'_>, editor:
     };
     ensure!(probes.all().iter().all(has_lengths), "its lengths are not those of the text");
 
-    let (query, output) = (query_type(node, small), editor.retire(position));
+    let query = small.program.ty(small.value(input(node, 0)).expect("the probe has seen its query"));
+    let output = editor.retire(position);
     let [cache, updated] =
         editor.add_cache(cache_shape(node, query)?, query.dtype(), probes.full().total())?;
     let mut cached = node.clone().named(&editor.label);

@@ -8,17 +8,20 @@ mod attention;
 mod editor;
 pub(crate) mod graphs;
 mod group_query;
+mod grown;
 mod inputs;
 mod mask;
 mod moves;
 mod ports;
 mod positions;
 mod probe;
+mod probes;
 mod scores;
 
 use editor::Editor;
 pub(crate) use ports::{Ports, past_type};
-use probe::{Prober, Probes};
+use probe::Prober;
+use probes::{Probes, Steps};
 
 use super::{control_flow, simplify};
 use crate::error::{Context, Result, ensure};
@@ -72,29 +75,32 @@ impl Decoder {
             true,
         )?;
 
-        let unsized_ports = own_ports.clone();
-        let probe =
-            Prober { model: &model, ports: &unsized_ports, folder: &folder, folds: &folds }.probe(1, 1)?;
-        for node in model.nodes.iter().filter(|node| group_query::is_one(node)) {
-            group_query::size_pasts(node, &probe, &mut own_ports)?;
+        if ports.has_open_sizes() {
+            // With an empty past, the presents have the sizes of the new keys and values.
+            let probe =
+                Prober { model: &model, ports: &own_ports, folder: &folder, folds: &folds }.probe(0, 1)?;
+            ports.fix_sizes(|present| probe.shape(probe.value(present)?).last().copied());
         }
-        drop(probe);
-        ports.pasts.clone_from(&own_ports.pasts);
+        own_ports.pasts.clone_from(&ports.pasts);
 
         let prober = Prober { model: &model, ports: &own_ports, folder: &folder, folds: &folds };
         let room = longest_text(&prober, capacity.max(Probes::LEAST_CAPACITY));
-        let decoder = match Self::rewrite(&prober, room, ports.takes_one_token()) {
-            // The branch with a past may have been traced for one token, and have no causal mask.
-            Err(_) if ports.is_merged() => Self::rewrite(&prober, room, true),
-            outcome => outcome,
+        let rewrite = |steps| Self::rewrite(&prober, room, steps);
+        let decoder = if ports.takes_one_token() {
+            rewrite(Steps::Single)
+        } else {
+            // The first failure tells the most.
+            rewrite(Steps::Any).or_else(|cause| match rewrite(Steps::SingleAfterPrompt) {
+                Err(_) if ports.is_merged() => rewrite(Steps::Single).map_err(|_| cause),
+                decoder => decoder.map_err(|_| cause),
+            })
         };
         decoder.map(|decoder| Self { capacity: capacity.min(room), ..decoder })
     }
 
-    fn rewrite(prober: &Prober<'_>, capacity: usize, takes_one_token: bool) -> Result<Self> {
+    fn rewrite(prober: &Prober<'_>, capacity: usize, steps: Steps) -> Result<Self> {
         let (model, logits) = (prober.model, &prober.ports.logits);
-        let (probes, mut editor) =
-            (Probes::new(prober, capacity, takes_one_token)?, Editor::new(model.clone(), ""));
+        let (probes, mut editor) = (Probes::new(prober, capacity, steps)?, Editor::new(model.clone(), ""));
         for (position, node) in model.nodes.iter().enumerate().filter(|(_, node)| group_query::is_one(node)) {
             group_query::replace(node, position, &probes, &mut editor).context(|| node.describe())?;
         }
@@ -119,7 +125,7 @@ impl Decoder {
             caches,
             capacity,
             vocabulary,
-            takes_one_token,
+            takes_one_token: steps == Steps::Single,
             has_all_logits,
         })
     }

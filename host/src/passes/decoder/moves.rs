@@ -25,7 +25,8 @@ impl<'p> Moved<'p> {
         Self::until(probe, value, |value| probe.name(value).is_some() && !is_multiple(value))
     }
 
-    fn until(probe: &'p Probe<'_>, value: Value, is_source: impl Fn(Value) -> bool) -> Self {
+    /// Goes back to the nearest value that `is_source`, or as far as it can.
+    pub fn until(probe: &'p Probe<'_>, value: Value, is_source: impl Fn(Value) -> bool) -> Self {
         let mut moved = Self { source: value, factor: 1.0, views: Vec::new() };
         while let Some(inst) = probe.producer(moved.source).filter(|inst| !is_source(inst.output)) {
             moved.source = match (&inst.op, scaling(probe, inst)) {
@@ -38,6 +39,12 @@ impl<'p> Moved<'p> {
                     inst.inputs[0]
                 }
                 (Op::Concat { .. }, _) if joined(probe, inst).len() == 1 => joined(probe, inst)[0],
+                (Op::Map(Function::Where), _)
+                    if is_always(probe, inst.inputs[0])
+                        && probe.shape(inst.inputs[1]) == probe.shape(inst.output) =>
+                {
+                    inst.inputs[1]
+                }
                 _ if is_float_cast(probe, inst) => inst.inputs[0],
                 _ => break,
             };
@@ -60,6 +67,11 @@ impl<'p> Moved<'p> {
 /// The inputs of a concatenation that are not empty.
 pub(super) fn joined(probe: &Probe<'_>, concat: &Instruction) -> Vec<Value> {
     concat.inputs.iter().copied().filter(|&input| probe.program.ty(input).elements() > 0).collect()
+}
+
+/// Whether all these bools are true, whatever the tokens.
+pub(super) fn is_always(probe: &Probe<'_>, condition: Value) -> bool {
+    !probe.is_data(condition) && probe.evaluate(condition).is_ok_and(|bools| !bools.bytes().contains(&0))
 }
 
 pub(super) fn is_float_cast(probe: &Probe<'_>, inst: &Instruction) -> bool {

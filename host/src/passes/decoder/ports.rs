@@ -4,14 +4,16 @@ use crate::error::{Result, ensure, invalid, unsupported};
 use crate::frontend::{Dim, Model, ModelInput};
 use crate::tensor::{Shape, Tensor, TensorType};
 
-/// A decoder's inputs and its logits.
+/// A decoder's inputs and outputs.
 #[derive(Clone, Debug)]
 pub(crate) struct Ports {
     pub tokens: ModelInput,
     /// The inputs that follow from where the tokens lie in the text.
     pub derived: Vec<(ModelInput, Role)>,
-    /// The keys and values of earlier tokens, whose last axis but one counts those.
+    /// The keys and values of earlier tokens, whose last axis but one counts those, and any other state.
     pub pasts: Vec<ModelInput>,
+    /// For each of those, the output that takes its place in the next step.
+    pub presents: Vec<String>,
     pub logits: String,
 }
 
@@ -58,11 +60,11 @@ pub(super) fn row_shape(input: &ModelInput, len: usize) -> Shape {
 impl Ports {
     pub fn of(model: &Model) -> Result<Self> {
         let is_past = |input: &&ModelInput| {
-            input.dtype().is_float() && input.dims().is_some_and(|dims| dims.len() >= 4)
+            input.dtype().is_float()
+                && input.dims().is_some_and(|dims| dims.len() >= 2)
+                && ["past", "cache"].iter().any(|word| input.name().contains(word))
         };
-        let has_cache_name =
-            |input: &&ModelInput| ["past", "cache"].iter().any(|word| input.name().contains(word));
-        let pasts: Vec<_> = model.inputs.iter().filter(is_past).filter(has_cache_name).cloned().collect();
+        let pasts: Vec<_> = model.inputs.iter().filter(is_past).cloned().collect();
         ensure!(
             !pasts.is_empty(),
             "the model has no cache: it takes {:?}, and no past_key_values. Export it with its past",
@@ -86,7 +88,7 @@ impl Ports {
         };
         let logits = model.output_names().find(|&name| name == "logits").or(model.output_names().next());
         let logits = logits.ok_or_else(|| invalid!("the model has no outputs"))?.to_owned();
-        Ok(Self { tokens, derived, pasts, logits })
+        Ok(Self { presents: presents(model, &pasts, &logits)?, tokens, derived, pasts, logits })
     }
 
     /// Whether the model declares that it takes one token at a time.
@@ -95,7 +97,7 @@ impl Ports {
     }
 
     /// Whether the model has one branch for a prompt and another for the tokens after it.
-    pub fn is_merged(&self) -> bool {
+    pub(super) fn is_merged(&self) -> bool {
         self.derived.iter().any(|&(_, role)| role == Role::HasPast)
     }
 
@@ -104,20 +106,48 @@ impl Ports {
         TensorType::new(self.tokens.dtype(), row_shape(&self.tokens, rows))
     }
 
-    /// Gives the last axis of a past input its length, which onnxruntime-genai leaves open.
-    pub(super) fn set_head_size(&mut self, name: &str, size: usize) {
-        let dims = self.pasts.iter_mut().filter(|past| past.name() == name).flat_map(|past| &mut past.dims);
-        dims.filter_map(|dims| dims.last_mut()).for_each(|last| *last = Dim::Fixed(size));
+    /// Whether a past input leaves the size of its heads open, as onnxruntime-genai's do.
+    pub(super) fn has_open_sizes(&self) -> bool {
+        self.pasts.iter().any(|past| matches!(past.dims(), Some([.., Dim::Symbol(_)])))
+    }
+
+    /// Gives the last axis of each past input the length that `size_of` finds for its present.
+    pub(super) fn fix_sizes(&mut self, size_of: impl Fn(&str) -> Option<usize>) {
+        for (past, present) in self.pasts.iter_mut().zip(&self.presents) {
+            if let (Some([.., last]), Some(size)) = (past.dims.as_deref_mut(), size_of(present)) {
+                *last = Dim::Fixed(size);
+            }
+        }
     }
 }
 
-/// The type of a past input that holds so many tokens of one text.
+/// The outputs are named after the `pasts`, or else come in their order.
+fn presents(model: &Model, pasts: &[ModelInput], logits: &str) -> Result<Vec<String>> {
+    let outputs: Vec<_> = model.output_names().filter(|&name| name != logits).map(str::to_owned).collect();
+    let rename =
+        |past: &ModelInput| past.name().replace("past_key_values", "past").replace("past", "present");
+    let renamed = Vec::from_iter(pasts.iter().map(rename));
+    if renamed.iter().all(|name| outputs.contains(name)) {
+        return Ok(renamed);
+    }
+    ensure!(
+        outputs.len() == pasts.len(),
+        "the model has no cache: it takes {} past inputs, but has {} outputs beside its logits",
+        pasts.len(),
+        outputs.len()
+    );
+    Ok(outputs)
+}
+
+/// The type of a past input after so many tokens of one text. Only state other than keys and values, such as a
+/// convolution's, may keep one length.
 pub(crate) fn past_type(past: &ModelInput, tokens: usize) -> Result<TensorType> {
-    let dims = past.dims().unwrap_or_default();
-    let length = |(axis, dim): (usize, &Dim)| match *dim {
-        _ if axis + 2 == dims.len() => tokens,
-        Dim::Fixed(len) => len,
-        Dim::Symbol(_) => 1,
+    let (dims, must_grow) =
+        (past.dims().unwrap_or_default(), ["key", "value"].iter().any(|end| past.name().ends_with(end)));
+    let length = |(axis, dim): (usize, &Dim)| match (dim, axis + 2 == dims.len()) {
+        (&Dim::Fixed(len), counts_tokens) if !(counts_tokens && must_grow) => len,
+        (_, true) => tokens,
+        (_, false) => 1,
     };
     TensorType::new(past.dtype(), dims.iter().enumerate().map(length).collect::<Shape>())
 }

@@ -6,7 +6,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::editor::{Editor, call, cast};
-use super::probe::{Probe, Probes};
+use super::probe::Probe;
+use super::probes::Probes;
 use crate::error::{Context, Result, ensure, invalid};
 use crate::frontend::{Model, Node};
 use crate::tensor::Tensor;
@@ -153,7 +154,8 @@ impl Twins<'_> {
 
     /// What each token of the past adds to every element of an integer value, if that is one number.
     fn slope(&self, name: &str) -> Option<f64> {
-        let (past, [own, first]) = self.pairs(name).find_map(|(past, pair)| Some((past, pair?)))?;
+        let (past, [own, first]) =
+            self.pairs(name).find_map(|(past, pair)| Some((past, pair.filter(|_| past > 0)?)))?;
         let slope = (own.iter_f64().next()? - first.iter_f64().next()?) / past as f64;
         let fits = |(past, pair): (usize, Option<[&Tensor; 2]>)| {
             pair.is_some_and(|[own, first]| {

@@ -26,6 +26,8 @@ pub(super) struct Probe<'m> {
     /// The number of new tokens.
     pub rows: usize,
     pub program: Program,
+    /// The outputs that are the next step's past.
+    pub presents: Vec<Value>,
     values: HashMap<&'m str, Value>,
     /// By value, its first name in the model.
     names: Vec<Option<&'m str>>,
@@ -41,10 +43,15 @@ impl<'m> Prober<'m> {
         let mut named = self.add_leaves(&mut program, past, rows)?;
         let mut values: HashMap<_, _> = named.iter().copied().collect();
         let mut ends = Vec::with_capacity(self.model.nodes.len());
+        // No past is as good as an empty one, whose heads may be of an unknown size.
+        let drops_pasts = past == 0 && self.ports.has_open_sizes();
         for node in &self.model.nodes {
             let inputs =
                 node.inputs.iter().chain(&node.captures).map(|name| values.get(name.as_str()).copied());
-            let inputs = Vec::from_iter(inputs);
+            let mut inputs = Vec::from_iter(inputs);
+            if drops_pasts && node.op_type.ends_with("Attention") {
+                inputs.iter_mut().for_each(|input| _ = input.take_if(|input| is_past(&program, *input)));
+            }
             let outputs = if group_query::is_one(node) {
                 group_query::stand_in(node, &mut program, &inputs, past + rows)
             } else {
@@ -59,7 +66,8 @@ impl<'m> Prober<'m> {
             ends.push(program.value_count());
         }
         let (names, is_data) = (first_names(&mut program, &named), data_values(&program));
-        Ok(Probe { past, rows, program, values, names, is_data, ends })
+        let presents = self.ports.presents.iter().map(|name| values[name.as_str()]).collect();
+        Ok(Probe { past, rows, program, presents, values, names, is_data, ends })
     }
 
     fn add_leaves(&self, program: &mut Program, past: usize, rows: usize) -> Result<Vec<(&'m str, Value)>> {
@@ -78,6 +86,11 @@ impl<'m> Prober<'m> {
         }
         Ok(leaves)
     }
+}
+
+/// A probe's program lists only the pasts as its inputs.
+fn is_past(program: &Program, value: Value) -> bool {
+    program.inputs.iter().any(|&(_, past)| past == value)
 }
 
 /// The name of a half-precision value also stands for the float32 one that it was rounded from.
@@ -130,7 +143,7 @@ impl<'m> Probe<'m> {
 
     /// Whether it is one of the model's past inputs.
     pub fn is_past(&self, value: Value) -> bool {
-        self.program.inputs.iter().any(|&(_, past)| past == value)
+        is_past(&self.program, value)
     }
 
     pub fn producer(&self, value: Value) -> Option<&Instruction> {
@@ -155,56 +168,5 @@ impl<'m> Probe<'m> {
             results.insert(inst.output, result);
         }
         Ok(results[&value].clone())
-    }
-}
-
-/// Probes of one model, from the start of a text to the end of the cache.
-pub(super) struct Probes<'m>(Vec<Probe<'m>>);
-
-impl<'m> Probes<'m> {
-    /// A cache of fewer tokens has no room for all the probes.
-    pub const LEAST_CAPACITY: usize = 8;
-
-    /// They have several new tokens and then one, or only one if the model `takes_one_token`.
-    pub fn new(prober: &Prober<'m>, capacity: usize, takes_one_token: bool) -> Result<Self> {
-        let rows = if takes_one_token { 1 } else { 3 };
-        // The odd fraction keeps that probe off the edges of any blocks.
-        let pasts = [2, capacity - rows, 0, capacity * 5 / 13];
-        let mut places = pasts.map(|past| (past, rows)).to_vec();
-        if !takes_one_token {
-            places.extend([(0, 1), (1, 1), (capacity - 1, 1)]);
-        }
-        places.into_iter().map(|(past, rows)| prober.probe(past, rows)).collect::<Result<_>>().map(Self)
-    }
-
-    pub fn all(&self) -> &[Probe<'m>] {
-        &self.0
-    }
-
-    /// One with few tokens, old and new, in which no two arrangements of them look alike.
-    pub fn small(&self) -> &Probe<'m> {
-        &self.0[0]
-    }
-
-    /// One that fills the cache.
-    pub fn full(&self) -> &Probe<'m> {
-        &self.0[1]
-    }
-
-    /// The one with so many new tokens, and no old ones.
-    pub fn first(&self, rows: usize) -> &Probe<'m> {
-        self.0
-            .iter()
-            .find(|probe| (probe.past, probe.rows) == (0, rows))
-            .expect("each width has a first probe")
-    }
-
-    /// The shape of a value, with -1 for the axis that grows with the new tokens, as Reshape takes it.
-    pub fn open_shape(&self, name: &str) -> Vec<i64> {
-        let [many, one] = [self.small(), self.first(1)]
-            .map(|probe| probe.value(name).map_or(&[][..], |value| probe.shape(value)));
-        let length =
-            |(axis, &len): (usize, &usize)| if one.get(axis) == Some(&len) { len as i64 } else { -1 };
-        many.iter().enumerate().map(length).collect()
     }
 }

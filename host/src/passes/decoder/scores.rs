@@ -1,7 +1,7 @@
 //! What an attention does between its two products.
 
 use super::mask::{Bias, HIDDEN};
-use super::moves::{is_float_cast, scaling};
+use super::moves::{is_always, is_float_cast, scaling};
 use super::probe::Probe;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::ir::{Binary, Function, Instruction, Op, RowOp, Unary, Value, ViewOp, reference};
@@ -56,16 +56,13 @@ fn softmax_input(probe: &Probe<'_>, mut weights: Value) -> Result<Value> {
             test.op == Op::Map(Function::Binary(Binary::NotEqual)) && test.inputs[0] == test.inputs[1]
         })
     };
-    let is_always = |condition| {
-        !probe.is_data(condition) && probe.evaluate(condition).is_ok_and(|bools| !bools.bytes().contains(&0))
-    };
     loop {
         let inst = probe.producer(weights).ok_or_else(|| unrecognised(probe, weights))?;
         weights = match (&inst.op, &inst.inputs[..]) {
             (Op::Row(RowOp::Softmax), &[scores]) => return Ok(scores),
             (Op::View(ViewOp::Reshape(_)), &[x]) => x,
             (Op::Map(Function::Where), &[condition, _, x]) if is_nan_test(condition) => x,
-            (Op::Map(Function::Where), &[condition, x, _]) if is_always(condition) => x,
+            (Op::Map(Function::Where), &[condition, x, _]) if is_always(probe, condition) => x,
             _ if is_float_cast(probe, inst) => inst.inputs[0],
             _ => return Err(unrecognised(probe, weights)),
         };
