@@ -2,6 +2,7 @@
 
 pub mod accelerator;
 pub mod cases;
+pub mod decoders;
 pub mod nested_models;
 
 use std::path::{Path, PathBuf};

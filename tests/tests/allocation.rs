@@ -2,9 +2,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use anabranch::*;
+use anabranch_tests::decoders::Decoder;
 use anabranch_tests::{digits, layer_chain, model_files, random};
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
@@ -172,5 +174,26 @@ fn a_warm_run_of_a_real_model_allocates_nothing() {
     for path in model_files() {
         let inputs = Tensors::load(path.with_extension("inputs.npz")).unwrap();
         assert_warm_runs_are_free(&path.to_string_lossy(), &Model::load(&path).unwrap(), &inputs);
+    }
+}
+
+#[test]
+fn a_warm_prompt_and_the_steps_of_decoding_allocate_nothing() {
+    for (decoder, streams) in [(Decoder::FUSED, 1), (Decoder::FUSED.wide(), 2), (Decoder::PLAIN.wide(), 2)] {
+        let options = GeneratorOptions::new().chunk(16).streams(streams);
+        let mut generator = Generator::new(decoder.model(), &options).unwrap();
+        generator.feed(&[1; 40]).unwrap();
+        generator.reset();
+        assert_eq!(allocations_in(|| generator.feed(&[2; 40]).unwrap()), 0);
+
+        // The launch may end, and allocate, while the last few tokens are still in the queue.
+        let mut counts = Vec::with_capacity(100);
+        let decoding = Decoding::new().max_tokens(100).sampling(Sampling::new().temperature(1.).top_p(0.9));
+        let count = |_| {
+            counts.push(ALLOCATIONS.load(Ordering::Relaxed));
+            ControlFlow::Continue(())
+        };
+        generator.generate(&decoding, count).unwrap();
+        assert_eq!(counts[0], counts[80], "{decoder:?} on {streams}");
     }
 }

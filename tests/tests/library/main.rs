@@ -5,6 +5,7 @@ mod coverage;
 mod draws;
 mod element_types;
 mod fusion;
+mod generation;
 mod layering;
 mod manual;
 mod memory;
