@@ -1,10 +1,10 @@
-//! The GEMM microkernel for plain matrices: one register tile, summed over the whole depth.
+//! The heights of register tiles, and the GEMM microkernel for plain matrices: one tile, summed over the whole depth.
 
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use super::InstructionSet;
-use super::simd::{LINE, Prefetch};
+use super::simd::LINE;
 
 /// The rows of a register tile that fits in 16 registers. Every instruction set has tiles of up to so many.
 pub const TILE_ROWS: usize = 6;
@@ -77,6 +77,12 @@ macro_rules! with_tile_rows {
 }
 pub(super) use with_tile_rows;
 
+/// Fetches memory into the second-level cache ahead of its use. Any address will do, since a prefetch cannot fault.
+pub struct Prefetch {
+    pub next: *const f32,
+    pub stride: usize,
+}
+
 impl Prefetch {
     /// For so many `tiles` to fetch a panel like their own between them, or half of one if there is only one tile.
     #[inline(always)]
@@ -90,6 +96,16 @@ impl Prefetch {
         for _ in 0..UNROLL * isa.f32().len() / LINE {
             self.advance();
         }
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every such processor has SSE, and nothing is read.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(self.next.cast());
+        }
+        self.next = self.next.wrapping_add(self.stride);
     }
 }
 

@@ -286,21 +286,3 @@ pub fn store<I: Isa>(isa: I, vector: I::F32, values: &mut [f32]) {
         unsafe { ops.store_ptr_mask(vector, values.as_mut_ptr(), first_lanes(isa, values.len())) };
     }
 }
-
-/// Fetches memory into the second-level cache ahead of its use. Any address will do, since a prefetch cannot fault.
-pub struct Prefetch {
-    pub next: *const f32,
-    pub stride: usize,
-}
-
-impl Prefetch {
-    #[inline(always)]
-    pub fn advance(&mut self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every such processor has SSE, and nothing is read.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(self.next.cast());
-        }
-        self.next = self.next.wrapping_add(self.stride);
-    }
-}

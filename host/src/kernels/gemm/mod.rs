@@ -131,13 +131,8 @@ impl Gemm {
                     Some(pairing) => pairing.pass(&mut operands, block, origins, first_row, packed),
                     None => operands.pass(block, origins, first_row),
                 }
-                let Operands { epilogue, out, .. } = &mut operands;
-                epilogue.activate_block(
-                    simd,
-                    out,
-                    first_row..first_row + origins.len(),
-                    block.columns.clone(),
-                );
+                let rows = first_row..first_row + origins.len();
+                operands.epilogue.activate_block(simd, &mut operands.out, rows, block.columns.clone());
             }
         }
     }
@@ -157,12 +152,8 @@ impl Operands<'_> {
                 (start + count * panel_len, left.start..left.end.min(left.start + count * width));
             let (next_panel, panels) = (self.rhs.address(end), self.rhs.floats(start..end));
             (start, left.start) = (end, columns.end);
-            Pass { patches, lhs, panels, next_panel, columns, epilogue }.run(
-                simd,
-                origins,
-                &mut self.out,
-                first_row,
-            );
+            let pass = Pass { patches, lhs, panels, next_panel, columns, epilogue };
+            pass.run(simd, origins, &mut self.out, first_row);
         }
     }
 }

@@ -7,9 +7,11 @@ use rten_simd::{Isa, SimdOp};
 
 use crate::kernels::Rows;
 use crate::kernels::epilogue::BoundEpilogue;
-use crate::kernels::microkernel::{TALL_TILE_ROWS, TILE_ROWS, UNROLL, next_tile_rows, tile_rows, unrolled};
+use crate::kernels::microkernel::{
+    Prefetch, TALL_TILE_ROWS, TILE_ROWS, UNROLL, next_tile_rows, tile_rows, unrolled,
+};
 use crate::kernels::patches::{Origin, Patches};
-use crate::kernels::simd::{Prefetch, Simd};
+use crate::kernels::simd::Simd;
 
 /// Rows that are a multiple of this many elements apart share a set of the first-level cache, which has too few ways for
 /// a tall tile.
@@ -96,12 +98,14 @@ impl<const ROWS: usize, const VECTORS: usize> RegisterTiles<'_, ROWS, VECTORS> {
         let Self { pass, origins, mut out, first_row, mut prefetch } = self;
         let Pass { patches, lhs, epilogue, .. } = *pass;
         let (width, panel_len) = (2 * isa.f32().len(), patches.len() * 2 * isa.f32().len());
-        let (full, starts) = (VECTORS * isa.f32().len(), (lhs.len() + 1).saturating_sub(patches.span()));
+        // How many places a patch may start at.
+        let starts = (lhs.len() + 1).saturating_sub(patches.span());
+        let full = VECTORS * isa.f32().len();
         let is_full = pass.columns.len() >= full;
         let narrow_bias = epilogue.bias::<I, VECTORS>(isa, pass.columns.start, pass.columns.len());
         for (tile, origins) in origins.iter().enumerate() {
-            let (is_inside, top) =
-                (origins.iter().fold(true, |all, origin| all & origin.is_inside), first_row + tile * ROWS);
+            let is_inside = origins.iter().fold(true, |all, origin| all & origin.is_inside);
+            let top = first_row + tile * ROWS;
             let (mut rows, mut out_rows) = ([lhs.as_ptr(); ROWS], [0; ROWS]);
             for (row, origin) in origins.iter().enumerate() {
                 (rows[row], out_rows[row]) = (lhs.as_ptr().wrapping_add(origin.offset), top + row);

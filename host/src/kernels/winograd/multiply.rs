@@ -4,8 +4,7 @@ use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
 
 use super::Winograd;
-use crate::kernels::microkernel::{Panel, multiply, next_tile_rows, tile_rows, with_tile_rows};
-use crate::kernels::simd::Prefetch;
+use crate::kernels::microkernel::{Panel, Prefetch, multiply, next_tile_rows, tile_rows, with_tile_rows};
 
 /// At each point, the inputs of a block times `VECTORS` vectors of a panel.
 pub(super) struct Multiply<'a, const VECTORS: usize> {

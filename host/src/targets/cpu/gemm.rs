@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_core::{Access, BufferId, Region};
+use anabranch_core::{Access, BufferId};
 use smallvec::{SmallVec, smallvec};
 
 use super::CpuLowering;
@@ -175,9 +175,7 @@ impl CpuLowering<'_> {
         }
         let cost = problem.multiply_adds() / (RATE_PER_LANE * self.instruction_set.lanes() as u64);
         let paired = self.paired_weights(problem)?;
-        self.add_gemm_tiles(problem, cost, None, |rows, panels, _| {
-            problem.tile(rows, panels, paired.as_ref())
-        });
+        self.add_gemm_tiles(problem, cost, |rows, panels| problem.tile(rows, panels, paired.as_ref()));
         Ok(())
     }
 
@@ -198,29 +196,24 @@ impl CpuLowering<'_> {
         Ok(weights.filter(|weights| pays(weights.paired_share())))
     }
 
-    /// Cuts the problem into tiles of rows, or of panels. `make` is given the rows, the panels and any scratch of each.
+    /// Cuts the problem into tiles of rows, or of panels. `make` is given the rows and the panels of each.
     pub fn add_gemm_tiles(
         &mut self,
         problem: &GemmProblem,
         cost: Nanoseconds,
-        scratch_bytes: Option<usize>,
-        mut make: impl FnMut(Range<usize>, Range<usize>, Option<Access>) -> Tile,
+        mut make: impl FnMut(Range<usize>, Range<usize>) -> Tile,
     ) {
         let GemmProblem { lhs, rhs, groups, out: Matrix { rows, columns, .. }, .. } = problem;
         let (rows, panels, products) = (*rows, groups * rhs.per_matrix, lhs.batch.len());
         let tiles = self.tile_count(cost);
         // A tile of rows reads every panel, and a tile of panels every row. Repeat the smaller.
         let has_few_rows = rows < columns / groups && products == 1 && self.bands.count().is_none();
-        let scratch = (0..tiles).filter_map(|_| scratch_bytes).map(|bytes| {
-            Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64))
-        });
-        let mut scratch = Vec::from_iter(scratch);
         if has_few_rows && (panels >= 8 * tiles || panels.is_multiple_of(tiles) || rows < 2 * rhs.width) {
-            self.add_tiles(cost, panels, 1, |panels| make(0..rows, panels, scratch.pop()));
+            self.add_tiles(cost, panels, 1, |panels| make(0..rows, panels));
             return self.bands.offer_rows(rows);
         }
         let granule = if products > 1 && products.is_multiple_of(tiles) { rows / products } else { 1 };
-        self.add_tiles(cost, rows, granule, |rows| make(rows, 0..panels, scratch.pop()));
+        self.add_tiles(cost, rows, granule, |rows| make(rows, 0..panels));
     }
 }
 

@@ -6,7 +6,7 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use super::{CHUNK, TILE_ROWS, TileChunk};
-use crate::kernels::simd::Prefetch;
+use crate::kernels::microkernel::Prefetch;
 
 type Sums<I> = [[<I as Isa>::F32; 2]; TILE_ROWS];
 

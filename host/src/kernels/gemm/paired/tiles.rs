@@ -10,7 +10,8 @@ use super::rows::PackedRows;
 use super::{CHUNK, TILE_ROWS};
 use crate::kernels::Rows;
 use crate::kernels::epilogue::BoundEpilogue;
-use crate::kernels::simd::{LINE, Prefetch, load_vectors};
+use crate::kernels::microkernel::Prefetch;
+use crate::kernels::simd::{LINE, load_vectors};
 
 /// All the packed rows times a section of one panel.
 pub struct Tiles<'a> {

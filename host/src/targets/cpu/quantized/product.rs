@@ -164,14 +164,13 @@ impl CpuLowering<'_> {
         let dot_product = self.dot_product.for_depth(lhs.patches.taps.len() * lhs.patches.depth);
         let cost = problem.multiply_adds() / dot_product.rate() + (out.rows * out.columns) as u64 / 8;
         let scratch_bytes = IntegerGemm::scratch_bytes(dot_product, &lhs.patches, out.rows);
-        self.add_gemm_tiles(problem, cost, Some(scratch_bytes), |rows, panels, scratch| {
+        self.add_gemm_tiles(problem, cost, |rows, panels| {
             let part = problem.part(rows.clone(), panels);
             let operands =
                 [(lhs.buffer, part.lhs_read), (rhs.buffer, part.rhs_read)].map(|(buffer, bytes)| {
                     Access::read(buffer, Region::new(bytes.start as u64, bytes.len() as u64))
                 });
             let accesses = operands.into_iter().chain(parameters.reads(rows.clone(), part.columns.clone()));
-            let accesses = accesses.chain(scratch);
             let write = out.block(rows, part.columns.clone()).write_as(parameters.epilogue.output);
             let kernel = IntegerGemm {
                 dot_product,
@@ -183,7 +182,7 @@ impl CpuLowering<'_> {
                     ..parameters.epilogue.clone()
                 },
             };
-            tile(QuantizedKernel::Gemm(kernel), accesses, write)
+            tile(QuantizedKernel::Gemm(kernel), accesses, write).with_scratch(scratch_bytes)
         });
     }
 
