@@ -59,7 +59,7 @@ impl CpuLowering<'_> {
         mut make: impl FnMut(&mut Self, Range<usize>) -> Tile,
     ) {
         let cost = (panels * panel_bytes.iter().sum::<usize>() / STREAMED_BYTES) as Nanoseconds;
-        let count = self.tile_count(cost).min(panels.div_ceil(STRIPES));
+        let count = self.tile_count(cost).min(panels);
         let earlier = std::mem::take(&mut self.streamed_tiles);
         for number in 0..count {
             let part = even_part(panels, number, count);

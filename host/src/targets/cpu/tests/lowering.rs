@@ -36,6 +36,7 @@ fn a_model_lowers_to_readable_kernels_for_every_instruction_set() {
                 }
                 ("pooled", Kernel::MaxPool(_)) | ("image" | "row", Kernel::Transpose(_)) => (),
                 ("y", Kernel::Gemm(tile)) => gemm_columns.push(tile.columns),
+                ("y", Kernel::Gemv(tile)) => gemm_columns.push(tile.columns),
                 other => panic!("{other:?}"),
             }
         }
