@@ -12,7 +12,7 @@ use crate::ir::{InputTaps, Window, WindowAxis};
 use crate::kernels::{Rows, Simd};
 
 /// A line is summed in pieces of about so many elements, which stay in the cache from tap to tap.
-const PIECE_LEN: usize = 8192;
+const PIECE_LEN: usize = 2048;
 
 /// An axis before the last.
 #[derive(Debug)]
@@ -164,28 +164,27 @@ impl Run<'_> {
     #[inline(always)]
     fn add<I: Isa>(self, isa: I, factors: Option<&[f32]>, out: &mut Rows<'_, f32>) {
         let (ops, Self { count, first_row, row_step, columns, terms, term_step }) = (isa.f32(), self);
+        assert!(columns.end <= out.row_len());
+        let terms = terms[..(count - 1) * term_step + columns.len()].as_ptr();
+        let (sums, stride) = out.raw(first_row..first_row + (count - 1) * row_step + 1);
+        let (sums, sum_step) = (sums.wrapping_add(columns.start), row_step * stride);
         let whole = columns.len() / ops.len() * ops.len();
-        for number in 0..if whole > 0 { count } else { 0 } {
-            let sums = &mut out.row(first_row + number * row_step)[columns.start..][..whole];
-            let terms = &terms[number * term_step..][..whole];
-            for (at, (sums, terms)) in
-                sums.chunks_exact_mut(ops.len()).zip(terms.chunks_exact(ops.len())).enumerate()
-            {
-                let sum = match factors {
-                    Some(factors) => {
-                        ops.mul_add(ops.load(terms), ops.load(&factors[at * ops.len()..]), ops.load(sums))
-                    }
-                    None => ops.add(ops.load(terms), ops.load(sums)),
-                };
-                ops.store(sum, sums);
+        for at in (0..whole).step_by(ops.len()) {
+            let factor = if let Some(factors) = factors { ops.load(&factors[at..]) } else { ops.one() };
+            for number in 0..count {
+                // SAFETY: the terms and the rows were checked to have these columns for each pixel.
+                unsafe {
+                    let (term, sum) = (terms.add(number * term_step + at), sums.add(number * sum_step + at));
+                    ops.store_ptr(ops.mul_add(ops.load_ptr(term), factor, ops.load_ptr(sum)), sum);
+                }
             }
         }
         // A masked store would hold up the load of the next pixel, so the other columns go one by one.
         for at in whole..columns.len() {
             let factor = factors.map_or(1.0, |factors| factors[at]);
             for number in 0..count {
-                out.row(first_row + number * row_step)[columns.start + at] +=
-                    terms[number * term_step + at] * factor;
+                // SAFETY: likewise.
+                unsafe { *sums.add(number * sum_step + at) += *terms.add(number * term_step + at) * factor };
             }
         }
     }
