@@ -5,7 +5,6 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 // As wide as the processor's vectors, since the compiler would keep a wider one in memory.
@@ -18,6 +17,9 @@ typedef uint64_t vector __attribute__((vector_size(16)));
 #endif
 
 enum { LINE = 64, HUGE_PAGE = 2 << 20, PASSES = 4 };
+
+// So that the compiler keeps the reads.
+static volatile uint64_t kept;
 
 // Reads `streams` equal parts side by side, and prefetches `ahead` bytes on, if that is not 0.
 static uint64_t read_all(const char *start, size_t bytes, size_t streams, size_t ahead) {
@@ -40,18 +42,18 @@ int main(int count, char **arguments) {
     char *memory = aligned_alloc(HUGE_PAGE, (bytes / HUGE_PAGE + 2) * HUGE_PAGE);
     if (!memory) return perror("bandwidth"), EXIT_FAILURE;
     madvise(memory, bytes, MADV_HUGEPAGE);
-    memset(memory, 1, bytes);
+    // No two pages are alike, or a hypervisor could merge them.
+    for (size_t at = 0; at < bytes / sizeof(uint64_t); at++) ((uint64_t *)memory)[at] = at * 0x9e3779b97f4a7c15;
 
     double best = 0;
     for (size_t streams = 1; streams <= 8; streams *= 2)
         for (size_t ahead = 0; ahead <= 1024; ahead += 1024) {
             double start = omp_get_wtime();
             for (int pass = 0; pass < PASSES; pass++) {
-#pragma omp parallel num_threads(threads)
-                {
-                    volatile uint64_t sum = read_all(memory + share * omp_get_thread_num(), share, streams, ahead);
-                    (void)sum;
-                }
+                uint64_t sum = 0;
+#pragma omp parallel num_threads(threads) reduction(^ : sum)
+                sum = read_all(memory + share * omp_get_thread_num(), share, streams, ahead);
+                kept = sum;
             }
             double rate = PASSES * bytes / (omp_get_wtime() - start);
             if (rate > best) best = rate;

@@ -19,7 +19,7 @@ import transformers
 import decoder_models
 from reference import open_session
 
-NEW_TOKENS, PAGE_TOKENS = 150, 500
+NEW_TOKENS, TEXT_TOKENS, PAGE_TOKENS = 150, 30, 500
 PROMPT = "Tell me, at length, why a river bends, and what becomes of a stream that leaves it."
 PAGE = Path(__file__).parents[2] / "LICENSE-APACHE"
 FLOAT32_FORMS = ["plain", "traced", "fp32"]
@@ -44,31 +44,28 @@ def greedy_faults(arguments: argparse.Namespace, folder: Path, checkpoint: Path)
         tokenizer.apply_chat_template(messages, add_generation_prompt=True) if chat else tokenizer(PROMPT)
     )
     prompt = encoded["input_ids"]
+    limit = ["--max-tokens", NEW_TOKENS, "--ignore-eos"]
     for streams in arguments.streams:
-        options = [
-            "--prompt",
-            PROMPT,
-            *chat,
-            "--max-tokens",
-            NEW_TOKENS,
-            "--ignore-eos",
-            "--streams",
-            streams,
-        ]
-        report = generate(arguments.command, folder, *options)
+        report = generate(
+            arguments.command, folder, "--prompt-ids", joined(prompt), *limit, "--streams", streams
+        )
         if fault := report.get("error") or report["fallback"]:
             yield fault
-        tokens = report.get("tokens", [])
-        if not tokens:
+        if not (tokens := report.get("tokens")):
             return
         with torch.no_grad():
             choices = net(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1].argmax(-1).tolist()
         wrong = [at for at in range(len(tokens)) if tokens[at] != choices[at]]
         if wrong or len(tokens) != NEW_TOKENS:
             yield f"at {streams} streams, of {len(tokens)} tokens these are not PyTorch's: {wrong}"
-        text = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-        if report["text"] != text:
-            yield f"the text is {report['text']!r}, not {text!r}"
+
+    limit = ["--max-tokens", TEXT_TOKENS, "--ignore-eos"]
+    report = generate(arguments.command, folder, "--prompt", PROMPT, *chat, *limit)
+    text = tokenizer.decode(
+        tokens[:TEXT_TOKENS], skip_special_tokens=True, clean_up_tokenization_spaces=False
+    )
+    if report.get("text") != text:
+        yield report.get("error") or f"the text is {report['text']!r}, not {text!r}"
 
 
 def peer_perplexity(folder: Path, tokens: list[int]) -> float:

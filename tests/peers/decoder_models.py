@@ -22,16 +22,18 @@ from huggingface_hub import snapshot_download
 END = "<|end|>"
 SIZES = {"hidden_size": 128, "num_attention_heads": 4, "num_hidden_layers": 2, "max_position_embeddings": 512}
 GROUPED = {"intermediate_size": 192, "num_key_value_heads": 2}
+# Gemma scales its embedding up, so with that as its head it would only repeat itself.
+GEMMA = GROUPED | {"head_dim": 64, "query_pre_attn_scalar": 48, "tie_word_embeddings": False}
 # The window is shorter than a test's text, and every other layer sees past it.
-ALTERNATING = {"head_dim": 64, "sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
+ALTERNATING = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama": GROUPED,
     "gpt2": {},
     "gpt_neox": {"intermediate_size": 192},
     "qwen2": GROUPED,
     "qwen3": GROUPED | {"head_dim": 64, "tie_word_embeddings": True},
-    "gemma2": GROUPED | ALTERNATING | {"attn_logit_softcapping": 5.0, "query_pre_attn_scalar": 48},
-    "gemma3_text": GROUPED | ALTERNATING | {"query_pre_attn_scalar": 48},
+    "gemma2": GEMMA | ALTERNATING | {"attn_logit_softcapping": 5.0},
+    "gemma3_text": GEMMA | ALTERNATING,
     "phi3": GROUPED | {"original_max_position_embeddings": 512},
     "mistral": GROUPED | {"sliding_window": 24},
 }
@@ -65,7 +67,12 @@ def write_checkpoint(family: str, folder: Path) -> None:
 def build(precision: str, checkpoint: Path, folder: Path) -> None:
     from onnxruntime_genai.models import builder
 
-    with tempfile.TemporaryDirectory() as cache, contextlib.redirect_stdout(io.StringIO()):
+    log = io.StringIO()
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        contextlib.redirect_stdout(log),
+        contextlib.redirect_stderr(log),
+    ):
         arguments = (None, str(checkpoint), str(folder), precision, "cpu", cache)
         builder.create_model(*arguments, **builder.parse_extra_options(*arguments, ["hf_token=false"]))
 

@@ -41,7 +41,14 @@ impl ModelFolder {
 impl Tokenizer {
     /// From the contents of a `tokenizer.json`.
     pub fn from_json(json: &str) -> Result<Self> {
-        attempt("it is no tokenizer that can be used", || tokenizers::from_str(json)).map(Self)
+        let tokenizer = attempt("it is no tokenizer that can be used", || tokenizers::from_str(json))?;
+        // Parsing frees ten times the file in small blocks, which glibc would keep resident.
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: this only gives free pages back to the system.
+        unsafe {
+            libc::malloc_trim(0);
+        }
+        Ok(Self(tokenizer))
     }
 
     /// The tokens of the start of a text, with any that the model expects before it. A special token that is spelt out in

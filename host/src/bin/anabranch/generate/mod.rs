@@ -35,7 +35,7 @@ pub fn generate(arguments: &Generate, as_json: bool) -> Result<Report, Failure> 
 
     let start = Instant::now();
     let folder = ModelFolder::open(&arguments.folder)?;
-    // The tokenizer comes first, so that the model takes over the memory in which that was parsed.
+    // The tokenizer comes first, so that the memory in which it is parsed is free again before the model's is taken.
     let (prompt, stream) = read_prompt(&folder, arguments)?;
     let streams = arguments.streams.map_or(device.default_streams(), usize::from);
     let options = GeneratorOptions::new().device(device.clone()).streams(streams);
