@@ -51,8 +51,9 @@ def greedy_faults(arguments: argparse.Namespace, folder: Path, checkpoint: Path)
         )
         if fault := report.get("error") or report["fallback"]:
             yield fault
-        if not (tokens := report.get("tokens")):
+        if "error" in report:
             return
+        tokens = report["tokens"]
         with torch.no_grad():
             choices = net(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1].argmax(-1).tolist()
         wrong = [at for at in range(len(tokens)) if tokens[at] != choices[at]]
