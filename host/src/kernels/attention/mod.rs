@@ -8,6 +8,7 @@
 mod copy;
 mod masks;
 mod panel;
+mod skipping;
 mod steps;
 mod tile;
 

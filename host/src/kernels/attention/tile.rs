@@ -4,14 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::copy::{Exact, MatrixCopy, Padded};
-use super::masks::{ScoreBlock, highest};
+use super::masks::ScoreBlock;
 use super::panel::{Panel, Values};
+use super::skipping::{Bounds, largest_size};
 use super::{Attention, Blocking, KEY_RUN, SHORT_TILE_ROWS, WIDTH_LIMIT, even_parts};
 use crate::kernels::{Rows, Simd};
 use crate::tensor::typed;
-
-/// A score this far below the highest has a weight of exactly 0.
-const WEIGHTLESS: f32 = -104.0;
 
 /// Reads the queries, the keys, the values and what the masks need. It writes a block of the output's rows and heads.
 #[derive(Debug)]
@@ -106,12 +104,13 @@ impl Head<'_> {
             let mut block =
                 ScoreBlock { reads, matrix, queries: group.start..group.start + 1, keys: keys.clone() };
             self.load_block(&block, scratch);
-            let bound =
-                if is_masked { self.product_bound(query_size, keys.len(), scratch) } else { f32::NAN };
+            let bounds = is_masked.then(|| self.bounds(query_size, keys.len(), scratch)).flatten();
             for (queries, mut panel) in self.panels(group.clone(), room) {
                 (block.queries, block.keys) = (queries, keys.clone());
-                if bound.is_finite() {
-                    block.keys.end = self.end_of_weights(&block, &panel, scratch.key_bias, bound);
+                if let Some(bounds) = bounds {
+                    let maxima = &panel.maxima[..block.queries.len()];
+                    block.keys.end =
+                        bounds.end_of_weights(simd, &block, maxima, scratch.key_bias, &attention.steps);
                 }
                 if !block.keys.is_empty() {
                     self.attend_block(&block, &mut panel, scratch);
@@ -127,13 +126,8 @@ impl Head<'_> {
         let (source, strides) =
             (&self.operands[0][queries.start * query_stride..], [depth_stride, query_stride]);
         let (out, padding) = panel.queries.split_at_mut(self.attention.depth * panel.width);
-        self.simd.run(Padded(MatrixCopy {
-            source,
-            strides,
-            columns: queries.len(),
-            width: panel.width,
-            out,
-        }));
+        let (columns, width) = (queries.len(), panel.width);
+        self.simd.run(Padded(MatrixCopy { source, strides, columns, width, out }));
         padding.fill(0.0);
         self.simd.vectorize(
             #[inline(always)]
@@ -166,46 +160,16 @@ impl Head<'_> {
         padding.fill(0.0);
     }
 
-    /// A bound on the products of the block's `len` keys. It is not finite unless the keys and the values all are, since
-    /// even a hidden one then makes NaN.
-    fn product_bound(&self, query_size: u32, len: usize, scratch: &Scratch<'_>) -> f32 {
-        let Blocking { depth, value_stride: stride, .. } = self.blocking;
-        let size = |values: &[f32]| f32::from_bits(largest_size(self.simd, values));
-        if !size(&scratch.values[..len * stride]).is_finite() {
-            return f32::NAN;
-        }
-        // The factor of two is for rounding.
-        f32::from_bits(query_size) * size(&scratch.keys[..len * depth]) * (2 * depth) as f32
-    }
-
-    /// The key from which on the masks leave the block no weight, whatever its products up to `bound`.
-    fn end_of_weights(
-        &self,
-        block: &ScoreBlock<'_>,
-        panel: &Panel<'_>,
-        key_bias: &[f32],
-        bound: f32,
-    ) -> usize {
-        let floor = panel.maxima[..block.queries.len()].iter().copied().fold(f32::INFINITY, f32::min);
-        let (mut run, first) = (block.clone(), block.keys.start);
-        self.simd.vectorize(
-            #[inline(always)]
-            || {
-                while run.keys.end > first {
-                    run.keys.start = first + (run.keys.end - first - 1) / KEY_RUN * KEY_RUN;
-                    let mut ceiling =
-                        bound + highest(&key_bias[run.keys.start - first..run.keys.end - first]);
-                    for step in &self.attention.steps {
-                        ceiling = step.ceiling(&run, ceiling);
-                    }
-                    if (ceiling - floor).is_nan() || ceiling - floor >= WEIGHTLESS {
-                        break;
-                    }
-                    run.keys.end = run.keys.start;
-                }
-                run.keys.end
-            },
-        )
+    /// Those of the block in `scratch`, which has `len` keys.
+    fn bounds(&self, query_size: u32, len: usize, scratch: &Scratch<'_>) -> Option<Bounds> {
+        let Blocking { depth, value_stride, .. } = self.blocking;
+        let (keys, values) = (&scratch.keys[..len * depth], &scratch.values[..len * value_stride]);
+        let bounds = Bounds::new(self.simd, query_size, keys, values, depth)?;
+        Some(if self.attention.steps.is_empty() {
+            bounds.with_only_bias(&scratch.key_bias[..len])
+        } else {
+            bounds
+        })
     }
 
     fn attend_block(&self, block: &ScoreBlock<'_>, panel: &mut Panel<'_>, scratch: &mut Scratch<'_>) {
@@ -239,14 +203,8 @@ impl Head<'_> {
     ) {
         let (&Attention { value_len, zeroes_nan, .. }, width) = (self.attention, self.blocking.value_len);
         let results = &mut results[..rows.len().next_multiple_of(SHORT_TILE_ROWS) * width];
-        let strides = [1, panel.width];
-        self.simd.run(Padded(MatrixCopy {
-            source: panel.sums,
-            strides,
-            columns: value_len,
-            width,
-            out: results,
-        }));
+        let (source, strides) = (&*panel.sums, [1, panel.width]);
+        self.simd.run(Padded(MatrixCopy { source, strides, columns: value_len, width, out: results }));
         self.simd.vectorize(
             #[inline(always)]
             || {
@@ -257,8 +215,8 @@ impl Head<'_> {
                         continue;
                     }
                     // A query that sees no key has sums of 0, unless a value is not finite.
-                    let total = if zeroes_nan && total == 0.0 { 1.0 } else { total };
-                    out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum / total);
+                    let factor = if zeroes_nan && total == 0.0 { 1.0 } else { total.recip() };
+                    out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum * factor);
                 }
             },
         );
@@ -273,12 +231,4 @@ impl Head<'_> {
             out.iter_mut().enumerate().for_each(|(column, out)| *out += 0.0 * values[column * stride]);
         }
     }
-}
-
-/// The bits of the largest absolute value, or of NaN if there is one. They are in the order of the numbers.
-fn largest_size(simd: Simd, values: &[f32]) -> u32 {
-    simd.vectorize(
-        #[inline(always)]
-        || values.iter().fold(0, |most, value| value.abs().to_bits().max(most)),
-    )
 }

@@ -7,7 +7,6 @@ mod operands;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anabranch_core::{Access, Region};
 pub use matching::AttentionMatch;
 use matching::matrix_shape;
 use operands::{matrix_stack, swap_last_axes};
@@ -91,10 +90,9 @@ impl CpuLowering<'_> {
         let lanes = self.instruction_set.lanes();
         let multiply_adds = (out.rows * heads * keys) as u64 * (depth + value_len + SOFTMAX_COST) as u64;
         let cost = multiply_adds / (RATE_PER_LANE * lanes as u64);
-        let count = self.tile_count(cost);
-        let bytes = attention.scratch_len(self.instruction_set) * size_of::<f32>();
-        let mut scratches: Vec<_> = (0..count).map(|_| self.builder.add_feature(" scratch", bytes)).collect();
-        let mut tile = |rows: Range<usize>, own_heads: Range<usize>| {
+        let (streams, scratch_bytes) =
+            (self.streams, attention.scratch_len(self.instruction_set) * size_of::<f32>());
+        let tile = |rows: Range<usize>, own_heads: Range<usize>| {
             let matrices = rows.start / queries * heads + own_heads.start
                 ..(rows.end - 1) / queries * heads + own_heads.end;
             let (mut read_starts, mut accesses) = ([0; 3], Vec::new());
@@ -107,16 +105,14 @@ impl CpuLowering<'_> {
                 accesses.push(reads[at].read(starts.start..starts.end - 1 + stack.span(rows, columns)));
             }
             accesses.extend(reads[3..].iter().map(BufferView::read_all));
-            accesses
-                .extend(scratches.pop().map(|scratch| Access::write(scratch, Region::new(0, bytes as u64))));
             let write = out.block(rows.clone(), scaled(&own_heads, value_len)).write();
             let tile =
                 AttentionTile { attention: Arc::clone(attention), read_starts, rows, heads: own_heads };
-            Tile::new(Kernel::Attention(tile), accesses, write)
+            Tile::new(Kernel::Attention(tile), accesses, write).with_scratch(scratch_bytes)
         };
         // The largest tile's share of the work, were it cut into so many granules.
-        let share = |granules: usize| granules.div_ceil(count) as f64 / granules as f64;
-        if (out.rows / queries).is_multiple_of(count) {
+        let share = |granules: usize| granules.div_ceil(streams) as f64 / granules as f64;
+        if (out.rows / queries).is_multiple_of(streams) {
             self.add_tiles(cost, out.rows, queries, |rows| tile(rows, 0..heads));
         } else if share(heads) <= share(out.rows.div_ceil(lanes)) {
             self.add_tiles(cost, heads, 1, |heads| tile(0..out.rows, heads));

@@ -45,6 +45,16 @@ fn a_window_skips_only_keys_with_no_weight() {
 }
 
 #[test]
+fn padding_is_skipped_only_where_it_has_no_weight() {
+    for (fill, seen, last_key) in [(f32::MIN, 40, 1.0), (f32::MIN, 0, 1.0), (-1e4, 40, 1e6), (-5.0, 40, 1.0)]
+    {
+        let padding = Tensor::from_fn([KEYS], |key| if key < seen { 0.0 } else { fill }).unwrap();
+        let script = with_element(operands(SHAPES), "k", KEYS - 1, last_key).input("padding", padding);
+        script.nodes("s MatMul q k; m Add s padding; p Softmax m; y MatMul p v").checked();
+    }
+}
+
+#[test]
 fn a_query_that_sees_no_key_gives_what_its_operators_would() {
     let is_seen = |query, key| query % 17 != 0 && key < 30 + query;
     for masking in MASKINGS {
