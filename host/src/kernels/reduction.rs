@@ -24,7 +24,7 @@ const SHORT_ROW: usize = 24;
 
 /// Merges `term` of each value, in no particular order.
 #[inline(always)]
-pub fn fold(
+fn fold(
     values: &[f32],
     identity: f32,
     term: impl Fn(f32) -> f32,
@@ -88,6 +88,7 @@ fn moments<const ROWS: usize>(
         let batch = start..len.min(start + BATCH * 8);
         let (count, mut sums) = (batch.len() / 8, [[0f32; 8]; ROWS]);
         let chunks = rows.map(|row| &row[start..].as_chunks::<8>().0[..count]);
+        #[expect(clippy::needless_range_loop, reason = "it runs along all the rows at once")]
         for at in 0..count {
             for row in 0..ROWS {
                 let centred = chunks[row][at].map(|x| x - means[row]);
