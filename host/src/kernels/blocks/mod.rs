@@ -6,6 +6,7 @@ mod integer;
 mod layout;
 mod output;
 mod panel;
+mod parameters;
 
 use std::sync::Arc;
 
