@@ -7,7 +7,7 @@ use crate::ir::PackedMatrix;
 use crate::kernels::{PanelLayout, SlotLayout};
 use crate::targets::cpu::repack::{Packing, pack};
 use crate::targets::random_models::Case;
-use crate::tensor::{HugePages, Layout};
+use crate::tensor::{AlignedBytes, HugePages, Layout, Storage};
 use crate::{CompileOptions, DType, Model, ModelBuilder, Node, Tensor, Tensors};
 
 fn bytes(shape: &[usize], seed: u64) -> Tensor {
@@ -138,7 +138,10 @@ fn a_tied_table_is_held_once() {
 #[test]
 fn giving_back_a_weights_pages_changes_neither_its_panels_nor_its_clones() {
     fn check(packing: &impl Packing, source: &Tensor, pages: &mut HugePages) {
-        let mut copy = Tensor::from_bytes(source.ty(), source.bytes()).unwrap();
+        // As a weight is read from a file.
+        let mut block = AlignedBytes::zeroed(source.ty().bytes()).unwrap();
+        block.bytes_mut().copy_from_slice(source.bytes());
+        let mut copy = Tensor::from_storage(source.ty(), Storage::Borrowed(block.into_shared())).unwrap();
         let from_shared = pack(packing, &mut source.clone(), pages).unwrap();
         assert!(source.bytes() == copy.bytes());
         assert!(pack(packing, &mut copy, pages).unwrap().bytes() == from_shared.bytes());
