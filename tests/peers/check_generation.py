@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 import transformers
 
@@ -73,12 +74,15 @@ def peer_perplexity(folder: Path, tokens: list[int]) -> float:
     session, ids = open_session(folder / "model.onnx", 1), np.array([tokens])
     head_size = json.loads((folder / "genai_config.json").read_text())["model"]["decoder"]["head_size"]
     given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(ids.size)[None]}
+    # A cache with a sliding window must come at its full size, which GroupQueryAttention allows for any.
+    nodes = onnx.load(folder / "model.onnx", load_external_data=False).graph.node
+    room = ids.size if any(node.op_type == "GroupQueryAttention" for node in nodes) else 0
     inputs = {}
     for entry in session.get_inputs():
         dtype = np.float16 if "float16" in entry.type else np.float32
         is_cache = entry.name not in given
         inputs[entry.name] = (
-            np.zeros((1, entry.shape[1], 0, head_size), dtype) if is_cache else given[entry.name]
+            np.zeros((1, entry.shape[1], room, head_size), dtype) if is_cache else given[entry.name]
         )
     logits = torch.tensor(session.run(["logits"], inputs)[0][0, :-1]).float()
     return torch.nn.functional.cross_entropy(logits, torch.tensor(tokens[1:])).exp().item()

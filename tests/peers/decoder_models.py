@@ -6,6 +6,7 @@ FAMILY_FORM is a folder for `anabranch generate`, and FAMILY_torch is the checkp
 import argparse
 import contextlib
 import io
+import logging
 import shutil
 import tempfile
 import warnings
@@ -37,8 +38,8 @@ FAMILIES: dict[str, dict[str, Any]] = {
     "phi3": GROUPED | {"original_max_position_embeddings": 512},
     "mistral": GROUPED | {"sliding_window": 24},
 }
-# onnxruntime-genai's builder lacks the first two, and cannot read the third as Transformers now saves it.
-ONLY_EXPORTED = {"gpt2", "gpt_neox", "gemma3_text"}
+# onnxruntime-genai's builder lacks the first two, cannot read the third, and drops the last one's window.
+ONLY_EXPORTED = {"gpt2", "gpt_neox", "gemma3_text", "mistral"}
 
 
 def load(checkpoint: Path) -> Any:
@@ -67,6 +68,7 @@ def write_checkpoint(family: str, folder: Path) -> None:
 def build(precision: str, checkpoint: Path, folder: Path) -> None:
     from onnxruntime_genai.models import builder
 
+    logging.disable(logging.INFO)
     log = io.StringIO()
     with (
         tempfile.TemporaryDirectory() as cache,
