@@ -89,12 +89,17 @@ impl Planning<'_> {
             return Ok((self.plan_graph(program.graph(), &kernels, computing, false)?, in_order.collect()));
         }
         let may_prefetch = self.streams > 1 && computing < stream_limit && may_run_ahead(program);
-        let (graph, origins) = program.graph().adjusted(may_prefetch)?;
+        let (mut graph, origins) = program.graph().adjusted(may_prefetch)?;
         let streams = Streams { computing, has_fetch_stream: origins.len() > program.kernels.len() };
         let position = |origin| if let Origin::Kernel(kernel) = origin { Some(kernel.index()) } else { None };
         let origins: Vec<_> = origins.into_iter().map(position).collect();
         let kernels =
             Vec::from_iter(origins.iter().map(|origin| origin.map(|kernel| &program.kernels[kernel])));
+        // A loop that is planned for single steps, as a decoder's is, keeps its tiles where a step alone would have them.
+        if self.steps <= 1 {
+            graph.favourites =
+                kernels.iter().map(|kernel| kernel.and_then(|kernel| kernel.favourite)).collect();
+        }
         let serial = self.plan_graph(graph, &kernels, streams.total(), true)?;
         Ok(match self.pipeline(program, streams, &serial)? {
             Some(pipelined) => (pipelined, in_order.collect()),

@@ -47,7 +47,7 @@ pub(crate) use attention::{
 };
 pub(crate) use blocks::{BlockGemm, BlockMethod, BlockPanels, QuantizeRows, Runs, SlotLayout};
 pub(crate) use columns::{ColumnKernel, ColumnOp, MOMENT_ROWS};
-pub(crate) use decoder::{Append, CacheAttention, DecoderKernel, MergeParts, RmsNorm, RotaryTile, TokenAxis};
+pub(crate) use decoder::{Append, CacheAttention, DecoderKernel, RmsNorm, RotaryTile, TokenAxis};
 pub(crate) use dot_conv::{DOT_PATCHES, DotConv, FILTER_LIMIT};
 pub(crate) use elementwise::Elementwise;
 pub(crate) use epilogue::FusedEpilogue;

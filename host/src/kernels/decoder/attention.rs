@@ -1,7 +1,9 @@
 //! Attention to the live part of a cache, and how the tiles of one attention share it.
 
+use std::iter::StepBy;
 use std::ops::Range;
 
+use super::merge::{MergeParts, SOFTMAX_LEN, touched};
 use super::product::Stored;
 use super::queries::{Head, Query, QueryBlock};
 use super::softmax::RunningSoftmax;
@@ -13,9 +15,6 @@ use crate::tensor::DType;
 
 /// So many queries pay for fetching the keys and values again, and fit in the second-level cache with their sums.
 const BLOCK_QUERIES: usize = 96;
-
-/// The floats that follow a partial sum: those of its [`RunningSoftmax`].
-const SOFTMAX_LEN: usize = 2;
 
 /// Part `number` of `count` of one attention. The parts are even whatever the live length turns out to be.
 ///
@@ -48,6 +47,25 @@ struct Reads<'a> {
 }
 
 impl CacheAttention {
+    /// All the tiles of its attention.
+    pub fn tiles(self) -> impl Iterator<Item = Self> {
+        (0..self.count).map(move |number| Self { number, ..self })
+    }
+
+    pub fn merge(&self) -> MergeParts {
+        let Self { op, cache, group, count, .. } = *self;
+        MergeParts { key_heads: cache.shape.key_heads, group, value_size: op.value_size, count }
+    }
+
+    /// The tokens that it writes a row for.
+    pub fn own_tokens(&self) -> StepBy<Range<usize>> {
+        (self.first_token()..self.tokens).step_by(self.count)
+    }
+
+    fn first_token(&self) -> usize {
+        if self.tokens > 1 { self.number } else { 0 }
+    }
+
     pub fn key_heads(&self) -> Range<usize> {
         if self.tokens > 1 {
             0..self.cache.shape.key_heads
@@ -61,12 +79,16 @@ impl CacheAttention {
     }
 
     /// The floats that it writes for one head of one token's query.
-    pub fn result_len(&self) -> usize {
+    fn result_len(&self) -> usize {
         self.op.value_size + if self.is_partial() { SOFTMAX_LEN } else { 0 }
     }
 
+    pub fn row_len(&self) -> usize {
+        self.key_heads().len() * self.group * self.result_len()
+    }
+
     fn block_queries(&self) -> usize {
-        BLOCK_QUERIES.min(self.tokens.div_ceil(self.count) * self.group)
+        BLOCK_QUERIES.min(self.own_tokens().len() * self.group)
     }
 
     pub fn scratch_bytes(&self) -> usize {
@@ -75,7 +97,7 @@ impl CacheAttention {
 
     pub fn run(&self, simd: Simd, reads: &[&[u8]], scratch: &mut [u8], out: Rows<'_, u8>) -> Result<()> {
         let block = QueryBlock::new(self.cache, self.block_queries(), scratch);
-        let out = out.of(self.key_heads().len() * self.group * self.result_len());
+        let out = out.of(self.row_len());
         match self.cache.dtype {
             DType::F16 => self.attend::<half::f16>(simd, reads, block, out),
             _ => self.attend::<f32>(simd, reads, block, out),
@@ -101,8 +123,7 @@ impl CacheAttention {
         mut out: Rows<'_, f32>,
     ) -> Result<()> {
         let (reads, heads) = (self.reads(reads)?, typed::<T>(reads[1]).chunks(self.cache.head_len()));
-        let (first_token, step) = if self.tokens > 1 { (self.number, self.count) } else { (0, 1) };
-        let live = reads.positions.len().saturating_sub(first_token).div_ceil(step);
+        let live = self.own_tokens().take_while(|&token| token < reads.positions.len()).count();
         (live..out.count()).for_each(|dead| out.row(dead).fill(0.0));
         let (group, len) = (self.group, self.result_len());
         for (slot, (key_head, stored)) in self.key_heads().zip(heads).enumerate() {
@@ -115,7 +136,13 @@ impl CacheAttention {
                     #[inline(always)]
                     || {
                         for (row, member) in queries.clone() {
-                            self.push_query(&mut block, &reads, key_head, member, first_token + row * step);
+                            self.push_query(
+                                &mut block,
+                                &reads,
+                                key_head,
+                                member,
+                                self.first_token() + row * self.count,
+                            );
                         }
                     },
                 );
@@ -176,11 +203,6 @@ impl CacheAttention {
     }
 }
 
-/// Those of `others` even parts of a line that part `number` of `count` overlaps.
-fn touched(number: usize, count: usize, others: usize) -> Range<usize> {
-    number * others / count..((number + 1) * others).div_ceil(count)
-}
-
 /// The sums with their softmax, if `out` has room for that, or else the weighted mean.
 #[inline(always)]
 fn write_result((sums, softmax): (&[f32], RunningSoftmax), out: &mut [f32]) {
@@ -190,42 +212,5 @@ fn write_result((sums, softmax): (&[f32], RunningSoftmax), out: &mut [f32]) {
     } else {
         let factor = softmax.total.recip();
         out.iter_mut().zip(sums).for_each(|(out, sum)| *out = sum * factor);
-    }
-}
-
-/// Joins the partial sums that `count` tiles of a [`CacheAttention`] wrote, one after another. It reads those and the span.
-#[derive(Clone, Copy, Debug)]
-pub struct MergeParts {
-    pub key_heads: usize,
-    pub group: usize,
-    pub value_size: usize,
-    pub count: usize,
-}
-
-impl MergeParts {
-    #[inline(always)]
-    pub fn run(&self, reads: &[&[u8]], out: &mut [f32]) {
-        let (mut partials, span) = (typed::<f32>(reads[0]), typed::<i64>(reads[1]));
-        let (size, len) = (self.value_size, self.value_size + SOFTMAX_LEN);
-        out.fill(0.0);
-        if span[0] == span[1] {
-            return;
-        }
-        for (key_head, out) in out.chunks_mut(self.group * size).enumerate() {
-            let own;
-            (own, partials) =
-                partials.split_at(touched(key_head, self.key_heads, self.count).len() * self.group * len);
-            for (member, out) in out.chunks_mut(size).enumerate() {
-                let parts = own.chunks(len).skip(member).step_by(self.group).map(|part| part.split_at(size));
-                let max = parts.clone().map(|(_, softmax)| softmax[0]).fold(f32::MIN, f32::max);
-                let mut total = 0.0;
-                for (sums, softmax) in parts {
-                    let factor = (softmax[0] - max).exp();
-                    total += softmax[1] * factor;
-                    out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum * factor);
-                }
-                out.iter_mut().for_each(|out| *out /= total);
-            }
-        }
     }
 }

@@ -3,6 +3,7 @@
 
 mod append;
 mod attention;
+mod merge;
 mod normalization;
 mod product;
 mod queries;
@@ -10,7 +11,8 @@ mod rotary;
 mod softmax;
 
 pub(crate) use append::Append;
-pub(crate) use attention::{CacheAttention, MergeParts};
+pub(crate) use attention::CacheAttention;
+use merge::MergeParts;
 pub(crate) use normalization::RmsNorm;
 pub(crate) use rotary::{RotaryTile, TokenAxis};
 use rten_simd::{Isa, SimdOp};

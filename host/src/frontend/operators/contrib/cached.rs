@@ -5,7 +5,7 @@ use super::only_default;
 use crate::error::{Result, ensure, invalid};
 use crate::frontend::operators::call::{Call, count};
 use crate::frontend::operators::transformer::{cache, merge_heads, rotary, split_heads};
-use crate::ir::{Attend, DecoderOp, Operands, Rotary, Value, broadcast_shapes};
+use crate::ir::{Attend, CACHE_BLOCK, DecoderOp, Operands, Rotary, Value, broadcast_shapes};
 use crate::tensor::DType;
 
 /// See [`CACHE_APPEND`](crate::frontend::operators::internal::CACHE_APPEND).
@@ -36,7 +36,7 @@ pub fn group_query(c: &mut Call<'_>) -> Result<Value> {
     // Evicting what the window has passed changes no result.
     c.flag("sliding_window_cache", false)?;
     let (first, mut cache, span) = (c.input(0)?, c.input(3)?, c.input(5)?);
-    let [query, key, value] = rotated_heads(c, span)?;
+    let [query, key, value] = rotated_heads(c, cache, span)?;
     let (queries, keys) = (c.shape(query)[2], c.shape(key)[2]);
     // With no new keys, another layer has appended those of the queries.
     if keys > 0 {
@@ -93,7 +93,7 @@ fn widened(c: &mut Call<'_>, x: Value) -> Result<Value> {
 }
 
 /// The query, and the new keys and values. Where those are packed, one instruction turns the query and the keys.
-fn rotated_heads(c: &mut Call<'_>, span: Value) -> Result<[Value; 3]> {
+fn rotated_heads(c: &mut Call<'_>, cache: Value, span: Value) -> Result<[Value; 3]> {
     let (first, separate) = (c.input(0)?, cache::optional_pair(c, 1)?);
     let first = widened(c, first)?;
     let separate = match separate {
@@ -101,7 +101,7 @@ fn rotated_heads(c: &mut Call<'_>, span: Value) -> Result<[Value; 3]> {
         None => None,
     };
     let [query, key, value] = heads(c, first, separate)?;
-    let Some((op, angles)) = rotation(c, span)? else { return Ok([query, key, value]) };
+    let Some((op, angles)) = rotation(c, cache, span)? else { return Ok([query, key, value]) };
     let rotate = |c: &mut Call<'_>, x: Value| match c.ty(x).elements() {
         0 => Ok(x),
         _ => c.apply(op.into(), &[x].into_iter().chain(angles.clone()).collect::<Operands>()),
@@ -116,16 +116,23 @@ fn rotated_heads(c: &mut Call<'_>, span: Value) -> Result<[Value; 3]> {
 }
 
 /// The rotary embedding, and its inputs after the first.
-fn rotation(c: &mut Call<'_>, span: Value) -> Result<Option<(DecoderOp, Operands)>> {
+fn rotation(c: &mut Call<'_>, cache: Value, span: Value) -> Result<Option<(DecoderOp, Operands)>> {
     let (tables, ids) = (cache::optional_pair(c, 7)?, c.optional(9));
     let is_interleaved = c.flag("rotary_interleaved", false)?;
     if !c.flag("do_rotary", false)? {
         return Ok(None);
     }
     let [cos, sin] = tables.ok_or_else(|| invalid!("do_rotary needs cos_cache and sin_cache"))?;
-    let [_, pairs] = c.dims(cos, "the table of cosines")?;
+    let [positions, pairs] = c.dims(cos, "the table of cosines")?;
     let [cos, sin] = match ids {
         Some(ids) => rotary::stated_positions(c, ids).and_then(|ids| rotary::look_up(c, [cos, sin], ids))?,
+        // A table may be far longer than the cache, so only the rows that can be reached are widened.
+        None if c.dtype(cos).is_half() => {
+            let [_, _, blocks, _] = c.dims(cache, "the cache")?;
+            c.check_shape(sin, "the table of sines", &[positions, pairs])?;
+            let rows = 0..positions.min(blocks * CACHE_BLOCK);
+            [c.slice(cos, 0, rows.clone())?, c.slice(sin, 0, rows)?]
+        }
         None => [cos, sin],
     };
     let mut inputs = Operands::from_slice(&[widened(c, cos)?, widened(c, sin)?]);

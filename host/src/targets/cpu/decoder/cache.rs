@@ -1,12 +1,13 @@
 //! Appending to a cache, and attending to it. A tile declares whole heads, and touches only their live part.
 
-use anabranch_core::{Access, Region};
-use smallvec::SmallVec;
+use std::ops::Range;
+
+use anabranch_core::{Access, BufferId};
 
 use super::TOKEN_AXIS;
 use crate::error::Result;
 use crate::ir::{Attend, CacheLayout, CacheShape, Instruction};
-use crate::kernels::{Append, CacheAttention, DecoderKernel, Kernel, MergeParts};
+use crate::kernels::{Append, CacheAttention, DecoderKernel, Kernel};
 use crate::targets::cpu::CpuLowering;
 use crate::targets::cpu::gemm::RATE_PER_LANE;
 use crate::targets::cpu::tiles::{Nanoseconds, Tile, scaled};
@@ -67,16 +68,13 @@ impl CpuLowering<'_> {
         let (query, stored) = (self.with_dense_rows(inst.inputs[0])?, self.dense(inst.inputs[1])?);
         let [heads, tokens, size] = [1, 2, 3].map(|axis| query.shape()[axis]);
         let cache = CacheLayout::of(self.ir.ty(inst.inputs[1]), [size, op.value_size]);
-        let (bias, sinks) = op.split(&inst.inputs[3..]);
+        let (span, (bias, sinks)) = (self.read_whole(inst.inputs[2])?, op.split(&inst.inputs[3..]));
         let bias = bias.map(|bias| self.with_dense_rows(bias)).transpose()?;
-        let mut others = SmallVec::<[_; 3]>::from_slice(&[self.read_whole(inst.inputs[2])?]);
-        others.extend(bias.as_ref().map(BufferView::read_all));
-        others.extend(sinks.map(|sinks| self.read_whole(sinks)).transpose()?);
+        let sinks = sinks.map(|sinks| self.read_whole(sinks)).transpose()?;
 
-        let (group, rate) =
-            (heads / cache.shape.key_heads, RATE_PER_LANE * self.instruction_set.lanes() as u64);
+        let group = heads / cache.shape.key_heads;
+        let rate = RATE_PER_LANE * self.instruction_set.lanes() as u64;
         let cost = reading_cost(cache).max(planned_elements(cache) * (group * tokens) as u64 / rate);
-        let count = self.tile_count(cost).min(if tokens > 1 { tokens } else { usize::MAX });
         let first = CacheAttention {
             op,
             cache,
@@ -86,36 +84,50 @@ impl CpuLowering<'_> {
             query_strides: outer_strides(&query),
             bias_strides: bias.as_ref().map_or([0; 2], outer_strides),
             number: 0,
-            count,
+            count: if tokens > 1 { self.tile_count(cost).min(tokens) } else { self.tile_count(cost) },
         };
-        let kernels = (0..count).map(|number| CacheAttention { number, ..first });
-        let row_len = |kernel: &CacheAttention| kernel.key_heads().len() * group * kernel.result_len();
+        let reads = |key_heads: Range<usize>| {
+            let own = [query.read_all(), stored.read_dense(scaled(&key_heads, cache.head_len())), span];
+            own.into_iter().chain(bias.as_ref().map(BufferView::read_all)).chain(sinks)
+        };
         let target = self.allocate_for(inst.output, &OUTPUT_ORDER);
-        let written = match first.is_partial() {
-            true => self
-                .allocate(DType::F32, Layout::dense(&[kernels.clone().map(|kernel| row_len(&kernel)).sum()])),
-            false => target.clone(),
-        };
-        let mut offset = 0;
-        for kernel in kernels {
-            let (columns, bytes) = (row_len(&kernel), kernel.scratch_bytes());
-            let rows = if tokens > 1 { (tokens - kernel.number).div_ceil(count) } else { 1 };
-            let out = Matrix { buffer: written.buffer, offset, rows, columns, strides: [count * columns, 1] };
-            offset += columns;
-            let scratch =
-                Access::write(self.builder.add_feature(" scratch", bytes), Region::new(0, bytes as u64));
-            let reads = [query.read_all(), stored.read_dense(scaled(&kernel.key_heads(), cache.head_len()))];
-            let reads = reads.into_iter().chain(others.clone()).chain([scratch]);
-            let tile = Tile::new(Kernel::Decoder(DecoderKernel::Attention(kernel)), reads, out.write());
-            self.add_tile([kernel.number, count], cost / count as u64 + 1, tile);
+        if !first.is_partial() {
+            self.add_attention_tiles(first, cost, reads, target.buffer);
+            return Ok(target);
         }
-        if first.is_partial() {
-            let merge = MergeParts { key_heads: heads / group, group, value_size: op.value_size, count };
-            let (kernel, write) =
-                (DecoderKernel::MergeParts(merge), target.write_dense(0..target.elements()));
-            let tile = Tile::new(Kernel::Decoder(kernel), [written.read_all(), others[0]], write);
-            self.add_tile([0, 1], written.elements() as u64 / 4 + 1, tile);
-        }
+        let len = first.tiles().map(|tile| tile.row_len()).sum();
+        let partials = self.allocate(DType::F32, Layout::dense(&[len]));
+        self.add_attention_tiles(first, cost, reads, partials.buffer);
+        let (merge, write) =
+            (DecoderKernel::MergeParts(first.merge()), target.write_dense(0..target.elements()));
+        let tile = Tile::new(Kernel::Decoder(merge), [partials.read_all(), span], write);
+        self.add_tile([0, 1], len as u64 / 4 + 1, tile);
         Ok(target)
+    }
+
+    /// The tiles' rows take turns in `out`. `reads` is given a tile's heads of the cache.
+    fn add_attention_tiles<R: Iterator<Item = Access>>(
+        &mut self,
+        first: CacheAttention,
+        cost: Nanoseconds,
+        reads: impl Fn(Range<usize>) -> R,
+        out: BufferId,
+    ) {
+        let (count, mut offset) = (first.count, 0);
+        for kernel in first.tiles() {
+            let (rows, columns) = (kernel.own_tokens().len(), kernel.row_len());
+            let write = Matrix { buffer: out, offset, rows, columns, strides: [count * columns, 1] }.write();
+            offset += columns;
+            let tile = Tile::new(
+                Kernel::Decoder(DecoderKernel::Attention(kernel)),
+                reads(kernel.key_heads()),
+                write,
+            );
+            self.add_tile(
+                [kernel.number, count],
+                cost / count as u64 + 1,
+                tile.with_scratch(kernel.scratch_bytes()),
+            );
+        }
     }
 }

@@ -12,52 +12,81 @@ use crate::lower::{BufferSource, KernelOp, LoweredKernel};
 use crate::plan::Label;
 use crate::targets::{Lowered, TargetKernel};
 
-/// Elsewhere than in a decoder, small operators are too few to matter.
+type CpuKernel = LoweredKernel<TargetKernel>;
+
+/// Only a program that appends to a cache is changed: elsewhere, small operators are too few to matter.
 pub fn replicate_small_kernels(ir: &Program, program: &mut Lowered) {
     if !ir.instructions.iter().any(|inst| inst.op == Op::Decoder(DecoderOp::Append)) {
         return;
     }
-    let mut writers = vec![0usize; program.buffers.len()];
-    for access in
-        program.kernels.iter().flat_map(|kernel| &kernel.accesses).filter(|access| access.is_write())
-    {
-        writers[access.buffer().index()] += 1;
+    let (kernels, buffers) = (std::mem::take(&mut program.kernels), program.buffers.len());
+    let mut writers = vec![0usize; buffers];
+    for write in kernels.iter().flat_map(|kernel| &kernel.accesses).filter(|access| access.is_write()) {
+        writers[write.buffer().index()] += 1;
     }
-    // Going backwards, a kernel's readers have been replicated before it is. `readers` has their places in `placed`.
-    let (mut placed, mut readers) = (Vec::new(), vec![SmallVec::<[usize; 4]>::new(); program.buffers.len()]);
-    for kernel in std::mem::take(&mut program.kernels).into_iter().rev() {
-        let first = placed.len();
-        let written = kernel.accesses.last().map(|write| write.buffer()).filter(|&buffer| {
-            let is_result = program.updates.iter().any(|update| update.buffer == buffer);
-            writers[buffer.index()] == 1 && *program.source(buffer) == BufferSource::Arena && !is_result
-        });
-        match written
-            .and_then(|buffer| Some((buffer, reading_streams(&kernel, &placed, &readers[buffer.index()])?)))
-        {
-            Some((buffer, streams)) => {
-                replicate(program, &kernel, buffer, &streams, &mut placed, &readers[buffer.index()])
-            }
-            None => placed.push(kernel),
-        }
-        for (place, kernel) in placed.iter().enumerate().skip(first) {
-            for read in kernel.accesses.iter().filter(|access| !access.is_write()) {
-                readers[read.buffer().index()].push(place);
-            }
+    let mut replicator = Replicator { program, writers, readers: vec![SmallVec::new(); buffers] };
+    for kernel in kernels.into_iter().rev() {
+        match replicator.streams_for(&kernel) {
+            Some((result, streams)) => replicator.place_replicas(&kernel, result, &streams),
+            None => replicator.place(kernel),
         }
     }
-    placed.reverse();
-    program.kernels = placed;
+    program.kernels.reverse();
 }
 
-type Placed = LoweredKernel<TargetKernel>;
+/// Puts the kernels back last to first, so that a kernel's readers have been replicated before it is.
+struct Replicator<'a> {
+    program: &'a mut Lowered,
+    /// For each of the original buffers, how many kernels write it.
+    writers: Vec<usize>,
+    /// For each of those, the positions of the kernels that read it.
+    readers: Vec<SmallVec<[usize; 4]>>,
+}
 
-/// The favourites of a kernel's readers, if each has one, they differ, and the kernel is worth computing on them all.
-fn reading_streams(kernel: &Placed, placed: &[Placed], readers: &[usize]) -> Option<Vec<StreamId>> {
-    copy_of(&kernel.op).filter(|_| kernel.favourite.is_none())?;
-    let mut streams = readers.iter().map(|&reader| placed[reader].favourite).collect::<Option<Vec<_>>>()?;
-    streams.sort_unstable_by_key(|stream| stream.index());
-    streams.dedup();
-    (streams.len() > 1).then_some(streams)
+impl Replicator<'_> {
+    fn place(&mut self, kernel: CpuKernel) {
+        for read in kernel.accesses.iter().filter(|access| !access.is_write()) {
+            self.readers[read.buffer().index()].push(self.program.kernels.len());
+        }
+        self.program.kernels.push(kernel);
+    }
+
+    /// The kernel's result and the favourites of its readers, if it is a whole operator and those are several.
+    fn streams_for(&self, kernel: &CpuKernel) -> Option<(BufferId, Vec<StreamId>)> {
+        let (program, result) = (&self.program, kernel.accesses.last()?.buffer());
+        let is_private = *program.source(result) == BufferSource::Arena
+            && program.updates.iter().all(|update| update.buffer != result);
+        if self.writers[result.index()] != 1 || !is_private || copy_of(&kernel.op).is_none() {
+            return None;
+        }
+        let favourites = self.readers[result.index()].iter().map(|&reader| program.kernels[reader].favourite);
+        let mut streams = favourites.collect::<Option<Vec<_>>>()?;
+        streams.sort_unstable_by_key(|stream| stream.index());
+        streams.dedup();
+        (streams.len() > 1).then_some((result, streams))
+    }
+
+    /// Each reader of `result` then reads the replica on its own stream.
+    fn place_replicas(&mut self, kernel: &CpuKernel, result: BufferId, streams: &[StreamId]) {
+        for (number, &stream) in streams.iter().enumerate().rev() {
+            let original = &self.program.buffers[result.index()];
+            let own = match number {
+                0 => result,
+                _ => self.program.add_buffer(original.label.clone(), original.bytes, BufferSource::Arena),
+            };
+            for &reader in &self.readers[result.index()] {
+                if self.program.kernels[reader].favourite == Some(stream) {
+                    redirect(&mut self.program.kernels[reader], result, own);
+                }
+            }
+            let label = Label { tile: Some([number as u16, streams.len() as u16]), ..kernel.label.clone() };
+            let op = copy_of(&kernel.op).expect("only such kernels are replicated");
+            let mut replica = LoweredKernel::new(op, label, kernel.cost, kernel.accesses.clone());
+            replica.favourite = Some(stream);
+            redirect(&mut replica, result, own);
+            self.place(replica);
+        }
+    }
 }
 
 /// The same operation again, if it is of a kind that is small in a token and has no scratch.
@@ -72,36 +101,7 @@ fn copy_of(op: &KernelOp<TargetKernel>) -> Option<KernelOp<TargetKernel>> {
     Some(KernelOp::Target(TargetKernel::Cpu(*instruction_set, copy)))
 }
 
-/// Places a replica of `kernel` for each stream, and makes the readers of `buffer` read that of their own.
-fn replicate(
-    program: &mut Lowered,
-    kernel: &Placed,
-    buffer: BufferId,
-    streams: &[StreamId],
-    placed: &mut Vec<Placed>,
-    readers: &[usize],
-) {
-    for (number, &stream) in streams.iter().enumerate().rev() {
-        let original = &program.buffers[buffer.index()];
-        let own = match number {
-            0 => buffer,
-            _ => program.add_buffer(original.label.clone(), original.bytes, BufferSource::Arena),
-        };
-        let label = Label { tile: Some([number as u16, streams.len() as u16]), ..kernel.label.clone() };
-        let op = copy_of(&kernel.op).expect("only such kernels are replicated");
-        let mut replica = LoweredKernel::new(op, label, kernel.cost, kernel.accesses.clone());
-        replica.favourite = Some(stream);
-        redirect(&mut replica, buffer, own);
-        for &reader in readers {
-            if placed[reader].favourite == Some(stream) {
-                redirect(&mut placed[reader], buffer, own);
-            }
-        }
-        placed.push(replica);
-    }
-}
-
-fn redirect(kernel: &mut Placed, from: BufferId, to: BufferId) {
+fn redirect(kernel: &mut CpuKernel, from: BufferId, to: BufferId) {
     for access in kernel.accesses.iter_mut().filter(|access| access.buffer() == from) {
         let new = if access.is_write() { Access::write } else { Access::read };
         *access = new(to, access.region());

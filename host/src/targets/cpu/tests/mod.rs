@@ -3,8 +3,9 @@
 mod attention;
 mod bands;
 mod blocks;
+mod cache;
 mod channels;
-mod decoder;
+mod decoder_idioms;
 mod extremes;
 mod gemm;
 mod kernels;
