@@ -10,6 +10,12 @@ use crate::tensor::{Span, TensorType};
 /// Gives the instruction's operator and inputs, or `None` to turn the match down.
 type Fuser = fn(&Match<'_>) -> Option<(DecoderOp, Operands)>;
 
+/// The most instructions between a token's position and its angles that are compared.
+const LOOKUP_DEPTH: usize = 6;
+
+/// The most distinct tables that layers share. A model with local and global layers has four.
+const SHARED_TABLES: usize = 8;
+
 const X: Symbol = Symbol(0);
 /// What an earlier formula has fused.
 const FUSED: Symbol = Symbol(1);
@@ -68,8 +74,46 @@ pub(super) fn fuse(program: &mut Program) {
             (op.output_type(&types).ok()? == *found.program.ty(found.root)).then_some((op, inputs))
         });
     }
+    if !rotations.is_empty() && program.guards.is_empty() {
+        share_tables(program);
+    }
     if !(normalizations.is_empty() && rotations.is_empty()) {
         program.prune();
+    }
+}
+
+/// Where each layer looks up the same angles, makes them all read the first layer's.
+fn share_tables(program: &mut Program) {
+    let mut tables = Vec::new();
+    for at in 0..program.instructions.len() {
+        if !matches!(program.instructions[at].op, Op::Decoder(DecoderOp::Rotary(_))) {
+            continue;
+        }
+        for input in [1, 2] {
+            let own = program.instructions[at].inputs[input];
+            match tables.iter().find(|&&table| is_same(program, [table, own], LOOKUP_DEPTH)) {
+                Some(&table) => program.instructions[at].inputs[input] = table,
+                None if tables.len() < SHARED_TABLES => tables.push(own),
+                None => (),
+            }
+        }
+    }
+}
+
+/// Whether two values are equal constants, or come of the same ones by the same steps, of which there are at most `depth`.
+fn is_same(program: &Program, values: [Value; 2], depth: usize) -> bool {
+    let producers = values.map(|value| program.producer(value).map(|at| &program.instructions[at]));
+    match (values.map(|value| program.constant(value)), producers) {
+        _ if values[0] == values[1] => true,
+        ([Some(a), Some(b)], _) => {
+            a.id() == b.id() || a.as_literal().is_some_and(|a| Some(a) == b.as_literal())
+        }
+        (_, [Some(a), Some(b)])
+            if depth > 0 && matches!(a.op, Op::Gather { .. } | Op::View(_) | Op::Map(_)) =>
+        {
+            a.op == b.op && a.inputs.iter().zip(&b.inputs).all(|(&a, &b)| is_same(program, [a, b], depth - 1))
+        }
+        _ => false,
     }
 }
 

@@ -4,7 +4,7 @@ use std::f32::consts::SQRT_2;
 use std::sync::LazyLock;
 
 use super::pattern::{Match, Pattern, Symbol};
-use crate::ir::{Binary, Function, Op, Operands, Program, Reduction, RowOp, Unary};
+use crate::ir::{Binary, Function, Op, Operands, Program, ROOT_2_OVER_PI, Reduction, RowOp, Unary};
 
 /// A formula, and the one instruction that computes it.
 struct Idiom {
@@ -21,10 +21,14 @@ const PARAMETER: Symbol = Symbol(4);
 const ARGUMENT: Symbol = Symbol(5);
 
 /// In the order that they are looked for.
-static IDIOMS: LazyLock<[Idiom; 6]> = LazyLock::new(|| {
+static IDIOMS: LazyLock<[Idiom; 7]> = LazyLock::new(|| {
     let centred = || X - row_mean(X);
     [
         Idiom { formula: X * (erf(ARGUMENT.is((X / PARAMETER) | (X * PARAMETER))) + 1.0) * 0.5, fused: gelu },
+        Idiom {
+            formula: X * (tanh((X + X * X * X * 0.044715) * ROOT_2_OVER_PI) + 1.0) * 0.5,
+            fused: |found| Some(activation(Unary::GeluTanh, found)),
+        },
         Idiom { formula: X * sigmoid(X), fused: |found| Some(activation(Unary::Silu, found)) },
         Idiom { formula: X * hard_sigmoid(X), fused: |found| Some(activation(Unary::HardSwish, found)) },
         Idiom { formula: centred() / sqrt(row_mean(centred() * centred()) + EPSILON), fused: normalization },
@@ -46,6 +50,10 @@ pub(super) fn fuse(program: &mut Program) {
 
 fn erf(x: Pattern) -> Pattern {
     Pattern::unary(Unary::Erf, x)
+}
+
+fn tanh(x: Pattern) -> Pattern {
+    Pattern::unary(Unary::Tanh, x)
 }
 
 fn sigmoid(x: Symbol) -> Pattern {

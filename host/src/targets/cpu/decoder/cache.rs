@@ -92,12 +92,12 @@ impl CpuLowering<'_> {
         };
         let target = self.allocate_for(inst.output, &OUTPUT_ORDER);
         if !first.is_partial() {
-            self.add_attention_tiles(first, cost, reads, target.buffer);
+            self.add_cache_attention_tiles(first, cost, reads, target.buffer);
             return Ok(target);
         }
         let len = first.tiles().map(|tile| tile.row_len()).sum();
         let partials = self.allocate(DType::F32, Layout::dense(&[len]));
-        self.add_attention_tiles(first, cost, reads, partials.buffer);
+        self.add_cache_attention_tiles(first, cost, reads, partials.buffer);
         let (merge, write) =
             (DecoderKernel::MergeParts(first.merge()), target.write_dense(0..target.elements()));
         let tile = Tile::new(Kernel::Decoder(merge), [partials.read_all(), span], write);
@@ -106,7 +106,7 @@ impl CpuLowering<'_> {
     }
 
     /// The tiles' rows take turns in `out`. `reads` is given a tile's heads of the cache.
-    fn add_attention_tiles<R: Iterator<Item = Access>>(
+    fn add_cache_attention_tiles<R: Iterator<Item = Access>>(
         &mut self,
         first: CacheAttention,
         cost: Nanoseconds,

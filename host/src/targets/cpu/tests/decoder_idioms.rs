@@ -1,4 +1,4 @@
-//! RMS normalisation and rotary embeddings, as exporters spell them.
+//! RMS normalisation, rotary embeddings and the GELU of decoders, as exporters spell them.
 
 use super::script::Script;
 use crate::Tensor;
@@ -68,4 +68,23 @@ fn the_operator_for_rotary_embeddings_is_one_kernel() {
             format!("y RotaryEmbedding x cos sin interleaved={interleaved} rotary_embedding_dim={turned}");
         assert_eq!(kernels(with_tables(&[2, 70, turned / 2]), &line), 1, "{line}");
     }
+}
+
+#[test]
+fn rotary_embeddings_share_a_lookup_only_if_it_is_the_same() {
+    for (positions, lookups) in [("first", 2), ("second", 4)] {
+        let ids = |step: usize| Tensor::from_fn([2, 70], |at| (at * step % 90) as i64).unwrap();
+        let script = with_tables(&[90, 20]).input("first", ids(1)).input("second", ids(7));
+        let lines = format!("t RotaryEmbedding x cos sin first; y RotaryEmbedding t cos sin {positions}");
+        assert_eq!(kernels(script, &lines), lookups + 2);
+    }
+}
+
+#[test]
+fn gelu_that_is_spelt_out_with_tanh_is_one_kernel() {
+    let constants = [("three", 3.0), ("half", 0.5), ("cubic", 0.044715), ("root", 0.797_884_6f32)];
+    let add = |script: Script, (name, value)| script.weight(name, Tensor::scalar(value));
+    let script = constants.into_iter().fold(Script::new(&[("x", &[1, 50])]), add);
+    let inner = "p Pow x three; c Mul p cubic; s Add x c; u Mul s root";
+    assert_eq!(kernels(script, &format!("h Mul x half; {inner}; t Tanh u; g Add t one; y Mul h g")), 1);
 }
