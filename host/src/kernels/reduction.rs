@@ -24,12 +24,7 @@ const SHORT_ROW: usize = 24;
 
 /// Merges `term` of each value, in no particular order.
 #[inline(always)]
-fn fold(
-    values: &[f32],
-    identity: f32,
-    term: impl Fn(f32) -> f32,
-    merge: impl Fn(f32, f32) -> f32,
-) -> f32 {
+fn fold(values: &[f32], identity: f32, term: impl Fn(f32) -> f32, merge: impl Fn(f32, f32) -> f32) -> f32 {
     let (chunks, rest) = values.as_chunks::<ACCUMULATORS>();
     let mut partial = [identity; ACCUMULATORS];
     for chunk in chunks {

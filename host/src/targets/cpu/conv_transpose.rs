@@ -89,7 +89,10 @@ impl CpuLowering<'_> {
         reads: &[Access],
     ) -> Result<BufferView> {
         let (target, out) = self.output_rows(inst, &channels_last(window.0.len() + 2));
-        let cost = out.rows as u64 * (window.max_taps_per_input() as u64 + 1) * (1 + out.columns as u64 / 6);
+        // Each tap adds a run of pixels to each line, which takes a while to start.
+        let (last, passes) = (window.0[window.0.len() - 1], window.max_taps_per_input() as u64 + 1);
+        let runs = out.rows.div_ceil(last.input.div_ceil(last.stride).max(1)) as u64;
+        let cost = passes * (out.rows as u64 * (1 + out.columns as u64 / 6) + 40 * runs);
         let overlap_add = Arc::new(OverlapAdd::new(window, groups, width)?);
         self.add_tiles(cost, out.rows, 1, |pixels| {
             let kernel =

@@ -36,7 +36,7 @@ fn winograd_agrees_with_the_reference_evaluation_for_every_kernel() {
 
 #[test]
 fn tuned_tiles_agree_with_the_reference_evaluation_in_any_legal_order() {
-    let multi_stream: usize = (0..600).map(|seed| assert_tiles_agree(&Case::inference(seed), seed)).sum();
+    let multi_stream: usize = (0..720).map(|seed| assert_tiles_agree(&Case::inference(seed), seed)).sum();
     assert!(multi_stream > 200, "only {multi_stream} plans had several streams");
 }
 
