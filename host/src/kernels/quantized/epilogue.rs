@@ -229,24 +229,25 @@ impl SimdOp for Requantize<'_> {
             (columns.len(), &self.bias, sums.split_first_chunk::<SETS>())
         {
             let mut floats = [[0.0; LANES]; SETS];
-            for (floats, sums) in floats.iter_mut().zip(own) {
-                *floats = each(|lane| sums[lane] as f32 * scales[lane]);
+            for (row, floats) in floats.iter_mut().enumerate() {
+                *floats = each(|lane| own[row][lane] as f32 * scales[lane]);
             }
-            for (levels, row) in self.narrowing.apply(isa, floats).into_iter().zip(first_row..) {
-                lanes::store(levels, rows.row(row), columns.start, LANES);
+            for (row, &levels) in self.narrowing.apply(isa, floats).iter().enumerate() {
+                lanes::store(levels, rows.row(first_row + row), columns.start, LANES);
             }
             (sums, first_row) = (rest, first_row + SETS);
         }
         let bias = self.bias.unwrap_or_default();
-        for (own, first_row) in sums.chunks(SETS).zip((first_row..).step_by(SETS)) {
+        for own in sums.chunks(SETS) {
             let mut floats = [[0.0; LANES]; SETS];
             for (number, floats) in floats.iter_mut().enumerate() {
                 let sums = &own[number.min(own.len() - 1)];
                 *floats = each(|lane| sums[lane] as f32 * scales[lane] + bias[lane]);
             }
-            for (&levels, row) in self.narrowing.apply(isa, floats)[..own.len()].iter().zip(first_row..) {
-                lanes::store(levels, rows.row(row), columns.start, columns.len());
+            for (row, &levels) in self.narrowing.apply(isa, floats)[..own.len()].iter().enumerate() {
+                lanes::store(levels, rows.row(first_row + row), columns.start, columns.len());
             }
+            first_row += SETS;
         }
     }
 }

@@ -56,52 +56,54 @@ impl Block<'_> {
     #[inline(always)]
     fn sweep<D: Dot, const PANELS: usize>(&mut self, dot: D, first: usize) {
         let strip = Strip::<D, PANELS>::new(dot, self, first);
-        let (own, panel_bytes) = (self.panels[first * self.format.bytes()..].as_ptr(), self.format.bytes());
-        // The first tile would wait for weights that come from memory, so the tiles fetch the next ones between them.
-        let (mut row, mut ahead) = (0, PANELS);
-        while row < self.rows {
-            let next = own.wrapping_add(if ahead < 2 * PANELS { ahead * panel_bytes } else { 0 });
-            row += match self.rows - row {
-                8.. if const { D::KIND.tile()[0] == 8 } => self.tile::<D, 8, PANELS>(&strip, row, next),
-                6.. if const { D::KIND.tile()[0] == 6 } => self.tile::<D, 6, PANELS>(&strip, row, next),
-                4.. => self.tile::<D, 4, PANELS>(&strip, row, next),
-                2.. => self.tile::<D, 2, PANELS>(&strip, row, next),
-                _ => self.tile::<D, 1, PANELS>(&strip, row, next),
-            };
-            ahead += 1;
+        let mut row = 0;
+        if const { D::KIND.tile()[0] == 8 } {
+            self.tiles::<D, 8, PANELS>(&strip, &mut row);
+        } else {
+            self.tiles::<D, 6, PANELS>(&strip, &mut row);
         }
+        self.tiles::<D, 4, PANELS>(&strip, &mut row);
+        self.tiles::<D, 2, PANELS>(&strip, &mut row);
+        self.tiles::<D, 1, PANELS>(&strip, &mut row);
     }
 
-    /// Computes `ROWS` rows, and returns that number. Meanwhile it fetches the panel at `next`.
+    /// Computes as many tiles of `ROWS` rows as are left from `first_row` on, and moves that past them.
     #[inline(always)]
-    fn tile<D: Dot, const ROWS: usize, const PANELS: usize>(
+    fn tiles<D: Dot, const ROWS: usize, const PANELS: usize>(
         &mut self,
         strip: &Strip<'_, D, PANELS>,
-        first_row: usize,
-        next: *const u8,
-    ) -> usize {
-        let (lhs, mut rows) =
-            (&self.lhs[first_row * self.row_stride..][..ROWS * self.row_stride], [null(); ROWS]);
-        for (number, row) in rows.iter_mut().enumerate() {
-            *row = lhs.as_ptr().wrapping_add(number * self.row_stride);
-        }
-        // SAFETY: making the strip checked that a row has room for its steps.
-        let sums = unsafe {
-            if const { D::KIND.favours_small_weights() } {
-                [strip.multiply_as_scheduled(rows); PANELS]
-            } else {
-                // If the compiler saw that the rows are evenly spaced, it would add up their addresses at every step.
-                strip.multiply_in_order(black_box(rows), next)
+        first_row: &mut usize,
+    ) {
+        let (stride, mut rows) = (self.row_stride, [null(); ROWS]);
+        let mut lhs = self.lhs[..self.rows * stride].as_ptr().wrapping_add(*first_row * stride);
+        // The first tile would wait for weights that come from memory, so the tiles fetch the next strip between them.
+        let mut ahead = *first_row / D::KIND.tile()[0];
+        while *first_row + ROWS <= self.rows {
+            for row in &mut rows {
+                (*row, lhs) = (lhs, lhs.wrapping_add(stride));
             }
-        };
-        for (at, sums) in sums.iter().enumerate() {
-            let column = strip.first_column + at * D::KIND.width();
-            let targets = &mut self.sums[column / LANES * self.rows + first_row..][..ROWS];
-            for (&sums, target) in sums.iter().zip(targets) {
-                strip.dot.store(sums, &mut target[column % LANES..]);
+            // SAFETY: these rows are within `self.lhs`, and making the strip checked that each has room for its steps.
+            let sums = unsafe {
+                if const { D::KIND.favours_small_weights() } {
+                    [strip.multiply_as_scheduled(rows); PANELS]
+                } else {
+                    let next = if ahead < PANELS { (PANELS + ahead) * self.format.bytes() } else { 0 };
+                    // If the compiler saw that the rows are evenly spaced, it would add up their addresses at every step.
+                    strip.multiply_in_order(
+                        black_box(rows),
+                        strip.panels[0].quads.as_ptr().wrapping_byte_add(next).cast(),
+                    )
+                }
+            };
+            for (at, sums) in sums.iter().enumerate() {
+                let column = strip.first_column + at * D::KIND.width();
+                let targets = &mut self.sums[column / LANES * self.rows + *first_row..][..ROWS];
+                for row in 0..ROWS {
+                    strip.dot.store(sums[row], &mut targets[row][column % LANES..]);
+                }
             }
+            (*first_row, ahead) = (*first_row + ROWS, ahead + 1);
         }
-        ROWS
     }
 }
 
@@ -123,6 +125,8 @@ impl DotOp for Block<'_> {
 /// The panels of a register tile. Each has `steps` steps, and its schedule names no other.
 struct Strip<'a, D: Dot, const PANELS: usize> {
     dot: D,
+    /// Where the coupled steps end, and where the small ones do.
+    ends: [usize; 2],
     steps: usize,
     first_column: usize,
     panels: [Panel<'a>; PANELS],
@@ -135,7 +139,8 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
         let (format, width) = (PanelFormat { dot_product: D::KIND, ..block.format }, D::KIND.width());
         let (mut panels, mut initial) = ([Panel::default(); PANELS], [dot.splat(0); PANELS]);
         assert!(format.steps <= block.row_stride);
-        for (at, number) in (first..first + PANELS).enumerate() {
+        for at in 0..PANELS {
+            let number = first + at;
             let panel = format.split(&block.panels[number * format.bytes()..]);
             assert!(usize::from(panel.order.iter().copied().fold(0, u16::max)) <= (format.steps - 1) * QUAD);
             let (biases, mut offsets) = (&block.biases.as_flattened()[number * width..][..width], [0; LANES]);
@@ -146,7 +151,15 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
             }
             (panels[at], initial[at]) = (panel, dot.load(&offsets));
         }
-        Self { dot, steps: format.steps, first_column: first * width, panels, initial }
+        let end = |at: usize| panels[0].ends.get(at).map_or(0, |&end| format.steps.min(end.into()));
+        Self {
+            dot,
+            ends: [end(0), end(1)],
+            steps: format.steps,
+            first_column: first * width,
+            panels,
+            initial,
+        }
     }
 
     /// # Safety
@@ -159,6 +172,8 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
         self.dot.load(unsafe { self.panels[panel].quads.get_unchecked(first..first + D::KIND.width()) })
     }
 
+    /// Meanwhile it fetches the panel at `next`.
+    ///
     /// # Safety
     ///
     /// Each of the `rows` has a quad for every step.
@@ -169,8 +184,8 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
         next: *const u8,
     ) -> [[D::Vector; ROWS]; PANELS] {
         let (dot, mut sums) = (self.dot, [[self.initial[0]; ROWS]; PANELS]);
-        for (sums, initial) in sums.iter_mut().zip(self.initial) {
-            *sums = [initial; ROWS];
+        for (panel, sums) in sums.iter_mut().enumerate() {
+            *sums = [self.initial[panel]; ROWS];
         }
         for step in 0..self.steps {
             dot.prefetch(next.wrapping_add(step * D::KIND.width() * QUAD));
@@ -192,17 +207,16 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
     /// Each of the `rows` has a quad for every step.
     #[inline(always)]
     unsafe fn multiply_as_scheduled<const ROWS: usize>(&self, rows: [*const i32; ROWS]) -> [D::Vector; ROWS] {
-        let (dot, Panel { ends, order, .. }) = (self.dot, self.panels[0]);
-        let small = usize::from(ends[1]).min(self.steps);
-        let (coupled, mut sums) = (usize::from(ends[0]).min(small), [self.initial[0]; ROWS]);
+        let (dot, [coupled, small], order) = (self.dot, self.ends, self.panels[0].order);
+        let mut sums = [self.initial[0]; ROWS];
         // SAFETY: no loop passes the last step, and the rows have each step that the schedule names.
         unsafe {
-            let quad = |row: *const i32, step: usize| {
-                row.byte_add((*order.get_unchecked(step)).into()).read_unaligned()
+            let quad = |row: usize, step: usize| {
+                rows[row].byte_add((*order.get_unchecked(step)).into()).read_unaligned()
             };
             for step in (0..coupled / 2).map(|couple| 2 * couple) {
                 let weights = [self.weights(0, step), self.weights(0, step + 1)];
-                for (sums, row) in sums.iter_mut().zip(rows) {
+                for (row, sums) in sums.iter_mut().enumerate() {
                     *sums = dot.add_small(
                         *sums,
                         [dot.splat(quad(row, step)), dot.splat(quad(row, step + 1))],
@@ -211,12 +225,12 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
                 }
             }
             for step in coupled..small {
-                for (sums, row) in sums.iter_mut().zip(rows) {
+                for (row, sums) in sums.iter_mut().enumerate() {
                     *sums = dot.add_small(*sums, [dot.splat(quad(row, step))], [self.weights(0, step)]);
                 }
             }
             for step in small..self.steps {
-                for (sums, row) in sums.iter_mut().zip(rows) {
+                for (row, sums) in sums.iter_mut().enumerate() {
                     *sums = dot.add(*sums, dot.splat(quad(row, step)), self.weights(0, step));
                 }
             }

@@ -39,9 +39,10 @@ impl Narrowing {
         }
         let bound = |level: u8| f32::from(level) - f32::from(self.zero_point);
         let (floor, ceiling, mut levels) = (bound(self.lowest), bound(self.highest), [[0; LANES]; SETS]);
-        for (levels, floats) in levels.iter_mut().zip(floats) {
+        for (set, levels) in levels.iter_mut().enumerate() {
             *levels = each(|lane| {
-                (round_within(floats[lane], floor, ceiling) as u8).wrapping_add(self.zero_point) ^ self.sign
+                (round_within(floats[set][lane], floor, ceiling) as u8).wrapping_add(self.zero_point)
+                    ^ self.sign
             });
         }
         levels
@@ -69,10 +70,12 @@ mod x86 {
         pub(super) unsafe fn with_avx2(self, floats: [[f32; LANES]; SETS]) -> [[u8; LANES]; SETS] {
             // SAFETY: the caller has promised the instructions.
             unsafe {
-                let mut levels = [_mm256_setzero_si256(); 2];
-                for (levels, floats) in levels.iter_mut().zip(cast::<_, [[[__m256; 2]; 2]; 2]>(floats)) {
+                let (floats, mut levels) =
+                    (cast::<_, [[[__m256; 2]; 2]; 2]>(floats), [_mm256_setzero_si256(); 2]);
+                for (half, levels) in levels.iter_mut().enumerate() {
                     let mut words = [_mm256_set1_epi16(self.zero_point.into()); 2];
-                    for (words, [low, high]) in words.iter_mut().zip(floats) {
+                    for (set, words) in words.iter_mut().enumerate() {
+                        let [low, high] = floats[half][set];
                         let low = _mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(LARGE), low));
                         let high = _mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(LARGE), high));
                         *words = _mm256_adds_epi16(*words, _mm256_packs_epi32(low, high));
@@ -95,7 +98,8 @@ mod x86 {
             // SAFETY: the caller has promised the instructions, and each load and store is of a whole array.
             unsafe {
                 let mut words = [_mm512_set1_epi16(self.zero_point.into()); 2];
-                for (words, [low, high]) in words.iter_mut().zip(floats.as_chunks::<2>().0) {
+                for (half, words) in words.iter_mut().enumerate() {
+                    let (low, high) = (&floats[2 * half], &floats[2 * half + 1]);
                     let (low, high) = (_mm512_loadu_ps(low.as_ptr()), _mm512_loadu_ps(high.as_ptr()));
                     let low = _mm512_cvtps_epi32(_mm512_min_ps(_mm512_set1_ps(LARGE), low));
                     let high = _mm512_cvtps_epi32(_mm512_min_ps(_mm512_set1_ps(LARGE), high));

@@ -33,8 +33,8 @@ impl Magnitudes {
     }
 
     fn are_small_with(&self, other: &Self) -> bool {
-        let both = self.0.as_flattened().iter().zip(other.0.as_flattened());
-        both.fold(0, |most, (&own, &other)| own.saturating_add(other).max(most)) <= 128
+        let (own, other) = (self.0.as_flattened(), other.0.as_flattened());
+        (0..own.len()).fold(0, |most, at| own[at].saturating_add(other[at]).max(most)) <= 128
     }
 }
 

@@ -22,12 +22,13 @@ unsafe impl Dot for Portable {
     fn add(self, mut sums: Self::Vector, levels: Self::Vector, weights: Self::Vector) -> Self::Vector {
         let (levels, weights): ([u16; 2 * LANES], [i16; 2 * LANES]) = (cast(levels), cast(weights));
         let mut pairs = [0; 2 * LANES];
-        for ((pair, levels), weights) in pairs.iter_mut().zip(levels).zip(weights) {
+        for (word, pair) in pairs.iter_mut().enumerate() {
+            let (levels, weights) = (levels[word], weights[word]);
             let low = (levels & 0xff).cast_signed() * (weights << 8 >> 8);
             *pair = i32::from(low) + i32::from((levels >> 8).cast_signed() * (weights >> 8));
         }
-        for (sum, [first, second]) in sums.iter_mut().zip(pairs.as_chunks::<2>().0) {
-            *sum = sum.wrapping_add(first + second);
+        for (lane, sum) in sums.iter_mut().enumerate() {
+            *sum = sum.wrapping_add(pairs[2 * lane] + pairs[2 * lane + 1]);
         }
         sums
     }
@@ -35,8 +36,8 @@ unsafe impl Dot for Portable {
     #[inline]
     fn add_words(self, mut sums: Self::Vector, first: Self::Vector, second: Self::Vector) -> Self::Vector {
         let (first, second): ([[i16; 2]; LANES], [[i16; 2]; LANES]) = (cast(first), cast(second));
-        for ((sum, first), second) in sums.iter_mut().zip(first).zip(second) {
-            let product = |word: usize| i32::from(first[word]) * i32::from(second[word]);
+        for (lane, sum) in sums.iter_mut().enumerate() {
+            let product = |word: usize| i32::from(first[lane][word]) * i32::from(second[lane][word]);
             *sum = sum.wrapping_add(product(0)).wrapping_add(product(1));
         }
         sums

@@ -106,8 +106,8 @@ impl IntegerWinograd {
             }
             for chunk in 0..chunks {
                 let image = image.skipping(chunk * LANES);
-                for (levels, &position) in levels.iter_mut().zip(&positions) {
-                    let bytes = image.lanes(position);
+                for (point, levels) in levels.iter_mut().enumerate() {
+                    let bytes = image.lanes(positions[point]);
                     *levels = each(|lane| i16::from(bytes[lane] ^ sign) - zero_point);
                 }
                 transforms::of_levels(&levels, &mut points);

@@ -70,16 +70,19 @@ impl<D: Dot> Tiles<'_, D> {
                 self.ahead = self.ahead.wrapping_add(1);
             }
             for (pair, filters) in filters.iter().enumerate() {
-                for (sums, levels) in sums.iter_mut().zip(levels) {
+                for (row, sums) in sums.iter_mut().enumerate() {
                     for (part, sums) in sums[..LANES / width].iter_mut().enumerate() {
-                        *sums =
-                            dot.add_words(*sums, dot.splat(levels[pair]), dot.load(&filters[part * width..]));
+                        *sums = dot.add_words(
+                            *sums,
+                            dot.splat(levels[row][pair]),
+                            dot.load(&filters[part * width..]),
+                        );
                     }
                 }
             }
         }
-        for (sums, out) in sums.iter().zip(&mut out[first..][..ROWS]) {
-            for (part, &sums) in sums[..LANES / width].iter().enumerate() {
+        for (row, out) in out[first..][..ROWS].iter_mut().enumerate() {
+            for (part, &sums) in sums[row][..LANES / width].iter().enumerate() {
                 dot.store(sums, &mut out[self.point][part * width..]);
             }
         }

@@ -36,12 +36,12 @@ fn along_both_axes<T: Copy + Default, const FROM: usize, const TO: usize>(
         for (y, slot) in column.iter_mut().enumerate() {
             *slot = element(y * FROM + x);
         }
-        for (row, value) in rows.iter_mut().zip(transform(column)) {
-            row[x] = value;
+        for (y, &value) in transform(column).iter().enumerate() {
+            rows[y][x] = value;
         }
     }
-    for (y, row) in rows.into_iter().enumerate() {
-        for (x, value) in transform(row).into_iter().enumerate() {
+    for (y, &row) in rows.iter().enumerate() {
+        for (x, &value) in transform(row).iter().enumerate() {
             set(y, x, value);
         }
     }

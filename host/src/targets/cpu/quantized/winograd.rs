@@ -95,19 +95,14 @@ impl CpuLowering<'_> {
         let (target, out) = self.output_rows(inst, &order);
         let (size, sets) = ([target.shape()[2], target.shape()[3]], filters.sets());
 
-        let cost = scheme.cost(lines, sets);
-        let (count, bytes) = (
-            self.tile_count(cost),
-            IntegerWinograd::scratch_bytes(filters.channels, lines * cells[1].output),
-        );
-        let mut scratch = Vec::from_iter((0..count).map(|_| self.builder.add_feature(" scratch", bytes)));
-        let mut make = |lines: Range<usize>, sets: Range<usize>| {
+        let make = |lines: Range<usize>, sets: Range<usize>| {
             let pixels = IntegerWinograd::first_pixel(lines.start, size)
                 ..IntegerWinograd::first_pixel(lines.end, size);
             let columns =
                 sets.start * IntegerFilters::WIDTH..filters.filters.min(sets.end * IntegerFilters::WIDTH);
             let (cells, own) = (scaled(&lines, cells[1].output), scaled(&sets, filters.set_bytes()));
             let extent = patches.extent(cells.clone());
+            let scratch_bytes = IntegerWinograd::scratch_bytes(filters.channels, cells.len());
             let kernel = IntegerWinograd {
                 dot_product,
                 patches: Arc::clone(&patches),
@@ -121,16 +116,13 @@ impl CpuLowering<'_> {
                 image.read_dense(extent),
                 Access::read(transformed, Region::new(own.start as u64, own.len() as u64)),
             ];
-            let scratch = scratch.pop().map(|buffer| Access::write(buffer, Region::new(0, bytes as u64)));
-            let accesses =
-                operands.into_iter().chain(parameters.reads(pixels.clone(), columns.clone())).chain(scratch);
-            tile(
-                QuantizedKernel::Winograd(kernel),
-                accesses,
-                out.block(pixels, columns).write_as(target.dtype),
-            )
+            let reads = operands.into_iter().chain(parameters.reads(pixels.clone(), columns.clone()));
+            let write = out.block(pixels, columns).write_as(target.dtype);
+            tile(QuantizedKernel::Winograd(kernel), reads, write).with_scratch(scratch_bytes)
         };
         // A tile of lines fetches all the filters, and a tile of sets transforms all the levels.
+        let cost = scheme.cost(lines, sets);
+        let count = self.tile_count(cost);
         let favours_sets =
             scheme.cost(lines, sets.div_ceil(count)) < scheme.cost(lines.div_ceil(count), sets);
         if favours_sets && self.bands.count().is_none() {
