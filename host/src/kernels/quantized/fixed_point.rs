@@ -13,7 +13,14 @@ use crate::kernels::{Rows, Simd, WindowTile};
 const ONE_PAIR: Pairing = Pairing { period: 1, repeats: 1 };
 
 /// A lookup, or arithmetic on two inputs of one shape.
-pub fn map(simd: Simd, op: &FixedPointOp, reads: &[&[u8]], out: &mut [u8]) {
+pub fn map(simd: Simd, op: &FixedPointOp, reads: &[&[u8]], mut out: Rows<'_, u8>) {
+    for row in 0..out.count() {
+        let inputs = [reads[0], reads[reads.len() - 1]].map(|input| &input[row * out.row_len()..]);
+        map_row(simd, op, inputs, out.row(row));
+    }
+}
+
+fn map_row(simd: Simd, op: &FixedPointOp, reads: [&[u8]; 2], out: &mut [u8]) {
     match *op {
         FixedPointOp::Lookup { ref table, .. } => look_up(table, reads[0], out),
         FixedPointOp::Add { addends, multiplier, output } => {
@@ -46,7 +53,7 @@ fn look_up(table: &[u8; 256], bytes: &[u8], out: &mut [u8]) {
     }
 }
 
-fn zip(simd: Simd, reads: &[&[u8]], out: &mut [u8], function: impl Fn(i8, i8) -> i8) {
+fn zip(simd: Simd, reads: [&[u8]; 2], out: &mut [u8], function: impl Fn(i8, i8) -> i8) {
     simd.vectorize(
         #[inline(always)]
         move || {

@@ -87,7 +87,7 @@ impl QuantizedKernel {
             Self::Winograd(winograd) => winograd.run(simd, reads, scratch, out),
             Self::DepthwiseConv(conv) => conv.run(simd, reads, out),
             Self::Interleave(planes) => planes.interleave(simd, reads[0], out.into_slice()),
-            Self::FixedPointMap(op) => fixed_point::map(simd, op, reads, out.into_slice()),
+            Self::FixedPointMap(op) => fixed_point::map(simd, op, reads, out),
             Self::FixedPointPool { tile, op } => fixed_point::pool(simd, tile, op, reads[0], out),
             Self::MaxPool { tile, dtype } => pool::max(simd, tile, *dtype, reads[0], out),
             Self::AveragePool { tile, pool, dtype } => pool::average(simd, tile, pool, *dtype, reads[0], out),

@@ -13,7 +13,7 @@ use super::layouts::Views;
 use super::tiles::{ELEMENT_GRANULE, Tile, even_part, scaled};
 use super::view::{BufferView, channels_last, row_major};
 use crate::error::Result;
-use crate::ir::{FixedPointOp, Granularity, Instruction, QuantizedOp, Window};
+use crate::ir::{FixedPointOp, Granularity, Instruction, LevelMap, QuantizedOp, Window};
 use crate::kernels::{Conversion, Kernel, Patches, Planes, QuantizedKernel, WindowTile};
 use crate::lower::Lowering;
 use crate::tensor::{DType, Layout, PerAxis, TensorType, inverse};
@@ -35,9 +35,7 @@ impl CpuLowering<'_> {
                 self.convert(inst, *granularity, QuantizedKernel::Dequantize)
             }
             QuantizedOp::Range => self.range(inst),
-            QuantizedOp::Map(map) => {
-                self.level_map(inst, |dtypes| QuantizedKernel::Map { map: *map, dtypes })
-            }
+            QuantizedOp::Map(map) => self.level_map(inst, *map),
             QuantizedOp::AveragePool(pool) if Patches::supports(&pool.window) => {
                 let kernel = |tile| QuantizedKernel::AveragePool { tile, pool: pool.clone(), dtype };
                 self.integer_pool(inst, &pool.window, kernel)
@@ -54,7 +52,7 @@ impl CpuLowering<'_> {
             FixedPointOp::Lookup { .. } | FixedPointOp::Add { .. } | FixedPointOp::Mul { .. }
                 if types.all(|ty| ty.shape() == output.shape()) =>
             {
-                self.level_map(inst, |_| QuantizedKernel::FixedPointMap(op.clone()))
+                self.fixed_point_map(inst, op)
             }
             FixedPointOp::AveragePool { window, .. } | FixedPointOp::Mean { window, .. }
                 if Patches::supports(window) =>
@@ -118,22 +116,35 @@ impl CpuLowering<'_> {
         }
     }
 
-    /// An elementwise `kernel`, which is given the types of the first input and the last.
-    fn level_map(
-        &mut self,
-        inst: &Instruction,
-        kernel: impl Fn([DType; 2]) -> QuantizedKernel,
-    ) -> Result<BufferView> {
+    /// The inputs of an elementwise instruction with no gaps, and the order of axes that they then share.
+    fn alike_operands(&mut self, inst: &Instruction) -> Result<(Views, PerAxis<usize>)> {
         let mut operands: Views = inst.inputs.iter().map(|&input| self.operand(input)).collect();
         let order = self.prevailing_order(&operands);
         for operand in &mut operands {
             *operand = self.dense_in(operand.clone(), &order)?;
         }
+        Ok((operands, order))
+    }
+
+    fn level_map(&mut self, inst: &Instruction, map: LevelMap) -> Result<BufferView> {
+        let (operands, order) = self.alike_operands(inst)?;
         let dtypes = [operands[0].dtype, operands[operands.len() - 1].dtype];
         let target = self.allocate_for(inst.output, &order);
         self.add_tiles(target.elements() as u64 / 4, target.elements(), ELEMENT_GRANULE, |part| {
             let reads = operands.iter().map(|operand| operand.read_dense(part.clone()));
-            tile(kernel(dtypes), reads, target.write_dense(part.clone()))
+            tile(QuantizedKernel::Map { map, dtypes }, reads, target.write_dense(part.clone()))
+        });
+        Ok(target)
+    }
+
+    /// It writes straight into a concatenation, whose parts must often be brought to one scale.
+    fn fixed_point_map(&mut self, inst: &Instruction, op: &FixedPointOp) -> Result<BufferView> {
+        let (operands, order) = self.alike_operands(inst)?;
+        let target = self.destination(inst.output, &order);
+        let cost = (target.elements() * operands.len()) as u64 / 3;
+        self.add_tiles_of(cost, &target.clone().transposed(&order), ELEMENT_GRANULE, |part, write| {
+            let reads = operands.iter().map(|operand| operand.read_dense(part.clone()));
+            tile(QuantizedKernel::FixedPointMap(op.clone()), reads, write)
         });
         Ok(target)
     }

@@ -206,6 +206,19 @@ fn poolings_and_sums_are_exact() {
 }
 
 #[test]
+fn parts_of_a_concatenation_are_brought_to_its_scale_exactly() {
+    for (seed, axis) in (0..6).zip([0, 1, 2].into_iter().cycle()) {
+        let (mut draft, mut shape) = (Draft::new(seed), [9, 40, 37]);
+        for name in ["a", "b", "c"] {
+            shape[axis] = draft.rng.usize(1..40);
+            draft.dequantized(name, &shape, None, false);
+        }
+        draft.node(Node::new("Concat", &["a", "b", "c"], &["y"]).attribute("axis", axis as i64));
+        draft.assert_is_exact(true, 0.01);
+    }
+}
+
+#[test]
 fn a_formula_of_one_tensor_of_bytes_is_one_lookup() {
     for seed in 0..8 {
         let mut draft = Draft::new(seed);
