@@ -30,10 +30,11 @@ impl Narrowing {
     #[inline(always)]
     #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn apply<I: Isa>(self, isa: I, floats: [[f32; LANES]; SETS]) -> [[u8; LANES]; SETS] {
-        // SAFETY: only AVX-512 and AVX2 have vectors this wide.
         #[cfg(target_arch = "x86_64")]
         match rten_simd::ops::BitOps::len(isa.f32()) {
+            // SAFETY: only AVX-512 has vectors this wide.
             16 => return unsafe { self.with_avx512(floats) },
+            // SAFETY: likewise for AVX2.
             8 => return unsafe { self.with_avx2(floats) },
             _ => (),
         }

@@ -36,8 +36,8 @@ fn along_both_axes<T: Copy + Default, const FROM: usize, const TO: usize>(
         for (y, slot) in column.iter_mut().enumerate() {
             *slot = element(y * FROM + x);
         }
-        for (y, &value) in transform(column).iter().enumerate() {
-            rows[y][x] = value;
+        for (row, value) in rows.iter_mut().zip(transform(column)) {
+            row[x] = value;
         }
     }
     for (y, &row) in rows.iter().enumerate() {
@@ -83,8 +83,9 @@ pub fn of_sums(sums: &[Sums; GRID], mut set: impl FnMut([usize; 3], i32)) {
             inner_odd + (outer_odd << 3) + (f << 1),
         ]
     }
+    let sum = |point: usize, lane: usize| Wrapping(sums[point][lane]);
     for lane in 0..LANES {
         let divide = |y, x, Wrapping::<i32>(sum)| set([y, x, lane], sum.wrapping_mul(INVERSE_OF_NINE) >> 6);
-        along_both_axes(|at| Wrapping(sums[at][lane]), transform, divide);
+        along_both_axes(|point| sum(point, lane), transform, divide);
     }
 }
