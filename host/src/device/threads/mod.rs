@@ -1,6 +1,7 @@
 //! Streams that are threads. On the CPU these do the work. In front of a driver's streams they do what no driver
 //! can: run Rust, skip work after a failure, and hold it for a record that has yet to be made.
 
+mod placement;
 mod replay;
 mod table;
 mod worker;

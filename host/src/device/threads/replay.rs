@@ -7,6 +7,7 @@ use anabranch_core::{
 };
 
 use super::Threads;
+use super::placement::Placement;
 use super::worker::{Replayable, Worker};
 use crate::device::Stream;
 use crate::device::backend::{DeviceId, Launch, allow_reentry};
@@ -26,6 +27,7 @@ struct Shared<K> {
     /// How many threads share this launch's streams, and how many of them have yet to finish.
     threads: AtomicUsize,
     working: AtomicUsize,
+    placement: Placement,
     failure: Mutex<Option<Error>>,
 }
 
@@ -48,6 +50,7 @@ impl<K: KernelLauncher> Replayer<K> {
             signal: Signal::new(true),
             threads: AtomicUsize::new(0),
             working: AtomicUsize::new(0),
+            placement: Placement::default(),
             failure: Mutex::new(None),
         });
         Ok(Self { shared, workers, device: threads.device })
@@ -92,6 +95,7 @@ impl<K: KernelLauncher> Replayer<K> {
         let threads = threads.clamp(1, 1 + self.workers.len());
         shared.threads.store(threads, Ordering::Relaxed);
         shared.working.store(threads, Ordering::Relaxed);
+        shared.placement.begin();
         for (worker, stream) in self.workers.iter().zip(1..threads as u32) {
             worker.push_replay(Arc::clone(shared) as _, StreamId::new(stream));
         }
@@ -194,6 +198,9 @@ impl<K: KernelLauncher> Replayable for Shared<K> {
     /// them, and any other would leave the caller waiting.
     fn run_stream(&self, stream: StreamId) {
         let outcome = catching_panics(|| {
+            if stream.index() > 0 {
+                self.placement.join();
+            }
             self.run_share(stream.index());
             Ok(())
         });
