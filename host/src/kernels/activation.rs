@@ -7,6 +7,7 @@ use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath as math;
 
 use super::bundle::{Bundle, BundleFunction};
+use super::elementary;
 use super::erf::{Erf, Gelu, ScaledGelu, one_plus_exp2};
 use super::sine::sines;
 use crate::ir::{ROOT_2_OVER_PI, Unary};
@@ -21,6 +22,13 @@ fn vectors<I: Isa>(isa: I, values: &mut [f32], function: impl SimdUnaryOp<f32>) 
         #[inline(always)]
         |x| function.eval(isa, x),
     );
+}
+
+#[inline(always)]
+fn map(values: &mut [f32], function: impl Fn(f32) -> f32) {
+    for value in values {
+        *value = function(*value);
+    }
 }
 
 /// With a constant `unary`, the compiler vectorises this loop.
@@ -63,6 +71,21 @@ impl BundleFunction for GeluTanh {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Tanh;
+
+impl BundleFunction for Tanh {
+    #[inline(always)]
+    fn of<I: Isa, const N: usize>(self, x: Bundle<I, N>) -> Bundle<I, N> {
+        // A minimax fit of `(tanh(x) - x) / x³` in `x²`, for where the other form would cancel.
+        const CURVE: [f32; 5] = [-0.333_332_8, 0.133_314_42, -0.053_739_708, 0.020_639_066, -0.005_704_963];
+        let (size, square) = (x.abs(), x * x);
+        let near = square.polynomial(CURVE).mul_add(square * size, size);
+        let far = x.filled(1.0) - x.filled(2.0) / one_plus_exp2(size * (2.0 * LOG2_E));
+        size.if_below(0.625, near, far).times_sign_of(x)
+    }
+}
+
 impl SimdOp for Activate<'_> {
     type Output = ();
 
@@ -77,7 +100,7 @@ impl SimdOp for Activate<'_> {
             Unary::ScaledGelu { scale } => ScaledGelu(scale).apply(isa, values),
             Unary::Sigmoid => Sigmoid.apply(isa, values),
             Unary::Silu => Silu.apply(isa, values),
-            Unary::Tanh => vectors(isa, values, math::Tanh {}),
+            Unary::Tanh => Tanh.apply(isa, values),
             Unary::Cos => sines::<I, true>(isa, values),
             Unary::Sin => sines::<I, false>(isa, values),
             Unary::Abs => elements(values, Unary::Abs),
@@ -86,11 +109,21 @@ impl SimdOp for Activate<'_> {
             Unary::Floor => elements(values, Unary::Floor),
             Unary::HardSigmoid { alpha, beta } => elements(values, Unary::HardSigmoid { alpha, beta }),
             Unary::HardSwish => elements(values, Unary::HardSwish),
-            Unary::LeakyRelu { alpha } => elements(values, Unary::LeakyRelu { alpha }),
             Unary::Neg => elements(values, Unary::Neg),
             Unary::Reciprocal => elements(values, Unary::Reciprocal),
             Unary::Round => elements(values, Unary::Round),
             Unary::Sqrt => elements(values, Unary::Sqrt),
+            Unary::Acos => map(values, elementary::acos),
+            Unary::Asin => map(values, elementary::asin),
+            Unary::Atan => map(values, elementary::atan),
+            Unary::Elu { alpha } => map(
+                values,
+                #[inline(always)]
+                |x| elementary::elu(x, alpha),
+            ),
+            Unary::LeakyRelu { alpha } => map(values, |x| elementary::leaky_relu(x, alpha)),
+            Unary::Log => map(values, elementary::ln),
+            Unary::Softplus => map(values, elementary::softplus),
             _ => elements(values, unary),
         }
     }

@@ -1,5 +1,7 @@
 //! The largest or smallest element along the middle axis of `[outer, len, inner]`, or its index. NaN wins.
 
+use std::slice::Chunks;
+
 use rten_simd::ops::{BitOps, MaskOps, NumOps};
 use rten_simd::{Isa, Simd as _, SimdOp};
 
@@ -46,7 +48,8 @@ impl SimdOp for Search<'_> {
                     *out = sign * row_max(isa, row, sign);
                 }
             }
-            _ => kernel.search_columns(x, sign, out),
+            (Reduction::Index { last, .. }, _) => kernel.column_indices(x, sign, last, typed_mut(out)),
+            _ => kernel.column_extrema(x, sign, typed_mut(out)),
         }
     }
 }
@@ -103,36 +106,63 @@ impl Extremum {
         simd.run(Search(self, x, out));
     }
 
+    /// Cuts `out` into parts of adjacent columns, and passes each with the rows that start at its first.
     #[inline(always)]
-    fn search_columns(&self, x: &[f32], sign: f32, out: &mut [u8]) {
-        let Self { reduction, len, inner, first_column } = *self;
-        let has_indices = matches!(reduction, Reduction::Index { .. });
-        let last = matches!(reduction, Reduction::Index { last: true, .. });
-        let count = out.len() / if has_indices { size_of::<i64>() } else { size_of::<f32>() };
-        let (mut best, mut indices, mut done) = ([0.0; WIDTH], [0u32; WIDTH], 0);
-        while done < count {
-            let (block, column) = ((first_column + done) / inner, (first_column + done) % inner);
-            let width = WIDTH.min(inner - column).min(count - done);
-            let (best, indices) = (&mut best[..width], &mut indices[..width]);
-            best.fill(f32::NEG_INFINITY);
-            indices.fill(0);
-            for (row, index) in x[block * len * inner + column..].chunks(inner).zip(0..len as u32) {
-                for ((best, best_index), x) in best.iter_mut().zip(&mut *indices).zip(row) {
-                    let x = sign * x;
-                    let wins = (x > *best) | (x.is_nan() & (last | !best.is_nan())) | (last & (x == *best));
-                    (*best, *best_index) = if wins { (x, index) } else { (*best, *best_index) };
-                }
-            }
-            if has_indices {
-                let out = typed_mut::<i64>(out)[done..].iter_mut();
-                out.zip(indices).for_each(|(out, index)| *out = (*index).into());
-            } else {
-                typed_mut::<f32>(out)[done..]
-                    .iter_mut()
-                    .zip(best)
-                    .for_each(|(out, best)| *out = sign * *best);
-            }
-            done += width;
+    fn for_each_part<T>(
+        &self,
+        x: &[f32],
+        mut out: &mut [T],
+        mut visit: impl FnMut(&mut [T], Chunks<'_, f32>),
+    ) {
+        let (Self { len, inner, .. }, mut first) = (*self, self.first_column);
+        while !out.is_empty() {
+            let (block, column) = (first / inner, first % inner);
+            let (part, rest) = out.split_at_mut(WIDTH.min(inner - column).min(out.len()));
+            visit(part, x[block * len * inner..][column..len * inner].chunks(inner));
+            (first, out) = (first + part.len(), rest);
         }
+    }
+
+    #[inline(always)]
+    fn column_extrema(&self, x: &[f32], sign: f32, out: &mut [f32]) {
+        self.for_each_part(
+            x,
+            out,
+            #[inline(always)]
+            |best, rows| {
+                best.fill(f32::NEG_INFINITY);
+                for row in rows {
+                    for (best, x) in best.iter_mut().zip(row) {
+                        let larger = if sign * x > *best { sign * x } else { *best };
+                        *best = if x.is_nan() { f32::NAN } else { larger };
+                    }
+                }
+                best.iter_mut().for_each(|best| *best *= sign);
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn column_indices(&self, x: &[f32], sign: f32, last: bool, out: &mut [i64]) {
+        let (mut best, mut indices) = ([0.0; WIDTH], [0u32; WIDTH]);
+        self.for_each_part(
+            x,
+            out,
+            #[inline(always)]
+            |out, rows| {
+                let (best, indices) = (&mut best[..out.len()], &mut indices[..out.len()]);
+                best.fill(f32::NEG_INFINITY);
+                indices.fill(0);
+                for (row, index) in rows.zip(0..) {
+                    for ((best, best_index), x) in best.iter_mut().zip(&mut *indices).zip(row) {
+                        let x = sign * x;
+                        let wins =
+                            (x > *best) | (x.is_nan() & (last | !best.is_nan())) | (last & (x == *best));
+                        (*best, *best_index) = if wins { (x, index) } else { (*best, *best_index) };
+                    }
+                }
+                out.iter_mut().zip(indices).for_each(|(out, index)| *out = (*index).into());
+            },
+        );
     }
 }

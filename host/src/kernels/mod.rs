@@ -8,6 +8,7 @@ mod bundle;
 mod columns;
 mod decoder;
 mod dot_conv;
+mod elementary;
 mod elementwise;
 mod epilogue;
 mod erf;

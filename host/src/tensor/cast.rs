@@ -37,7 +37,8 @@ pub(crate) fn cast(from: DType, source: &[u8], first: usize, to: DType, target: 
         (I8, F32) => map::<i8, _>(rest, target, f32::from),
         (I32, F32) => map(rest, target, |x: i32| x as f32),
         (I64, F32) => map(rest, target, |x: i64| x as f32),
-        (F32, I32) => map(rest, target, |x: f32| x as i32),
+        (F32, I32) => map(rest, target, truncate),
+        (F32, I8 | U8) => map(rest, target, |x| truncate(x) as u8),
         (F32, I64) => map(rest, target, |x: f32| x as i64),
         (F32, Bool) => map(rest, target, |x: f32| u8::from(x != 0.0)),
         (U8 | Bool, I32) => map::<u8, _>(rest, target, i32::from),
@@ -45,6 +46,16 @@ pub(crate) fn cast(from: DType, source: &[u8], first: usize, to: DType, target: 
         (I32, I64) => map::<i32, _>(rest, target, i64::from),
         _ => cast_in_blocks(from, source, first, to, target),
     }
+}
+
+/// `x as i32`, in a form that the compiler vectorises.
+#[inline(always)]
+fn truncate(x: f32) -> i32 {
+    const LIMIT: f32 = (1u32 << 31) as f32;
+    let within = if x.abs() < LIMIT { x } else { 0.0 };
+    // SAFETY: it is finite, and within the range of an `i32`.
+    let whole: i32 = unsafe { within.to_int_unchecked() };
+    whole | if x >= LIMIT { i32::MAX } else { 0 } | if x <= -LIMIT { i32::MIN } else { 0 }
 }
 
 fn widen_float16(source: &[u16], target: &mut [f32]) {
@@ -159,6 +170,14 @@ mod tests {
             }
         }
         assert!(floats.iter_f64().zip(halves.iter_f64()).all(|(a, b)| a == b || (a.is_nan() && b.is_nan())));
+    }
+
+    #[test]
+    fn truncation_saturates_as_rusts_own_does() {
+        let limit = 2f32.powi(31);
+        for size in [0.0, 0.9, 1.5, limit.next_down(), limit, limit.next_up(), f32::INFINITY, f32::NAN] {
+            assert_eq!([size, -size].map(truncate), [size as i32, -size as i32]);
+        }
     }
 
     #[test]

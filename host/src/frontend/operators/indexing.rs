@@ -58,17 +58,42 @@ fn gather_nd(c: &mut Call<'_>) -> Result<Value> {
 }
 
 fn scatter_nd(c: &mut Call<'_>) -> Result<Value> {
-    let tuples = c.input(1)?;
-    scatter(c, tuples)
+    let inputs = [c.input(0)?, c.input(1)?, c.input(2)?];
+    scatter(c, inputs)
 }
 
 fn scatter_elements(c: &mut Call<'_>) -> Result<Value> {
-    let (x, indices) = (c.input(0)?, c.input(1)?);
+    let (x, indices, updates) = (c.input(0)?, c.input(1)?, c.input(2)?);
     let axis = c.axis(x, 0)?;
     Op::GatherElements { axis }.output_type(&[c.ty(x), c.ty(indices)])?;
-    let indices = index_per_block(c, x, indices, axis)?.unwrap_or(indices);
-    let tuples = element_tuples(c, indices, axis)?;
-    scatter(c, tuples)
+    let (shape, count) = (c.shape(indices), c.ty(indices).elements());
+    ensure!(c.shape(updates) == shape, "the updates are {:?}, and the indices {shape:?}", c.shape(updates));
+    let per_block = index_per_block(c, x, indices, axis)?;
+    // Positions need a table as long as the axis, which a few updates do not pay for.
+    if per_block.is_some() || count <= c.shape(x)[axis] {
+        let tuples = element_tuples(c, per_block.unwrap_or(indices), axis)?;
+        return scatter(c, [x, tuples, updates]);
+    }
+    let (positions, len) = (row_major_positions(c, x, indices, axis)?, c.ty(x).elements());
+    let inputs = [c.reshape(x, [len])?, c.reshape(positions, [count, 1])?, c.reshape(updates, [count])?];
+    let (scattered, shape) = (scatter(c, inputs)?, c.shape(x));
+    c.reshape(scattered, shape)
+}
+
+/// Where the elements that `indices` pick along `axis` lie in `x`. A gather checks the indices, and resolves negative ones.
+fn row_major_positions(c: &mut Call<'_>, x: Value, indices: Value, axis: usize) -> Result<Value> {
+    let (ty, shape) = (c.ty(x).clone(), c.shape(indices));
+    let dtype = if i32::try_from(ty.elements()).is_ok() { DType::I32 } else { DType::I64 };
+    let offsets = |c: &mut Call<'_>, axis: usize, len: usize| {
+        c.table([len], |place| (place * ty.stride(axis)) as i64).and_then(|table| c.cast(table, dtype))
+    };
+    let along_axis = offsets(c, axis, ty.shape()[axis])?;
+    let mut positions = c.apply(Op::Gather { axis: 0 }, &[along_axis, indices])?;
+    for other in (0..shape.len()).filter(|&other| other != axis && shape[other] > 1) {
+        let along_other = offsets(c, other, shape[other]).and_then(|table| c.along(table, other, indices))?;
+        positions = c.binary(Binary::Add, positions, along_other)?;
+    }
+    Ok(positions)
 }
 
 /// If `indices` only repeat themselves over all of `x`'s axes after `axis`, one for each such block. Detectors merge their
@@ -106,11 +131,10 @@ pub fn element_tuples<N>(c: &mut Emitter<'_, N>, indices: Value, axis: usize) ->
     c.apply(Op::Concat { axis: shape.len() }, &entries)
 }
 
-fn scatter(c: &mut Call<'_>, tuples: Value) -> Result<Value> {
+fn scatter(c: &mut Call<'_>, inputs: [Value; 3]) -> Result<Value> {
     let [add, mul, max, min] = [Binary::Add, Binary::Mul, Binary::Max, Binary::Min].map(Some);
     let mut merge =
         c.choice("reduction", &[("none", None), ("add", add), ("mul", mul), ("max", max), ("min", min)])?;
-    let inputs = [c.input(0)?, tuples, c.input(2)?];
     if c.dtype(inputs[0]) == DType::Bool && merge == add {
         // A sum of bools is their "or", and must stay 0 or 1.
         merge = max;

@@ -1,6 +1,6 @@
 //! Products with weights that are quantised by block, and gathering from them.
 
-use super::index::index;
+use super::index::Indices;
 use super::product::apply_epilogue;
 use super::{Task, typed_mut};
 use crate::error::Result;
@@ -54,7 +54,8 @@ fn gather(task: Task<'_>, table: &BlockGather, out: &mut [f32]) -> Result<()> {
     let mut done = 0;
     while done < out.len() {
         let (slice, within) = ((task.first + done) / gather_inner, (task.first + done) % gather_inner);
-        let picked = slice / picks * shape[gather_axis] + index(task, slice % picks, shape[gather_axis])?;
+        let picked = slice / picks * shape[gather_axis]
+            + Indices::of(task).place(slice % picks, shape[gather_axis])?;
         let source = picked * gather_inner + within;
 
         let (outer, place) = (source / block_inner / axis_len, source / block_inner % axis_len);

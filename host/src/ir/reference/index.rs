@@ -8,18 +8,34 @@ use crate::error::Result;
 use crate::ir::{Binary, Real, bad_value};
 use crate::tensor::DType;
 
-/// Element `at` of the indices, as a place along an axis of length `dim`. Negative ones count from the end.
-#[inline(always)]
-pub(super) fn index(task: Task<'_>, at: usize, dim: usize) -> Result<usize> {
-    let index = if task.types[1].dtype() == DType::I64 {
-        task.input::<i64>(1)[at]
-    } else {
-        task.input::<i32>(1)[at].into()
-    };
-    if !(-(dim as i64)..dim as i64).contains(&index) {
-        return Err(bad_value::index(index, dim as i64));
+/// A primitive's second input.
+#[derive(Clone, Copy)]
+pub(super) enum Indices<'a> {
+    Int32(&'a [i32]),
+    Int64(&'a [i64]),
+}
+
+impl<'a> Indices<'a> {
+    pub fn of(task: Task<'a>) -> Self {
+        match task.types[1].dtype() {
+            DType::I64 => Self::Int64(task.input(1)),
+            _ => Self::Int32(task.input(1)),
+        }
     }
-    Ok(if index < 0 { index + dim as i64 } else { index } as usize)
+
+    /// Element `at`, as a place along an axis of length `dim`. Negative ones count from the end.
+    #[inline(always)]
+    pub fn place(self, at: usize, dim: usize) -> Result<usize> {
+        let index = match self {
+            Self::Int32(indices) => indices[at].into(),
+            Self::Int64(indices) => indices[at],
+        };
+        let place = if index < 0 { index + dim as i64 } else { index };
+        if place as u64 >= dim as u64 {
+            return Err(bad_value::index(index, dim as i64));
+        }
+        Ok(place as usize)
+    }
 }
 
 /// Treats the output as blocks of `len` elements, and passes each block's number, how many of its elements
@@ -63,10 +79,11 @@ fn for_each_pick<'a, T: Pod>(
     visit: impl Fn(&mut [T], usize, AxisData<'a, T>) -> Result<()>,
 ) -> Result<()> {
     let (data, dim, inner) = (task.input::<T>(0), task.shape(0)[axis], task.types[0].stride(axis));
+    let indices = Indices::of(task);
     let (mut outer, mut pick) = (task.first / inner / picks, task.first / inner % picks);
     for_each_block(task, inner, out, |_, skipped, part| {
         let data = data.get(outer * dim * inner + skipped..).unwrap_or_default();
-        visit(part, pick, AxisData { data, dim, inner })?;
+        visit(part, pick, AxisData { data, indices, dim, inner })?;
         (outer, pick) = if pick + 1 == picks { (outer + 1, 0) } else { (outer, pick + 1) };
         Ok(())
     })
@@ -75,6 +92,7 @@ fn for_each_pick<'a, T: Pod>(
 /// Data along one axis.
 struct AxisData<'a, T> {
     data: &'a [T],
+    indices: Indices<'a>,
     dim: usize,
     inner: usize,
 }
@@ -82,16 +100,28 @@ struct AxisData<'a, T> {
 impl<'a, T> AxisData<'a, T> {
     /// The data from the place that element `at` of the indices names.
     #[inline(always)]
-    fn pick(&self, task: Task<'_>, at: usize) -> Result<&'a [T]> {
-        Ok(&self.data[index(task, at, self.dim)? * self.inner..])
+    fn pick(&self, at: usize) -> Result<&'a [T]> {
+        Ok(&self.data[self.indices.place(at, self.dim)? * self.inner..])
     }
 }
 
 pub(super) fn gather<T: Pod>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
+    if task.types[0].stride(axis) == 1 {
+        return gather_from_rows(task, task.shape(0)[axis], out);
+    }
     for_each_pick(task, (axis, task.types[1].elements()), out, |part, pick, data| {
-        match (part, data.pick(task, pick)?) {
-            ([element], source) => *element = source[0],
-            (part, source) => part.copy_from_slice(&source[..part.len()]),
+        part.copy_from_slice(&data.pick(pick)?[..part.len()]);
+        Ok(())
+    })
+}
+
+/// Picks single elements from each row of `len`.
+fn gather_from_rows<T: Pod>(task: Task<'_>, len: usize, out: &mut [T]) -> Result<()> {
+    let (data, indices) = (task.input::<T>(0), Indices::of(task));
+    for_each_block(task, task.types[1].elements(), out, |row, skipped, part| {
+        let row = &data[row * len..][..len];
+        for (element, pick) in part.iter_mut().zip(skipped..) {
+            *element = row[indices.place(pick, len)?];
         }
         Ok(())
     })
@@ -102,23 +132,29 @@ pub(super) fn interpolate<T: Real>(task: Task<'_>, axis: usize, out: &mut [T]) -
     out.fill(0.0.into());
     for_each_pick(task, (axis, task.shape(1)[0]), out, |part, pick, data| {
         for (at, &weight) in (pick * taps..).zip(&weights[pick * taps..][..taps]) {
-            part.iter_mut().zip(data.pick(task, at)?).for_each(|(sum, &value)| *sum = *sum + weight * value);
+            part.iter_mut().zip(data.pick(at)?).for_each(|(sum, &value)| *sum = *sum + weight * value);
         }
         Ok(())
     })
 }
 
 pub(super) fn gather_elements<T: Pod>(task: Task<'_>, axis: usize, out: &mut [T]) -> Result<()> {
-    for (element, number) in out.iter_mut().zip(task.first..) {
-        let (mut rest, mut source, mut stride) = (number, 0, 1);
-        for (this_axis, (&dim, &out_dim)) in task.shape(0).iter().zip(task.shape(1)).enumerate().rev() {
-            source += stride * if this_axis == axis { index(task, number, dim)? } else { rest % out_dim };
-            rest /= out_dim;
-            stride *= dim;
+    let (data, indices, ty) = (task.input::<T>(0), Indices::of(task), &task.types[0]);
+    let (last, dim, stride) = (ty.rank() - 1, ty.shape()[axis], ty.stride(axis));
+    let (row_len, column_stride) = (task.shape(1)[last], usize::from(axis != last));
+    for_each_block(task, row_len, out, |row, skipped, part| {
+        let (mut rest, mut start, mut outer_stride) = (row, 0, ty.shape()[last]);
+        for outer in (0..last).rev() {
+            start += if outer == axis { 0 } else { rest % task.shape(1)[outer] * outer_stride };
+            rest /= task.shape(1)[outer];
+            outer_stride *= ty.shape()[outer];
         }
-        *element = task.input(0)[source];
-    }
-    Ok(())
+        for (element, column) in part.iter_mut().zip(skipped..) {
+            let place = indices.place(row * row_len + column, dim)?;
+            *element = data[start + place * stride + column * column_stride];
+        }
+        Ok(())
+    })
 }
 
 /// The axes of the data that a tuple of indices selects along, and the size of the block that it selects.
@@ -129,16 +165,18 @@ fn tuple_axes(task: Task<'_>, batch_dims: usize) -> (&[usize], usize) {
 }
 
 /// The block that tuple number `tuple` selects in batch `batch`.
-fn selected_block(task: Task<'_>, indexed: &[usize], batch: usize, tuple: usize) -> Result<usize> {
+#[inline(always)]
+fn selected_block(indices: Indices<'_>, indexed: &[usize], batch: usize, tuple: usize) -> Result<usize> {
     let mut places = indexed.iter().zip(tuple * indexed.len()..);
-    places.try_fold(batch, |block, (&dim, at)| Ok(block * dim + index(task, at, dim)?))
+    places.try_fold(batch, |block, (&dim, at)| Ok(block * dim + indices.place(at, dim)?))
 }
 
 pub(super) fn gather_nd<T: Pod>(task: Task<'_>, batch_dims: usize, out: &mut [T]) -> Result<()> {
     let (indexed, inner) = tuple_axes(task, batch_dims);
     let tuples_per_batch: usize = task.shape(1)[batch_dims..task.types[1].rank() - 1].iter().product();
+    let indices = Indices::of(task);
     for_each_block(task, inner, out, |tuple, skipped, part| {
-        let source = selected_block(task, indexed, tuple / tuples_per_batch, tuple)? * inner + skipped;
+        let source = selected_block(indices, indexed, tuple / tuples_per_batch, tuple)? * inner + skipped;
         part.copy_from_slice(&task.input(0)[source..][..part.len()]);
         Ok(())
     })
@@ -147,12 +185,18 @@ pub(super) fn gather_nd<T: Pod>(task: Task<'_>, batch_dims: usize, out: &mut [T]
 pub(super) fn scatter_nd<T: Pod>(task: Task<'_>, out: &mut [T], merge: impl Fn(T, T) -> T) -> Result<()> {
     let (indexed, inner) = tuple_axes(task, 0);
     out.copy_from_slice(task.input(0));
-    for (tuple, updates) in task.input::<T>(2).chunks(inner).enumerate() {
-        let target = selected_block(task, indexed, 0, tuple)? * inner;
-        out[target..]
-            .iter_mut()
-            .zip(updates)
-            .for_each(|(element, &update)| *element = merge(*element, update));
+    let (indices, updates) = (Indices::of(task), task.input::<T>(2));
+    if let ([_], 1) = (indexed, inner) {
+        // Scattering single elements needs none of the inner loops.
+        for (at, &update) in updates.iter().enumerate() {
+            let element = &mut out[indices.place(at, out.len())?];
+            *element = merge(*element, update);
+        }
+        return Ok(());
+    }
+    for (tuple, updates) in updates.chunks(inner).enumerate() {
+        let block = &mut out[selected_block(indices, indexed, 0, tuple)? * inner..];
+        block.iter_mut().zip(updates).for_each(|(element, &update)| *element = merge(*element, update));
     }
     Ok(())
 }

@@ -94,6 +94,19 @@ impl Walk {
                     run.iter_mut().zip(&a[at..]).for_each(|(out, &a)| *out = f(a));
                 },
             ),
+            0 => self.for_each_run(out, first, |run, [at, ..]| run.fill(f(a[at]))),
+            stride @ 2.. => self.for_each_run(
+                out,
+                first,
+                #[inline(always)]
+                |run, [at, ..]| {
+                    // Whole chunks need no checks of their bounds, and the last element may have none.
+                    let (last, others) = run.split_last_mut().expect("no run is empty");
+                    let chunks = a[at..].chunks_exact(stride as usize);
+                    others.iter_mut().zip(chunks).for_each(|(out, chunk)| *out = f(chunk[0]));
+                    *last = f(a[at + others.len() * stride as usize]);
+                },
+            ),
             stride => self.for_each_run(
                 out,
                 first,

@@ -40,7 +40,7 @@ impl CpuLowering<'_> {
 
     /// Copies in blocks, if the source's adjacent elements go down the columns of the target's matrices.
     fn try_transpose(&mut self, source: &BufferView, target: &BufferView) -> bool {
-        if source.elements() < LEAST_TRANSPOSED || source.dtype != DType::F32 {
+        if source.elements() < LEAST_TRANSPOSED || source.dtype.is_packed() {
             return false;
         }
         let order = target.order();
@@ -58,8 +58,8 @@ impl CpuLowering<'_> {
             let first_row = part.start / columns;
             let starts = matrices.extent_of(first_row / rows..part.end.div_ceil(rows * columns));
             let matrices = Box::new(matrices.rebased(starts.start));
-            let kernel =
-                Transpose { matrices, rows, columns, column_stride: column_stride as usize, first_row };
+            let (column_stride, element_bytes) = (column_stride as usize, source.dtype.bytes());
+            let kernel = Transpose { matrices, rows, columns, column_stride, first_row, element_bytes };
             Tile::new(
                 Kernel::Transpose(kernel),
                 [source.read(starts.start..starts.end - 1 + matrix_extent)],
@@ -106,7 +106,8 @@ pub fn is_scattered(layout: &Layout) -> bool {
 pub fn eighths_each(function: Function) -> u64 {
     use Unary::*;
     match function {
-        Function::Unary(Elu { .. } | Log | Softplus) | Function::Binary(Binary::Pow) => 40,
+        Function::Unary(Acosh | Asinh | Atanh | Cosh | Sinh | Tan) | Function::Binary(Binary::Pow) => 40,
+        Function::Unary(Acos | Asin | Atan | Elu { .. } | Log | Softplus) => 5,
         Function::Unary(
             Cos | Erf | Exp | Gelu | GeluTanh | ScaledGelu { .. } | Sigmoid | Silu | Sin | Tanh,
         ) => 5,

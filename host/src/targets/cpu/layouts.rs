@@ -54,7 +54,8 @@ impl CpuLowering<'_> {
         if let Some(layout) = view.of(&source.layout) {
             return Ok(source.with(layout));
         }
-        // This reshape needs a copy. It goes channels-last if that keeps the source's neighbours nearer.
+        // This reshape needs a copy. It goes channels-last if that keeps the source's neighbours nearer, unless it is
+        // an output, which would be copied again.
         let (shape, old_shape) = (self.ir.ty(inst.output).shape(), source.shape());
         let innermost = source.order().into_iter().rfind(|&axis| old_shape[axis] > 1).unwrap_or(0);
         let (mut layout, mut in_old_shape) = (Layout::dense(shape), Layout::dense(old_shape));
@@ -62,6 +63,7 @@ impl CpuLowering<'_> {
             && let image = Layout::dense_in(shape, &channels_last(4))
             && let Some(old) = image.reshaped(old_shape)
             && old.strides[innermost] < in_old_shape.strides[innermost]
+            && self.ir.outputs.iter().all(|(_, output)| *output != inst.output)
         {
             (layout, in_old_shape) = (image, old);
         }

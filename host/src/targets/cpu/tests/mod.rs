@@ -13,6 +13,7 @@ mod lowering;
 mod quantized;
 mod random;
 mod script;
+mod single_operators;
 mod streaming;
 mod weights;
 mod windows;
