@@ -77,7 +77,10 @@ impl Shared {
         let source = self.source.as_ref().expect("only an executable with a source asks for plans");
         let program = source.specialize(&self.bindings(request)?)?;
         let compiled = first_that_fits(halving(self.streams.min(stream_limit)), |streams| {
-            let lowered = self.target.lower(&program, streams)?;
+            // More bands take less memory.
+            let is_quick = kind == PlanKind::Quick && self.options.memory_limit == u64::MAX;
+            let lower = if is_quick { Target::lower_quickly } else { Target::lower };
+            let lowered = lower(&self.target, &program, streams)?;
             let types = lowered.state.iter().map(|port| &port.ty);
             ensure!(types.eq(self.state.iter().map(|(_, ty)| ty)), "the state would have other shapes");
             let planning = self.options.planning(&self.device, &self.target, streams, kind)?;

@@ -63,6 +63,12 @@ impl Target {
         }
     }
 
+    /// The same for a shape that may not come again, where planning a kernel costs more than a warm cache saves it.
+    pub fn lower_quickly(&self, program: &Program, streams: usize) -> Result<Lowered> {
+        let Self::Cpu(target) = self else { return self.lower(program, streams) };
+        cpu::Target { caches: target.caches.outermost(streams), ..*target }.lower(program, streams)
+    }
+
     /// Whether its buffers lie where the host cannot address them.
     pub fn has_own_memory(&self) -> bool {
         matches!(self, Self::Cuda(_) | Self::Acl(_))

@@ -31,6 +31,12 @@ impl Caches {
         Self { private_bytes, shared_bytes, miss_cost: knob("TUNE_MISS", miss_cost) }
     }
 
+    /// The shared cache alone, as if each stream had a part of it. That takes far fewer bands to stay within.
+    pub fn outermost(self, streams: usize) -> Self {
+        let private_bytes = self.private_bytes.max(self.shared_bytes / streams as u64);
+        Self { private_bytes, shared_bytes: u64::MAX, miss_cost: self.miss_cost * MEMORY_FACTOR }
+    }
+
     /// Whether so many bytes begin to miss the private cache.
     pub(super) fn are_crowded_by(self, bytes: u64) -> bool {
         bytes > self.private_bytes / 2
