@@ -14,8 +14,21 @@ use crate::kernels::microkernel::tile_rows;
 pub(super) const STRIP_LIMIT: usize = 12;
 
 /// Leaves registers for seven weights and a pixel.
+#[inline(always)]
 pub(super) const fn strip_len<I: Isa>() -> usize {
-    if tile_rows::<I>() >= STRIP_LIMIT { STRIP_LIMIT } else { 8 }
+    if const { tile_rows::<I>() >= STRIP_LIMIT } { STRIP_LIMIT } else { 8 }
+}
+
+/// Repeats `$body` with `$at` set to each number below `$end`. The compiler may not unroll a loop this long, and
+/// the results would then leave the registers.
+macro_rules! unrolled {
+    ($at:ident in [$($number:literal)*] below $end:expr => $body:block) => {
+        const { assert!($end <= [$($number),*].len()) };
+        $(if const { $number < $end } {
+            let $at: usize = $number;
+            $body
+        })*
+    };
 }
 
 /// The window is `TAPS` wide, and moves by `STRIDE`.
@@ -66,14 +79,15 @@ impl<const TAPS: usize, const STRIDE: usize> Strip<'_, TAPS, STRIDE> {
                 line = stepped(line, line_pitch);
             }
             let mut target = first_target.wrapping_add(channel).cast_const();
-            for (at, &result) in results[..strip_len::<I>()].iter().enumerate() {
+            unrolled!(at in [0 1 2 3 4 5 6 7 8 9 10 11] below strip_len::<I>() => {
                 if at < self.outputs.len() {
-                    let result = reducer.finish(isa, result, self.outputs.start + at, channel);
+                    let result = reducer.finish(isa, results[at], self.outputs.start + at, channel);
                     // SAFETY: this vector lies in one of the rows that `out` has lent.
                     unsafe { ops.store_ptr(result, target.cast_mut()) };
                     target = stepped(target, row_stride);
                 }
-            }
+            });
+            _ = target;
         }
     }
 
@@ -103,24 +117,20 @@ impl<const TAPS: usize, const STRIDE: usize> Strip<'_, TAPS, STRIDE> {
         taps: [I::F32; TAPS],
         results: &mut [I::F32; STRIP_LIMIT],
     ) {
-        // A loop this long might not be unrolled, and the results would then leave the registers.
-        macro_rules! for_columns {
-            ($($column:literal)*) => {$(
-                if const { $column < (strip_len::<I>() - 1) * STRIDE + TAPS } {
-                    if $column >= self.columns.end {
-                        return;
-                    }
-                    if $column + 1 >= TAPS || $column >= self.columns.start {
-                        // SAFETY: this is one of the columns.
-                        let value = unsafe { isa.f32().load_ptr(pixel) };
-                        Self::add_pixel(isa, reducer, $column, value, taps, results);
-                    }
-                    pixel = stepped(pixel, self.pitches[1]);
+        unrolled!(
+            column in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28]
+            below (strip_len::<I>() - 1) * STRIDE + TAPS => {
+                if column >= self.columns.end {
+                    return;
                 }
-            )*};
-        }
-        const { assert!((STRIP_LIMIT - 1) * STRIDE + TAPS < 30) };
-        for_columns!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28);
+                if column + 1 >= TAPS || column >= self.columns.start {
+                    // SAFETY: this is one of the columns.
+                    let value = unsafe { isa.f32().load_ptr(pixel) };
+                    Self::add_pixel(isa, reducer, column, value, taps, results);
+                }
+                pixel = stepped(pixel, self.pitches[1]);
+            }
+        );
         _ = pixel;
     }
 
