@@ -24,11 +24,7 @@ impl Caches {
             InstructionSet::Avx512 => (1 << 20, 1.0 / 25.0),
             _ => (512 << 10, 1.0 / 50.0),
         };
-        let knob =
-            |name, default: f64| std::env::var(name).map_or(default, |text| text.parse().unwrap_or(default));
-        let private_bytes = knob("TUNE_L2", f64::from(private_bytes)) as u64;
-        let shared_bytes = knob("TUNE_L3", 8_388_608.0) as u64;
-        Self { private_bytes, shared_bytes, miss_cost: knob("TUNE_MISS", miss_cost) }
+        Self { private_bytes, shared_bytes: 8 << 20, miss_cost }
     }
 
     /// The shared cache alone, as if each stream had a part of it. That takes far fewer bands to stay within.

@@ -83,8 +83,16 @@ fn gains(
     let last = &stages[stages.len() - 1];
     // One band in the middle stands for them all.
     let cutter = Cutter::new(last, streams, vec![0, bands / 2, bands / 2 + 1, bands]);
-    let mut estimate =
-        Estimate { cutter, streams, bands, caches, weight_bytes: 0, overhead: 0.0, plain_cost: 0.0 };
+    let mut estimate = Estimate {
+        cutter,
+        streams,
+        bands,
+        caches,
+        weight_bytes: 0,
+        scratch_bytes: 0,
+        overhead: 0.0,
+        plain_cost: 0.0,
+    };
     let mut next_kernel = last.kernels.end;
     let backwards = stages.iter().enumerate().rev().take(STAGE_LIMIT);
     let gains = backwards.map_while(move |(start, stage)| {
@@ -107,6 +115,8 @@ struct Estimate {
     bands: usize,
     caches: Caches,
     weight_bytes: u64,
+    /// The tiles take turns in the same bytes of the arena.
+    scratch_bytes: u64,
     /// Of the further tiles, and of the lines that two streams compute.
     overhead: f64,
     /// Of the misses on the inner buffers, with no bands.
@@ -120,12 +130,13 @@ impl Estimate {
         let each_tile = TILE_COST + stage.weight_bytes as f64 * RAGGED_COST;
         self.overhead += (repeated + MARGIN) * stage.cost as f64 + self.further_bands() * each_tile;
         self.weight_bytes += stage.weight_bytes;
+        self.scratch_bytes = self.scratch_bytes.max(stage.scratch_bytes);
 
         // Before a stage is over, its operands have pushed out what it wrote first.
         let output = &stage.output;
         if output.users.start == stage.kernels.start && self.cutter.is_inner(output) {
             let bytes = output.bytes + stage.inputs.iter().map(|(_, input)| input.bytes).sum::<u64>();
-            let own_bytes = bytes / self.streams as u64 + stage.weight_bytes;
+            let own_bytes = bytes / self.streams as u64 + stage.weight_bytes + stage.scratch_bytes;
             let flow = self.cutter.flows.iter().find(|flow| flow.operand.buffer == output.buffer)?;
             self.plain_cost += traffic(flow) * self.caches.byte_cost(own_bytes, bytes + stage.weight_bytes);
         }
@@ -147,7 +158,8 @@ impl Estimate {
                 halo_bytes += written.start.saturating_sub(touched.start);
             }
         }
-        let (own_bytes, all_bytes) = (band_bytes + self.weight_bytes, band_bytes * self.streams as u64);
+        let own_bytes = band_bytes + self.weight_bytes + self.scratch_bytes;
+        let all_bytes = band_bytes * self.streams as u64;
         let weights =
             self.weight_bytes as f64 * self.caches.byte_cost(own_bytes, all_bytes + self.weight_bytes);
         let each_band = weights * WEIGHT_COST + copy_cost(halo_bytes as usize) as f64;

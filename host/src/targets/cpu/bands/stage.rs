@@ -28,6 +28,7 @@ pub struct Stage {
     pub kernels: Range<usize>,
     pub cost: Nanoseconds,
     pub weight_bytes: u64,
+    pub scratch_bytes: u64,
     /// Each has its position among a tile's accesses.
     pub inputs: SmallVec<[(usize, Operand); 2]>,
     pub output: Operand,
@@ -125,6 +126,7 @@ impl Stage {
             let weights = reads.clone().filter(|(_, read)| is_weight(read));
             let weight_bytes = weights.map(|(_, read)| program.buffers[read.buffer().index()].bytes).sum();
             let inputs = reads.filter(|(_, read)| !is_weight(read));
+            let scratch = accesses.iter().rev().skip(1).filter(|access| access.is_write());
             let is_last_call = tilings.get(at + 1).is_none_or(|next| next.site.output != tiling.site.output);
             Some(Self {
                 slicing: Slicing::new(ir, tiling, is_last_call)?,
@@ -134,6 +136,7 @@ impl Stage {
                 kernels: tiling.kernels.clone(),
                 cost: tiles.iter().map(|tile| tile.cost).sum(),
                 weight_bytes,
+                scratch_bytes: scratch.map(|scratch| scratch.region().bytes()).sum(),
                 inputs: inputs.map(|(position, read)| (position, operand(read))).collect(),
                 output: operand(accesses.last()?),
             })
