@@ -9,20 +9,20 @@ pub(crate) struct Caches {
     pub private_bytes: u64,
     /// As much of the last-level cache as a program can count on.
     pub shared_bytes: u64,
-    /// The nanoseconds that a byte takes if it misses the private cache.
+    /// The nanoseconds that a byte takes if it misses the private cache, beyond what a kernel's arithmetic hides.
     pub miss_cost: f64,
 }
 
-/// How many times more a byte takes if it misses the shared cache too.
-const MEMORY_FACTOR: f64 = 3.0;
+/// The further nanoseconds that a byte takes if it misses the shared cache too.
+const MEMORY_COST: f64 = 0.06;
 
 impl Caches {
     /// Those of the usual processors with these instructions.
     pub fn of(instruction_set: InstructionSet) -> Self {
         // Servers with AVX-512 have a larger private cache, and a slower shared one.
         let (private_bytes, miss_cost) = match instruction_set {
-            InstructionSet::Avx512 => (1 << 20, 1.0 / 25.0),
-            _ => (512 << 10, 1.0 / 50.0),
+            InstructionSet::Avx512 => (1 << 20, 0.03),
+            _ => (512 << 10, 0.012),
         };
         Self { private_bytes, shared_bytes: 8 << 20, miss_cost }
     }
@@ -30,7 +30,7 @@ impl Caches {
     /// The shared cache alone, as if each stream had a part of it. That takes far fewer bands to stay within.
     pub fn outermost(self, streams: usize) -> Self {
         let private_bytes = self.private_bytes.max(self.shared_bytes / streams as u64);
-        Self { private_bytes, shared_bytes: u64::MAX, miss_cost: self.miss_cost * MEMORY_FACTOR }
+        Self { private_bytes, shared_bytes: u64::MAX, miss_cost: MEMORY_COST }
     }
 
     /// Whether so many bytes begin to miss the private cache.
@@ -41,7 +41,7 @@ impl Caches {
     /// The nanoseconds that touching a byte takes, among so many that one stream touches and so many that all do.
     pub(super) fn byte_cost(self, own_bytes: u64, all_bytes: u64) -> f64 {
         let misses = miss_rate(own_bytes, self.private_bytes);
-        self.miss_cost * misses * (1.0 + MEMORY_FACTOR * miss_rate(all_bytes, self.shared_bytes))
+        misses * (self.miss_cost + MEMORY_COST * miss_rate(all_bytes, self.shared_bytes))
     }
 }
 

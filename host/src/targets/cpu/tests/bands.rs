@@ -180,8 +180,8 @@ fn only_what_outgrows_the_cache_is_kept_in_rings() {
         Vec::from_iter(expanded.map(|buffer| buffer.bytes))
     };
     assert_eq!(feature_bytes([1, 24, 14, 14]), [72 * 14 * 14 * 4]);
-    let rings = feature_bytes([1, 24, 112, 112]);
-    assert!(rings.len() == 2 && rings.iter().all(|&bytes| bytes < 256 << 10), "{rings:?}");
+    let rings = feature_bytes([1, 24, 224, 224]);
+    assert!(rings.len() == 2 && rings.iter().all(|&bytes| bytes < 72 * 224 * 224 * 4 / 8), "{rings:?}");
 }
 
 #[test]
