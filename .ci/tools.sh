@@ -26,6 +26,9 @@ run_c_snippets() {
     done
 }
 
+# Links the libraries and the command. Naming the tests keeps their dependencies' features, so that nothing is built twice.
+build_as_tested() { cargo build -q --locked --workspace --lib --bins --tests; }
+
 # A folder in the cache whose name changes whenever one of the given files does.
 folder_for() { echo "$cache/$1-$(cat "${@:2}" | sha256sum | cut -c1-12)"; }
 
