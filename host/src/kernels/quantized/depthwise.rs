@@ -111,10 +111,20 @@ impl DotOp for Convolution<'_> {
         while first < self.output.row_count() {
             self.plan(&mut block, &mut origins, BLOCK_PIXELS.min(self.output.row_count() - first));
             for channel in (0..channels).step_by(LANES) {
-                let image = image.skipping(channel);
-                for (quads, &[a, b, c, d]) in quads.0.iter_mut().zip(&block.sources[..block.quads]) {
-                    *quads = dot
-                        .interleave([image.lanes(a), image.lanes(b), image.lanes(c), image.lanes(d)], flip);
+                let (image, sources) = (image.skipping(channel), &block.sources[..block.quads]);
+                // Where each fourth member only repeats the first, as in a window of three by three, it is not loaded again.
+                if self.grouping.tap(0, QUAD - 1) >= tile.patches.taps.len() {
+                    for (quads, &[a, b, c, _]) in quads.0.iter_mut().zip(sources) {
+                        let first = image.lanes(a);
+                        *quads = dot.interleave([first, image.lanes(b), image.lanes(c), first], flip);
+                    }
+                } else {
+                    for (quads, &[a, b, c, d]) in quads.0.iter_mut().zip(sources) {
+                        *quads = dot.interleave(
+                            [image.lanes(a), image.lanes(b), image.lanes(c), image.lanes(d)],
+                            flip,
+                        );
+                    }
                 }
                 self.load_steps(dot, &mut steps, channel, has_zero);
                 let initial = initial_sums(dot, &steps, padding ^ flip, self.output.integer_bias(channel));

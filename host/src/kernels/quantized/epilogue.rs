@@ -224,10 +224,10 @@ impl SimdOp for Requantize<'_> {
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) {
         let Self { target: Target { mut rows, mut first_row, columns, .. }, mut sums, scales, .. } = self;
-        // In the usual case, the stores are of whole vectors, and nothing is added to the floats.
-        while let (LANES, None, Some((own, rest))) =
-            (columns.len(), &self.bias, sums.split_first_chunk::<SETS>())
-        {
+        // In the usual case, the stores are of whole vectors, nothing is added to the floats, and they cannot grow too large.
+        let are_small = scales.iter().fold(true, |are_small, scale| are_small & (scale.abs() < 1.0));
+        let is_usual = columns.len() == LANES && self.bias.is_none() && are_small;
+        while is_usual && let Some((own, rest)) = sums.split_first_chunk::<SETS>() {
             let mut floats = [[0.0; LANES]; SETS];
             for (row, floats) in floats.iter_mut().enumerate() {
                 *floats = each(|lane| own[row][lane] as f32 * scales[lane]);
@@ -242,7 +242,7 @@ impl SimdOp for Requantize<'_> {
             let mut floats = [[0.0; LANES]; SETS];
             for (number, floats) in floats.iter_mut().enumerate() {
                 let sums = &own[number.min(own.len() - 1)];
-                *floats = each(|lane| sums[lane] as f32 * scales[lane] + bias[lane]);
+                *floats = each(|lane| Narrowing::lowered(sums[lane] as f32 * scales[lane] + bias[lane]));
             }
             for (row, &levels) in self.narrowing.apply(isa, floats)[..own.len()].iter().enumerate() {
                 lanes::store(levels, rows.row(first_row + row), columns.start, columns.len());

@@ -27,6 +27,13 @@ impl Narrowing {
         Self { zero_point, lowest, highest, sign }
     }
 
+    /// `x`, if it is not too large for [`apply`](Self::apply), and otherwise a float that saturates as well.
+    #[inline(always)]
+    pub fn lowered(x: f32) -> f32 {
+        if x > 256.0 { 256.0 } else { x }
+    }
+
+    /// No float may reach 2³¹.
     #[inline(always)]
     #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn apply<I: Isa>(self, isa: I, floats: [[f32; LANES]; SETS]) -> [[u8; LANES]; SETS] {
@@ -50,8 +57,7 @@ impl Narrowing {
     }
 }
 
-/// A conversion gives the least int32 for NaN and for overflow, so only large floats need lowering first. The packs
-/// work within 128 bits, which the permutations undo.
+/// A conversion gives the least int32 for NaN and for overflow. The packs work within 128 bits, which the permutations undo.
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
@@ -59,9 +65,6 @@ mod x86 {
     use bytemuck::cast;
 
     use super::{LANES, Narrowing, SETS};
-
-    /// It saturates, whatever the zero point.
-    const LARGE: f32 = 256.0;
 
     impl Narrowing {
         /// # Safety
@@ -77,8 +80,7 @@ mod x86 {
                     let mut words = [_mm256_set1_epi16(self.zero_point.into()); 2];
                     for (set, words) in words.iter_mut().enumerate() {
                         let [low, high] = floats[half][set];
-                        let low = _mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(LARGE), low));
-                        let high = _mm256_cvtps_epi32(_mm256_min_ps(_mm256_set1_ps(LARGE), high));
+                        let (low, high) = (_mm256_cvtps_epi32(low), _mm256_cvtps_epi32(high));
                         *words = _mm256_adds_epi16(*words, _mm256_packs_epi32(low, high));
                     }
                     let bytes = _mm256_packus_epi16(words[0], words[1]);
@@ -102,8 +104,7 @@ mod x86 {
                 for (half, words) in words.iter_mut().enumerate() {
                     let (low, high) = (&floats[2 * half], &floats[2 * half + 1]);
                     let (low, high) = (_mm512_loadu_ps(low.as_ptr()), _mm512_loadu_ps(high.as_ptr()));
-                    let low = _mm512_cvtps_epi32(_mm512_min_ps(_mm512_set1_ps(LARGE), low));
-                    let high = _mm512_cvtps_epi32(_mm512_min_ps(_mm512_set1_ps(LARGE), high));
+                    let (low, high) = (_mm512_cvtps_epi32(low), _mm512_cvtps_epi32(high));
                     *words = _mm512_adds_epi16(*words, _mm512_packs_epi32(low, high));
                 }
                 let bytes = _mm512_packus_epi16(words[0], words[1]);

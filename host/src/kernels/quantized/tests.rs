@@ -268,7 +268,7 @@ fn narrowing_rounds_to_even_and_saturates_whatever_the_float() {
         let expected = floats.map(|x| Affine { scale: 1.0, zero_point }.quantize(x, dtype) as u8);
         let narrowing = Narrowing::new(dtype, zero_point as u8, [f32::NEG_INFINITY, f32::INFINITY]);
         for simd in Simd::available() {
-            let actual = simd.run(Narrow(narrowing, bytemuck::cast(floats)));
+            let actual = simd.run(Narrow(narrowing, bytemuck::cast(floats.map(Narrowing::lowered))));
             assert_eq!(actual.as_flattened(), expected, "{}, {dtype}", simd.name());
         }
     }
