@@ -41,7 +41,8 @@ fn each_row_of_the_porting_page_names_a_test_that_exists() {
 
 #[test]
 fn each_page_is_in_the_index_and_has_its_rust_compiled() {
-    let (readme, compiled) = (read("README.md"), read("tests/src/lib.rs") + &read(".ci/install"));
+    let readme = read("README.md");
+    let compiled = ["tests/src/lib.rs", "host/src/generate/text/mod.rs", ".ci/install"].map(read).concat();
     let index = readme.split_once("## Manual").unwrap().1;
     for page in pages() {
         let name = format!("docs/{}", page.file_name().unwrap().display());

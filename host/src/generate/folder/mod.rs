@@ -12,8 +12,6 @@ use crate::error::{Context, Error, Result, ensure, invalid};
 use crate::frontend::Model;
 use crate::{files, limits};
 
-const GENAI_CONFIG: &str = "genai_config.json";
-
 /// Where Optimum's exports are on a hub, with their settings and tokenizer in the folder above.
 const SUBFOLDER: &str = "onnx";
 
@@ -47,7 +45,10 @@ impl ModelFolder {
             end_tokens: Vec::new(),
             context_length: None,
         };
-        let named_file = folder.read_settings()?;
+        let named_file = folder.read_genai_settings()?;
+        if named_file.is_none() {
+            folder.read_export_settings()?;
+        }
         if is_folder {
             folder.model_file = named_file.map_or_else(|| folder.find_model(), Ok)?;
         }
@@ -93,46 +94,35 @@ impl ModelFolder {
         name: &str,
         parse: impl FnOnce(&Value) -> Result<T>,
     ) -> Result<Option<T>> {
-        let read = |path: PathBuf| {
-            files::read(&path, limits::SETTINGS, |bytes| {
-                let json: Value = serde_json::from_str(&files::text(bytes)?)
-                    .map_err(|cause| Error::malformed("it is not JSON", cause))?;
-                ensure!(json.is_object(), "it is not a JSON object");
-                parse(&json)
-            })
-        };
-        self.find(name).map(read).transpose()
+        self.find(name).map(|path| read_json(&path, parse)).transpose()
     }
 
-    /// Takes each setting from the first file that has it. Returns the model's file, if one of them names it.
-    fn read_settings(&mut self) -> Result<Option<PathBuf>> {
-        let genai = self.read_json(GENAI_CONFIG, |json| {
+    /// Returns the model's file, if the folder is onnxruntime-genai's.
+    fn read_genai_settings(&mut self) -> Result<Option<PathBuf>> {
+        let Some(path) = self.find("genai_config.json") else { return Ok(None) };
+        read_json(&path, |json| {
             let (model, decoder) = (&json["model"], &json["model"]["decoder"]);
-            let settings = (end_tokens(model)?, length(model, "context_length")?);
-            Ok((settings, file_name(&decoder["filename"])?, PortNames::of(decoder)))
-        })?;
-        if let Some((settings, file, port_names)) = genai {
-            ((self.end_tokens, self.context_length), self.port_names) = (settings, port_names);
-            return Ok(self.find(GENAI_CONFIG).map(|config| config.with_file_name("").join(file)));
-        }
+            self.end_tokens = end_tokens(model)?;
+            self.context_length = length(model, "context_length")?;
+            self.port_names = PortNames::of(decoder);
+            Ok(Some(path.with_file_name("").join(file_name(&decoder["filename"])?)))
+        })
+    }
+
+    fn read_export_settings(&mut self) -> Result<()> {
         let config = self.read_json("config.json", |json| {
             // A model that also sees or hears keeps its decoder's settings apart.
-            let sections = [json, &json["text_config"]];
-            let with_end = sections.into_iter().find(|section| !section["eos_token_id"].is_null());
-            let lengths =
-                sections.into_iter().flat_map(|section| CONTEXT_KEYS.map(|key| length(section, key)));
-            Ok((
-                end_tokens(with_end.unwrap_or(json))?,
-                lengths.filter_map(Result::transpose).next().transpose()?,
-            ))
+            let section = |key: &str| if json[key].is_null() { &json["text_config"] } else { json };
+            let key = CONTEXT_KEYS.into_iter().find(|key| !section(key)[key].is_null());
+            let context_length = key.map_or(Ok(None), |key| length(section(key), key))?;
+            Ok((end_tokens(section("eos_token_id"))?, context_length))
         })?;
         (self.end_tokens, self.context_length) = config.unwrap_or_default();
-        if let Some(tokens) =
-            self.read_json("generation_config.json", end_tokens)?.filter(|tokens| !tokens.is_empty())
-        {
+        let for_generation = self.read_json("generation_config.json", end_tokens)?;
+        if let Some(tokens) = for_generation.filter(|tokens| !tokens.is_empty()) {
             self.end_tokens = tokens;
         }
-        Ok(None)
+        Ok(())
     }
 
     /// A file of a usual name, or else the only ONNX file.
@@ -167,6 +157,15 @@ fn search_path(path: &Path, is_folder: bool) -> Vec<PathBuf> {
     let folder = if is_folder { path } else { parent.unwrap_or(Path::new(".")) };
     let is_subfolder = folder.canonicalize().is_ok_and(|folder| folder.ends_with(SUBFOLDER));
     vec![folder.to_owned(), folder.join(if is_subfolder { ".." } else { SUBFOLDER })]
+}
+
+fn read_json<T>(path: &Path, parse: impl FnOnce(&Value) -> Result<T>) -> Result<T> {
+    files::read(path, limits::SETTINGS, |bytes| {
+        let json: Value = serde_json::from_str(&files::text(bytes)?)
+            .map_err(|cause| Error::malformed("it is not JSON", cause))?;
+        ensure!(json.is_object(), "it is not a JSON object");
+        parse(&json)
+    })
 }
 
 fn file_name(value: &Value) -> Result<PathBuf> {

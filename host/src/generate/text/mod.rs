@@ -15,6 +15,11 @@ use super::ModelFolder;
 use crate::error::{Error, Result, catching_panics, invalid};
 use crate::{files, limits};
 
+/// Here, since the crate of tests is built without tokenizers.
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/generation.md")]
+struct Manual;
+
 const FILE: &str = "tokenizer.json";
 
 /// A Hugging Face tokenizer. Clones share it.
