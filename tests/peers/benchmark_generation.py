@@ -88,17 +88,17 @@ def compare(arguments: argparse.Namespace, probe: Path, paths: list[Path], case:
 
 
 def print_tables(results: list[Result]) -> None:
-    names = ["Weights", "Threads", "Anabranch", *PEERS]
+    names = ["Threads", "Anabranch", *PEERS]
     for title, column in [("Prompt", 0), ("Decoding", 1)]:
-        header(f"{title}, tokens/s", *names[1:], "Over the faster peer")
+        header(f"{title}, tokens/s", *names, "Over the faster peer")
         for result in results:
             rates = [side[column] for side in result.sides]
             row(*result.case, *(f"{rate:.4g}" for rate in rates), f"{rates[0] / max(rates[1:]):.2f}")
-    header("Share of the bandwidth", "Threads", "Bandwidth, GB/s", *names[2:4])
+    header("Share of the bandwidth", "Threads", "Bandwidth, GB/s", *names[1:3])
     for result in results:
         shares = [side.decode_rate * result.weight_bytes / result.bandwidth for side in result.sides[:2]]
         row(*result.case, f"{result.bandwidth / 1e9:.1f}", *(f"{share:.0%}" for share in shares))
-    header("Peak memory, MB", *names[1:], "The file", "The cache")
+    header("Peak memory, MB", *names, "The file", "The cache")
     for result in results:
         sizes = [*(side.peak_mb for side in result.sides), result.file_mb, result.cache_mb]
         row(*result.case, *(f"{size:.0f}" for size in sizes))
