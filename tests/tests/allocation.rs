@@ -186,14 +186,14 @@ fn a_warm_prompt_and_the_steps_of_decoding_allocate_nothing() {
         generator.reset();
         assert_eq!(allocations_in(|| generator.feed(&[2; 40]).unwrap()), 0);
 
-        // The launch may end, and allocate, while the last few tokens are still in the queue.
-        let mut counts = Vec::with_capacity(100);
-        let decoding = Decoding::new().max_tokens(100).sampling(Sampling::new().temperature(1.).top_p(0.9));
+        // They all fit in the queue, so no step waits for this thread.
+        let mut counts = Vec::with_capacity(60);
+        let decoding = Decoding::new().max_tokens(60).sampling(Sampling::new().temperature(1.).top_p(0.9));
         let count = |_| {
             counts.push(ALLOCATIONS.load(Ordering::Relaxed));
             ControlFlow::Continue(())
         };
         generator.generate(&decoding, count).unwrap();
-        assert_eq!(counts[0], counts[80], "{decoder:?} on {streams}");
+        assert_eq!(counts[0], counts[59], "{decoder:?} on {streams}");
     }
 }

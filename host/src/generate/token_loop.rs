@@ -14,7 +14,7 @@ use crate::runtime::{CompileOptions, Executable, SharedState, Sink};
 use crate::tensor::{DType, Tensor, TensorType, Tensors};
 
 /// How many tokens the loop may be ahead of a slow caller.
-const QUEUED_TOKENS: usize = 16;
+const QUEUED_TOKENS: usize = 64;
 
 /// Stands in the place of an end token that is ignored.
 const NO_TOKEN: i64 = -1;
