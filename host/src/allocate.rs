@@ -22,3 +22,12 @@ pub(crate) fn tabulated<T>(len: usize, item: impl FnMut(usize) -> T) -> Result<V
     list.extend((0..len).map(item));
     Ok(list)
 }
+
+/// Gives the system back the pages of small blocks that have been freed, which glibc would keep resident.
+pub(crate) fn release_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: this touches no block that is in use.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

@@ -10,10 +10,10 @@ use super::growing::Growing;
 use super::in_place::InPlace;
 use super::outcome::Prompt;
 use super::{Decoding, Finish, Generated, GeneratorOptions};
-use crate::allocate::reserved;
+use crate::allocate::{release_free_pages, reserved};
 use crate::error::{Context, Result, ensure, invalid};
 use crate::frontend::Model;
-use crate::passes::decoder::{Decoder, Ports};
+use crate::passes::decoder::{self, Decoder};
 use crate::plan::Plan;
 use crate::report::Trace;
 use crate::runtime::MemorySizes;
@@ -50,10 +50,10 @@ pub struct Generator {
 impl Generator {
     /// Makes a decoder of `model`, which takes token ids and past keys and values, and gives logits and the present ones.
     /// A model whose graph cannot be given a cache in place runs by a slower way, as [`fallback`](Self::fallback) tells.
-    pub fn new(model: Model, options: &GeneratorOptions) -> Result<Self> {
+    pub fn new(mut model: Model, options: &GeneratorOptions) -> Result<Self> {
         options.check()?;
-        let mut ports = Ports::of(&model)?;
-        let engine: Box<dyn Engine> = match Decoder::of(model.clone(), &mut ports, options.capacity) {
+        let mut ports = decoder::prepare(&mut model)?;
+        let engine: Box<dyn Engine> = match Decoder::of(&model, &mut ports, options.capacity) {
             Ok(decoder) => {
                 drop(model);
                 Box::new(InPlace::new(decoder, options)?)
@@ -64,6 +64,8 @@ impl Generator {
                 Box::new(Growing::new(&model, ports, options, &cause).context(context)?)
             }
         };
+        // Rewriting and compiling leave many small blocks behind.
+        release_free_pages();
         Self::with_engine(engine, options)
     }
 

@@ -1,8 +1,15 @@
 //! Half precision in a program, which computes in float32: the casts each way, and weights that stay narrow.
 
-use super::{Constant, Emitter, Function, Op, Operands, Value};
+use super::{Constant, Emitter, Function, Op, Operands, Program, Value};
 use crate::error::Result;
 use crate::tensor::DType;
+
+impl Program {
+    /// The float32 value that was [stored as](Emitter::store_as) `x`, if one was.
+    pub fn unrounded(&self, x: Value) -> Option<Value> {
+        self.unrounded.get(&x).copied()
+    }
+}
 
 impl<N> Emitter<'_, N> {
     /// `x` as `dtype`. If that is a half type, the next operator that computes goes on from `x` itself, so only what
@@ -15,9 +22,9 @@ impl<N> Emitter<'_, N> {
         Ok(stored)
     }
 
-    /// The float32 value that was [stored as](Self::store_as) `x`, if one was.
+    /// As [`Program::unrounded`].
     pub fn unrounded(&self, x: Value) -> Option<Value> {
-        self.program.unrounded.get(&x).copied()
+        self.program.unrounded(x)
     }
 
     /// Applies `op` to the halves behind [widened](Constant::as_half) weights, if it only picks, moves or casts them. What

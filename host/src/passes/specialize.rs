@@ -7,7 +7,7 @@ mod indexed;
 #[cfg(test)]
 mod tests;
 
-use indexed::IndexedModel;
+pub(super) use indexed::{IndexedModel, Origins};
 
 use super::partition::SegmentModel;
 use super::{channels, decoder_idioms, epilogue, gates, idioms, quantized, simplify, weight_only};

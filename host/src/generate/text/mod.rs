@@ -12,6 +12,7 @@ pub use stream::TextStream;
 use tokenizers::{DecodeOptions, EncodeOptions};
 
 use super::ModelFolder;
+use crate::allocate::release_free_pages;
 use crate::error::{Error, Result, catching_panics, invalid};
 use crate::{files, limits};
 
@@ -47,12 +48,8 @@ impl Tokenizer {
     /// From the contents of a `tokenizer.json`.
     pub fn from_json(json: &str) -> Result<Self> {
         let tokenizer = attempt("it is no tokenizer that can be used", || tokenizers::from_str(json))?;
-        // Parsing frees ten times the file in small blocks, which glibc would keep resident.
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: this only gives free pages back to the system.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        // Parsing frees ten times the file in small blocks.
+        release_free_pages();
         Ok(Self(tokenizer))
     }
 

@@ -63,8 +63,9 @@ pub(super) fn stand_in(
 
     let output = TensorType::new(query.dtype(), [1, query.shape()[1], count(node, "num_heads")? * key_size])?;
     let present = TensorType::new(query.dtype(), [1, key_heads, total, key_size])?;
-    ensure!(node.output_count() <= 3, "its scores are an output");
-    Ok([output, present.clone(), present].map(|ty| program.add_variable(&Arc::default(), ty)).into())
+    ensure!((1..=3).contains(&node.output_count()), "its outputs are not a result and a present");
+    let types = [output, present.clone(), present].into_iter().take(node.output_count());
+    Ok(types.map(|ty| program.add_variable(&Arc::default(), ty)).collect())
 }
 
 /// Replaces `node`, which is at this position.

@@ -26,7 +26,7 @@ use probes::{Probes, Steps};
 use super::{control_flow, simplify};
 use crate::error::{Context, Result, ensure};
 use crate::frontend::Model;
-use crate::ir::{CacheShape, ConstantFolder, FoldCache};
+use crate::ir::{CacheShape, ConstantFolder};
 use crate::limits;
 use crate::tensor::TensorType;
 
@@ -61,53 +61,56 @@ pub(crate) struct Cache {
     pub ty: TensorType,
 }
 
-impl Decoder {
-    /// A decoder for at most `capacity` tokens. It fills in the sizes that `ports` leave open, even if it then fails.
-    pub fn of(mut model: Model, ports: &mut Ports, capacity: usize) -> Result<Self> {
-        let (mut own_ports, folds) = (ports.clone(), FoldCache::default());
-        inputs::fix_switches(&mut model, &mut own_ports)?;
-        control_flow::normalize(&mut model)?;
-        // Whatever is folded from weights now is then one constant in all the graphs.
-        let weight_bytes = model.weights.iter().map(|(_, weight)| weight.ty().bytes() as u64).sum();
-        let folder = simplify::for_compiling(
-            &mut model,
-            ConstantFolder::new(limits::folded_bytes(weight_bytes)),
-            true,
-        )?;
+/// Finds the model's ports, and simplifies it in place. What is folded from weights now is one constant in all the graphs
+/// that are made of it.
+pub(crate) fn prepare(model: &mut Model) -> Result<Ports> {
+    let mut ports = Ports::of(model)?;
+    inputs::fix_switches(model, &mut ports)?;
+    control_flow::normalize(model)?;
+    simplify::for_compiling(model, folder_for(model), true)?;
+    Ok(ports)
+}
 
+fn folder_for(model: &Model) -> ConstantFolder {
+    let weight_bytes = model.weights.iter().map(|(_, weight)| weight.ty().bytes() as u64).sum();
+    ConstantFolder::new(limits::folded_bytes(weight_bytes))
+}
+
+impl Decoder {
+    /// A decoder of a [prepared](prepare) model, for at most `capacity` tokens. It fills in the sizes that `ports` leave
+    /// open, even if it then fails.
+    pub fn of(model: &Model, ports: &mut Ports, capacity: usize) -> Result<Self> {
+        let prober = Prober::new(model, folder_for(model));
         if ports.has_open_sizes() {
             // With an empty past, the presents have the sizes of the new keys and values.
-            let probe =
-                Prober { model: &model, ports: &own_ports, folder: &folder, folds: &folds }.probe(0, 1)?;
+            let probe = prober.probe(ports, 0, 1)?;
             ports.fix_sizes(|present| probe.shape(probe.value(present)?).last().copied());
         }
-        own_ports.pasts.clone_from(&ports.pasts);
-
-        let prober = Prober { model: &model, ports: &own_ports, folder: &folder, folds: &folds };
-        let room = longest_text(&prober, capacity.max(Probes::LEAST_CAPACITY));
-        let rewrite = |steps| Self::rewrite(&prober, room, steps);
+        let room = longest_text(&prober, ports, capacity.max(Probes::LEAST_CAPACITY));
+        let rewrite = |steps| Self::rewrite(&prober, ports, room, steps);
         let decoder = if ports.takes_one_token() {
             rewrite(Steps::Single)
         } else {
             // The first failure tells the most.
             rewrite(Steps::Any).or_else(|cause| match rewrite(Steps::SingleAfterPrompt) {
-                Err(_) if ports.is_merged() => rewrite(Steps::Single).map_err(|_| cause),
+                Err(_) if ports.is_merged => rewrite(Steps::Single).map_err(|_| cause),
                 decoder => decoder.map_err(|_| cause),
             })
         };
         decoder.map(|decoder| Self { capacity: capacity.min(room), ..decoder })
     }
 
-    fn rewrite(prober: &Prober<'_>, capacity: usize, steps: Steps) -> Result<Self> {
-        let (model, logits) = (prober.model, &prober.ports.logits);
-        let (probes, mut editor) = (Probes::new(prober, capacity, steps)?, Editor::new(model.clone(), ""));
+    fn rewrite(prober: &Prober<'_>, ports: &Ports, capacity: usize, steps: Steps) -> Result<Self> {
+        let (model, logits) = (prober.model, &ports.logits);
+        let (probes, mut editor) =
+            (Probes::new(prober, ports, capacity, steps)?, Editor::new(model.clone(), ""));
         for (position, node) in model.nodes.iter().enumerate().filter(|(_, node)| group_query::is_one(node)) {
             group_query::replace(node, position, &probes, &mut editor).context(|| node.describe())?;
         }
         attention::replace_all(model, &probes, &mut editor)?;
         positions::make_live(model, logits, &probes, &mut editor)?;
         ensure!(!editor.caches.is_empty(), "no attention reads its past");
-        inputs::replace(prober.ports, &mut editor)?;
+        inputs::replace(ports, &mut editor)?;
 
         let Editor { mut model, caches, .. } = editor;
         let outputs = caches.iter().map(|cache| &cache.output).chain([logits]);
@@ -142,8 +145,8 @@ pub(crate) fn vocabulary_of(logits: &TensorType, rows: usize) -> Result<usize> {
 }
 
 /// The most tokens, up to `wanted`, for which the model's own tables of positions have rows.
-fn longest_text(prober: &Prober<'_>, wanted: usize) -> usize {
-    let fits = |tokens: usize| prober.probe(tokens - 1, 1).is_ok();
+fn longest_text(prober: &Prober<'_>, ports: &Ports, wanted: usize) -> usize {
+    let fits = |tokens: usize| prober.probe(ports, tokens - 1, 1).is_ok();
     if fits(wanted) {
         return wanted;
     }

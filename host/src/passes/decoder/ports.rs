@@ -15,6 +15,8 @@ pub(crate) struct Ports {
     /// For each of those, the output that takes its place in the next step.
     pub presents: Vec<String>,
     pub logits: String,
+    /// Whether the model came with one branch for a prompt and another for the tokens after it.
+    pub is_merged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +60,7 @@ pub(super) fn row_shape(input: &ModelInput, len: usize) -> Shape {
 }
 
 impl Ports {
-    pub fn of(model: &Model) -> Result<Self> {
+    pub(super) fn of(model: &Model) -> Result<Self> {
         let is_past = |input: &&ModelInput| {
             input.dtype().is_float()
                 && input.dims().is_some_and(|dims| dims.len() >= 2)
@@ -88,17 +90,13 @@ impl Ports {
         };
         let logits = model.output_names().find(|&name| name == "logits").or(model.output_names().next());
         let logits = logits.ok_or_else(|| invalid!("the model has no outputs"))?.to_owned();
-        Ok(Self { presents: presents(model, &pasts, &logits)?, tokens, derived, pasts, logits })
+        let is_merged = derived.iter().any(|&(_, role)| role == Role::HasPast);
+        Ok(Self { presents: presents(model, &pasts, &logits)?, tokens, derived, pasts, logits, is_merged })
     }
 
     /// Whether the model declares that it takes one token at a time.
     pub fn takes_one_token(&self) -> bool {
         self.tokens.dims().is_some_and(|dims| dims.last() == Some(&Dim::Fixed(1)))
-    }
-
-    /// Whether the model has one branch for a prompt and another for the tokens after it.
-    pub(super) fn is_merged(&self) -> bool {
-        self.derived.iter().any(|&(_, role)| role == Role::HasPast)
     }
 
     /// The type of the input of token ids, for so many.

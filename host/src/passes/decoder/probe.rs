@@ -1,23 +1,24 @@
 //! A decoder spelt out for one place in a text. Whatever follows from that place alone, such as masks and positions,
 //! is folded to a constant, so comparing probes shows how the graph depends on it.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
 use super::group_query;
 use super::ports::{Ports, past_type};
-use crate::error::{Context, Result};
-use crate::frontend::Model;
-use crate::ir::{ConstantFolder, Emitter, FoldCache, Instruction, Program, Value, reference};
-use crate::tensor::Tensor;
+use crate::error::Result;
+use crate::frontend::operators::Operator;
+use crate::frontend::{Model, Node};
+use crate::ir::{ConstantFolder, FoldCache, Instruction, Program, Value, reference};
+use crate::passes::specialize::{IndexedModel, Origins};
+use crate::tensor::{Tensor, TensorType};
 
 /// Makes the probes of one model, which share what is folded from its weights.
 pub(super) struct Prober<'m> {
     pub model: &'m Model,
-    pub ports: &'m Ports,
-    pub folder: &'m ConstantFolder,
-    pub folds: &'m FoldCache,
+    indexed: IndexedModel,
+    numbers: HashMap<&'m str, usize>,
+    folder: ConstantFolder,
+    folds: FoldCache,
 }
 
 pub(super) struct Probe<'m> {
@@ -28,81 +29,82 @@ pub(super) struct Probe<'m> {
     pub program: Program,
     /// The outputs that are the next step's past.
     pub presents: Vec<Value>,
-    values: HashMap<&'m str, Value>,
-    /// By value, its first name in the model.
-    names: Vec<Option<&'m str>>,
+    pasts: Vec<Value>,
+    numbers: &'m HashMap<&'m str, usize>,
+    origins: Origins,
     /// By value, whether it depends on the tokens or the cache.
     is_data: Vec<bool>,
-    /// The number of values after each node.
-    ends: Vec<usize>,
+    /// By value, its first name in the model.
+    names: Vec<Option<&'m str>>,
 }
 
 impl<'m> Prober<'m> {
-    pub fn probe(&self, past: usize, rows: usize) -> Result<Probe<'m>> {
-        let mut program = Program::new(self.folder.clone().with_cache(self.folds.begin_program()));
-        let mut named = self.add_leaves(&mut program, past, rows)?;
-        let mut values: HashMap<_, _> = named.iter().copied().collect();
-        let mut ends = Vec::with_capacity(self.model.nodes.len());
-        // No past is as good as an empty one, whose heads may be of an unknown size.
-        let drops_pasts = past == 0 && self.ports.has_open_sizes();
-        for node in &self.model.nodes {
-            let inputs =
-                node.inputs.iter().chain(&node.captures).map(|name| values.get(name.as_str()).copied());
-            let mut inputs = Vec::from_iter(inputs);
-            if drops_pasts && node.op_type.ends_with("Attention") {
-                inputs.iter_mut().for_each(|input| _ = input.take_if(|input| is_past(&program, *input)));
-            }
-            let outputs = if group_query::is_one(node) {
-                group_query::stand_in(node, &mut program, &inputs, past + rows)
-            } else {
-                node.expand(&mut program, self.model.dialect, &inputs)
-            };
-            let names = node.outputs.iter().map(String::as_str);
-            for output in names.zip(outputs.context(|| node.describe())?).filter(|(name, _)| !name.is_empty())
-            {
-                values.insert(output.0, output.1);
-                named.push(output);
-            }
-            ends.push(program.value_count());
-        }
-        let (names, is_data) = (first_names(&mut program, &named), data_values(&program));
-        let presents = self.ports.presents.iter().map(|name| values[name.as_str()]).collect();
-        Ok(Probe { past, rows, program, presents, values, names, is_data, ends })
+    pub fn new(model: &'m Model, folder: ConstantFolder) -> Self {
+        let (indexed, numbers) = IndexedModel::with_numbers(model);
+        Self { model, indexed, numbers, folder, folds: FoldCache::default() }
     }
 
-    fn add_leaves(&self, program: &mut Program, past: usize, rows: usize) -> Result<Vec<(&'m str, Value)>> {
-        let (ports, label) = (self.ports, Arc::default());
-        let mut leaves = vec![(ports.tokens.name(), program.add_variable(&label, ports.tokens_type(rows)?))];
+    pub fn probe(&self, ports: &Ports, past: usize, rows: usize) -> Result<Probe<'_>> {
+        let mut program = Program::new(self.folder.clone().with_cache(self.folds.begin_program()));
+        let types = self.input_types(ports, past, rows, &mut program)?;
+        // The model's inputs are the program's first values.
+        let pasts: Vec<_> = ports.pasts.iter().map(|past| Value(self.numbers[past.name()])).collect();
+        // No past is as good as an empty one, whose heads may be of an unknown size.
+        let drops_pasts = past == 0 && ports.has_open_sizes();
+        let expand_node = |operator: &Operator,
+                           node: &Node,
+                           program: &mut Program,
+                           inputs: &[Option<Value>],
+                           outputs: &mut Vec<Value>| {
+            if group_query::is_one(node) {
+                outputs.extend(group_query::stand_in(node, program, inputs, past + rows)?);
+                Ok(())
+            } else if drops_pasts && node.op_type.ends_with("Attention") {
+                let inputs = inputs.iter().map(|input| input.filter(|input| !pasts.contains(input)));
+                operator.expand(node, program, &Vec::from_iter(inputs), outputs)
+            } else {
+                operator.expand(node, program, inputs, outputs)
+            }
+        };
+        let origins = self.indexed.expand_with(&self.model.nodes, &types, &mut program, expand_node)?;
+        let presents =
+            ports.presents.iter().map(|name| origins.values[self.numbers[name.as_str()]]).collect();
+        let (is_data, names, numbers) =
+            (data_values(&program), self.first_names(&program, &origins), &self.numbers);
+        Ok(Probe { past, rows, program, presents, pasts, numbers, origins, is_data, names })
+    }
+
+    /// The name of a half-precision value also stands for the float32 one that it was rounded from.
+    fn first_names(&self, program: &Program, origins: &Origins) -> Vec<Option<&'m str>> {
+        let mut named = Vec::from_iter(self.numbers.iter().filter(|(name, _)| !name.is_empty()));
+        named.sort_unstable_by_key(|&(_, number)| number);
+        let mut names = vec![None; program.value_count()];
+        for (&name, &number) in named {
+            let value = origins.values[number];
+            for value in program.unrounded(value).into_iter().chain([value]) {
+                names[value.0].get_or_insert(name);
+            }
+        }
+        names
+    }
+
+    /// Pins the inputs that follow from the place.
+    fn input_types(
+        &self,
+        ports: &Ports,
+        past: usize,
+        rows: usize,
+        program: &mut Program,
+    ) -> Result<Vec<TensorType>> {
+        let mut types = vec![ports.tokens_type(rows)?; self.model.inputs.len()];
         for input in &ports.pasts {
-            let value = program.add_variable(&label, past_type(input, past)?);
-            program.inputs.push((input.name().to_owned(), value));
-            leaves.push((input.name(), value));
+            types[self.numbers[input.name()]] = past_type(input, past)?;
         }
         for (input, role) in &ports.derived {
-            leaves.push((input.name(), program.add_constant(&label, role.value(input, past, rows)?)));
+            program.pinned.push((self.numbers[input.name()], role.value(input, past, rows)?));
         }
-        for (name, weight) in &self.model.weights {
-            leaves.push((name, program.add_constant(&label, weight.clone())));
-        }
-        Ok(leaves)
+        Ok(types)
     }
-}
-
-/// A probe's program lists only the pasts as its inputs.
-fn is_past(program: &Program, value: Value) -> bool {
-    program.inputs.iter().any(|&(_, past)| past == value)
-}
-
-/// The name of a half-precision value also stands for the float32 one that it was rounded from.
-fn first_names<'m>(program: &mut Program, named: &[(&'m str, Value)]) -> Vec<Option<&'m str>> {
-    let mut names = vec![None; program.value_count()];
-    let emitter = Emitter::new(program, "");
-    for &(name, value) in named {
-        for value in emitter.unrounded(value).into_iter().chain([value]) {
-            names[value.0].get_or_insert(name);
-        }
-    }
-    names
 }
 
 fn data_values(program: &Program) -> Vec<bool> {
@@ -121,7 +123,7 @@ impl<'m> Probe<'m> {
     }
 
     pub fn value(&self, name: &str) -> Option<Value> {
-        self.values.get(name).copied()
+        self.numbers.get(name).filter(|_| !name.is_empty()).map(|&number| self.origins.values[number])
     }
 
     pub fn name(&self, value: Value) -> Option<&'m str> {
@@ -143,7 +145,7 @@ impl<'m> Probe<'m> {
 
     /// Whether it is one of the model's past inputs.
     pub fn is_past(&self, value: Value) -> bool {
-        is_past(&self.program, value)
+        self.pasts.contains(&value)
     }
 
     pub fn producer(&self, value: Value) -> Option<&Instruction> {
@@ -152,7 +154,7 @@ impl<'m> Probe<'m> {
 
     /// The position of the node that made `value`.
     pub fn node_of(&self, value: Value) -> usize {
-        self.ends.partition_point(|&end| end <= value.0)
+        self.origins.node_of(value)
     }
 
     /// The elements of a value that is not [data](Self::is_data). An operator may have left its mask to the run.

@@ -1,5 +1,6 @@
 //! The places in a text at which a decoder is probed.
 
+use super::ports::Ports;
 use super::probe::{Probe, Prober};
 use crate::error::Result;
 
@@ -20,7 +21,7 @@ impl<'m> Probes<'m> {
     /// A cache of fewer tokens has no room for all the probes.
     pub const LEAST_CAPACITY: usize = 8;
 
-    pub fn new(prober: &Prober<'m>, capacity: usize, steps: Steps) -> Result<Self> {
+    pub fn new(prober: &'m Prober<'m>, ports: &Ports, capacity: usize, steps: Steps) -> Result<Self> {
         // The odd fraction keeps that probe off the edges of any blocks.
         let (middle, last) = (capacity * 5 / 13, capacity - 1);
         // Each is a past and a number of new tokens.
@@ -29,7 +30,7 @@ impl<'m> Probes<'m> {
             Steps::SingleAfterPrompt => &[(0, 3), (last, 1), (0, 1), (2, 1), (middle, 1), (last - 1, 1)],
             Steps::Single => &[(2, 1), (last, 1), (0, 1), (middle, 1), (last - 1, 1)],
         };
-        places.iter().map(|&(past, rows)| prober.probe(past, rows)).collect::<Result<_>>().map(Self)
+        places.iter().map(|&(past, rows)| prober.probe(ports, past, rows)).collect::<Result<_>>().map(Self)
     }
 
     pub fn all(&self) -> &[Probe<'m>] {

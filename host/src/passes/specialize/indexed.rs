@@ -15,7 +15,7 @@ use crate::ir::{Constant, Program, Value};
 use crate::tensor::TensorType;
 
 #[derive(Debug)]
-pub(super) struct IndexedModel {
+pub(in crate::passes) struct IndexedModel {
     input_names: Vec<Arc<str>>,
     weights: Vec<(Arc<str>, Constant)>,
     /// One for each of the model's nodes.
@@ -43,7 +43,9 @@ struct Class {
 }
 
 /// The values that the nodes added to a program.
-pub(super) struct Origins {
+pub(in crate::passes) struct Origins {
+    /// For the number of each of the model's values, the program's.
+    pub values: Vec<Value>,
     /// The number of values before each node, and then after them all.
     starts: Vec<usize>,
 }
@@ -57,6 +59,11 @@ impl Origins {
 
 impl IndexedModel {
     pub fn new(model: &Model) -> Self {
+        Self::with_numbers(model).0
+    }
+
+    /// Also returns the number of each name.
+    pub fn with_numbers(model: &Model) -> (Self, HashMap<&str, usize>) {
         let input_names: Vec<_> = model.inputs.iter().map(|input| Arc::from(input.name())).collect();
         let mut numbers: HashMap<_, _> = model.inputs.iter().map(|input| input.name()).zip(0..).collect();
         // For each value, whether it is known once the shapes are.
@@ -102,12 +109,23 @@ impl IndexedModel {
             }
         }
         let roots = model.roots().into_iter().map(|name| (name.to_owned(), numbers[name])).collect();
-        Self { input_names, weights, nodes, roots }
+        (Self { input_names, weights, nodes, roots }, numbers)
     }
 
     /// Spells out `nodes`, which are the model's, for inputs of these types, and makes the roots the outputs. The inputs
     /// that `program` has pinned are constants.
     pub fn expand(&self, nodes: &[Node], types: &[TensorType], program: &mut Program) -> Result<Origins> {
+        self.expand_with(nodes, types, program, Operator::expand)
+    }
+
+    /// The same, where `expand_node` stands in for [`Operator::expand`].
+    pub fn expand_with(
+        &self,
+        nodes: &[Node],
+        types: &[TensorType],
+        program: &mut Program,
+        expand_node: impl Fn(&Operator, &Node, &mut Program, &[Option<Value>], &mut Vec<Value>) -> Result<()>,
+    ) -> Result<Origins> {
         let leaves = types.len() + self.weights.len();
         program.reserve(leaves, nodes.len());
         let mut values = Vec::with_capacity(leaves + nodes.len());
@@ -133,14 +151,15 @@ impl IndexedModel {
                 values.push(value);
                 continue;
             }
-            indexed.operator.expand(node, program, &inputs, &mut values).context(|| node.describe())?;
+            expand_node(&indexed.operator, node, program, &inputs, &mut values)
+                .context(|| node.describe())?;
             if let Some(result) = result {
                 *result = values.last().copied();
             }
         }
         starts.push(program.value_count());
         program.outputs = self.roots.iter().map(|(name, number)| (name.clone(), values[*number])).collect();
-        Ok(Origins { starts })
+        Ok(Origins { values, starts })
     }
 }
 
