@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use rten_simd::{Isa, SimdOp};
-
-use super::lanes::{LANES, each, level, sign_of};
+use super::lanes::sign_of;
 use super::levels::{self, UNSCALED};
-use super::narrow::{Narrowing, SETS};
+use super::narrow::Narrowing;
+use super::sum::LinearSum;
 use crate::ir::reference::typed;
-use crate::ir::{Affine, Binary, Granularity, LevelMap};
+use crate::ir::{Affine, Binary, Granularity, LevelMap, is_8_bit};
 use crate::kernels::Simd;
 use crate::kernels::activation::Activate;
 use crate::tensor::{DType, TensorType};
@@ -125,7 +124,7 @@ fn update(simd: Simd, values: &mut [f32], operands: &[f32], function: impl Fn(f3
 
 /// `dtypes` are those of the operands.
 pub fn map(simd: Simd, map: &LevelMap, dtypes: [DType; 2], reads: &[&[u8]], out: &mut [u8]) {
-    if let Some(factors) = map.linear_sum() {
+    if let Some(factors) = map.linear_sum().filter(|_| dtypes.into_iter().all(is_8_bit)) {
         let narrowing = Narrowing::new(map.dtype, 0, [f32::NEG_INFINITY, f32::INFINITY]);
         let (terms, signs) = ([reads[0], reads[1]], dtypes.map(sign_of));
         return simd.run(LinearSum { terms, signs, factors, narrowing, out });
@@ -133,6 +132,19 @@ pub fn map(simd: Simd, map: &LevelMap, dtypes: [DType; 2], reads: &[&[u8]], out:
     let (mut values, mut operands, size) = ([0.0; CHUNK_LEN], [0.0; CHUNK_LEN], map.dtype.bytes());
     for (out, first) in out.chunks_mut(CHUNK_LEN * size).zip((0..).step_by(CHUNK_LEN)) {
         let (values, operands) = (&mut values[..out.len() / size], &mut operands[..out.len() / size]);
+        if let Some([a, b, c]) = map.linear_sum() {
+            levels::dequantize(simd, reads[0], first, UNSCALED, dtypes[0], values);
+            levels::dequantize(simd, reads[1], first, UNSCALED, dtypes[1], operands);
+            update(
+                simd,
+                values,
+                operands,
+                #[inline(always)]
+                move |x, y| x.mul_add(a, y.mul_add(b, c)),
+            );
+            levels::quantize(simd, values, UNSCALED, map.dtype, out);
+            continue;
+        }
         levels::dequantize(simd, reads[0], first, map.input, dtypes[0], values);
         if let Some((binary, affine)) = map.binary {
             levels::dequantize(simd, reads[1], first, affine, dtypes[1], operands);
@@ -146,49 +158,5 @@ pub fn map(simd: Simd, map: &LevelMap, dtypes: [DType; 2], reads: &[&[u8]], out:
             simd.run(Activate(activation, values));
         }
         levels::quantize(simd, values, map.output, map.dtype, out);
-    }
-}
-
-/// A [linear sum](LevelMap::linear_sum), whose floats never leave the registers.
-struct LinearSum<'a> {
-    terms: [&'a [u8]; 2],
-    signs: [u8; 2],
-    factors: [f32; 3],
-    narrowing: Narrowing,
-    out: &'a mut [u8],
-}
-
-impl SimdOp for LinearSum<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
-        const LEN: usize = SETS * LANES;
-        let Self { terms: [first, second], signs, factors: [a, b, c], narrowing, out } = self;
-        let (whole, mut last) = (out.len() / LEN * LEN, [[0; LEN]; 3]);
-        let ([last_first, last_second, last_out], (out, rest)) = (&mut last, out.split_at_mut(whole));
-        last_first[..rest.len()].copy_from_slice(&first[whole..]);
-        last_second[..rest.len()].copy_from_slice(&second[whole..]);
-        for (first, second, out) in
-            [(first, second, out), (&last_first[..], &last_second[..], &mut last_out[..])]
-        {
-            let terms = first.as_chunks::<LEN>().0.iter().zip(second.as_chunks::<LEN>().0);
-            for (out, (first, second)) in out.as_chunks_mut::<LEN>().0.iter_mut().zip(terms) {
-                let mut floats = [[0.0; LANES]; SETS];
-                for (set, floats) in floats.iter_mut().enumerate() {
-                    *floats = each(
-                        #[inline(always)]
-                        |lane| {
-                            let at = set * LANES + lane;
-                            let (x, y) =
-                                (level(first[at], signs[0]) as f32, level(second[at], signs[1]) as f32);
-                            x.mul_add(a, y.mul_add(b, c))
-                        },
-                    );
-                }
-                *out = bytemuck::cast(narrowing.apply(isa, floats));
-            }
-        }
-        rest.copy_from_slice(&last_out[..rest.len()]);
     }
 }

@@ -44,13 +44,25 @@ impl Gather<'_> {
     #[inline(always)]
     fn copy_alike(&self, origin: &Origin, count: usize, out: &mut [u8], row_bytes: usize) {
         let Self { patches, image, flip, .. } = *self;
-        let taps_at_once = if origin.is_inside { patches.adjacent_taps } else { 1 };
-        let (len, pitch) = (taps_at_once * patches.depth, patches.patch_stride());
-        let (mut number, whole) = (0, len.next_multiple_of(CHUNK));
+        let (pitch, run, mut number) = (patches.patch_stride(), patches.adjacent_taps, 0);
+        // The first tap of the next run. A run that is partly in the padding goes tap by tap.
+        let mut next_run = 0;
         while let Some(tap) = patches.taps.get(number) {
-            let out = &mut out[number * patches.depth..];
-            number += taps_at_once;
-            if !origin.is_inside && !patches.sees(origin, tap) {
+            let is_seen = origin.is_inside || patches.sees(origin, tap);
+            let mut taps = 1;
+            if number == next_run {
+                next_run += run;
+                if origin.is_inside
+                    || !patches.sees_line(origin, tap)
+                    || (is_seen && patches.sees(origin, &patches.taps[next_run - 1]))
+                {
+                    taps = run;
+                }
+            }
+            let (out, len) = (&mut out[number * patches.depth..], taps * patches.depth);
+            let whole = len.next_multiple_of(CHUNK);
+            number += taps;
+            if !is_seen {
                 copy_chunks([count, whole], &[self.padding; CHUNK], [0, 0], flip, out, row_bytes);
                 continue;
             }

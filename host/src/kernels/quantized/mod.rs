@@ -16,6 +16,7 @@ mod planes;
 mod pool;
 mod recurrence;
 mod schedule;
+mod sum;
 #[cfg(test)]
 mod tests;
 mod winograd;

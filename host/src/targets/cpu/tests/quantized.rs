@@ -206,6 +206,18 @@ fn poolings_and_sums_are_exact() {
 }
 
 #[test]
+fn a_sum_of_16_and_8_bits_is_exact() {
+    let mut draft = Draft::new(1);
+    draft.dequantized("x", &[5, 30], None, false);
+    let levels = draft.bytes(DType::I16, &[5, 30]);
+    draft.operand("levels", levels, false);
+    draft.operand("scale", Tensor::scalar(4e-5f32), true);
+    draft.node(Node::new("DequantizeLinear", &["levels", "scale"], &["wide"]));
+    draft.node(Node::new("Add", &["x", "wide"], &["y"]));
+    draft.assert_is_exact(true, 0.02);
+}
+
+#[test]
 fn parts_of_a_concatenation_are_brought_to_its_scale_exactly() {
     for (seed, axis) in (0..6).zip([0, 1, 2].into_iter().cycle()) {
         let (mut draft, mut shape) = (Draft::new(seed), [9, 40, 37]);
