@@ -14,9 +14,9 @@ from measured import header, measure, row
 from operator_cases import Case, Iterator, Rng, constant, floats, integers, single
 from reference import open_session
 
-UNARY = """Abs Acos Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish Identity IsInf IsNaN
-    LeakyRelu Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan Tanh
-    ThresholdedRelu"""
+UNARY = """Abs Acos Asin Asinh Atan Atanh Ceil Celu Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
+    Identity IsInf IsNaN LeakyRelu Log Mish Neg Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh
+    Softplus Softsign Sqrt Tan Tanh ThresholdedRelu"""
 BINARY = "Add Div Equal Greater Max Min Mul Pow PRelu"
 REDUCTIONS = "L1 L2 LogSumExp Max Mean Prod Sum SumSquare"
 SHAPE = (1, 16, 256, 256)
