@@ -127,9 +127,9 @@ impl<I: Isa, const ROWS: usize> Sums<I, ROWS> {
                 // SAFETY: `right` was cut to hold both vectors of each of the `depths`.
                 let [low, high] = unsafe { T::load_pair(isa, start, gap) };
                 for (row, sums) in self.chains[$chain].iter_mut().enumerate() {
+                    let at = row * lhs.stride + $turn * CACHE_PLANES + $plane;
                     // SAFETY: `left` was cut to hold each of the `depths` in `ROWS` rows.
-                    let factor =
-                        ops.splat(unsafe { *left.add(row * lhs.stride + $turn * CACHE_PLANES + $plane) });
+                    let factor = ops.splat(unsafe { *left.add(at) });
                     *sums = [ops.mul_add(factor, low, sums[0]), ops.mul_add(factor, high, sums[1])];
                 }
             };
