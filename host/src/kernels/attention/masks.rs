@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::copy::{MatrixCopy, Padded};
-use super::{KEY_RUN, MatrixStack};
+use super::{KEY_RUN, MatrixStack, TRANSPOSED_QUERIES, WIDTH_LIMIT};
 use crate::kernels::Simd;
 use crate::tensor::typed;
 
@@ -171,6 +171,12 @@ fn precedes(key: i64, query: i64, is_strict: bool) -> bool {
     key < query || (key == query && !is_strict)
 }
 
+/// The first flag is the lowest bit.
+#[inline(always)]
+fn bits(flags: impl Iterator<Item = bool>) -> u32 {
+    flags.enumerate().fold(0, |bits, (at, flag)| bits | (u32::from(flag) << at))
+}
+
 impl<'a> BoundTest<'a> {
     #[inline(always)]
     fn new(test: &MaskTest, block: &ScoreBlock<'a>) -> Self {
@@ -185,12 +191,19 @@ impl<'a> BoundTest<'a> {
         }
     }
 
+    /// A bit for each of at most a run of keys, which is set if the key passes for this query.
     #[inline(always)]
-    fn passes(&self, query: usize, key: usize) -> bool {
-        match self {
-            Self::Flags(flags) => flags.at(query, key) != 0,
+    fn passing(&self, query: usize, run: Range<usize>) -> u32 {
+        match *self {
+            Self::Flags(Elements { elements, strides: [stride, 1], .. }) if run.len() == KEY_RUN => {
+                bits(elements[query * stride + run.start..][..KEY_RUN].iter().map(|&flag| flag != 0))
+            }
+            Self::Flags(flags @ Elements { strides: [_, 0], .. }) => {
+                u32::MAX * u32::from(flags.at(query, 0) != 0)
+            }
+            Self::Flags(flags) => bits(run.map(|key| flags.at(query, key) != 0)),
             Self::KeyPrecedes { keys, queries, is_strict, .. } => {
-                precedes(keys.at(0, key), queries.at(query, 0), *is_strict)
+                bits(run.map(|key| precedes(keys.at(0, key), queries.at(query, 0), is_strict)))
             }
         }
     }
@@ -210,23 +223,46 @@ impl<'a> BoundTest<'a> {
 }
 
 impl Hiding {
-    /// Most keys are hidden from all of a block's queries or from none, and only the rest go one element at a time.
     pub(super) fn apply(&self, simd: Simd, block: &ScoreBlock<'_>, width: usize, rows: &mut [f32]) {
-        let (test, hidden) = (BoundTest::new(&self.test, block), outcome(self.hides_if));
+        let test = BoundTest::new(&self.test, block);
         for (rows, first) in rows.chunks_mut(KEY_RUN * width).zip((0..).step_by(KEY_RUN)) {
-            let run = first..first + rows.len() / width;
-            let outcomes = simd.vectorize(
+            simd.vectorize(
                 #[inline(always)]
-                || test.outcomes(run.clone()),
+                || self.apply_to_run(&test, first, block.queries.len(), width, rows),
             );
-            for ((row, key), outcomes) in rows.chunks_exact_mut(width).zip(run).zip(outcomes) {
-                if outcomes == hidden {
-                    row.fill(self.fill);
-                } else if outcomes & hidden != 0 {
-                    for (query, value) in row[..block.queries.len()].iter_mut().enumerate() {
-                        let hides = test.passes(query, key) == self.hides_if;
-                        *value = std::hint::select_unpredictable(hides, self.fill, *value);
-                    }
+        }
+    }
+
+    /// Most keys are hidden from all of a block's queries or from none. The rest may follow no pattern, so they are hidden
+    /// with no branch.
+    #[inline(always)]
+    fn apply_to_run(
+        &self,
+        test: &BoundTest<'_>,
+        first: usize,
+        queries: usize,
+        width: usize,
+        rows: &mut [f32],
+    ) {
+        let (run, either) = (first..first + rows.len() / width, outcome(false) | outcome(true));
+        let (outcomes, mut passing) = (test.outcomes(run.clone()), [0; WIDTH_LIMIT]);
+        if outcomes.contains(&either) {
+            for (query, keys) in passing[..queries].iter_mut().enumerate() {
+                *keys = test.passing(query, run.clone());
+            }
+        }
+        let Self { hides_if, fill, .. } = *self;
+        for (key, (row, outcomes)) in rows.chunks_exact_mut(width).zip(outcomes).enumerate() {
+            if outcomes == outcome(hides_if) {
+                row.fill(fill);
+            } else if outcomes == either {
+                // A block of several queries is a panel, whose width is a multiple of this.
+                let chunks = row.as_chunks_mut::<TRANSPOSED_QUERIES>().0;
+                for (scores, passing) in chunks.iter_mut().zip(passing.as_chunks::<TRANSPOSED_QUERIES>().0) {
+                    *scores = std::array::from_fn(|at| {
+                        let hides = (passing[at] & (1 << key) != 0) == hides_if;
+                        std::hint::select_unpredictable(hides, fill, scores[at])
+                    });
                 }
             }
         }

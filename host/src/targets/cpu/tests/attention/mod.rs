@@ -56,3 +56,26 @@ fn odd_shapes_agree_with_the_reference_evaluation() {
             .assert_is_one_kernel();
     }
 }
+
+#[test]
+fn masks_with_no_pattern_agree_with_the_reference_evaluation() {
+    let (queries, keys) = (70, 37);
+    let scattered = |at: usize| fastrand::Rng::with_seed(at as u64).i64(0..5);
+    let flags = |shape: [usize; 2]| Tensor::from_fn(shape, |at| scattered(at) < 3).unwrap();
+    for masking in [
+        "m Where square s low",
+        "t Transpose flipped perm=[1,0]; mask Where t low zero; m Add s mask",
+        "m Where column s one",
+        "seen LessOrEqual at from; m Where seen s hidden",
+    ] {
+        operands([&[queries, 3], &[3, keys], &[keys, 2]])
+            .input("square", flags([queries, keys]))
+            .input("flipped", flags([keys, queries]))
+            .input("column", flags([queries, 1]))
+            .input("at", Tensor::from_fn([keys], scattered).unwrap())
+            .input("from", Tensor::from_fn([queries, 1], scattered).unwrap())
+            .nodes(&format!("s MatMul q k; {masking}; p Softmax m; y MatMul p v"))
+            .checked()
+            .assert_is_one_kernel();
+    }
+}
