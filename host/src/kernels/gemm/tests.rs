@@ -186,3 +186,20 @@ fn unusual_columns_are_multiplied_plainly() {
         }
     }
 }
+
+#[test]
+fn a_product_of_whole_numbers_is_exact() {
+    let (depth, columns) = (256, 37);
+    let mut case = Case::new(0, [5, 1, depth, columns], DType::F32);
+    case.image.iter_mut().for_each(|count| *count = (count.abs() * 5000.0).round());
+    case.weights.iter_mut().for_each(|weight| *weight = 2.0 + weight.round());
+    case.addends.fill(0.0);
+    let sum = |at: usize| {
+        let (row, column) = (&case.image[at / columns * depth..][..depth], &case.weights[at % columns..]);
+        row.iter().zip(column.iter().step_by(columns)).map(|(count, weight)| count * weight).sum::<f32>()
+    };
+    let expected = Vec::from_iter((0..case.addends.len()).map(sum));
+    for simd in Simd::available() {
+        assert_eq!(case.run(simd, true).0, expected, "{}", simd.name());
+    }
+}

@@ -42,7 +42,8 @@ pub(super) struct Section {
 }
 
 impl PairedWeights {
-    /// Judges the `panels` of a matrix, `width` columns each. `None` if some weights are too extreme to meet scaled rows.
+    /// Judges the `panels` of a matrix, `width` columns each. `None` if some weights are too extreme to meet scaled rows,
+    /// or if a section has only whole numbers, whose plain product with whole numbers is exact.
     pub fn new(
         panels: &[u8],
         dtype: DType,
@@ -85,15 +86,18 @@ impl Section {
     ) -> Result<Option<Self>> {
         let (simd, padded) = (Simd::for_packing(width), columns.next_multiple_of(width));
         let (mut energies, mut faint, mut cross_terms) = (zeroed(padded)?, zeroed(padded)?, zeroed(padded)?);
+        let mut are_whole = true;
         for first in (0..padded).step_by(width) {
             let panel =
                 panels.floats(first * depth + depths.start * width..first * depth + depths.end * width);
             let out = [&mut energies, &mut faint, &mut cross_terms].map(|each| &mut each[first..][..width]);
             simd.run(ColumnSums { panel, out });
+            are_whole = are_whole && panel.iter().all(|&weight| weight as i32 as f32 == weight);
         }
         energies.truncate(columns);
         let energy = *energies.clone().select_nth_unstable_by(columns / 2, f32::total_cmp).1;
-        if !ENERGIES.contains(&energy) || !energies.iter().all(|energy| energy <= ENERGIES.end()) {
+        if are_whole || !ENERGIES.contains(&energy) || !energies.iter().all(|energy| energy <= ENERGIES.end())
+        {
             return Ok(None);
         }
         let usual = energy / COLUMN_RATIO..=energy * COLUMN_RATIO;
