@@ -41,7 +41,11 @@ impl OverlapAdd {
             let taps = tabulated(window.input, |position| window.taps_on(position))?;
             Ok(Axis { window, taps, spacing: window.tap_spacing() })
         };
-        let (&last, outer) = window.0.split_last().expect("a window has an axis");
+        // Trailing axes of one pixel would leave each line as short.
+        let is_single =
+            |axis: &WindowAxis| (axis.input, axis.output, axis.kernel, axis.pad_before) == (1, 1, 1, 0);
+        let along = window.0.iter().rposition(|axis| !is_single(axis)).unwrap_or(0);
+        let (last, outer) = (window.0[along], &window.0[..along]);
         Ok(Self {
             last,
             axes: outer.iter().map(axis).collect::<Result<_>>()?,

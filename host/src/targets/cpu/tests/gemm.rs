@@ -85,3 +85,15 @@ fn transposed_convolutions_add_up_long_lines_in_pieces() {
         assert_agrees(model(shape, &[("w", &weights)], [node]), &shape);
     }
 }
+
+#[test]
+fn transposed_convolutions_of_a_column_add_up_along_it() {
+    for (groups, filters, height, kernel) in [(1, 9, 50, 3), (10, 1, 50, 3), (2, 3, 1, 1)] {
+        let weights = random(&[10, filters, kernel, 1], 1, |_| 0.5);
+        let node = Node::new("ConvTranspose", &["x", "w"], &["y"])
+            .attribute("group", groups as i64)
+            .attribute("strides", [2, 1]);
+        let shape = [2, 10, height, 1];
+        assert_agrees(model(shape, &[("w", &weights)], [node]), &shape);
+    }
+}
