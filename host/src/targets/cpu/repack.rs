@@ -12,6 +12,9 @@ use crate::tensor::{DType, HugePages, Tensor, TensorType, prefault, typed, typed
 /// About how much is packed before the pages that it came from are given back.
 const PORTION_BYTES: usize = 2 << 20;
 
+/// Every size of page is a multiple of this.
+const LEAST_PAGE_BYTES: usize = 4 << 10;
+
 /// A layout in panels. It is the key of the packed form, so it describes elements and not a shape.
 pub trait Packing: Any + Clone + PartialEq + Send {
     /// `[panels, elements of a panel]`, for a source of `dtype`.
@@ -51,7 +54,8 @@ pub fn pack(packing: &impl Packing, source: &mut Tensor, pages: &mut HugePages) 
         if first + portion < ty.shape()[0]
             && let Some((matrix, width)) = packing.source_matrix(source.dtype())
         {
-            source.discard(leading_columns(matrix, (first + portion) * width));
+            let address = source.bytes().as_ptr().addr();
+            source.discard(leading_columns(matrix, address, first * width..(first + portion) * width));
         }
     }
     // The allocator might keep these pages, for which the panels have no use.
@@ -59,14 +63,19 @@ pub fn pack(packing: &impl Packing, source: &mut Tensor, pages: &mut HugePages) 
     Ok(panels)
 }
 
-/// The bytes that hold nothing but a matrix's first `columns`.
-fn leading_columns(matrix: PackedMatrix, columns: usize) -> impl Iterator<Item = Range<usize>> {
-    let (runs, len) =
-        if matrix.is_column_major { (1, columns * matrix.rows) } else { (matrix.rows, columns) };
-    let bits = matrix.element.bits;
-    (0..runs)
-        .map(move |run| run * matrix.columns)
-        .map(move |start| (start * bits).div_ceil(8)..(start + len) * bits / 8)
+/// The runs of bytes that hold nothing but the columns up to the end of `latest`, in a matrix at `address`. Each costs a
+/// system call, so only those are given in which `latest` finishes a page.
+fn leading_columns(
+    matrix: PackedMatrix,
+    address: usize,
+    latest: Range<usize>,
+) -> impl Iterator<Item = Range<usize>> {
+    let (runs, stride) = if matrix.is_column_major { (1, matrix.rows) } else { (matrix.rows, 1) };
+    let (bits, page_of) = (matrix.element.bits, move |byte: usize| (address + byte) / LEAST_PAGE_BYTES);
+    (0..runs).map(move |run| run * matrix.columns).filter_map(move |start| {
+        let [old_end, end] = [latest.start, latest.end].map(|columns| (start + columns * stride) * bits / 8);
+        (page_of(end) > page_of(old_end)).then_some((start * bits).div_ceil(8)..end)
+    })
 }
 
 impl Packing for PanelLayout {
@@ -111,5 +120,19 @@ impl Packing for SlotLayout {
 
     fn source_matrix(&self, _: DType) -> Option<(PackedMatrix, usize)> {
         Some((self.matrix, self.width))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_is_given_back_once_for_each_page_that_it_finishes() {
+        // Each row is three pages long, and starts 64 bytes into one.
+        let matrix = PackedMatrix::new(DType::F32.element(), [2, 3072], false);
+        let portions = (0..3072).step_by(48).map(|first| first..first + 48);
+        let runs = Vec::from_iter(portions.flat_map(|latest| leading_columns(matrix, 64, latest)));
+        assert_eq!(runs, [0..4032, 12288..16320, 0..8256, 12288..20544, 0..12288, 12288..24576]);
     }
 }
