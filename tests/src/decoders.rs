@@ -63,6 +63,8 @@ pub enum Mask {
     Square,
     /// Those in its own block of so many.
     Blocks(i64),
+    /// All, and later ones too, as tracing a single token leaves it.
+    Absent,
 }
 
 /// A decoder of two layers, with seeded weights.
@@ -301,7 +303,8 @@ impl Graph {
             }
             _ => self.with("Greater", "attention_mask", Tensor::scalar(0i64)),
         };
-        let is_seen = self.op("And", &[&causal, &further]);
+        let is_seen =
+            self.op(if self.decoder.mask == Mask::Absent { "Or" } else { "And" }, &[&causal, &further]);
         let seen = if self.decoder.mask == Mask::Alibi {
             let keys = self.node("Cast", &[&keys], |node| node.attribute("to", 1));
             self.with("Mul", &keys, self.decoder.floats(&[HEADS, 1, 1], |head| 0.6f32.powi(head as i32 + 2)))

@@ -71,8 +71,7 @@ impl Growing {
 
     /// Runs the rest of `text`, and returns the logits of its last token. A prompt runs whole if the model takes that.
     fn catch_up(&mut self, text: &[u32]) -> Result<Tensor> {
-        // Of a merged decoder, only the branch with a past is left.
-        let takes_one_token = self.setup.ports.takes_one_token() || self.setup.ports.is_merged;
+        let takes_one_token = self.setup.ports.takes_one_token() || self.setup.ports.may_need_one_token;
         // Some graphs are right for several tokens only where there is no past.
         if self.cached + 1 != text.len() && !(takes_one_token && self.cached < text.len()) {
             self.cached = 0;

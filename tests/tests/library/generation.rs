@@ -108,6 +108,20 @@ fn a_mask_that_is_right_only_for_a_first_prompt_still_takes_chunks() {
 }
 
 #[test]
+fn a_graph_with_no_causal_mask_takes_its_prompt_a_token_at_a_time() {
+    for (attention, falls_back) in [(Attention::Loose, false), (Attention::Interleaved, true)] {
+        let causal = Decoder { attention, ..Decoder::PLAIN };
+        let mut generator = prompted(Decoder { mask: Mask::Absent, ..causal }, &options(), 9);
+        assert_eq!(generator.fallback().is_some(), falls_back, "{:?}", generator.fallback());
+        generate(&mut generator, 8);
+        let (text, expected) = (generator.tokens(), logits_of(causal, generator.tokens()));
+        for (&token, logits) in text[9..].iter().zip(&expected[8..]) {
+            assert!(logits.iter().all(|&other| other <= logits[token as usize] + 1e-4), "{attention:?}");
+        }
+    }
+}
+
+#[test]
 fn a_graph_that_no_cache_fits_runs_as_written_and_says_why() {
     let misfits = [
         (Decoder { mask: Mask::Blocks(32), ..Decoder::PLAIN }, "is not causal, with a window or a bias"),

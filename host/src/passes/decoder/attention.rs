@@ -37,6 +37,13 @@ pub(super) fn replace_all(model: &Model, probes: &Probes<'_>, editor: &mut Edito
     Ok(())
 }
 
+/// Whether a token attends to a later one.
+pub(super) fn looks_ahead(probe: &Probe<'_>) -> bool {
+    value_products(probe).into_iter().any(|product| {
+        Scores::behind(probe, product.inputs[0]).is_ok_and(|scores| scores.bias.shows_later_keys())
+    })
+}
+
 /// The products with values from a past input. Each follows one with keys, as its trace will confirm.
 fn value_products<'p>(probe: &'p Probe<'_>) -> Vec<&'p Instruction> {
     let reads_past =

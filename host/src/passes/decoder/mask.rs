@@ -35,6 +35,11 @@ impl Bias {
         Ok(Self { past, rows, values: starts.into_iter().flat_map(row).collect() })
     }
 
+    pub fn shows_later_keys(&self) -> bool {
+        self.rows()
+            .any(|(_, position, row)| row[position + 1..].iter().any(|bias| bias - row[position] > HIDDEN))
+    }
+
     /// Each row, with its head and the position of its query.
     fn rows(&self) -> impl Iterator<Item = (usize, usize, &[f32])> + Clone {
         let rows = self.values.chunks(self.past + self.rows).enumerate();

@@ -77,8 +77,8 @@ fn folder_for(model: &Model) -> ConstantFolder {
 }
 
 impl Decoder {
-    /// A decoder of a [prepared](prepare) model, for at most `capacity` tokens. It fills in the sizes that `ports` leave
-    /// open, even if it then fails.
+    /// A decoder of a [prepared](prepare) model, for at most `capacity` tokens. It notes in `ports` what it finds
+    /// out about them, even if it then fails.
     pub fn of(model: &Model, ports: &mut Ports, capacity: usize) -> Result<Self> {
         let prober = Prober::new(model, folder_for(model));
         if ports.has_open_sizes() {
@@ -87,14 +87,17 @@ impl Decoder {
             ports.fix_sizes(|present| probe.shape(probe.value(present)?).last().copied());
         }
         let room = longest_text(&prober, ports, capacity.max(Probes::LEAST_CAPACITY));
-        let rewrite = |steps| Self::rewrite(&prober, ports, room, steps);
+        let rewrite = |ports: &Ports, steps| Self::rewrite(&prober, ports, room, steps);
         let decoder = if ports.takes_one_token() {
-            rewrite(Steps::Single)
+            rewrite(ports, Steps::Single)
         } else {
-            // The first failure tells the most.
-            rewrite(Steps::Any).or_else(|cause| match rewrite(Steps::SingleAfterPrompt) {
-                Err(_) if ports.is_merged => rewrite(Steps::Single).map_err(|_| cause),
-                decoder => decoder.map_err(|_| cause),
+            rewrite(ports, Steps::Any).or_else(|cause| {
+                let decoder = rewrite(ports, Steps::SingleAfterPrompt).or_else(|cause| {
+                    ports.may_need_one_token |= is_traced_for_one_token(&prober, ports);
+                    if ports.may_need_one_token { rewrite(ports, Steps::Single) } else { Err(cause) }
+                });
+                // The first failure tells the most.
+                decoder.map_err(|_| cause)
             })
         };
         decoder.map(|decoder| Self { capacity: capacity.min(room), ..decoder })
@@ -142,6 +145,14 @@ pub(crate) fn vocabulary_of(logits: &TensorType, rows: usize) -> Result<usize> {
         "the logits of {rows} token(s) are {logits}"
     );
     Ok(vocabulary)
+}
+
+/// Whether a prompt fails where a single token does not, or has no causal mask. Tracing a step of one token leaves both.
+fn is_traced_for_one_token(prober: &Prober<'_>, ports: &Ports) -> bool {
+    match prober.probe(ports, 0, 3) {
+        Ok(prompt) => attention::looks_ahead(&prompt),
+        Err(_) => prober.probe(ports, 0, 1).is_ok(),
+    }
 }
 
 /// The most tokens, up to `wanted`, for which the model's own tables of positions have rows.

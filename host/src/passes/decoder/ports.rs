@@ -15,8 +15,9 @@ pub(crate) struct Ports {
     /// For each of those, the output that takes its place in the next step.
     pub presents: Vec<String>,
     pub logits: String,
-    /// Whether the model came with one branch for a prompt and another for the tokens after it.
-    pub is_merged: bool,
+    /// Whether the graph may be right only for one token at a time, whatever it declares. A merged decoder's branch with a
+    /// past may have been traced so.
+    pub may_need_one_token: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,8 +91,15 @@ impl Ports {
         };
         let logits = model.output_names().find(|&name| name == "logits").or(model.output_names().next());
         let logits = logits.ok_or_else(|| invalid!("the model has no outputs"))?.to_owned();
-        let is_merged = derived.iter().any(|&(_, role)| role == Role::HasPast);
-        Ok(Self { presents: presents(model, &pasts, &logits)?, tokens, derived, pasts, logits, is_merged })
+        let may_need_one_token = derived.iter().any(|&(_, role)| role == Role::HasPast);
+        Ok(Self {
+            presents: presents(model, &pasts, &logits)?,
+            tokens,
+            derived,
+            pasts,
+            logits,
+            may_need_one_token,
+        })
     }
 
     /// Whether the model declares that it takes one token at a time.

@@ -10,7 +10,7 @@ pub(super) enum Steps {
     Any,
     /// A prompt with no past, and then one token at a time. Their masks show the rule for every other step.
     SingleAfterPrompt,
-    /// One token at a time. The branch with a past of a merged decoder may have been traced so, with no causal mask.
+    /// One token at a time. A graph that was traced so may have no causal mask.
     Single,
 }
 
