@@ -11,10 +11,9 @@ pub(crate) struct Caches {
     pub shared_bytes: u64,
     /// The nanoseconds that a byte takes if it misses the private cache, beyond what a kernel's arithmetic hides.
     pub miss_cost: f64,
+    /// The further nanoseconds if it misses the shared cache too.
+    pub memory_cost: f64,
 }
-
-/// The further nanoseconds that a byte takes if it misses the shared cache too.
-const MEMORY_COST: f64 = 0.06;
 
 impl Caches {
     /// Those of the usual processors with these instructions.
@@ -24,13 +23,13 @@ impl Caches {
             InstructionSet::Avx512 => (1 << 20, 0.03),
             _ => (512 << 10, 0.012),
         };
-        Self { private_bytes, shared_bytes: 8 << 20, miss_cost }
+        Self { private_bytes, shared_bytes: 8 << 20, miss_cost, memory_cost: 0.06 }
     }
 
     /// The shared cache alone, as if each stream had a part of it. That takes far fewer bands to stay within.
     pub fn outermost(self, streams: usize) -> Self {
         let private_bytes = self.private_bytes.max(self.shared_bytes / streams as u64);
-        Self { private_bytes, shared_bytes: u64::MAX, miss_cost: MEMORY_COST }
+        Self { private_bytes, shared_bytes: u64::MAX, miss_cost: self.memory_cost, ..self }
     }
 
     /// Whether so many bytes begin to miss the private cache.
@@ -41,7 +40,7 @@ impl Caches {
     /// The nanoseconds that touching a byte takes, among so many that one stream touches and so many that all do.
     pub(super) fn byte_cost(self, own_bytes: u64, all_bytes: u64) -> f64 {
         let misses = miss_rate(own_bytes, self.private_bytes);
-        misses * (self.miss_cost + MEMORY_COST * miss_rate(all_bytes, self.shared_bytes))
+        misses * (self.miss_cost + self.memory_cost * miss_rate(all_bytes, self.shared_bytes))
     }
 }
 

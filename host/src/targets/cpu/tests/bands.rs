@@ -12,7 +12,10 @@ use crate::targets::random_models::Case;
 use crate::{Model, Node, Tensor, Tensors};
 
 fn with_tiny_caches(simd: Simd, private_bytes: u64) -> Device {
-    Device::cpu_with_caches(simd, Caches { private_bytes, shared_bytes: 2 * private_bytes, miss_cost: 100.0 })
+    Device::cpu_with_caches(
+        simd,
+        Caches { private_bytes, shared_bytes: 2 * private_bytes, miss_cost: 100.0, memory_cost: 300.0 },
+    )
 }
 
 /// A network of images, which all have the same number of channels.
