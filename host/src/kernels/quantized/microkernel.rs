@@ -151,7 +151,8 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
             }
             (panels[at], initial[at]) = (panel, dot.load(&offsets));
         }
-        let end = |at: usize| panels[0].ends.get(at).map_or(0, |&end| format.steps.min(end.into()));
+        let Panel { ends, order, .. } = panels[0];
+        let end = |at: usize| ends.get(at).map_or(0, |&end| order.len().min(end.into()));
         Self {
             dot,
             ends: [end(0), end(1)],
@@ -209,7 +210,7 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
     unsafe fn multiply_as_scheduled<const ROWS: usize>(&self, rows: [*const i32; ROWS]) -> [D::Vector; ROWS] {
         let (dot, [coupled, small], order) = (self.dot, self.ends, self.panels[0].order);
         let mut sums = [self.initial[0]; ROWS];
-        // SAFETY: no loop passes the last step, and the rows have each step that the schedule names.
+        // SAFETY: `quad` is asked only for scheduled steps, no loop passes the last step, and the rows have each one.
         unsafe {
             let quad = |row: usize, step: usize| {
                 rows[row].byte_add((*order.get_unchecked(step)).into()).read_unaligned()
@@ -229,9 +230,14 @@ impl<'a, D: Dot, const PANELS: usize> Strip<'a, D, PANELS> {
                     *sums = dot.add_small(*sums, [dot.splat(quad(row, step))], [self.weights(0, step)]);
                 }
             }
-            for step in small..self.steps {
+            for step in small..order.len() {
                 for (row, sums) in sums.iter_mut().enumerate() {
                     *sums = dot.add(*sums, dot.splat(quad(row, step)), self.weights(0, step));
+                }
+            }
+            for step in order.len()..self.steps {
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    *sums = dot.add(*sums, dot.splat(*rows[row].add(step)), self.weights(0, step));
                 }
             }
         }

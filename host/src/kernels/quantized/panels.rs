@@ -11,15 +11,8 @@ use super::lanes::{LANES, SIGN, sign_of};
 use super::schedule::Schedule;
 use crate::tensor::{DType, Layout};
 
-/// A schedule has places along the depth in 16 bits.
-const SCHEDULED_DEPTH_LIMIT: usize = 1 << 16;
-
-impl DotProduct {
-    /// Itself, unless its panels cannot be so deep.
-    pub fn for_depth(self, depth: usize) -> Self {
-        if self.favours_small_weights() && depth > SCHEDULED_DEPTH_LIMIT { Self::Portable } else { self }
-    }
-}
+/// A schedule has places along the depth in 16 bits. Any steps beyond so many stay where they are, and count as large.
+const SCHEDULE_LIMIT: usize = (1 << 16) / QUAD;
 
 /// The shape of one panel.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +29,7 @@ pub struct Panel<'a> {
     pub shortfalls: &'a [i32],
     /// Where the coupled steps end, and where the small ones do.
     pub ends: &'a [u16],
-    /// Where each step starts along the depth.
+    /// Where each scheduled step starts along the depth.
     pub order: &'a [u16],
 }
 
@@ -52,8 +45,13 @@ impl PanelFormat {
     }
 
     #[inline(always)]
+    fn scheduled_steps(self) -> usize {
+        self.steps.min(SCHEDULE_LIMIT)
+    }
+
+    #[inline(always)]
     pub fn bytes(self) -> usize {
-        let schedule = self.step_bytes() + size_of::<u16>() * (2 + self.steps);
+        let schedule = self.step_bytes() + size_of::<u16>() * (2 + self.scheduled_steps());
         let schedule = if self.dot_product.favours_small_weights() { schedule } else { 0 };
         (self.steps + 1) * self.step_bytes() + schedule.next_multiple_of(self.step_bytes())
     }
@@ -69,7 +67,7 @@ impl PanelFormat {
         }
         let (shortfalls, rest) = rest.split_at(width);
         let (ends, order) = cast_slice(rest).split_at(2);
-        Panel { quads, totals, shortfalls, ends, order: &order[..self.steps] }
+        Panel { quads, totals, shortfalls, ends, order: &order[..self.scheduled_steps()] }
     }
 
     /// Fills in what follows the steps. The first `small` of those are small, and the first `coupled` are in couples.
@@ -90,7 +88,7 @@ impl PanelFormat {
     /// Puts the steps of a panel, which are in the order of the depth, into the fastest order.
     fn schedule(self, panel: &mut [u8]) {
         let size = self.step_bytes();
-        let steps = panel[..self.steps * size].to_vec();
+        let steps = panel[..self.scheduled_steps() * size].to_vec();
         let Schedule { coupled, small, large } = Schedule::of(steps.chunks_exact(size));
         let order = coupled.iter().chain(&small).chain(&large).copied();
         for (target, number) in panel.chunks_exact_mut(size).zip(order.clone()) {
@@ -148,7 +146,7 @@ impl IntegerPanels {
         let format = self.format();
         for (panel, number) in out.chunks_exact_mut(format.bytes()).zip(first_panel..) {
             self.fill_steps(source, panel, number);
-            format.finish(panel, [0, 0], (0..format.steps).map(|step| step as u16));
+            format.finish(panel, [0, 0], (0..format.scheduled_steps()).map(|step| step as u16));
         }
     }
 

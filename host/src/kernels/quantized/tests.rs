@@ -55,6 +55,24 @@ fn reference(product: IntegerProduct, inputs: &[Tensor; 4]) -> (Tensor, IntegerE
     (expected, IntegerEpilogue { product, dtypes, output, residual_stride: 0, first_channel: 0 })
 }
 
+/// Whether the GEMM gives the reference's sums for two matrices, the second of int8, and their zero points.
+fn is_product_exact(simd: Simd, dot_product: DotProduct, inputs: &[Tensor; 4]) -> bool {
+    let (rows, depth, columns) = (inputs[0].shape()[0], inputs[0].shape()[1], inputs[1].shape()[1]);
+    let (expected, epilogue) =
+        reference(IntegerProduct::sums(ProductKind::MatMul { transposed_rhs: false }), inputs);
+
+    let layout = IntegerPanels { source: Layout::dense(&[1, depth, columns]), dtype: DType::I8, dot_product };
+    let mut panels = bytes(DType::U8, &[layout.panels() * layout.panel_bytes()], || 0xa5);
+    layout.pack_constant(inputs[1].bytes(), panels.bytes_mut(), 0);
+    let patches = Arc::new(Patches::of_matrix(rows, depth, depth));
+    let scratch_bytes = IntegerGemm::scratch_bytes(dot_product, &patches, rows);
+    let block =
+        GemmBlock { lhs_offset: 0, rhs_offset: 0, patches: 0..rows, first_row: 0, columns: 0..columns };
+    let gemm = IntegerGemm { dot_product, patches, blocks: [block].into(), columns, epilogue };
+    let reads = [&inputs[0], &panels, &inputs[2], &inputs[3]].map(Tensor::bytes);
+    run(simd, &QuantizedKernel::Gemm(gemm), &reads, scratch_bytes, expected.bytes().len()) == expected.bytes()
+}
+
 /// Sums of pairs, and of two pairs, fall on both sides of what 16 bits hold.
 #[test]
 fn products_are_exact_where_a_shortcut_would_saturate() {
@@ -69,21 +87,19 @@ fn products_are_exact_where_a_shortcut_would_saturate() {
         let weight = || usual[if rng.usize(..rarity) == 0 { rng.usize(..usual.len()) } else { 0 }] as u8;
         let rhs = bytes(DType::I8, &[depth, columns], weight);
         let inputs = [lhs, rhs, Tensor::scalar(rng.u8(..)), Tensor::scalar(rng.i8(-1..2))];
-        let (expected, epilogue) =
-            reference(IntegerProduct::sums(ProductKind::MatMul { transposed_rhs: false }), &inputs);
+        assert!(is_product_exact(simd, dot_product, &inputs), "{dot_product:?}, seed {seed}");
+    }
+}
 
-        let layout =
-            IntegerPanels { source: Layout::dense(&[1, depth, columns]), dtype: DType::I8, dot_product };
-        let mut panels = bytes(DType::U8, &[layout.panels() * layout.panel_bytes()], || 0xa5);
-        layout.pack_constant(inputs[1].bytes(), panels.bytes_mut(), 0);
-        let patches = Arc::new(Patches::of_matrix(rows, depth, depth));
-        let scratch_bytes = IntegerGemm::scratch_bytes(dot_product, &patches, rows);
-        let block =
-            GemmBlock { lhs_offset: 0, rhs_offset: 0, patches: 0..rows, first_row: 0, columns: 0..columns };
-        let gemm = IntegerGemm { dot_product, patches, blocks: [block].into(), columns, epilogue };
-        let reads = [&inputs[0], &panels, &inputs[2], &inputs[3]].map(Tensor::bytes);
-        let actual = run(simd, &QuantizedKernel::Gemm(gemm), &reads, scratch_bytes, expected.bytes().len());
-        assert_eq!(actual, expected.bytes(), "{dot_product:?}, seed {seed}");
+/// The steps beyond the schedule are multiplied in place, by the same instructions.
+#[test]
+fn products_deeper_than_a_schedule_are_exact() {
+    let (mut rng, depth) = (Rng::with_seed(0), (1 << 16) + 37);
+    let lhs = bytes(DType::U8, &[2, depth], || rng.u8(..));
+    let rhs = bytes(DType::I8, &[depth, 2], || (rng.i8(..) >> rng.u8(..8)).cast_unsigned());
+    let inputs = [lhs, rhs, Tensor::scalar(7u8), Tensor::scalar(0i8)];
+    for (simd, dot_product) in each_dot_product().filter(|(_, dot)| dot.favours_small_weights()) {
+        assert!(is_product_exact(simd, dot_product, &inputs), "{dot_product:?}");
     }
 }
 

@@ -36,11 +36,8 @@ impl CpuLowering<'_> {
         let (weights, hidden) = (inst.inputs[Recurrence::WEIGHTS], recurrence.hidden);
         let view = (!self.ir.is_constant(weights)).then(|| self.dense(weights)).transpose()?;
         let offset = view.as_ref().map_or(0, |view| view.layout.offset);
-        let (width, dtype, dot_product) = (
-            recurrence.cell.gates() * hidden,
-            self.ir.ty(weights).dtype(),
-            self.dot_product.for_depth(hidden),
-        );
+        let (width, dtype, dot_product) =
+            (recurrence.cell.gates() * hidden, self.ir.ty(weights).dtype(), self.dot_product);
         let matrix = Layout { offset, ..Layout::dense(&[1, width, hidden]) }.transposed(&[0, 2, 1]);
         let panels = self.integer_panels(weights, view, matrix)?;
         let parameters = self.all_dense(&inst.inputs[Recurrence::WEIGHTS + 1..])?;

@@ -132,8 +132,7 @@ impl CpuLowering<'_> {
 
     /// Packs a constant when compiling. Any other `rhs` has a `view`, and is packed by kernels of its own.
     pub fn integer_panels(&mut self, rhs: Value, view: Option<BufferView>, source: Layout) -> Result<Panels> {
-        let &[.., taps, channels, _] = &source.shape[..] else { unreachable!("a matrix has three axes") };
-        let (dtype, dot_product) = (self.ir.ty(rhs).dtype(), self.dot_product.for_depth(taps * channels));
+        let (dtype, dot_product) = (self.ir.ty(rhs).dtype(), self.dot_product);
         let extent = source.extent();
         let layout = Arc::new(IntegerPanels { source: source.rebased(extent.start), dtype, dot_product });
         let (panel_len, count) = (layout.panel_bytes(), layout.panels());
@@ -161,7 +160,7 @@ impl CpuLowering<'_> {
 
     fn integer_gemm(&mut self, problem: &GemmProblem, parameters: &Parameters) {
         let GemmProblem { lhs, rhs, out, .. } = problem;
-        let dot_product = self.dot_product.for_depth(lhs.patches.taps.len() * lhs.patches.depth);
+        let dot_product = self.dot_product;
         let cost = problem.multiply_adds() / dot_product.rate() + (out.rows * out.columns) as u64 / 8;
         let scratch_bytes = IntegerGemm::scratch_bytes(dot_product, &lhs.patches, out.rows);
         self.add_gemm_tiles(problem, cost, |rows, panels| {
