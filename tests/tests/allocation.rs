@@ -157,28 +157,7 @@ fn assert_warm_pipelined_launches_are_free() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn a_warm_run_allocates_nothing() {
-    let ((digits, images, _), (mixed, ids)) = (digits(8), mixed());
-    assert_warm_runs_are_free("digits", &digits, &images);
-    assert_warm_runs_are_free("mixed", &mixed, &ids);
-    let (looping, inputs) = looping();
-    assert_warm_runs_are_free("looping", &looping, &inputs);
-    assert_warm_launches_are_free().unwrap();
-    assert_warm_pipelined_launches_are_free().unwrap();
-}
-
-#[test]
-#[ignore = "needs ANABRANCH_MODELS, which .ci/run provides"]
-fn a_warm_run_of_a_real_model_allocates_nothing() {
-    for path in model_files() {
-        let inputs = Tensors::load(path.with_extension("inputs.npz")).unwrap();
-        assert_warm_runs_are_free(&path.to_string_lossy(), &Model::load(&path).unwrap(), &inputs);
-    }
-}
-
-#[test]
-fn a_warm_prompt_and_the_steps_of_decoding_allocate_nothing() {
+fn assert_warm_prompts_and_decoding_are_free() {
     for (decoder, streams) in [(Decoder::FUSED, 1), (Decoder::FUSED.wide(), 2), (Decoder::PLAIN.wide(), 2)] {
         let options = GeneratorOptions::new().chunk(16).streams(streams);
         let mut generator = Generator::new(decoder.model(), &options).unwrap();
@@ -195,5 +174,26 @@ fn a_warm_prompt_and_the_steps_of_decoding_allocate_nothing() {
         };
         generator.generate(&decoding, count).unwrap();
         assert_eq!(counts[0], counts[59], "{decoder:?} on {streams}");
+    }
+}
+
+#[test]
+fn a_warm_run_allocates_nothing() {
+    let ((digits, images, _), (mixed, ids)) = (digits(8), mixed());
+    assert_warm_runs_are_free("digits", &digits, &images);
+    assert_warm_runs_are_free("mixed", &mixed, &ids);
+    let (looping, inputs) = looping();
+    assert_warm_runs_are_free("looping", &looping, &inputs);
+    assert_warm_launches_are_free().unwrap();
+    assert_warm_pipelined_launches_are_free().unwrap();
+    assert_warm_prompts_and_decoding_are_free();
+}
+
+#[test]
+#[ignore = "needs ANABRANCH_MODELS, which .ci/run provides"]
+fn a_warm_run_of_a_real_model_allocates_nothing() {
+    for path in model_files() {
+        let inputs = Tensors::load(path.with_extension("inputs.npz")).unwrap();
+        assert_warm_runs_are_free(&path.to_string_lossy(), &Model::load(&path).unwrap(), &inputs);
     }
 }

@@ -96,7 +96,8 @@ impl Planning<'_> {
         let kernels =
             Vec::from_iter(origins.iter().map(|origin| origin.map(|kernel| &program.kernels[kernel])));
         // A loop that is planned for single steps, as a decoder's is, keeps its tiles where a step alone would have them.
-        if self.steps <= 1 {
+        // A tile's favourite could be the stream that fetches, though.
+        if self.steps <= 1 && !streams.has_fetch_stream {
             graph.favourites =
                 kernels.iter().map(|kernel| kernel.and_then(|kernel| kernel.favourite)).collect();
         }
